@@ -1,0 +1,70 @@
+# Every target fetches what it needs into .deps/. docs/building.md describes them.
+
+# CUDA=1 or CUDA=0 overrides the search for an NVIDIA driver.
+CUDA ?= $(if $(wildcard /proc/driver/nvidia/version /usr/lib/wsl/lib/libcuda.so.1),1,0)
+FLAVOR := $(if $(filter 1,$(CUDA)),cuda,cpu)
+JOBS ?= $(shell nproc)
+PREFIX ?= $(HOME)/.local
+
+DEPS := $(CURDIR)/.deps/$(FLAVOR)
+TREE := build/$(FLAVOR)
+PROGRAMS := muster muster-coordinator muster-agent muster-supervisor muster-trainer
+
+# Recipes name their tools through IN_DEPS, so that the search for a conda tool sees the user's PATH.
+IN_DEPS := env PATH="$(DEPS)/bin:$(PATH)" CONDA_PREFIX="$(DEPS)" \
+	CCACHE_DIR="$${CCACHE_DIR:-$(CURDIR)/.deps/ccache}" CCACHE_BASEDIR="$(CURDIR)" \
+	CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime
+BUILD := $(IN_DEPS) cmake --build $(TREE) --parallel $(JOBS)
+
+.PHONY: build demo test test-all lint format bench install clean deps cuda-trainer
+.NOTPARALLEL:
+
+build: deps $(TREE)/build.ninja
+	@$(BUILD) --target $(PROGRAMS)
+	@mkdir -p build/bin && ln -f $(addprefix $(TREE)/bin/,$(PROGRAMS)) build/bin/
+
+demo: build
+	@$(IN_DEPS) python examples/demo/demo.py build/bin
+
+test: build
+	@$(BUILD)
+	$(IN_DEPS) ctest --test-dir $(TREE) --output-on-failure --parallel $(JOBS)
+	$(IN_DEPS) MUSTER_BUILD_DIR=$(TREE) pytest -m "$(if $(SLOW),,not slow)"
+
+test-all: SLOW := 1
+test-all: test
+	$(MAKE) cuda-trainer CUDA=1
+
+# Compiles and links the CUDA and NCCL code, with or without a GPU, and leaves build/bin alone.
+cuda-trainer: $(TREE)/build.ninja
+	@$(BUILD) --target muster-trainer
+	$(TREE)/bin/muster-trainer --version | grep NCCL
+
+lint: deps $(TREE)/build.ninja
+	@$(BUILD) --target muster_proto
+	@$(IN_DEPS) .ci/lint $(TREE) $(JOBS)
+
+format: deps
+	@$(IN_DEPS) .ci/lint --format
+
+bench: build
+	@$(BUILD) --target submit_latency
+	$(IN_DEPS) python bench/control_plane.py $(TREE)
+
+install: build
+	@$(IN_DEPS) cmake --install $(TREE) --prefix "$(PREFIX)"
+
+clean:
+	rm -rf build
+
+deps: .deps/$(FLAVOR)/.installed
+	@ln -sfn $(FLAVOR)/bin .deps/bin
+
+.deps/cpu/.installed: environment.yml
+.deps/cuda/.installed: environment.yml deploy/toolchain/cuda.yml
+.deps/cpu/.installed .deps/cuda/.installed:
+	@deploy/toolchain/install.sh "$(CURDIR)/$(@D)" $^
+	@touch $@
+
+$(TREE)/build.ninja: .deps/$(FLAVOR)/.installed CMakePresets.json
+	@$(IN_DEPS) cmake --preset $(FLAVOR) --fresh --log-level=WARNING

@@ -1,0 +1,10 @@
+# Added to environment.yml for the CUDA build; a package named in both is taken from here.
+# CUDA 12.9 is the last release that runs on Pascal and Volta cards.
+dependencies:
+  - libtorch 2.10.* cuda129*
+  - pytorch 2.10.* cuda129*
+  - cuda-version 12.9.*
+  - cuda-nvcc 12.9.*
+  - cuda-libraries-dev 12.9.*
+  - cuda-nvtx-dev 12.9.*
+  - nccl 2.*

@@ -1,0 +1,38 @@
+# The toolchain and every library, in one ABI. `make` installs them into .deps/.
+# deploy/toolchain/cuda.yml lists what the CUDA build changes.
+channels:
+  - conda-forge
+dependencies:
+  # Building
+  - gxx 14.*
+  - cmake 4.*
+  - ninja 1.13.*
+  - ccache 4.*
+  - mold 2.40.*
+  # Libraries. gRPC brings Protocol Buffers 6.33 and Abseil 20260107.
+  - libgrpc 1.80.*
+  - libtorch 2.10.* cpu*
+  - libsqlite 3.*
+  - openssl 3.*
+  - yaml-cpp 0.8.*
+  - cli11 2.7.*
+  - nlohmann_json 3.12.*
+  # Tests
+  - python 3.12.*
+  - pytorch 2.10.* cpu*
+  - numpy 2.*
+  - safetensors 0.8.*
+  - gtest 1.17.*
+  - gmock 1.17.*
+  - pytest 9.*
+  - pytest-timeout 2.*
+  - psutil 7.*
+  - pyyaml 6.*
+  - grpcurl 1.9.*
+  - cuda-nvml-dev 12.9.*
+  # Linters
+  - clang-tools 22.1.*
+  - buf 1.66.*
+  - ruff 0.16.*
+  - mypy 1.20.*
+  - shellcheck 0.11.*
