@@ -16,9 +16,9 @@ struct TrainerOptions {
   std::string method = "full";
   std::optional<double> epochs;  // At most one of `epochs` and `steps` is set.
   std::optional<int64_t> steps;
-  int64_t batch_size = 32;  // Sequences per step, over all ranks.
+  int64_t batch_size = 16;  // Sequences per step, over all ranks.
   std::optional<int64_t> micro_batch_size;
-  int64_t sequence_length = 128;
+  int64_t sequence_length = 64;
   double learning_rate = 3e-3;
   std::optional<int64_t> warmup_steps;
   double weight_decay = 0.1;

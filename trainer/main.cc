@@ -1,0 +1,55 @@
+#include <malloc.h>
+
+#include <exception>
+#include <iostream>
+#include <string_view>
+#include <vector>
+
+#include "trainer/exit.h"
+#include "trainer/flags.h"
+#include "trainer/gang.h"
+#include "trainer/launch.h"
+#include "trainer/train.h"
+
+namespace muster {
+namespace {
+
+// glibc would hand each step's activations back to the kernel and fault them in again.
+void KeepFreedMemory() {
+#ifdef __GLIBC__
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, 1 << 30);
+#endif
+}
+
+ExitCode Run(const std::vector<std::string_view>& arguments) {
+  const Command command = ParseFlags(arguments);
+  switch (command.action) {
+    case Command::Action::kHelp:
+      std::cout << HelpText();
+      return ExitCode::kDone;
+    case Command::Action::kVersion:
+      std::cout << "muster-trainer with " << DescribeBackends() << "\n";
+      return ExitCode::kDone;
+    case Command::Action::kTrain:
+      break;
+  }
+  KeepFreedMemory();
+  return Train(command.options, ReadLaunchEnvironment());
+}
+
+}  // namespace
+}  // namespace muster
+
+int main(int argc, char** argv) {
+  using muster::ExitCode;
+  try {
+    return static_cast<int>(muster::Run({argv + 1, argv + argc}));
+  } catch (const muster::InputError& error) {
+    std::cerr << "error: " + std::string(error.what()) + "\n";
+    return static_cast<int>(ExitCode::kBadInput);
+  } catch (const std::exception& error) {
+    std::cerr << "error: " + std::string(error.what()) + "\n";
+    return static_cast<int>(ExitCode::kFailed);
+  }
+}

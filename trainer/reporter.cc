@@ -1,0 +1,125 @@
+#include "trainer/reporter.h"
+
+#include <cmath>
+#include <format>
+#include <iostream>
+#include <nlohmann/json.hpp>
+#include <utility>
+
+#include "trainer/files.h"
+#include "trainer/schedule.h"
+#include "trainer/text.h"
+
+namespace muster {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr int64_t kLinesPerRun = 12;
+constexpr int64_t kEventsPerRun = 1000;
+constexpr double kMostSecondsBetweenEvents = 1;
+
+Json NumberOrNull(std::optional<double> number) { return number ? Json(*number) : Json(); }
+
+}  // namespace
+
+Reporter::Reporter(Launch launch) : launch_(std::move(launch)) {}
+
+void Reporter::Started(const RunDescription& run) {
+  run_ = run;
+  last_event_step_ = run.steps_done;
+  last_event_time_ = Clock::now();
+  Emit(Json{{"precision", Name(run.precision)}}.dump());
+  Say(std::format("training {} parameters on {} bytes of text for {} steps", run.parameters,
+                  run.text_bytes, run.total_steps));
+  Say(std::format("{}{} on {}, {} rank{} over {}", Name(run.precision),
+                  launch_.simulated ? " (simulated)" : "", run.device, launch_.world_size,
+                  launch_.world_size == 1 ? "" : "s", run.backend));
+  if (!launch_.resume_from.empty()) Say(std::format("resuming after step {}", run.steps_done));
+}
+
+void Reporter::Stepped(const StepReport& report) {
+  const Clock::time_point now = Clock::now();
+  const double seconds = std::chrono::duration<double>(now - last_event_time_).count();
+  const bool line_due = IsMilestone(report.step, run_.total_steps, kLinesPerRun);
+  const bool event_due = IsMilestone(report.step, run_.total_steps, kEventsPerRun) ||
+                         seconds >= kMostSecondsBetweenEvents || report.validation_loss;
+  if (!line_due && !event_due) return;
+  const double speed = (report.step - last_event_step_) * run_.tokens_per_step / seconds;
+  last_event_step_ = report.step;
+  last_event_time_ = now;
+
+  Json event = {{"step", report.step}, {"total_steps", run_.total_steps}};
+  const auto add_metric = [&event](const char* name, double value) {
+    if (std::isfinite(value)) event[name] = value;  // JSON has no NaN or infinity.
+  };
+  add_metric("loss", report.loss);
+  add_metric("gradient_norm", report.gradient_norm);
+  add_metric("learning_rate", report.learning_rate);
+  add_metric("tokens_per_second", std::round(speed));
+  std::string line =
+      std::format("step {:{}}/{}  loss {:.3f}  {:7.0f} tokens/s", report.step,
+                  std::to_string(run_.total_steps).size(), run_.total_steps, report.loss, speed);
+  if (run_.precision == Precision::kFp16) {
+    add_metric("loss_scale", report.loss_scale);
+    line += std::format("  loss scale {}", report.loss_scale);
+  }
+  if (run_.precision == Precision::kFp16 || report.skipped_steps > 0) {
+    event["skipped_steps"] = report.skipped_steps;
+    line += std::format("  skipped {}", report.skipped_steps);
+  }
+  if (report.validation_loss) {
+    add_metric("validation_loss", *report.validation_loss);
+    line += std::format("  held-out {:.3f}", *report.validation_loss);
+  }
+  Emit(event.dump());
+  if (line_due) Say(line);
+}
+
+void Reporter::Saved(const std::string& checkpoint_name) const {
+  Emit(Json{{"checkpoint", checkpoint_name}}.dump());
+}
+
+void Reporter::Stopped(int64_t step) const {
+  Say(std::format("stopped after step {}; checkpoints are in {}", step, launch_.checkpoint_dir));
+}
+
+void Reporter::Overflowed(int64_t step) const {
+  if (launch_.rank != 0) return;
+  Emit(Json{{"overflow", true}}.dump());
+  std::cerr << std::format(
+      "error: the loss or its gradient overflows {} at step {}: lower learning_rate{}\n",
+      Name(run_.precision), step,
+      run_.precision == Precision::kFp16 ? ", or train in bf16 or fp32" : "");
+}
+
+void Reporter::Finished(const Summary& summary) const {
+  if (launch_.rank != 0) return;
+  const std::string sample = Printable(summary.sample);
+  const Json json = {
+      {"initial_validation_loss", NumberOrNull(summary.initial_validation_loss)},
+      {"final_validation_loss", NumberOrNull(summary.final_validation_loss)},
+      {"steps", run_.total_steps},
+      {"precision", Name(run_.precision)},
+      {"sample", sample},
+  };
+  WriteFile(launch_.output_dir + "/summary.json", json.dump(2) + "\n");
+  // A launcher that names an events file also decides where the outputs end up.
+  if (launch_.events_file.empty()) Say("the model is in " + launch_.output_dir);
+  if (summary.initial_validation_loss && summary.final_validation_loss) {
+    Say(std::format("held-out loss: {:.3f} before, {:.3f} after", *summary.initial_validation_loss,
+                    *summary.final_validation_loss));
+  }
+  Say("sample:\n" + sample);
+}
+
+void Reporter::Say(const std::string& line) const {
+  if (launch_.rank == 0) std::cout << line + "\n" << std::flush;
+}
+
+void Reporter::Emit(const std::string& event) const {
+  if (launch_.rank != 0 || launch_.events_file.empty()) return;
+  AppendToFile(launch_.events_file, event + "\n");
+}
+
+}  // namespace muster
