@@ -6,6 +6,8 @@
 #include <chrono>
 #include <iostream>
 #include <numeric>
+#include <stdexcept>
+#include <string_view>
 #include <torch/csrc/distributed/c10d/HashStore.hpp>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
@@ -78,6 +80,19 @@ c10::intrusive_ptr<ProcessGroup> MakeGroup(const Launch& launch, c10::Device dev
   return group;
 }
 
+c10::intrusive_ptr<ProcessGroup> Meet(const Launch& launch, c10::Device device) {
+  try {
+    return MakeGroup(launch, device);
+  } catch (const std::exception& error) {
+    if (launch.world_size == 1) throw;
+    const std::string_view cause = error.what();  // A backtrace may follow the first line.
+    throw std::runtime_error("cannot meet the other ranks at " + launch.master_address + ":" +
+                             std::to_string(launch.master_port) + ": " +
+                             std::string(cause.substr(0, cause.find('\n'))) +
+                             "\nhint: check MASTER_ADDR, MASTER_PORT and GLOO_SOCKET_IFNAME");
+  }
+}
+
 // LibTorch 2.11 added a list of bucket sizes to the constructor.
 template <typename... Arguments>
 std::unique_ptr<c10d::Reducer> ConstructReducer(const Arguments&... arguments) {
@@ -116,7 +131,7 @@ struct Gang::Connection {
 Gang::Gang(const Launch& launch, const Model& model, uint64_t agreement) {
   const NamedTensors& parameters = model.parameters();
   const c10::Device device = parameters.front().tensor.device();
-  connection_ = std::make_unique<Connection>(Connection{device, MakeGroup(launch, device)});
+  connection_ = std::make_unique<Connection>(Connection{device, Meet(launch, device)});
 
   const double mine = static_cast<uint32_t>(agreement);  // Small enough for exact sums.
   if (Sum({mine})[0] != mine * launch.world_size) {

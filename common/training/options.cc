@@ -41,7 +41,7 @@ Problem SetNumber(Field& field, std::string_view value, Number least, Number mos
   if (std::isnan(*number) || *number < least || *number > most) {
     return "must be " + range + std::string(value);
   }
-  field = *number;
+  field = Number{*number};
   return std::nullopt;
 }
 

@@ -2,6 +2,7 @@
 
 import codecs
 import gzip
+import socket
 import subprocess
 from pathlib import Path
 
@@ -81,6 +82,13 @@ def test_refuses_an_emulated_precision_before_the_data_and_the_rendezvous(tmp_pa
 def test_refuses_a_missing_gpu(tmp_path: Path) -> None:
     job = train(tmp_path, env={"MUSTER_DEVICE": "cuda", "CUDA_VISIBLE_DEVICES": ""}, exit_code=1)
     assert "CUDA" in job.log("stderr")
+
+
+def test_names_the_rendezvous_that_failed(tmp_path: Path) -> None:
+    with empty_job(tmp_path, 2) as job, socket.create_server(("127.0.0.1", job.port)):
+        job.start(0)
+        job.wait_for_exit(1)
+    assert f"cannot meet the other ranks at 127.0.0.1:{job.port}" in job.log("stderr")
 
 
 def test_refuses_ranks_that_were_given_different_runs(tmp_path: Path) -> None:

@@ -86,7 +86,7 @@ class Job:
         with (node / "stdout").open("w") as stdout, (node / "stderr").open("w") as stderr:
             self.ranks[rank] = subprocess.Popen(
                 [TRAINER, *flags(**options)],
-                env=contract | (env or {}),
+                env={**contract, **(env or {})},
                 cwd=node,
                 stdout=stdout,
                 stderr=stderr,
