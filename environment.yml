@@ -14,6 +14,7 @@ dependencies:
   - libtorch 2.10.* cpu*
   - libsqlite 3.*
   - openssl 3.*
+  - zlib 1.*
   - yaml-cpp 0.8.*
   - cli11 2.7.*
   - nlohmann_json 3.12.*

@@ -1,0 +1,16 @@
+# precision/ and training/ need only the standard library, and are added by whoever uses them.
+add_library(muster_common STATIC
+    config/connection.cc config/daemon_flags.cc config/document.cc config/yaml.cc
+    devices/device.cc
+    files/digest.cc files/scan.cc files/transfer.cc files/tree.cc files/unpack.cc
+    jobs/explanation.cc jobs/trainer_settings.cc
+    os/daemon.cc os/files.cc os/host_lock.cc os/network.cc os/process.cc os/signals.cc
+    rpc/channel.cc rpc/errors.cc
+    text/names.cc text/printable.cc text/units.cc text/words.cc
+    version.cc)
+muster_use_api(muster_common)
+target_link_libraries(muster_common
+    PUBLIC muster_precision
+    PRIVATE CLI11::CLI11 OpenSSL::Crypto yaml-cpp::yaml-cpp)
+set_source_files_properties(version.cc PROPERTIES
+    COMPILE_DEFINITIONS MUSTER_VERSION="${PROJECT_VERSION}" SKIP_PRECOMPILE_HEADERS ON)

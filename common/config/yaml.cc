@@ -1,0 +1,148 @@
+#include "common/config/yaml.h"
+
+#include <iconv.h>
+#include <yaml-cpp/yaml.h>
+
+#include <algorithm>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/strip.h"
+#include "common/status/macros.h"
+#include "common/text/printable.h"
+
+namespace muster::config {
+namespace {
+
+// Aliases can expand a small file without bound.
+constexpr int kMaxDepth = 32;
+constexpr int64_t kMaxExpandedBytes = 16 * kMiB;
+
+std::string Utf16ToUtf8(std::string text) {
+  std::string converted(text.size() * 2, '\0');
+  char* in = text.data();
+  char* out = converted.data();
+  size_t in_left = text.size();
+  size_t out_left = converted.size();
+  iconv_t converter = ::iconv_open("UTF-8", "UTF-16");
+  if (reinterpret_cast<intptr_t>(converter) == -1) return text;
+  ::iconv(converter, &in, &in_left, &out, &out_left);
+  ::iconv_close(converter);
+  converted.resize(converted.size() - out_left);
+  return in_left == 0 ? converted : text;
+}
+
+std::string Normalized(std::string_view text) {
+  const bool is_utf16 = text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF");
+  const std::string utf8 = is_utf16 ? Utf16ToUtf8(std::string(text)) : std::string(text);
+  return absl::StrReplaceAll(absl::StripPrefix(utf8, "\xEF\xBB\xBF"),
+                             {{"\r\n", "\n"}, {"\r", "\n"}});
+}
+
+class Parser {
+ public:
+  Parser(std::string_view source, bool with_lines)
+      : source_(Printable(source)), with_lines_(with_lines) {}
+
+  absl::StatusOr<Value> Parse(std::string_view raw) {
+    if (std::ssize(raw) > kMaxFileBytes) {
+      return absl::InvalidArgumentError(
+          absl::StrCat(source_, " is larger than the limit of ", FormatBytes(kMaxFileBytes)));
+    }
+    text_ = Normalized(raw);
+    if (const size_t bad = std::min(ValidUtf8Prefix(text_), text_.find('\0')); bad < text_.size()) {
+      return Error(LineAt(bad), "this is not UTF-8 text; save the file as UTF-8");
+    }
+    try {
+      std::vector<YAML::Node> documents = YAML::LoadAll(text_);
+      std::vector<const YAML::Node*> filled;
+      for (const YAML::Node& document : documents) {
+        if (!document.IsNull()) filled.push_back(&document);
+      }
+      if (filled.empty()) return Value{.origin = source_};
+      if (filled.size() > 1) {
+        return Error(filled[1]->Mark().line, "a second document starts here; keep one in a file");
+      }
+      return Convert(*filled.front(), filled.front()->Mark().line, 0);
+    } catch (const YAML::Exception& error) {
+      return SyntaxError(error);
+    }
+  }
+
+ private:
+  int LineAt(size_t offset) const {
+    return static_cast<int>(std::ranges::count(std::string_view(text_).substr(0, offset), '\n'));
+  }
+
+  // Lines count from 0 here, as in yaml-cpp.
+  std::string Origin(int line) const {
+    return with_lines_ ? absl::StrCat(source_, ", line ", std::max(line, 0) + 1) : source_;
+  }
+
+  absl::Status Error(int line, std::string_view problem) const {
+    return absl::InvalidArgumentError(absl::StrCat(Origin(line), ": ", problem));
+  }
+
+  absl::Status SyntaxError(const YAML::Exception& error) const {
+    const bool is_json = absl::StripLeadingAsciiWhitespace(text_).starts_with('{');
+    if (const size_t tab = text_.find("\n\t"); tab != std::string::npos && !is_json) {
+      return Error(LineAt(tab + 1), "this line is indented with a tab; YAML needs spaces");
+    }
+    return Error(error.mark.line,
+                 absl::StrCat("not valid YAML (", Printable(error.msg),
+                              "); check the indentation and brackets, and put quotes around "
+                              "text that holds \": \""));
+  }
+
+  absl::StatusOr<Value> Convert(const YAML::Node& node, int line, int depth) {
+    Value value = {.origin = Origin(line)};
+    if (node.IsScalar()) value.text = node.Scalar();
+    expanded_bytes_ += static_cast<int64_t>(sizeof value + value.text.size());
+    if (depth > kMaxDepth || expanded_bytes_ > kMaxExpandedBytes) {
+      return Error(line, "this is nested too deeply, or its aliases expand too far");
+    }
+    if (node.IsScalar()) {
+      value.kind = Value::Kind::kText;
+      if (!IsUtf8(value.text)) return Error(line, "an escape here does not give valid UTF-8");
+    } else if (node.IsSequence()) {
+      value.kind = Value::Kind::kList;
+      for (const YAML::Node& item : node) {
+        const int item_line = item.IsNull() ? line : item.Mark().line;
+        ASSIGN_OR_RETURN(value.children.emplace_back(), Convert(item, item_line, depth + 1));
+      }
+    } else if (node.IsMap()) {
+      value.kind = Value::Kind::kMap;
+      absl::flat_hash_set<std::string> keys;
+      for (const auto& entry : node) {
+        const int key_line = entry.first.Mark().line;
+        ASSIGN_OR_RETURN(const Value key, Convert(entry.first, key_line, depth + 1));
+        if (key.kind != Value::Kind::kText) return Error(key_line, "a key must be plain text");
+        if (!keys.insert(key.text).second) {
+          return Error(key_line, absl::StrCat(Quoted(key.text), " is given twice; keep one"));
+        }
+        ASSIGN_OR_RETURN(Value child, Convert(entry.second, key_line, depth + 1));
+        child.key = key.text;
+        value.children.push_back(std::move(child));
+      }
+    }
+    return value;
+  }
+
+  const std::string source_;
+  const bool with_lines_;
+  std::string text_;
+  int64_t expanded_bytes_ = 0;
+};
+
+}  // namespace
+
+absl::StatusOr<Value> ParseYaml(std::string_view text, std::string_view file_name) {
+  return Parser(file_name, /*with_lines=*/true).Parse(text);
+}
+
+absl::StatusOr<Value> ParseYamlFlag(std::string_view text, std::string_view flag) {
+  return Parser(flag, /*with_lines=*/false).Parse(text);
+}
+
+}  // namespace muster::config

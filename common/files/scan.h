@@ -1,0 +1,63 @@
+// Lists and hashes the files of a folder on this machine.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "common/files/tree.h"
+#include "common/os/files.h"
+
+namespace muster {
+
+// Changes whenever a file is rewritten or replaced, so an equal stamp spares reading it.
+struct FileStamp {
+  uint64_t inode = 0;
+  int64_t size = 0;
+  int64_t modified_nanos = 0;
+
+  bool operator==(const FileStamp&) const = default;
+};
+
+// Of the file that `path` leads to; all zero if there is none.
+FileStamp StampOf(const fs::path& path);
+
+struct LocalFile {
+  v1::FileEntry entry;  // A regular file's digest is empty until it is hashed.
+  fs::path location;
+  FileStamp stamp;
+};
+
+// By path in the tree.
+using LocalFiles = std::map<std::string, LocalFile>;
+
+struct FolderScan {
+  LocalFiles files;
+  std::vector<std::string> left_out;  // "data (a link that leads out of the folder)"
+};
+
+struct ScanOptions {
+  // Only this path under the root. If it is missing, the scan is empty.
+  std::string under = ".";
+  // Returns true for a folder to pass over.
+  std::function<bool(const fs::path& folder)> skip_folder;
+};
+
+// Never follows a link. OUT_OF_RANGE past kMaxTreeEntries.
+absl::StatusOr<FolderScan> ScanFolder(const fs::path& root, const ScanOptions& options = {});
+
+// The regular file that `location` leads to, to be listed as `path`.
+absl::StatusOr<LocalFile> ScanFile(const fs::path& location, const std::string& path);
+
+// Called with the size of each piece of work. A failure that it returns ends the work.
+using ByteCounter = std::function<absl::Status(int64_t bytes)>;
+
+// Fills in the digests that are missing.
+absl::Status HashFiles(LocalFiles& files, const ByteCounter& count = nullptr);
+
+Tree TreeOf(const LocalFiles& files);
+
+}  // namespace muster

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "muster/v1/job.pb.h"
+
+namespace muster {
+
+// The fields that are set, as the names and texts that SetTrainerOption takes.
+std::vector<std::pair<std::string, std::string>> TrainerSettings(const v1::TrainerSpec& trainer);
+
+}  // namespace muster

@@ -1,0 +1,146 @@
+#include "common/os/files.h"
+
+#include <linux/fs.h>
+#include <sys/file.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "common/status/macros.h"
+#include "common/text/printable.h"
+#include "common/text/units.h"
+
+namespace muster {
+
+absl::Status FileError(std::string_view action, const fs::path& path) {
+  return FileError(action, path, std::error_code(errno, std::generic_category()));
+}
+
+absl::Status FileError(std::string_view action, const fs::path& path, std::error_code error) {
+  // A local fault must not look like a remote one, which callers retry or report as such.
+  const absl::StatusCode code = error == std::errc::no_such_file_or_directory
+                                    ? absl::StatusCode::kNotFound
+                                    : absl::StatusCode::kInternal;
+  return {code, absl::StrCat("cannot ", action, " ", Printable(path.native()), ": ",
+                             error.message())};
+}
+
+absl::StatusOr<Fd> OpenFile(const fs::path& path, int flags, mode_t mode) {
+  Fd file(::open(path.c_str(), flags | O_CLOEXEC, mode));
+  if (!file.valid()) return FileError((flags & O_ACCMODE) == O_RDONLY ? "read" : "write", path);
+  return file;
+}
+
+absl::StatusOr<std::string> ReadFile(const fs::path& path, int64_t limit) {
+  ASSIGN_OR_RETURN(const Fd file, OpenFile(path, O_RDONLY));
+  std::string content;
+  char buffer[16 * kKiB];
+  while (const ssize_t size = TEMP_FAILURE_RETRY(::read(file.get(), buffer, sizeof buffer))) {
+    if (size < 0) return FileError("read", path);
+    content.append(buffer, size);
+    if (std::ssize(content) > limit) {
+      return absl::OutOfRangeError(absl::StrCat(
+          Printable(path.native()), " is larger than the limit of ", FormatBytes(limit)));
+    }
+  }
+  return content;
+}
+
+absl::StatusOr<std::string> ReadAt(const Fd& file, int64_t offset, int64_t size,
+                                   const fs::path& path) {
+  struct stat info = {};
+  if (::fstat(file.get(), &info) != 0) return FileError("read", path);
+  std::string data(std::clamp<int64_t>(info.st_size - offset, 0, size), '\0');
+  int64_t filled = 0;
+  while (filled < std::ssize(data)) {
+    const ssize_t got = TEMP_FAILURE_RETRY(
+        ::pread(file.get(), data.data() + filled, data.size() - filled, offset + filled));
+    if (got < 0) return FileError("read", path);
+    if (got == 0) break;
+    filled += got;
+  }
+  data.resize(filled);
+  return data;
+}
+
+absl::Status WriteAll(const Fd& file, std::string_view data, const fs::path& path) {
+  while (!data.empty()) {
+    const ssize_t written = TEMP_FAILURE_RETRY(::write(file.get(), data.data(), data.size()));
+    if (written < 0) return FileError("write", path);
+    data.remove_prefix(written);
+  }
+  return absl::OkStatus();
+}
+
+int64_t FileSize(const fs::path& path) {
+  struct stat info = {};
+  return ::stat(path.c_str(), &info) == 0 ? info.st_size : 0;
+}
+
+absl::Status SyncPath(const fs::path& path) {
+  ASSIGN_OR_RETURN(const Fd file, OpenFile(path, O_RDONLY));
+  return ::fsync(file.get()) == 0 ? absl::OkStatus() : FileError("flush", path);
+}
+
+absl::Status WritePrivateFile(const fs::path& path, std::string_view content) {
+  const fs::path temporary = path.native() + ".new";
+  ::unlink(temporary.c_str());
+  ASSIGN_OR_RETURN(const Fd file, OpenFile(temporary, O_WRONLY | O_CREAT | O_EXCL));
+  RETURN_IF_ERROR(WriteAll(file, content, temporary));
+  RETURN_IF_ERROR(SyncPath(temporary));
+  if (::rename(temporary.c_str(), path.c_str()) != 0) return FileError("write", path);
+  return SyncPath(fs::absolute(path).parent_path());
+}
+
+absl::Status MakeFolders(const fs::path& path, mode_t mode) {
+  if (::mkdir(path.c_str(), mode) == 0) return absl::OkStatus();
+  if (errno == ENOENT && path.has_parent_path()) {
+    RETURN_IF_ERROR(MakeFolders(path.parent_path(), path.has_filename() ? 0777 : mode));
+    if (::mkdir(path.c_str(), mode) == 0) return absl::OkStatus();
+  }
+  const std::error_code error(errno, std::generic_category());
+  std::error_code ignored;
+  if (fs::is_directory(path, ignored)) return absl::OkStatus();
+  return FileError("make the folder", path, error);
+}
+
+absl::Status CopyFile(const fs::path& from, const fs::path& to) {
+  ASSIGN_OR_RETURN(const Fd source, OpenFile(from, O_RDONLY));
+  ASSIGN_OR_RETURN(const Fd copy, OpenFile(to, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW));
+  if (::ioctl(copy.get(), FICLONE, source.get()) == 0) return absl::OkStatus();
+  for (int64_t offset = 0;; offset += kMiB) {
+    ASSIGN_OR_RETURN(const std::string data, ReadAt(source, offset, kMiB, from));
+    RETURN_IF_ERROR(WriteAll(copy, data, to));
+    if (std::ssize(data) < kMiB) return absl::OkStatus();
+  }
+}
+
+void RemoveAll(const fs::path& path) {
+  std::error_code error;
+  if (fs::is_directory(fs::symlink_status(path, error))) {
+    ::chmod(path.c_str(), 0700);
+    for (fs::directory_iterator it(path, error), end; it != end; it.increment(error)) {
+      RemoveAll(it->path());
+    }
+  }
+  fs::remove(path, error);
+}
+
+absl::StatusOr<Fd> LockStateFolder(const fs::path& folder, std::string_view daemon) {
+  RETURN_IF_ERROR(MakeFolders(folder, 0700));
+  const fs::path path = folder / "lock";
+  ASSIGN_OR_RETURN(Fd lock, OpenFile(path, O_RDWR | O_CREAT));
+  if (::flock(lock.get(), LOCK_EX | LOCK_NB) != 0) {
+    if (errno != EWOULDBLOCK) return FileError("lock", path);
+    return absl::FailedPreconditionError(absl::StrCat(
+        "the state folder ", Printable(folder.native()), " is in use by process ",
+        absl::StripAsciiWhitespace(ReadFile(path, kKiB).value_or("")), "; stop that one, or give this ",
+        daemon, " another --state-dir"));
+  }
+  if (::ftruncate(lock.get(), 0) != 0) return FileError("write", path);
+  RETURN_IF_ERROR(WriteAll(lock, absl::StrCat(::getpid(), "\n"), path));
+  return lock;
+}
+
+}  // namespace muster

@@ -1,0 +1,34 @@
+#include "common/rpc/channel.h"
+
+#include "absl/time/clock.h"
+#include "grpcpp/grpcpp.h"
+
+namespace muster {
+
+std::shared_ptr<grpc::Channel> OpenChannel(const Connection& connection) {
+  grpc::ChannelArguments arguments;
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepaliveMs);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kKeepaliveMs);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
+  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  // Well under the node timeout, or agents would look dead long after a restart.
+  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
+  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
+  arguments.SetMaxReceiveMessageSize(kMaxMessageBytes);
+  grpc::SslCredentialsOptions tls;
+  tls.pem_root_certs = connection.ca;
+  // With the scheme spelled out, a host named "unix" is not taken for one.
+  return grpc::CreateCustomChannel(
+      "dns:///" + connection.address,
+      grpc::CompositeChannelCredentials(grpc::SslCredentials(tls),
+                                        grpc::AccessTokenCredentials(connection.token)),
+      arguments);
+}
+
+void SetTimeout(grpc::ClientContext& context, absl::Duration timeout) {
+  if (timeout == absl::InfiniteDuration()) return;
+  context.set_deadline(absl::ToChronoTime(absl::Now() + timeout));
+}
+
+}  // namespace muster

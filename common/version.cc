@@ -1,0 +1,7 @@
+#include "common/version.h"
+
+namespace muster {
+
+const char* Version() { return MUSTER_VERSION; }
+
+}  // namespace muster

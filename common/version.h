@@ -1,0 +1,8 @@
+#pragma once
+
+namespace muster {
+
+// The release that this program belongs to: "0.1.0".
+const char* Version();
+
+}  // namespace muster

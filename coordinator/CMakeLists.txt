@@ -1,0 +1,28 @@
+# Needs neither Protocol Buffers nor gRPC.
+add_library(muster_scheduler STATIC
+    scheduler/explain.cc scheduler/fleet.cc scheduler/hint.cc scheduler/schedule.cc
+    scheduler/search.cc)
+target_link_libraries(muster_scheduler PUBLIC muster_common)
+
+# Does no I/O.
+add_library(muster_coordinator_core STATIC
+    core/admission.cc core/attempt.cc core/checkpoints.cc core/cluster.cc core/cluster_nodes.cc
+    core/hardware.cc core/job_view.cc spec/job_file.cc spec/validate.cc)
+muster_use_api(muster_coordinator_core)
+target_link_libraries(muster_coordinator_core PUBLIC muster_scheduler muster_training_options)
+
+add_library(muster_coordinator_store STATIC
+    store/blob_store.cc store/log_store.cc store/sqlite.cc store/store.cc)
+muster_use_api(muster_coordinator_store)
+target_link_libraries(muster_coordinator_store
+    PUBLIC muster_coordinator_core PRIVATE SQLite3::SQLite3)
+
+add_executable(muster-coordinator
+    engine.cc job_signals.cc main.cc server.cc
+    security/access.cc security/certificates.cc
+    services/agent_service.cc services/blob_service.cc services/job_service.cc
+    services/job_streams.cc services/listing.cc services/node_service.cc services/submit.cc)
+muster_use_api(muster-coordinator)
+target_link_libraries(muster-coordinator PUBLIC
+    muster_coordinator_store muster_health_descriptor gRPC::grpc++_reflection OpenSSL::Crypto)
+install(TARGETS muster-coordinator)

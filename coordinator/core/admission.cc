@@ -1,0 +1,114 @@
+#include "coordinator/core/admission.h"
+
+#include <filesystem>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "common/jobs/explanation.h"
+#include "common/rpc/errors.h"
+#include "common/rpc/time.h"
+#include "common/text/names.h"
+#include "common/text/printable.h"
+#include "coordinator/core/hardware.h"
+#include "coordinator/spec/validate.h"
+
+namespace muster {
+namespace {
+
+using scheduler::Fleet;
+using scheduler::FleetView;
+
+// The script that the command runs, or else its program.
+std::string DefaultName(const v1::JobSpec& spec) {
+  if (spec.has_trainer()) return "trainer";
+  std::vector<std::string> words(spec.command().args().begin(), spec.command().args().end());
+  if (words.empty()) {
+    words = absl::StrSplit(spec.command().shell(), absl::ByAnyChar(" \t\n"), absl::SkipEmpty());
+  }
+  const auto script = std::ranges::find_if(words, [](const std::string& word) {
+    return (word.ends_with(".py") || word.ends_with(".sh")) && word.find(' ') == std::string::npos;
+  });
+  const std::filesystem::path path = script != words.end() ? *script : words.front();
+  return ToValidName(path.stem().native().substr(0, 40), "job");
+}
+
+void SetPrecision(v1::JobSpec& spec, const std::vector<std::string>& names) {
+  spec.mutable_precision()->Assign(names.begin(), names.end());
+}
+
+bool CouldEverRun(const v1::JobSpec& spec, const Fleet& fleet) {
+  return FindPlacement(FleetView::Idle(fleet), ShapeOf(spec)).has_value();
+}
+
+// The most GPUs that any one node offers, in the best precision that any offers; 0 without GPUs.
+int MostGpusOnOneNode(v1::JobSpec spec, const Fleet& fleet) {
+  if (spec.precision().empty()) SetPrecision(spec, {"bf16", "fp16", "fp32"});
+  scheduler::Shape shape = ShapeOf(spec);
+  shape.nodes = 1;
+  int most = 0;
+  for (const auto& node : fleet.nodes()) most = std::max(most, static_cast<int>(node.gpus.size()));
+  for (const Precision precision : std::vector(shape.precisions)) {
+    shape.precisions = {precision};
+    for (shape.gpus = most; shape.gpus > 0; --shape.gpus) {
+      if (FindPlacement(FleetView::Idle(fleet), shape)) return shape.gpus;
+    }
+  }
+  // With GPUs that do not suit, the job is refused with the reason, not moved to the CPU.
+  return std::min(most, 1);
+}
+
+void FillInDefaults(Admitted& job, const Fleet& fleet) {
+  v1::JobSpec& spec = job.spec;
+  if (spec.name().empty()) spec.set_name(DefaultName(spec));
+  if (spec.repick().empty()) spec.set_repick(spec.has_trainer() ? "on_restart" : "never");
+  if (!spec.has_grace()) *spec.mutable_grace() = ToProto(absl::Seconds(60));
+  v1::Resources& resources = *spec.mutable_resources();
+  if (resources.all_gpus()) {
+    resources.set_gpus(MostGpusOnOneNode(spec, fleet) * std::max(resources.nodes(), 1));
+    resources.set_all_gpus(false);
+  }
+  if (!spec.precision().empty()) return;
+  if (resources.gpus() == 0) return SetPrecision(spec, {"bf16", "fp32"});
+  v1::JobSpec in_fp32 = spec;
+  SetPrecision(in_fp32, {"fp32"});
+  SetPrecision(spec, {"bf16", "fp16"});
+  if (!CouldEverRun(spec, fleet) && CouldEverRun(in_fp32, fleet)) {
+    spec = std::move(in_fp32);
+    job.notes.emplace_back("no set of GPUs here runs it in bf16 or fp16 natively, so it gets fp32");
+  }
+}
+
+absl::Status Refusal(const v1::JobSpec& spec, const Fleet& fleet) {
+  v1::ErrorInfo info;
+  info.set_reason(v1::ERROR_REASON_NO_CAPABLE_NODE);
+  v1::Explanation& explanation = *info.mutable_explanation();
+  explanation = Describe(Explain(FleetView::Idle(fleet), ShapeOf(spec)));
+  if (explanation.hint().empty()) {
+    explanation.set_hint("if suitable nodes are coming, `--wait-for-hardware` queues it for them");
+  }
+  return ApiError(info, absl::StrCat("no node can run job ", Quoted(spec.name()), ": ",
+                                     FormatExplanation(explanation)));
+}
+
+}  // namespace
+
+absl::StatusOr<Admitted> Admit(v1::JobSpec spec, const Fleet& fleet, bool wait_for_hardware) {
+  if (const std::optional<SpecProblem> found = FindProblem(spec)) {
+    const std::string subject =
+        found->field.empty() ? "the job" : absl::StrCat("`", Printable(found->field), "`");
+    return ApiError(v1::ERROR_REASON_INVALID_JOB, absl::StrCat(subject, " ", found->problem));
+  }
+  Admitted job = {.spec = std::move(spec)};
+  FillInDefaults(job, fleet);
+  if (!CouldEverRun(job.spec, fleet)) {
+    if (!wait_for_hardware) return Refusal(job.spec, fleet);
+    job.notes.emplace_back("no known node can run it, so it waits for one to join");
+  }
+  if (job.spec.resources().gpus() == 0 &&
+      std::ranges::any_of(fleet.nodes(), [](const auto& node) { return !node.gpus.empty(); })) {
+    job.notes.emplace_back("this job runs on CPUs; the cluster has GPUs, which `--gpus N` asks for");
+  }
+  return job;
+}
+
+}  // namespace muster

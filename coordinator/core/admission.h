@@ -1,0 +1,22 @@
+// Decides whether a job may be queued, and fills in its defaults. `plan` and `submit` share it.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "coordinator/scheduler/fleet.h"
+#include "muster/v1/job.pb.h"
+
+namespace muster {
+
+struct Admitted {
+  v1::JobSpec spec;
+  std::vector<std::string> notes;
+};
+
+// INVALID_JOB, or NO_CAPABLE_NODE with an explanation.
+absl::StatusOr<Admitted> Admit(v1::JobSpec spec, const scheduler::Fleet& fleet,
+                               bool wait_for_hardware);
+
+}  // namespace muster

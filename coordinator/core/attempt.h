@@ -1,0 +1,41 @@
+// The life of a job's attempts: placed, preparing, running, ended, saved, and then judged.
+// These functions change one job's record and nothing else.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "absl/time/time.h"
+#include "coordinator/core/records.h"
+
+namespace muster {
+
+void BeginAttempt(JobRecord& job, v1::Placement placement, const std::string& master_address,
+                  int64_t epoch, absl::Time now);
+
+// The job whose attempt this is.
+std::string_view JobOfAttempt(std::string_view attempt_id);
+
+// What the node should be doing for the running attempt.
+v1::Assignment AssignmentFor(const JobRecord& job, int node_index);
+
+struct ReportEffects {
+  bool record_changed = false;     // It must be stored.
+  bool all_nodes_affected = false;  // Their assignments changed, and not just this node's.
+};
+
+// Takes in a node's report on the running attempt. A repeated report changes nothing.
+ReportEffects ApplyReport(JobRecord& job, int node_index, const v1::AttemptReport& report);
+
+// Stops waiting for a node; `why` follows its name. If its ranks had not ended, the attempt is
+// interrupted.
+void AbandonPart(JobRecord& job, int node_index, std::string_view why);
+
+// A pending job ends at once; a running one when its attempt has been judged.
+void RequestStop(JobRecord& job, v1::StopMode mode, absl::Time now);
+
+// Once nothing more is awaited from any node, gives the attempt its outcome and makes the job
+// pending or final. Returns whether it did.
+bool JudgeIfComplete(JobRecord& job, absl::Time now);
+
+}  // namespace muster

@@ -1,0 +1,17 @@
+// Commits a checkpoint once every node's part of it is stored.
+#pragma once
+
+#include "coordinator/core/records.h"
+
+namespace muster {
+
+// Takes in one node's announcements and parts. Returns whether the job's record changed.
+bool ApplyCheckpointParts(JobRecord& job, int node_index, const v1::AttemptReport& report);
+
+// Gives up the checkpoints that still wait for this node.
+void DropCheckpointsAwaiting(AttemptRecord& attempt, int node_index);
+
+// Records something that could not be saved, once.
+void AddWarning(AttemptRecord& attempt, const std::string& warning);
+
+}  // namespace muster

@@ -1,0 +1,194 @@
+// Cluster: nodes and their agents' sessions.
+#include "absl/strings/str_cat.h"
+#include "common/rpc/errors.h"
+#include "common/rpc/time.h"
+#include "common/status/macros.h"
+#include "common/text/printable.h"
+#include "coordinator/core/attempt.h"
+#include "coordinator/core/cluster.h"
+#include "coordinator/core/hardware.h"
+
+namespace muster {
+namespace {
+
+constexpr int kHeartbeatsPerTimeout = 5;
+
+absl::Status CheckSimulated(bool simulated, const ClusterOptions& options) {
+  if (!simulated || options.allow_simulated) return absl::OkStatus();
+  return ApiError(v1::ERROR_REASON_SIMULATED_NODE_REFUSED,
+                  "the coordinator takes no simulated nodes; start it with --allow-simulated, or "
+                  "start this agent without --inventory");
+}
+
+absl::Status NameTaken(const std::string& node) {
+  return ApiError(v1::ERROR_REASON_NODE_NAME_TAKEN,
+                  absl::StrCat("another agent holds the node name ", Quoted(node),
+                               "; give this one another --name"));
+}
+
+}  // namespace
+
+absl::Status Cluster::CheckJoin(const std::string& name, bool simulated) const {
+  RETURN_IF_ERROR(CheckSimulated(simulated, options_));
+  const auto node = nodes_.find(name);
+  const bool taken =
+      node != nodes_.end() && (node->second.session != 0 || !node->second.parts.empty());
+  return taken ? NameTaken(name) : absl::OkStatus();
+}
+
+absl::Status Cluster::Connect(const std::string& name, SessionId session,
+                              const v1::SyncRequest& hello, absl::Time now) {
+  RETURN_IF_ERROR(CheckNode(hello.node()));
+  RETURN_IF_ERROR(CheckSimulated(hello.node().simulated(), options_));
+  LiveNode& node = nodes_[name];
+  if (node.session != 0 && node.incarnation != hello.incarnation()) return NameTaken(name);
+  CloseSession(node);
+  node.session = session;
+  node.incarnation = hello.incarnation();
+  *node.record.mutable_node() = hello.node();
+  node.record.mutable_node()->set_name(name);
+  node.record.set_lost(false);
+  node.idle = IdleNode(node.record.node(), fleet_);
+  nodes_to_store_.insert(name);
+  nodes_to_tell_.insert(name);
+  RefreshFleet(node);
+  Report(name, session, hello, now);
+  return absl::OkStatus();
+}
+
+void Cluster::Report(const std::string& name, SessionId session, const v1::SyncRequest& report,
+                     absl::Time now) {
+  const auto found = nodes_.find(name);
+  if (found == nodes_.end() || found->second.session != session) return;
+  LiveNode& node = found->second;
+  node.last_heard = now;
+  std::set<std::string> locked(report.locked_device_ids().begin(),
+                               report.locked_device_ids().end());
+  if (locked != node.locked_devices || report.leaving() != node.leaving) {
+    node.locked_devices = std::move(locked);
+    node.leaving = report.leaving();
+    RefreshFleet(node);
+  }
+  // A copy, since an attempt that completes leaves the node's list.
+  for (const auto& [job_id, node_index] : std::map(node.parts)) {
+    LiveJob& job = jobs_.at(job_id);
+    const AttemptRecord& attempt = LastAttempt(job.record);
+    const auto reported =
+        std::ranges::find(report.attempts(), attempt.id(), &v1::AttemptReport::attempt_id);
+    if (reported != report.attempts().end()) {
+      TakeAttemptReport(job, node_index, *reported, now);
+    } else if (attempt.parts(node_index).phase() >= v1::ATTEMPT_PHASE_RUNNING) {
+      Abandon(job, node_index, "lost its record of the attempt", now);
+    }
+  }
+}
+
+void Cluster::Disconnect(const std::string& name, SessionId session) {
+  const auto node = nodes_.find(name);
+  if (node == nodes_.end() || node->second.session != session) return;
+  node->second.session = 0;
+  RefreshFleet(node->second);
+}
+
+void Cluster::CloseSession(LiveNode& node) {
+  if (node.session != 0) sessions_to_close_.push_back(std::exchange(node.session, 0));
+}
+
+void Cluster::DeclareLost(LiveNode& node, absl::Time now) {
+  node.record.set_lost(true);
+  nodes_to_store_.insert(node.record.node().name());
+  CloseSession(node);
+  RefreshFleet(node);
+  for (const auto& [job_id, node_index] : std::map(node.parts)) {
+    Abandon(jobs_.at(job_id), node_index, "was lost", now);
+  }
+}
+
+std::map<std::string, std::string> Cluster::DeviceHolders(const LiveNode& node) const {
+  std::map<std::string, std::string> holders;
+  for (const auto& [job_id, node_index] : node.parts) {
+    const AttemptRecord& attempt = LastAttempt(jobs_.at(job_id).record);
+    if (Reached(attempt.parts(node_index), v1::ATTEMPT_PHASE_ENDED)) continue;
+    for (const auto& id : attempt.placement().nodes(node_index).device_ids()) holders[id] = job_id;
+  }
+  return holders;
+}
+
+std::string Cluster::UnavailableReason(const LiveNode& node) {
+  if (node.record.lost()) return "has stopped reporting";
+  if (node.session == 0) return "is not connected";
+  return node.leaving ? "is shutting down" : "";
+}
+
+void Cluster::RefreshFleet(const LiveNode& node) {
+  scheduler::Node view = node.idle;
+  view.unavailable_reason = UnavailableReason(node);
+  for (const auto& [job_id, node_index] : node.parts) {
+    const JobRecord& job = jobs_.at(job_id).record;
+    const AttemptRecord& attempt = LastAttempt(job);
+    if (Reached(attempt.parts(node_index), v1::ATTEMPT_PHASE_ENDED)) continue;
+    view.free -=
+        Reserved(ShapeOf(job.spec()), attempt.placement().nodes(node_index).ranks(), view.total);
+  }
+  const std::map<std::string, std::string> holders = DeviceHolders(node);
+  for (int i = 0; i < std::ssize(view.gpus); ++i) {
+    const std::string& id = node.record.node().devices(i).id();
+    view.gpus[i].free = !holders.contains(id) && !node.locked_devices.contains(id);
+  }
+  fleet_.Put(std::move(view));
+  needs_scheduling_ = true;
+}
+
+v1::SyncResponse Cluster::MessageFor(const LiveNode& node) const {
+  v1::SyncResponse message;
+  message.set_epoch(epoch_);
+  *message.mutable_heartbeat_interval() = ToProto(options_.node_timeout / kHeartbeatsPerTimeout);
+  for (const auto& [job_id, node_index] : node.parts) {
+    *message.add_assignments() = AssignmentFor(jobs_.at(job_id).record, node_index);
+  }
+  return message;
+}
+
+v1::Node Cluster::DescribeNode(const LiveNode& node) const {
+  v1::Node described = node.record.node();
+  const bool is_away = node.session == 0;
+  described.set_state(node.record.lost() ? "lost"
+                      : is_away          ? "unhealthy"
+                      : node.leaving     ? "draining"
+                                         : "ready");
+  const std::string reason = UnavailableReason(node);
+  described.set_state_reason(reason.empty() ? "" : "its agent " + reason);
+  described.clear_job_ids();
+  for (const auto& [job_id, node_index] : node.parts) described.add_job_ids(job_id);
+  std::map<std::string, std::string> holders = DeviceHolders(node);
+  for (v1::Device& device : *described.mutable_devices()) {
+    device.set_job_id(holders[device.id()]);
+    if (node.locked_devices.contains(device.id()) && device.job_id().empty()) {
+      device.set_unavailable_reason("another job on this machine holds it");
+    }
+  }
+  return described;
+}
+
+std::vector<v1::Node> Cluster::ListNodes(std::string_view after, size_t limit,
+                                         const std::function<bool(const v1::Node&)>& wanted) const {
+  std::vector<v1::Node> page;
+  for (auto it = nodes_.upper_bound(after); it != nodes_.end() && page.size() < limit; ++it) {
+    v1::Node node = DescribeNode(it->second);
+    if (wanted(node)) page.push_back(std::move(node));
+  }
+  return page;
+}
+
+std::optional<Cluster::Part> Cluster::FindPart(const std::string& name,
+                                               std::string_view attempt_id) const {
+  const auto node = nodes_.find(name);
+  if (node == nodes_.end()) return std::nullopt;
+  const auto part = node->second.parts.find(std::string(JobOfAttempt(attempt_id)));
+  if (part == node->second.parts.end()) return std::nullopt;
+  const JobRecord& job = jobs_.at(part->first).record;
+  if (LastAttempt(job).id() != attempt_id) return std::nullopt;
+  return Part{job.id(), job.attempts_size(), part->second};
+}
+
+}  // namespace muster

@@ -1,0 +1,161 @@
+#include "coordinator/core/hardware.h"
+
+#include <ranges>
+#include <set>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "common/devices/device.h"
+#include "common/os/network.h"
+#include "common/rpc/errors.h"
+#include "common/text/printable.h"
+#include "common/text/units.h"
+
+namespace muster {
+namespace {
+
+// Keeps a refusal within the size of gRPC's trailers, however mixed the fleet.
+constexpr size_t kMaxObstacles = 8;
+
+scheduler::DeviceClass ClassOf(const v1::Device& device, bool simulated) {
+  scheduler::DeviceClass result = {.simulated = simulated,
+                                   .vendor = ParseVendor(device.vendor()).value_or(Vendor::kCpu),
+                                   .model = Printable(device.model().substr(0, 80)),
+                                   .arch = Printable(device.arch().substr(0, 32)),
+                                   .memory_bytes = AdvertisedMemory(device.memory_bytes())};
+  for (const Precision precision : kPrecisionsBestFirst) {
+    const auto i = static_cast<size_t>(precision);
+    result.native[i] = std::ranges::count(device.precisions(), Name(precision)) > 0;
+    const auto reason = device.precision_reasons().find(Name(precision));
+    if (reason != device.precision_reasons().end()) {
+      result.reasons[i] = Printable(reason->second.substr(0, 160));
+    }
+  }
+  return result;
+}
+
+std::string HardwareOf(const scheduler::Share& share, const scheduler::Fleet& fleet) {
+  const scheduler::Node& node = fleet.nodes()[share.node];
+  if (share.gpus.empty()) return fleet.device_class(node.cpu_class).model;
+  std::map<std::string, int> counts;
+  for (const int gpu : share.gpus) ++counts[fleet.device_class(node.gpus[gpu].device_class).model];
+  return absl::StrJoin(counts, ", ", [](std::string* out, const auto& entry) {
+    absl::StrAppend(out, entry.second, " x ", entry.first);
+  });
+}
+
+std::string WhyThisPrecision(const scheduler::Placement& placement, const scheduler::Shape& shape,
+                             const scheduler::Fleet& fleet) {
+  const Precision first = shape.precisions.front();
+  if (placement.precision == first) return "its first choice";
+  scheduler::Shape strict = shape;
+  strict.precisions = {first};
+  const bool exists = FindPlacement(scheduler::FleetView::Idle(fleet), strict).has_value();
+  return exists ? absl::StrCat("a fallback: too few devices with native ", Name(first), " are free")
+                : absl::StrCat("no set of devices here runs it in ", Name(first), " natively");
+}
+
+}  // namespace
+
+absl::Status CheckNode(const v1::Node& node) {
+  std::set<std::string_view> ids;
+  const bool devices_are_valid = std::ranges::all_of(node.devices(), [&](const v1::Device& device) {
+    return ParseVendor(device.vendor()) && !device.id().empty() && ids.insert(device.id()).second;
+  });
+  if (devices_are_valid && std::ranges::is_partitioned(node.devices(), IsGpu) && node.cpus() > 0 &&
+      IsIpAddress(node.address()) && std::cmp_less_equal(node.ByteSizeLong(), kMiB)) {
+    return absl::OkStatus();
+  }
+  return ApiError(v1::ERROR_REASON_INVALID_REQUEST,
+                  "a node needs cores, an IP address, and devices with known vendors and distinct "
+                  "ids, GPUs first, in at most 1 MiB");
+}
+
+scheduler::Node IdleNode(const v1::Node& node, scheduler::Fleet& fleet) {
+  scheduler::Node idle = {.name = node.name(),
+                          .labels = {node.labels().begin(), node.labels().end()},
+                          .total = {node.cpus(), node.memory_bytes(), node.disk_bytes()}};
+  idle.free = idle.total;
+  v1::Device cpu = ClassifyDevice({.vendor = Vendor::kCpu}, "CPU");
+  for (const v1::Device& device : node.devices()) {
+    if (IsGpu(device)) {
+      idle.gpus.push_back({.device_class = fleet.AddClass(ClassOf(device, node.simulated()))});
+    } else {
+      cpu = device;
+    }
+  }
+  idle.cpu_class = fleet.AddClass(ClassOf(cpu, node.simulated()));
+  return idle;
+}
+
+scheduler::Shape ShapeOf(const v1::JobSpec& spec) {
+  const v1::Resources& resources = spec.resources();
+  scheduler::Shape shape = {.gpus = resources.gpus(),
+                            .procs = resources.procs(),
+                            .nodes = resources.nodes(),
+                            .uneven = resources.uneven(),
+                            .gpu_memory_bytes = resources.gpu_memory_bytes(),
+                            .cpus = resources.cpus(),
+                            .memory_bytes = resources.memory_bytes(),
+                            .disk_bytes = resources.disk_bytes(),
+                            .labels = {resources.labels().begin(), resources.labels().end()}};
+  for (const auto& name : spec.precision()) shape.precisions.push_back(*ParsePrecision(name));
+  for (const auto& name : resources.vendors()) shape.vendors.push_back(*ParseVendor(name));
+  return shape;
+}
+
+scheduler::Shape ShapeOf(const JobRecord& job) {
+  scheduler::Shape shape = ShapeOf(job.spec());
+  if (job.fp16_overflowed() && shape.precisions.size() > 1) {
+    std::erase(shape.precisions, Precision::kFp16);
+  }
+  if (job.spec().repick() != "never") return shape;
+  // The precision is fixed by the last attempt whose ranks may have computed in it.
+  for (const AttemptRecord& attempt : job.attempts() | std::views::reverse) {
+    if (!attempt.started()) continue;
+    const Precision used = *ParsePrecision(attempt.placement().precision());
+    if (std::ranges::count(shape.precisions, used) > 0) shape.precisions = {used};
+    break;
+  }
+  return shape;
+}
+
+v1::Placement Describe(const scheduler::Placement& placement, const scheduler::Shape& shape,
+                       const scheduler::Fleet& fleet) {
+  v1::Placement described;
+  described.set_precision(Name(placement.precision));
+  described.set_precision_reason(WhyThisPrecision(placement, shape, fleet));
+  described.set_vendor(Name(placement.vendor));
+  for (const scheduler::Share& share : placement.shares) {
+    const scheduler::Node& node = fleet.nodes()[share.node];
+    v1::NodeShare& out = *described.add_nodes();
+    out.set_node(node.name);
+    out.set_first_rank(described.world_size());
+    out.set_ranks(share.ranks);
+    out.set_hardware(HardwareOf(share, fleet));
+    out.set_simulated(fleet.device_class(node.cpu_class).simulated);
+    described.set_world_size(described.world_size() + share.ranks);
+  }
+  return described;
+}
+
+v1::Explanation Describe(const scheduler::Explanation& explanation) {
+  v1::Explanation described;
+  described.set_summary(Printable(explanation.summary.substr(0, 500)));
+  described.set_hint(explanation.hint);
+  for (const auto& obstacle : explanation.obstacles | std::views::take(kMaxObstacles)) {
+    v1::Obstacle& out = *described.add_obstacles();
+    out.set_hardware(obstacle.hardware);
+    out.set_gpus(obstacle.gpus);
+    out.set_nodes(obstacle.nodes);
+    out.set_cause(Name(obstacle.cause));
+    out.set_reason(Printable(obstacle.reason.substr(0, 200)));
+  }
+  return described;
+}
+
+v1::Explanation ExplainWait(const scheduler::Shape& shape, const scheduler::Fleet& fleet) {
+  return Describe(Explain(scheduler::FleetView::AsItIs(fleet), shape));
+}
+
+}  // namespace muster

@@ -1,0 +1,25 @@
+// Presents stored jobs as the API's Job.
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "coordinator/core/records.h"
+#include "coordinator/scheduler/fleet.h"
+#include "coordinator/scheduler/shape.h"
+
+namespace muster {
+
+// Explains each shape once, however many of its jobs are shown. Use it while `fleet` is unchanged.
+class JobViewer {
+ public:
+  explicit JobViewer(const scheduler::Fleet& fleet) : fleet_(fleet) {}
+
+  v1::Job View(const JobRecord& job);
+
+ private:
+  const scheduler::Fleet& fleet_;
+  std::map<scheduler::Shape, std::string> reasons_;
+};
+
+}  // namespace muster

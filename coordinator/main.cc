@@ -1,0 +1,79 @@
+#include <iostream>
+
+#include "common/config/daemon_flags.h"
+#include "common/os/daemon.h"
+#include "coordinator/security/certificates.h"
+#include "coordinator/server.h"
+
+namespace muster {
+namespace {
+
+using config::Field;
+using Arity = config::DaemonFlag::Arity;
+
+config::DaemonDescription Describe(ServerOptions& options, bool& has_lifeline) {
+  return {
+      .name = "muster-coordinator",
+      .summary = "Keeps a cluster's jobs, and places each where its precision is native.",
+      .example = "muster-coordinator --state-dir /var/lib/muster --listen 0.0.0.0:7420",
+      .variable_prefix = "MUSTER_COORDINATOR_",
+      .flags = {
+          {.name = "state-dir",
+           .value_name = "DIR",
+           .help = "Where jobs, logs, files and credentials are kept",
+           .read = [&](const Field& f) { options.state_folder = f.Text(); },
+           .required = true},
+          {"listen", "HOST:PORT", "The gRPC address (default 127.0.0.1:7420)",
+           [&](const Field& f) {
+             const std::optional<HostPort> address = ParseHostPort(f.Text());
+             if (!address) return f.Fail("must be HOST:PORT, such as 0.0.0.0:7420");
+             options.listen = *address;
+           }},
+          {"advertise", "HOST", "A name or address that others reach it by; may be repeated",
+           [&](const Field& f) {
+             if (!IsHostNameOrAddress(options.advertise.emplace_back(f.Text()))) {
+               f.Fail("must be a host name or an IP address, without a port");
+             }
+           },
+           Arity::kMany},
+          {"allow-simulated", "", "Accept nodes that an inventory file declares",
+           [&](const Field& f) { options.cluster.allow_simulated = f.Boolean(); }, Arity::kSwitch},
+          {"node-timeout", "DURATION", "How long a silent node keeps its jobs (default 15s)",
+           [&](const Field& f) {
+             const absl::Duration timeout = options.cluster.node_timeout = f.Duration();
+             if (timeout < absl::Seconds(1) || timeout > absl::Hours(1)) {
+               f.Fail("must be from 1s to 1h");
+             }
+           }},
+          {"http", "off", "",
+           [](const Field& f) {
+             if (!f.Is("off")) f.Fail("must be `off`: this version of Muster has no dashboard");
+           }},
+          {"store", "URL", "",
+           [](const Field& f) {
+             f.Fail("is not supported by this version of Muster, which keeps SQLite in --state-dir");
+           }},
+          config::LifelineFlag(has_lifeline),
+      }};
+}
+
+int Main(int argc, char** argv) {
+  ServerOptions options;
+  bool has_lifeline = false;
+  if (const auto exit_code = ReadDaemonFlags(Describe(options, has_lifeline), argc, argv)) {
+    return *exit_code;
+  }
+  Daemon daemon(has_lifeline);
+  return config::DaemonExitCode(RunServer(options, [&](const HostPort& address) {
+    std::cout << "listening on " << address.ToString() << "; clients use "
+              << (options.state_folder / "admin.yaml").native() << " and agents "
+              << (options.state_folder / "join.yaml").native() << "\n"
+              << std::flush;
+    daemon.WaitForStop();
+  }));
+}
+
+}  // namespace
+}  // namespace muster
+
+int main(int argc, char** argv) { return muster::Main(argc, argv); }

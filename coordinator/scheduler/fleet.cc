@@ -1,0 +1,43 @@
+#include "coordinator/scheduler/fleet.h"
+
+#include <algorithm>
+
+namespace muster::scheduler {
+namespace {
+
+// Calls `visit(class, is_free)` for the node's CPU and each of its GPUs.
+template <typename Visit>
+void ForEachDevice(const Node& node, Visit visit) {
+  visit(node.cpu_class, node.free.cpus > 0);
+  for (const Gpu& gpu : node.gpus) visit(gpu.device_class, gpu.free);
+}
+
+}  // namespace
+
+ClassId Fleet::AddClass(const DeviceClass& device_class) {
+  const auto found = std::ranges::find(classes_, device_class, &IndexedClass::facts);
+  const auto id = static_cast<ClassId>(found - classes_.begin());
+  if (found == classes_.end()) classes_.push_back({.facts = device_class});
+  return id;
+}
+
+NodeId Fleet::Put(Node node) {
+  const auto [entry, is_new] = node_ids_.try_emplace(node.name, static_cast<NodeId>(nodes_.size()));
+  const NodeId id = entry->second;
+  if (is_new) {
+    nodes_.emplace_back();
+  } else {
+    ForEachDevice(nodes_[id], [&](ClassId device_class, bool) {
+      classes_[device_class].nodes.erase(id);
+      classes_[device_class].open_nodes.erase(id);
+    });
+  }
+  ForEachDevice(node, [&](ClassId device_class, bool is_free) {
+    classes_[device_class].nodes.insert(id);
+    if (is_free && node.unavailable_reason.empty()) classes_[device_class].open_nodes.insert(id);
+  });
+  nodes_[id] = std::move(node);
+  return id;
+}
+
+}  // namespace muster::scheduler

@@ -1,0 +1,81 @@
+#include "coordinator/scheduler/hint.h"
+
+#include <algorithm>
+#include <functional>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+
+namespace muster::scheduler {
+namespace {
+
+struct Change {
+  std::string description;
+  Shape shape;
+};
+
+// Mildest first.
+std::vector<Change> Changes(const Shape& shape, const Fleet& fleet) {
+  std::vector<Change> changes;
+  const auto add = [&](std::string description, const std::function<void(Shape&)>& edit) {
+    Shape changed = shape;
+    edit(changed);
+    if (changed != shape) changes.push_back({std::move(description), std::move(changed)});
+  };
+  for (const Precision extra : kPrecisionsBestFirst) {
+    if (std::ranges::count(shape.precisions, extra) > 0) continue;
+    std::vector<Precision> list = shape.precisions;
+    list.push_back(extra);
+    const std::string names =
+        absl::StrJoin(list, ", ", [](std::string* out, Precision p) { *out += Name(p); });
+    add(absl::StrCat("`precision: [", names, "]`"), [&](Shape& s) { s.precisions = list; });
+  }
+  add("`resources.uneven: true`", [](Shape& s) { s.uneven = true; });
+  add("leaving out `resources.nodes`", [](Shape& s) {
+    if (!s.wants_gpus()) s.procs = s.ranks();
+    s.nodes = 0;
+  });
+  add("leaving out `resources.vendors`", [](Shape& s) { s.vendors.clear(); });
+  add("leaving out `resources.labels`", [](Shape& s) { s.labels.clear(); });
+  add("a smaller `resources.gpu_memory`", [](Shape& s) { s.gpu_memory_bytes = 0; });
+  add("a smaller `resources.cpus`", [](Shape& s) { s.cpus = std::min<int64_t>(s.cpus, 1); });
+  add("a smaller `resources.memory`", [](Shape& s) { s.memory_bytes = 0; });
+  add("a smaller `resources.disk`", [](Shape& s) { s.disk_bytes = 0; });
+
+  // Fewer ranks: powers of two, then every small count, so that a huge request stays cheap.
+  const int step = std::max(shape.nodes, 1);
+  for (int each = shape.ranks() / step - 1; each > 0; --each) {
+    if (each > 16 && (each & (each - 1)) != 0) continue;
+    const int ranks = each * step;
+    add(absl::StrCat(shape.wants_gpus() ? "`--gpus " : "`--procs ", ranks, "`"),
+        [&](Shape& s) { (s.wants_gpus() ? s.gpus : s.procs) = ranks; });
+  }
+  const bool has_gpus = std::ranges::any_of(fleet.nodes(), [](auto& n) { return !n.gpus.empty(); });
+  if (shape.wants_gpus() && !has_gpus) {
+    add("`--gpus 0 --precision auto`", [](Shape& s) {
+      s.gpus = 0;
+      s.precisions.assign(std::begin(kPrecisionsBestFirst), std::end(kPrecisionsBestFirst));
+    });
+  }
+  return changes;
+}
+
+}  // namespace
+
+std::string Hint(const FleetView& view, const Shape& shape) {
+  const Fleet& fleet = view.fleet();
+  for (const Change& change : Changes(shape, fleet)) {
+    if (const auto placement = FindPlacement(FleetView::AsItIs(fleet), change.shape)) {
+      const size_t others = placement->shares.size() - 1;
+      return absl::StrCat(change.description, " would start it now on ",
+                          fleet.nodes()[placement->shares.front().node].name,
+                          others > 0 ? absl::StrCat(" and ", others, " more") : "");
+    }
+    if (view.idle() && FindPlacement(view, change.shape)) {
+      return change.description + " would let it run once the devices are free";
+    }
+  }
+  return "";
+}
+
+}  // namespace muster::scheduler

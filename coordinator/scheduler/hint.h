@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string>
+
+#include "coordinator/scheduler/search.h"
+
+namespace muster::scheduler {
+
+// One change to the job file that would start the job now or, for a view of the idle fleet, at
+// least some day. Empty if there is none.
+std::string Hint(const FleetView& view, const Shape& shape);
+
+}  // namespace muster::scheduler

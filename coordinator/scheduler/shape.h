@@ -1,0 +1,33 @@
+// What a job needs. Jobs of one shape fit in the same places, so they are tried as one.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "common/precision/precision.h"
+
+namespace muster::scheduler {
+
+struct Shape {
+  std::vector<Precision> precisions;  // Best first.
+  int gpus = 0;                       // 0 is a CPU job.
+  int procs = 0;                      // A CPU job's ranks; 0 is one per node.
+  int nodes = 0;                      // 0 is as few as possible.
+  bool uneven = false;
+  int64_t gpu_memory_bytes = 0;
+  // Per rank.
+  int64_t cpus = 0;  // 0 is one in a CPU job and none in a GPU job.
+  int64_t memory_bytes = 0;
+  int64_t disk_bytes = 0;
+  std::vector<Vendor> vendors;  // Empty is any.
+  std::map<std::string, std::string> labels;
+
+  bool wants_gpus() const { return gpus > 0; }
+  int ranks() const { return wants_gpus() ? gpus : procs > 0 ? procs : std::max(nodes, 1); }
+  auto operator<=>(const Shape&) const = default;
+};
+
+}  // namespace muster::scheduler

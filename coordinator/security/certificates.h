@@ -1,0 +1,27 @@
+// The cluster's certificate authority, and the coordinator's own certificate.
+#pragma once
+
+#include <set>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "common/os/files.h"
+
+namespace muster {
+
+// All as PEM.
+struct ServerCertificate {
+  std::string authority;
+  std::string certificate;
+  std::string private_key;
+};
+
+// Issues a fresh certificate for these host names and IP addresses. The authority's key and
+// certificate are read from `authority_file`, which is made if it is missing.
+absl::StatusOr<ServerCertificate> IssueServerCertificate(const fs::path& authority_file,
+                                                         const std::set<std::string>& hosts);
+
+// Whether `host` can stand in a certificate.
+bool IsHostNameOrAddress(const std::string& host);
+
+}  // namespace muster

@@ -1,0 +1,120 @@
+#include "coordinator/server.h"
+
+#include "absl/strings/str_cat.h"
+#include "common/config/connection.h"
+#include "common/rpc/channel.h"
+#include "common/status/macros.h"
+#include "coordinator/security/certificates.h"
+#include "coordinator/services/services.h"
+#include "grpcpp/ext/proto_server_reflection_plugin.h"
+#include "grpcpp/health_check_service_interface.h"
+
+namespace muster {
+namespace {
+
+bool IsEveryInterface(const std::string& host) { return host == "0.0.0.0" || host == "::"; }
+
+// For every interface, an address and not the host's name, which other machines may not know.
+std::string AdvertisedHost(const ServerOptions& options) {
+  if (!options.advertise.empty()) return options.advertise.front();
+  if (!IsEveryInterface(options.listen.host)) return options.listen.host;
+  const std::vector<InterfaceAddress> addresses = LocalAddresses();
+  auto best = std::ranges::find(addresses, DefaultRouteInterface(), &InterfaceAddress::interface);
+  if (best == addresses.end()) best = std::ranges::find(addresses, false, &InterfaceAddress::loopback);
+  return best != addresses.end() ? best->address : "127.0.0.1";
+}
+
+std::set<std::string> CertifiedHosts(const ServerOptions& options) {
+  std::set<std::string> hosts = {"localhost", "127.0.0.1", "::1", HostName(), options.listen.host};
+  hosts.insert(options.advertise.begin(), options.advertise.end());
+  if (IsEveryInterface(options.listen.host)) {
+    for (const InterfaceAddress& local : LocalAddresses()) hosts.insert(local.address);
+  }
+  return hosts;
+}
+
+// Keeps the file's token while it is valid. A file that was moved away keeps working too.
+absl::Status WriteConnectionFile(const Backend& backend, const fs::path& path,
+                                 std::string_view role, Connection wanted) {
+  const Connection existing = LoadConnection(path).value_or(Connection());
+  wanted.token = existing.token;
+  if (backend.credentials.Find(wanted.token).value_or(Credential()).role != role) {
+    wanted.token = RandomHex(32);
+    RETURN_IF_ERROR(backend.engine.Write([&](EngineState& state, absl::Time /*now*/) {
+      backend.credentials.Add(wanted.token, role, std::string(role), state.store);
+      return absl::OkStatus();
+    }));
+  }
+  return wanted == existing ? absl::OkStatus() : SaveConnection(wanted, path);
+}
+
+void SetTransportOptions(grpc::ServerBuilder& builder) {
+  // On by default, it would let a second coordinator take some of the agents.
+  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 3 * kKeepaliveMs);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS,
+                             kKeepaliveMs / 2);
+  builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
+}
+
+absl::Status Serve(const ServerOptions& options, const Backend& backend,
+                   const std::function<void(const HostPort&)>& serve) {
+  ASSIGN_OR_RETURN(
+      const ServerCertificate certificate,
+      IssueServerCertificate(options.state_folder / "authority.pem", CertifiedHosts(options)));
+  grpc::SslServerCredentialsOptions tls;
+  tls.pem_key_cert_pairs.push_back({certificate.private_key, certificate.certificate});
+  const std::shared_ptr<grpc::ServerCredentials> credentials = grpc::SslServerCredentials(tls);
+  credentials->SetAuthMetadataProcessor(MakeGate(backend.credentials));
+
+  const std::unique_ptr<grpc::Service> services[] = {
+      MakeAgentService(backend), MakeBlobService(backend), MakeJobService(backend),
+      MakeNodeService(backend)};
+  grpc::EnableDefaultHealthCheckService(true);
+  grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+  grpc::ServerBuilder builder;
+  SetTransportOptions(builder);
+  for (const auto& service : services) builder.RegisterService(service.get());
+  HostPort address = {AdvertisedHost(options)};
+  builder.AddListeningPort(options.listen.ToString(), credentials, &address.port);
+  const std::unique_ptr<grpc::Server> server = builder.BuildAndStart();
+  if (server == nullptr) {
+    return absl::UnavailableError(
+        absl::StrCat("cannot listen on ", options.listen.ToString(), "; choose another --listen"));
+  }
+
+  const Connection connection = {.address = address.ToString(), .ca = certificate.authority};
+  absl::Status status =
+      WriteConnectionFile(backend, options.state_folder / "join.yaml", kJoinRole, connection);
+  status.Update(
+      WriteConnectionFile(backend, options.state_folder / "admin.yaml", kAdminRole, connection));
+  if (status.ok()) serve(address);
+  backend.signals.Close();
+  server->Shutdown(std::chrono::system_clock::now());  // Agents' streams never end by themselves.
+  return status;
+}
+
+}  // namespace
+
+absl::Status RunServer(const ServerOptions& options,
+                       const std::function<void(const HostPort&)>& serve) {
+  const fs::path& folder = options.state_folder;
+  ASSIGN_OR_RETURN(const Fd lock, LockStateFolder(folder, "coordinator"));
+  RETURN_IF_ERROR(CheckCanListen(options.listen));
+  ASSIGN_OR_RETURN(Store store, Store::Open(folder / "muster.db"));
+  ASSIGN_OR_RETURN(StoredState stored, store.BeginEpoch(absl::Now()));
+  ASSIGN_OR_RETURN(const std::vector<Credential> known, store.LoadCredentials());
+  RETURN_IF_ERROR(MakeFolders(folder / "blobs", 0700));
+  RETURN_IF_ERROR(MakeFolders(folder / "logs", 0700));
+  RETURN_IF_ERROR(SyncPath(folder));
+  ASSIGN_OR_RETURN(const BlobStore blobs, BlobStore::Open(folder / "blobs"));
+  const LogStore logs(folder / "logs");
+  Credentials credentials(known);
+  JobSignals signals;
+  Engine engine(options.cluster, std::move(store), std::move(stored), signals);
+  return Serve(options, {engine, signals, credentials, blobs, logs}, serve);
+}
+
+}  // namespace muster

@@ -1,0 +1,170 @@
+#include <atomic>
+
+#include "absl/strings/str_cat.h"
+#include "common/rpc/errors.h"
+#include "common/status/macros.h"
+#include "common/text/names.h"
+#include "coordinator/services/services.h"
+#include "muster/v1/agent_service.grpc.pb.h"
+
+namespace muster {
+namespace {
+
+using SyncReactor = grpc::ServerBidiReactor<v1::SyncRequest, v1::SyncResponse>;
+
+// One agent's stream. It holds no thread, and reads the next report only once the engine has taken
+// in the last one.
+class Session final : public SyncReactor,
+                      public AgentLink,
+                      public std::enable_shared_from_this<Session> {
+ public:
+  Session(const Backend& backend, grpc::CallbackServerContext& call, SessionId id)
+      : backend_(backend), call_(call), id_(id), agent_(backend.credentials.CallerOf(call)) {}
+
+  SyncReactor* Start() {
+    self_ = shared_from_this();
+    ReadNext();
+    return this;
+  }
+
+  void Send(v1::SyncResponse message) override {
+    const absl::MutexLock lock(mutex_);
+    next_ = std::move(message);  // Each is a whole state, so it replaces any that still waits.
+    if (!is_writing_) WriteOrFinish();
+  }
+
+  void Close(const absl::Status& why) override {
+    const absl::MutexLock lock(mutex_);
+    if (closing_) return;
+    closing_ = ToGrpc(why);
+    // A write to a silent agent would never end.
+    is_writing_ ? call_.TryCancel() : WriteOrFinish();
+  }
+
+ private:
+  void ReadNext() {
+    const absl::MutexLock lock(mutex_);
+    if (!closing_) StartRead(&report_);
+  }
+
+  void WriteOrFinish() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    is_writing_ = closing_ || next_;
+    if (closing_) return Finish(*closing_);
+    if (!next_) return;
+    sending_ = *std::exchange(next_, std::nullopt);
+    StartWrite(&sending_);
+  }
+
+  void OnWriteDone(bool /*ok*/) override {
+    const absl::MutexLock lock(mutex_);
+    WriteOrFinish();
+  }
+
+  void OnReadDone(bool ok) override {
+    if (!ok) return Close(absl::OkStatus());
+    backend_.engine.Post([this](EngineState& state, absl::Time now) { return Take(state, now); },
+                         [self = shared_from_this()](const absl::Status& status) {
+                           status.ok() ? self->ReadNext() : self->Close(status);
+                         });
+  }
+
+  absl::Status Take(EngineState& state, absl::Time now) {
+    if (std::exchange(has_greeted_, true)) {
+      state.cluster.Report(agent_.name, id_, report_, now);
+      return absl::OkStatus();
+    }
+    if (!backend_.credentials.IsValid(agent_)) {
+      return absl::UnavailableError("the node's credential was replaced");
+    }
+    RETURN_IF_ERROR(state.cluster.Connect(agent_.name, id_, report_, now));
+    state.links[id_] = shared_from_this();
+    return absl::OkStatus();
+  }
+
+  void OnCancel() override { Close(absl::CancelledError()); }
+
+  void OnDone() override {
+    backend_.engine.Post([self = std::move(self_)](EngineState& state, absl::Time /*now*/) {
+      state.cluster.Disconnect(self->agent_.name, self->id_);
+      state.links.erase(self->id_);
+      return absl::OkStatus();
+    });
+  }
+
+  const Backend backend_;
+  grpc::CallbackServerContext& call_;  // Valid until the stream is finished.
+  const SessionId id_;
+  const Credential agent_;
+  std::shared_ptr<Session> self_;
+  v1::SyncRequest report_;
+  bool has_greeted_ = false;
+
+  absl::Mutex mutex_;
+  bool is_writing_ ABSL_GUARDED_BY(mutex_) = false;  // Stays set once the stream is finished.
+  v1::SyncResponse sending_ ABSL_GUARDED_BY(mutex_);
+  std::optional<v1::SyncResponse> next_ ABSL_GUARDED_BY(mutex_);
+  std::optional<grpc::Status> closing_ ABSL_GUARDED_BY(mutex_);
+};
+
+class AgentService final
+    : public v1::AgentService::WithCallbackMethod_Sync<v1::AgentService::Service> {
+ public:
+  explicit AgentService(const Backend& backend) : backend_(backend) {}
+
+  grpc::Status Join(grpc::ServerContext* /*call*/, const v1::JoinRequest* request,
+                    v1::JoinResponse* /*response*/) override {
+    return ToGrpc(backend_.engine.Write(
+        [&](EngineState& state, absl::Time /*now*/) { return Register(*request, state); }));
+  }
+
+  SyncReactor* Sync(grpc::CallbackServerContext* call) override {
+    return std::make_shared<Session>(backend_, *call, ++last_session_)->Start();
+  }
+
+  grpc::Status AppendLog(grpc::ServerContext* call, const v1::AppendLogRequest* request,
+                         v1::AppendLogResponse* response) override {
+    const std::string node = backend_.credentials.CallerOf(*call).name;
+    const std::optional<Cluster::Part> part = backend_.engine.Read(
+        [&](EngineState& state) { return state.cluster.FindPart(node, request->attempt_id()); });
+    if (!part) {
+      return ToGrpc(ApiError(v1::ERROR_REASON_ATTEMPT_NOT_FOUND,
+                             "the attempt is over, or is not on this node"));
+    }
+    const absl::StatusOr<int64_t> size =
+        LogStore::Append(backend_.logs.PathOf(part->job_id, part->attempt, part->node_index),
+                         request->offset(), request->data());
+    backend_.signals.LogGrew(part->job_id);
+    response->set_size_bytes(size.value_or(0));
+    return ToGrpc(size.status());
+  }
+
+ private:
+  absl::Status Register(const v1::JoinRequest& request, EngineState& state) const {
+    const std::optional<Credential> known = backend_.credentials.Find(request.token());
+    if (known && known->role == kAgentRole && known->name == request.name()) {
+      return absl::OkStatus();
+    }
+    if (!IsValidName(request.name())) {
+      return ApiError(v1::ERROR_REASON_INVALID_REQUEST,
+                      absl::StrCat("a node's name must be ", kNameRule));
+    }
+    if (known || request.token().size() < 32 || request.token().size() > 256) {
+      return ApiError(v1::ERROR_REASON_INVALID_REQUEST,
+                      "a node needs a token of its own, of 32 to 256 bytes");
+    }
+    RETURN_IF_ERROR(state.cluster.CheckJoin(request.name(), request.simulated()));
+    backend_.credentials.Add(request.token(), kAgentRole, request.name(), state.store);
+    return absl::OkStatus();
+  }
+
+  const Backend backend_;
+  std::atomic<SessionId> last_session_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<grpc::Service> MakeAgentService(const Backend& backend) {
+  return std::make_unique<AgentService>(backend);
+}
+
+}  // namespace muster

@@ -1,0 +1,79 @@
+#include "absl/strings/str_cat.h"
+#include "common/files/transfer.h"
+#include "common/rpc/errors.h"
+#include "common/status/macros.h"
+#include "coordinator/services/services.h"
+
+namespace muster {
+namespace {
+
+absl::Status CheckDigests(const google::protobuf::RepeatedPtrField<std::string>& digests) {
+  if (digests.size() <= kMaxDigestsPerCall && std::ranges::all_of(digests, IsDigest)) {
+    return absl::OkStatus();
+  }
+  return ApiError(v1::ERROR_REASON_INVALID_REQUEST,
+                  absl::StrCat("a call takes at most ", kMaxDigestsPerCall,
+                               " digests, each of 64 lower-case hexadecimal digits"));
+}
+
+class BlobService final : public v1::BlobService::Service {
+ public:
+  explicit BlobService(const Backend& backend) : blobs_(backend.blobs) {}
+
+  grpc::Status FindMissingBlobs(grpc::ServerContext* /*call*/,
+                                const v1::FindMissingBlobsRequest* request,
+                                v1::FindMissingBlobsResponse* response) override {
+    if (absl::Status status = CheckDigests(request->digests()); !status.ok()) return ToGrpc(status);
+    for (const std::string& digest : request->digests()) {
+      if (!blobs_.Has(digest)) response->add_digests(digest);
+    }
+    return grpc::Status::OK;
+  }
+
+  grpc::Status UploadBlobs(grpc::ServerContext* /*call*/,
+                           grpc::ServerReader<v1::UploadBlobsRequest>* reader,
+                           v1::UploadBlobsResponse* /*response*/) override {
+    BlobUpload upload(blobs_);
+    for (v1::UploadBlobsRequest request; reader->Read(&request);) {
+      if (absl::Status status = upload.Accept(request.chunk()); !status.ok()) return ToGrpc(status);
+    }
+    return ToGrpc(upload.Finish());
+  }
+
+  grpc::Status DownloadBlobs(grpc::ServerContext* /*call*/, const v1::DownloadBlobsRequest* request,
+                             grpc::ServerWriter<v1::DownloadBlobsResponse>* writer) override {
+    absl::Status status = CheckDigests(request->digests());
+    for (const std::string& digest : request->digests()) {
+      if (status.ok()) status = SendBlob(digest, *writer);
+    }
+    return ToGrpc(status);
+  }
+
+ private:
+  absl::Status SendBlob(const std::string& digest,
+                        grpc::ServerWriter<v1::DownloadBlobsResponse>& writer) const {
+    ASSIGN_OR_RETURN(const fs::path path, blobs_.Locate(digest));
+    ASSIGN_OR_RETURN(const Fd file, OpenFile(path, O_RDONLY));
+    const int64_t size = FileSize(path);
+    v1::DownloadBlobsResponse response;
+    v1::BlobChunk& chunk = *response.mutable_chunk();
+    chunk.set_digest(digest);
+    for (int64_t offset = 0; !chunk.last(); offset += kBlobChunkBytes) {
+      const int64_t length = std::min(kBlobChunkBytes, size - offset);
+      ASSIGN_OR_RETURN(*chunk.mutable_data(), ReadAt(file, offset, length, path));
+      chunk.set_last(offset + length == size);
+      if (!writer.Write(response)) return absl::CancelledError();
+    }
+    return absl::OkStatus();
+  }
+
+  const BlobStore& blobs_;
+};
+
+}  // namespace
+
+std::unique_ptr<grpc::Service> MakeBlobService(const Backend& backend) {
+  return std::make_unique<BlobService>(backend);
+}
+
+}  // namespace muster

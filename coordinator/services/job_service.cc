@@ -1,0 +1,110 @@
+#include "common/rpc/errors.h"
+#include "coordinator/core/admission.h"
+#include "coordinator/core/hardware.h"
+#include "coordinator/services/job_streams.h"
+#include "coordinator/services/listing.h"
+#include "coordinator/services/services.h"
+#include "coordinator/services/submit.h"
+#include "coordinator/spec/job_file.h"
+
+namespace muster {
+namespace {
+
+using grpc::ServerContext;
+
+template <typename Message>
+grpc::Status Deliver(absl::StatusOr<Message> result, Message* out) {
+  if (!result.ok()) return ToGrpc(result.status());
+  *out = *std::move(result);
+  return grpc::Status::OK;
+}
+
+class JobService final : public v1::JobService::Service {
+ public:
+  explicit JobService(const Backend& backend) : backend_(backend) {}
+
+  grpc::Status ParseJob(ServerContext* /*call*/, const v1::ParseJobRequest* request,
+                        v1::ParseJobResponse* response) override {
+    return Deliver(ParseJobFile(*request), response);
+  }
+
+  grpc::Status PlanJob(ServerContext* /*call*/, const v1::PlanJobRequest* request,
+                       v1::PlanJobResponse* response) override {
+    return ToGrpc(backend_.engine.Read([&](EngineState& state) -> absl::Status {
+      ASSIGN_OR_RETURN(const Admitted job,
+                       Admit(request->spec(), state.cluster.fleet(), request->wait_for_hardware()));
+      *response = state.cluster.Plan(job.spec);
+      response->mutable_notes()->Add(job.notes.begin(), job.notes.end());
+      return absl::OkStatus();
+    }));
+  }
+
+  grpc::Status SubmitJob(ServerContext* call, const v1::SubmitJobRequest* request,
+                         v1::SubmitJobResponse* response) override {
+    const std::string owner = backend_.credentials.CallerOf(*call).name;
+    return ToGrpc(muster::SubmitJob(backend_, owner, *request, *response));
+  }
+
+  grpc::Status GetJob(ServerContext* /*call*/, const v1::GetJobRequest* request,
+                      v1::GetJobResponse* response) override {
+    return Deliver(backend_.ViewJob(request->job()), response->mutable_job());
+  }
+
+  grpc::Status ListJobs(ServerContext* /*call*/, const v1::ListJobsRequest* request,
+                        v1::ListJobsResponse* response) override {
+    return ToGrpc(backend_.engine.Read(
+        [&](EngineState& state) { return muster::ListJobs(state, *request, *response); }));
+  }
+
+  grpc::Status WatchJob(ServerContext* call, const v1::WatchJobRequest* request,
+                        grpc::ServerWriter<v1::WatchJobResponse>* writer) override {
+    return ToGrpc(muster::WatchJob(backend_, *call, *request, *writer));
+  }
+
+  grpc::Status ExplainJob(ServerContext* /*call*/, const v1::ExplainJobRequest* request,
+                          v1::ExplainJobResponse* response) override {
+    return ToGrpc(backend_.engine.Read([&](EngineState& state) -> absl::Status {
+      ASSIGN_OR_RETURN(const JobRecord job, state.FindJob(request->job()));
+      *response->mutable_job() = JobViewer(state.cluster.fleet()).View(job);
+      if (job.state() == records::JOB_STATE_PENDING) {
+        *response->mutable_explanation() = ExplainWait(ShapeOf(job), state.cluster.fleet());
+      }
+      return absl::OkStatus();
+    }));
+  }
+
+  grpc::Status StopJob(ServerContext* /*call*/, const v1::StopJobRequest* request,
+                       v1::StopJobResponse* response) override {
+    const v1::StopMode mode = request->no_save() ? v1::STOP_MODE_KILL : v1::STOP_MODE_TERMINATE;
+    JobRecord job;
+    const absl::Status status =
+        backend_.engine.Write([&](EngineState& state, absl::Time now) -> absl::Status {
+          ASSIGN_OR_RETURN(job, state.FindJob(request->job()));
+          state.cluster.Stop(job.id(), mode, now);
+          return absl::OkStatus();
+        });
+    if (!status.ok()) return ToGrpc(status);
+    return Deliver(backend_.ViewJob(job.id()), response->mutable_job());
+  }
+
+  grpc::Status ReadLogs(ServerContext* call, const v1::ReadLogsRequest* request,
+                        grpc::ServerWriter<v1::ReadLogsResponse>* writer) override {
+    return ToGrpc(muster::ReadLogs(backend_, *call, *request, *writer));
+  }
+
+  grpc::Status ListJobFiles(ServerContext* /*call*/, const v1::ListJobFilesRequest* request,
+                            grpc::ServerWriter<v1::ListJobFilesResponse>* writer) override {
+    return ToGrpc(muster::ListJobFiles(backend_, *request, *writer));
+  }
+
+ private:
+  const Backend backend_;
+};
+
+}  // namespace
+
+std::unique_ptr<grpc::Service> MakeJobService(const Backend& backend) {
+  return std::make_unique<JobService>(backend);
+}
+
+}  // namespace muster

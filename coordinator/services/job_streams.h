@@ -1,0 +1,20 @@
+// The job service's streaming calls.
+#pragma once
+
+#include "coordinator/services/backend.h"
+#include "muster/v1/job_service.grpc.pb.h"
+
+namespace muster {
+
+absl::Status WatchJob(const Backend& backend, const grpc::ServerContext& call,
+                      const v1::WatchJobRequest& request,
+                      grpc::ServerWriter<v1::WatchJobResponse>& writer);
+
+absl::Status ReadLogs(const Backend& backend, const grpc::ServerContext& call,
+                      const v1::ReadLogsRequest& request,
+                      grpc::ServerWriter<v1::ReadLogsResponse>& writer);
+
+absl::Status ListJobFiles(const Backend& backend, const v1::ListJobFilesRequest& request,
+                          grpc::ServerWriter<v1::ListJobFilesResponse>& writer);
+
+}  // namespace muster

@@ -1,0 +1,123 @@
+#include "coordinator/services/listing.h"
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "common/jobs/states.h"
+#include "common/rpc/errors.h"
+#include "common/status/macros.h"
+#include "common/text/printable.h"
+#include "common/text/words.h"
+#include "coordinator/core/job_view.h"
+
+namespace muster {
+namespace {
+
+constexpr int kDefaultPageSize = 100;
+constexpr int kMaxPageSize = 1000;
+constexpr size_t kFullPageBytes = 2 * kMiB;  // Clients take 4 MiB by default.
+constexpr int kMaxFilters = 64;
+
+absl::Status Invalid(std::string_view message) {
+  return ApiError(v1::ERROR_REASON_INVALID_REQUEST, message);
+}
+
+absl::Status InvalidToken() {
+  return Invalid("page_token must be the next_page_token of an earlier call to this method");
+}
+
+// Where a page starts, and when it is full. A token names the last item of the page before.
+class Page {
+ public:
+  static absl::StatusOr<Page> For(std::string_view list, int size, std::string_view token) {
+    if (size < 0) return Invalid("page_size must not be negative");
+    Page page;
+    page.prefix_ = absl::StrCat(list, ":");
+    page.room_ = size == 0 ? kDefaultPageSize : std::min(size, kMaxPageSize);
+    if (token.empty()) return page;
+    if (!absl::WebSafeBase64Unescape(token, &page.last_) || !page.last_.starts_with(page.prefix_)) {
+      return InvalidToken();
+    }
+    page.last_.erase(0, page.prefix_.size());
+    return page;
+  }
+
+  const std::string& last() const { return last_; }
+  int room() const { return bytes_ < kFullPageBytes ? room_ : 0; }
+  std::string NextToken() const { return absl::WebSafeBase64Escape(prefix_ + last_); }
+
+  void Add(std::string key, const google::protobuf::MessageLite& item) {
+    last_ = std::move(key);
+    bytes_ += item.ByteSizeLong();
+    --room_;
+  }
+
+ private:
+  std::string prefix_;
+  std::string last_;
+  int room_ = 0;
+  size_t bytes_ = 0;
+};
+
+absl::StatusOr<int> IndexOfState(std::string_view state,
+                                 const std::vector<std::string_view>& states) {
+  const auto found = std::ranges::find(states, state);
+  if (found != states.end()) return found - states.begin();
+  return Invalid(absl::StrCat("a state must be ", Alternatives(states), ", not ", Quoted(state)));
+}
+
+}  // namespace
+
+absl::Status ListJobs(EngineState& state, const v1::ListJobsRequest& request,
+                      v1::ListJobsResponse& response) {
+  ASSIGN_OR_RETURN(Page page, Page::For("jobs", request.page_size(), request.page_token()));
+  if (request.tags_size() > kMaxFilters || request.states_size() > kMaxFilters) {
+    return Invalid(absl::StrCat("a filter takes at most ", kMaxFilters, " tags or states"));
+  }
+  JobFilter filter = {.name = request.name(),
+                      .tags = {request.tags().begin(), request.tags().end()}};
+  if (!page.last().empty() && !absl::SimpleAtoi(page.last(), &filter.before_sequence)) {
+    return InvalidToken();
+  }
+  for (const std::string& name : request.states()) {
+    ASSIGN_OR_RETURN(const int index, IndexOfState(name, kJobStates));
+    filter.states.push_back(static_cast<records::JobState>(records::JOB_STATE_PENDING + index));
+  }
+  JobViewer viewer(state.cluster.fleet());
+  return state.store.VisitJobs(filter, [&](const JobRecord& stored) {
+    if (page.room() == 0) {
+      response.set_next_page_token(page.NextToken());
+      return false;
+    }
+    const JobRecord* live = state.cluster.FindJob(stored.id());
+    const v1::Job& job = *response.add_jobs() = viewer.View(live != nullptr ? *live : stored);
+    page.Add(absl::StrCat(stored.sequence()), job);
+    return true;
+  });
+}
+
+absl::Status ListNodes(const Cluster& cluster, const v1::ListNodesRequest& request,
+                       v1::ListNodesResponse& response) {
+  ASSIGN_OR_RETURN(Page page, Page::For("nodes", request.page_size(), request.page_token()));
+  if (!request.state().empty()) {
+    RETURN_IF_ERROR(IndexOfState(request.state(), kNodeStates).status());
+  }
+  const auto is_wanted = [&](const v1::Node& node) {
+    return (request.state().empty() || node.state() == request.state()) &&
+           std::ranges::all_of(request.labels(), [&](const auto& label) {
+             const auto found = node.labels().find(label.first);
+             return found != node.labels().end() && found->second == label.second;
+           });
+  };
+  for (v1::Node& node : cluster.ListNodes(page.last(), page.room() + 1, is_wanted)) {
+    if (page.room() == 0) {
+      response.set_next_page_token(page.NextToken());
+      break;
+    }
+    page.Add(node.name(), node);
+    *response.add_nodes() = std::move(node);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace muster

@@ -1,0 +1,15 @@
+// The calls that filter and page.
+#pragma once
+
+#include "coordinator/engine.h"
+#include "muster/v1/job_service.pb.h"
+#include "muster/v1/nodes.pb.h"
+
+namespace muster {
+
+absl::Status ListJobs(EngineState& state, const v1::ListJobsRequest& request,
+                      v1::ListJobsResponse& response);
+absl::Status ListNodes(const Cluster& cluster, const v1::ListNodesRequest& request,
+                       v1::ListNodesResponse& response);
+
+}  // namespace muster

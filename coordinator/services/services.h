@@ -1,0 +1,16 @@
+// The gRPC services. proto/muster/v1 documents what each call does.
+#pragma once
+
+#include <memory>
+
+#include "coordinator/services/backend.h"
+#include "grpcpp/impl/service_type.h"
+
+namespace muster {
+
+std::unique_ptr<grpc::Service> MakeAgentService(const Backend& backend);
+std::unique_ptr<grpc::Service> MakeBlobService(const Backend& backend);
+std::unique_ptr<grpc::Service> MakeJobService(const Backend& backend);
+std::unique_ptr<grpc::Service> MakeNodeService(const Backend& backend);
+
+}  // namespace muster

@@ -1,0 +1,187 @@
+#include "coordinator/spec/job_file.h"
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_split.h"
+#include "common/config/document.h"
+#include "common/rpc/errors.h"
+#include "common/rpc/time.h"
+#include "common/status/macros.h"
+#include "common/text/printable.h"
+#include "common/text/words.h"
+#include "coordinator/spec/validate.h"
+
+namespace muster {
+namespace {
+
+using config::Field;
+using config::Value;
+
+int ReadInt(const Field& field, int min, int max) {
+  return static_cast<int>(field.Integer(min, max));
+}
+
+void ReadMap(const Field& field, google::protobuf::Map<std::string, std::string>& map) {
+  for (const auto& [key, value] : field.TextMap()) map[key] = value;
+}
+
+// A list of words, or one text with commas between them.
+std::vector<std::string> ReadWords(const Field& field, const std::vector<std::string_view>& known) {
+  std::vector<std::string> words;
+  for (const Field& item : field.Items()) {
+    const std::string text = absl::AsciiStrToLower(item.Text());
+    for (const std::string_view word :
+         absl::StrSplit(text, absl::ByAnyChar(", "), absl::SkipEmpty())) {
+      if (std::ranges::count(known, word) == 0) {
+        item.Fail(absl::StrCat("must list ", Alternatives(known), ", not ", Quoted(word),
+                               "; did you mean `", Nearest(word, known), "`?"));
+      }
+      words.emplace_back(word);
+    }
+  }
+  if (words.empty()) field.Fail(absl::StrCat("is empty; list ", Alternatives(known)));
+  return words;
+}
+
+void ReadCommand(const Field& field, v1::JobSpec& spec) {
+  if (!field.IsList()) return spec.mutable_command()->set_shell(field.Text());
+  for (const Field& item : field.Items()) spec.mutable_command()->add_args(item.Text());
+}
+
+void ReadPrecision(const Field& field, v1::JobSpec& spec) {
+  std::vector<std::string> words = ReadWords(field, {"bf16", "fp16", "fp32", "auto"});
+  if (words == std::vector<std::string>{"auto"}) words = {"bf16", "fp16", "fp32"};
+  spec.mutable_precision()->Add(words.begin(), words.end());
+}
+
+void ReadResources(const Field& block, v1::Resources& resources) {
+  block.ReadKeys({
+      {"gpus",
+       [&](const Field& f) {
+         f.Is("all") ? resources.set_all_gpus(true) : resources.set_gpus(ReadInt(f, 0, kMaxRanks));
+       }},
+      {"nodes", [&](const Field& f) { resources.set_nodes(ReadInt(f, 1, kMaxRanks)); }},
+      {"procs", [&](const Field& f) { resources.set_procs(ReadInt(f, 1, kMaxRanks)); }},
+      {"uneven", [&](const Field& f) { resources.set_uneven(f.Boolean()); }},
+      {"gpu_memory", [&](const Field& f) { resources.set_gpu_memory_bytes(f.Bytes()); }},
+      {"cpus", [&](const Field& f) { resources.set_cpus(ReadInt(f, 1, kMaxRanks)); }},
+      {"memory", [&](const Field& f) { resources.set_memory_bytes(f.Bytes()); }},
+      {"disk", [&](const Field& f) { resources.set_disk_bytes(f.Bytes()); }},
+      {"vendors",
+       [&](const Field& f) {
+         for (const auto& vendor : ReadWords(f, {"nvidia", "amd", "intel"})) {
+           resources.add_vendors(vendor);
+         }
+       }},
+      {"labels", [&](const Field& f) { ReadMap(f, *resources.mutable_labels()); }},
+  });
+}
+
+// The block's keys are the message's fields.
+void ReadTrainer(const Field& block, v1::TrainerSpec& trainer) {
+  using google::protobuf::FieldDescriptor;
+  const google::protobuf::Reflection* reflection = v1::TrainerSpec::GetReflection();
+  std::vector<config::Key> keys;
+  for (int i = 0; i < v1::TrainerSpec::descriptor()->field_count(); ++i) {
+    const FieldDescriptor* field = v1::TrainerSpec::descriptor()->field(i);
+    keys.push_back({field->name(), [=, &trainer](const Field& value) {
+                      if (field->cpp_type() == FieldDescriptor::CPPTYPE_STRING) {
+                        reflection->SetString(&trainer, field, value.Text());
+                      } else if (field->cpp_type() == FieldDescriptor::CPPTYPE_DOUBLE) {
+                        reflection->SetDouble(&trainer, field, value.Number());
+                      } else {
+                        reflection->SetInt64(&trainer, field, value.Integer(INT64_MIN, INT64_MAX));
+                      }
+                    }});
+  }
+  block.ReadKeys(keys);
+}
+
+void ReadJob(const Field& root, v1::ParseJobResponse& job) {
+  v1::JobSpec& spec = *job.mutable_spec();
+  const auto only_program = [&](const Field& f) {
+    if (spec.program_case() == v1::JobSpec::PROGRAM_NOT_SET) return;
+    f.Fail("is one too many: a job has a `command` or a `trainer` block, not both");
+  };
+  root.ReadKeys(
+      {
+          {"name", [&](const Field& f) { spec.set_name(f.Text()); }},
+          {"command",
+           [&](const Field& f) {
+             only_program(f);
+             ReadCommand(f, spec);
+           }},
+          {"trainer",
+           [&](const Field& f) {
+             only_program(f);
+             ReadTrainer(f, *spec.mutable_trainer());
+           }},
+          {"workdir", [&](const Field& f) { job.set_workdir(f.Text()); }},
+          {"outputs",
+           [&](const Field& f) {
+             for (const Field& path : f.Items()) spec.add_outputs(path.Text());
+           }},
+          {"precision", [&](const Field& f) { ReadPrecision(f, spec); }},
+          {"repick",
+           [&](const Field& f) {
+             spec.set_repick(f.Is("when_better") ? "when_better"
+                                                 : f.Choice({"never", "on_restart"}));
+           }},
+          {"resources", [&](const Field& f) { ReadResources(f, *spec.mutable_resources()); }},
+          {"env", [&](const Field& f) { ReadMap(f, *spec.mutable_env()); }},
+          {"tags", [&](const Field& f) { ReadMap(f, *spec.mutable_tags()); }},
+          {"priority",
+           [&](const Field& f) { spec.set_priority(ReadInt(f, -kMaxPriority, kMaxPriority)); }},
+          {"restarts", [&](const Field& f) { spec.set_restarts(ReadInt(f, 0, kMaxRestarts)); }},
+          {"grace", [&](const Field& f) { *spec.mutable_grace() = ToProto(f.Duration()); }},
+      },
+      /*unsupported=*/{"inputs", "mounts", "checkpoint_dir", "launch", "fallback_after", "requires",
+                       "secrets", "queue", "time_limit"});
+}
+
+absl::Status ApplyOverrides(const v1::ParseJobRequest& request, config::Document& document) {
+  if (request.overrides_size() > 2000) {
+    return absl::InvalidArgumentError("there are more than the limit of 2000 overrides");
+  }
+  for (const v1::Override& change : request.overrides()) {
+    const std::string origin = Printable(change.origin().substr(0, 128));
+    if (change.path().empty() || change.path_size() > 8) {
+      return absl::InvalidArgumentError(origin + ": name a field, as in resources.gpus=2");
+    }
+    Value value = {.kind = Value::Kind::kText, .text = change.value(), .origin = origin};
+    if (!change.literal()) {
+      ASSIGN_OR_RETURN(value, config::ParseYamlFlag(change.value(), origin));
+    }
+    const std::vector<std::string> path(change.path().begin(), change.path().end());
+    document.Set(path, std::move(value));
+  }
+  if (!request.command().empty()) {
+    Value list = {.kind = Value::Kind::kList, .origin = "the command line"};
+    for (const std::string& argument : request.command()) {
+      list.children.push_back({.kind = Value::Kind::kText, .text = argument});
+    }
+    document.Set(std::vector<std::string>{"command"}, std::move(list));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<v1::ParseJobResponse> ReadAndCheck(const v1::ParseJobRequest& request) {
+  const std::string_view name = request.file_name();
+  ASSIGN_OR_RETURN(config::Document document,
+                   config::Document::Parse(request.text(), name.empty() ? "the job" : name));
+  RETURN_IF_ERROR(ApplyOverrides(request, document));
+  v1::ParseJobResponse job;
+  ReadJob(document.root(), job);
+  if (const auto found = FindProblem(job.spec())) document.FailAt(found->field, found->problem);
+  RETURN_IF_ERROR(document.status());
+  return job;
+}
+
+}  // namespace
+
+absl::StatusOr<v1::ParseJobResponse> ParseJobFile(const v1::ParseJobRequest& request) {
+  absl::StatusOr<v1::ParseJobResponse> job = ReadAndCheck(request);
+  if (!job.ok()) return ApiError(v1::ERROR_REASON_INVALID_JOB, job.status().message());
+  return job;
+}
+
+}  // namespace muster

@@ -1,0 +1,12 @@
+// Reads job files. Clients send them as text, so that there is one judge of them.
+#pragma once
+
+#include "absl/status/statusor.h"
+#include "muster/v1/job_service.pb.h"
+
+namespace muster {
+
+// INVALID_JOB, with the line or flag, the cause and the fix.
+absl::StatusOr<v1::ParseJobResponse> ParseJobFile(const v1::ParseJobRequest& request);
+
+}  // namespace muster

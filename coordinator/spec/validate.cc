@@ -1,0 +1,217 @@
+#include "coordinator/spec/validate.h"
+
+#include <algorithm>
+#include <set>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "common/config/yaml.h"
+#include "common/files/digest.h"
+#include "common/files/tree.h"
+#include "common/jobs/trainer_settings.h"
+#include "common/precision/precision.h"
+#include "common/rpc/time.h"
+#include "common/text/names.h"
+#include "common/text/printable.h"
+#include "common/training/options.h"
+
+namespace muster {
+namespace {
+
+using TextMap = google::protobuf::Map<std::string, std::string>;
+
+constexpr size_t kMaxArgumentBytes = 100 * kKiB;  // Linux takes 128 KiB for one argument.
+constexpr int64_t kMaxBytesPerRank = int64_t{1} << 46;
+
+// A job that set these would break its own rendezvous or reach another job's GPUs.
+constexpr std::string_view kReservedVariables[] = {
+    "RANK",
+    "LOCAL_RANK",
+    "WORLD_SIZE",
+    "LOCAL_WORLD_SIZE",
+    "MASTER_ADDR",
+    "MASTER_PORT",
+    "CUDA_VISIBLE_DEVICES",
+    "CUDA_DEVICE_ORDER",
+    "HIP_VISIBLE_DEVICES",
+    "ROCR_VISIBLE_DEVICES",
+    "ZE_AFFINITY_MASK",
+    "MUSTER_ATTEMPT",
+    "MUSTER_ATTEMPT_ID",
+    "MUSTER_CHECKPOINT_DIR",
+    "MUSTER_DEVICE",
+    "MUSTER_EVENTS",
+    "MUSTER_JOB_ID",
+    "MUSTER_NODE",
+    "MUSTER_OUTPUT_DIR",
+    "MUSTER_PRECISION",
+    "MUSTER_RESUME_FROM",
+    "MUSTER_SIMULATED",
+};
+
+class Checker {
+ public:
+  explicit Checker(const v1::JobSpec& spec) : spec_(spec) {}
+
+  std::optional<SpecProblem> Run() {
+    Require(std::cmp_less_equal(spec_.ByteSizeLong(), config::kMaxFileBytes), "",
+            "is larger than the limit of " + FormatBytes(config::kMaxFileBytes));
+    if (first_) return first_;
+    v1::JobSpec known = spec_;
+    known.DiscardUnknownFields();
+    Require(known.ByteSizeLong() == spec_.ByteSizeLong(), "",
+            "has fields that this coordinator does not know; upgrade it, or leave them unset");
+    Require(spec_.name().empty() || IsValidName(spec_.name()), "name",
+            absl::StrCat("must be ", kNameRule, ", such as `", ToValidName(spec_.name(), "my-job"),
+                         "`"));
+    CheckProgram();
+    CheckFiles();
+    CheckPrecision();
+    CheckResources(spec_.resources());
+    CheckEnvironment();
+    CheckKeyed("tags", spec_.tags());
+    InRange("priority", spec_.priority(), -kMaxPriority, kMaxPriority);
+    InRange("restarts", spec_.restarts(), 0, kMaxRestarts);
+    const absl::Duration grace = FromProto(spec_.grace());
+    Require(grace >= absl::ZeroDuration() && grace <= absl::Hours(24), "grace",
+            "must be from 0s to 24h");
+    return first_;
+  }
+
+ private:
+  void Require(bool holds, std::string_view field, std::string_view problem) {
+    if (!holds && !first_) first_ = {std::string(field), std::string(problem)};
+  }
+
+  void InRange(std::string_view field, int64_t value, int64_t min, int64_t max) {
+    Require(min <= value && value <= max, field,
+            absl::StrCat("must be from ", min, " to ", max, ", not ", value));
+  }
+
+  void CheckArgument(std::string_view field, std::string_view text) {
+    Require(text.find('\0') == std::string_view::npos, field, "must not hold a NUL character");
+    Require(text.size() <= kMaxArgumentBytes, field,
+            "is longer than the limit of 100 KiB; put it in a file in the workdir");
+  }
+
+  void CheckProgram() {
+    if (spec_.has_trainer()) return CheckTrainer();
+    const v1::Command& command = spec_.command();
+    const bool has_shell = !absl::StripAsciiWhitespace(command.shell()).empty();
+    const bool has_args = !command.args().empty() && !command.args(0).empty();
+    Require(has_shell || has_args, "command",
+            "is missing; give one, such as `command: python train.py`, or a `trainer:` block");
+    Require(command.shell().empty() || command.args().empty(), "command",
+            "must be a shell line or a list of arguments, not both");
+    CheckArgument("command", command.shell());
+    for (const std::string& argument : command.args()) CheckArgument("command", argument);
+  }
+
+  void CheckTrainer() {
+    TrainerOptions options;
+    const auto record = [&](const std::optional<TrainerOptionError>& error) {
+      if (error) Require(false, "trainer." + error->option, error->problem);
+    };
+    for (const auto& [name, text] : TrainerSettings(spec_.trainer())) {
+      CheckArgument("trainer." + name, text);
+      record(SetTrainerOption(options, name, text));
+    }
+    record(CheckTrainerOptions(options));
+  }
+
+  void CheckFiles() {
+    const v1::Workdir& workdir = spec_.workdir();
+    Require(workdir.tree().empty() || IsDigest(workdir.tree()), "workdir.tree", "must be a digest");
+    Require(workdir.path().empty() || (workdir.path().starts_with('/') && workdir.tree().empty()),
+            "workdir.path", "must be absolute, and not given together with a tree");
+    CheckArgument("workdir.path", workdir.path());
+    Require(spec_.outputs_size() <= 1000, "outputs", "lists more than 1000 paths; list folders");
+    for (const std::string& path : spec_.outputs()) {
+      Require(NormalizedPath(path).has_value(), "outputs",
+              absl::StrCat("must be relative paths inside the workdir, not ", Quoted(path)));
+      Require(path.find('*') == std::string::npos, "outputs",
+              absl::StrCat("takes files and folders, not patterns such as ", Quoted(path)));
+    }
+  }
+
+  void CheckPrecision() {
+    std::set<std::string_view> seen;
+    for (const std::string& name : spec_.precision()) {
+      const std::optional<Precision> precision = ParsePrecision(name);
+      Require(precision && Name(*precision) == name, "precision",
+              absl::StrCat("must list bf16, fp16 or fp32, not ", Quoted(name)));
+      Require(seen.insert(name).second, "precision", absl::StrCat("lists ", Quoted(name), " twice"));
+    }
+    const std::string& repick = spec_.repick();
+    Require(repick != "when_better", "repick",
+            "cannot be `when_better` in this version of Muster; use `on_restart`");
+    Require(repick.empty() || repick == "never" || repick == "on_restart", "repick",
+            "must be never or on_restart");
+  }
+
+  void CheckResources(const v1::Resources& resources) {
+    InRange("resources.gpus", resources.gpus(), 0, kMaxRanks);
+    InRange("resources.procs", resources.procs(), 0, kMaxRanks);
+    InRange("resources.nodes", resources.nodes(), 0, kMaxRanks);
+    InRange("resources.cpus", resources.cpus(), 0, kMaxRanks);
+    for (const auto& [field, bytes] : {std::pair("resources.memory", resources.memory_bytes()),
+                                       {"resources.disk", resources.disk_bytes()},
+                                       {"resources.gpu_memory", resources.gpu_memory_bytes()}}) {
+      Require(bytes >= 0 && bytes <= kMaxBytesPerRank, field, "must be from 0 to 64 TiB");
+    }
+    Require(!resources.all_gpus() || resources.gpus() == 0, "resources.gpus",
+            "must be a number or `all`, not both");
+    const bool wants_gpus = resources.gpus() > 0 || resources.all_gpus();
+    Require(!wants_gpus || resources.procs() == 0, "resources.procs",
+            "is for CPU jobs; a GPU job has one rank per GPU, so remove it");
+    constexpr std::string_view kNeedsGpus = "is for GPU jobs; set `resources.gpus`, or remove it";
+    Require(wants_gpus || resources.gpu_memory_bytes() == 0, "resources.gpu_memory", kNeedsGpus);
+    Require(wants_gpus || resources.vendors().empty(), "resources.vendors", kNeedsGpus);
+    for (const std::string& name : resources.vendors()) {
+      Require(ParseVendor(name).value_or(Vendor::kCpu) != Vendor::kCpu, "resources.vendors",
+              absl::StrCat("must list nvidia, amd or intel, not ", Quoted(name)));
+    }
+    const int ranks = std::max(resources.gpus(), resources.procs());
+    if (ranks > 0 && resources.nodes() > 0) {
+      Require(ranks >= resources.nodes(), "resources.nodes",
+              absl::StrCat("is more than the job's ", ranks,
+                           " ranks; `gpus` and `procs` count over all nodes"));
+      Require(resources.uneven() || ranks % resources.nodes() == 0, "resources.nodes",
+              absl::StrCat("does not divide the job's ", ranks,
+                           " ranks; change one of them, or set `resources.uneven: true`"));
+    }
+    CheckKeyed("resources.labels", resources.labels());
+  }
+
+  void CheckEnvironment() {
+    Require(spec_.env_size() <= 1000, "env", "has more than the limit of 1000 variables");
+    for (const auto& [name, value] : spec_.env()) {
+      const std::string field = "env." + name.substr(0, 128);
+      Require(!name.empty() && name.size() <= 256 && !absl::ascii_isdigit(name.front()) &&
+                  std::ranges::all_of(name, [](char c) { return absl::ascii_isalnum(c) || c == '_'; }),
+              field, "is not a variable's name; use letters, digits and underscores");
+      Require(std::ranges::count(kReservedVariables, name) == 0, field,
+              "is set by Muster for each rank; remove it");
+      CheckArgument(field, value);
+    }
+  }
+
+  void CheckKeyed(std::string_view field, const TextMap& map) {
+    Require(map.size() <= 64, field, "has more than the limit of 64 entries");
+    for (const auto& [key, value] : map) {
+      const std::string entry = absl::StrCat(field, ".", key.substr(0, 128));
+      Require(IsValidKey(key), entry, absl::StrCat("needs a key of ", kNameRule));
+      Require(value.size() <= 256 && Printable(value) == value, entry,
+              "must be one line of at most 256 bytes");
+    }
+  }
+
+  const v1::JobSpec& spec_;
+  std::optional<SpecProblem> first_;
+};
+
+}  // namespace
+
+std::optional<SpecProblem> FindProblem(const v1::JobSpec& spec) { return Checker(spec).Run(); }
+
+}  // namespace muster

@@ -1,0 +1,121 @@
+#include "coordinator/store/log_store.h"
+
+#include <sys/file.h>
+
+#include <cstring>
+#include <queue>
+
+#include "absl/strings/str_cat.h"
+#include "common/rpc/errors.h"
+#include "common/status/macros.h"
+#include "common/text/printable.h"
+
+namespace muster {
+namespace {
+
+constexpr int64_t kHeaderBytes = sizeof(LogFrameHeader);
+constexpr int64_t kBufferBytes = 2 * (kHeaderBytes + kMaxLogFrameBytes);
+constexpr int64_t kChunkOverheadBytes = 32;
+
+}  // namespace
+
+fs::path LogStore::PathOf(std::string_view job_id, int attempt, int node_index) const {
+  return folder_ / job_id / absl::StrCat(attempt, ".", node_index, ".log");
+}
+
+absl::StatusOr<int64_t> LogStore::Append(const fs::path& log, int64_t offset,
+                                         std::string_view data) {
+  RETURN_IF_ERROR(MakeFolders(log.parent_path()));
+  ASSIGN_OR_RETURN(const Fd file, OpenFile(log, O_WRONLY | O_CREAT | O_APPEND));
+  // A retry may overtake the call that it repeats.
+  if (::flock(file.get(), LOCK_EX) != 0) return FileError("lock", log);
+  if (FileSize(log) == offset) RETURN_IF_ERROR(WriteAll(file, data, log));
+  if (::fdatasync(file.get()) != 0) return FileError("write", log);
+  if (offset == 0) {
+    RETURN_IF_ERROR(SyncPath(log.parent_path()));
+    RETURN_IF_ERROR(SyncPath(log.parent_path().parent_path()));
+  }
+  return FileSize(log);
+}
+
+std::string_view LogReader::Cursor::Unread() const {
+  return std::string_view(buffer).substr(offset - buffer_offset);
+}
+
+absl::StatusOr<std::optional<LogFrameHeader>> LogReader::Cursor::Peek() {
+  for (bool is_fresh = false;; is_fresh = true) {
+    const std::string_view unread = Unread();
+    if (std::ssize(unread) >= kHeaderBytes) {
+      LogFrameHeader header;
+      std::memcpy(&header, unread.data(), kHeaderBytes);
+      if (!header.IsValid()) {
+        return absl::DataLossError(
+            absl::StrCat("the log ", Printable(path.native()), " is damaged at byte ", offset));
+      }
+      if (std::ssize(unread) >= kHeaderBytes + header.size) return header;
+    }
+    const int64_t available = FileSize(path) - offset;
+    if (is_fresh || available <= std::ssize(unread)) return std::nullopt;
+    ASSIGN_OR_RETURN(const Fd file, OpenFile(path, O_RDONLY));
+    ASSIGN_OR_RETURN(buffer, ReadAt(file, offset, std::min(available, kBufferBytes), path));
+    buffer_offset = offset;
+  }
+}
+
+LogReader::LogReader(const LogStore& store, std::string_view job_id, int attempt,
+                     const v1::Placement& placement)
+    : attempt_(attempt), world_size_(placement.world_size()) {
+  for (int i = 0; i < placement.nodes_size(); ++i) {
+    cursors_.push_back({.path = store.PathOf(job_id, attempt, i)});
+  }
+}
+
+absl::Status LogReader::Seek(const v1::LogPosition& position) {
+  if (position.node_index() >= 0 && position.node_index() < std::ssize(cursors_)) {
+    Cursor& cursor = cursors_[position.node_index()];
+    cursor = {.path = cursor.path, .offset = position.offset(), .buffer_offset = position.offset()};
+    if (cursor.offset >= 0 && cursor.offset <= FileSize(cursor.path) && cursor.Peek().ok()) {
+      return absl::OkStatus();
+    }
+  }
+  return ApiError(v1::ERROR_REASON_INVALID_REQUEST,
+                  "`after` takes only positions that came with this job's chunks");
+}
+
+absl::Status LogReader::Read(std::optional<int> rank, int64_t limit,
+                             v1::ReadLogsResponse& response) {
+  using Head = std::pair<int64_t, int>;  // A node's next frame: its time, and the node's index.
+  std::priority_queue<Head, std::vector<Head>, std::greater<>> heads;
+  std::vector<LogFrameHeader> headers(cursors_.size());
+  const auto queue_next = [&](int node) -> absl::Status {
+    ASSIGN_OR_RETURN(const std::optional<LogFrameHeader> header, cursors_[node].Peek());
+    if (!header) return absl::OkStatus();
+    headers[node] = *header;
+    heads.emplace(header->unix_micros, node);
+    return absl::OkStatus();
+  };
+  for (int node = 0; node < std::ssize(cursors_); ++node) RETURN_IF_ERROR(queue_next(node));
+
+  while (!heads.empty() && limit > 0) {
+    const int node = heads.top().second;
+    heads.pop();
+    Cursor& cursor = cursors_[node];
+    const LogFrameHeader& header = headers[node];
+    const std::string_view data = cursor.Unread().substr(kHeaderBytes, header.size);
+    cursor.offset += kHeaderBytes + header.size;
+    if (!rank || std::cmp_equal(*rank, header.rank)) {
+      v1::LogChunk& chunk = *response.add_chunks();
+      chunk.set_rank(static_cast<int>(header.rank));
+      chunk.set_world_size(world_size_);
+      chunk.set_data(data);
+      chunk.mutable_position()->set_attempt(attempt_);
+      chunk.mutable_position()->set_node_index(node);
+      chunk.mutable_position()->set_offset(cursor.offset);
+      limit -= kChunkOverheadBytes + header.size;
+    }
+    RETURN_IF_ERROR(queue_next(node));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace muster

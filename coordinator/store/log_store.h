@@ -1,0 +1,58 @@
+// The ranks' output: one file of log frames for each attempt and node. Thread-safe.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "common/logs/frame.h"
+#include "common/os/files.h"
+#include "muster/v1/job_service.pb.h"
+
+namespace muster {
+
+class LogStore {
+ public:
+  explicit LogStore(fs::path folder) : folder_(std::move(folder)) {}
+
+  fs::path PathOf(std::string_view job_id, int attempt, int node_index) const;
+
+  // Writes durably if the log ends exactly at `offset`. Returns the log's size either way.
+  static absl::StatusOr<int64_t> Append(const fs::path& log, int64_t offset, std::string_view data);
+
+ private:
+  fs::path folder_;
+};
+
+// Reads one attempt's logs, which may still grow, merged by the nodes' clocks.
+class LogReader {
+ public:
+  LogReader(const LogStore& store, std::string_view job_id, int attempt,
+            const v1::Placement& placement);
+
+  // Goes on from a position of this attempt. INVALID_REQUEST unless a chunk ended there.
+  absl::Status Seek(const v1::LogPosition& position);
+
+  // Adds about `limit` bytes to `response`, or all there is; with `rank`, only that rank's output.
+  absl::Status Read(std::optional<int> rank, int64_t limit, v1::ReadLogsResponse& response);
+
+ private:
+  struct Cursor {
+    fs::path path;
+    int64_t offset = 0;  // Of the next frame.
+    std::string buffer;
+    int64_t buffer_offset = 0;
+
+    // The next frame's header, once all of the frame is in the buffer.
+    absl::StatusOr<std::optional<LogFrameHeader>> Peek();
+    std::string_view Unread() const;
+  };
+
+  const int attempt_;
+  const int world_size_;
+  std::vector<Cursor> cursors_;
+};
+
+}  // namespace muster
