@@ -1,0 +1,22 @@
+add_library(muster_supervision STATIC supervisor/process_tree.cc supervisor/protocol.cc)
+
+# With no C++ library to load, it starts in under a millisecond and survives an upgrade of one.
+add_executable(muster-supervisor supervisor/main.cc)
+target_link_libraries(muster-supervisor PRIVATE muster_supervision)
+target_link_options(muster-supervisor PRIVATE -static-libstdc++ -static-libgcc)
+
+add_library(muster_agent_core STATIC
+    attempt/checkpoint_saver.cc attempt/events.cc attempt/file_watcher.cc attempt/files.cc
+    attempt/launch_plan.cc attempt/log_shipper.cc attempt/reservation.cc attempt/runner.cc
+    attempt/supervised.cc
+    hardware/host.cc hardware/inventory.cc hardware/nvml.cc hardware/survey.cc)
+muster_use_api(muster_agent_core)
+target_link_libraries(muster_agent_core
+    PUBLIC muster_common muster_supervision
+    PRIVATE nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+
+add_executable(muster-agent attempts.cc flags.cc identity.cc main.cc uplink.cc)
+muster_use_api(muster-agent)
+target_link_libraries(muster-agent PUBLIC muster_agent_core)
+
+install(TARGETS muster-agent muster-supervisor)

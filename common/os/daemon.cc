@@ -21,10 +21,11 @@ Daemon::Daemon(bool has_lifeline)
   }
 }
 
-Daemon::Stop Daemon::WaitForStop() {
+std::optional<Daemon::Stop> Daemon::WaitForStop(absl::Duration timeout) {
   for (;;) {
     const std::optional<int> ready =
-        WaitForAny({signals_.fd(), own_request_.fd(), has_lifeline_ ? STDIN_FILENO : -1});
+        WaitForAny({signals_.fd(), own_request_.fd(), has_lifeline_ ? STDIN_FILENO : -1}, timeout);
+    if (!ready) return std::nullopt;
     if (ready == signals_.fd()) {
       signals_.Take();
       return Stop::kSignal;
@@ -33,7 +34,7 @@ Daemon::Stop Daemon::WaitForStop() {
       own_request_.Clear();
       return Stop::kOwnRequest;
     }
-    if (char ignored = 0; ready && ::read(STDIN_FILENO, &ignored, 1) <= 0) {
+    if (char ignored = 0; ::read(STDIN_FILENO, &ignored, 1) <= 0) {
       has_lifeline_ = false;
       return Stop::kLifelineClosed;
     }

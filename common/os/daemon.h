@@ -12,7 +12,8 @@ class Daemon {
   // With a lifeline, standard input is a pipe that closes when the daemon's starter ends.
   explicit Daemon(bool has_lifeline);
 
-  Stop WaitForStop();
+  // Nothing after the timeout.
+  std::optional<Stop> WaitForStop(absl::Duration timeout = absl::InfiniteDuration());
   // From any thread.
   void RequestStop() { own_request_.Notify(); }
 

@@ -37,7 +37,6 @@ constexpr std::string_view kReservedVariables[] = {
     "ROCR_VISIBLE_DEVICES",
     "ZE_AFFINITY_MASK",
     "MUSTER_ATTEMPT",
-    "MUSTER_ATTEMPT_ID",
     "MUSTER_CHECKPOINT_DIR",
     "MUSTER_DEVICE",
     "MUSTER_EVENTS",

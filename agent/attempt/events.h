@@ -1,0 +1,54 @@
+// The JSON lines that a job appends to its events file.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "common/os/files.h"
+#include "muster/v1/job.pb.h"
+
+namespace muster {
+
+class EventReader {
+ public:
+  struct Announced {
+    int64_t sequence;  // Counts the file's announcements, so a later agent finds the same number.
+    std::string path;  // Relative to the checkpoint folder.
+  };
+
+  EventReader(fs::path file, fs::path checkpoint_folder)
+      : file_(std::move(file)), checkpoint_folder_(std::move(checkpoint_folder)) {}
+
+  // Takes in some of what was appended since the last call. Returns whether there may be more.
+  bool ReadMore();
+  // Takes in a last line that lacks its line end.
+  void Finish();
+
+  // Both give only the newest, once.
+  std::optional<v1::Progress> TakeProgress();
+  std::optional<Announced> TakeAnnouncement() { return std::exchange(announced_, std::nullopt); }
+
+  bool overflow() const { return overflow_; }
+  // About the first line that made no sense; else empty.
+  const std::string& warning() const { return warning_; }
+
+ private:
+  void TakeLine(std::string_view line);
+  void TakeCheckpoint(const std::string& path);
+  void Complain(std::string_view problem);
+
+  const fs::path file_;
+  const fs::path checkpoint_folder_;
+  int64_t offset_ = 0;
+  int64_t line_number_ = 0;
+  std::string partial_line_;
+  v1::Progress progress_;
+  bool progress_is_new_ = false;
+  int64_t announcements_ = 0;
+  std::optional<Announced> announced_;
+  bool overflow_ = false;
+  std::string warning_;
+};
+
+}  // namespace muster

@@ -1,0 +1,53 @@
+#include "agent/attempt/log_shipper.h"
+
+#include "common/rpc/channel.h"
+#include "common/rpc/errors.h"
+#include "common/status/macros.h"
+
+namespace muster {
+
+LogShipper::LogShipper(const std::shared_ptr<grpc::Channel>& channel, std::string attempt_id,
+                       fs::path log, TransferOptions options)
+    : stub_(v1::AgentService::NewStub(channel)),
+      attempt_id_(std::move(attempt_id)),
+      log_(std::move(log)),
+      options_(std::move(options)),
+      thread_(&LogShipper::Run, this) {}
+
+absl::Status LogShipper::Finish() {
+  is_complete_ = true;
+  Notify();
+  if (thread_.joinable()) thread_.join();
+  return status_;
+}
+
+void LogShipper::Run() {
+  for (;;) {
+    wakeup_.Clear();
+    const bool is_last_round = is_complete_;
+    status_ = ShipAvailable();
+    if (IsTransient(status_) && options_.should_retry(status_)) continue;
+    if (is_last_round) return;
+    // Another failure, such as the coordinator's full disk, may have passed by the next round.
+    WaitForAny({wakeup_.fd()});
+  }
+}
+
+absl::Status LogShipper::ShipAvailable() {
+  while (offset_ < FileSize(log_)) {
+    v1::AppendLogRequest request;
+    request.set_attempt_id(attempt_id_);
+    request.set_offset(offset_);
+    ASSIGN_OR_RETURN(const Fd file, OpenFile(log_, O_RDONLY));
+    ASSIGN_OR_RETURN(*request.mutable_data(), ReadAt(file, offset_, kMiB, log_));
+    grpc::ClientContext context;
+    SetTimeout(context, absl::Minutes(1));
+    v1::AppendLogResponse response;
+    RETURN_IF_ERROR(FromGrpc(stub_->AppendLog(&context, request, &response)));
+    offset_ = response.size_bytes();
+    RETURN_IF_ERROR(options_.count(std::ssize(request.data())));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace muster

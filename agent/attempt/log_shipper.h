@@ -1,0 +1,41 @@
+#pragma once
+
+#include <atomic>
+#include <string>
+#include <thread>
+
+#include "absl/status/status.h"
+#include "common/files/transfer.h"
+#include "common/os/signals.h"
+#include "muster/v1/agent_service.grpc.pb.h"
+
+namespace muster {
+
+// Copies an attempt's log to the coordinator as it grows, on a thread of its own.
+class LogShipper {
+ public:
+  LogShipper(const std::shared_ptr<grpc::Channel>& channel, std::string attempt_id, fs::path log,
+             TransferOptions options);
+  ~LogShipper() { Finish().IgnoreError(); }
+
+  // Says that the log may have grown.
+  void Notify() { wakeup_.Notify(); }
+  // Waits until all of the log is with the coordinator, or cannot be.
+  absl::Status Finish();
+
+ private:
+  void Run();
+  absl::Status ShipAvailable();
+
+  const std::unique_ptr<v1::AgentService::Stub> stub_;
+  const std::string attempt_id_;
+  const fs::path log_;
+  const TransferOptions options_;
+  Wakeup wakeup_;
+  std::atomic<bool> is_complete_ = false;
+  int64_t offset_ = 0;
+  absl::Status status_;
+  std::thread thread_;
+};
+
+}  // namespace muster

@@ -1,0 +1,333 @@
+#include "agent/attempt/runner.h"
+
+#include <cstring>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/log/log.h"
+#include "agent/attempt/reservation.h"
+#include "common/status/macros.h"
+#include "common/text/printable.h"
+#include "google/protobuf/util/message_differencer.h"
+
+namespace muster {
+namespace {
+
+constexpr absl::Duration kRetryInterval = absl::Milliseconds(250);
+constexpr absl::Duration kProgressInterval = absl::Milliseconds(100);
+// For file systems that send no notifications.
+constexpr absl::Duration kRecheckInterval = absl::Seconds(1);
+
+const std::string& BootId() {
+  static const std::string id = ReadFile("/proc/sys/kernel/random/boot_id", kKiB).value_or("");
+  return id;
+}
+
+v1::Failure MakeFailure(std::string_view message, bool interrupted) {
+  v1::Failure failure;
+  failure.set_message(Printable(message));
+  failure.set_exit_code(1);
+  failure.set_interrupted(interrupted);
+  return failure;
+}
+
+void KeepAsUnsaved(const fs::path& folder, const fs::path& state_folder) {
+  const fs::path kept = state_folder / "unsaved" / folder.filename();
+  MakeFolders(kept.parent_path(), 0700).IgnoreError();
+  std::error_code error;
+  fs::rename(folder, kept, error);
+  LOG(WARNING) << "the coordinator may lack some of the files in " << (error ? folder : kept)
+               << "; delete the folder once they are not needed";
+}
+
+}  // namespace
+
+Runner::Runner(RunnerContext& context, const v1::Assignment& assignment)
+    : Runner(context, assignment, std::nullopt) {}
+
+Runner::Runner(RunnerContext& context, const v1::Assignment& assignment,
+               std::optional<LaunchRecord> adopted)
+    : context_(context),
+      folder_{context.state_folder / "attempts" / assignment.attempt_id()},
+      transfer_(context.channel, MakeTransferOptions()),
+      launch_(std::move(adopted)),
+      assignment_(assignment),
+      assignment_is_fresh_(!launch_) {
+  report_.set_attempt_id(assignment.attempt_id());
+  report_.set_phase(launch_ ? v1::ATTEMPT_PHASE_RUNNING : v1::ATTEMPT_PHASE_PREPARING);
+  thread_ = std::thread(&Runner::Run, this);
+}
+
+std::vector<std::unique_ptr<Runner>> Runner::AdoptAll(RunnerContext& context) {
+  std::vector<std::unique_ptr<Runner>> runners;
+  std::error_code error;
+  const fs::directory_iterator listing(context.state_folder / "attempts", error);
+  for (const fs::path& path : std::vector<fs::path>(listing, {})) {
+    const AttemptFolder folder = {path};
+    LaunchRecord launch;
+    if (!fs::exists(folder.journal(), error)) {
+      RemoveAll(path);  // Never launched, so it is prepared again if it is still wanted.
+    } else if (launch.ParseFromString(ReadFile(folder.launch_record(), kGiB).value_or("")) &&
+               launch.format() == kAttemptFolderFormat &&
+               launch.assignment().attempt_id() == path.filename()) {
+      runners.emplace_back(new Runner(context, launch.assignment(), launch));
+    } else {
+      Supervised::Adopt(folder).Stop(v1::STOP_MODE_KILL);
+      KeepAsUnsaved(path, context.state_folder);
+    }
+  }
+  return runners;
+}
+
+void Runner::Update(const v1::Assignment& assignment) {
+  const absl::MutexLock lock(mutex_);
+  assignment_ = assignment;
+  assignment_is_fresh_ = true;
+  wakeup_.Notify();
+}
+
+void Runner::Stop(v1::StopMode mode) {
+  const absl::MutexLock lock(mutex_);
+  own_stop_ = std::max(own_stop_, mode);
+  wakeup_.Notify();
+}
+
+void Runner::Dismiss(bool reports_were_heard) {
+  const absl::MutexLock lock(mutex_);
+  if (dismissed_.HasBeenNotified()) return;
+  was_heard_out_ = reports_were_heard && report_.phase() == v1::ATTEMPT_PHASE_SAVED;
+  own_stop_ = v1::STOP_MODE_KILL;
+  dismissed_.Notify();
+  wakeup_.Notify();
+}
+
+v1::AttemptReport Runner::Report() const {
+  const absl::MutexLock lock(mutex_);
+  v1::AttemptReport report = report_;
+  report.set_saving_bytes(transferred_bytes_);
+  return report;
+}
+
+std::vector<std::string> Runner::AssignedDevices() const {
+  const absl::MutexLock lock(mutex_);
+  if (dismissed_.HasBeenNotified() || !assignment_is_fresh_ ||
+      report_.phase() >= v1::ATTEMPT_PHASE_ENDED) {
+    return {};
+  }
+  return {assignment_.share().device_ids().begin(), assignment_.share().device_ids().end()};
+}
+
+void Runner::Run() {
+  const bool is_adopted = launch_.has_value();
+  absl::StatusOr<Supervised> supervised =
+      is_adopted ? Supervised::Adopt(folder_) : PrepareAndLaunch();
+  if (supervised.ok()) {
+    SeeThrough(*std::move(supervised), is_adopted);
+  } else {
+    launch_.reset();
+    const bool was_stopped = WantedStop() != v1::STOP_MODE_UNSPECIFIED;
+    Publish([&](v1::AttemptReport& report) {
+      report.set_phase(v1::ATTEMPT_PHASE_SAVED);
+      if (was_stopped) return report.set_signalled(true);
+      *report.mutable_failure() =
+          MakeFailure(absl::StrCat("the ranks could not start: ", supervised.status().message()),
+                      absl::IsUnavailable(supervised.status()));
+    });
+    // The other nodes may have started, and may announce checkpoints that wait for this one.
+    RemoveAll(folder_.root);
+    CheckpointSaver saver(folder_, transfer_, [this] { wakeup_.Notify(); });
+    for (; !dismissed_.HasBeenNotified(); Wait()) ServeCheckpoints(saver);
+  }
+  DisposeOfFolder();
+  is_finished_ = true;
+  context_.changed.Notify();
+}
+
+absl::StatusOr<Supervised> Runner::PrepareAndLaunch() {
+  v1::Assignment assignment = CurrentAssignment();
+  ASSIGN_OR_RETURN(Reservation reservation, Reserve(assignment, context_.site.node));
+  RETURN_IF_ERROR(MakeFolders(folder_.root, 0700));
+  ASSIGN_OR_RETURN(launch_, PrepareFiles(assignment, folder_, transfer_));
+  if (!assignment.start()) {
+    Publish([&](v1::AttemptReport& report) {
+      report.set_phase(v1::ATTEMPT_PHASE_PREPARED);
+      report.set_master_port(reservation.master_port);
+    });
+  }
+  for (;; Wait()) {
+    if (WantedStop() != v1::STOP_MODE_UNSPECIFIED) return absl::CancelledError();
+    assignment = CurrentAssignment();
+    if (assignment.start()) break;
+  }
+  if (assignment.master_port() == 0) assignment.set_master_port(reservation.master_port);
+  launch_->set_format(kAttemptFolderFormat);
+  launch_->set_boot_id(BootId());
+  *launch_->mutable_assignment() = assignment;
+  // Not flushed: only a reboot could lose it, and that ends the ranks too.
+  ASSIGN_OR_RETURN(const Fd record, OpenFile(folder_.launch_record(), O_WRONLY | O_CREAT | O_TRUNC));
+  RETURN_IF_ERROR(WriteAll(record, launch_->SerializeAsString(), folder_.launch_record()));
+  return Supervised::Start(folder_, PlanLaunch(assignment, context_.site, folder_),
+                           std::move(reservation.locks));
+}
+
+void Runner::SeeThrough(Supervised supervised, bool is_adopted) {
+  LOG(INFO) << (is_adopted ? "adopted " : "started ") << folder_.root.filename().native();
+  const int watch = context_.watcher.Watch(folder_.root, wakeup_);
+  const absl::Cleanup forget = [&] { context_.watcher.Forget(watch); };
+  Publish([](v1::AttemptReport& report) { report.set_phase(v1::ATTEMPT_PHASE_RUNNING); });
+  EventReader events(folder_.events(), folder_.checkpoints());
+  CheckpointSaver saver(folder_, transfer_, [this] { wakeup_.Notify(); });
+  LogShipper log(context_.channel, launch_->assignment().attempt_id(), folder_.log(),
+                 MakeTransferOptions());
+  Follow(supervised, events, saver, log);
+
+  supervised.CleanUp();
+  while (events.ReadMore()) continue;
+  events.Finish();
+  TakeEvents(events, saver);
+  if (const std::optional<v1::Progress> progress = events.TakeProgress()) {
+    Publish([&](v1::AttemptReport& report) { *report.mutable_progress() = *progress; });
+  }
+  ReportJournal(supervised.ReadJournal(), /*has_exited=*/true);
+  for (; !saver.IsIdle(); Wait()) ServeCheckpoints(saver);
+  ServeCheckpoints(saver);
+  Save(events, log);
+  // Another node may yet announce a checkpoint.
+  for (; !dismissed_.HasBeenNotified(); Wait()) ServeCheckpoints(saver);
+}
+
+void Runner::Follow(Supervised& supervised, EventReader& events, CheckpointSaver& saver,
+                    LogShipper& log) {
+  absl::Time progress_due = absl::InfinitePast();
+  while (!supervised.HasExited()) {
+    supervised.Stop(WantedStop());
+    log.Notify();
+    const bool may_have_more = events.ReadMore();
+    if (!may_have_more) TakeEvents(events, saver);
+    ReportJournal(supervised.ReadJournal(), /*has_exited=*/false);
+    const absl::Time now = absl::Now();
+    if (const auto progress = now >= progress_due ? events.TakeProgress() : std::nullopt) {
+      Publish([&](v1::AttemptReport& report) { *report.mutable_progress() = *progress; });
+      progress_due = now + kProgressInterval;
+    }
+    if (!may_have_more) {
+      Wait(now < progress_due ? progress_due - now : kRecheckInterval, supervised.fd());
+    }
+  }
+  log.Notify();
+}
+
+void Runner::TakeEvents(EventReader& events, CheckpointSaver& saver) {
+  if (const std::optional<EventReader::Announced> announced = events.TakeAnnouncement()) {
+    v1::Announcement announcement;
+    announcement.set_node_index(launch_->assignment().node_index());
+    announcement.set_sequence(announced->sequence);
+    announcement.set_path(announced->path);
+    saver.Announce(announcement);
+  }
+  ServeCheckpoints(saver);
+  Publish([&](v1::AttemptReport& report) { report.set_overflow(events.overflow()); });
+}
+
+void Runner::ServeCheckpoints(CheckpointSaver& saver) {
+  saver.Follow(CurrentAssignment());
+  const std::vector<v1::CheckpointPart> parts = saver.Parts();
+  Publish([&](v1::AttemptReport& report) {
+    report.mutable_checkpoints()->Assign(parts.begin(), parts.end());
+  });
+}
+
+void Runner::ReportJournal(const supervisor::Journal& journal, bool has_exited) {
+  Publish([&](v1::AttemptReport& report) {
+    report.set_signalled(journal.signalled);
+    report.set_signalled_exit_code(journal.signalled_exit_code);
+    if (journal.failure) *report.mutable_failure() = FailureOf(*journal.failure);
+    if (!has_exited) return;
+    report.set_phase(v1::ATTEMPT_PHASE_ENDED);
+    if (journal.log_error != 0) {
+      report.add_warnings(absl::StrCat("some output was lost: ", ::strerror(journal.log_error)));
+    }
+    if (journal.done || journal.failure) return;
+    // A job can kill its own supervisor, so that must count against its restarts.
+    *report.mutable_failure() = launch_->boot_id() != BootId()
+                                    ? MakeFailure("the machine restarted", /*interrupted=*/true)
+                                    : MakeFailure("the ranks' supervisor was killed", false);
+  });
+}
+
+void Runner::Save(const EventReader& events, LogShipper& log) {
+  std::vector<std::string> warnings;
+  if (!events.warning().empty()) warnings.push_back(events.warning());
+  const auto check = [&](std::string_view what, const absl::Status& status) {
+    if (status.ok()) return;
+    has_unsaved_files_ = true;
+    warnings.push_back(absl::StrCat(what, " could not be saved (", status.message(),
+                                    "); look under unsaved/ in the agent's state folder"));
+  };
+  const auto checkpoints = SaveCheckpointFolder(*launch_, folder_, transfer_, warnings);
+  check("the checkpoint folder", checkpoints.status());
+  const auto outputs = SaveOutputs(*launch_, folder_, transfer_, warnings);
+  check("the outputs", outputs.status());
+  check("the log", log.Finish());
+  Publish([&](v1::AttemptReport& report) {
+    report.set_phase(v1::ATTEMPT_PHASE_SAVED);
+    report.set_checkpoint_tree(checkpoints.value_or(""));
+    report.set_output_tree(outputs.value_or(""));
+    for (const std::string& warning : warnings) report.add_warnings(Printable(warning));
+  });
+}
+
+void Runner::DisposeOfFolder() {
+  const bool was_heard_out = [&] {
+    const absl::MutexLock lock(mutex_);
+    return was_heard_out_;
+  }();
+  if (!launch_ || (was_heard_out && !has_unsaved_files_)) return RemoveAll(folder_.root);
+  KeepAsUnsaved(folder_.root, context_.state_folder);
+}
+
+v1::Assignment Runner::CurrentAssignment() const {
+  const absl::MutexLock lock(mutex_);
+  return assignment_;
+}
+
+v1::StopMode Runner::WantedStop() const {
+  const absl::MutexLock lock(mutex_);
+  return std::max(own_stop_, assignment_.stop());
+}
+
+void Runner::Wait(absl::Duration timeout, int also_fd) {
+  WaitForAny({wakeup_.fd(), also_fd}, timeout);
+  wakeup_.Clear();
+}
+
+void Runner::Publish(const std::function<void(v1::AttemptReport&)>& change) {
+  const absl::MutexLock lock(mutex_);
+  const v1::AttemptReport before = report_;
+  change(report_);
+  if (!google::protobuf::util::MessageDifferencer::Equals(before, report_)) {
+    context_.changed.Notify();
+  }
+}
+
+bool Runner::ShouldGiveUpTransfers() const {
+  const bool is_stopping = WantedStop() != v1::STOP_MODE_UNSPECIFIED;
+  const absl::MutexLock lock(mutex_);
+  return dismissed_.HasBeenNotified() ||
+         (is_stopping && report_.phase() < v1::ATTEMPT_PHASE_RUNNING);
+}
+
+TransferOptions Runner::MakeTransferOptions() {
+  return {.should_retry =
+              [this](const absl::Status& /*failure*/) {
+                dismissed_.WaitForNotificationWithTimeout(kRetryInterval);
+                return !ShouldGiveUpTransfers();
+              },
+          .count =
+              [this](int64_t bytes) {
+                transferred_bytes_ += bytes;
+                return ShouldGiveUpTransfers() ? absl::AbortedError("the attempt is over")
+                                               : absl::OkStatus();
+              }};
+}
+
+}  // namespace muster

@@ -1,0 +1,96 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <thread>
+
+#include "absl/synchronization/mutex.h"
+#include "absl/synchronization/notification.h"
+#include "agent/attempt/checkpoint_saver.h"
+#include "agent/attempt/events.h"
+#include "agent/attempt/file_watcher.h"
+#include "agent/attempt/files.h"
+#include "agent/attempt/launch_plan.h"
+#include "agent/attempt/log_shipper.h"
+#include "agent/attempt/supervised.h"
+
+namespace muster {
+
+// What all of an agent's attempts share.
+struct RunnerContext {
+  LaunchSite site;
+  fs::path state_folder;
+  std::shared_ptr<grpc::Channel> channel;
+  FileWatcher watcher;
+  Wakeup changed;  // Notified when a report has changed, or a runner has finished.
+};
+
+// Takes this node's part of one attempt through its life, on a thread of its own. Thread-safe.
+// A process that exits in the middle loses nothing: the next one adopts the attempt.
+class Runner {
+ public:
+  Runner(RunnerContext& context, const v1::Assignment& assignment);
+  // One for each attempt that an earlier agent launched from this state folder.
+  static std::vector<std::unique_ptr<Runner>> AdoptAll(RunnerContext& context);
+  // Only once IsFinished().
+  ~Runner() { thread_.join(); }
+
+  void Update(const v1::Assignment& assignment);
+  // On the agent's own account.
+  void Stop(v1::StopMode mode);
+  // The coordinator no longer lists the attempt, so its ranks are killed. The folder is deleted if
+  // everything was saved and the coordinator is known to have heard so; else it is kept.
+  void Dismiss(bool reports_were_heard);
+
+  v1::AttemptReport Report() const;
+  // The GPUs that it uses with the coordinator's consent.
+  std::vector<std::string> AssignedDevices() const;
+  bool IsFinished() const { return is_finished_; }
+
+ private:
+  Runner(RunnerContext& context, const v1::Assignment& assignment,
+         std::optional<LaunchRecord> adopted);
+
+  void Run();
+  absl::StatusOr<Supervised> PrepareAndLaunch();
+  void SeeThrough(Supervised supervised, bool is_adopted);
+  void Follow(Supervised& supervised, EventReader& events, CheckpointSaver& saver, LogShipper& log);
+  void TakeEvents(EventReader& events, CheckpointSaver& saver);
+  void ServeCheckpoints(CheckpointSaver& saver);
+  void ReportJournal(const supervisor::Journal& journal, bool has_exited);
+  void Save(const EventReader& events, LogShipper& log);
+  void DisposeOfFolder();
+
+  v1::Assignment CurrentAssignment() const;
+  v1::StopMode WantedStop() const;
+  // Until there is news of any kind.
+  void Wait(absl::Duration timeout = absl::InfiniteDuration(), int also_fd = -1);
+  void Publish(const std::function<void(v1::AttemptReport&)>& change);
+  bool ShouldGiveUpTransfers() const;
+  TransferOptions MakeTransferOptions();
+
+  RunnerContext& context_;
+  const AttemptFolder folder_;
+  const Transfer transfer_;
+  Wakeup wakeup_;
+  absl::Notification dismissed_;
+  std::atomic<int64_t> transferred_bytes_ = 0;
+  std::atomic<bool> is_finished_ = false;
+
+  // The runner's thread alone uses these.
+  std::optional<LaunchRecord> launch_;
+  bool has_unsaved_files_ = false;
+
+  mutable absl::Mutex mutex_;
+  v1::Assignment assignment_ ABSL_GUARDED_BY(mutex_);
+  bool assignment_is_fresh_ ABSL_GUARDED_BY(mutex_);  // Not just the launch record's copy.
+  v1::StopMode own_stop_ ABSL_GUARDED_BY(mutex_) = v1::STOP_MODE_UNSPECIFIED;
+  bool was_heard_out_ ABSL_GUARDED_BY(mutex_) = false;
+  v1::AttemptReport report_ ABSL_GUARDED_BY(mutex_);
+
+  std::thread thread_;
+};
+
+}  // namespace muster

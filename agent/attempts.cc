@@ -1,0 +1,62 @@
+#include "agent/attempts.h"
+
+#include "agent/hardware/survey.h"
+#include "common/devices/device.h"
+#include "common/os/host_lock.h"
+
+namespace muster {
+
+Attempts::Attempts(RunnerContext& context) : context_(context) {
+  for (std::unique_ptr<Runner>& runner : Runner::AdoptAll(context)) {
+    const std::string id = runner->Report().attempt_id();
+    runners_[id] = std::move(runner);
+  }
+}
+
+void Attempts::Apply(const v1::SyncResponse& response, bool is_first) {
+  const absl::MutexLock lock(mutex_);
+  for (const auto& [id, runner] : runners_) {
+    // An attempt that vanished between two streams may have been given up along with this node.
+    if (std::ranges::count(response.assignments(), id, &v1::Assignment::attempt_id) == 0) {
+      runner->Dismiss(/*reports_were_heard=*/!is_first);
+    }
+  }
+  for (v1::Assignment assignment : response.assignments()) {
+    assignment.set_stop(std::max(assignment.stop(), leaving_));
+    std::unique_ptr<Runner>& runner = runners_[assignment.attempt_id()];
+    if (runner == nullptr) {
+      runner = std::make_unique<Runner>(context_, assignment);
+    } else {
+      runner->Update(assignment);
+    }
+  }
+}
+
+void Attempts::Leave(v1::StopMode mode) {
+  const absl::MutexLock lock(mutex_);
+  leaving_ = mode;
+  for (const auto& [id, runner] : runners_) runner->Stop(mode);
+  context_.changed.Notify();
+}
+
+v1::SyncRequest Attempts::Report() {
+  const absl::MutexLock lock(mutex_);
+  std::erase_if(runners_, [](const auto& entry) { return entry.second->IsFinished(); });
+  v1::SyncRequest report;
+  report.set_leaving(leaving_ != v1::STOP_MODE_UNSPECIFIED);
+  std::set<std::string> assigned;
+  for (const auto& [id, runner] : runners_) {
+    // In this order, an attempt that ends in between cannot hide another job's lock.
+    *report.add_attempts() = runner->Report();
+    for (std::string& device : runner->AssignedDevices()) assigned.insert(std::move(device));
+  }
+  for (const v1::Device& device : context_.site.node.devices()) {
+    if (IsGpu(device) && !assigned.contains(device.id()) &&
+        IsHostLockHeld(DeviceLockName(device.id()))) {
+      report.add_locked_device_ids(device.id());
+    }
+  }
+  return report;
+}
+
+}  // namespace muster

@@ -1,0 +1,84 @@
+#include "agent/flags.h"
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "common/os/network.h"
+#include "common/text/names.h"
+#include "common/text/printable.h"
+
+namespace muster {
+namespace {
+
+using config::Field;
+using Arity = config::DaemonFlag::Arity;
+
+constexpr size_t kMaxLabels = 64;
+constexpr int kMaxShares = 64;
+
+void ReadLabel(const Field& field, std::map<std::string, std::string>& labels) {
+  const std::vector<std::string> parts = absl::StrSplit(field.Text(), absl::MaxSplits('=', 1));
+  if (parts.size() != 2 || !IsValidKey(parts[0]) || parts[1].size() > 256 ||
+      Printable(parts[1]) != parts[1]) {
+    return field.Fail("must be KEY=VALUE, such as site=east, with a value of up to 256 bytes");
+  }
+  labels[parts[0]] = parts[1];
+  if (labels.size() > kMaxLabels) field.Fail("goes past the limit of 64 labels");
+}
+
+void ReadShare(const Field& field, MachineShare& share) {
+  const std::pair<std::string, std::string> parts =
+      absl::StrSplit(field.Text(), absl::MaxSplits('/', 1));
+  int number = 0;
+  if (!absl::SimpleAtoi(parts.first, &number) || !absl::SimpleAtoi(parts.second, &share.count) ||
+      number < 1 || number > share.count || share.count > kMaxShares) {
+    return field.Fail("must be I/N, such as 1/2, with I from 1 to N and N up to 64");
+  }
+  share.index = number - 1;
+}
+
+}  // namespace
+
+config::DaemonDescription DescribeAgent(AgentOptions& options) {
+  return {
+      .name = "muster-agent",
+      .summary = "Offers this machine's devices to a cluster, and runs the jobs placed on them.",
+      .example = "muster-agent --join join.yaml --state-dir /var/lib/muster-agent",
+      .variable_prefix = "MUSTER_AGENT_",
+      .flags = {
+          {.name = "join",
+           .value_name = "FILE",
+           .help = "join.yaml from the coordinator's state folder",
+           .read = [&](const Field& f) { options.join_file = f.Text(); },
+           .required = true},
+          {.name = "state-dir",
+           .value_name = "DIR",
+           .help = "Where the node's credential and its jobs' files are kept",
+           .read = [&](const Field& f) { options.state_folder = f.Text(); },
+           .required = true},
+          {"name", "NAME", "The node's name (default: the host's)",
+           [&](const Field& f) {
+             if (!IsValidName(options.name = f.Text())) f.Fail(absl::StrCat("must be ", kNameRule));
+           }},
+          {"advertise", "IP", "Where other nodes' ranks reach this one (default: found by route)",
+           [&](const Field& f) {
+             if (!IsIpAddress(options.address = f.Text())) f.Fail("must be an IP address");
+           }},
+          {"label", "KEY=VALUE", "A label that jobs can select by; may be repeated",
+           [&](const Field& f) { ReadLabel(f, options.labels); }, Arity::kMany},
+          {"run-as", "self", "Run jobs under the agent's own account",
+           [&](const Field& f) {
+             options.run_as_was_chosen = true;
+             if (!f.Is("self")) f.Fail("must be `self`: this version of Muster has no user accounts");
+           }},
+          {"inventory", "FILE", "Be the simulated node that this file declares",
+           [&](const Field& f) { options.inventory = f.Text(); }},
+          {"share", "I/N", "Offer only the Ith of N equal parts of this machine",
+           [&](const Field& f) { ReadShare(f, options.share); }},
+          {"inherit-env", "", "Give jobs all of the agent's environment",
+           [&](const Field& f) { options.inherit_environment = f.Boolean(); }, Arity::kSwitch},
+          config::LifelineFlag(options.has_lifeline),
+      }};
+}
+
+}  // namespace muster

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "agent/hardware/survey.h"
+#include "common/config/daemon_flags.h"
+
+namespace muster {
+
+struct AgentOptions {
+  fs::path join_file;
+  fs::path state_folder;
+  std::string name;
+  std::string address;
+  std::map<std::string, std::string> labels;
+  bool run_as_was_chosen = false;
+  fs::path inventory;
+  MachineShare share;
+  bool inherit_environment = false;
+  bool has_lifeline = false;
+};
+
+// The flags write to `options`.
+config::DaemonDescription DescribeAgent(AgentOptions& options);
+
+}  // namespace muster

@@ -1,0 +1,75 @@
+#include "agent/hardware/host.h"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <vector>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
+#include "common/text/units.h"
+
+namespace muster {
+namespace {
+
+// The numbers that a file starts with. "max", and -1, mean no limit.
+std::vector<int64_t> LimitsIn(const fs::path& path) {
+  std::vector<int64_t> numbers;
+  const std::string text = ReadFile(path, kKiB).value_or("");
+  for (const std::string_view word : absl::StrSplit(text, ' ')) {
+    int64_t number = 0;
+    if (!absl::SimpleAtoi(word, &number) || number <= 0) break;
+    numbers.push_back(number);
+  }
+  return numbers;
+}
+
+// This process's version 2 control group and those above it, any of which may set a limit.
+std::vector<fs::path> ControlGroups() {
+  std::vector<fs::path> groups = {"/sys/fs/cgroup"};
+  const std::string text = ReadFile("/proc/self/cgroup", 64 * kKiB).value_or("");
+  for (const std::string_view line : absl::StrSplit(text, '\n')) {
+    if (!line.starts_with("0::/")) continue;
+    for (const fs::path& name : fs::path(line.substr(4))) groups.push_back(groups.back() / name);
+  }
+  return groups;
+}
+
+}  // namespace
+
+int UsableCpus() {
+  cpu_set_t allowed;
+  int64_t cpus = ::sched_getaffinity(0, sizeof allowed, &allowed) == 0
+                     ? CPU_COUNT(&allowed)
+                     : ::sysconf(_SC_NPROCESSORS_ONLN);
+  const auto apply = [&](const std::vector<int64_t>& quota, const std::vector<int64_t>& period) {
+    if (quota.empty() || period.empty()) return;
+    cpus = std::min(cpus, (quota.front() + period.back() - 1) / period.back());
+  };
+  for (const fs::path& group : ControlGroups()) {
+    const std::vector<int64_t> quota_and_period = LimitsIn(group / "cpu.max");
+    apply(quota_and_period, quota_and_period);
+  }
+  apply(LimitsIn("/sys/fs/cgroup/cpu/cpu.cfs_quota_us"),
+        LimitsIn("/sys/fs/cgroup/cpu/cpu.cfs_period_us"));
+  return static_cast<int>(cpus);
+}
+
+int64_t UsableMemoryBytes() {
+  int64_t bytes = int64_t{::sysconf(_SC_PHYS_PAGES)} * ::sysconf(_SC_PAGESIZE);
+  std::vector<fs::path> files = {"/sys/fs/cgroup/memory/memory.limit_in_bytes"};
+  for (const fs::path& group : ControlGroups()) files.push_back(group / "memory.max");
+  for (const fs::path& file : files) {
+    for (const int64_t limit : LimitsIn(file)) bytes = std::min(bytes, limit);
+  }
+  return bytes;
+}
+
+int64_t FreeDiskBytes(const fs::path& folder) {
+  std::error_code error;
+  const uintmax_t bytes = fs::space(folder, error).available;
+  // Some virtual file systems report exabytes.
+  return error ? 0 : static_cast<int64_t>(std::min<uintmax_t>(bytes, uintmax_t{1} << 60));
+}
+
+}  // namespace muster

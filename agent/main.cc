@@ -1,0 +1,90 @@
+#include <future>
+#include <iostream>
+
+#include "absl/log/log.h"
+#include "agent/flags.h"
+#include "agent/uplink.h"
+#include "common/os/daemon.h"
+#include "common/rpc/channel.h"
+#include "common/status/macros.h"
+#include "common/version.h"
+
+namespace muster {
+namespace {
+
+// Ends the jobs with a save, for an agent that nobody will start again. A signal kills them.
+void Leave(Daemon& daemon, Attempts& attempts, const Uplink& uplink) {
+  attempts.Leave(v1::STOP_MODE_TERMINATE);
+  const auto has_ended = [](const v1::AttemptReport& attempt) {
+    return attempt.phase() >= v1::ATTEMPT_PHASE_ENDED;
+  };
+  for (;;) {
+    const v1::SyncRequest report = attempts.Report();
+    if (report.attempts().empty()) return;
+    if (!uplink.IsConnected() && std::ranges::all_of(report.attempts(), has_ended)) return;
+    if (daemon.WaitForStop(absl::Milliseconds(10)) == Daemon::Stop::kSignal) {
+      attempts.Leave(v1::STOP_MODE_KILL);
+    }
+  }
+}
+
+// Does not wait for its threads: any agent must be able to take over from one that crashed, so
+// an exit can be as abrupt.
+[[noreturn]] void Serve(const AgentOptions& options, Daemon& daemon, const Connection& join,
+                        const Identity& identity, const Hardware& hardware) {
+  RunnerContext context = {
+      .site = {.node = hardware.node,
+               .mask_by_uuid = hardware.mask_by_uuid,
+               .inherited =
+                   InheritableEnvironment(CurrentEnvironment(), options.inherit_environment),
+               .trainer = SiblingProgram("muster-trainer")},
+      .state_folder = options.state_folder,
+      .channel = OpenChannel({join.address, identity.token, join.ca})};
+  v1::Node& node = context.site.node;
+  node.set_name(identity.name);
+  node.set_address(options.address);
+  node.set_agent_version(Version());
+  node.mutable_labels()->insert(options.labels.begin(), options.labels.end());
+
+  Attempts attempts(context);
+  Uplink uplink(join, identity, context, attempts);
+  std::future<absl::Status> refusal = std::async(std::launch::async, [&] {
+    absl::Status status = uplink.Run([&] {
+      std::cout << "joined " << join.address << " as " << identity.name << "\n" << std::flush;
+    });
+    daemon.RequestStop();
+    return status;
+  });
+  const bool was_refused = daemon.WaitForStop() == Daemon::Stop::kOwnRequest;
+  if (options.has_lifeline) Leave(daemon, attempts, uplink);
+  std::_Exit(config::DaemonExitCode(was_refused ? refusal.get() : absl::OkStatus()));
+}
+
+absl::Status RunAgent(AgentOptions options) {
+  Daemon daemon(options.has_lifeline);
+  ASSIGN_OR_RETURN(const Connection join, LoadConnection(options.join_file));
+  ASSIGN_OR_RETURN(const Fd lock, LockStateFolder(options.state_folder, "agent"));
+  options.state_folder = fs::canonical(options.state_folder);  // Ranks start elsewhere.
+  const std::string cluster_id = ClusterId(join);
+  ASSIGN_OR_RETURN(const Identity identity,
+                   LoadOrMakeIdentity(options.state_folder, cluster_id, options.name));
+  ASSIGN_OR_RETURN(
+      const Hardware hardware,
+      SurveyHardware({options.state_folder, options.inventory, options.share, cluster_id}));
+  for (const std::string& warning : hardware.warnings) std::cout << "warning: " << warning << "\n";
+  if (::geteuid() == 0 && !options.run_as_was_chosen) {
+    std::cout << "warning: jobs will run as root; start the agent under another account, or say "
+                 "`--run-as self` to accept that\n";
+  }
+  std::cout << std::flush;
+  Serve(options, daemon, join, identity, hardware);
+}
+
+}  // namespace
+}  // namespace muster
+
+int main(int argc, char** argv) {
+  muster::AgentOptions options;
+  if (const auto exit_code = ReadDaemonFlags(DescribeAgent(options), argc, argv)) return *exit_code;
+  return muster::config::DaemonExitCode(muster::RunAgent(options));
+}

@@ -1,0 +1,124 @@
+#include "agent/uplink.h"
+
+#include "absl/log/log.h"
+#include "absl/random/random.h"
+#include "absl/time/clock.h"
+#include "common/os/network.h"
+#include "common/rpc/channel.h"
+#include "common/rpc/errors.h"
+#include "common/rpc/time.h"
+#include "common/status/macros.h"
+
+namespace muster {
+namespace {
+
+constexpr absl::Duration kRetryInterval = absl::Milliseconds(200);
+// Nothing announces the end of another agent's job, so its locks are looked at this often.
+constexpr absl::Duration kLockInterval = absl::Milliseconds(200);
+
+// A name that is taken now may belong to this agent's own predecessor, whose stream is not yet
+// known to be dead.
+bool IsWorthRetrying(const absl::Status& sync) {
+  return !absl::IsFailedPrecondition(sync) && !absl::IsInvalidArgument(sync) &&
+         !absl::IsPermissionDenied(sync);
+}
+
+}  // namespace
+
+Uplink::Uplink(Connection join, Identity identity, RunnerContext& context, Attempts& attempts)
+    : join_(std::move(join)),
+      identity_(std::move(identity)),
+      context_(context),
+      attempts_(attempts),
+      incarnation_(absl::Uniform<uint64_t>(absl::BitGen())) {}
+
+absl::Status Uplink::Run(const std::function<void()>& on_joined) {
+  bool has_joined = false;
+  bool has_complained = false;
+  const auto on_answer = [&] {
+    if (std::exchange(has_complained, false)) LOG(INFO) << "connected to " << join_.address;
+    if (!std::exchange(has_joined, true)) on_joined();
+  };
+  for (bool has_just_joined = false;;) {
+    absl::Status status = has_joined ? absl::OkStatus() : FindOwnAddress();
+    if (status.ok()) status = Converse(on_answer);
+    if (absl::IsUnauthenticated(status) && !std::exchange(has_just_joined, true)) {
+      status = Join();
+      if (status.ok()) continue;
+      if (!IsTransient(status)) return status;
+    } else if (!IsWorthRetrying(status)) {
+      return status;
+    }
+    has_just_joined = false;
+    if (!std::exchange(has_complained, true)) {
+      LOG(WARNING) << "no connection to the coordinator at " << join_.address
+                   << "; jobs go on, and the agent keeps trying: " << status.message();
+    }
+    absl::SleepFor(kRetryInterval);
+  }
+}
+
+absl::Status Uplink::FindOwnAddress() {
+  LaunchSite& site = context_.site;
+  if (site.node.address().empty()) {
+    const absl::StatusOr<std::string> address = LocalAddressToward(*ParseHostPort(join_.address));
+    if (!address.ok()) return absl::UnavailableError(address.status().message());
+    site.node.set_address(*address);
+  }
+  for (const InterfaceAddress& local : LocalAddresses()) {
+    if (local.address == site.node.address()) site.interface = local.interface;
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Uplink::Join() const {
+  v1::JoinRequest request;
+  request.set_name(identity_.name);
+  request.set_token(identity_.token);
+  request.set_simulated(context_.site.node.simulated());
+  grpc::ClientContext call;
+  SetTimeout(call, absl::Seconds(30));
+  v1::JoinResponse response;
+  const absl::Status status =
+      FromGrpc(v1::AgentService::NewStub(OpenChannel(join_))->Join(&call, request, &response));
+  if (!absl::IsUnauthenticated(status)) return status;
+  return absl::UnauthenticatedError(
+      "the coordinator does not know the join token; copy join.yaml from its state folder again");
+}
+
+absl::Status Uplink::Converse(const std::function<void()>& on_answer) {
+  grpc::ClientContext call;
+  const std::unique_ptr<Stream> stream = v1::AgentService::NewStub(context_.channel)->Sync(&call);
+  std::atomic<bool> is_over = false;
+  std::thread sender([&] { SendReports(*stream, is_over); });
+  for (v1::SyncResponse response; stream->Read(&response);) {
+    if (response.epoch() < epoch_) continue;
+    epoch_ = response.epoch();
+    heartbeat_ms_ = absl::ToInt64Milliseconds(FromProto(response.heartbeat_interval()));
+    const bool is_first = !is_connected_.exchange(true);
+    attempts_.Apply(response, is_first);
+    if (!is_first) continue;
+    context_.changed.Notify();
+    on_answer();
+  }
+  is_connected_ = false;
+  is_over = true;
+  context_.changed.Notify();
+  sender.join();
+  return FromGrpc(stream->Finish());
+}
+
+void Uplink::SendReports(Stream& stream, const std::atomic<bool>& is_over) {
+  v1::SyncRequest report = attempts_.Report();
+  *report.mutable_node() = context_.site.node;
+  report.set_incarnation(incarnation_);
+  while (!is_over && stream.Write(report)) {
+    const absl::Duration heartbeat = absl::Milliseconds(heartbeat_ms_.load());
+    WaitForAny({context_.changed.fd()},
+               report.locked_device_ids().empty() ? heartbeat : std::min(heartbeat, kLockInterval));
+    context_.changed.Clear();
+    report = attempts_.Report();
+  }
+}
+
+}  // namespace muster
