@@ -7,6 +7,7 @@
 #include "common/rpc/errors.h"
 #include "common/status/macros.h"
 #include "common/text/printable.h"
+#include "common/text/units.h"
 #include "common/text/words.h"
 #include "coordinator/core/job_view.h"
 

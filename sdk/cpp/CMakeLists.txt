@@ -1,0 +1,6 @@
+add_library(muster_sdk STATIC client.cc workdir.cc)
+add_library(muster::sdk ALIAS muster_sdk)
+muster_use_api(muster_sdk)
+target_include_directories(muster_sdk PUBLIC ${PROJECT_SOURCE_DIR})
+target_compile_features(muster_sdk PUBLIC cxx_std_20)
+target_link_libraries(muster_sdk PUBLIC muster_common)

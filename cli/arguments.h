@@ -1,0 +1,56 @@
+// The command line, parsed.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "muster/v1/job_service.pb.h"
+
+namespace muster::cli {
+
+// What `run`, `submit` and `plan` are told about a job.
+struct JobArguments {
+  std::string file;
+  std::vector<std::string> command;
+  std::vector<v1::Override> overrides;
+  std::string workdir;
+  bool wait_for_hardware = false;
+  std::string request_id;
+};
+
+struct UpArguments {
+  std::string folder;
+  std::vector<std::string> inventories;
+  std::optional<int> agents;
+  std::string listen;
+};
+
+// Each command reads only its own.
+struct Arguments {
+  std::string config;
+  bool json = false;
+
+  std::string job;  // An id or a name.
+  JobArguments new_job;
+  UpArguments up;
+
+  // jobs and nodes
+  std::vector<std::string> states;
+  std::string name;
+  std::vector<std::pair<std::string, std::string>> selectors;
+  std::optional<int> limit;
+  // logs
+  bool follow = false;
+  std::optional<int> rank;
+  // wait
+  std::string timeout;
+  // stop
+  bool no_save = false;
+  bool no_wait = false;
+  // fetch
+  std::string to;
+  int attempt = 0;
+};
+
+}  // namespace muster::cli

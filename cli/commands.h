@@ -1,0 +1,39 @@
+// One function for each of `muster`'s commands.
+#pragma once
+
+#include "cli/arguments.h"
+#include "cli/terminal.h"
+#include "sdk/cpp/client.h"
+
+namespace muster::cli {
+
+// up.cc
+Result Up(const Arguments& arguments);
+
+// start_commands.cc
+Result Run(const Arguments& arguments);
+Result Submit(const Arguments& arguments);
+Result Plan(const Arguments& arguments);
+
+// job_commands.cc
+Result Jobs(const Arguments& arguments);
+Result Status(const Arguments& arguments);
+Result Why(const Arguments& arguments);
+Result Logs(const Arguments& arguments);
+Result Wait(const Arguments& arguments);
+Result Stop(const Arguments& arguments);
+Result Nodes(const Arguments& arguments);
+
+// fetch.cc
+Result Fetch(const Arguments& arguments);
+
+// private_run.cc: takes over a private run from a `muster run` that has detached.
+inline constexpr char kFinishCommand[] = "finish-private-run";
+Result FinishPrivateRun(const Arguments& arguments);
+
+inline bool HasConfig(const Arguments& arguments) {
+  return !arguments.config.empty() || DefaultConfigFile();
+}
+absl::StatusOr<Client> Connect(const Arguments& arguments);
+
+}  // namespace muster::cli

@@ -1,0 +1,13 @@
+#include <cstdlib>
+
+#include "absl/log/globals.h"
+#include "absl/log/initialize.h"
+#include "cli/command_line.h"
+
+int main(int argc, char** argv) {
+  absl::InitializeLog();
+  // gRPC would log each failed connection, which the command's own error already reports.
+  absl::SetStderrThreshold(std::getenv("GRPC_VERBOSITY") != nullptr ? absl::LogSeverity::kInfo
+                                                                    : absl::LogSeverity::kFatal);
+  return muster::cli::ExitCodeOf(muster::cli::Dispatch({argv + 1, argv + argc}));
+}

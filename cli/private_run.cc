@@ -1,0 +1,180 @@
+#include "cli/private_run.h"
+
+#include "absl/strings/ascii.h"
+#include "cli/commands.h"
+#include "cli/fetch.h"
+#include "cli/follow.h"
+#include "cli/job_input.h"
+#include "cli/local_cluster.h"
+#include "cli/output_lines.h"
+#include "cli/views.h"
+#include "common/os/network.h"
+#include "common/status/macros.h"
+#include "common/text/names.h"
+#include "common/text/printable.h"
+
+namespace muster::cli {
+namespace {
+
+constexpr int kDaemons = 2;
+constexpr int kFirstHandedFd = 3;
+constexpr std::string_view kFolderPrefix = "muster-run-";
+
+// Checkpoints pass through it, and /tmp is often held in memory.
+absl::StatusOr<fs::path> MakeScratchFolder() {
+  const char* chosen = std::getenv("TMPDIR");
+  for (const char* parent : {chosen, "/var/tmp", "/tmp"}) {
+    if (parent == nullptr || *parent == '\0') continue;
+    std::string path = fs::absolute(parent) / absl::StrCat(kFolderPrefix, "XXXXXX");
+    if (::mkdtemp(path.data()) != nullptr) return path;
+  }
+  return FileError("make a folder in", "/tmp");
+}
+
+absl::StatusOr<LocalCluster> StartDaemons(const fs::path& folder) {
+  ASSIGN_OR_RETURN(const Fd log, OpenFile(folder / "daemons.log", O_WRONLY | O_CREAT | O_APPEND));
+  LocalClusterOptions options = {.folder = folder,
+                                 .coordinator_flags = {"--listen=127.0.0.1:0"},
+                                 .agents = {{ToValidName(HostName(), "local"), {"--inherit-env"}}},
+                                 .environment = CurrentEnvironment(),
+                                 .log_fd = log.get()};
+  std::erase_if(options.environment, [](const auto& variable) {
+    return variable.first.starts_with("MUSTER_AGENT_") ||
+           variable.first.starts_with("MUSTER_COORDINATOR_");
+  });
+  absl::StatusOr<LocalCluster> cluster = LocalCluster::Start(options);
+  if (cluster.ok()) return cluster;
+  const std::string said = ReadFile(folder / "daemons.log", kMiB).value_or("");
+  return absl::AbortedError(absl::StrCat(cluster.status().message(), said.empty() ? "" : ":\n",
+                                         absl::StripAsciiWhitespace(said)));
+}
+
+// Its folder is deleted with it, unless that holds the only copy of a job's files.
+class PrivateCluster {
+ public:
+  PrivateCluster() = default;
+  PrivateCluster(const fs::path& folder, LocalCluster daemons)
+      : folder_(folder), daemons_(std::move(daemons)) {}
+
+  ~PrivateCluster() {
+    daemons_.reset();
+    std::error_code ignored;
+    for (const auto& agent : fs::directory_iterator(folder_ / "agents", ignored)) {
+      holds_work_ |= fs::exists(agent.path() / "unsaved", ignored);
+    }
+    if (!holds_work_) return RemoveAll(folder_);
+    Say(absl::StrCat("the job's files are kept in ", Printable(folder_.native()),
+                     "; `muster up --dir` opens that cluster again"));
+  }
+
+  absl::Status Start() {
+    ASSIGN_OR_RETURN(folder_, MakeScratchFolder());
+    ASSIGN_OR_RETURN(LocalCluster daemons, StartDaemons(folder_));
+    daemons_.emplace(std::move(daemons));
+    return absl::OkStatus();
+  }
+
+  // Nothing restarts these daemons, so there is no point in waiting for one.
+  absl::StatusOr<Client> Connect() const {
+    return Client::FromConfig(config(), {.reconnect_patience = absl::Seconds(5)});
+  }
+
+  fs::path config() const { return folder_ / "admin.yaml"; }
+  std::vector<int> Descriptors() const { return daemons_->Descriptors(); }
+  void set_holds_work(bool holds_work) { holds_work_ = holds_work; }
+
+ private:
+  fs::path folder_;
+  std::optional<LocalCluster> daemons_;
+  bool holds_work_ = false;
+};
+
+absl::StatusOr<v1::JobSpec> ParseForThisMachine(const Client& client,
+                                                const v1::ParseJobRequest& request,
+                                                const JobArguments& arguments) {
+  if (arguments.wait_for_hardware) {
+    return absl::InvalidArgumentError(
+        "--wait-for-hardware needs a cluster that nodes can join; set MUSTER_CONFIG");
+  }
+  ASSIGN_OR_RETURN(JobInput input, ParseJob(client, request, arguments));
+  return SpecForThisMachine(std::move(input));
+}
+
+Result HandOver(const PrivateCluster& cluster, const v1::Job& job) {
+  SpawnOptions finisher = {
+      .command = {SiblingProgram("muster"), kFinishCommand, "--config", cluster.config(), job.id()},
+      .environment = CurrentEnvironment(),
+      .descriptors = std::vector<int>(kFirstHandedFd, -1)};
+  for (const int fd : cluster.Descriptors()) finisher.descriptors.push_back(fd);
+  RETURN_IF_ERROR(Spawn(finisher).status());
+  Say(absl::StrCat("detached; the job's output and files will be in ",
+                   DefaultFetchFolder(job).native(), ". Until it ends:\n  muster --config ",
+                   ShellWord(cluster.config().native()), " logs -f ", job.id()));
+  return 0;
+}
+
+absl::Status RecordOutput(const Client& client, const v1::Job& job, const fs::path& path) {
+  RETURN_IF_ERROR(MakeFolders(path.parent_path()));
+  ASSIGN_OR_RETURN(const Fd file, OpenFile(path, O_WRONLY | O_CREAT | O_TRUNC, 0666));
+  v1::ReadLogsRequest request;
+  request.set_job(job.id());
+  request.set_follow(true);
+  OutputLines lines(/*shows_one_rank=*/false);
+  absl::Status written;
+  RETURN_IF_ERROR(client.ReadLogs(request, [&](const v1::LogChunk& chunk) {
+    written.Update(WriteAll(file, lines.Add(chunk), path));
+  }));
+  ASSIGN_OR_RETURN(const v1::Job ended, client.Get(job.id()));
+  written.Update(WriteAll(file, lines.Flush() + Remark(DescribeEnding(ended)), path));
+  return written;
+}
+
+}  // namespace
+
+Result RunPrivately(const JobArguments& arguments) {
+  ASSIGN_OR_RETURN(const v1::ParseJobRequest request, ReadJobRequest(arguments));
+  const Interrupts interrupts;
+  PrivateCluster cluster;
+  RETURN_IF_ERROR(cluster.Start());
+  ASSIGN_OR_RETURN(const Client client, cluster.Connect());
+  ASSIGN_OR_RETURN(const v1::JobSpec spec, ParseForThisMachine(client, request, arguments));
+  Say("no cluster is configured, so this job gets a private one on this machine");
+  ASSIGN_OR_RETURN(const v1::SubmitJobResponse submitted, client.Submit(spec));
+  for (const std::string& note : submitted.notes()) Say(note);
+  cluster.set_holds_work(true);
+  const auto on_detach = [&] { return ExitCodeOf(HandOver(cluster, submitted.job())); };
+  ASSIGN_OR_RETURN(const v1::Job ended, FollowJob(client, submitted.job(), interrupts, on_detach));
+  RETURN_IF_ERROR(FetchFiles(client, ended, DefaultFetchFolder(ended)).status());
+  cluster.set_holds_work(false);
+  return ended.exit_code();
+}
+
+absl::StatusOr<v1::PlanJobResponse> PlanPrivately(const JobArguments& arguments) {
+  ASSIGN_OR_RETURN(const v1::ParseJobRequest request, ReadJobRequest(arguments));
+  PrivateCluster cluster;
+  RETURN_IF_ERROR(cluster.Start());
+  ASSIGN_OR_RETURN(const Client client, cluster.Connect());
+  ASSIGN_OR_RETURN(const v1::JobSpec spec, ParseForThisMachine(client, request, arguments));
+  Say("no cluster is configured, so this is the plan for a private one on this machine");
+  return client.Plan(spec);
+}
+
+Result FinishPrivateRun(const Arguments& arguments) {
+  const fs::path folder = fs::path(arguments.config).parent_path();
+  // The folder is deleted in the end, so it must be one of a private run.
+  if (!folder.filename().native().starts_with(kFolderPrefix) ||
+      ::fcntl(kFirstHandedFd + 2 * kDaemons - 1, F_GETFD) < 0) {
+    return absl::InvalidArgumentError("only `muster run` starts this command");
+  }
+  PrivateCluster cluster(folder, LocalCluster::TakeOver(kFirstHandedFd, kDaemons));
+  cluster.set_holds_work(true);
+  ASSIGN_OR_RETURN(const Client client, cluster.Connect());
+  ASSIGN_OR_RETURN(const v1::Job job, client.Get(arguments.job));
+  const absl::Status recorded = RecordOutput(client, job, DefaultFetchFolder(job) / "muster.log");
+  RETURN_IF_ERROR(client.Wait(job.id()).status());
+  RETURN_IF_ERROR(FetchFiles(client, job, DefaultFetchFolder(job)).status());
+  cluster.set_holds_work(!recorded.ok());
+  return 0;
+}
+
+}  // namespace muster::cli

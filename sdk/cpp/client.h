@@ -1,0 +1,88 @@
+// Muster's C++ SDK.
+//
+//   ASSIGN_OR_RETURN(const Client client, Client::FromConfig());
+//   v1::JobSpec spec;
+//   spec.mutable_command()->set_shell("python train.py");
+//   ASSIGN_OR_RETURN(const v1::SubmitJobResponse submitted, client.Submit(spec));
+//   ASSIGN_OR_RETURN(const v1::Job job, client.Wait(submitted.job().id()));
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "common/config/connection.h"
+#include "common/files/scan.h"
+#include "common/rpc/errors.h"
+#include "muster/v1/job_service.pb.h"
+#include "muster/v1/nodes.pb.h"
+
+namespace muster {
+
+struct ClientOptions {
+  // How long a call keeps trying a coordinator that has never answered this client.
+  absl::Duration connect_patience = absl::Seconds(2);
+  // The same for one that has, and may be restarting.
+  absl::Duration reconnect_patience = absl::Minutes(5);
+  // Called, on the calling thread, when a call starts to wait for such a coordinator.
+  std::function<void()> on_connection_lost;
+};
+
+struct SubmitOptions {
+  bool wait_for_hardware = false;
+  // Empty: a new one, so the SDK's own retries queue the job once.
+  std::string request_id;
+};
+
+// The file that MUSTER_CONFIG names, or else ~/.config/muster/config.yaml if that exists.
+std::optional<fs::path> DefaultConfigFile();
+
+// Thread-safe, and copies share one connection. Calls retry through a coordinator's restart, and
+// fail with the codes that proto/muster/v1 documents; ErrorInfoOf gives the reason. A `job` is an
+// id or a name.
+class Client {
+ public:
+  explicit Client(const Connection& connection, ClientOptions options = {});
+  // An empty path means DefaultConfigFile(). UNAVAILABLE if there is none.
+  static absl::StatusOr<Client> FromConfig(const fs::path& file = {}, ClientOptions options = {});
+
+  absl::StatusOr<v1::ParseJobResponse> Parse(const v1::ParseJobRequest& request) const;
+  absl::StatusOr<v1::PlanJobResponse> Plan(const v1::JobSpec& spec,
+                                           bool wait_for_hardware = false) const;
+  // Returns the value for `workdir.tree`. See sdk/cpp/workdir.h.
+  absl::StatusOr<std::string> Upload(LocalFiles& files) const;
+  absl::StatusOr<v1::SubmitJobResponse> Submit(const v1::JobSpec& spec,
+                                               const SubmitOptions& options = {}) const;
+
+  absl::StatusOr<v1::Job> Get(const std::string& job) const;
+  absl::StatusOr<v1::ExplainJobResponse> Explain(const std::string& job) const;
+  // Returns without waiting for the job to end.
+  absl::StatusOr<v1::Job> Stop(const std::string& job, bool no_save = false) const;
+  // Both follow the pages. A `limit` of 0 means all.
+  absl::StatusOr<v1::ListJobsResponse> ListJobs(v1::ListJobsRequest filter = {},
+                                                int limit = 0) const;
+  absl::StatusOr<v1::ListNodesResponse> ListNodes(v1::ListNodesRequest filter = {}) const;
+
+  // Returns the job once it has ended, or as it stands after `timeout`. Calls `on_change` with
+  // each state on the way.
+  absl::StatusOr<v1::Job> Wait(const std::string& job,
+                               absl::Duration timeout = absl::InfiniteDuration(),
+                               const std::function<void(const v1::Job&)>& on_change = {}) const;
+  // Delivers each chunk once, also across reconnects.
+  absl::Status ReadLogs(v1::ReadLogsRequest request,
+                        const std::function<void(const v1::LogChunk&)>& on_chunk) const;
+
+  // A job's outputs and checkpoints. Attempt 0 is the latest that saved any outputs.
+  absl::StatusOr<Tree> ListFiles(const std::string& job, int attempt = 0) const;
+  // Replaces files of the same path, and leaves others alone.
+  absl::Status Download(const Tree& files, const fs::path& folder) const;
+
+ private:
+  class Link;
+  std::shared_ptr<Link> link_;
+};
+
+}  // namespace muster
