@@ -15,6 +15,7 @@ dependencies:
   - libsqlite 3.*
   - openssl 3.*
   - zlib 1.*
+  - libiconv 1.*
   - yaml-cpp 0.8.*
   - cli11 2.7.*
   - nlohmann_json 3.12.*

@@ -118,7 +118,7 @@ absl::StatusOr<v1::Job> FollowJob(const Client& client, const v1::Job& job,
       display.Say(!status.ok() ? absl::StrCat("could not stop the job: ", status.message())
                   : no_save    ? "killing the job"
                                : absl::StrCat("stopping the job, which has ",
-                                              FormatDuration(FromProto(job.spec().grace())),
+                                              FormatElapsed(FromProto(job.spec().grace())),
                                               " to save; Ctrl-C kills it"));
     });
   }

@@ -62,7 +62,10 @@ class PrivateCluster {
     for (const auto& agent : fs::directory_iterator(folder_ / "agents", ignored)) {
       holds_work_ |= fs::exists(agent.path() / "unsaved", ignored);
     }
-    if (!holds_work_) return RemoveAll(folder_);
+    if (!holds_work_) {
+      RemoveAll(folder_);
+      return;
+    }
     Say(absl::StrCat("the job's files are kept in ", Printable(folder_.native()),
                      "; `muster up --dir` opens that cluster again"));
   }

@@ -22,7 +22,7 @@ std::string ProgressBar::Render(const v1::Job& job, absl::Time now, int columns)
   if (total > 0) {
     if (step > first_->step && step < total) {
       const double ratio = static_cast<double>(total - step) / (step - first_->step);
-      absl::StrAppend(&text, "  ", FormatDuration((now - first_->time) * ratio), " left");
+      absl::StrAppend(&text, "  ", FormatElapsed((now - first_->time) * ratio), " left");
     }
     const double done = std::min(static_cast<double>(step) / total, 1.0);
     const int width = std::clamp(columns - 55, 5, 30);

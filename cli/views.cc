@@ -131,7 +131,7 @@ std::string FormatJobs(const v1::ListJobsResponse& list, absl::Time now) {
          {OrDash(job.precision())},
          {resources.gpus() > 0 ? Count(resources.gpus(), "GPU") : absl::StrCat(cpu_ranks, " CPU")},
          {OrDash(StepOf(job.progress()))},
-         {job.attempts().empty() ? "-" : FormatDuration(RunTime(job, now))},
+         {job.attempts().empty() ? "-" : FormatElapsed(RunTime(job, now))},
          {detail}});
   }
   return FormatTable(rows);
@@ -154,7 +154,7 @@ std::string FormatStatus(const v1::Job& job, absl::Time now) {
                        : Cell{job.precision() + ", but the job uses " + in_use, Colour::kYellow});
   add("submitted", {absl::FormatTime("%Y-%m-%d %H:%M:%S %Z", FromProto(job.submit_time()),
                                      absl::LocalTimeZone())});
-  add("run time", {job.attempts().empty() ? "" : FormatDuration(RunTime(job, now))});
+  add("run time", {job.attempts().empty() ? "" : FormatElapsed(RunTime(job, now))});
   add("step", {StepOf(job.progress())});
   const auto& metrics = job.progress().metrics();
   add("metrics", {absl::StrJoin(std::map<std::string, double>(metrics.begin(), metrics.end()), ", ",
@@ -220,7 +220,7 @@ std::string DescribePlacement(const v1::Placement& placement) {
 std::string DescribeEnding(const v1::Job& job) {
   std::string text = absl::StrCat(Title(job), " ", job.state());
   if (!job.attempts().empty()) {
-    text += " after " + FormatDuration(RunTime(job, FromProto(job.end_time())));
+    text += " after " + FormatElapsed(RunTime(job, FromProto(job.end_time())));
   }
   if (!job.state_reason().empty()) text += ": " + job.state_reason();
   return text;

@@ -11,6 +11,6 @@ add_library(muster_common STATIC
 muster_use_api(muster_common)
 target_link_libraries(muster_common
     PUBLIC muster_precision
-    PRIVATE CLI11::CLI11 OpenSSL::Crypto yaml-cpp::yaml-cpp)
+    PRIVATE CLI11::CLI11 Iconv::Iconv OpenSSL::Crypto yaml-cpp::yaml-cpp)
 set_source_files_properties(version.cc PROPERTIES
     COMPILE_DEFINITIONS MUSTER_VERSION="${PROJECT_VERSION}" SKIP_PRECOMPILE_HEADERS ON)

@@ -77,7 +77,7 @@ std::optional<absl::Duration> ParseDuration(std::string_view text) {
   return total;
 }
 
-std::string FormatDuration(absl::Duration duration) {
+std::string FormatElapsed(absl::Duration duration) {
   const int64_t seconds = std::max<int64_t>(0, absl::ToInt64Seconds(duration));
   const int64_t minutes = seconds / 60;
   const int64_t hours = minutes / 60;

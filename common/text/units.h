@@ -25,6 +25,6 @@ std::string FormatBytes(int64_t bytes);
 std::optional<absl::Duration> ParseDuration(std::string_view text);
 
 // The two largest units: "45s", "3m07s", "2h05m", "3d04h".
-std::string FormatDuration(absl::Duration duration);
+std::string FormatElapsed(absl::Duration duration);
 
 }  // namespace muster
