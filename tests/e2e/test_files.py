@@ -1,0 +1,93 @@
+"""Work folders go out, and outputs and checkpoints come back, with no shared disk."""
+
+import os
+import random
+
+from harness import wait_until
+
+
+def test_every_node_gets_its_own_copy_of_the_workdir(two_nodes):
+    two_nodes.write("bin/run.sh", "#!/bin/sh\ncat link\npwd\nfind . | sort | tr '\\n' ' '").chmod(0o755)
+    two_nodes.write("data/ünï code.txt", "content\n")
+    (two_nodes.work / "link").symlink_to("data/ünï code.txt")
+    (two_nodes.work / "outside").symlink_to("/etc/passwd")
+    (two_nodes.work / "empty").mkdir()
+    for skipped in (".git/HEAD", "venv/pyvenv.cfg", "bin/__pycache__/a.pyc", "muster-output/a"):
+        two_nodes.write(skipped, "")
+    submitted = two_nodes.muster("submit", "--nodes", 2, "--", "bin/run.sh")
+    assert "outside (a link that leads out of the folder)" in submitted.stderr
+    job = submitted.stdout.strip()
+    two_nodes.finish(job)
+    views = [two_nodes.logs(job, "--rank", rank).splitlines() for rank in range(2)]
+    for content, _, listing in views:
+        assert content == "content"
+        assert listing == ". ./bin ./bin/run.sh ./data ./data/ünï code.txt ./empty ./link "
+    assert len({views[0][1], views[1][1], str(two_nodes.work)}) == 3
+
+
+def test_fetch_brings_what_the_job_made_or_changed(one_node):
+    big = random.Random(1).randbytes(3_000_000)
+    (one_node.work / "big").write_bytes(big)
+    one_node.write("same", "a")
+    one_node.write("edited", "a")
+    job = one_node.submit("printf b > edited; mkdir d; cp big d/copy; printf c > $MUSTER_OUTPUT_DIR/edited")
+    one_node.finish(job)
+    assert one_node.fetch(job) == {"d/copy": big, "edited": b"c", "workdir/edited": b"b"}
+    assert (one_node.work / "edited").read_text() == "a"
+    one_node.muster("fetch", "sh")
+    assert (one_node.work / "muster-output" / f"sh-{job}" / "d" / "copy").read_bytes() == big
+
+
+def test_outputs_narrow_what_comes_back_even_from_a_failure(one_node):
+    job = one_node.submit("mkdir out; echo 1 > out/a; echo 2 > b; exit 1", "--set", "outputs=[out, typo]")
+    (warning,) = one_node.finish(job, code=1)["attempts"][0]["warnings"]
+    assert '"typo" is missing' in warning
+    assert one_node.fetch(job) == {"out/a": b"1\n"}
+
+
+def test_nodes_that_disagree_about_a_file_both_keep_it(two_nodes):
+    job = two_nodes.submit("echo $RANK > mine; echo same > ours", "--nodes", 2)
+    second = two_nodes.finish(job)["attempts"][0]["placement"]["nodes"][1]["node"]
+    assert two_nodes.fetch(job) == {"mine": b"0\n", f"nodes/{second}/mine": b"1\n", "ours": b"same\n"}
+
+
+def test_a_checkpoint_is_the_union_of_all_nodes_and_outlives_its_deletion(two_nodes):
+    written, committed = two_nodes.gate("written"), two_nodes.gate("committed")
+    script = f"""
+        cd $MUSTER_CHECKPOINT_DIR
+        if [ $MUSTER_ATTEMPT = 2 ]; then
+          echo resumed $(basename $MUSTER_RESUME_FROM) $(cat $MUSTER_RESUME_FROM/* unannounced-*)
+          exit
+        fi
+        mkdir step-1; echo shard-$RANK > step-1/$RANK; echo written
+        {written.wait}
+        [ $RANK = 0 ] || echo '{{"checkpoint": "step-1"}}' >> $MUSTER_EVENTS
+        {committed.wait}
+        rm -r step-1; echo extra-$RANK > unannounced-$RANK
+        until [ -e {two_nodes.folder}/done-$((1 - RANK)) ]; do touch {two_nodes.folder}/done-$RANK; done
+        touch {two_nodes.folder}/done-$RANK; exit 1
+    """
+    job = two_nodes.submit(script, "--nodes", 2, "--restarts", 1)
+    two_nodes.await_output(job, "written", 2)
+    written.open()
+    wait_until(lambda: two_nodes.status(job)["checkpoint"] == "step-1")
+    assert set(two_nodes.fetch(job)) == {"checkpoints/step-1/0", "checkpoints/step-1/1"}
+    committed.open()
+    two_nodes.finish(job)
+    assert two_nodes.logs(job).count("resumed step-1 shard-0 shard-1 extra-0 extra-1\n") == 2
+
+
+def test_the_newest_of_many_quick_checkpoints_is_committed(two_nodes):
+    announce = """echo "{\\"checkpoint\\": \\"$i\\"}" >> $MUSTER_EVENTS"""
+    save = f"for i in $(seq 200); do echo $i > $MUSTER_CHECKPOINT_DIR/$i; {announce}; done"
+    job = two_nodes.submit(f"[ $RANK = 1 ] || {save}", "--nodes", 2)
+    ended = two_nodes.finish(job)
+    assert (ended["checkpoint"], ended["attempts"][0]["warnings"]) == ("200", [])
+    assert len(two_nodes.fetch(job)) == 200
+
+
+def test_a_workdir_past_the_limit_is_refused_by_name(one_node):
+    os.truncate(one_node.write("data/huge.bin", ""), 3 << 30)
+    refused = one_node.muster("submit", "--", "true", code=2)
+    assert "the limit is 2 GiB" in refused.stderr
+    assert "3 GiB  data" in refused.stderr
