@@ -13,7 +13,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 # The same for libraries and programs, so that they can share one precompiled header.
 add_compile_options(-fPIE -Wall -Wextra -Wno-missing-field-initializers)
-add_link_options(-pie)
+add_link_options("$<$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>:-pie>")
 include_directories(${PROJECT_SOURCE_DIR})
 
 add_subdirectory(common/precision)

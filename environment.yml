@@ -23,7 +23,7 @@ dependencies:
   - python 3.12.*
   - pytorch 2.10.* cpu*
   - numpy 2.*
-  - safetensors 0.8.*
+  - safetensors 0.7.*
   - gtest 1.17.*
   - gmock 1.17.*
   - pytest 9.*

@@ -69,7 +69,8 @@ config::DaemonDescription DescribeAgent(AgentOptions& options) {
           {"run-as", "self", "Run jobs under the agent's own account",
            [&](const Field& f) {
              options.run_as_was_chosen = true;
-             if (!f.Is("self")) f.Fail("must be `self`: this version of Muster has no user accounts");
+             if (!f.Is("self"))
+               f.Fail("must be `self`: this version of Muster has no user accounts");
            }},
           {"inventory", "FILE", "Be the simulated node that this file declares",
            [&](const Field& f) { options.inventory = f.Text(); }},

@@ -32,14 +32,13 @@ void Leave(Daemon& daemon, Attempts& attempts, const Uplink& uplink) {
 // an exit can be as abrupt.
 [[noreturn]] void Serve(const AgentOptions& options, Daemon& daemon, const Connection& join,
                         const Identity& identity, const Hardware& hardware) {
-  RunnerContext context = {
-      .site = {.node = hardware.node,
-               .mask_by_uuid = hardware.mask_by_uuid,
-               .inherited =
-                   InheritableEnvironment(CurrentEnvironment(), options.inherit_environment),
-               .trainer = SiblingProgram("muster-trainer")},
-      .state_folder = options.state_folder,
-      .channel = OpenChannel({join.address, identity.token, join.ca})};
+  RunnerContext context = {.site = {.node = hardware.node,
+                                    .mask_by_uuid = hardware.mask_by_uuid,
+                                    .inherited = InheritableEnvironment(
+                                        CurrentEnvironment(), options.inherit_environment),
+                                    .trainer = SiblingProgram("muster-trainer")},
+                           .state_folder = options.state_folder,
+                           .channel = OpenChannel({join.address, identity.token, join.ca})};
   v1::Node& node = context.site.node;
   node.set_name(identity.name);
   node.set_address(options.address);
@@ -68,9 +67,8 @@ absl::Status RunAgent(AgentOptions options) {
   const std::string cluster_id = ClusterId(join);
   ASSIGN_OR_RETURN(const Identity identity,
                    LoadOrMakeIdentity(options.state_folder, cluster_id, options.name));
-  ASSIGN_OR_RETURN(
-      const Hardware hardware,
-      SurveyHardware({options.state_folder, options.inventory, options.share, cluster_id}));
+  ASSIGN_OR_RETURN(const Hardware hardware, SurveyHardware({options.state_folder, options.inventory,
+                                                            options.share, cluster_id}));
   for (const std::string& warning : hardware.warnings) std::cout << "warning: " << warning << "\n";
   if (::geteuid() == 0 && !options.run_as_was_chosen) {
     std::cout << "warning: jobs will run as root; start the agent under another account, or say "

@@ -95,14 +95,15 @@ class CommandLine {
     for (const auto& [name, handler] : handlers_) {
       if (name != kFinishCommand) names.push_back(name);
     }
-    return absl::InvalidArgumentError(
-        absl::StrCat("this version of Muster has no command ", Quoted(words[0]), "; the nearest is `",
-                     Nearest(words[0], names), "`, and `muster --help` lists all"));
+    return absl::InvalidArgumentError(absl::StrCat(
+        "this version of Muster has no command ", Quoted(words[0]), "; the nearest is `",
+        Nearest(words[0], names), "`, and `muster --help` lists all"));
   }
 
   absl::Status Misuse(Text problem) const {
     const std::vector<CLI::App*> chosen = app_.get_subcommands();
-    const bool takes_command = !chosen.empty() && chosen[0]->get_option_no_throw("--gpus") != nullptr;
+    const bool takes_command =
+        !chosen.empty() && chosen[0]->get_option_no_throw("--gpus") != nullptr;
     const bool has_stray_words = problem.find("not expected") != std::string::npos;
     return absl::InvalidArgumentError(absl::StrCat(
         Printable(problem), takes_command && has_stray_words ? "; a command goes after `--`" : "",
@@ -125,7 +126,8 @@ class CommandLine {
         ->trigger_on_parse();
   }
 
-  static void AddText(CLI::App& command, Text flag, Text value_name, std::string& target, Text help) {
+  static void AddText(CLI::App& command, Text flag, Text value_name, std::string& target,
+                      Text help) {
     AddFlag(command, flag, value_name, help, [flag, &target](Text value) {
       if (value.empty()) throw CLI::ValidationError(flag, "must not be empty");
       target = value;
@@ -137,7 +139,8 @@ class CommandLine {
     AddFlag(command, flag, "N", help, [flag, max, &target](Text text) {
       int number = 0;
       if (!absl::SimpleAtoi(text, &number) || number < 0 || number > max) {
-        throw CLI::ValidationError(flag, absl::StrCat("must be from 0 to ", max, ", not ", Quoted(text)));
+        throw CLI::ValidationError(flag,
+                                   absl::StrCat("must be from 0 to ", max, ", not ", Quoted(text)));
       }
       target = number;
     });
@@ -151,7 +154,8 @@ class CommandLine {
   CLI::App& WithJson(CLI::App& command) {
     AddFlag(command, "-o,--output", "json", "Print the API's message as JSON", [this](Text format) {
       arguments_.json = absl::AsciiStrToLower(format) == "json";
-      if (!arguments_.json && format != "text") throw CLI::ValidationError("-o", "must be json or text");
+      if (!arguments_.json && format != "text")
+        throw CLI::ValidationError("-o", "must be json or text");
     });
     return command;
   }
@@ -176,18 +180,21 @@ class CommandLine {
 
   CLI::App& WithNewJob(CLI::App& command) {
     JobArguments& job = arguments_.new_job;
-    command.usage(absl::StrCat("muster ", command.get_name(), " [JOB.yaml] [OPTIONS] [-- COMMAND...]"));
+    command.usage(
+        absl::StrCat("muster ", command.get_name(), " [JOB.yaml] [OPTIONS] [-- COMMAND...]"));
     command.add_option("JOB.yaml", job.file, "A job file, which the flags override")->type_name("");
     for (const FieldFlag& flag : kFieldFlags) {
       AddFlag(command, flag.flag, flag.value_name, flag.help, [this, flag](Text value) {
         Override(flag.flag, absl::StrSplit(flag.field, '.'), value, /*literal=*/true);
       });
     }
-    AddFlag(command, "--env", "K=V", "A variable for every rank; may be repeated", [this](Text text) {
-      const auto [name, value] = KeyAndValue("--env", text);
-      Override("--env", {"env", name}, value, /*literal=*/true);
-    });
-    AddText(command, "--workdir", "DIR", job.workdir, "The folder to send along (default: this one)");
+    AddFlag(command, "--env", "K=V", "A variable for every rank; may be repeated",
+            [this](Text text) {
+              const auto [name, value] = KeyAndValue("--env", text);
+              Override("--env", {"env", name}, value, /*literal=*/true);
+            });
+    AddText(command, "--workdir", "DIR", job.workdir,
+            "The folder to send along (default: this one)");
     AddFlag(command, "--set", "a.b=VALUE", "Any other field of the job file; may be repeated",
             [this](Text text) {
               const auto [field, value] = KeyAndValue("--set", text);
@@ -222,22 +229,24 @@ class CommandLine {
   void AddJobCommands() {
     CLI::App& jobs = WithJson(
         Add("jobs", Jobs, "List jobs, newest first", "muster jobs --state running --tag team=nlp"));
-    AddFlag(jobs, "--state", "A,B", "pending, running, succeeded, failed or stopped", [this](Text text) {
-      for (const std::string_view state : absl::StrSplit(Utf8("--state", text), ',')) {
-        arguments_.states.push_back(absl::AsciiStrToLower(state));
-      }
-    });
+    AddFlag(jobs, "--state", "A,B", "pending, running, succeeded, failed or stopped",
+            [this](Text text) {
+              for (const std::string_view state : absl::StrSplit(Utf8("--state", text), ',')) {
+                arguments_.states.push_back(absl::AsciiStrToLower(state));
+              }
+            });
     AddFlag(jobs, "--name", "NAME", "Only jobs of this name",
             [this](Text name) { arguments_.name = Utf8("--name", name); });
     AddSelector(jobs, "--tag", "Only jobs with this tag; may be repeated");
     AddNumber(jobs, "--limit", arguments_.limit, 1'000'000,
               "At most this many; 0 for all (default: 50, and all in JSON)");
 
-    WithJson(WithJob(Add("status", Status, "Show one job and its attempts", "muster status train")));
+    WithJson(
+        WithJob(Add("status", Status, "Show one job and its attempts", "muster status train")));
     WithJson(WithJob(Add("why", Why, "Say why a job is waiting", "muster why train")));
 
-    CLI::App& logs = WithJson(
-        WithJob(Add("logs", Logs, "Print what a job's ranks wrote", "muster logs train -f --rank 0")));
+    CLI::App& logs = WithJson(WithJob(
+        Add("logs", Logs, "Print what a job's ranks wrote", "muster logs train -f --rank 0")));
     logs.add_flag("-f,--follow", arguments_.follow, "Go on until the job ends");
     AddNumber(logs, "--rank", arguments_.rank, 1'000'000, "Only this rank, without a prefix");
 
@@ -258,8 +267,9 @@ class CommandLine {
   }
 
   void AddClusterCommands() {
-    CLI::App& nodes = WithJson(Add("nodes", Nodes, "List nodes, and what their devices run natively",
-                                   "muster nodes --label site=east"));
+    CLI::App& nodes =
+        WithJson(Add("nodes", Nodes, "List nodes, and what their devices run natively",
+                     "muster nodes --label site=east"));
     AddFlag(nodes, "--state", "STATE", "ready, draining, unhealthy or lost", [this](Text state) {
       arguments_.states = {absl::AsciiStrToLower(Utf8("--state", state))};
     });
@@ -268,7 +278,8 @@ class CommandLine {
     UpArguments& cluster = arguments_.up;
     CLI::App& up = Add("up", Up, "Run a cluster on this machine, in the foreground",
                        "muster up --inventory a100.yaml --inventory t4.yaml");
-    AddText(up, "--dir", "DIR", cluster.folder, "Its state (default: ~/.local/state/muster/cluster)");
+    AddText(up, "--dir", "DIR", cluster.folder,
+            "Its state (default: ~/.local/state/muster/cluster)");
     AddFlag(up, "--inventory", "FILE", "Add a simulated node; may be repeated",
             [&cluster](Text file) { cluster.inventories.push_back(file); });
     AddNumber(up, "--agents", cluster.agents, 64,

@@ -51,8 +51,8 @@ absl::StatusOr<bool> FetchFiles(const Client& client, const v1::Job& job, const 
   RETURN_IF_ERROR(client.Download(files, folder));
   int64_t bytes = 0;
   for (const auto& [path, entry] : files) bytes += entry.size_bytes();
-  Say(absl::StrCat("fetched ", Count(std::ssize(files), "file"), " (", FormatBytes(bytes), ") into ",
-                   Printable(folder.native())));
+  Say(absl::StrCat("fetched ", Count(std::ssize(files), "file"), " (", FormatBytes(bytes),
+                   ") into ", Printable(folder.native())));
   return true;
 }
 

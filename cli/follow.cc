@@ -9,8 +9,8 @@
 #include "cli/terminal.h"
 #include "cli/views.h"
 #include "common/os/signals.h"
-#include "common/text/units.h"
 #include "common/rpc/time.h"
+#include "common/text/units.h"
 
 namespace muster::cli {
 namespace {
@@ -34,7 +34,8 @@ class Narrator {
         display_.Say(absl::StrCat("attempt ", ended_, " ended: ", attempt.reason()));
       }
     }
-    if (job.state() == "pending" && std::exchange(waiting_for_, job.state_reason()) != job.state_reason()) {
+    if (job.state() == "pending" &&
+        std::exchange(waiting_for_, job.state_reason()) != job.state_reason()) {
       display_.Say(absl::StrCat(Title(job), " is waiting: ", job.state_reason()));
     }
     display_.ShowProgress(job);
@@ -74,8 +75,8 @@ absl::Status ShowOutput(const Client& client, const std::string& job_id, Display
   request.set_job(job_id);
   request.set_follow(true);
   OutputLines lines(/*shows_one_rank=*/false);
-  absl::Status status =
-      client.ReadLogs(request, [&](const v1::LogChunk& chunk) { display.Output(lines.Add(chunk)); });
+  absl::Status status = client.ReadLogs(
+      request, [&](const v1::LogChunk& chunk) { display.Output(lines.Add(chunk)); });
   display.Output(lines.Flush());
   return status;
 }

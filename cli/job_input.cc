@@ -13,16 +13,18 @@ namespace {
 constexpr std::string_view kUsage =
     "give a job file, or a command after `--`, as in: muster run --gpus 1 -- python train.py";
 
-absl::StatusOr<std::optional<fs::path>> FindTrainerData(const fs::path& data, const fs::path& workdir,
+absl::StatusOr<std::optional<fs::path>> FindTrainerData(const fs::path& data,
+                                                        const fs::path& workdir,
                                                         const fs::path& job_file) {
   std::error_code error;
   for (const fs::path& candidate : {workdir / data, job_file.parent_path() / data}) {
     if (fs::is_regular_file(candidate, error)) return fs::canonical(candidate, error);
   }
-  if (data.is_absolute() && !fs::exists(data, error)) return std::nullopt;  // The nodes may have it.
-  return absl::InvalidArgumentError(
-      absl::StrCat("`trainer.data` names ", Quoted(data.native()), ", but there is no such file in ",
-                   Printable(workdir.native()), job_file.empty() ? "" : " or beside the job file"));
+  if (data.is_absolute() && !fs::exists(data, error))
+    return std::nullopt;  // The nodes may have it.
+  return absl::InvalidArgumentError(absl::StrCat(
+      "`trainer.data` names ", Quoted(data.native()), ", but there is no such file in ",
+      Printable(workdir.native()), job_file.empty() ? "" : " or beside the job file"));
 }
 
 }  // namespace
@@ -37,7 +39,8 @@ absl::StatusOr<v1::ParseJobRequest> ReadJobRequest(const JobArguments& arguments
   if (!file.empty()) {
     const absl::StatusOr<std::string> text =
         ReadFile(file == "-" ? "/dev/stdin" : file, config::kMaxFileBytes);
-    if (!text.ok()) return absl::InvalidArgumentError(absl::StrCat(text.status().message(), "; ", kUsage));
+    if (!text.ok())
+      return absl::InvalidArgumentError(absl::StrCat(text.status().message(), "; ", kUsage));
     request.set_text(*text);
   }
   request.set_file_name(file.empty() ? "the command line" : Printable(file));

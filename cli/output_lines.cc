@@ -13,14 +13,15 @@ constexpr size_t kMaxHeldBytes = kMiB;
 
 std::string OutputLines::Add(const v1::LogChunk& chunk) {
   std::string out;
-  if (std::exchange(attempt_, chunk.position().attempt()) != chunk.position().attempt()) out = Flush();
+  if (std::exchange(attempt_, chunk.position().attempt()) != chunk.position().attempt())
+    out = Flush();
   world_size_ = chunk.world_size();
   if (shows_one_rank_ || world_size_ == 1) return out + chunk.data();
   std::string& held = unfinished_[chunk.rank()];
   held += chunk.data();
   // A carriage return counts too, or a progress bar would show only once it is full.
   const size_t last_end = held.find_last_of("\r\n");
-  const size_t ready = held.size() > kMaxHeldBytes        ? held.size()
+  const size_t ready = held.size() > kMaxHeldBytes     ? held.size()
                        : last_end != std::string::npos ? last_end + 1
                                                        : 0;
   Emit(chunk.rank(), std::string_view(held).substr(0, ready), out);

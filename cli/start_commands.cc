@@ -71,8 +71,9 @@ Result Submit(const Arguments& arguments) {
 }
 
 Result Plan(const Arguments& arguments) {
-  ASSIGN_OR_RETURN(const v1::PlanJobResponse plan,
-                   HasConfig(arguments) ? PlanOnCluster(arguments) : PlanPrivately(arguments.new_job));
+  ASSIGN_OR_RETURN(const v1::PlanJobResponse plan, HasConfig(arguments)
+                                                       ? PlanOnCluster(arguments)
+                                                       : PlanPrivately(arguments.new_job));
   for (const std::string& note : plan.notes()) Say(note);
   return Print(arguments.json ? ToJson(plan) : FormatPlan(plan));
 }

@@ -51,7 +51,8 @@ Result Up(const Arguments& arguments) {
                                  .coordinator_flags = {"--listen=" + ListenAddress(arguments.up)},
                                  .agents = AgentsOf(arguments.up),
                                  .environment = CurrentEnvironment()};
-  if (!arguments.up.inventories.empty()) options.coordinator_flags.emplace_back("--allow-simulated");
+  if (!arguments.up.inventories.empty())
+    options.coordinator_flags.emplace_back("--allow-simulated");
   ASSIGN_OR_RETURN(LocalCluster cluster, LocalCluster::Start(options));
   const Interrupts interrupts;
   const fs::path config = folder / "admin.yaml";

@@ -168,7 +168,8 @@ std::string FormatWhy(const v1::ExplainJobResponse& response) {
   const v1::Job& job = response.job();
   if (IsFinalState(job.state())) return DescribeEnding(job) + "\n";
   if (response.has_explanation() || job.attempts().empty()) {
-    return absl::StrCat(Title(job), " is waiting: ", FormatExplanation(response.explanation()), "\n");
+    return absl::StrCat(Title(job), " is waiting: ", FormatExplanation(response.explanation()),
+                        "\n");
   }
   return absl::StrCat(Title(job), " is running ",
                       DescribePlacement(job.attempts().rbegin()->placement()),
@@ -180,17 +181,20 @@ std::string FormatPlan(const v1::PlanJobResponse& plan) {
   if (!plan.starts_now()) text = "It would wait: " + FormatExplanation(plan.explanation()) + "\n";
   if (!plan.has_placement()) return text;
   const v1::Placement& placement = plan.placement();
-  absl::StrAppend(&text, plan.starts_now() ? "It would start now" : "On an idle cluster it would run",
+  absl::StrAppend(&text,
+                  plan.starts_now() ? "It would start now" : "On an idle cluster it would run",
                   " in ", placement.precision(), " (", placement.precision_reason(), ").\n");
   std::vector<Row> rows = {Heading({"NODE", "RANKS", "HARDWARE"})};
   for (const v1::NodeShare& share : placement.nodes()) {
-    rows.push_back({{NodeName(share.node(), share.simulated())}, {RanksOf(share)}, {share.hardware()}});
+    rows.push_back(
+        {{NodeName(share.node(), share.simulated())}, {RanksOf(share)}, {share.hardware()}});
   }
   return text + FormatTable(rows);
 }
 
 std::string FormatNodes(const v1::ListNodesResponse& list) {
-  std::vector<Row> rows = {Heading({"NAME", "STATE", "DEVICES", "MEMORY", "NATIVE", "FREE", "JOBS"})};
+  std::vector<Row> rows = {
+      Heading({"NAME", "STATE", "DEVICES", "MEMORY", "NATIVE", "FREE", "JOBS"})};
   std::string notes;
   for (const v1::Node& node : list.nodes()) {
     const size_t first = rows.size();
@@ -208,12 +212,15 @@ std::string FormatNodes(const v1::ListNodesResponse& list) {
   return FormatTable(rows) + notes;
 }
 
-std::string Title(const v1::Job& job) { return absl::StrCat("job ", job.id(), " (", job.name(), ")"); }
+std::string Title(const v1::Job& job) {
+  return absl::StrCat("job ", job.id(), " (", job.name(), ")");
+}
 
 std::string DescribePlacement(const v1::Placement& placement) {
-  return absl::StrCat("in ", placement.precision(), " (", placement.precision_reason(), "): ",
-                      SomeNodes(placement, [](const v1::NodeShare& share) {
-                        return HardwareOf(share) + " on " + NodeName(share.node(), share.simulated());
+  return absl::StrCat("in ", placement.precision(), " (", placement.precision_reason(),
+                      "): ", SomeNodes(placement, [](const v1::NodeShare& share) {
+                        return HardwareOf(share) + " on " +
+                               NodeName(share.node(), share.simulated());
                       }));
 }
 

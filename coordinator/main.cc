@@ -51,7 +51,8 @@ config::DaemonDescription Describe(ServerOptions& options, bool& has_lifeline) {
            }},
           {"store", "URL", "",
            [](const Field& f) {
-             f.Fail("is not supported by this version of Muster, which keeps SQLite in --state-dir");
+             f.Fail(
+                 "is not supported by this version of Muster, which keeps SQLite in --state-dir");
            }},
           config::LifelineFlag(has_lifeline),
       }};

@@ -20,7 +20,8 @@ std::string AdvertisedHost(const ServerOptions& options) {
   if (!IsEveryInterface(options.listen.host)) return options.listen.host;
   const std::vector<InterfaceAddress> addresses = LocalAddresses();
   auto best = std::ranges::find(addresses, DefaultRouteInterface(), &InterfaceAddress::interface);
-  if (best == addresses.end()) best = std::ranges::find(addresses, false, &InterfaceAddress::loopback);
+  if (best == addresses.end())
+    best = std::ranges::find(addresses, false, &InterfaceAddress::loopback);
   return best != addresses.end() ? best->address : "127.0.0.1";
 }
 

@@ -1,5 +1,24 @@
 find_package(GTest CONFIG REQUIRED)
 
+function(muster_add_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 test "" "" "SOURCES;LIBRARIES")
+  add_executable(${name} ${test_SOURCES})
+  muster_use_api(${name})
+  target_link_libraries(${name} PUBLIC ${test_LIBRARIES} GTest::gmock_main)
+  add_test(NAME ${name} COMMAND ${name})
+endfunction()
+
+muster_add_test(agent_test
+    SOURCES agent/events_test.cc agent/supervisor_protocol_test.cc
+    LIBRARIES muster_agent_core)
+muster_add_test(cli_test SOURCES cli/output_test.cc LIBRARIES muster_cli_text)
+muster_add_test(common_test
+    SOURCES common/files_test.cc common/precision_test.cc common/text_test.cc
+    LIBRARIES muster_common OpenSSL::Crypto)
+muster_add_test(coordinator_test
+    SOURCES coordinator/cluster_test.cc coordinator/scheduler_test.cc coordinator/store_test.cc
+    LIBRARIES muster_coordinator_store)
+
 add_subdirectory(fakes)
 if(MUSTER_BUILD_TRAINER)
   add_subdirectory(trainer)

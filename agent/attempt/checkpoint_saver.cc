@@ -63,7 +63,8 @@ void CheckpointSaver::Follow(const v1::Assignment& assignment) {
     PartPtr part = Freeze(announcement);
     part->coordinator_knows = true;
     const absl::MutexLock lock(mutex_);
-    const auto unknown = std::ranges::find_if(parts_, [](auto& p) { return !p->coordinator_knows; });
+    const auto unknown =
+        std::ranges::find_if(parts_, [](auto& p) { return !p->coordinator_knows; });
     parts_.insert(unknown, std::move(part));
   }
 }
@@ -142,8 +143,9 @@ absl::StatusOr<std::string> CheckpointSaver::Upload(Part& part) const {
     const fs::path copy = part.frozen_folder / absl::StrCat("copy-", ++copies);
     RETURN_IF_ERROR(CopyFile(file.location, copy));
     if (StampOf(file.location) != file.stamp) {
-      return absl::AbortedError(Quoted(path) + " was rewritten before it could be copied; give "
-                                               "each checkpoint a path of its own");
+      return absl::AbortedError(Quoted(path) +
+                                " was rewritten before it could be copied; give "
+                                "each checkpoint a path of its own");
     }
     file.location = copy;
   }

@@ -96,7 +96,8 @@ void EventReader::TakeLine(std::string_view line) {
 
 void EventReader::TakeCheckpoint(const std::string& path) {
   const std::optional<std::string> relative = NormalizedPath(
-      path.starts_with('/') ? fs::path(path).lexically_relative(checkpoint_folder_).native() : path);
+      path.starts_with('/') ? fs::path(path).lexically_relative(checkpoint_folder_).native()
+                            : path);
   if (path.empty() || !relative || relative->size() > kMaxCheckpointPathBytes) {
     return Complain("announces a checkpoint that is not a path under MUSTER_CHECKPOINT_DIR");
   }
@@ -104,7 +105,8 @@ void EventReader::TakeCheckpoint(const std::string& path) {
 }
 
 void EventReader::Complain(std::string_view problem) {
-  if (warning_.empty()) warning_ = absl::StrCat("line ", line_number_, " of the events file ", problem);
+  if (warning_.empty())
+    warning_ = absl::StrCat("line ", line_number_, " of the events file ", problem);
 }
 
 }  // namespace muster

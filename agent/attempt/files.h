@@ -1,4 +1,5 @@
-// An attempt's files: in from the coordinator before the ranks start, and back once they have ended.
+// An attempt's files: in from the coordinator before the ranks start, and back once they have
+// ended.
 #pragma once
 
 #include <string>

@@ -14,19 +14,27 @@ namespace {
 
 // A final star stands for any ending.
 constexpr std::string_view kMachineVariables[] = {
-    "ATEN_*",     "CONDA_*",    "CUDA_*",      "DNNL_*",   "FI_*",        "GLOO_*",
-    "HF_HOME",    "HOME",       "HSA_*",       "HTTP_PROXY", "HTTPS_PROXY", "LANG",
-    "LC_*",       "LD_LIBRARY_PATH", "LOGNAME", "MKL_*",   "NCCL_*",      "NO_PROXY",
-    "NVIDIA_*",   "OMP_*",      "ONEDNN_*",    "PATH",     "PYTHON*",     "PYTORCH_*",
-    "ROCM_*",     "SHELL",      "SSL_CERT_*",  "TMPDIR",   "TORCH_*",     "TZ",
-    "UCX_*",      "USER",       "VIRTUAL_ENV", "XDG_*",    "http_proxy",  "https_proxy",
-    "no_proxy"};
+    "ATEN_*",      "CONDA_*",    "CUDA_*",      "DNNL_*",          "FI_*",
+    "GLOO_*",      "HF_HOME",    "HOME",        "HSA_*",           "HTTP_PROXY",
+    "HTTPS_PROXY", "LANG",       "LC_*",        "LD_LIBRARY_PATH", "LOGNAME",
+    "MKL_*",       "NCCL_*",     "NO_PROXY",    "NVIDIA_*",        "OMP_*",
+    "ONEDNN_*",    "PATH",       "PYTHON*",     "PYTORCH_*",       "ROCM_*",
+    "SHELL",       "SSL_CERT_*", "TMPDIR",      "TORCH_*",         "TZ",
+    "UCX_*",       "USER",       "VIRTUAL_ENV", "XDG_*",           "http_proxy",
+    "https_proxy", "no_proxy"};
 
 // Left by whatever started the agent, these would be taken for facts about the job.
-constexpr std::string_view kLauncherVariables[] = {
-    "ACCELERATE_USE_CPU", "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "LT_CLI_USED",
-    "MUSTER_*",           "NODE_RANK",            "OMPI_*",              "PMI_*",
-    "PMIX_*",             "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK"};
+constexpr std::string_view kLauncherVariables[] = {"ACCELERATE_USE_CPU",
+                                                   "CUDA_VISIBLE_DEVICES",
+                                                   "HIP_VISIBLE_DEVICES",
+                                                   "LT_CLI_USED",
+                                                   "MUSTER_*",
+                                                   "NODE_RANK",
+                                                   "OMPI_*",
+                                                   "PMI_*",
+                                                   "PMIX_*",
+                                                   "ROCR_VISIBLE_DEVICES",
+                                                   "ZE_AFFINITY_MASK"};
 
 bool MatchesAny(std::string_view name, std::span<const std::string_view> patterns) {
   return std::ranges::any_of(patterns, [&](std::string_view pattern) {

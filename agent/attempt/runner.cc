@@ -163,7 +163,8 @@ absl::StatusOr<Supervised> Runner::PrepareAndLaunch() {
   launch_->set_boot_id(BootId());
   *launch_->mutable_assignment() = assignment;
   // Not flushed: only a reboot could lose it, and that ends the ranks too.
-  ASSIGN_OR_RETURN(const Fd record, OpenFile(folder_.launch_record(), O_WRONLY | O_CREAT | O_TRUNC));
+  ASSIGN_OR_RETURN(const Fd record,
+                   OpenFile(folder_.launch_record(), O_WRONLY | O_CREAT | O_TRUNC));
   RETURN_IF_ERROR(WriteAll(record, launch_->SerializeAsString(), folder_.launch_record()));
   return Supervised::Start(folder_, PlanLaunch(assignment, context_.site, folder_),
                            std::move(reservation.locks));

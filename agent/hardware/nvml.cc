@@ -54,7 +54,8 @@ class Library {
   std::string Describe(int code) const {
     const auto describe =
         reinterpret_cast<const char* (*)(int)>(::dlsym(handle_, "nvmlErrorString"));
-    return absl::StrCat(describe != nullptr ? describe(code) : "failed", " (NVML error ", code, ")");
+    return absl::StrCat(describe != nullptr ? describe(code) : "failed", " (NVML error ", code,
+                        ")");
   }
 
  private:
@@ -65,7 +66,9 @@ bool PciShowsNvidiaGpu() {
   std::error_code error;
   for (fs::directory_iterator it("/sys/bus/pci/devices", error), end; it != end;
        it.increment(error)) {
-    const auto read = [&](const char* name) { return ReadFile(it->path() / name, 64).value_or(""); };
+    const auto read = [&](const char* name) {
+      return ReadFile(it->path() / name, 64).value_or("");
+    };
     if (read("vendor").starts_with("0x10de") && read("class").starts_with("0x03")) return true;
   }
   return false;
@@ -143,9 +146,9 @@ NvidiaSurvey SurveyNvidia() {
     ListCards(nvml, survey);
     nvml.Call("nvmlShutdown");
   } else if (code != kDriverNotLoaded) {
-    survey.warnings.push_back(absl::StrCat(
-        "NVIDIA's driver is broken, so no GPU is offered: ", nvml.Describe(code),
-        "; after a driver upgrade, reboot"));
+    survey.warnings.push_back(
+        absl::StrCat("NVIDIA's driver is broken, so no GPU is offered: ", nvml.Describe(code),
+                     "; after a driver upgrade, reboot"));
   } else if (PciShowsNvidiaGpu()) {
     survey.warnings.emplace_back(
         "this machine has an NVIDIA GPU, but no driver for it is in reach; install one, or pass "

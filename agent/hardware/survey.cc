@@ -15,7 +15,9 @@ namespace muster {
 namespace {
 
 // Where this share starts among `total` things. Rounding up gives the first shares the remainder.
-int64_t Boundary(int64_t total, int index, int count) { return (total * index + count - 1) / count; }
+int64_t Boundary(int64_t total, int index, int count) {
+  return (total * index + count - 1) / count;
+}
 
 int64_t PartOf(int64_t total, MachineShare share) {
   return Boundary(total, share.index + 1, share.count) - Boundary(total, share.index, share.count);
@@ -32,13 +34,15 @@ void ClaimNvidiaCards(const SurveyOptions& options, Hardware& hardware) {
   }
   const int64_t total = std::ssize(nvidia.gpus);
   const int64_t first = Boundary(total, options.share.index, options.share.count);
-  for (const v1::Device& gpu : std::span(nvidia.gpus).subspan(first, PartOf(total, options.share))) {
+  for (const v1::Device& gpu :
+       std::span(nvidia.gpus).subspan(first, PartOf(total, options.share))) {
     if (std::optional<Fd> claim = TryHostLock("claim/" + options.cluster_id + "/" + gpu.id())) {
       hardware.claims.push_back(*std::move(claim));
       *hardware.node.add_devices() = gpu;
     } else {
       hardware.warnings.push_back(absl::StrCat(
-          "NVIDIA GPU ", gpu.index(), " is left out: another agent on this machine offers it to "
+          "NVIDIA GPU ", gpu.index(),
+          " is left out: another agent on this machine offers it to "
           "this cluster; `--share 1/2` and `--share 2/2` divide the cards between two agents"));
     }
   }

@@ -14,9 +14,9 @@ namespace muster::config {
 struct DaemonFlag {
   enum class Arity { kSwitch, kOne, kMany };
 
-  std::string name;        // "state-dir": also `state_dir:` and PREFIX_STATE_DIR.
-  std::string value_name;  // "DIR"
-  std::string help;        // Empty hides the flag.
+  std::string name;                        // "state-dir": also `state_dir:` and PREFIX_STATE_DIR.
+  std::string value_name;                  // "DIR"
+  std::string help;                        // Empty hides the flag.
   std::function<void(const Field&)> read;  // Called once for each value.
   Arity arity = Arity::kOne;               // A variable separates many values with commas.
   bool required = false;

@@ -40,7 +40,8 @@ Value* FindChild(Value& map, std::string_view key, bool any_spelling) {
 void Record(absl::Status& status, const Value& where, std::string_view path,
             std::string_view problem) {
   const std::string subject = path.empty() ? "the file" : absl::StrCat("`", Printable(path), "`");
-  status.Update(absl::InvalidArgumentError(absl::StrCat(where.origin, ": ", subject, " ", problem)));
+  status.Update(
+      absl::InvalidArgumentError(absl::StrCat(where.origin, ": ", subject, " ", problem)));
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "common/files/digest.h"
 
+#include <openssl/crypto.h>
 #include <openssl/evp.h>
 #include <sys/random.h>
 
@@ -7,6 +8,14 @@
 #include "absl/strings/escaping.h"
 
 namespace muster {
+namespace {
+
+// OpenSSL's clean-up at exit races with gRPC's threads, which are still winding down, and now and
+// then aborts the program. It can only be declined before OpenSSL's first use.
+[[maybe_unused]] const int kDeclinesCleanUp =
+    ::OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
+
+}  // namespace
 
 Hasher::Hasher() : context_(EVP_MD_CTX_new(), EVP_MD_CTX_free) {
   CHECK(EVP_DigestInit_ex(context_.get(), EVP_sha256(), nullptr));
@@ -18,8 +27,8 @@ void Hasher::Update(std::string_view data) {
 
 std::string Hasher::Finish() {
   std::string digest(32, '\0');
-  CHECK(EVP_DigestFinal_ex(context_.get(), reinterpret_cast<unsigned char*>(digest.data()),
-                           nullptr));
+  CHECK(
+      EVP_DigestFinal_ex(context_.get(), reinterpret_cast<unsigned char*>(digest.data()), nullptr));
   return absl::BytesToHexString(digest);
 }
 

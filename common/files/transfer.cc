@@ -49,8 +49,9 @@ absl::StatusOr<Tree> Transfer::LoadTree(const std::string& digest) const {
     listing.clear();
     return Receive({&digest, 1}, [&](const v1::BlobChunk& chunk) {
       listing += chunk.data();
-      return std::ssize(listing) <= kMaxTreeBytes ? absl::OkStatus()
-                                                  : absl::OutOfRangeError("a file list is too long");
+      return std::ssize(listing) <= kMaxTreeBytes
+                 ? absl::OkStatus()
+                 : absl::OutOfRangeError("a file list is too long");
     });
   }));
   if (DigestOf(listing) != digest) {

@@ -105,9 +105,9 @@ absl::StatusOr<Tree> ToTree(const google::protobuf::RepeatedPtrField<v1::FileEnt
   Tree tree;
   for (const v1::FileEntry& entry : entries) {
     if (!IsWellFormed(entry) || !TryAdd(tree, entry)) {
-      return absl::InvalidArgumentError(absl::StrCat(
-          "the file list's entry ", Quoted(entry.path()),
-          " is malformed, collides with another, or leads out of its folder"));
+      return absl::InvalidArgumentError(
+          absl::StrCat("the file list's entry ", Quoted(entry.path()),
+                       " is malformed, collides with another, or leads out of its folder"));
     }
   }
   return tree;

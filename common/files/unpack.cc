@@ -39,7 +39,8 @@ std::vector<std::string> Unpacker::Missing() {
 
 absl::Status Unpacker::Accept(const v1::BlobChunk& chunk) {
   const auto wanted = missing_.find(chunk.digest());
-  if (wanted == missing_.end()) return absl::InternalError("received a blob that was not asked for");
+  if (wanted == missing_.end())
+    return absl::InternalError("received a blob that was not asked for");
   const v1::FileEntry& first = *wanted->second.front();
   const fs::path destination = root_ / first.path();
   if (!partial_) {

@@ -7,7 +7,8 @@
 
 namespace muster {
 
-inline constexpr uint32_t kLogFrameMagic = 0x31474C4D;  // "MLG1": the digit is the format's version.
+inline constexpr uint32_t kLogFrameMagic =
+    0x31474C4D;  // "MLG1": the digit is the format's version.
 inline constexpr uint32_t kMaxLogFrameBytes = 64 * 1024;
 
 struct LogFrameHeader {

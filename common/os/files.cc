@@ -22,8 +22,8 @@ absl::Status FileError(std::string_view action, const fs::path& path, std::error
   const absl::StatusCode code = error == std::errc::no_such_file_or_directory
                                     ? absl::StatusCode::kNotFound
                                     : absl::StatusCode::kInternal;
-  return {code, absl::StrCat("cannot ", action, " ", Printable(path.native()), ": ",
-                             error.message())};
+  return {code,
+          absl::StrCat("cannot ", action, " ", Printable(path.native()), ": ", error.message())};
 }
 
 absl::StatusOr<Fd> OpenFile(const fs::path& path, int flags, mode_t mode) {
@@ -133,10 +133,10 @@ absl::StatusOr<Fd> LockStateFolder(const fs::path& folder, std::string_view daem
   ASSIGN_OR_RETURN(Fd lock, OpenFile(path, O_RDWR | O_CREAT));
   if (::flock(lock.get(), LOCK_EX | LOCK_NB) != 0) {
     if (errno != EWOULDBLOCK) return FileError("lock", path);
-    return absl::FailedPreconditionError(absl::StrCat(
-        "the state folder ", Printable(folder.native()), " is in use by process ",
-        absl::StripAsciiWhitespace(ReadFile(path, kKiB).value_or("")), "; stop that one, or give this ",
-        daemon, " another --state-dir"));
+    return absl::FailedPreconditionError(
+        absl::StrCat("the state folder ", Printable(folder.native()), " is in use by process ",
+                     absl::StripAsciiWhitespace(ReadFile(path, kKiB).value_or("")),
+                     "; stop that one, or give this ", daemon, " another --state-dir"));
   }
   if (::ftruncate(lock.get(), 0) != 0) return FileError("write", path);
   RETURN_IF_ERROR(WriteAll(lock, absl::StrCat(::getpid(), "\n"), path));

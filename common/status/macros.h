@@ -6,11 +6,11 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 
-#define RETURN_IF_ERROR(expression)                                          \
-  do {                                                                       \
-    if (absl::Status muster_status = (expression); !muster_status.ok()) {    \
-      return muster_status;                                                  \
-    }                                                                        \
+#define RETURN_IF_ERROR(expression)                                       \
+  do {                                                                    \
+    if (absl::Status muster_status = (expression); !muster_status.ok()) { \
+      return muster_status;                                               \
+    }                                                                     \
   } while (false)
 
 // Expands to several statements, so it needs braces under an `if`.

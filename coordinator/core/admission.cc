@@ -106,7 +106,8 @@ absl::StatusOr<Admitted> Admit(v1::JobSpec spec, const Fleet& fleet, bool wait_f
   }
   if (job.spec.resources().gpus() == 0 &&
       std::ranges::any_of(fleet.nodes(), [](const auto& node) { return !node.gpus.empty(); })) {
-    job.notes.emplace_back("this job runs on CPUs; the cluster has GPUs, which `--gpus N` asks for");
+    job.notes.emplace_back(
+        "this job runs on CPUs; the cluster has GPUs, which `--gpus N` asks for");
   }
   return job;
 }

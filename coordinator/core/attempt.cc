@@ -188,8 +188,9 @@ void AbandonPart(JobRecord& job, int node_index, std::string_view why) {
     part.set_signalled(true);
     RecordFailure(attempt, Interruption(what));
   } else if (part.phase() < v1::ATTEMPT_PHASE_SAVED) {
-    AddWarning(attempt, what + " before its logs and files were saved; they stay in its agent's "
-                               "state folder, under unsaved/");
+    AddWarning(attempt, what +
+                            " before its logs and files were saved; they stay in its agent's "
+                            "state folder, under unsaved/");
   }
   part.set_abandoned(true);
   DropCheckpointsAwaiting(attempt, node_index);

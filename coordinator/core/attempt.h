@@ -20,7 +20,7 @@ std::string_view JobOfAttempt(std::string_view attempt_id);
 v1::Assignment AssignmentFor(const JobRecord& job, int node_index);
 
 struct ReportEffects {
-  bool record_changed = false;     // It must be stored.
+  bool record_changed = false;      // It must be stored.
   bool all_nodes_affected = false;  // Their assignments changed, and not just this node's.
 };
 

@@ -22,7 +22,8 @@ void Commit(JobRecord& job, const PendingCheckpoint& pending) {
   auto& committed = *job.mutable_checkpoints()->mutable_committed();
   v1::Checkpoint& checkpoint = *committed.Add();
   checkpoint.set_path(pending.announcement().path());
-  for (int i = 0; i < LastAttempt(job).parts_size(); ++i) checkpoint.add_trees(pending.trees().at(i));
+  for (int i = 0; i < LastAttempt(job).parts_size(); ++i)
+    checkpoint.add_trees(pending.trees().at(i));
   if (committed.size() > kCommittedKept) committed.erase(committed.begin());
 }
 

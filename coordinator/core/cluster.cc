@@ -100,7 +100,8 @@ void Cluster::TakeAttemptReport(LiveJob& job, int node_index, const v1::AttemptR
                                 absl::Time now) {
   // Progress is telemetry: watchers see it, but it is stored only along with a real change.
   const v1::Progress& progress = report.progress();
-  if (report.has_progress() && (node_index == 0 || progress.step() > job.record.progress().step())) {
+  if (report.has_progress() &&
+      (node_index == 0 || progress.step() > job.record.progress().step())) {
     *job.record.mutable_progress() = progress;
     jobs_to_announce_.insert(job.record.id());
   }
@@ -108,8 +109,8 @@ void Cluster::TakeAttemptReport(LiveJob& job, int node_index, const v1::AttemptR
     job.last_activity = now;
   }
   const ReportEffects effects = ApplyReport(job.record, node_index, report);
-  if (effects.all_nodes_affected || (effects.record_changed &&
-                                     AllReached(LastAttempt(job.record), v1::ATTEMPT_PHASE_SAVED))) {
+  if (effects.all_nodes_affected ||
+      (effects.record_changed && AllReached(LastAttempt(job.record), v1::ATTEMPT_PHASE_SAVED))) {
     Reconcile(job, now);
   } else if (effects.record_changed) {
     job.last_activity = now;

@@ -21,8 +21,8 @@ struct DeviceClass {
   Vendor vendor = Vendor::kCpu;
   std::string model;
   std::string arch;
-  int64_t memory_bytes = 0;                // As advertised.
-  std::array<bool, 3> native = {};         // By Precision.
+  int64_t memory_bytes = 0;                 // As advertised.
+  std::array<bool, 3> native = {};          // By Precision.
   std::array<std::string, 3> reasons = {};  // Likewise.
 
   bool Runs(Precision precision) const { return native[static_cast<int>(precision)]; }

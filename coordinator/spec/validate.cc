@@ -139,7 +139,8 @@ class Checker {
       const std::optional<Precision> precision = ParsePrecision(name);
       Require(precision && Name(*precision) == name, "precision",
               absl::StrCat("must list bf16, fp16 or fp32, not ", Quoted(name)));
-      Require(seen.insert(name).second, "precision", absl::StrCat("lists ", Quoted(name), " twice"));
+      Require(seen.insert(name).second, "precision",
+              absl::StrCat("lists ", Quoted(name), " twice"));
     }
     const std::string& repick = spec_.repick();
     Require(repick != "when_better", "repick",
@@ -186,9 +187,10 @@ class Checker {
     Require(spec_.env_size() <= 1000, "env", "has more than the limit of 1000 variables");
     for (const auto& [name, value] : spec_.env()) {
       const std::string field = "env." + name.substr(0, 128);
-      Require(!name.empty() && name.size() <= 256 && !absl::ascii_isdigit(name.front()) &&
-                  std::ranges::all_of(name, [](char c) { return absl::ascii_isalnum(c) || c == '_'; }),
-              field, "is not a variable's name; use letters, digits and underscores");
+      Require(
+          !name.empty() && name.size() <= 256 && !absl::ascii_isdigit(name.front()) &&
+              std::ranges::all_of(name, [](char c) { return absl::ascii_isalnum(c) || c == '_'; }),
+          field, "is not a variable's name; use letters, digits and underscores");
       Require(std::ranges::count(kReservedVariables, name) == 0, field,
               "is set by Muster for each rank; remove it");
       CheckArgument(field, value);

@@ -10,7 +10,7 @@ here=$(dirname "$(readlink -f "$0")")
 declare -A spec_by_name
 while read -r name constraint; do
   spec_by_name[$name]="$name $constraint"
-done < <(sed -s -n '/^dependencies:/,$s/^ *- *//p' "$@" | tr -d '\r')
+done < <(sed -s -n -e 's/ *#.*//' -e '/^dependencies:/,$s/^ *- *//p' "$@" | tr -d '\r')
 specs=("${spec_by_name[@]}")
 
 # Lets the CUDA packages install on a machine that has no driver, to compile there.
@@ -24,8 +24,11 @@ for tool in micromamba mamba conda; do
   if command -v "$tool" >/dev/null; then
     # Beside the prefix, the package cache is writable and its files can be hard-linked.
     export CONDA_PKGS_DIRS=${CONDA_PKGS_DIRS:-$(dirname "$prefix")/packages}
-    exec "$tool" create --yes --quiet --prefix "$prefix" \
-      --override-channels --channel conda-forge "${specs[@]}"
+    # --quiet would also hide why it failed.
+    "$tool" create --yes --prefix "$prefix" --override-channels --channel conda-forge \
+      "${specs[@]}" >"$prefix.log" 2>&1 && exit
+    tail -n 40 "$prefix.log" >&2
+    exit 1
   fi
 done
 

@@ -66,9 +66,10 @@ class Client::Link {
   };
 
   template <typename Stub, typename Request, typename Response>
-  absl::StatusOr<Response> Call(
-      Stub& stub, grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&, Response*),
-      const Request& request) {
+  absl::StatusOr<Response> Call(Stub& stub,
+                                grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&,
+                                                             Response*),
+                                const Request& request) {
     for (Outage outage(*this);;) {
       grpc::ClientContext context;
       SetTimeout(context, has_answered_ ? kCallTimeout : absl::Seconds(15));
@@ -111,8 +112,8 @@ class Client::Link {
   absl::Status Explained(const absl::Status& status) const {
     constexpr std::string_view kCopyAgain = "copy admin.yaml from its state folder again";
     if (absl::IsUnauthenticated(status)) {
-      return absl::UnauthenticatedError(absl::StrCat(
-          "the coordinator at ", address_, " does not know this token; ", kCopyAgain));
+      return absl::UnauthenticatedError(
+          absl::StrCat("the coordinator at ", address_, " does not know this token; ", kCopyAgain));
     }
     if (!IsTransient(status)) return status;
     const bool is_tls = absl::StrContainsIgnoreCase(status.message(), "handshake failed") ||

@@ -12,8 +12,9 @@ constexpr std::string_view kSkippedNames[] = {
     ".git", ".hg", ".mypy_cache", ".pytest_cache", ".ruff_cache", "__pycache__", kOutputFolderName};
 // Environments work only at the path where they were made, and a cluster's state holds its keys.
 constexpr std::string_view kSkippedIfHolding[] = {"pyvenv.cfg", "conda-meta", "muster.db"};
-constexpr std::string_view kFix = "; give a smaller folder as --workdir, and keep large data on "
-                                  "the nodes";
+constexpr std::string_view kFix =
+    "; give a smaller folder as --workdir, and keep large data on "
+    "the nodes";
 
 bool IsSkipped(const fs::path& folder) {
   std::error_code ignored;

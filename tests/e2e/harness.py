@@ -18,7 +18,7 @@ BIN = BUILD / "bin"
 A100 = ROOT / "examples" / "inventories" / "a100.yaml"
 T4 = ROOT / "examples" / "inventories" / "t4.yaml"
 SAMPLE_TEXT = ROOT / "examples" / "tiny" / "sample.txt"
-TIMEOUT = 120
+TIMEOUT = int(os.environ.get("MUSTER_TEST_TIMEOUT", "120"))
 
 
 def wait_until(condition):
@@ -69,7 +69,7 @@ class Machine:
             check=False,
             **{"cwd": self.work, "stdin": subprocess.DEVNULL, **options},
         )
-        assert code is None or result.returncode == code, (result.stdout, result.stderr)
+        assert code in (None, result.returncode), (result.stderr, result.stdout[-2000:])
         return result
 
     def muster(self, *args, **options):
@@ -169,7 +169,11 @@ class Cluster(Machine):
         return ["--join", join, "--state-dir", self.folder / name, "--name", name]
 
     def start_agent(self, name, *flags, inventory=None, env=None):
-        flags = [*self.agent_flags(name), *flags, *(["--inventory", inventory] if inventory else [])]
+        flags = [
+            *self.agent_flags(name),
+            *flags,
+            *(["--inventory", inventory] if inventory else []),
+        ]
         self.agents[name] = self.start_and_await("joined", "muster-agent", *flags, env=env)
         return self.agents[name]
 

@@ -47,7 +47,10 @@ def refusal(cluster, method, request):
 
 
 def with_protos():
-    files = [*(ROOT / "proto/muster/v1").glob("*.proto"), ROOT / "proto/grpc/health/v1/health.proto"]
+    files = [
+        *(ROOT / "proto/muster/v1").glob("*.proto"),
+        ROOT / "proto/grpc/health/v1/health.proto",
+    ]
     flags = ["-import-path", ROOT / "proto"]
     for path in files:
         flags += ["-proto", path.relative_to(ROOT / "proto")]
@@ -142,7 +145,7 @@ def test_lists_page_and_filter(cluster):
     while not pages or request["page_token"]:
         page = call(cluster, "JobService/ListJobs", request)
         pages.append([job["id"] for job in page["jobs"]])
-        request["page_token"] = page.get("nextPageToken")
+        request["page_token"] = page.get("next_page_token")
     assert pages == [[ids[4], ids[3]], [ids[2], ids[1]], [ids[0]]]
     chosen = cluster.json("jobs", "--tag", "parity=0", "--state", "pending")["jobs"]
     assert [job["id"] for job in chosen] == [ids[4], ids[2]]

@@ -7,7 +7,20 @@ import pytest
 import yaml
 from harness import ROOT, TIMEOUT, kill, wait_until
 
-COMMANDS = ["up", "run", "submit", "plan", "jobs", "status", "why", "logs", "wait", "stop", "fetch", "nodes"]
+COMMANDS = [
+    "up",
+    "run",
+    "submit",
+    "plan",
+    "jobs",
+    "status",
+    "why",
+    "logs",
+    "wait",
+    "stop",
+    "fetch",
+    "nodes",
+]
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -17,7 +30,9 @@ def test_help_has_an_example(machine, command):
 
 
 def test_a_torchrun_script_needs_no_cluster(machine):
-    result = machine.muster("run", "--procs", 2, "--", "python", "ddp.py", cwd=ROOT / "examples/ddp")
+    result = machine.muster(
+        "run", "--procs", 2, "--", "python", "ddp.py", cwd=ROOT / "examples/ddp"
+    )
     assert result.stdout.count("of 2 on cpu learnt [1.0, 2.0, 3.0, 4.0]") == 2
     assert "private" in result.stderr
     assert machine.processes() == []
@@ -98,7 +113,9 @@ def test_files_saved_on_windows_read_like_clean_ones(one_node, encoding):
     text = "Name: win\n\nCommand: |\n  echo é\n  echo two\nPrecision: [FP32]\n"
     (one_node.work / "job.yaml").write_text(text, encoding=encoding, newline="\r\n")
     config = one_node.folder / "config.yaml"
-    config.write_text((one_node.state / "admin.yaml").read_text(), encoding=encoding, newline="\r\n")
+    config.write_text(
+        (one_node.state / "admin.yaml").read_text(), encoding=encoding, newline="\r\n"
+    )
     assert one_node.muster("run", "job.yaml", "--config", config).stdout == "é\ntwo\n"
 
 
@@ -143,5 +160,7 @@ def test_daemon_settings_come_from_flags_then_variables_then_a_file(cluster):
     settings = {"join": str(cluster.state / "join.yaml"), "name": "file", "label": ["from=file"]}
     file = cluster.write("agent.yaml", {**settings, "state_dir": str(cluster.folder / "a")})
     variables = {"MUSTER_AGENT_NAME": "variable", "MUSTER_AGENT_LABEL": "from=variable"}
-    cluster.start_and_await("joined", "muster-agent", "--config", file, "--name", "flag", env=variables)
+    cluster.start_and_await(
+        "joined", "muster-agent", "--config", file, "--name", "flag", env=variables
+    )
     assert cluster.nodes()["flag"]["labels"] == {"from": "variable"}

@@ -44,7 +44,10 @@ def test_the_mask_counts_in_pci_order(cluster):
     cluster.start_agent("rig", env=rig)
     run = cluster.muster("run", "--gpus", 1, "--", "sh", "-c", SHOW_MASK)
     assert run.stdout == "PCI_BUS_ID 1 cuda\n"
-    assert cluster.muster("run", "--", "sh", "-c", 'echo "[${CUDA_VISIBLE_DEVICES-unset}]"').stdout == "[]\n"
+    assert (
+        cluster.muster("run", "--", "sh", "-c", 'echo "[${CUDA_VISIBLE_DEVICES-unset}]"').stdout
+        == "[]\n"
+    )
 
 
 def test_an_agent_keeps_within_its_own_mask(cluster):
@@ -107,13 +110,17 @@ def test_a_card_in_use_by_another_cluster_is_waited_for(cluster):
 def test_no_gpu_has_two_jobs_under_load(cluster):
     cluster.start_agent("t4", inventory=T4)
     mine = f"{cluster.folder}/gpu-$CUDA_VISIBLE_DEVICES"
-    jobs = [cluster.submit(f"mkdir {mine} && sleep 0.1 && rmdir {mine}", "--gpus", 1) for _ in range(12)]
+    jobs = [
+        cluster.submit(f"mkdir {mine} && sleep 0.1 && rmdir {mine}", "--gpus", 1) for _ in range(12)
+    ]
     assert [cluster.finish(job)["state"] for job in jobs] == ["succeeded"] * 12
 
 
 def test_a_private_run_takes_every_card_of_the_best_precision(machine):
     rig = fake_nvidia.machine(machine.folder, card("a100"), card("t4"), card("a100"))
-    run = machine.muster("run", "--", "sh", "-c", "echo $MUSTER_PRECISION $CUDA_VISIBLE_DEVICES", env=rig)
+    run = machine.muster(
+        "run", "--", "sh", "-c", "echo $MUSTER_PRECISION $CUDA_VISIBLE_DEVICES", env=rig
+    )
     assert sorted(run.stdout.splitlines()) == ["[0] bf16 0,2", "[1] bf16 0,2"]
 
 
@@ -139,4 +146,6 @@ def test_simulated_nodes_are_marked_and_need_consent(fleet):
 )
 def test_a_bad_inventory_is_refused(cluster, text, complaint):
     flags = ("--inventory", cluster.write("bad.yaml", text))
-    assert complaint in cluster.run("muster-agent", *cluster.agent_flags("a"), *flags, code=2).stderr
+    assert (
+        complaint in cluster.run("muster-agent", *cluster.agent_flags("a"), *flags, code=2).stderr
+    )

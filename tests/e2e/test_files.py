@@ -7,7 +7,9 @@ from harness import wait_until
 
 
 def test_every_node_gets_its_own_copy_of_the_workdir(two_nodes):
-    two_nodes.write("bin/run.sh", "#!/bin/sh\ncat link\npwd\nfind . | sort | tr '\\n' ' '").chmod(0o755)
+    two_nodes.write("bin/run.sh", "#!/bin/sh\ncat link\npwd\nfind . | sort | tr '\\n' ' '").chmod(
+        0o755
+    )
     two_nodes.write("data/ünï code.txt", "content\n")
     (two_nodes.work / "link").symlink_to("data/ünï code.txt")
     (two_nodes.work / "outside").symlink_to("/etc/passwd")
@@ -30,7 +32,9 @@ def test_fetch_brings_what_the_job_made_or_changed(one_node):
     (one_node.work / "big").write_bytes(big)
     one_node.write("same", "a")
     one_node.write("edited", "a")
-    job = one_node.submit("printf b > edited; mkdir d; cp big d/copy; printf c > $MUSTER_OUTPUT_DIR/edited")
+    job = one_node.submit(
+        "printf b > edited; mkdir d; cp big d/copy; printf c > $MUSTER_OUTPUT_DIR/edited"
+    )
     one_node.finish(job)
     assert one_node.fetch(job) == {"d/copy": big, "edited": b"c", "workdir/edited": b"b"}
     assert (one_node.work / "edited").read_text() == "a"
@@ -39,7 +43,9 @@ def test_fetch_brings_what_the_job_made_or_changed(one_node):
 
 
 def test_outputs_narrow_what_comes_back_even_from_a_failure(one_node):
-    job = one_node.submit("mkdir out; echo 1 > out/a; echo 2 > b; exit 1", "--set", "outputs=[out, typo]")
+    job = one_node.submit(
+        "mkdir out; echo 1 > out/a; echo 2 > b; exit 1", "--set", "outputs=[out, typo]"
+    )
     (warning,) = one_node.finish(job, code=1)["attempts"][0]["warnings"]
     assert '"typo" is missing' in warning
     assert one_node.fetch(job) == {"out/a": b"1\n"}
@@ -48,7 +54,11 @@ def test_outputs_narrow_what_comes_back_even_from_a_failure(one_node):
 def test_nodes_that_disagree_about_a_file_both_keep_it(two_nodes):
     job = two_nodes.submit("echo $RANK > mine; echo same > ours", "--nodes", 2)
     second = two_nodes.finish(job)["attempts"][0]["placement"]["nodes"][1]["node"]
-    assert two_nodes.fetch(job) == {"mine": b"0\n", f"nodes/{second}/mine": b"1\n", "ours": b"same\n"}
+    assert two_nodes.fetch(job) == {
+        "mine": b"0\n",
+        f"nodes/{second}/mine": b"1\n",
+        "ours": b"same\n",
+    }
 
 
 def test_a_checkpoint_is_the_union_of_all_nodes_and_outlives_its_deletion(two_nodes):

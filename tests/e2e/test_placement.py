@@ -16,7 +16,9 @@ def test_bf16_then_the_fallback_then_a_wait_with_its_reason(fleet):
     waiting = fleet.status(third)
     assert (waiting["state"], waiting["attempts"]) == ("pending", [])
     assert "needs 2 GPUs" in waiting["state_reason"]
-    assert {row["cause"] for row in fleet.json("why", third)["explanation"]["obstacles"]} == {"busy"}
+    assert {row["cause"] for row in fleet.json("why", third)["explanation"]["obstacles"]} == {
+        "busy"
+    }
     assert "is waiting" in fleet.muster("why", third).stdout
     gate.open()
     assert fleet.finish(third)["state"] == "succeeded"

@@ -75,7 +75,9 @@ def test_the_launch_contract(fleet):
 
 
 def test_the_agents_secrets_stay_out_of_jobs(cluster):
-    cluster.start_agent("a", env={"AWS_SECRET": "x", "OMPI_COMM_WORLD_RANK": "3", "NCCL_DEBUG": "WARN"})
+    cluster.start_agent(
+        "a", env={"AWS_SECRET": "x", "OMPI_COMM_WORLD_RANK": "3", "NCCL_DEBUG": "WARN"}
+    )
     job = cluster.submit("env", "--env", "OMP_NUM_THREADS=5")
     cluster.finish(job)
     seen = environment(cluster, job, 0)
@@ -108,7 +110,9 @@ def test_binary_output_passes_unchanged(one_node):
     assert result.stdout == bytes(range(256)) * 20000
 
 
-@pytest.mark.parametrize(("end", "code", "reason"), [("exit 9", 9, "code 9"), ("kill -SEGV $$", 139, "signal 11")])
+@pytest.mark.parametrize(
+    ("end", "code", "reason"), [("exit 9", 9, "code 9"), ("kill -SEGV $$", 139, "signal 11")]
+)
 def test_one_failed_rank_ends_the_others(two_nodes, end, code, reason):
     gate = two_nodes.gate()
     line = f"echo $$; if [ $RANK = 3 ]; then {gate.wait}; {end}; fi; exec sleep 1000"
@@ -140,7 +144,11 @@ def test_not_even_a_daemon_is_left(one_node, ending):
 
 @pytest.mark.parametrize(
     "line",
-    ["exec python train.py", "python train.py; echo next", "bash -c 'python train.py; :' | tee copy"],
+    [
+        "exec python train.py",
+        "python train.py; echo next",
+        "bash -c 'python train.py; :' | tee copy",
+    ],
 )
 def test_sigterm_reaches_the_trainer_but_not_its_workers(one_node, line):
     one_node.write("train.py", TRAINER)
@@ -168,11 +176,20 @@ def test_a_missing_program_is_named(one_node):
 
 def test_events_become_progress(one_node):
     gate = one_node.gate()
-    lines = ['{"step": 3, "total_steps": 9, "loss": 2.5, "note": "x"}', "nonsense", '{"precision": "fp16"}']
+    lines = [
+        '{"step": 3, "total_steps": 9, "loss": 2.5, "note": "x"}',
+        "nonsense",
+        '{"precision": "fp16"}',
+    ]
     one_node.write("events", "\n".join(lines) + "\n")
     job = one_node.submit(f"cat events >> $MUSTER_EVENTS; {gate.wait}")
     progress = wait_until(lambda: one_node.status(job).get("progress"))
-    assert progress == {"step": "3", "total_steps": "9", "metrics": {"loss": 2.5}, "precision": "fp16"}
+    assert progress == {
+        "step": "3",
+        "total_steps": "9",
+        "metrics": {"loss": 2.5},
+        "precision": "fp16",
+    }
     gate.open()
     (warning,) = one_node.finish(job)["attempts"][0]["warnings"]
     assert "line 2 of the events file" in warning

@@ -26,7 +26,9 @@ def trainer_job(cluster, **options):
 
 def test_the_agent_agrees_with_nvidia_smi(gpu_node):
     query = "--query-gpu=uuid,name,compute_cap,memory.total,driver_version"
-    listed = subprocess.check_output(["nvidia-smi", query, "--format=csv,noheader,nounits"], text=True)
+    listed = subprocess.check_output(
+        ["nvidia-smi", query, "--format=csv,noheader,nounits"], text=True
+    )
     node = gpu_node.nodes()["gpu"]
     found = [
         f"{d['id']}, {d['model']}, {d['arch']}, {int(d['memory_bytes']) >> 20}, {node['driver_version']}"

@@ -94,7 +94,9 @@ def test_a_hang_up_detaches(one_node):
 
 def test_a_private_run_outlives_its_terminal_and_cleans_up(machine):
     gate = machine.gate()
-    with running(machine, f"echo ready; {gate.wait}; echo 1 > $MUSTER_OUTPUT_DIR/model") as terminal:
+    with running(
+        machine, f"echo ready; {gate.wait}; echo 1 > $MUSTER_OUTPUT_DIR/model"
+    ) as terminal:
         terminal.close()
         terminal.process.wait(TIMEOUT)
     gate.open()

@@ -25,7 +25,9 @@ def test_one_and_two_ranks_give_the_same_losses(two_nodes):
     (one, _), (two, files) = runs
     assert two["attempts"][0]["placement"]["world_size"] == 2
     for metric in ("loss", "validation_loss", "gradient_norm"):
-        assert two["progress"]["metrics"][metric] == pytest.approx(one["progress"]["metrics"][metric], rel=1e-4)
+        assert two["progress"]["metrics"][metric] == pytest.approx(
+            one["progress"]["metrics"][metric], rel=1e-4
+        )
     summary = json.loads(files["summary.json"])
     assert summary["final_validation_loss"] < summary["initial_validation_loss"] - 1
     assert {"model.safetensors", "checkpoints/step-12/state.json"} <= set(files)

@@ -23,7 +23,9 @@ nvmlReturn_t Call(const Json& subject, const std::string& function, const Answer
 
 // Handles are addresses in here.
 char handles[64];
-Json Card(nvmlDevice_t device) { return Machine()["cards"][reinterpret_cast<char*>(device) - handles]; }
+Json Card(nvmlDevice_t device) {
+  return Machine()["cards"][reinterpret_cast<char*>(device) - handles];
+}
 
 void Copy(const Json& text, char* buffer, unsigned size) {
   std::snprintf(buffer, size, "%s", text.get<std::string>().c_str());
@@ -44,7 +46,8 @@ const char* nvmlErrorString(nvmlReturn_t result) {
 }
 
 nvmlReturn_t nvmlSystemGetDriverVersion(char* version, unsigned length) {
-  return Call(Machine(), "DriverVersion", [&](const Json& m) { Copy(m["driver"], version, length); });
+  return Call(Machine(), "DriverVersion",
+              [&](const Json& m) { Copy(m["driver"], version, length); });
 }
 
 nvmlReturn_t nvmlSystemGetCudaDriverVersion_v2(int* version) {

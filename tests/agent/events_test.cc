@@ -1,0 +1,57 @@
+#include "agent/attempt/events.h"
+
+#include <gmock/gmock.h>
+
+#include "tests/scratch_folder.h"
+
+namespace muster {
+namespace {
+
+using testing::HasSubstr;
+
+class EventReaderTest : public testing::Test {
+ protected:
+  void Append(std::string_view text) {
+    folder_.Append("events", text);
+    while (reader_.ReadMore()) continue;
+  }
+
+  ScratchFolder folder_;
+  EventReader reader_{folder_.path() / "events", "/saved"};
+};
+
+TEST_F(EventReaderTest, WaitsForTheRestOfALine) {
+  Append("\xEF\xBB\xBF{\"step\": 1, \"loss\": 2}\r\n\n{\"step\"");
+  EXPECT_EQ(reader_.TakeProgress()->step(), 1);
+  EXPECT_FALSE(reader_.TakeProgress());
+  Append(": 2}\n");
+  const v1::Progress progress = *reader_.TakeProgress();
+  EXPECT_EQ(progress.step(), 2);
+  EXPECT_EQ(progress.metrics().at("loss"), 2);
+  EXPECT_EQ(reader_.warning(), "");
+}
+
+TEST_F(EventReaderTest, ALossThatBecomesNanIsNoLongerShown) {
+  Append("{\"loss\": 2}\n{\"step\": 7, \"loss\": NaN}\n");
+  const v1::Progress progress = *reader_.TakeProgress();
+  EXPECT_EQ(progress.step(), 7);
+  EXPECT_TRUE(progress.metrics().empty());
+}
+
+TEST_F(EventReaderTest, CheckpointsStayInTheirFolder) {
+  Append(
+      "{\"checkpoint\": \"./a/\"}\n{\"checkpoint\": \"/saved/b\"}\n{\"checkpoint\": \"../c\"}\n");
+  const EventReader::Announced last = *reader_.TakeAnnouncement();
+  EXPECT_EQ(last.sequence, 2);
+  EXPECT_EQ(last.path, "b");
+  EXPECT_THAT(reader_.warning(), HasSubstr("line 3"));
+}
+
+TEST_F(EventReaderTest, GoesOnAfterALineThatIsTooLong) {
+  Append(std::string(1'000'000, '[') + "\n{\"overflow\": true}\n");
+  EXPECT_THAT(reader_.warning(), HasSubstr("64 KiB"));
+  EXPECT_TRUE(reader_.overflow());
+}
+
+}  // namespace
+}  // namespace muster

@@ -1,0 +1,29 @@
+#include <gtest/gtest.h>
+
+#include "agent/supervisor/protocol.h"
+
+namespace muster::supervisor {
+namespace {
+
+TEST(Plan, SurvivesEncodingButNotTruncation) {
+  const Plan plan = {60'000, 2, "/w", {"sh", "", "a\nb"}, {"A=1"}, {{4, {"RANK=4"}}, {5, {}}}};
+  const std::string bytes = EncodePlan(plan);
+  EXPECT_EQ(DecodePlan(bytes), plan);
+  for (size_t size = 0; size < bytes.size(); ++size)
+    EXPECT_FALSE(DecodePlan(bytes.substr(0, size)));
+}
+
+// The text is spelled out because running supervisors of earlier releases write it.
+TEST(Journal, BlamesOnlyARankThatFailedBeforeAnySignal) {
+  const Journal failed =
+      ParseJournal("started 1\nexit 0 0 0\nexit 1 139 11\nsignalled\nexit 2 143 15\nlater\ndone\n");
+  EXPECT_EQ(failed.failure, (RankExit{1, 139, 11}));
+  EXPECT_TRUE(failed.done);
+
+  const Journal stopped = ParseJournal("started 1\nsignalled\nexit 2 143 15\ndone");
+  EXPECT_FALSE(stopped.failure || stopped.done);
+  EXPECT_EQ(stopped.signalled_exit_code, 143);
+}
+
+}  // namespace
+}  // namespace muster::supervisor

@@ -1,0 +1,99 @@
+#include <openssl/crypto.h>
+
+#include "common/files/digest.h"
+#include "common/files/scan.h"
+#include "common/files/unpack.h"
+#include "common/os/host_lock.h"
+#include "tests/scratch_folder.h"
+
+namespace muster {
+namespace {
+
+v1::FileEntry File(const std::string& path, std::string_view content = "") {
+  v1::FileEntry entry;
+  entry.set_path(path);
+  entry.set_digest(DigestOf(content));
+  return entry;
+}
+
+v1::FileEntry Link(const std::string& path, const std::string& target) {
+  v1::FileEntry entry;
+  entry.set_path(path);
+  entry.set_link_target(target);
+  return entry;
+}
+
+absl::StatusOr<Tree> TreeWith(const std::vector<v1::FileEntry>& entries) {
+  return ToTree({entries.begin(), entries.end()});
+}
+
+TEST(Tree, NothingLeadsOutOfTheFolder) {
+  EXPECT_TRUE(TreeWith({File("a/b"), Link("a/c", "../a/b")}).ok());
+  const std::vector<v1::FileEntry> escapes[] = {
+      {File("../a")},
+      {File("/a")},
+      {File("a/./b")},
+      {Link("a", "/etc")},
+      {Link("a/b", "../../c")},
+      {Link("a", "."), Link("b", "a/..")},
+      {Link("a", "b"), File("a/c")},
+      {File("a"), File("a")},
+  };
+  for (const auto& entries : escapes) EXPECT_FALSE(TreeWith(entries).ok()) << entries[0].path();
+}
+
+TEST(Unpacker, ADamagedBlobLeavesNoFile) {
+  const ScratchFolder folder;
+  const Tree tree = *TreeWith({File("model", "right")});
+  {
+    Unpacker unpacker(tree, folder.path());
+    ASSERT_TRUE(unpacker.Start().ok());
+    v1::BlobChunk chunk;
+    chunk.set_digest(DigestOf("right"));
+    chunk.set_data("wrong");
+    chunk.set_last(true);
+    EXPECT_TRUE(absl::IsDataLoss(unpacker.Accept(chunk)));
+  }
+  EXPECT_TRUE(fs::is_empty(folder.path()));
+}
+
+TEST(Unpacker, NeverWritesThroughALinkThatWasThere) {
+  const ScratchFolder folder;
+  const ScratchFolder elsewhere;
+  fs::create_directory_symlink(elsewhere.path(), folder.path() / "out");
+  const Tree tree = *TreeWith({File("out/model")});
+  EXPECT_FALSE(Unpacker(tree, folder.path()).Start().ok());
+}
+
+TEST(CheckpointFolder, ACommitReplacesWhatWasLeftUnderItsPath) {
+  const std::map<std::string, Tree> trees = {
+      {"left", *TreeWith({File("last/model", "torn"), File("last/junk"), File("notes")})},
+      {"committed", *TreeWith({File("last/model", "whole")})}};
+  v1::SavedCheckpoints saved;
+  saved.add_folder_trees("left");
+  saved.add_committed()->set_path("last");
+  saved.mutable_committed(0)->add_trees("committed");
+  const Tree folder = *CheckpointFolder(saved, [&](const std::string& id) { return trees.at(id); });
+  EXPECT_EQ(folder.size(), 2);
+  EXPECT_EQ(folder.at("last/model").digest(), DigestOf("whole"));
+}
+
+TEST(HostLock, HasOneHolderAndEndsWithIt) {
+  const std::string name = "test/" + RandomHex(8);
+  std::optional<Fd> lock = TryHostLock(name);
+  EXPECT_TRUE(lock && IsHostLockHeld(name) && !TryHostLock(name));
+  lock.reset();
+  EXPECT_FALSE(IsHostLockHeld(name));
+}
+
+TEST(OpenSslDeathTest, IsNotTornDownUnderThreadsThatOutliveMain) {
+  const auto exit_after_use = [] {
+    DigestOf("");
+    ::OPENSSL_atexit([] { ::_exit(1); });
+    std::exit(0);
+  };
+  EXPECT_EXIT(exit_after_use(), testing::ExitedWithCode(0), "");
+}
+
+}  // namespace
+}  // namespace muster
