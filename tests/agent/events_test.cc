@@ -48,7 +48,8 @@ TEST_F(EventReaderTest, CheckpointsStayInTheirFolder) {
 }
 
 TEST_F(EventReaderTest, GoesOnAfterALineThatIsTooLong) {
-  Append(std::string(1'000'000, '[') + "\n{\"overflow\": true}\n");
+  Append(std::string(1'000'000, '['));
+  Append("\n{\"overflow\": true}\n");
   EXPECT_THAT(reader_.warning(), HasSubstr("64 KiB"));
   EXPECT_TRUE(reader_.overflow());
 }

@@ -37,7 +37,7 @@ TEST(Tree, NothingLeadsOutOfTheFolder) {
       {Link("a/b", "../../c")},
       {Link("a", "."), Link("b", "a/..")},
       {Link("a", "b"), File("a/c")},
-      {File("a"), File("a")},
+      {File("a"), File("a", "other")},
   };
   for (const auto& entries : escapes) EXPECT_FALSE(TreeWith(entries).ok()) << entries[0].path();
 }

@@ -74,8 +74,9 @@ def test_a_checkpoint_is_the_union_of_all_nodes_and_outlives_its_deletion(two_no
         [ $RANK = 0 ] || echo '{{"checkpoint": "step-1"}}' >> $MUSTER_EVENTS
         {committed.wait}
         rm -r step-1; echo extra-$RANK > unannounced-$RANK
-        until [ -e {two_nodes.folder}/done-$((1 - RANK)) ]; do touch {two_nodes.folder}/done-$RANK; done
-        touch {two_nodes.folder}/done-$RANK; exit 1
+        cd {two_nodes.folder}; touch done-$RANK
+        until [ -e done-$((1 - RANK)) ]; do sleep 0.02; done
+        exit 1
     """
     job = two_nodes.submit(script, "--nodes", 2, "--restarts", 1)
     two_nodes.await_output(job, "written", 2)

@@ -7,10 +7,11 @@ from harness import ROOT, is_alive, wait_until
 
 # Saves on SIGTERM, and tells whether its worker was signalled too.
 TRAINER = """
-import os, signal, subprocess, sys
+import os, signal
+from subprocess import PIPE, Popen
 signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
 unblock = lambda: signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
-worker = subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, preexec_fn=unblock)
+worker = Popen(["cat"], stdin=PIPE, stdout=PIPE, preexec_fn=unblock)
 print("ready")
 signal.sigwait([signal.SIGTERM])
 echo = worker.communicate(b"worker alive")[0]

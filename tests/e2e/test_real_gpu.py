@@ -31,7 +31,8 @@ def test_the_agent_agrees_with_nvidia_smi(gpu_node):
     )
     node = gpu_node.nodes()["gpu"]
     found = [
-        f"{d['id']}, {d['model']}, {d['arch']}, {int(d['memory_bytes']) >> 20}, {node['driver_version']}"
+        f"{d['id']}, {d['model']}, {d['arch']}, "
+        f"{int(d['memory_bytes']) >> 20}, {node['driver_version']}"
         for d in node["devices"][:-1]
     ]
     assert sorted(found) == sorted(listed.splitlines())
