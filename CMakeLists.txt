@@ -36,6 +36,8 @@ endif()
 find_package(yaml-cpp CONFIG REQUIRED)
 find_package(CLI11 CONFIG REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
+find_package(pugixml CONFIG REQUIRED)
+find_package(LibArchive REQUIRED)
 
 add_subdirectory(proto)
 

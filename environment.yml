@@ -19,6 +19,9 @@ dependencies:
   - yaml-cpp 0.8.*
   - cli11 2.7.*
   - nlohmann_json 3.12.*
+  - pugixml 1.*
+  - libarchive 3.*
+  - libhwloc 2.*
   # Tests
   - python 3.12.*
   - pytorch 2.10.* cpu*
@@ -33,6 +36,7 @@ dependencies:
   - grpcurl 1.9.*
   - cuda-nvml-dev 12.9.*
   # Linters
+  - clang-22 22.1.*
   - clang-tools 22.1.*
   - buf 1.66.*
   - ruff 0.16.*

@@ -1,6 +1,7 @@
 """Runs clang-tidy on every C++ file that the build compiles, but for generated ones.
 
 Usage: tidy.py BUILD_TREE JOBS
+TIDY_ONLY=REGEX narrows it to the files whose paths match.
 """
 
 import json
@@ -29,8 +30,30 @@ def flags_of(entry: dict[str, str]) -> list[str]:
     ]
 
 
-def tidy(entry: dict[str, str]) -> bool:
-    command = ["clang-tidy", "--quiet", entry["file"], "--", *flags_of(entry)]
+def precompile(entries: list[dict[str, str]], tree: Path) -> dict[str, list[str]]:
+    """Clang's own copy of the API's precompiled header; returns the flags for each of its users."""
+    (source,) = (entry for entry in entries if entry["file"].endswith("cmake_pch.hxx.cxx"))
+    header = source["file"].removesuffix(".cxx")
+    compiled = str(tree / "tidy.pch")
+    flags = [flag for flag in flags_of(source) if flag not in ("-x", "c++-header")]
+    subprocess.run(
+        [
+            "clang-22",
+            *flags,
+            "-w",
+            "-fpch-instantiate-templates",
+            "-xc++-header",
+            header,
+            "-o",
+            compiled,
+        ],
+        check=True,
+    )
+    return {e["file"]: ["-include-pch", compiled] for e in entries if header in e["command"]}
+
+
+def tidy(entry: dict[str, str], extra_flags: list[str]) -> bool:
+    command = ["clang-tidy", "--quiet", entry["file"], "--", *flags_of(entry), *extra_flags]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode != 0:
         print(result.stdout or result.stderr, flush=True)
@@ -40,12 +63,13 @@ def tidy(entry: dict[str, str]) -> bool:
 def main() -> int:
     tree = Path(sys.argv[1]).resolve()
     entries = json.loads((tree / "compile_commands.json").read_text())
+    extra_flags = precompile(entries, tree)
     only = os.environ.get("TIDY_ONLY", "")
     ours = [
         e for e in entries if tree not in Path(e["file"]).parents and re.search(only, e["file"])
     ]
     with ThreadPoolExecutor(int(sys.argv[2])) as pool:
-        verdicts = list(pool.map(tidy, ours))
+        verdicts = list(pool.map(lambda e: tidy(e, extra_flags.get(e["file"], [])), ours))
     return 0 if verdicts and all(verdicts) else 1
 
 

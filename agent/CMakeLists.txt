@@ -1,3 +1,7 @@
+add_subdirectory(discovery)
+add_subdirectory(probe)
+add_subdirectory(python)
+
 add_library(muster_supervision STATIC supervisor/process_tree.cc supervisor/protocol.cc)
 
 # With no C++ library to load, it starts in under a millisecond and survives an upgrade of one.

@@ -1,5 +1,7 @@
 #include "agent/attempts.h"
 
+#include <malloc.h>
+
 #include "agent/hardware/survey.h"
 #include "common/devices/device.h"
 #include "common/os/host_lock.h"
@@ -41,7 +43,8 @@ void Attempts::Leave(v1::StopMode mode) {
 
 v1::SyncRequest Attempts::Report() {
   const absl::MutexLock lock(mutex_);
-  std::erase_if(runners_, [](const auto& entry) { return entry.second->IsFinished(); });
+  const auto is_finished = [](const auto& entry) { return entry.second->IsFinished(); };
+  if (std::erase_if(runners_, is_finished) > 0 && runners_.empty()) ::malloc_trim(0);
   v1::SyncRequest report;
   report.set_leaving(leaving_ != v1::STOP_MODE_UNSPECIFIED);
   std::set<std::string> assigned;

@@ -1,3 +1,5 @@
+#include <malloc.h>
+
 #include <future>
 #include <iostream>
 
@@ -60,6 +62,7 @@ void Leave(Daemon& daemon, Attempts& attempts, const Uplink& uplink) {
 }
 
 absl::Status RunAgent(AgentOptions options) {
+  ::mallopt(M_ARENA_MAX, 1);  // An arena for each thread costs more memory than it saves time.
   Daemon daemon(options.has_lifeline);
   ASSIGN_OR_RETURN(const Connection join, LoadConnection(options.join_file));
   ASSIGN_OR_RETURN(const Fd lock, LockStateFolder(options.state_folder, "agent"));

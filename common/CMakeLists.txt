@@ -1,3 +1,5 @@
+add_subdirectory(requirements)
+
 # precision/ and training/ need only the standard library, and are added by whoever uses them.
 add_library(muster_common STATIC
     config/connection.cc config/daemon_flags.cc config/document.cc config/yaml.cc

@@ -19,6 +19,9 @@ muster_add_test(coordinator_test
     SOURCES coordinator/cluster_test.cc coordinator/scheduler_test.cc coordinator/store_test.cc
     LIBRARIES muster_coordinator_store)
 
+add_subdirectory(agent/discovery)
+add_subdirectory(agent/probe)
+add_subdirectory(common/requirements)
 add_subdirectory(fakes)
 if(MUSTER_BUILD_TRAINER)
   add_subdirectory(trainer)

@@ -7,7 +7,6 @@
 #include "agent/attempt/reservation.h"
 #include "common/status/macros.h"
 #include "common/text/printable.h"
-#include "google/protobuf/util/message_differencer.h"
 
 namespace muster {
 namespace {
@@ -303,11 +302,9 @@ void Runner::Wait(absl::Duration timeout, int also_fd) {
 
 void Runner::Publish(const std::function<void(v1::AttemptReport&)>& change) {
   const absl::MutexLock lock(mutex_);
-  const v1::AttemptReport before = report_;
+  const std::string before = report_.SerializeAsString();
   change(report_);
-  if (!google::protobuf::util::MessageDifferencer::Equals(before, report_)) {
-    context_.changed.Notify();
-  }
+  if (report_.SerializeAsString() != before) context_.changed.Notify();
 }
 
 bool Runner::ShouldGiveUpTransfers() const {

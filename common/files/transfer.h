@@ -8,6 +8,7 @@
 #include "absl/status/statusor.h"
 #include "common/files/scan.h"
 #include "common/files/tree.h"
+#include "grpcpp/channel.h"
 #include "muster/v1/files.grpc.pb.h"
 
 namespace muster {

@@ -24,6 +24,8 @@ absl::StatusCode CodeFor(v1::ErrorReason reason) {
     case v1::ERROR_REASON_JOB_NOT_FOUND:
     case v1::ERROR_REASON_ATTEMPT_NOT_FOUND:
     case v1::ERROR_REASON_BLOB_NOT_FOUND:
+    case v1::ERROR_REASON_NODE_NOT_FOUND:
+    case v1::ERROR_REASON_DEVICE_NOT_FOUND:
       return absl::StatusCode::kNotFound;
     case v1::ERROR_REASON_DIGEST_MISMATCH:
       return absl::StatusCode::kDataLoss;

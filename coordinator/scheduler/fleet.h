@@ -49,6 +49,7 @@ struct HostResources {
 struct Gpu {
   ClassId device_class = 0;
   bool free = true;
+  std::string unavailable_reason;  // Why it is not free although no job holds it: "is drained".
 };
 
 struct Node {
