@@ -27,6 +27,8 @@ add_library(muster_trainer_core STATIC
   flags.cc
   launch.cc
   loss_scaler.cc
+  probe.cc
+  probe_rounds.cc
   reporter.cc
   schedule.cc
   text.cc
@@ -40,6 +42,7 @@ add_executable(muster-trainer
   device.cc
   gang.cc
   main.cc
+  multiplier.cc
   safetensors.cc
   stop_signal.cc
   tiny_gpt.cc

@@ -82,7 +82,7 @@ Device SelectDevice(const Launch& launch) {
   const Precision best = NativePrecisions(hardware.facts).front();
   const Precision precision = launch.precision.value_or(best);
   if (const Verdict verdict = Judge(hardware.facts, precision);
-      !verdict.native && !launch.simulated) {
+      !verdict.native && !launch.simulated && !launch.precision_granted) {
     throw std::runtime_error(std::string(Name(precision)) +
                              " is not native here: " + hardware.name + " " + verdict.reason +
                              "; train in " + std::string(Name(best)) + ", or on other hardware");

@@ -17,7 +17,7 @@ struct Device {
 };
 
 // Makes the rank's device current. Throws if it is missing, or if it would only emulate the
-// assigned precision on a node that is not simulated.
+// assigned precision, unless that was granted or the node is simulated.
 Device SelectDevice(const Launch& launch);
 
 // While it lives, this thread's matrix products use the device's precision. Weights stay in fp32.

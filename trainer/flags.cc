@@ -32,6 +32,10 @@ Command ParseFlags(std::span<const std::string_view> arguments) {
     const std::string_view argument = arguments[i];
     if (argument == "--help" || argument == "-h") return {.action = Command::Action::kHelp};
     if (argument == "--version") return {.action = Command::Action::kVersion};
+    if (argument == "--probe") {
+      if (arguments.size() > 1) throw InputError("--probe takes no other flags");
+      return {.action = Command::Action::kProbe};
+    }
 
     const size_t equals = argument.find('=');
     const std::string_view option = OptionFor(argument.substr(0, equals));
@@ -58,6 +62,7 @@ std::string HelpText() {
   for (const TrainerOptionHelp& option : TrainerOptionList()) {
     add_line(FlagFor(option.name), option.description);
   }
+  add_line("--probe", "time and check each precision on $MUSTER_DEVICE, and print JSON");
   add_line("--version", "print LibTorch's version and the backends of this build");
   add_line("--help", "print this text");
   return text +

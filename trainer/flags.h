@@ -10,7 +10,7 @@
 namespace muster {
 
 struct Command {
-  enum class Action { kTrain, kHelp, kVersion };
+  enum class Action { kTrain, kProbe, kHelp, kVersion };
   Action action = Action::kTrain;
   TrainerOptions options = {};
 };

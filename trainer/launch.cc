@@ -59,6 +59,7 @@ Launch ReadLaunchEnvironment() {
     if (!launch.precision) Refuse("MUSTER_PRECISION", "bf16, fp16 or fp32");
   }
   launch.simulated = IntegerVariable("MUSTER_SIMULATED", 0, 0, 1) == 1;
+  launch.precision_granted = IntegerVariable("MUSTER_PRECISION_GRANTED", 0, 0, 1) == 1;
 
   launch.output_dir = Variable("MUSTER_OUTPUT_DIR", "muster-output");
   launch.checkpoint_dir = Variable("MUSTER_CHECKPOINT_DIR", launch.output_dir + "/checkpoints");

@@ -25,6 +25,7 @@ struct Launch {
   std::optional<DeviceKind> device;    // Unset: a GPU if there is one.
   std::optional<Precision> precision;  // Unset: the device's best native one.
   bool simulated = false;
+  bool precision_granted = false;  // By a measurement or an operator, whatever the rules say.
 
   std::string output_dir;
   std::string checkpoint_dir;

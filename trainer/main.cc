@@ -9,6 +9,9 @@
 #include "trainer/flags.h"
 #include "trainer/gang.h"
 #include "trainer/launch.h"
+#include "trainer/multiplier.h"
+#include "trainer/probe.h"
+#include "trainer/stop_signal.h"
 #include "trainer/train.h"
 
 namespace muster {
@@ -22,6 +25,13 @@ void KeepFreedMemory() {
 #endif
 }
 
+ExitCode PrintProbe() {
+  DieOnStopSignal();
+  const ProbeReport report = Probe(OpenMultiplier);
+  std::cout << report.json << "\n";
+  return report.measured ? ExitCode::kDone : ExitCode::kFailed;
+}
+
 ExitCode Run(const std::vector<std::string_view>& arguments) {
   const Command command = ParseFlags(arguments);
   switch (command.action) {
@@ -31,6 +41,8 @@ ExitCode Run(const std::vector<std::string_view>& arguments) {
     case Command::Action::kVersion:
       std::cout << "muster-trainer with " << DescribeBackends() << "\n";
       return ExitCode::kDone;
+    case Command::Action::kProbe:
+      return PrintProbe();
     case Command::Action::kTrain:
       break;
   }

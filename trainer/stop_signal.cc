@@ -15,12 +15,14 @@ namespace {
 constexpr std::chrono::milliseconds kPollInterval(100);
 constexpr std::chrono::seconds kPatience(5);
 
-void BlockStopSignal() {
+void MaskStopSignal(int how) {
   sigset_t signals;
   sigemptyset(&signals);
   sigaddset(&signals, SIGTERM);
-  sigprocmask(SIG_BLOCK, &signals, nullptr);
+  sigprocmask(how, &signals, nullptr);
 }
+
+void BlockStopSignal() { MaskStopSignal(SIG_BLOCK); }
 
 // Runs before the shared libraries' initialisers: LibTorch's take long, and may start threads.
 [[gnu::section(".preinit_array"), gnu::used]] void (*const kBlockEarly)() = BlockStopSignal;
@@ -49,6 +51,8 @@ bool StopRequested() {
   sigpending(&pending);
   return sigismember(&pending, SIGTERM) == 1;
 }
+
+void DieOnStopSignal() { MaskStopSignal(SIG_UNBLOCK); }
 
 RendezvousWatchdog::RendezvousWatchdog() : thread_(WatchRendezvous) {}
 

@@ -37,6 +37,14 @@ target_link_libraries(LibTorch::LibTorch INTERFACE
 # LibTorch finds its own dependencies when it is loaded.
 target_link_options(LibTorch::LibTorch INTERFACE LINKER:--allow-shlib-undefined)
 
+# The probe reaches these backends through ATen alone, so no symbol would keep them linked.
+foreach(backend hip xpu)
+  if(EXISTS ${library_dir}/libtorch_${backend}.so)
+    target_link_libraries(LibTorch::LibTorch INTERFACE
+      "-Wl,--push-state,--no-as-needed,${library_dir}/libtorch_${backend}.so,--pop-state")
+  endif()
+endforeach()
+
 if(LibTorch_CUDA_LIBRARY)
   set(LibTorch_CUDA ON)
   find_package(CUDAToolkit REQUIRED)
