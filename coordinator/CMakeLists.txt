@@ -1,13 +1,14 @@
 # Needs neither Protocol Buffers nor gRPC.
 add_library(muster_scheduler STATIC
     scheduler/explain.cc scheduler/fleet.cc scheduler/hint.cc scheduler/schedule.cc
-    scheduler/search.cc)
-target_link_libraries(muster_scheduler PUBLIC muster_common)
+    scheduler/search.cc scheduler/software.cc scheduler/suitability.cc scheduler/topology.cc)
+target_link_libraries(muster_scheduler PUBLIC muster_common muster_requirements)
 
 # Does no I/O.
 add_library(muster_coordinator_core STATIC
     core/admission.cc core/attempt.cc core/checkpoints.cc core/cluster.cc core/cluster_nodes.cc
-    core/hardware.cc core/job_view.cc spec/job_file.cc spec/validate.cc)
+    core/hardware.cc core/job_view.cc core/software.cc
+    spec/job_file.cc spec/requirements.cc spec/validate.cc)
 muster_use_api(muster_coordinator_core)
 target_link_libraries(muster_coordinator_core PUBLIC muster_scheduler muster_training_options)
 

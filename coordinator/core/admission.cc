@@ -78,11 +78,23 @@ void FillInDefaults(Admitted& job, const Fleet& fleet) {
   }
 }
 
-absl::Status Refusal(const v1::JobSpec& spec, const Fleet& fleet) {
+// Whether the job would have been given fp32 if the nodes' software had suited it.
+bool OnlySoftwareBarsFp32(scheduler::Shape shape, const Fleet& fleet) {
+  shape.software = {};
+  if (FindPlacement(FleetView::Idle(fleet), shape)) return false;
+  shape.precisions = {Precision::kFp32};
+  return FindPlacement(FleetView::Idle(fleet), shape).has_value();
+}
+
+absl::Status Refusal(const v1::JobSpec& spec, bool has_own_precision, const Fleet& fleet) {
+  scheduler::Shape shape = ShapeOf(spec);
+  if (!has_own_precision && OnlySoftwareBarsFp32(shape, fleet)) {
+    shape.precisions.push_back(Precision::kFp32);
+  }
   v1::ErrorInfo info;
   info.set_reason(v1::ERROR_REASON_NO_CAPABLE_NODE);
   v1::Explanation& explanation = *info.mutable_explanation();
-  explanation = Describe(Explain(FleetView::Idle(fleet), ShapeOf(spec)));
+  explanation = Describe(Explain(FleetView::Idle(fleet), shape));
   if (explanation.hint().empty()) {
     explanation.set_hint("if suitable nodes are coming, `--wait-for-hardware` queues it for them");
   }
@@ -98,10 +110,11 @@ absl::StatusOr<Admitted> Admit(v1::JobSpec spec, const Fleet& fleet, bool wait_f
         found->field.empty() ? "the job" : absl::StrCat("`", Printable(found->field), "`");
     return ApiError(v1::ERROR_REASON_INVALID_JOB, absl::StrCat(subject, " ", found->problem));
   }
+  const bool has_own_precision = !spec.precision().empty();
   Admitted job = {.spec = std::move(spec)};
   FillInDefaults(job, fleet);
   if (!CouldEverRun(job.spec, fleet)) {
-    if (!wait_for_hardware) return Refusal(job.spec, fleet);
+    if (!wait_for_hardware) return Refusal(job.spec, has_own_precision, fleet);
     job.notes.emplace_back("no known node can run it, so it waits for one to join");
   }
   if (job.spec.resources().gpus() == 0 &&

@@ -10,6 +10,8 @@
 #include "common/rpc/errors.h"
 #include "common/text/printable.h"
 #include "common/text/units.h"
+#include "coordinator/core/software.h"
+#include "coordinator/scheduler/topology.h"
 
 namespace muster {
 namespace {
@@ -22,7 +24,9 @@ scheduler::DeviceClass ClassOf(const v1::Device& device, bool simulated) {
                                    .vendor = ParseVendor(device.vendor()).value_or(Vendor::kCpu),
                                    .model = Printable(device.model().substr(0, 80)),
                                    .arch = Printable(device.arch().substr(0, 32)),
-                                   .memory_bytes = AdvertisedMemory(device.memory_bytes())};
+                                   .memory_bytes = AdvertisedMemory(device.memory_bytes()),
+                                   .fp8 = device.fp8(),
+                                   .is_slice = !device.parent_id().empty()};
   for (const Precision precision : kPrecisionsBestFirst) {
     const auto i = static_cast<size_t>(precision);
     result.native[i] = std::ranges::count(device.precisions(), Name(precision)) > 0;
@@ -32,6 +36,16 @@ scheduler::DeviceClass ClassOf(const v1::Device& device, bool simulated) {
     }
   }
   return result;
+}
+
+std::vector<uint8_t> DistancesFrom(const v1::Device& gpu, const v1::Node& node) {
+  std::vector<uint8_t> distances;
+  if (gpu.links().empty()) return distances;
+  for (const v1::Device& other : node.devices() | std::views::take_while(IsGpu)) {
+    const auto link = gpu.links().find(other.id());
+    distances.push_back(scheduler::DistanceOf(link != gpu.links().end() ? link->second : ""));
+  }
+  return distances;
 }
 
 std::string HardwareOf(const scheduler::Share& share, const scheduler::Fleet& fleet) {
@@ -74,12 +88,14 @@ absl::Status CheckNode(const v1::Node& node) {
 scheduler::Node IdleNode(const v1::Node& node, scheduler::Fleet& fleet) {
   scheduler::Node idle = {.name = node.name(),
                           .labels = {node.labels().begin(), node.labels().end()},
-                          .total = {node.cpus(), node.memory_bytes(), node.disk_bytes()}};
+                          .total = {node.cpus(), node.memory_bytes(), node.disk_bytes()},
+                          .software = fleet.AddSoftware(SoftwareOf(node))};
   idle.free = idle.total;
   v1::Device cpu = ClassifyDevice({.vendor = Vendor::kCpu}, "CPU");
   for (const v1::Device& device : node.devices()) {
     if (IsGpu(device)) {
-      idle.gpus.push_back({.device_class = fleet.AddClass(ClassOf(device, node.simulated()))});
+      idle.gpus.push_back({.device_class = fleet.AddClass(ClassOf(device, node.simulated())),
+                           .distances = DistancesFrom(device, node)});
     } else {
       cpu = device;
     }
@@ -90,15 +106,24 @@ scheduler::Node IdleNode(const v1::Node& node, scheduler::Fleet& fleet) {
 
 scheduler::Shape ShapeOf(const v1::JobSpec& spec) {
   const v1::Resources& resources = spec.resources();
-  scheduler::Shape shape = {.gpus = resources.gpus(),
-                            .procs = resources.procs(),
-                            .nodes = resources.nodes(),
-                            .uneven = resources.uneven(),
-                            .gpu_memory_bytes = resources.gpu_memory_bytes(),
-                            .cpus = resources.cpus(),
-                            .memory_bytes = resources.memory_bytes(),
-                            .disk_bytes = resources.disk_bytes(),
-                            .labels = {resources.labels().begin(), resources.labels().end()}};
+  scheduler::Shape shape = {
+      .gpus = resources.gpus(),
+      .procs = resources.procs(),
+      .nodes = resources.nodes(),
+      .uneven = resources.uneven(),
+      .gpu_memory_bytes = resources.gpu_memory_bytes(),
+      .cpus = resources.cpus(),
+      .memory_bytes = resources.memory_bytes(),
+      .disk_bytes = resources.disk_bytes(),
+      .labels = {resources.labels().begin(), resources.labels().end()},
+      .models = {resources.models().begin(), resources.models().end()},
+      .exclude_models = {resources.exclude_models().begin(), resources.exclude_models().end()},
+      .fp8 = resources.fp8(),
+      .software = SoftwareNeedsOf(spec)};
+  for (const auto& [name, text] : resources.arch()) {
+    const Vendor vendor = *ParseVendor(name);
+    shape.arch.emplace(vendor, *requirements::ArchBound::Parse(vendor, text));
+  }
   for (const auto& name : spec.precision()) shape.precisions.push_back(*ParsePrecision(name));
   for (const auto& name : resources.vendors()) shape.vendors.push_back(*ParseVendor(name));
   return shape;
@@ -142,7 +167,7 @@ v1::Placement Describe(const scheduler::Placement& placement, const scheduler::S
 v1::Explanation Describe(const scheduler::Explanation& explanation) {
   v1::Explanation described;
   described.set_summary(Printable(explanation.summary.substr(0, 500)));
-  described.set_hint(explanation.hint);
+  described.set_hint(Printable(explanation.hint.substr(0, 300)));
   for (const auto& obstacle : explanation.obstacles | std::views::take(kMaxObstacles)) {
     v1::Obstacle& out = *described.add_obstacles();
     out.set_hardware(obstacle.hardware);

@@ -1,11 +1,13 @@
 #include "coordinator/scheduler/explain.h"
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 #include <tuple>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "common/requirements/model_pattern.h"
 #include "common/text/units.h"
 #include "common/text/words.h"
 #include "coordinator/scheduler/hint.h"
@@ -16,6 +18,7 @@ namespace {
 struct Finding {
   Cause cause;
   std::string reason;
+  std::optional<int64_t> bytes_found;  // Kept apart from the reason, so that nodes share a row.
 };
 
 template <typename Enum>
@@ -28,6 +31,35 @@ std::string AnyOf(const std::vector<Enum>& values) {
 
 std::string Labels(const Shape& shape) {
   return absl::StrJoin(shape.labels, ", ", absl::PairFormatter("="));
+}
+
+std::string AnyOf(const std::vector<std::string>& words) {
+  return Alternatives({words.begin(), words.end()});
+}
+
+// Each starts with a comma. Each row says what it lacks, so a long list of packages is cut short.
+std::string Requirements(const Shape& shape) {
+  constexpr size_t kMaxPackages = 3;
+  std::string text;
+  if (!shape.models.empty()) absl::StrAppend(&text, ", model ", AnyOf(shape.models));
+  if (!shape.exclude_models.empty()) absl::StrAppend(&text, ", no ", AnyOf(shape.exclude_models));
+  for (const auto& [vendor, bound] : shape.arch) {
+    absl::StrAppend(&text, ", ", muster::Name(vendor), " architecture ", bound.text());
+  }
+  if (shape.fp8) text += ", native fp8";
+  const SoftwareNeeds& needs = shape.software;
+  if (!needs.cuda.empty()) absl::StrAppend(&text, ", CUDA ", needs.cuda.text());
+  if (!needs.rocm.empty()) absl::StrAppend(&text, ", ROCm ", needs.rocm.text());
+  if (!needs.python_env.empty()) absl::StrAppend(&text, ", the Python ", needs.python_env);
+  for (const auto& package : needs.packages | std::views::take(kMaxPackages)) {
+    const bool is_conditional = package.text().find(';') != std::string::npos;
+    absl::StrAppend(&text, ", ", package.name(), package.versions().text(),
+                    is_conditional ? " where it applies" : "");
+  }
+  if (needs.packages.size() > kMaxPackages) {
+    absl::StrAppend(&text, ", ", Count(needs.packages.size() - kMaxPackages, "more package"));
+  }
+  return text;
 }
 
 std::string Needs(const Shape& shape) {
@@ -45,6 +77,7 @@ std::string Needs(const Shape& shape) {
     absl::StrAppend(&needs, " with native ", AnyOf(shape.precisions));
   }
   if (shape.nodes > 0) absl::StrAppend(&needs, " on ", Count(shape.nodes, "node"));
+  needs += Requirements(shape);
   if (!shape.labels.empty()) absl::StrAppend(&needs, ", where ", Labels(shape));
   std::vector<std::string> per_rank;
   if (shape.cpus > 0) per_rank.push_back(Count(shape.cpus, "core"));
@@ -54,16 +87,26 @@ std::string Needs(const Shape& shape) {
   return needs;
 }
 
-Finding JudgeModel(const DeviceClass& model, const Shape& shape) {
-  // The precision that gets furthest shows the real obstacle.
-  Cause cause = Cause::kVendor;
-  for (const Precision precision : shape.precisions) {
-    cause = std::max(cause, JudgeClass(model, shape, precision));
+std::string WhyNotThisModel(const DeviceClass& model, const Shape& shape) {
+  for (const std::string& pattern : shape.exclude_models) {
+    if (requirements::MatchesModel(pattern, model.model)) return "is excluded as " + pattern;
   }
+  return "is not model " + AnyOf(shape.models);
+}
+
+Finding JudgeModel(const DeviceClass& model, const Shape& shape) {
+  const Cause cause = JudgeClass(model, shape);
   if (cause == Cause::kVendor) {
     return {cause, absl::StrCat("is made by ", muster::Name(model.vendor), ", not ",
                                 AnyOf(shape.vendors))};
   }
+  if (cause == Cause::kModel) return {cause, WhyNotThisModel(model, shape)};
+  if (cause == Cause::kArch) {
+    return {cause, absl::StrCat("has architecture ", model.arch.empty() ? "unknown" : model.arch,
+                                ", and the job needs ", shape.arch.at(model.vendor).text())};
+  }
+  if (cause == Cause::kSlice) return {cause, "is a MIG slice, which takes only jobs of one rank"};
+  if (cause == Cause::kFp8) return {cause, "has no native fp8"};
   if (cause == Cause::kGpuMemory) return {cause, "has only " + FormatBytes(model.memory_bytes)};
   if (cause == Cause::kFits) return {cause, ""};
   std::vector<std::string_view> reasons;
@@ -75,21 +118,29 @@ Finding JudgeModel(const DeviceClass& model, const Shape& shape) {
 }
 
 // Whether one rank would fit beside the device.
-Finding JudgeHost(const FleetView& view, const Node& node, const Shape& shape, bool device_free) {
+Finding JudgeHost(const FleetView& view, const Node& node, const Shape& shape, const Gpu& device,
+                  const Objection* objection) {
   if (!HasLabels(node, shape)) return {Cause::kLabels, "is not labelled " + Labels(shape)};
+  if (objection != nullptr && objection->kind != Objection::Kind::kPending) {
+    return {Cause::kSoftware, objection->reason};
+  }
   if (node.total.cpus < shape.cpus) {
     return {Cause::kCpus, "is on a node with only " + Count(node.total.cpus, "core")};
   }
   if (node.total.memory_bytes < shape.memory_bytes) {
-    return {Cause::kMemory, "is on a node with too little memory"};
+    return {Cause::kMemory, "is on a node with too little memory", node.total.memory_bytes};
   }
   if (node.total.disk_bytes < shape.disk_bytes) {
-    return {Cause::kDisk, "is on a node with too little free disk"};
+    return {Cause::kDisk, "is on a node with too little free disk", node.total.disk_bytes};
   }
   if (!view.idle() && !node.unavailable_reason.empty()) {
     return {Cause::kUnavailable, "is on a node that " + node.unavailable_reason};
   }
-  if (!device_free) return {Cause::kBusy, "is busy"};
+  if (!view.IsFree(device)) {
+    if (device.unavailable_reason.empty()) return {Cause::kBusy, "is busy"};
+    return {Cause::kUnavailable, device.unavailable_reason};
+  }
+  if (objection != nullptr) return {Cause::kUnavailable, objection->reason};
   HostResources left = view.Free(node);
   left -= Reserved(shape, 1, node.total);
   if (left.cpus < 0 || left.memory_bytes < 0 || left.disk_bytes < 0) {
@@ -125,26 +176,31 @@ std::vector<Obstacle> Tally(const FleetView& view, const Shape& shape) {
   struct Counted {
     int devices = 0;
     std::set<NodeId> nodes;
+    std::optional<int64_t> most_bytes;
   };
   std::map<std::tuple<std::string, Cause, std::string>, Counted> counts;
   int fitting = 0;
+  SoftwareJudge software(view.fleet(), shape, view.idle());
   for (ClassId id = 0; id < view.fleet().class_count(); ++id) {
     const DeviceClass& model = view.fleet().device_class(id);
     if ((model.vendor != Vendor::kCpu) != shape.wants_gpus()) continue;
     const Finding of_model = JudgeModel(model, shape);
     for (const NodeId node_id : view.fleet().NodesWith(id)) {
       const Node& node = view.node(node_id);
-      const auto count = [&](bool free) {
+      const auto count = [&](const Gpu& device) {
         const Finding finding =
-            of_model.cause == Cause::kFits ? JudgeHost(view, node, shape, free) : of_model;
+            of_model.cause == Cause::kFits
+                ? JudgeHost(view, node, shape, device, software.Against(node, id))
+                : of_model;
         Counted& counted = counts[{HardwareName(model), finding.cause, finding.reason}];
         ++counted.devices;
+        counted.most_bytes = std::max(counted.most_bytes, finding.bytes_found);
         counted.nodes.insert(node_id);
         fitting += finding.cause == Cause::kFits ? 1 : 0;
       };
-      if (!shape.wants_gpus()) count(view.Free(node).cpus > 0);
+      if (!shape.wants_gpus()) count({.free = view.Free(node).cpus > 0});
       for (const Gpu& gpu : node.gpus) {
-        if (gpu.device_class == id) count(view.IsFree(gpu));
+        if (gpu.device_class == id) count(gpu);
       }
     }
   }
@@ -154,6 +210,10 @@ std::vector<Obstacle> Tally(const FleetView& view, const Shape& shape) {
     obstacles.push_back({hardware, shape.wants_gpus() ? counted.devices : 0,
                          static_cast<int>(counted.nodes.size()), cause,
                          cause == Cause::kFits ? WhyNotEnough(view, shape, fitting) : reason});
+    if (counted.most_bytes) {
+      absl::StrAppend(&obstacles.back().reason, counted.nodes.size() > 1 ? ": at most " : ": ",
+                      FormatBytes(*counted.most_bytes));
+    }
   }
   std::ranges::stable_sort(obstacles, std::greater(),
                            [](const Obstacle& o) { return std::pair(o.gpus, o.nodes); });
@@ -173,8 +233,11 @@ Explanation Explain(const FleetView& view, const Shape& shape) {
 }
 
 std::string_view Name(Cause cause) {
-  constexpr std::string_view kNames[] = {"vendor", "precision", "gpu_memory",  "labels", "cpus",
-                                         "memory", "disk",      "unavailable", "busy",   "fits"};
+  // The API counts an architecture as a matter of the model, and fp8 as one of precision.
+  constexpr std::string_view kNames[] = {
+      "vendor",   "model", "model",  "slice", "precision",   "precision", "gpu_memory", "labels",
+      "software", "cpus",  "memory", "disk",  "unavailable", "busy",      "fits"};
+  static_assert(std::size(kNames) == static_cast<size_t>(Cause::kFits) + 1);
   return kNames[static_cast<int>(cause)];
 }
 

@@ -21,7 +21,18 @@ ClassId Fleet::AddClass(const DeviceClass& device_class) {
   return id;
 }
 
+std::shared_ptr<const Software> Fleet::AddSoftware(Software software) {
+  std::erase_if(software_, [](const auto& known) { return known.expired(); });
+  for (const auto& known : software_) {
+    if (auto shared = known.lock(); shared != nullptr && *shared == software) return shared;
+  }
+  auto added = std::make_shared<const Software>(std::move(software));
+  software_.push_back(added);
+  return added;
+}
+
 NodeId Fleet::Put(Node node) {
+  if (node.software == nullptr) node.software = AddSoftware({});
   const auto [entry, is_new] = node_ids_.try_emplace(node.name, static_cast<NodeId>(nodes_.size()));
   const NodeId id = entry->second;
   if (is_new) {

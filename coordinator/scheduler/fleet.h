@@ -4,11 +4,13 @@
 #include <array>
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "absl/container/btree_set.h"
 #include "common/precision/precision.h"
+#include "coordinator/scheduler/software.h"
 
 namespace muster::scheduler {
 
@@ -24,6 +26,8 @@ struct DeviceClass {
   int64_t memory_bytes = 0;                 // As advertised.
   std::array<bool, 3> native = {};          // By Precision.
   std::array<std::string, 3> reasons = {};  // Likewise.
+  bool fp8 = false;
+  bool is_slice = false;  // Of a MIG card.
 
   bool Runs(Precision precision) const { return native[static_cast<int>(precision)]; }
   const std::string& Reason(Precision precision) const {
@@ -50,6 +54,7 @@ struct Gpu {
   ClassId device_class = 0;
   bool free = true;
   std::string unavailable_reason;  // Why it is not free although no job holds it: "is drained".
+  std::vector<uint8_t> distances;  // To each GPU of the node, by DistanceOf; empty if unknown.
 };
 
 struct Node {
@@ -60,12 +65,15 @@ struct Node {
   HostResources total;
   HostResources free;
   std::vector<Gpu> gpus;
+  std::shared_ptr<const Software> software;  // From AddSoftware. Put takes null for none.
 };
 
 class Fleet {
  public:
   // Returns the same id for equal classes.
   ClassId AddClass(const DeviceClass& device_class);
+  // Returns the same object for equal software.
+  std::shared_ptr<const Software> AddSoftware(Software software);
   // Adds the node, or replaces the one of its name and keeps its id.
   NodeId Put(Node node);
 
@@ -85,6 +93,7 @@ class Fleet {
   };
 
   std::vector<IndexedClass> classes_;
+  std::vector<std::weak_ptr<const Software>> software_;
   std::vector<Node> nodes_;
   std::map<std::string, NodeId> node_ids_;
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <set>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -12,7 +13,40 @@ namespace {
 struct Change {
   std::string description;
   Shape shape;
+  bool is_on_the_nodes = false;  // Then the description depends on where the job would go.
 };
+
+// A few of the names by which `python_env` can choose.
+std::set<std::string> PythonNames(const Fleet& fleet, const SoftwareNeeds& needs) {
+  constexpr size_t kLimit = 16;
+  std::set<std::string> names;
+  for (const Node& node : fleet.nodes()) {
+    for (const auto& [name, python] : node.software->pythons) {
+      // A job that names nothing can only have been stopped by torch, so it needs one.
+      if (names.size() < kLimit && (needs.stated() || python.torch)) names.insert(name);
+    }
+  }
+  return names;
+}
+
+// What keeps `shape` from a placement that was found without its software needs.
+std::string WhatToInstall(const FleetView& view, const Shape& shape, const Placement& placement) {
+  SoftwareJudge software(view.fleet(), shape, view.idle());
+  for (const Share& share : placement.shares) {
+    const Node& node = view.node(share.node);
+    std::vector<ClassId> classes;
+    for (const int gpu : share.gpus) classes.push_back(node.gpus[gpu].device_class);
+    if (classes.empty()) classes.push_back(node.cpu_class);
+    for (const ClassId id : classes) {
+      const Objection* objection = software.Against(node, id);
+      if (objection == nullptr || objection->kind == Objection::Kind::kPending) continue;
+      const bool is_doubtful = objection->kind == Objection::Kind::kDoubtful;
+      return absl::StrCat("on ", node.name, ", ", objection->fix,
+                          is_doubtful ? "; or name the job's framework in `requires.python`" : "");
+    }
+  }
+  return "";
+}
 
 // Mildest first.
 std::vector<Change> Changes(const Shape& shape, const Fleet& fleet) {
@@ -37,10 +71,25 @@ std::vector<Change> Changes(const Shape& shape, const Fleet& fleet) {
   });
   add("leaving out `resources.vendors`", [](Shape& s) { s.vendors.clear(); });
   add("leaving out `resources.labels`", [](Shape& s) { s.labels.clear(); });
+  add("leaving out `resources.models`", [](Shape& s) { s.models.clear(); });
+  add("leaving out `resources.exclude_models`", [](Shape& s) { s.exclude_models.clear(); });
+  add("a wider `resources.arch`", [](Shape& s) { s.arch.clear(); });
+  add("leaving out `resources.fp8`", [](Shape& s) { s.fp8 = false; });
   add("a smaller `resources.gpu_memory`", [](Shape& s) { s.gpu_memory_bytes = 0; });
   add("a smaller `resources.cpus`", [](Shape& s) { s.cpus = std::min<int64_t>(s.cpus, 1); });
   add("a smaller `resources.memory`", [](Shape& s) { s.memory_bytes = 0; });
   add("a smaller `resources.disk`", [](Shape& s) { s.disk_bytes = 0; });
+
+  if (shape.software != SoftwareNeeds() && shape.software.program != Program::kTrainer) {
+    for (const std::string& name : PythonNames(fleet, shape.software)) {
+      add(name.empty() ? "leaving out `python_env`" : absl::StrCat("`python_env: ", name, "`"),
+          [&](Shape& s) { s.software.python_env = name; });
+    }
+  }
+  if (shape.software != SoftwareNeeds()) {
+    changes.push_back({.shape = shape, .is_on_the_nodes = true});
+    changes.back().shape.software = {};
+  }
 
   // Fewer ranks: powers of two, then every small count, so that a huge request stays cheap.
   const int step = std::max(shape.nodes, 1);
@@ -65,6 +114,11 @@ std::vector<Change> Changes(const Shape& shape, const Fleet& fleet) {
 std::string Hint(const FleetView& view, const Shape& shape) {
   const Fleet& fleet = view.fleet();
   for (const Change& change : Changes(shape, fleet)) {
+    if (change.is_on_the_nodes) {
+      const std::optional<Placement> placement = FindPlacement(view, change.shape);
+      if (placement) return WhatToInstall(view, shape, *placement);
+      continue;
+    }
     if (const auto placement = FindPlacement(FleetView::AsItIs(fleet), change.shape)) {
       const size_t others = placement->shares.size() - 1;
       return absl::StrCat(change.description, " would start it now on ",

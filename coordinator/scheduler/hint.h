@@ -7,7 +7,7 @@
 namespace muster::scheduler {
 
 // One change to the job file that would start the job now or, for a view of the idle fleet, at
-// least some day. Empty if there is none.
+// least some day; or what to install on a node. Empty if there is none.
 std::string Hint(const FleetView& view, const Shape& shape);
 
 }  // namespace muster::scheduler

@@ -4,6 +4,8 @@
 #include <span>
 #include <tuple>
 
+#include "coordinator/scheduler/topology.h"
+
 namespace muster::scheduler {
 namespace {
 
@@ -24,24 +26,36 @@ int64_t CpusPerRank(const Shape& shape) {
   return shape.cpus > 0 ? shape.cpus : shape.wants_gpus() ? 0 : 1;
 }
 
-std::vector<int> FreeGpus(const FleetView& view, const Node& node, const Pool& pool) {
+// What stays the same while pools and precisions are tried.
+struct Query {
+  const FleetView& view;
+  const Shape& shape;
+  Cores cores;
+  SoftwareJudge software = {view.fleet(), shape, view.idle()};
+};
+
+std::vector<int> FreeGpus(Query& query, const Node& node, const Pool& pool) {
   std::vector<int> free;
   for (int i = 0; i < std::ssize(node.gpus); ++i) {
     const Gpu& gpu = node.gpus[i];
-    if (view.IsFree(gpu) && std::ranges::count(pool, gpu.device_class) > 0) free.push_back(i);
+    if (query.view.IsFree(gpu) && std::ranges::count(pool, gpu.device_class) > 0 &&
+        query.software.Against(node, gpu.device_class) == nullptr) {
+      free.push_back(i);
+    }
   }
   return free;
 }
 
-int Capacity(const FleetView& view, const Node& node, const Shape& shape, const Pool& pool,
-             Cores cores) {
+int Capacity(Query& query, const Node& node, const Pool& pool) {
+  const Shape& shape = query.shape;
   if (!HasLabels(node, shape)) return 0;
-  const HostResources& free = view.Free(node);
-  int64_t ranks = shape.wants_gpus() ? std::ssize(FreeGpus(view, node, pool)) : INT32_MAX;
+  if (!shape.wants_gpus() && query.software.Against(node, node.cpu_class) != nullptr) return 0;
+  const HostResources& free = query.view.Free(node);
+  int64_t ranks = shape.wants_gpus() ? std::ssize(FreeGpus(query, node, pool)) : INT32_MAX;
   const auto limit = [&](int64_t available, int64_t per_rank) {
     if (per_rank > 0) ranks = std::min(ranks, std::max<int64_t>(available, 0) / per_rank);
   };
-  const bool shares = cores == Cores::kShared && free.cpus == node.total.cpus;
+  const bool shares = query.cores == Cores::kShared && free.cpus == node.total.cpus;
   limit(free.cpus * (shares ? kRanksPerSharedCore : 1), CpusPerRank(shape));
   limit(free.memory_bytes, shape.memory_bytes);
   limit(free.disk_bytes, shape.disk_bytes);
@@ -49,8 +63,8 @@ int Capacity(const FleetView& view, const Node& node, const Shape& shape, const 
 }
 
 // Roomiest first.
-std::vector<Candidate> Candidates(const FleetView& view, const Shape& shape, const Pool& pool,
-                                  Cores cores) {
+std::vector<Candidate> Candidates(Query& query, const Pool& pool) {
+  const FleetView& view = query.view;
   std::vector<NodeId> nodes;
   for (const ClassId id : pool) {
     const auto& indexed = view.idle() ? view.fleet().NodesWith(id) : view.fleet().OpenNodesWith(id);
@@ -60,7 +74,7 @@ std::vector<Candidate> Candidates(const FleetView& view, const Shape& shape, con
   nodes.erase(std::ranges::unique(nodes).begin(), nodes.end());
   std::vector<Candidate> candidates;
   for (const NodeId id : nodes) {
-    const int capacity = Capacity(view, view.node(id), shape, pool, cores);
+    const int capacity = Capacity(query, view.node(id), pool);
     if (capacity > 0) candidates.push_back({id, capacity});
   }
   std::ranges::stable_sort(candidates, std::greater(), &Candidate::capacity);
@@ -117,11 +131,12 @@ std::vector<Pool> Pools(const Fleet& fleet, const Shape& shape, Precision precis
 }
 
 std::optional<Placement> Search(const FleetView& view, const Shape& shape, Cores cores) {
+  Query query = {view, shape, cores};
   for (const Precision precision : shape.precisions) {
     std::optional<Placement> best;
     std::tuple<bool, bool, size_t, int64_t, int64_t> best_cost;
     for (const Pool& pool : Pools(view.fleet(), shape, precision)) {
-      std::vector<Candidate> candidates = Candidates(view, shape, pool, cores);
+      std::vector<Candidate> candidates = Candidates(query, pool);
       std::vector<Share> shares = shape.uneven ? SpreadUnevenly(candidates, shape)
                                                : SpreadEvenly(std::move(candidates), shape);
       if (shares.empty()) continue;
@@ -130,8 +145,9 @@ std::optional<Placement> Search(const FleetView& view, const Shape& shape, Cores
                                    std::ranges::count(first.native, true), first.memory_bytes);
       if (best && best_cost <= cost) continue;
       for (Share& share : shares) {
-        share.gpus = FreeGpus(view, view.node(share.node), pool);
-        share.gpus.resize(shape.wants_gpus() ? share.ranks : 0);
+        if (!shape.wants_gpus()) break;
+        const Node& node = view.node(share.node);
+        share.gpus = BestConnected(node, FreeGpus(query, node, pool), share.ranks);
       }
       best = {precision, first.vendor, std::move(shares)};
       best_cost = cost;
@@ -159,20 +175,6 @@ void FleetView::Take(const Shape& shape, const Placement& placement) {
 HostResources Reserved(const Shape& shape, int ranks, const HostResources& total) {
   return {std::min(CpusPerRank(shape) * ranks, total.cpus), shape.memory_bytes * ranks,
           shape.disk_bytes * ranks};
-}
-
-Cause JudgeClass(const DeviceClass& device_class, const Shape& shape, Precision precision) {
-  const bool is_gpu = device_class.vendor != Vendor::kCpu;
-  const bool is_listed =
-      shape.vendors.empty() || std::ranges::count(shape.vendors, device_class.vendor) > 0;
-  if (is_gpu != shape.wants_gpus() || (is_gpu && !is_listed)) return Cause::kVendor;
-  if (!device_class.Runs(precision)) return Cause::kPrecision;
-  if (is_gpu && device_class.memory_bytes < shape.gpu_memory_bytes) return Cause::kGpuMemory;
-  return Cause::kFits;
-}
-
-bool HasLabels(const Node& node, const Shape& shape) {
-  return std::ranges::includes(node.labels, shape.labels);
 }
 
 std::optional<Placement> FindPlacement(const FleetView& view, const Shape& shape) {

@@ -7,6 +7,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "coordinator/scheduler/fleet.h"
 #include "coordinator/scheduler/shape.h"
+#include "coordinator/scheduler/suitability.h"
 
 namespace muster::scheduler {
 
@@ -54,26 +55,9 @@ class FleetView {
 // What `ranks` ranks hold on a node that has `total`.
 HostResources Reserved(const Shape& shape, int ranks, const HostResources& total);
 
-// Why devices cannot serve a shape, or kFits. The first that applies counts.
-enum class Cause {
-  kVendor,
-  kPrecision,
-  kGpuMemory,
-  kLabels,
-  kCpus,
-  kMemory,
-  kDisk,
-  kUnavailable,
-  kBusy,
-  kFits,
-};
-
-// kVendor, kPrecision, kGpuMemory or kFits.
-Cause JudgeClass(const DeviceClass& device_class, const Shape& shape, Precision precision);
-bool HasLabels(const Node& node, const Shape& shape);
-
 // Takes the first of the shape's precisions that some set of free devices runs natively. Among
-// those sets it prefers real nodes, one model, few nodes, and the least capable model.
+// those sets it prefers real nodes, one model, few nodes, and the least capable model; and on
+// each node, the GPUs that are best connected.
 std::optional<Placement> FindPlacement(const FleetView& view, const Shape& shape);
 
 }  // namespace muster::scheduler

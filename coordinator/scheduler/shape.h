@@ -8,6 +8,8 @@
 #include <vector>
 
 #include "common/precision/precision.h"
+#include "common/requirements/architecture.h"
+#include "coordinator/scheduler/software.h"
 
 namespace muster::scheduler {
 
@@ -24,6 +26,11 @@ struct Shape {
   int64_t disk_bytes = 0;
   std::vector<Vendor> vendors;  // Empty is any.
   std::map<std::string, std::string> labels;
+  std::map<Vendor, requirements::ArchBound> arch;
+  std::vector<std::string> models;  // Patterns. Empty is any.
+  std::vector<std::string> exclude_models;
+  bool fp8 = false;
+  SoftwareNeeds software;
 
   bool wants_gpus() const { return gpus > 0; }
   int ranks() const { return wants_gpus() ? gpus : procs > 0 ? procs : std::max(nodes, 1); }

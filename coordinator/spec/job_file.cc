@@ -1,6 +1,8 @@
 #include "coordinator/spec/job_file.h"
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "common/config/document.h"
 #include "common/rpc/errors.h"
@@ -8,6 +10,7 @@
 #include "common/status/macros.h"
 #include "common/text/printable.h"
 #include "common/text/words.h"
+#include "coordinator/spec/requirements.h"
 #include "coordinator/spec/validate.h"
 
 namespace muster {
@@ -53,6 +56,72 @@ void ReadPrecision(const Field& field, v1::JobSpec& spec) {
   spec.mutable_precision()->Add(words.begin(), words.end());
 }
 
+// A list of bounds is the same as one text with commas between them.
+std::string ReadBounds(const Field& field) {
+  std::vector<std::string> bounds;
+  for (const Field& item : field.Items()) bounds.push_back(item.Text());
+  std::string text = absl::StrJoin(bounds, ",");
+  // YAML takes an unquoted `!=12.0` for a tag, which leaves nothing.
+  if (text.empty()) field.Fail(R"(is empty; give a bound in quotes, such as ">=8.0")");
+  return text;
+}
+
+void ReadArch(const Field& block, google::protobuf::Map<std::string, std::string>& arch) {
+  if (block.IsList() || !block.Is("")) {
+    return block.Fail(R"(is given per vendor, as in {nvidia: ">=8.0", amd: [gfx90a, gfx942]})");
+  }
+  std::vector<config::Key> keys;
+  for (const std::string_view vendor : {"nvidia", "amd", "intel"}) {
+    keys.push_back({vendor, [&arch, vendor](const Field& f) { arch[vendor] = ReadBounds(f); }});
+  }
+  block.ReadKeys(keys);
+}
+
+// A list of patterns, or one text with commas between them.
+void ReadModels(const Field& field, google::protobuf::RepeatedPtrField<std::string>& models) {
+  for (const Field& item : field.Items()) {
+    const std::string text = item.Text();
+    for (const std::string_view pattern : absl::StrSplit(text, ',')) {
+      models.Add(std::string(absl::StripAsciiWhitespace(pattern)));
+      if (const auto problem = ProblemWithModel(*models.rbegin())) return item.Fail(*problem);
+    }
+  }
+}
+
+// Each item is a line or, pasted from a requirements file, several lines with comments.
+void ReadPackages(const Field& field, v1::Requirements& needs) {
+  for (const Field& item : field.Items()) {
+    const std::string text = item.Text();
+    for (const std::string_view written : absl::StrSplit(text, '\n')) {
+      std::string line(absl::StripAsciiWhitespace(written.substr(0, written.find('#'))));
+      if (line.empty()) continue;
+      // Without a name, as in `python: ">=3.10"`, it is about the interpreter.
+      if (line.find_first_not_of("0123456789.") == std::string::npos) line.insert(0, ">=");
+      if (line.find_first_of("<>=!~") == 0) {
+        if (!needs.python().empty()) {
+          return item.Fail(absl::StrCat("has ", Quoted(written),
+                                        " without a package's name; put "
+                                        "quotes around a requirement that holds a comma"));
+        }
+        line.insert(0, "python");
+      }
+      if (const auto problem = ProblemWithPackage(line)) return item.Fail(*problem);
+      needs.add_python(line);
+    }
+  }
+}
+
+void ReadRequirements(const Field& block, v1::Requirements& needs) {
+  if (block.IsList() || !block.Is("")) {
+    return block.Fail(R"(takes cuda, rocm and python, as in {python: ["torch>=2.4"]})");
+  }
+  block.ReadKeys({
+      {"cuda", [&](const Field& f) { needs.set_cuda(ReadBounds(f)); }},
+      {"rocm", [&](const Field& f) { needs.set_rocm(ReadBounds(f)); }},
+      {"python", [&](const Field& f) { ReadPackages(f, needs); }},
+  });
+}
+
 void ReadResources(const Field& block, v1::Resources& resources) {
   block.ReadKeys({
       {"gpus",
@@ -73,6 +142,11 @@ void ReadResources(const Field& block, v1::Resources& resources) {
          }
        }},
       {"labels", [&](const Field& f) { ReadMap(f, *resources.mutable_labels()); }},
+      {"arch", [&](const Field& f) { ReadArch(f, *resources.mutable_arch()); }},
+      {"models", [&](const Field& f) { ReadModels(f, *resources.mutable_models()); }},
+      {"exclude_models",
+       [&](const Field& f) { ReadModels(f, *resources.mutable_exclude_models()); }},
+      {"fp8", [&](const Field& f) { resources.set_fp8(f.Boolean()); }},
   });
 }
 
@@ -127,6 +201,8 @@ void ReadJob(const Field& root, v1::ParseJobResponse& job) {
                                                  : f.Choice({"never", "on_restart"}));
            }},
           {"resources", [&](const Field& f) { ReadResources(f, *spec.mutable_resources()); }},
+          {"requires", [&](const Field& f) { ReadRequirements(f, *spec.mutable_requirements()); }},
+          {"python_env", [&](const Field& f) { spec.set_python_env(f.Text()); }},
           {"env", [&](const Field& f) { ReadMap(f, *spec.mutable_env()); }},
           {"tags", [&](const Field& f) { ReadMap(f, *spec.mutable_tags()); }},
           {"priority",
@@ -134,8 +210,8 @@ void ReadJob(const Field& root, v1::ParseJobResponse& job) {
           {"restarts", [&](const Field& f) { spec.set_restarts(ReadInt(f, 0, kMaxRestarts)); }},
           {"grace", [&](const Field& f) { *spec.mutable_grace() = ToProto(f.Duration()); }},
       },
-      /*unsupported=*/{"inputs", "mounts", "checkpoint_dir", "launch", "fallback_after", "requires",
-                       "secrets", "queue", "time_limit"});
+      /*unsupported=*/{"inputs", "mounts", "checkpoint_dir", "launch", "fallback_after", "secrets",
+                       "queue", "time_limit"});
 }
 
 absl::Status ApplyOverrides(const v1::ParseJobRequest& request, config::Document& document) {
@@ -148,7 +224,8 @@ absl::Status ApplyOverrides(const v1::ParseJobRequest& request, config::Document
       return absl::InvalidArgumentError(origin + ": name a field, as in resources.gpus=2");
     }
     Value value = {.kind = Value::Kind::kText, .text = change.value(), .origin = origin};
-    if (!change.literal()) {
+    // As YAML, a bound such as >=11.8 would need a second pair of quotes.
+    if (!change.literal() && !value.text.starts_with('>') && !value.text.starts_with("!=")) {
       ASSIGN_OR_RETURN(value, config::ParseYamlFlag(change.value(), origin));
     }
     const std::vector<std::string> path(change.path().begin(), change.path().end());
@@ -166,8 +243,13 @@ absl::Status ApplyOverrides(const v1::ParseJobRequest& request, config::Document
 
 absl::StatusOr<v1::ParseJobResponse> ReadAndCheck(const v1::ParseJobRequest& request) {
   const std::string_view name = request.file_name();
-  ASSIGN_OR_RETURN(config::Document document,
-                   config::Document::Parse(request.text(), name.empty() ? "the job" : name));
+  absl::StatusOr<config::Document> parsed =
+      config::Document::Parse(request.text(), name.empty() ? "the job" : name);
+  if (!parsed.ok() && absl::StrContains(request.text(), ": >=")) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(parsed.status().message(), R"(; a bound needs quotes too, as in ">=11.8")"));
+  }
+  ASSIGN_OR_RETURN(config::Document document, std::move(parsed));
   RETURN_IF_ERROR(ApplyOverrides(request, document));
   v1::ParseJobResponse job;
   ReadJob(document.root(), job);

@@ -14,6 +14,7 @@
 #include "common/text/names.h"
 #include "common/text/printable.h"
 #include "common/training/options.h"
+#include "coordinator/spec/requirements.h"
 
 namespace muster {
 namespace {
@@ -67,6 +68,7 @@ class Checker {
     CheckFiles();
     CheckPrecision();
     CheckResources(spec_.resources());
+    if (!first_) first_ = FindRequirementProblem(spec_);
     CheckEnvironment();
     CheckKeyed("tags", spec_.tags());
     InRange("priority", spec_.priority(), -kMaxPriority, kMaxPriority);
@@ -167,6 +169,11 @@ class Checker {
     constexpr std::string_view kNeedsGpus = "is for GPU jobs; set `resources.gpus`, or remove it";
     Require(wants_gpus || resources.gpu_memory_bytes() == 0, "resources.gpu_memory", kNeedsGpus);
     Require(wants_gpus || resources.vendors().empty(), "resources.vendors", kNeedsGpus);
+    Require(wants_gpus || resources.arch().empty(), "resources.arch", kNeedsGpus);
+    Require(wants_gpus || resources.models().empty(), "resources.models", kNeedsGpus);
+    Require(wants_gpus || resources.exclude_models().empty(), "resources.exclude_models",
+            kNeedsGpus);
+    Require(wants_gpus || !resources.fp8(), "resources.fp8", kNeedsGpus);
     for (const std::string& name : resources.vendors()) {
       Require(ParseVendor(name).value_or(Vendor::kCpu) != Vendor::kCpu, "resources.vendors",
               absl::StrCat("must list nvidia, amd or intel, not ", Quoted(name)));

@@ -1,3 +1,4 @@
+#include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include <random>
@@ -9,6 +10,7 @@
 namespace muster::scheduler {
 namespace {
 
+using ::testing::ElementsAre;
 using Cards = std::vector<std::vector<DeviceFacts>>;
 
 Fleet FleetOf(const Cards& cards) {
@@ -42,6 +44,66 @@ TEST(FindPlacement, Cases) {
   EXPECT_EQ(Place({{kT4, kT4}, {kT4}}, three), "nowhere");
   three.mutable_resources()->set_uneven(true);
   EXPECT_EQ(Place({{kT4, kT4}, {kT4}}, three), "fp16 0:2 1:1");
+}
+
+// The GPUs that a job gets on a node of A100s, of which these pairs are linked and the rest far
+// apart.
+std::vector<int> Choose(int count, const std::vector<std::tuple<int, int, std::string>>& links,
+                        const std::vector<int>& busy = {}) {
+  v1::Node node = MakeNode("n", std::vector(6, kA100));
+  const auto link = [&](int from, int to, const std::string& kind) {
+    (*node.mutable_devices(from)->mutable_links())[node.devices(to).id()] = kind;
+    (*node.mutable_devices(to)->mutable_links())[node.devices(from).id()] = kind;
+  };
+  for (int from = 0; from < 6; ++from) {
+    for (int to = 0; to < from; ++to) link(from, to, "system");
+  }
+  for (const auto& [from, to, kind] : links) link(from, to, kind);
+  Fleet fleet;
+  Node idle = IdleNode(node, fleet);
+  for (const int gpu : busy) idle.gpus[gpu].free = false;
+  fleet.Put(idle);
+  return FindPlacement(FleetView::AsItIs(fleet), ShapeOf(MakeSpec(count)))->shares.front().gpus;
+}
+
+TEST(FindPlacement, TakesTheBestConnectedGpus) {
+  EXPECT_THAT(Choose(2, {}), ElementsAre(0, 1));
+  EXPECT_THAT(Choose(1, {}), ElementsAre(0));
+  EXPECT_THAT(Choose(2, {{0, 1, "switch"}, {2, 5, "nvlink"}}), ElementsAre(2, 5));
+  EXPECT_THAT(Choose(2, {{0, 1, "board"}, {3, 4, "xgmi"}}), ElementsAre(3, 4));
+  EXPECT_THAT(Choose(2, {{0, 1, "nvlink"}, {3, 4, "numa"}}, {1}), ElementsAre(3, 4));
+  EXPECT_THAT(Choose(3, {{0, 1, "nvlink"}, {2, 3, "bridge"}, {3, 4, "bridge"}, {2, 4, "bridge"}}),
+              ElementsAre(2, 3, 4));
+  EXPECT_THAT(Choose(1, {{0, 1, "nvlink"}, {2, 3, "nvlink"}}, {3}), ElementsAre(2));
+}
+
+TEST(FindPlacement, GivesMigSlicesOnlyToJobsOfOneRank) {
+  v1::Node node = MakeNode("n", {kA100, kA100, kA100});
+  node.mutable_devices(0)->set_parent_id("GPU-1");
+  node.mutable_devices(1)->set_parent_id("GPU-1");
+  Fleet fleet;
+  fleet.Put(IdleNode(node, fleet));
+  Queue queue;
+  queue.Add(ShapeOf(MakeSpec(2)), {0, 0, "gang"});
+  for (int job = 1; job <= 3; ++job) queue.Add(ShapeOf(MakeSpec(1)), {0, job, "single"});
+  const auto is_single = testing::Field(&Start::job_id, "single");
+  EXPECT_THAT(Schedule(fleet, queue), ElementsAre(is_single, is_single, is_single));
+  const v1::Explanation why = ExplainWait(ShapeOf(MakeSpec(2)), fleet);
+  EXPECT_EQ(why.obstacles(0).cause(), "slice");
+  EXPECT_EQ(why.obstacles(0).gpus(), 2);
+}
+
+TEST(Explain, TellsACardOutOfServiceFromABusyOne) {
+  Fleet fleet;
+  Node node = IdleNode(MakeNode("n", {kA100, kA100, kA100}), fleet);
+  for (Gpu& gpu : node.gpus) gpu.free = false;
+  node.gpus[1].unavailable_reason = "is drained";
+  fleet.Put(node);
+  const v1::Explanation why = ExplainWait(ShapeOf(MakeSpec(1)), fleet);
+  ASSERT_EQ(why.obstacles_size(), 2);
+  EXPECT_EQ(why.obstacles(0).cause(), "busy");
+  EXPECT_EQ(why.obstacles(1).cause(), "unavailable");
+  EXPECT_EQ(why.obstacles(1).reason(), "is drained");
 }
 
 // By brute force: whether some vendor has `gpus` cards for this precision, equally many per node.
