@@ -16,7 +16,7 @@ NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "ROCR_VISIBLE_DEVICES": "", "ZE_AFFINITY_M
 
 def probe(exit_code: int, **env: str) -> Any:
     done = subprocess.run(
-        [TRAINER, "--probe"], env=NO_GPU | env, capture_output=True, timeout=TIMEOUT_SECONDS
+        [TRAINER, "--probe"], env={**NO_GPU, **env}, capture_output=True, timeout=TIMEOUT_SECONDS
     )
     assert done.returncode == exit_code, done
     return json.loads(done.stdout, parse_constant=reject_constant)

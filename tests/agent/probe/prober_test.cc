@@ -104,6 +104,18 @@ TEST_F(Probing, RunsAgainOnlyToConfirmAChange) {
   EXPECT_EQ(Runs().size(), 3);
 }
 
+TEST_F(Probing, UnderstandsTheRealTrainer) {
+  options_.trainer = SiblingProgram("muster-trainer");
+  if (!fs::exists(options_.trainer)) GTEST_SKIP() << "muster-trainer is not built";
+  options_.environment = [](const v1::Device&) { return Environment{{"MUSTER_DEVICE", "cpu"}}; };
+  const v1::Measurement measurement = MeasureDevice(Add("cpu", Cpu()), options_).value();
+  EXPECT_EQ(measurement.error(), "");
+  EXPECT_EQ(measurement.precisions_size(), 3);
+  for (const auto& [name, measured] : measurement.precisions()) {
+    EXPECT_TRUE(measured.correct() && measured.gflops() > 0) << name;
+  }
+}
+
 TEST_F(Probing, SaysWhyATrainerGaveNoMeasurement) {
   const v1::Device& gpu = Add("a");
   const std::pair<std::string, const char*> cases[] = {
