@@ -10,6 +10,8 @@ v1::Device ClassifyDevice(const DeviceFacts& facts, const std::string& model) {
   device.set_model(model);
   device.set_arch(facts.arch);
   device.set_pci_id(facts.pci_id);
+  device.set_fp8(HasNativeFp8(facts));
+  device.set_unidentified(!IsIdentified(facts));
   for (const Precision precision : kPrecisionsBestFirst) {
     const Verdict verdict = Judge(facts, precision);
     if (verdict.native) device.add_precisions(Name(precision));

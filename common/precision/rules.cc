@@ -31,9 +31,24 @@ constexpr PciRange kIntelWithXmx[] = {
     // Panther Lake and Wildcat Lake
     {0xB080, 0xB087}, {0xB08F, 0xB090}, {0xB0A0, 0xB0A0}, {0xB0B0, 0xB0B0}, {0xFD80, 0xFD81},
 };
+
+constexpr PciRange kIntelWithoutXmx[] = {
+    // Max 1550VG, Meteor Lake, and Arrow Lake S and U
+    {0x0BD4, 0x0BD4}, {0x7D40, 0x7D41}, {0x7D45, 0x7D45}, {0x7D55, 0x7D55}, {0x7D67, 0x7D67},
+    {0x7DD5, 0x7DD5},
+    // Xe-LP: Tiger Lake to Raptor Lake, and DG1
+    {0x4626, 0x46D4}, {0x4905, 0x4909}, {0x4C80, 0x4C9A}, {0x9A40, 0x9AF8}, {0xA720, 0xA7AD},
+    // Skylake to Ice Lake, and the Atoms of their time
+    {0x1902, 0x193D}, {0x3184, 0x3185}, {0x3E90, 0x3EA9}, {0x4541, 0x4571}, {0x4E51, 0x4E71},
+    {0x5902, 0x593B}, {0x5A84, 0x5A85}, {0x87C0, 0x87CA}, {0x8A50, 0x8A71}, {0x9B21, 0x9BF6},
+    // Broadwell and older
+    {0x0042, 0x016A}, {0x0402, 0x042E}, {0x0A02, 0x0A2E}, {0x0D02, 0x0F33}, {0x1602, 0x163E},
+    {0x22B0, 0x2E92},
+};
 // clang-format on
 
-// The values of ONEDNN_MAX_CPU_ISA that stop short of the bf16 instructions.
+// The values of ONEDNN_MAX_CPU_ISA that stop short of the bf16 instructions. AVX2_VNNI_2 only
+// converts to and from bf16.
 constexpr std::string_view kIsaLimitsWithoutBf16[] = {
     "SSE41", "AVX", "AVX2", "AVX2_VNNI", "AVX2_VNNI_2", "AVX512_CORE", "AVX512_CORE_VNNI"};
 
@@ -67,27 +82,45 @@ bool InFamily(std::string_view arch, std::string_view family, size_t digits) {
   return arch.starts_with(family) && arch.size() == family.size() + digits;
 }
 
-Verdict JudgeAmd(const DeviceFacts& device, Precision precision) {
-  // Targets may carry feature suffixes, as in "gfx90a:sramecc+:xnack-".
-  const std::string_view arch = std::string_view(device.arch).substr(0, device.arch.find(':'));
-  if (arch == "gfx908" || arch == "gfx90a" || arch == "gfx942" || arch == "gfx950" ||
-      InFamily(arch, "gfx11", 2) || InFamily(arch, "gfx12", 2)) {
-    return Native("has matrix cores for " + std::string(Name(precision)));
+// Targets may carry feature suffixes, as in "gfx90a:sramecc+:xnack-".
+std::string_view AmdTarget(const DeviceFacts& device) {
+  return std::string_view(device.arch).substr(0, device.arch.find(':'));
+}
+
+enum class AmdUnits { kUnknown, kFp32Only, kPackedFp16, kMatrix, kMatrixWithFp8 };
+
+AmdUnits UnitsOf(std::string_view arch) {
+  if (arch == "gfx942" || arch == "gfx950" || InFamily(arch, "gfx12", 2)) {
+    return AmdUnits::kMatrixWithFp8;
   }
+  if (arch == "gfx908" || arch == "gfx90a" || InFamily(arch, "gfx11", 2)) return AmdUnits::kMatrix;
+  if (arch == "gfx900" || arch == "gfx906" || InFamily(arch, "gfx101", 1) ||
+      InFamily(arch, "gfx103", 1)) {
+    return AmdUnits::kPackedFp16;
+  }
+  if (InFamily(arch, "gfx6", 2) || InFamily(arch, "gfx7", 2) || InFamily(arch, "gfx8", 2)) {
+    return AmdUnits::kFp32Only;
+  }
+  return AmdUnits::kUnknown;
+}
+
+Verdict JudgeAmd(const DeviceFacts& device, Precision precision) {
+  const AmdUnits units = UnitsOf(AmdTarget(device));
+  const std::string name(Name(precision));
+  if (units == AmdUnits::kUnknown) return NotNative("is not known to have fast " + name);
+  if (units >= AmdUnits::kMatrix) return Native("has matrix cores for " + name);
   if (precision == Precision::kBf16) {
     return NotNative("has no bf16 units, which need gfx908, 90a, 942, 950, 11xx or 12xx");
   }
-  if (arch == "gfx900" || arch == "gfx906" || InFamily(arch, "gfx101", 1) ||
-      InFamily(arch, "gfx103", 1)) {
-    return Native("has packed fp16 arithmetic");
-  }
-  return NotNative("is not known to have fast fp16 arithmetic");
+  if (units == AmdUnits::kPackedFp16) return Native("has packed fp16 arithmetic");
+  return NotNative("has no fast fp16 arithmetic");
 }
 
 Verdict JudgeIntel(const DeviceFacts& device, Precision precision) {
   if (Contains(kIntelWithXmx, device.pci_id)) return Native("has XMX matrix units");
-  return NotNative("is not known to have the XMX units that " + std::string(Name(precision)) +
-                   " needs");
+  const std::string units = "the XMX units that " + std::string(Name(precision)) + " needs";
+  if (Contains(kIntelWithoutXmx, device.pci_id)) return NotNative("lacks " + units);
+  return NotNative("is not known to have " + units);
 }
 
 Verdict JudgeCpu(const DeviceFacts& device, Precision precision) {
@@ -128,6 +161,26 @@ std::vector<Precision> NativePrecisions(const DeviceFacts& device) {
     if (Judge(device, precision).native) native.push_back(precision);
   }
   return native;
+}
+
+bool HasNativeFp8(const DeviceFacts& device) {
+  if (device.vendor == Vendor::kAmd) return UnitsOf(AmdTarget(device)) == AmdUnits::kMatrixWithFp8;
+  return device.vendor == Vendor::kNvidia &&
+         ParseComputeCapability(device.arch) >= ComputeCapability{8, 9};
+}
+
+bool IsIdentified(const DeviceFacts& device) {
+  switch (device.vendor) {
+    case Vendor::kNvidia:
+      return ParseComputeCapability(device.arch).has_value();
+    case Vendor::kAmd:
+      return UnitsOf(AmdTarget(device)) != AmdUnits::kUnknown;
+    case Vendor::kIntel:
+      return Contains(kIntelWithXmx, device.pci_id) || Contains(kIntelWithoutXmx, device.pci_id);
+    case Vendor::kCpu:
+      break;
+  }
+  return true;
 }
 
 std::optional<ComputeCapability> ParseComputeCapability(std::string_view text) {

@@ -31,6 +31,12 @@ Verdict Judge(const DeviceFacts& device, Precision precision);
 // Best first; never empty.
 std::vector<Precision> NativePrecisions(const DeviceFacts& device);
 
+// Whether it has fp8 matrix units. No job runs in fp8 alone, so it is not a Precision.
+bool HasNativeFp8(const DeviceFacts& device);
+
+// Whether the rules know the device. If not, its fp32 is a safe default rather than a finding.
+bool IsIdentified(const DeviceFacts& device);
+
 struct ComputeCapability {
   int major_version = 0;
   int minor_version = 0;

@@ -39,6 +39,65 @@ TEST(NativePrecisions, FollowTheFactsAndNeverTheName) {
   for (const Case& c : cases) EXPECT_EQ(NativePrecisions(c.facts), c.native) << c.name;
 }
 
+TEST(ClassifyDevice, TellsFp8AndWhetherTheRulesKnowTheDevice) {
+  struct Case {
+    const char* name;
+    DeviceFacts facts;
+    bool fp8;
+    bool unidentified;
+  };
+  const Case cases[] = {
+      {"Orin", {Vendor::kNvidia, "8.7"}, false, false},
+      {"L4", {Vendor::kNvidia, "8.9"}, true, false},
+      {"B200: 10.0 is above 8.9", {Vendor::kNvidia, "10.0"}, true, false},
+      {"no compute capability", {Vendor::kNvidia, ""}, false, true},
+      {"MI300X", {Vendor::kAmd, "gfx942:xnack-"}, true, false},
+      {"RX 7900", {Vendor::kAmd, "gfx1100"}, false, false},
+      {"RX 580, known to be fp32", {Vendor::kAmd, "gfx803"}, false, false},
+      {"a future target", {Vendor::kAmd, "gfx1300"}, false, true},
+      {"Arc B580", {Vendor::kIntel, "", 0xE20B}, false, false},
+      {"Max 1550VG, known to be fp32", {Vendor::kIntel, "", 0x0BD4}, false, false},
+      {"a future Intel card", {Vendor::kIntel, "", 0xEEEE}, false, true},
+      {"a CPU with no flags", {Vendor::kCpu}, false, false},
+  };
+  for (const Case& c : cases) {
+    const v1::Device device = ClassifyDevice(c.facts, c.name);
+    EXPECT_EQ(device.fp8(), c.fp8) << c.name;
+    EXPECT_EQ(device.unidentified(), c.unidentified) << c.name;
+    EXPECT_TRUE(!c.unidentified || device.precisions_size() == 1) << c.name;
+  }
+}
+
+TEST(Judge, KnowsEveryIsaLimitOfOneDnn) {
+  const auto has_bf16 = [](const char* limit) {
+    return Judge({Vendor::kCpu, "", 0, {"avx512_bf16", "amx_bf16"}, limit}, kBf16).native;
+  };
+  for (const char* limit :
+       {"SSE41", "AVX", "AVX2", "AVX2_VNNI", "AVX2_VNNI_2", "AVX512_CORE", "AVX512_CORE_VNNI"}) {
+    EXPECT_FALSE(has_bf16(limit)) << limit;
+  }
+  for (const char* limit : {"AVX512_CORE_BF16", "AVX512_CORE_FP16", "AVX512_CORE_AMX",
+                            "AVX512_CORE_AMX_FP16", "AVX10_1_512", "AVX10_1_512_AMX",
+                            "AVX10_1_512_AMX_FP16", "AVX10_2", "AVX10_2_AMX_2", "DEFAULT", ""}) {
+    EXPECT_TRUE(has_bf16(limit)) << limit;
+  }
+}
+
+TEST(ParseCpuInfo, NamesCpusThatHaveNoModelLine) {
+  const std::pair<const char*, const char*> cases[] = {
+      {"Features : fp\nCPU implementer : 0x41\nCPU part : 0xd4f\n", "Arm Neoverse V2"},
+      {"model name : ARMv8 Processor rev 1\nCPU implementer : 0x41\nCPU part : 0xd42\n",
+       "Arm Cortex-A78AE"},
+      {"CPU implementer : 0x51\nCPU part : 0x001\n", "Arm CPU (implementer 0x51, part 0x001)"},
+      {"cpu : POWER9, altivec supported\n", "IBM POWER9"},
+      {"", "CPU"},
+  };
+  for (const auto& [text, model] : cases) {
+    std::istringstream cpuinfo(text);
+    EXPECT_EQ(ParseCpuInfo(cpuinfo).model, model);
+  }
+}
+
 TEST(ParseCpuInfo, MatchesWholeWords) {
   std::istringstream converts("model name : X\nflags : avx2 avx_ne_convert svebf16\n");
   EXPECT_FALSE(Judge(ParseCpuInfo(converts).facts, kBf16).native);
