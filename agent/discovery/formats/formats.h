@@ -1,0 +1,36 @@
+// The readers of captures. Text is UTF-8 with "\n" line ends.
+//   NOT_FOUND            The content is in another format.
+//   INVALID_ARGUMENT     It is in this one, but broken.
+//   FAILED_PRECONDITION  It is sound, but not about hardware, so a folder may hold it harmlessly.
+#pragma once
+
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "agent/discovery/tree.h"
+#include "muster/v1/nodes.pb.h"
+
+namespace muster::discovery {
+
+inline constexpr int kMaxCapturedDevices = 256;
+
+absl::StatusOr<v1::Node> ReadNvidiaXml(std::string_view text);   // nvidia-smi -q -x
+absl::StatusOr<v1::Node> ReadNvidiaCsv(std::string_view text);   // nvidia-smi --query-gpu
+absl::StatusOr<v1::Node> ReadNvidiaList(std::string_view text);  // nvidia-smi -L, or nvlink
+absl::StatusOr<v1::Node> ReadRocmSmiJson(std::string_view text);
+absl::StatusOr<v1::Node> ReadLspci(std::string_view text);
+absl::StatusOr<v1::Node> ReadCpuInfo(std::string_view text);
+absl::StatusOr<v1::Node> ReadSysfsTree(const Tree& tree);
+
+// Never a node: explains output of nvidia-smi that describes no GPU, such as its error messages.
+absl::StatusOr<v1::Node> RefuseOtherNvidiaOutput(std::string_view text);
+
+inline absl::Status OtherFormat() { return absl::NotFoundError("another format"); }
+
+inline absl::Status TooManyDevices() {
+  return absl::InvalidArgumentError("it shows more than the limit of " +
+                                    std::to_string(kMaxCapturedDevices) +
+                                    " devices; a capture describes one machine");
+}
+
+}  // namespace muster::discovery

@@ -1,0 +1,86 @@
+#include "agent/discovery/formats/text.h"
+
+#include <iconv.h>
+
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
+
+namespace muster::discovery {
+namespace {
+
+// Every format starts with ASCII, so the place of the zero tells the byte order if no mark does.
+const char* Utf16Encoding(std::string_view bytes) {
+  if (bytes.size() < 4) return nullptr;
+  if (bytes.starts_with("\xFF\xFE") || (bytes[0] != 0 && bytes[1] == 0 && bytes[3] == 0)) {
+    return "UTF-16LE";
+  }
+  if (bytes.starts_with("\xFE\xFF") || (bytes[0] == 0 && bytes[1] != 0 && bytes[2] == 0)) {
+    return "UTF-16BE";
+  }
+  return nullptr;
+}
+
+// Stops at the first bad character, so that the text reads as cut off there.
+std::string ToUtf8(std::string text, const char* encoding) {
+  iconv_t converter = ::iconv_open("UTF-8", encoding);
+  if (reinterpret_cast<intptr_t>(converter) == -1) return text;
+  std::string converted(text.size() * 2, '\0');
+  char* in = text.data();
+  char* out = converted.data();
+  size_t in_left = text.size();
+  size_t out_left = converted.size();
+  ::iconv(converter, &in, &in_left, &out, &out_left);
+  ::iconv_close(converter);
+  converted.resize(converted.size() - out_left);
+  return converted;
+}
+
+}  // namespace
+
+std::string DecodeText(std::string_view bytes) {
+  const char* encoding = Utf16Encoding(bytes);
+  std::string text =
+      encoding != nullptr ? ToUtf8(std::string(bytes), encoding) : std::string(bytes);
+  // tar pads the files of /proc and /sys with zeros, and old Windows tools end one with Ctrl-Z.
+  text.erase(text.find_last_not_of(std::string_view("\0\x1A", 2)) + 1);
+  return absl::StrReplaceAll(text, {{"\xEF\xBB\xBF", ""},
+                                    {"\xC2\xA0", " "},
+                                    {"\xE2\x80\xAF", " "},
+                                    {"\r\n", "\n"},
+                                    {"\r", "\n"}});
+}
+
+std::vector<Line> NonBlankLines(std::string_view text) {
+  std::vector<Line> lines;
+  int number = 0;
+  for (const std::string_view line : absl::StrSplit(text, '\n')) {
+    ++number;
+    const std::string_view trimmed = absl::StripAsciiWhitespace(line);
+    if (!trimmed.empty()) lines.push_back({number, trimmed, line.end() != text.end()});
+  }
+  return lines;
+}
+
+std::string Folded(std::string_view name) {
+  std::string folded;
+  for (const char c : name) {
+    if (absl::ascii_isalnum(c)) folded += absl::ascii_tolower(c);
+  }
+  return folded;
+}
+
+std::optional<double> LeadingNumber(std::string_view text) {
+  std::string digits(text.substr(0, text.find_first_not_of("0123456789.,")));
+  std::ranges::replace(digits, ',', '.');
+  // Far above any real reading, and low enough to convert to an integer.
+  constexpr double kLimit = 1e15;
+  double number = 0;
+  return absl::SimpleAtod(digits, &number) && number < kLimit ? std::optional(number)
+                                                              : std::nullopt;
+}
+
+}  // namespace muster::discovery
