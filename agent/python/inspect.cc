@@ -25,10 +25,12 @@ namespace {
 constexpr int64_t kMaxPackageBytes = 96 * kKiB;
 constexpr int64_t kMaxOutputBytes = 512 * kKiB;
 constexpr size_t kMaxKernels = 64;
+constexpr std::chrono::hours kRetryImportAfter(1);
 
 constexpr std::string_view kRowPrefix = "muster\t";
 constexpr std::string_view kLastRow = "\nmuster\tend\n";
 
+using Clock = std::chrono::steady_clock;
 using Row = std::vector<std::string>;
 
 struct Interpreter {
@@ -67,7 +69,6 @@ void KillOnHangUp(const Fd& read_end, pid_t group) {
 
 // Up to the last row, or the end of the output.
 absl::StatusOr<std::string> ReadOutput(const Fd& pipe, absl::Duration timeout) {
-  using Clock = std::chrono::steady_clock;
   const Clock::time_point deadline = Clock::now() + absl::ToChronoMilliseconds(timeout);
   std::string output;
   while (output.find(kLastRow) == std::string::npos) {
@@ -129,12 +130,16 @@ std::string Kernels(const Interpreter& interpreter, const std::string& torch_fol
   const std::string heading = stamp + "\n";
   const absl::StatusOr<std::string> cached = ReadFile(cache, kMaxOutputBytes);
   if (cached.ok() && cached->starts_with(heading)) return cached->substr(heading.size());
+  static auto& next_tries = *new std::map<std::string, Clock::time_point>;
+  Clock::time_point& next_try = next_tries[cache.native() + stamp];
+  if (Clock::now() < next_try) return "";
   for (const Row& row : Run(interpreter, kKernelScript).value_or(std::vector<Row>())) {
     if (row.size() != 2 || row[0] != "kernels") continue;
     // Without the cache, the next inspection is merely slower.
     if (MakeFolders(cache_folder).ok()) WritePrivateFile(cache, heading + row[1]).IgnoreError();
     return row[1];
   }
+  next_try = Clock::now() + kRetryImportAfter;
   return "";
 }
 

@@ -14,7 +14,8 @@ namespace muster {
 // thread-safe. A failure goes into the result's `error`.
 //
 // A GPU build of torch is imported, in a second run, for its list of kernels, which is then kept in
-// `cache_folder` until the installation changes. If that run fails, the list stays empty.
+// `cache_folder` until the installation changes. If that run fails, the list stays empty,
+// and the import is not tried again for an hour.
 // Each run is killed after `timeout`, or when this process dies.
 v1::Python InspectPython(const std::string& name, const fs::path& interpreter,
                          const Environment& environment, const fs::path& cache_folder,

@@ -34,9 +34,9 @@ std::string WhatToInstall(const FleetView& view, const Shape& shape, const Place
   SoftwareJudge software(view.fleet(), shape, view.idle());
   for (const Share& share : placement.shares) {
     const Node& node = view.node(share.node);
-    std::vector<ClassId> classes;
-    for (const int gpu : share.gpus) classes.push_back(node.gpus[gpu].device_class);
-    if (classes.empty()) classes.push_back(node.cpu_class);
+    std::set<ClassId> classes;
+    for (const int gpu : share.gpus) classes.insert(node.gpus[gpu].device_class);
+    if (classes.empty()) classes.insert(node.cpu_class);
     for (const ClassId id : classes) {
       const Objection* objection = software.Against(node, id);
       if (objection == nullptr || objection->kind == Objection::Kind::kPending) continue;

@@ -82,6 +82,7 @@ TEST_F(Inspection, ImportsAGpuTorchOncePerInstallation) {
   }
   InstallTorch("__version__ = '2.5.1+rocm6.2'\ncuda = None\nhip = '6.2.41133-dd7f95766'\n");
   folder_.Append("site/torch/__init__.py", "raise ImportError");
+  Inspect();
   const v1::Python broken = Inspect();
   EXPECT_EQ(Imports(), 2);
   EXPECT_EQ(broken.torch_backend() + broken.torch_runtime(), "rocm6.2");
