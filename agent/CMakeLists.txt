@@ -9,18 +9,31 @@ add_executable(muster-supervisor supervisor/main.cc)
 target_link_libraries(muster-supervisor PRIVATE muster_supervision)
 target_link_options(muster-supervisor PRIVATE -static-libstdc++ -static-libgcc)
 
+add_library(muster_hardware STATIC
+    hardware/faults.cc hardware/host.cc hardware/inventory.cc hardware/masks.cc hardware/monitor.cc
+    hardware/offer.cc hardware/survey_process.cc)
+muster_use_api(muster_hardware)
+target_link_libraries(muster_hardware PUBLIC muster_common muster_probe muster_python)
+
+add_executable(muster-survey
+    survey/main.cc survey/nvidia.cc survey/nvidia_card.cc survey/nvml.cc survey/pci_readings.cc)
+muster_use_api(muster-survey)
+find_path(HWLOC_INCLUDE_DIR hwloc.h REQUIRED)
+find_library(HWLOC_LIBRARY hwloc REQUIRED)
+target_include_directories(muster-survey SYSTEM PRIVATE ${HWLOC_INCLUDE_DIR})
+target_link_libraries(muster-survey PUBLIC
+    muster_discovery muster_hardware ${HWLOC_LIBRARY} ${CMAKE_DL_LIBS})
+
 add_library(muster_agent_core STATIC
     attempt/checkpoint_saver.cc attempt/events.cc attempt/file_watcher.cc attempt/files.cc
     attempt/launch_plan.cc attempt/log_shipper.cc attempt/reservation.cc attempt/runner.cc
-    attempt/supervised.cc
-    hardware/host.cc hardware/inventory.cc hardware/nvml.cc hardware/survey.cc)
+    attempt/supervised.cc)
 muster_use_api(muster_agent_core)
 target_link_libraries(muster_agent_core
-    PUBLIC muster_common muster_supervision
-    PRIVATE nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+    PUBLIC muster_hardware muster_supervision PRIVATE nlohmann_json::nlohmann_json)
 
 add_executable(muster-agent attempts.cc flags.cc identity.cc main.cc uplink.cc)
 muster_use_api(muster-agent)
 target_link_libraries(muster-agent PUBLIC muster_agent_core)
 
-install(TARGETS muster-agent muster-supervisor)
+install(TARGETS muster-agent muster-supervisor muster-survey)

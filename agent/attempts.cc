@@ -2,7 +2,7 @@
 
 #include <malloc.h>
 
-#include "agent/hardware/survey.h"
+#include "agent/attempt/reservation.h"
 #include "common/devices/device.h"
 #include "common/os/host_lock.h"
 
@@ -47,13 +47,15 @@ v1::SyncRequest Attempts::Report() {
   if (std::erase_if(runners_, is_finished) > 0 && runners_.empty()) ::malloc_trim(0);
   v1::SyncRequest report;
   report.set_leaving(leaving_ != v1::STOP_MODE_UNSPECIFIED);
-  std::set<std::string> assigned;
+  std::map<std::string, std::string> assigned;
   for (const auto& [id, runner] : runners_) {
     // In this order, an attempt that ends in between cannot hide another job's lock.
     *report.add_attempts() = runner->Report();
-    for (std::string& device : runner->AssignedDevices()) assigned.insert(std::move(device));
+    for (const std::string& device : runner->AssignedDevices()) assigned[device] = runner->JobId();
   }
-  for (const v1::Device& device : context_.site.node.devices()) {
+  context_.hardware.SetJobs(!runners_.empty(), assigned);
+  const std::shared_ptr<const Hardware> hardware = context_.hardware.Current();
+  for (const v1::Device& device : hardware->node.devices()) {
     if (IsGpu(device) && !assigned.contains(device.id()) &&
         IsHostLockHeld(DeviceLockName(device.id()))) {
       report.add_locked_device_ids(device.id());

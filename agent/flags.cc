@@ -14,6 +14,7 @@ using config::Field;
 using Arity = config::DaemonFlag::Arity;
 
 constexpr size_t kMaxLabels = 64;
+constexpr size_t kMaxPythons = 16;
 constexpr int kMaxShares = 64;
 
 void ReadLabel(const Field& field, std::map<std::string, std::string>& labels) {
@@ -24,6 +25,20 @@ void ReadLabel(const Field& field, std::map<std::string, std::string>& labels) {
   }
   labels[parts[0]] = parts[1];
   if (labels.size() > kMaxLabels) field.Fail("goes past the limit of 64 labels");
+}
+
+void ReadPython(const Field& field, std::map<std::string, fs::path>& pythons) {
+  const std::pair<std::string, std::string> parts =
+      absl::StrSplit(field.Text(), absl::MaxSplits('=', 1));
+  fs::path path = parts.second;
+  std::error_code ignored;
+  if (fs::is_directory(path, ignored)) path /= "bin/python";
+  if (!IsValidName(parts.first) || ::access(path.c_str(), X_OK) != 0 || !IsUtf8(path.native())) {
+    return field.Fail(
+        "must be NAME=PATH, with the path of an interpreter or an environment's folder");
+  }
+  pythons[parts.first] = fs::absolute(path);
+  if (pythons.size() > kMaxPythons) field.Fail("goes past the limit of 16 Pythons");
 }
 
 void ReadShare(const Field& field, MachineShare& share) {
@@ -72,12 +87,34 @@ config::DaemonDescription DescribeAgent(AgentOptions& options) {
              if (!f.Is("self"))
                f.Fail("must be `self`: this version of Muster has no user accounts");
            }},
-          {"inventory", "FILE", "Be the simulated node that this file declares",
+          {"inventory", "FILE", "Be the simulated node that this inventory or capture shows",
            [&](const Field& f) { options.inventory = f.Text(); }},
           {"share", "I/N", "Offer only the Ith of N equal parts of this machine",
-           [&](const Field& f) { ReadShare(f, options.share); }},
+           [&](const Field& f) { ReadShare(f, options.hardware.share); }},
+          {"python", "NAME=PATH", "A Python that jobs can choose with python_env; may be repeated",
+           [&](const Field& f) { ReadPython(f, options.hardware.pythons); }, Arity::kMany},
+          {"precision-override", "RULE", "DEVICE:PRECISION=native or off; may be repeated",
+           [&](const Field& f) {
+             const std::optional<PrecisionOverride> change = ParseOverride(f.Text());
+             if (!change)
+               return f.Fail(
+                   "must be DEVICE:PRECISION=native or off, such as 0:fp16=off; fp32 cannot be "
+                   "turned off");
+             options.hardware.overrides.push_back(*change);
+           },
+           Arity::kMany},
+          {"no-probe", "", "Go by the rules alone, and measure nothing",
+           [&](const Field& f) { options.hardware.probe = !f.Boolean(); }, Arity::kSwitch},
+          {"health-interval", "DURATION", "How often the GPUs are read (default 2s)",
+           [&](const Field& f) {
+             const absl::Duration interval = options.hardware.interval = f.Duration();
+             if (interval < absl::Milliseconds(100) || interval > absl::Minutes(1))
+               f.Fail("must be from 100ms to 1m");
+           }},
           {"inherit-env", "", "Give jobs all of the agent's environment",
            [&](const Field& f) { options.inherit_environment = f.Boolean(); }, Arity::kSwitch},
+          {"cache-dir", "DIR", "",
+           [&](const Field& f) { options.hardware.cache_folder = f.Text(); }},
           config::LifelineFlag(options.has_lifeline),
       }};
 }

@@ -3,7 +3,7 @@
 #include <map>
 #include <string>
 
-#include "agent/hardware/survey.h"
+#include "agent/hardware/monitor.h"
 #include "common/config/daemon_flags.h"
 
 namespace muster {
@@ -16,7 +16,7 @@ struct AgentOptions {
   std::map<std::string, std::string> labels;
   bool run_as_was_chosen = false;
   fs::path inventory;
-  MachineShare share;
+  MonitorOptions hardware;
   bool inherit_environment = false;
   bool has_lifeline = false;
 };

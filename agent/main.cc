@@ -5,7 +5,9 @@
 
 #include "absl/log/log.h"
 #include "agent/flags.h"
+#include "agent/hardware/inventory.h"
 #include "agent/uplink.h"
+#include "common/files/digest.h"
 #include "common/os/daemon.h"
 #include "common/rpc/channel.h"
 #include "common/status/macros.h"
@@ -33,14 +35,13 @@ void Leave(Daemon& daemon, Attempts& attempts, const Uplink& uplink) {
 // Does not wait for its threads: any agent must be able to take over from one that crashed, so
 // an exit can be as abrupt.
 [[noreturn]] void Serve(const AgentOptions& options, Daemon& daemon, const Connection& join,
-                        const Identity& identity, const Hardware& hardware) {
-  RunnerContext context = {.site = {.node = hardware.node,
-                                    .mask_by_uuid = hardware.mask_by_uuid,
-                                    .inherited = InheritableEnvironment(
-                                        CurrentEnvironment(), options.inherit_environment),
+                        const Identity& identity, HardwareMonitor& hardware, Wakeup& changed) {
+  RunnerContext context = {.site = {.inherited = options.hardware.rank_environment,
                                     .trainer = SiblingProgram("muster-trainer")},
+                           .hardware = hardware,
                            .state_folder = options.state_folder,
-                           .channel = OpenChannel({join.address, identity.token, join.ca})};
+                           .channel = OpenChannel({join.address, identity.token, join.ca}),
+                           .changed = changed};
   v1::Node& node = context.site.node;
   node.set_name(identity.name);
   node.set_address(options.address);
@@ -61,6 +62,16 @@ void Leave(Daemon& daemon, Attempts& attempts, const Uplink& uplink) {
   std::_Exit(config::DaemonExitCode(was_refused ? refusal.get() : absl::OkStatus()));
 }
 
+void WarnOfTrouble(const v1::Node& node) {
+  for (const v1::Problem& problem : node.problems()) {
+    std::cout << "warning: " << problem.description() << "; " << problem.fix() << "\n";
+  }
+  for (int i = 0; i < node.devices_size(); ++i) {
+    const std::string& fault = node.devices(i).fault();
+    if (!fault.empty()) std::cout << "warning: GPU " << i << " " << fault << "\n";
+  }
+}
+
 absl::Status RunAgent(AgentOptions options) {
   ::mallopt(M_ARENA_MAX, 1);  // An arena for each thread costs more memory than it saves time.
   Daemon daemon(options.has_lifeline);
@@ -70,15 +81,26 @@ absl::Status RunAgent(AgentOptions options) {
   const std::string cluster_id = ClusterId(join);
   ASSIGN_OR_RETURN(const Identity identity,
                    LoadOrMakeIdentity(options.state_folder, cluster_id, options.name));
-  ASSIGN_OR_RETURN(const Hardware hardware, SurveyHardware({options.state_folder, options.inventory,
-                                                            options.share, cluster_id}));
-  for (const std::string& warning : hardware.warnings) std::cout << "warning: " << warning << "\n";
+  MonitorOptions& monitoring = options.hardware;
+  if (!options.inventory.empty()) {
+    const std::string id_prefix = "sim-" + DigestOf(options.state_folder.native()).substr(0, 12);
+    ASSIGN_OR_RETURN(monitoring.simulated, LoadSimulatedNode(options.inventory, id_prefix));
+  }
+  Wakeup changed;
+  monitoring.state_folder = options.state_folder;
+  if (monitoring.cache_folder.empty()) monitoring.cache_folder = options.state_folder / "cache";
+  monitoring.cluster_id = cluster_id;
+  monitoring.rank_environment =
+      InheritableEnvironment(CurrentEnvironment(), options.inherit_environment);
+  monitoring.on_change = [&] { changed.Notify(); };
+  HardwareMonitor& hardware = *new HardwareMonitor(monitoring);
+  WarnOfTrouble(hardware.Current()->node);
   if (::geteuid() == 0 && !options.run_as_was_chosen) {
     std::cout << "warning: jobs will run as root; start the agent under another account, or say "
                  "`--run-as self` to accept that\n";
   }
   std::cout << std::flush;
-  Serve(options, daemon, join, identity, hardware);
+  Serve(options, daemon, join, identity, hardware, changed);
 }
 
 }  // namespace

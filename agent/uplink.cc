@@ -75,7 +75,7 @@ absl::Status Uplink::Join() const {
   v1::JoinRequest request;
   request.set_name(identity_.name);
   request.set_token(identity_.token);
-  request.set_simulated(context_.site.node.simulated());
+  request.set_simulated(context_.hardware.Current()->node.simulated());
   grpc::ClientContext call;
   SetTimeout(call, absl::Seconds(30));
   v1::JoinResponse response;
@@ -97,6 +97,8 @@ absl::Status Uplink::Converse(const std::function<void()>& on_answer) {
     heartbeat_ms_ = absl::ToInt64Milliseconds(FromProto(response.heartbeat_interval()));
     const bool is_first = !is_connected_.exchange(true);
     attempts_.Apply(response, is_first);
+    context_.hardware.SetUndrainMarks(
+        {response.undrain_marks().begin(), response.undrain_marks().end()});
     if (!is_first) continue;
     context_.changed.Notify();
     on_answer();
@@ -109,15 +111,21 @@ absl::Status Uplink::Converse(const std::function<void()>& on_answer) {
 }
 
 void Uplink::SendReports(Stream& stream, const std::atomic<bool>& is_over) {
-  v1::SyncRequest report = attempts_.Report();
-  *report.mutable_node() = context_.site.node;
-  report.set_incarnation(incarnation_);
-  while (!is_over && stream.Write(report)) {
+  for (int64_t sent_version = 0; !is_over; context_.changed.Clear()) {
+    v1::SyncRequest report = attempts_.Report();
+    // After the attempts, so that a GPU's fault is known no later than the end that it caused.
+    const std::shared_ptr<const Hardware> hardware = context_.hardware.Current();
+    if (std::exchange(sent_version, hardware->version) != hardware->version) {
+      *report.mutable_node() = context_.site.node;
+      report.mutable_node()->MergeFrom(hardware->node);
+      report.set_incarnation(incarnation_);
+    }
+    report.mutable_telemetry()->insert(hardware->telemetry.begin(), hardware->telemetry.end());
+    report.mutable_occupied_devices()->insert(hardware->occupied.begin(), hardware->occupied.end());
+    if (!stream.Write(report)) return;
     const absl::Duration heartbeat = absl::Milliseconds(heartbeat_ms_.load());
     WaitForAny({context_.changed.fd()},
                report.locked_device_ids().empty() ? heartbeat : std::min(heartbeat, kLockInterval));
-    context_.changed.Clear();
-    report = attempts_.Report();
   }
 }
 

@@ -51,6 +51,14 @@ struct Arguments {
   // fetch
   std::string to;
   int attempt = 0;
+  // drain and undrain
+  std::string node;
+  std::string gpu;
+  // top
+  bool once = false;
+  // doctor
+  std::string from;
+  bool no_probe = false;
 };
 
 }  // namespace muster::cli

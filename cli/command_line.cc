@@ -114,7 +114,7 @@ class CommandLine {
     handlers_[name] = handler;
     CLI::App& command = *app_.add_subcommand(name, summary);
     command.footer("Example:\n  " + example);
-    if (handler != Up) AddConfigFlag(command);
+    if (handler != Up && handler != Doctor) AddConfigFlag(command);
     return command;
   }
 
@@ -168,6 +168,19 @@ class CommandLine {
         ->type_name("")
         ->required();
     return command;
+  }
+
+  void WithNode(CLI::App& command) {
+    command
+        .add_option_function<std::string>(
+            "NODE", [this](Text node) { arguments_.node = Utf8("NODE", node); }, "The node's name")
+        ->type_name("")
+        ->required();
+    AddFlag(command, "--gpu", "N|ID", "Only this GPU, by its number in `muster top` or its id",
+            [this](Text gpu) {
+              if (gpu.empty()) throw CLI::ValidationError("--gpu", "must not be empty");
+              arguments_.gpu = Utf8("--gpu", gpu);
+            });
   }
 
   void Override(Text flag, std::vector<std::string> path, Text value, bool literal) {
@@ -274,6 +287,21 @@ class CommandLine {
       arguments_.states = {absl::AsciiStrToLower(Utf8("--state", state))};
     });
     AddSelector(nodes, "--label", "Only nodes with this label; may be repeated");
+
+    WithJson(Add("top", Top, "Watch each GPU's load, memory, temperature and power",
+                 "muster top --once"))
+        .add_flag("--once", arguments_.once, "Print it once, as away from a terminal");
+    WithNode(Add("drain", Drain, "Keep new jobs off a node, or one of its GPUs",
+                 "muster drain lab-2 --gpu 1"));
+    WithNode(Add("undrain", Undrain, "Put a node or a GPU back in service",
+                 "muster undrain lab-2 --gpu 1"));
+    CLI::App& doctor = WithJson(
+        Add("doctor", Doctor, "Show and measure this machine's devices, and what would stop a job",
+            "muster doctor --from nvidia-smi.xml"));
+    AddText(doctor, "--from", "CAPTURE", arguments_.from,
+            "Judge another machine by its nvidia-smi XML or CSV, sysfs tree or cpuinfo");
+    doctor.add_flag("--no-probe", arguments_.no_probe,
+                    "Go by the rules alone, and measure nothing");
 
     UpArguments& cluster = arguments_.up;
     CLI::App& up = Add("up", Up, "Run a cluster on this machine, in the foreground",

@@ -22,7 +22,15 @@ Result Why(const Arguments& arguments);
 Result Logs(const Arguments& arguments);
 Result Wait(const Arguments& arguments);
 Result Stop(const Arguments& arguments);
+
+// node_commands.cc
 Result Nodes(const Arguments& arguments);
+Result Top(const Arguments& arguments);
+Result Drain(const Arguments& arguments);
+Result Undrain(const Arguments& arguments);
+
+// doctor.cc
+Result Doctor(const Arguments& arguments);
 
 // fetch.cc
 Result Fetch(const Arguments& arguments);
@@ -34,6 +42,8 @@ Result FinishPrivateRun(const Arguments& arguments);
 inline bool HasConfig(const Arguments& arguments) {
   return !arguments.config.empty() || DefaultConfigFile();
 }
+// ~/.cache/muster, or `fallback` without a home folder.
+fs::path UserCacheFolder(const fs::path& fallback);
 absl::StatusOr<Client> Connect(const Arguments& arguments);
 
 }  // namespace muster::cli

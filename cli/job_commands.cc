@@ -1,4 +1,4 @@
-// The commands that look at jobs and nodes, and `stop`.
+// The commands that look at jobs, and `stop`.
 #include "absl/time/clock.h"
 #include "cli/commands.h"
 #include "cli/output_lines.h"
@@ -91,15 +91,6 @@ Result Stop(const Arguments& arguments) {
   ASSIGN_OR_RETURN(job, client.Wait(job.id()));
   Say(DescribeEnding(job));
   return 0;
-}
-
-Result Nodes(const Arguments& arguments) {
-  ASSIGN_OR_RETURN(const Client client, Connect(arguments));
-  v1::ListNodesRequest filter;
-  if (!arguments.states.empty()) filter.set_state(arguments.states.front());
-  for (const auto& [key, value] : arguments.selectors) (*filter.mutable_labels())[key] = value;
-  ASSIGN_OR_RETURN(const v1::ListNodesResponse list, client.ListNodes(filter));
-  return Print(arguments.json ? ToJson(list) : FormatNodes(list));
 }
 
 }  // namespace muster::cli

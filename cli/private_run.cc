@@ -1,6 +1,7 @@
 #include "cli/private_run.h"
 
 #include "absl/strings/ascii.h"
+#include "absl/time/clock.h"
 #include "cli/commands.h"
 #include "cli/fetch.h"
 #include "cli/follow.h"
@@ -8,6 +9,7 @@
 #include "cli/local_cluster.h"
 #include "cli/output_lines.h"
 #include "cli/views.h"
+#include "common/devices/device.h"
 #include "common/os/network.h"
 #include "common/status/macros.h"
 #include "common/text/names.h"
@@ -35,7 +37,9 @@ absl::StatusOr<LocalCluster> StartDaemons(const fs::path& folder) {
   ASSIGN_OR_RETURN(const Fd log, OpenFile(folder / "daemons.log", O_WRONLY | O_CREAT | O_APPEND));
   LocalClusterOptions options = {.folder = folder,
                                  .coordinator_flags = {"--listen=127.0.0.1:0"},
-                                 .agents = {{ToValidName(HostName(), "local"), {"--inherit-env"}}},
+                                 .agents = {{ToValidName(HostName(), "local"),
+                                             {"--inherit-env", "--no-probe",
+                                              "--cache-dir=" + UserCacheFolder(folder).native()}}},
                                  .environment = CurrentEnvironment(),
                                  .log_fd = log.get()};
   std::erase_if(options.environment, [](const auto& variable) {
@@ -92,6 +96,23 @@ class PrivateCluster {
   bool holds_work_ = false;
 };
 
+// No other node will come, so what would be a wait on a cluster has to be a refusal here.
+absl::Status AwaitNode(const Client& client, const v1::JobSpec& spec) {
+  for (;; absl::SleepFor(absl::Milliseconds(10))) {
+    ASSIGN_OR_RETURN(const v1::ListNodesResponse list, client.ListNodes());
+    const v1::Node& node = list.nodes(0);
+    if (node.state() != "ready") {
+      return ApiError(v1::ERROR_REASON_NO_CAPABLE_NODE,
+                      "this machine is unhealthy; `muster doctor` tells more");
+    }
+    const bool may_use_torch = !spec.has_trainer() && std::ranges::any_of(node.devices(), IsGpu);
+    if (!node.pythons_pending() ||
+        !(may_use_torch || spec.has_requirements() || !spec.python_env().empty())) {
+      return absl::OkStatus();
+    }
+  }
+}
+
 absl::StatusOr<v1::JobSpec> ParseForThisMachine(const Client& client,
                                                 const v1::ParseJobRequest& request,
                                                 const JobArguments& arguments) {
@@ -100,6 +121,7 @@ absl::StatusOr<v1::JobSpec> ParseForThisMachine(const Client& client,
         "--wait-for-hardware needs a cluster that nodes can join; set MUSTER_CONFIG");
   }
   ASSIGN_OR_RETURN(JobInput input, ParseJob(client, request, arguments));
+  RETURN_IF_ERROR(AwaitNode(client, input.spec));
   return SpecForThisMachine(std::move(input));
 }
 

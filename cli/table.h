@@ -17,4 +17,10 @@ using Row = std::vector<Cell>;
 std::string FormatTable(const std::vector<Row>& rows);
 Row Heading(const std::vector<std::string>& titles);
 
+inline std::string OrDash(const std::string& text) { return text.empty() ? "-" : text; }
+inline Cell StateCell(const std::string& state) { return {state, ColourOfState(state)}; }
+inline std::string NodeName(const std::string& name, bool simulated) {
+  return simulated ? name + " (simulated)" : name;
+}
+
 }  // namespace muster::cli

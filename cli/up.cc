@@ -1,7 +1,7 @@
 #include "cli/commands.h"
 #include "cli/interrupts.h"
 #include "cli/local_cluster.h"
-#include "cli/views.h"
+#include "cli/node_views.h"
 #include "common/os/network.h"
 #include "common/os/signals.h"
 #include "common/status/macros.h"

@@ -5,7 +5,6 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "cli/table.h"
-#include "common/devices/device.h"
 #include "common/jobs/explanation.h"
 #include "common/jobs/states.h"
 #include "common/rpc/time.h"
@@ -16,14 +15,6 @@ namespace muster::cli {
 namespace {
 
 constexpr int kNodesNamed = 4;
-
-std::string OrDash(const std::string& text) { return text.empty() ? "-" : text; }
-
-Cell StateCell(const std::string& state) { return {state, ColourOfState(state)}; }
-
-std::string NodeName(const std::string& name, bool simulated) {
-  return simulated ? name + " (simulated)" : name;
-}
 
 // The first few of a placement's nodes, each as `describe` puts it.
 template <typename Describe>
@@ -76,38 +67,6 @@ void AddAttemptRows(const v1::Attempt& attempt, std::vector<Row>& rows) {
   for (const std::string& warning : attempt.warnings()) {
     rows.push_back({{}, {"warning: " + warning, Colour::kYellow}});
   }
-}
-
-// One row for each model of GPU, and one for the CPU.
-std::vector<Row> DeviceRows(const v1::Node& node) {
-  struct Group {
-    const v1::Device* device;
-    int count = 0;
-    int free = 0;
-  };
-  std::vector<Group> groups;
-  for (const v1::Device& device : node.devices()) {
-    auto group = std::ranges::find_if(groups, [&](const Group& candidate) {
-      return candidate.device->model() == device.model() &&
-             candidate.device->memory_bytes() == device.memory_bytes() &&
-             std::ranges::equal(candidate.device->precisions(), device.precisions());
-    });
-    if (group == groups.end()) group = groups.insert(group, {&device});
-    ++group->count;
-    const bool is_idle = device.job_id().empty() && device.unavailable_reason().empty();
-    if (is_idle && node.state() == "ready") ++group->free;
-  }
-  std::vector<Row> rows;
-  for (const auto& [device, count, free] : groups) {
-    const bool is_gpu = IsGpu(*device);
-    const int64_t memory = is_gpu ? AdvertisedMemory(device->memory_bytes()) : node.memory_bytes();
-    rows.push_back({{is_gpu ? absl::StrCat(count, " x ", device->model())
-                            : absl::StrCat(device->model(), ", ", Count(node.cpus(), "core"))},
-                    {memory > 0 ? FormatBytes(memory) : "-"},
-                    {absl::StrJoin(device->precisions(), " ")},
-                    {is_gpu ? absl::StrCat(free, "/", count) : "-"}});
-  }
-  return rows;
 }
 
 }  // namespace
@@ -190,26 +149,6 @@ std::string FormatPlan(const v1::PlanJobResponse& plan) {
         {{NodeName(share.node(), share.simulated())}, {RanksOf(share)}, {share.hardware()}});
   }
   return text + FormatTable(rows);
-}
-
-std::string FormatNodes(const v1::ListNodesResponse& list) {
-  std::vector<Row> rows = {
-      Heading({"NAME", "STATE", "DEVICES", "MEMORY", "NATIVE", "FREE", "JOBS"})};
-  std::string notes;
-  for (const v1::Node& node : list.nodes()) {
-    const size_t first = rows.size();
-    for (Row& row : DeviceRows(node)) {
-      row.insert(row.begin(), 2, Cell());
-      rows.push_back(std::move(row));
-    }
-    if (rows.size() == first) rows.emplace_back(6);
-    rows[first][0] = {NodeName(node.name(), node.simulated())};
-    rows[first][1] = StateCell(node.state());
-    rows[first].push_back({absl::StrCat(node.job_ids_size())});
-    if (node.state_reason().empty()) continue;
-    absl::StrAppend(&notes, node.name(), ": ", node.state_reason(), "\n");
-  }
-  return FormatTable(rows) + notes;
 }
 
 std::string Title(const v1::Job& job) {

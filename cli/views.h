@@ -1,11 +1,10 @@
-// The API's messages as text for people.
+// Jobs as text for people.
 #pragma once
 
 #include <string>
 
 #include "absl/time/time.h"
 #include "muster/v1/job_service.pb.h"
-#include "muster/v1/nodes.pb.h"
 
 namespace muster::cli {
 
@@ -13,7 +12,6 @@ std::string FormatJobs(const v1::ListJobsResponse& list, absl::Time now);
 std::string FormatStatus(const v1::Job& job, absl::Time now);
 std::string FormatWhy(const v1::ExplainJobResponse& response);
 std::string FormatPlan(const v1::PlanJobResponse& plan);
-std::string FormatNodes(const v1::ListNodesResponse& list);
 
 // These have no final line end.
 

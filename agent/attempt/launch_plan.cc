@@ -1,12 +1,9 @@
 #include "agent/attempt/launch_plan.h"
 
-#include <ranges>
-
-#include "absl/strings/match.h"
-#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "agent/hardware/masks.h"
+#include "common/devices/device.h"
 #include "common/jobs/trainer_settings.h"
-#include "common/precision/precision.h"
 #include "common/rpc/time.h"
 
 namespace muster {
@@ -14,27 +11,18 @@ namespace {
 
 // A final star stands for any ending.
 constexpr std::string_view kMachineVariables[] = {
-    "ATEN_*",      "CONDA_*",    "CUDA_*",      "DNNL_*",          "FI_*",
-    "GLOO_*",      "HF_HOME",    "HOME",        "HSA_*",           "HTTP_PROXY",
-    "HTTPS_PROXY", "LANG",       "LC_*",        "LD_LIBRARY_PATH", "LOGNAME",
-    "MKL_*",       "NCCL_*",     "NO_PROXY",    "NVIDIA_*",        "OMP_*",
-    "ONEDNN_*",    "PATH",       "PYTHON*",     "PYTORCH_*",       "ROCM_*",
-    "SHELL",       "SSL_CERT_*", "TMPDIR",      "TORCH_*",         "TZ",
-    "UCX_*",       "USER",       "VIRTUAL_ENV", "XDG_*",           "http_proxy",
-    "https_proxy", "no_proxy"};
+    "ATEN_*",      "CONDA_*",     "CUDA_*",      "DNNL_*",          "FI_*",
+    "GLOO_*",      "HF_HOME",     "HOME",        "HSA_*",           "HTTP_PROXY",
+    "HTTPS_PROXY", "LANG",        "LC_*",        "LD_LIBRARY_PATH", "LOGNAME",
+    "MKL_*",       "NCCL_*",      "NO_PROXY",    "NVIDIA_*",        "OMP_*",
+    "ONEDNN_*",    "PATH",        "PYTHON*",     "PYTORCH_*",       "ROCM_*",
+    "SHELL",       "SSL_CERT_*",  "TMPDIR",      "TORCH_*",         "TZ",
+    "UCX_*",       "USER",        "VIRTUAL_ENV", "XDG_*",           "ZE_*",
+    "http_proxy",  "https_proxy", "no_proxy"};
 
 // Left by whatever started the agent, these would be taken for facts about the job.
-constexpr std::string_view kLauncherVariables[] = {"ACCELERATE_USE_CPU",
-                                                   "CUDA_VISIBLE_DEVICES",
-                                                   "HIP_VISIBLE_DEVICES",
-                                                   "LT_CLI_USED",
-                                                   "MUSTER_*",
-                                                   "NODE_RANK",
-                                                   "OMPI_*",
-                                                   "PMI_*",
-                                                   "PMIX_*",
-                                                   "ROCR_VISIBLE_DEVICES",
-                                                   "ZE_AFFINITY_MASK"};
+constexpr std::string_view kLauncherVariables[] = {
+    "ACCELERATE_USE_CPU", "LT_CLI_USED", "MUSTER_*", "NODE_RANK", "OMPI_*", "PMI_*", "PMIX_*"};
 
 bool MatchesAny(std::string_view name, std::span<const std::string_view> patterns) {
   return std::ranges::any_of(patterns, [&](std::string_view pattern) {
@@ -71,43 +59,26 @@ void SetGang(const v1::Assignment& assignment, const LaunchSite& site, Environme
   }
 }
 
-// Returns the devices' vendor.
-Vendor SetDeviceMask(const v1::NodeShare& share, const LaunchSite& site, Environment& env) {
-  Vendor vendor = Vendor::kCpu;
-  std::vector<std::string> entries;
+std::vector<v1::Device> GpusOf(const v1::NodeShare& share, const v1::Node& node) {
+  std::vector<v1::Device> gpus;
   for (const std::string& id : share.device_ids()) {
-    const v1::Device& device = *std::ranges::find(site.node.devices(), id, &v1::Device::id);
-    vendor = *ParseVendor(device.vendor());
-    entries.push_back(site.mask_by_uuid ? id : absl::StrCat(device.index()));
+    gpus.push_back(*std::ranges::find(node.devices(), id, &v1::Device::id));
   }
-  const std::string mask = absl::StrJoin(entries, ",");
-  switch (vendor) {
-    case Vendor::kNvidia:
-      Set(env, {"CUDA_DEVICE_ORDER"}, "PCI_BUS_ID");
-      Set(env, {"CUDA_VISIBLE_DEVICES"}, mask);
-      break;
-    case Vendor::kAmd:
-      // HIP's mask indexes what ROCr's has left.
-      Set(env, {"ROCR_VISIBLE_DEVICES"}, mask);
-      Set(env, {"HIP_VISIBLE_DEVICES"}, absl::StrJoin(std::views::iota(0, share.ranks()), ","));
-      break;
-    case Vendor::kIntel:
-      Set(env, {"ZE_ENABLE_PCI_ID_DEVICE_ORDER"}, 1);
-      Set(env, {"ZE_AFFINITY_MASK"}, mask);
-      break;
-    case Vendor::kCpu:
-      Set(env, {"CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"}, "");
-      break;
-  }
-  return vendor;
+  return gpus;
+}
+
+void SetPython(const std::string& name, const v1::Node& node, Environment& env) {
+  const auto python = std::ranges::find(node.pythons(), name, &v1::Python::name);
+  if (name.empty() || python == node.pythons().end()) return;
+  env["PATH"] = absl::StrCat(fs::path(python->path()).parent_path().native(), ":", env["PATH"]);
 }
 
 void SetCompute(const v1::Assignment& assignment, const LaunchSite& site, Environment& env) {
-  const Vendor vendor = SetDeviceMask(assignment.share(), site, env);
-  const bool on_cpu = vendor == Vendor::kCpu || site.node.simulated();
-  Set(env, {"MUSTER_DEVICE"}, on_cpu ? "cpu" : vendor == Vendor::kIntel ? "xpu" : "cuda");
+  SetDeviceMask(GpusOf(assignment.share(), site.node), site.mask_by_uuid, env);
+  const bool on_cpu = assignment.share().device_ids().empty() || site.node.simulated();
   if (site.node.simulated()) Set(env, {"MUSTER_SIMULATED"}, 1);
   if (on_cpu) {
+    Set(env, {"MUSTER_DEVICE"}, "cpu");
     Set(env, {"ACCELERATE_USE_CPU"}, "true");
     Set(env, {"PL_TRAINER_ACCELERATOR"}, "cpu");
   }
@@ -126,6 +97,15 @@ void SetPrecision(const std::string& precision, Environment& env) {
       precision == "bf16"   ? "bf16-mixed"
       : precision == "fp16" ? "16-mixed"
                             : "32-true");
+}
+
+// The trainer checks by the rules, which a measurement or an operator may have overruled.
+bool IsGrantedBeyondRules(const v1::Assignment& assignment, const v1::Node& by_rule) {
+  const auto& ids = assignment.share().device_ids();
+  return std::ranges::any_of(by_rule.devices(), [&](const v1::Device& device) {
+    const bool is_used = ids.empty() ? !IsGpu(device) : std::ranges::count(ids, device.id()) > 0;
+    return is_used && std::ranges::count(device.precisions(), assignment.precision()) == 0;
+  });
 }
 
 void SetFiles(const v1::Assignment& assignment, const AttemptFolder& folder, Environment& env) {
@@ -188,13 +168,20 @@ supervisor::Plan PlanLaunch(const v1::Assignment& assignment, const LaunchSite& 
   SetGang(assignment, site, env);
   SetCompute(assignment, site, env);
   SetPrecision(assignment.precision(), env);
+  if (IsGrantedBeyondRules(assignment, site.by_rule)) Set(env, {"MUSTER_PRECISION_GRANTED"}, 1);
   SetFiles(assignment, folder, env);
   for (const auto& [name, value] : spec.env()) env[name] = value;
+  SetPython(spec.python_env(), site.node, env);
+  const std::vector<v1::Device> gpus = GpusOf(assignment.share(), site.node);
   for (int local_rank = 0; local_rank < assignment.share().ranks(); ++local_rank) {
     const int rank = assignment.share().first_rank() + local_rank;
     const Environment own = RankEnvironment(rank, local_rank, folder);
     for (const auto& [name, value] : own) env.erase(name);
     plan.ranks.push_back({rank, Flattened(own)});
+    if (gpus.empty()) continue;
+    const auto& near = gpus[local_rank].near_cpus();
+    if (near.size() >= spec.resources().cpus())
+      plan.ranks.back().cpus.assign(near.begin(), near.end());
   }
   plan.environment = Flattened(env);
   return plan;

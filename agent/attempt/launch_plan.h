@@ -13,6 +13,7 @@ namespace muster {
 // What a launch needs to know about its node.
 struct LaunchSite {
   v1::Node node;
+  v1::Node by_rule;  // Its devices as the rules alone judge them.
   bool mask_by_uuid = false;
   std::string interface;  // The one with the node's address; empty if none has it.
   Environment inherited;

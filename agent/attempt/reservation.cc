@@ -2,7 +2,6 @@
 
 #include "absl/random/random.h"
 #include "absl/strings/str_cat.h"
-#include "agent/hardware/survey.h"
 #include "common/os/host_lock.h"
 #include "common/os/network.h"
 
@@ -17,12 +16,30 @@ constexpr int kPortTries = 200;
 
 }  // namespace
 
-absl::StatusOr<Reservation> Reserve(const v1::Assignment& assignment, const v1::Node& node) {
+std::string DeviceLockName(const std::string& device_id) { return "device/" + device_id; }
+
+std::string FaultAmong(const v1::NodeShare& share, const v1::Node& node) {
+  for (int i = 0; i < node.devices_size(); ++i) {
+    const v1::Device& device = node.devices(i);
+    if (device.fault().empty() || std::ranges::count(share.device_ids(), device.id()) == 0)
+      continue;
+    return absl::StrCat("GPU ", i, " (", device.model(), ") ", device.fault());
+  }
+  return "";
+}
+
+absl::Status CheckDevices(const v1::NodeShare& share, const v1::Node& node) {
+  for (const std::string& id : share.device_ids()) {
+    if (std::ranges::count(node.devices(), id, &v1::Device::id) > 0) continue;
+    return absl::UnavailableError(absl::StrCat("GPU ", id, " is gone"));
+  }
+  const std::string fault = FaultAmong(share, node);
+  return fault.empty() ? absl::OkStatus() : absl::UnavailableError(fault);
+}
+
+absl::StatusOr<Reservation> Reserve(const v1::Assignment& assignment) {
   Reservation reservation;
   for (const std::string& id : assignment.share().device_ids()) {
-    if (std::ranges::count(node.devices(), id, &v1::Device::id) == 0) {
-      return absl::UnavailableError(absl::StrCat("GPU ", id, " is gone"));
-    }
     std::optional<Fd> lock = TryHostLock(DeviceLockName(id));
     if (!lock) return absl::UnavailableError(absl::StrCat("another job has taken GPU ", id));
     reservation.locks.push_back(*std::move(lock));

@@ -13,13 +13,8 @@ namespace {
 
 constexpr absl::Duration kRetryInterval = absl::Milliseconds(250);
 constexpr absl::Duration kProgressInterval = absl::Milliseconds(100);
-// For file systems that send no notifications.
+// For GPU faults, and file systems that send no notifications.
 constexpr absl::Duration kRecheckInterval = absl::Seconds(1);
-
-const std::string& BootId() {
-  static const std::string id = ReadFile("/proc/sys/kernel/random/boot_id", kKiB).value_or("");
-  return id;
-}
 
 v1::Failure MakeFailure(std::string_view message, bool interrupted) {
   v1::Failure failure;
@@ -143,7 +138,7 @@ void Runner::Run() {
 
 absl::StatusOr<Supervised> Runner::PrepareAndLaunch() {
   v1::Assignment assignment = CurrentAssignment();
-  ASSIGN_OR_RETURN(Reservation reservation, Reserve(assignment, context_.site.node));
+  ASSIGN_OR_RETURN(Reservation reservation, Reserve(assignment));
   RETURN_IF_ERROR(MakeFolders(folder_.root, 0700));
   ASSIGN_OR_RETURN(launch_, PrepareFiles(assignment, folder_, transfer_));
   if (!assignment.start()) {
@@ -157,6 +152,12 @@ absl::StatusOr<Supervised> Runner::PrepareAndLaunch() {
     assignment = CurrentAssignment();
     if (assignment.start()) break;
   }
+  const std::shared_ptr<const Hardware> hardware = context_.hardware.Current();
+  RETURN_IF_ERROR(CheckDevices(assignment.share(), hardware->node));
+  LaunchSite site = context_.site;
+  site.node.MergeFrom(hardware->node);
+  site.mask_by_uuid = hardware->mask_by_uuid;
+  site.by_rule = hardware->by_rule;
   if (assignment.master_port() == 0) assignment.set_master_port(reservation.master_port);
   launch_->set_format(kAttemptFolderFormat);
   launch_->set_boot_id(BootId());
@@ -165,7 +166,7 @@ absl::StatusOr<Supervised> Runner::PrepareAndLaunch() {
   ASSIGN_OR_RETURN(const Fd record,
                    OpenFile(folder_.launch_record(), O_WRONLY | O_CREAT | O_TRUNC));
   RETURN_IF_ERROR(WriteAll(record, launch_->SerializeAsString(), folder_.launch_record()));
-  return Supervised::Start(folder_, PlanLaunch(assignment, context_.site, folder_),
+  return Supervised::Start(folder_, PlanLaunch(assignment, site, folder_),
                            std::move(reservation.locks));
 }
 
@@ -187,7 +188,12 @@ void Runner::SeeThrough(Supervised supervised, bool is_adopted) {
   if (const std::optional<v1::Progress> progress = events.TakeProgress()) {
     Publish([&](v1::AttemptReport& report) { *report.mutable_progress() = *progress; });
   }
-  ReportJournal(supervised.ReadJournal(), /*has_exited=*/true);
+  const supervisor::Journal journal = supervised.ReadJournal();
+  // A rank crashes on a broken GPU before the next survey would show it.
+  if (journal.failure && !launch_->assignment().share().device_ids().empty()) {
+    CheckForFault(*context_.hardware.Fresh());
+  }
+  ReportJournal(journal, /*has_exited=*/true);
   for (; !saver.IsIdle(); Wait()) ServeCheckpoints(saver);
   ServeCheckpoints(saver);
   Save(events, log);
@@ -199,7 +205,9 @@ void Runner::Follow(Supervised& supervised, EventReader& events, CheckpointSaver
                     LogShipper& log) {
   absl::Time progress_due = absl::InfinitePast();
   while (!supervised.HasExited()) {
-    supervised.Stop(WantedStop());
+    CheckForFault(*context_.hardware.Current());
+    // What a job saved from a broken GPU could not be trusted.
+    supervised.Stop(device_fault_.empty() ? WantedStop() : v1::STOP_MODE_KILL);
     log.Notify();
     const bool may_have_more = events.ReadMore();
     if (!may_have_more) TakeEvents(events, saver);
@@ -236,11 +244,19 @@ void Runner::ServeCheckpoints(CheckpointSaver& saver) {
   });
 }
 
+void Runner::CheckForFault(const Hardware& hardware) {
+  if (device_fault_.empty())
+    device_fault_ = FaultAmong(launch_->assignment().share(), hardware.node);
+}
+
 void Runner::ReportJournal(const supervisor::Journal& journal, bool has_exited) {
   Publish([&](v1::AttemptReport& report) {
     report.set_signalled(journal.signalled);
     report.set_signalled_exit_code(journal.signalled_exit_code);
     if (journal.failure) *report.mutable_failure() = FailureOf(*journal.failure);
+    if (!device_fault_.empty() && (journal.failure || journal.signalled)) {
+      *report.mutable_failure() = MakeFailure(device_fault_, /*interrupted=*/true);
+    }
     if (!has_exited) return;
     report.set_phase(v1::ATTEMPT_PHASE_ENDED);
     if (journal.log_error != 0) {

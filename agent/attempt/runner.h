@@ -15,16 +15,18 @@
 #include "agent/attempt/launch_plan.h"
 #include "agent/attempt/log_shipper.h"
 #include "agent/attempt/supervised.h"
+#include "agent/hardware/monitor.h"
 
 namespace muster {
 
 // What all of an agent's attempts share.
 struct RunnerContext {
-  LaunchSite site;
+  LaunchSite site;  // Its node has only a name, an address and labels; `hardware` has the rest.
+  HardwareMonitor& hardware;
   fs::path state_folder;
   std::shared_ptr<grpc::Channel> channel;
+  Wakeup& changed;  // Notified when there is something new to report.
   FileWatcher watcher;
-  Wakeup changed;  // Notified when a report has changed, or a runner has finished.
 };
 
 // Takes this node's part of one attempt through its life, on a thread of its own. Thread-safe.
@@ -47,6 +49,7 @@ class Runner {
   v1::AttemptReport Report() const;
   // The GPUs that it uses with the coordinator's consent.
   std::vector<std::string> AssignedDevices() const;
+  std::string JobId() const { return CurrentAssignment().job_id(); }
   bool IsFinished() const { return is_finished_; }
 
  private:
@@ -59,6 +62,7 @@ class Runner {
   void Follow(Supervised& supervised, EventReader& events, CheckpointSaver& saver, LogShipper& log);
   void TakeEvents(EventReader& events, CheckpointSaver& saver);
   void ServeCheckpoints(CheckpointSaver& saver);
+  void CheckForFault(const Hardware& hardware);
   void ReportJournal(const supervisor::Journal& journal, bool has_exited);
   void Save(const EventReader& events, LogShipper& log);
   void DisposeOfFolder();
@@ -82,6 +86,7 @@ class Runner {
   // The runner's thread alone uses these.
   std::optional<LaunchRecord> launch_;
   bool has_unsaved_files_ = false;
+  std::string device_fault_;
 
   mutable absl::Mutex mutex_;
   v1::Assignment assignment_ ABSL_GUARDED_BY(mutex_);

@@ -7,6 +7,9 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
+#include "common/devices/device.h"
+#include "common/precision/cpu.h"
+#include "common/text/printable.h"
 #include "common/text/units.h"
 
 namespace muster {
@@ -35,8 +38,6 @@ std::vector<fs::path> ControlGroups() {
   return groups;
 }
 
-}  // namespace
-
 int UsableCpus() {
   cpu_set_t allowed;
   int64_t cpus = ::sched_getaffinity(0, sizeof allowed, &allowed) == 0
@@ -53,6 +54,22 @@ int UsableCpus() {
   apply(LimitsIn("/sys/fs/cgroup/cpu/cpu.cfs_quota_us"),
         LimitsIn("/sys/fs/cgroup/cpu/cpu.cfs_period_us"));
   return static_cast<int>(cpus);
+}
+
+}  // namespace
+
+v1::Node DescribeHost(MachineShare share) {
+  const CpuDescription cpu = DescribeHostCpu();
+  v1::Node node;
+  (*node.add_devices() = ClassifyDevice(cpu.facts, Printable(cpu.model))).set_id("cpu");
+  node.set_cpus(static_cast<int>(std::max<int64_t>(share.CountOf(UsableCpus()), 1)));
+  node.set_memory_bytes(UsableMemoryBytes() / share.count);
+  return node;
+}
+
+const std::string& BootId() {
+  static const std::string id = ReadFile("/proc/sys/kernel/random/boot_id", kKiB).value_or("");
+  return id;
 }
 
 int64_t UsableMemoryBytes() {

@@ -4,10 +4,28 @@
 #include <cstdint>
 
 #include "common/os/files.h"
+#include "muster/v1/nodes.pb.h"
 
 namespace muster {
 
-int UsableCpus();
+// One of `count` equal parts of the machine's cards, cores and memory, counted from 0.
+struct MachineShare {
+  int index = 0;
+  int count = 1;
+
+  // Rounding up gives the first shares the remainder.
+  int64_t FirstOf(int64_t total) const { return (total * index + count - 1) / count; }
+  int64_t CountOf(int64_t total) const {
+    return MachineShare{index + 1, count}.FirstOf(total) - FirstOf(total);
+  }
+};
+
+// Its cores, its memory and its CPU device.
+v1::Node DescribeHost(MachineShare share = {});
+
+// Changes with every reboot.
+const std::string& BootId();
+
 int64_t UsableMemoryBytes();
 int64_t FreeDiskBytes(const fs::path& folder);
 

@@ -2,6 +2,8 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "agent/hardware/survey_process.h"
 #include "common/config/document.h"
 #include "common/devices/device.h"
 #include "common/status/macros.h"
@@ -64,12 +66,30 @@ void ReadDevices(const Field& entry, v1::Node& node) {
   }
 }
 
-}  // namespace
+void ReadPython(const Field& block, v1::Python& python) {
+  python.set_path("python");
+  block.ReadKeys({
+      {"version", [&](const Field& f) { python.set_version(ReadLine(f)); }},
+      {"packages",
+       [&](const Field& f) {
+         for (const auto& [name, version] : f.TextMap()) {
+           (*python.mutable_packages())[absl::StrReplaceAll(absl::AsciiStrToLower(name),
+                                                            {{"_", "-"}, {".", "-"}})] = version;
+         }
+       }},
+      {"torch_backend",
+       [&](const Field& f) { python.set_torch_backend(f.Choice({"cuda", "rocm", "xpu", "cpu"})); }},
+      {"torch_runtime", [&](const Field& f) { python.set_torch_runtime(ReadLine(f)); }},
+      {"torch_archs",
+       [&](const Field& f) {
+         for (const Field& arch : f.Items()) python.add_torch_archs(ReadLine(arch));
+       }},
+  });
+}
 
 absl::StatusOr<v1::Node> LoadInventory(const fs::path& path) {
   ASSIGN_OR_RETURN(config::Document document, config::Document::Load(path));
   v1::Node node;
-  node.set_simulated(true);
   DeviceFacts cpu;
   document.root().ReadKeys({
       {"cpus", [&](const Field& f) { node.set_cpus(f.Integer(1, kMaxCpus)); }},
@@ -82,6 +102,9 @@ absl::StatusOr<v1::Node> LoadInventory(const fs::path& path) {
       {"memory", [&](const Field& f) { node.set_memory_bytes(f.Bytes()); }},
       {"disk", [&](const Field& f) { node.set_disk_bytes(f.Bytes()); }},
       {"driver", [&](const Field& f) { node.set_driver_version(ReadLine(f)); }},
+      {"cuda", [&](const Field& f) { node.set_cuda_version(ReadLine(f)); }},
+      {"rocm", [&](const Field& f) { node.set_rocm_version(ReadLine(f)); }},
+      {"python", [&](const Field& f) { ReadPython(f, *node.add_pythons()); }},
       {"devices",
        [&](const Field& f) {
          for (const Field& entry : f.Items()) ReadDevices(entry, node);
@@ -91,10 +114,49 @@ absl::StatusOr<v1::Node> LoadInventory(const fs::path& path) {
     document.FailAt("devices", "is missing; an inventory needs `devices`, `cpus` or both");
   }
   RETURN_IF_ERROR(document.status());
-  if (node.cpus() == 0) node.set_cpus(kDefaultCpus);
-  if (node.memory_bytes() == 0) node.set_memory_bytes(kDefaultMemoryBytes);
   if (node.devices().empty() || !cpu.cpu_flags.empty()) {
     *node.add_devices() = ClassifyDevice(cpu, "CPU");
+  }
+  return node;
+}
+
+}  // namespace
+
+absl::StatusOr<v1::Node> LoadDescription(const fs::path& path) {
+  std::error_code ignored;
+  // A pipe can be read only once.
+  if (fs::exists(path, ignored) && !fs::is_regular_file(path, ignored)) {
+    absl::StatusOr<v1::Node> capture = SurveyProcess::ReadCapture(path);
+    return capture.ok() ? capture : absl::InvalidArgumentError(capture.status().message());
+  }
+  absl::StatusOr<v1::Node> inventory = LoadInventory(path);
+  const std::string extension = absl::AsciiStrToLower(path.extension().native());
+  if (inventory.ok() || extension == ".yaml" || extension == ".yml" || !fs::exists(path, ignored))
+    return inventory;
+  absl::StatusOr<v1::Node> capture = SurveyProcess::ReadCapture(path);
+  if (!absl::IsNotFound(capture.status())) return capture;
+  return absl::InvalidArgumentError(absl::StrCat(
+      capture.status().message(), "\nNor is it an inventory: ", inventory.status().message()));
+}
+
+absl::StatusOr<v1::Node> LoadSimulatedNode(const fs::path& path, const std::string& id_prefix) {
+  ASSIGN_OR_RETURN(v1::Node node, LoadDescription(path));
+  node.set_simulated(true);
+  if (node.cpus() == 0) node.set_cpus(kDefaultCpus);
+  if (node.memory_bytes() == 0) node.set_memory_bytes(kDefaultMemoryBytes);
+  std::map<std::string, std::string> new_ids;
+  for (int i = 0; i < node.devices_size(); ++i) {
+    v1::Device& device = *node.mutable_devices(i);
+    std::string& id = new_ids[device.id()] =
+        IsGpu(device) ? absl::StrCat(id_prefix, "-", i) : "cpu";
+    device.set_id(id);
+    device.clear_telemetry();
+    device.clear_near_cpus();
+  }
+  for (v1::Device& device : *node.mutable_devices()) {
+    for (const auto& [peer, kind] : std::exchange(*device.mutable_links(), {})) {
+      if (new_ids.contains(peer)) (*device.mutable_links())[new_ids[peer]] = kind;
+    }
   }
   return node;
 }

@@ -1,4 +1,5 @@
-// The file that declares a simulated node. It states facts; the usual rules give the precisions.
+// The files that describe a machine that is not this one. They state facts;
+// the usual rules give the precisions.
 #pragma once
 
 #include "absl/status/statusor.h"
@@ -7,8 +8,11 @@
 
 namespace muster {
 
-// The devices have indices but no ids. Disk space is 0 unless the file gives it.
-// INVALID_ARGUMENT, with the line, if the file is wrong.
-absl::StatusOr<v1::Node> LoadInventory(const fs::path& path);
+// What an inventory file or a capture shows, and no more. INVALID_ARGUMENT if it is wrong.
+absl::StatusOr<v1::Node> LoadDescription(const fs::path& path);
+
+// The same as a node that an agent can offer. Its disk space is 0 unless the file gives it.
+// Device locks are host-wide, so each simulated node needs an `id_prefix` of its own.
+absl::StatusOr<v1::Node> LoadSimulatedNode(const fs::path& path, const std::string& id_prefix);
 
 }  // namespace muster

@@ -2,6 +2,7 @@
 // exit codes. It depends on no other process, so agents can restart under running jobs.
 #include <fcntl.h>
 #include <poll.h>
+#include <sched.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/stat.h>
@@ -47,6 +48,9 @@ std::vector<char*> Pointers(std::initializer_list<std::vector<std::string>*> lis
   ::dup2(::open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
   ::dup2(output, STDOUT_FILENO);
   ::dup2(output, STDERR_FILENO);
+  cpu_set_t near = {};
+  for (const int cpu : rank.cpus) CPU_SET(cpu, &near);
+  if (!rank.cpus.empty()) ::sched_setaffinity(0, sizeof near, &near);
   sigset_t none;
   ::sigemptyset(&none);
   ::sigprocmask(SIG_SETMASK, &none, nullptr);

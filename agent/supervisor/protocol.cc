@@ -78,6 +78,8 @@ std::string EncodePlan(const Plan& plan) {
   for (const Plan::Rank& rank : plan.ranks) {
     add(std::to_string(rank.number));
     add_list(rank.environment);
+    add(std::to_string(rank.cpus.size()));
+    for (const int cpu : rank.cpus) add(std::to_string(cpu));
   }
   return bytes;
 }
@@ -88,6 +90,9 @@ std::optional<Plan> DecodePlan(std::string_view bytes) {
   Plan plan = {fields.Number(), fields.Number(), fields.Text(), fields.List(), fields.List()};
   for (int count = fields.Number(); count > 0 && fields.ok(); --count) {
     plan.ranks.push_back({fields.Number(), fields.List()});
+    for (int cpus = fields.Number(); cpus > 0 && fields.ok(); --cpus) {
+      plan.ranks.back().cpus.push_back(fields.Number());
+    }
   }
   if (!fields.ok() || plan.command.empty()) return std::nullopt;
   return plan;

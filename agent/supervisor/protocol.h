@@ -26,6 +26,7 @@ struct Plan {
   struct Rank {
     int number = 0;
     std::vector<std::string> environment;  // NAME=VALUE, beside the shared ones.
+    std::vector<int> cpus;                 // To bind it to; empty for none.
     bool operator==(const Rank&) const = default;
   };
 

@@ -69,6 +69,8 @@ class Cluster {
               absl::Time now);
   void Disconnect(const std::string& node, SessionId session);
 
+  absl::StatusOr<v1::Node> Drain(const v1::DrainNodeRequest& request, absl::Time now);
+
   void Tick(absl::Time now);
 
   // Places what can be placed, and returns the effects of every event since the last call.
@@ -110,7 +112,8 @@ class Cluster {
     uint64_t incarnation = 0;
     absl::Time last_heard;
     bool leaving = false;
-    std::set<std::string> locked_devices;
+    std::map<std::string, std::string> held_devices;  // By others than its jobs, and in which way.
+    google::protobuf::Map<std::string, v1::Telemetry> telemetry;
     std::map<std::string, int> parts;  // Its index in each running job that it is awaited for.
   };
 
@@ -129,7 +132,9 @@ class Cluster {
                               const scheduler::Shape& shape) const;
   // The job that holds each of the node's busy GPUs, by device id.
   std::map<std::string, std::string> DeviceHolders(const LiveNode& node) const;
+  void TakeDescription(LiveNode& node, const std::string& name, const v1::Node& description);
   static std::string UnavailableReason(const LiveNode& node);
+  static std::string UnavailableReason(const LiveNode& node, const v1::Device& gpu);
   v1::Node DescribeNode(const LiveNode& node) const;
   v1::SyncResponse MessageFor(const LiveNode& node) const;
 

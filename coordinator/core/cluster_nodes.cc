@@ -1,5 +1,6 @@
 // Cluster: nodes and their agents' sessions.
 #include "absl/strings/str_cat.h"
+#include "common/devices/device.h"
 #include "common/rpc/errors.h"
 #include "common/rpc/time.h"
 #include "common/status/macros.h"
@@ -18,6 +19,11 @@ absl::Status CheckSimulated(bool simulated, const ClusterOptions& options) {
   return ApiError(v1::ERROR_REASON_SIMULATED_NODE_REFUSED,
                   "the coordinator takes no simulated nodes; start it with --allow-simulated, or "
                   "start this agent without --inventory");
+}
+
+const v1::Problem* StoppingProblem(const v1::Node& node) {
+  const auto problem = std::ranges::find_if(node.problems(), &v1::Problem::stops_node);
+  return problem != node.problems().end() ? &*problem : nullptr;
 }
 
 absl::Status NameTaken(const std::string& node) {
@@ -45,15 +51,19 @@ absl::Status Cluster::Connect(const std::string& name, SessionId session,
   CloseSession(node);
   node.session = session;
   node.incarnation = hello.incarnation();
-  *node.record.mutable_node() = hello.node();
-  node.record.mutable_node()->set_name(name);
   node.record.set_lost(false);
-  node.idle = IdleNode(node.record.node(), fleet_);
-  nodes_to_store_.insert(name);
   nodes_to_tell_.insert(name);
-  RefreshFleet(node);
   Report(name, session, hello, now);
   return absl::OkStatus();
+}
+
+void Cluster::TakeDescription(LiveNode& node, const std::string& name,
+                              const v1::Node& description) {
+  *node.record.mutable_node() = description;
+  node.record.mutable_node()->set_name(name);
+  node.idle = IdleNode(node.record.node(), fleet_);
+  nodes_to_store_.insert(name);
+  RefreshFleet(node);
 }
 
 void Cluster::Report(const std::string& name, SessionId session, const v1::SyncRequest& report,
@@ -62,10 +72,18 @@ void Cluster::Report(const std::string& name, SessionId session, const v1::SyncR
   if (found == nodes_.end() || found->second.session != session) return;
   LiveNode& node = found->second;
   node.last_heard = now;
-  std::set<std::string> locked(report.locked_device_ids().begin(),
-                               report.locked_device_ids().end());
-  if (locked != node.locked_devices || report.leaving() != node.leaving) {
-    node.locked_devices = std::move(locked);
+  if (report.has_node() && CheckNode(report.node()).ok() &&
+      CheckSimulated(report.node().simulated(), options_).ok()) {
+    TakeDescription(node, name, report.node());
+  }
+  node.telemetry = report.telemetry();
+  std::map<std::string, std::string> held;
+  for (const auto& [id, reason] : report.occupied_devices())
+    held[id] = Printable(reason.substr(0, 200));
+  for (const std::string& id : report.locked_device_ids())
+    held[id] = "is held by another job on its machine";
+  if (held != node.held_devices || report.leaving() != node.leaving) {
+    node.held_devices = std::move(held);
     node.leaving = report.leaving();
     RefreshFleet(node);
   }
@@ -87,6 +105,7 @@ void Cluster::Disconnect(const std::string& name, SessionId session) {
   const auto node = nodes_.find(name);
   if (node == nodes_.end() || node->second.session != session) return;
   node->second.session = 0;
+  node->second.telemetry.clear();
   RefreshFleet(node->second);
 }
 
@@ -96,6 +115,7 @@ void Cluster::CloseSession(LiveNode& node) {
 
 void Cluster::DeclareLost(LiveNode& node, absl::Time now) {
   node.record.set_lost(true);
+  node.telemetry.clear();
   nodes_to_store_.insert(node.record.node().name());
   CloseSession(node);
   RefreshFleet(node);
@@ -117,7 +137,52 @@ std::map<std::string, std::string> Cluster::DeviceHolders(const LiveNode& node) 
 std::string Cluster::UnavailableReason(const LiveNode& node) {
   if (node.record.lost()) return "has stopped reporting";
   if (node.session == 0) return "is not connected";
+  if (const v1::Problem* problem = StoppingProblem(node.record.node())) {
+    return "is unhealthy: " + Printable(problem->description().substr(0, 300));
+  }
+  if (node.record.drained()) return "is drained";
   return node.leaving ? "is shutting down" : "";
+}
+
+std::string Cluster::UnavailableReason(const LiveNode& node, const v1::Device& gpu) {
+  if (!gpu.fault().empty()) return "is out of service: it " + Printable(gpu.fault().substr(0, 300));
+  if (std::ranges::count(node.record.drained_device_ids(), gpu.id()) > 0) return "is drained";
+  const auto held = node.held_devices.find(gpu.id());
+  return held != node.held_devices.end() ? held->second : "";
+}
+
+absl::StatusOr<v1::Node> Cluster::Drain(const v1::DrainNodeRequest& request, absl::Time now) {
+  const auto found = nodes_.find(request.node());
+  if (found == nodes_.end()) {
+    return ApiError(
+        v1::ERROR_REASON_NODE_NOT_FOUND,
+        absl::StrCat("there is no node ", Quoted(request.node()), "; `muster nodes` lists them"));
+  }
+  NodeRecord& record = found->second.record;
+  std::set<std::string> drained(record.drained_device_ids().begin(),
+                                record.drained_device_ids().end());
+  bool is_matched = request.device().empty();
+  for (int i = 0; i < record.node().devices_size() && IsGpu(record.node().devices(i)); ++i) {
+    const std::string& id = record.node().devices(i).id();
+    const bool is_named = request.device() == id || request.device() == absl::StrCat(i);
+    is_matched |= is_named;
+    if (is_named) drained.erase(id);
+    if (is_named && !request.undrain()) drained.insert(id);
+    if (!request.undrain() || !(is_named || request.device().empty())) continue;
+    int64_t& mark = (*record.mutable_undrain_marks())[id];
+    mark = std::max(mark + 1, absl::ToUnixMicros(now));
+  }
+  if (!is_matched) {
+    return ApiError(v1::ERROR_REASON_DEVICE_NOT_FOUND,
+                    absl::StrCat("node ", request.node(), " has no GPU ", Quoted(request.device()),
+                                 "; `muster top` lists their numbers"));
+  }
+  if (request.device().empty()) record.set_drained(!request.undrain());
+  record.mutable_drained_device_ids()->Assign(drained.begin(), drained.end());
+  nodes_to_store_.insert(request.node());
+  nodes_to_tell_.insert(request.node());
+  RefreshFleet(found->second);
+  return DescribeNode(found->second);
 }
 
 void Cluster::RefreshFleet(const LiveNode& node) {
@@ -132,8 +197,9 @@ void Cluster::RefreshFleet(const LiveNode& node) {
   }
   const std::map<std::string, std::string> holders = DeviceHolders(node);
   for (int i = 0; i < std::ssize(view.gpus); ++i) {
-    const std::string& id = node.record.node().devices(i).id();
-    view.gpus[i].free = !holders.contains(id) && !node.locked_devices.contains(id);
+    const v1::Device& gpu = node.record.node().devices(i);
+    if (!holders.contains(gpu.id())) view.gpus[i].unavailable_reason = UnavailableReason(node, gpu);
+    view.gpus[i].free = !holders.contains(gpu.id()) && view.gpus[i].unavailable_reason.empty();
   }
   fleet_.Put(std::move(view));
   needs_scheduling_ = true;
@@ -142,6 +208,7 @@ void Cluster::RefreshFleet(const LiveNode& node) {
 v1::SyncResponse Cluster::MessageFor(const LiveNode& node) const {
   v1::SyncResponse message;
   message.set_epoch(epoch_);
+  *message.mutable_undrain_marks() = node.record.undrain_marks();
   *message.mutable_heartbeat_interval() = ToProto(options_.node_timeout / kHeartbeatsPerTimeout);
   for (const auto& [job_id, node_index] : node.parts) {
     *message.add_assignments() = AssignmentFor(jobs_.at(job_id).record, node_index);
@@ -151,21 +218,22 @@ v1::SyncResponse Cluster::MessageFor(const LiveNode& node) const {
 
 v1::Node Cluster::DescribeNode(const LiveNode& node) const {
   v1::Node described = node.record.node();
-  const bool is_away = node.session == 0;
-  described.set_state(node.record.lost() ? "lost"
-                      : is_away          ? "unhealthy"
-                      : node.leaving     ? "draining"
-                                         : "ready");
+  const bool is_unhealthy = node.session == 0 || StoppingProblem(described) != nullptr;
+  described.set_state(node.record.lost()                      ? "lost"
+                      : is_unhealthy                          ? "unhealthy"
+                      : node.leaving || node.record.drained() ? "draining"
+                                                              : "ready");
   const std::string reason = UnavailableReason(node);
-  described.set_state_reason(reason.empty() ? "" : "its agent " + reason);
+  described.set_state_reason(reason.empty() ? "" : "it " + reason);
   described.clear_job_ids();
   for (const auto& [job_id, node_index] : node.parts) described.add_job_ids(job_id);
   std::map<std::string, std::string> holders = DeviceHolders(node);
   for (v1::Device& device : *described.mutable_devices()) {
     device.set_job_id(holders[device.id()]);
-    if (node.locked_devices.contains(device.id()) && device.job_id().empty()) {
-      device.set_unavailable_reason("another job on this machine holds it");
-    }
+    device.set_drained(std::ranges::count(node.record.drained_device_ids(), device.id()) > 0);
+    device.set_unavailable_reason(device.job_id().empty() ? UnavailableReason(node, device) : "");
+    const auto readings = node.telemetry.find(device.id());
+    if (readings != node.telemetry.end()) *device.mutable_telemetry() = readings->second;
   }
   return described;
 }

@@ -16,6 +16,14 @@ class NodeService final : public v1::NodeService::Service {
         [&](EngineState& state) { return muster::ListNodes(state.cluster, *request, *response); }));
   }
 
+  grpc::Status DrainNode(grpc::ServerContext* /*call*/, const v1::DrainNodeRequest* request,
+                         v1::DrainNodeResponse* response) override {
+    return ToGrpc(engine_.Write([&](EngineState& state, absl::Time now) {
+      ASSIGN_OR_RETURN(*response->mutable_node(), state.cluster.Drain(*request, now));
+      return absl::OkStatus();
+    }));
+  }
+
  private:
   Engine& engine_;
 };

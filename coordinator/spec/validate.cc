@@ -45,6 +45,7 @@ constexpr std::string_view kReservedVariables[] = {
     "MUSTER_NODE",
     "MUSTER_OUTPUT_DIR",
     "MUSTER_PRECISION",
+    "MUSTER_PRECISION_GRANTED",
     "MUSTER_RESUME_FROM",
     "MUSTER_SIMULATED",
 };

@@ -237,6 +237,10 @@ absl::StatusOr<v1::ListNodesResponse> Client::ListNodes(v1::ListNodesRequest fil
   return all;
 }
 
+absl::StatusOr<v1::DrainNodeResponse> Client::Drain(const v1::DrainNodeRequest& request) const {
+  return link_->Call(link_->nodes, &v1::NodeService::Stub::DrainNode, request);
+}
+
 absl::StatusOr<v1::Job> Client::Wait(const std::string& job, absl::Duration timeout,
                                      const std::function<void(const v1::Job&)>& on_change) const {
   const absl::Time deadline = absl::Now() + timeout;

@@ -65,6 +65,7 @@ class Client {
   absl::StatusOr<v1::ListJobsResponse> ListJobs(v1::ListJobsRequest filter = {},
                                                 int limit = 0) const;
   absl::StatusOr<v1::ListNodesResponse> ListNodes(v1::ListNodesRequest filter = {}) const;
+  absl::StatusOr<v1::DrainNodeResponse> Drain(const v1::DrainNodeRequest& request) const;
 
   // Returns the job once it has ended, or as it stands after `timeout`. Calls `on_change` with
   // each state on the way.

@@ -33,4 +33,22 @@ def machine(folder, *cards, **changes):
         "FAKE_NVML": str(path),
         "LD_LIBRARY_PATH": str(BUILD / "tests" / "fakes"),
         "CUDA_VISIBLE_DEVICES": None,
+        "MUSTER_AGENT_HEALTH_INTERVAL": "400ms",
     }
+
+
+def mig_slice():
+    return {
+        "uuid": f"MIG-{uuid.uuid4()}",
+        "name": "NVIDIA A100-SXM4-40GB MIG 1g.5gb",
+        "memory_mib": 4864,
+    }
+
+
+def plug_in(folder, bus, pci_id=0x1EB8, numa_node=-1):
+    """Shows a card on the PCI bus, as the kernel does with or without a driver."""
+    device = folder / "root/sys/bus/pci/devices" / f"0000:{bus:02x}:00.0"
+    device.mkdir(parents=True)
+    facts = {"vendor": "0x10de", "device": hex(pci_id), "class": "0x030200", "numa_node": numa_node}
+    for name, value in facts.items():
+        (device / name).write_text(f"{value}\n")

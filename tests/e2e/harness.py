@@ -50,7 +50,10 @@ class Machine:
             "PATH": f"{Path(sys.executable).parent}:/usr/bin:/bin",
             "HOME": str(folder / "home"),
             "TMPDIR": str(folder / "tmp"),
-            "CUDA_VISIBLE_DEVICES": "",  # The same results on a machine with GPUs.
+            # The same results on a machine with GPUs, or with a busy CPU.
+            "CUDA_VISIBLE_DEVICES": "",
+            "MUSTER_SYSFS_ROOT": str(folder / "root"),
+            "MUSTER_AGENT_NO_PROBE": "true",
         }
         if "LD_LIBRARY_PATH" in os.environ:
             self.env["LD_LIBRARY_PATH"] = os.environ["LD_LIBRARY_PATH"]
@@ -211,6 +214,10 @@ class Cluster(Machine):
 def kill(process):
     process.send_signal(signal.SIGKILL)
     process.wait()
+
+
+def gpus(node):
+    return [device for device in node["devices"] if device["vendor"] != "cpu"]
 
 
 def nodes_of(job, attempt=-1):

@@ -20,6 +20,10 @@ COMMANDS = [
     "stop",
     "fetch",
     "nodes",
+    "top",
+    "drain",
+    "undrain",
+    "doctor",
 ]
 
 

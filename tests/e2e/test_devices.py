@@ -6,13 +6,9 @@ import fake_nvidia
 import psutil
 import pytest
 from fake_nvidia import card
-from harness import T4, TIMEOUT, wait_until
+from harness import T4, TIMEOUT, gpus, kill, wait_until
 
 SHOW_MASK = "echo $CUDA_DEVICE_ORDER $CUDA_VISIBLE_DEVICES $MUSTER_DEVICE"
-
-
-def gpus(node):
-    return [device for device in node["devices"] if device["vendor"] != "cpu"]
 
 
 def test_a_machine_without_a_gpu(one_node):
@@ -59,18 +55,88 @@ def test_an_agent_keeps_within_its_own_mask(cluster):
     assert run.stdout == "PCI_BUS_ID 2 cuda\n"
 
 
-def test_a_lost_card_does_not_hide_the_others(cluster):
-    good = card("t4")
-    rig = fake_nvidia.machine(cluster.folder, card("t4", errors={"HandleByIndex": 15}), good)
-    assert "GPU is lost" in cluster.start_agent("rig", env=rig).output()
-    run = cluster.muster("run", "--gpus", 1, "--", "sh", "-c", SHOW_MASK)
-    assert run.stdout == f"PCI_BUS_ID {good['uuid']} cuda\n"
+def test_a_card_that_is_off_limits_is_not_counted_in_the_mask(cluster):
+    rig = fake_nvidia.machine(cluster.folder, card("a100", errors={"*": 4}), card("t4"))
+    assert "off limits" in cluster.start_agent("rig", env=rig).output()
+    assert (
+        cluster.muster("run", "--gpus", "all", "--", "sh", "-c", SHOW_MASK).stdout
+        == "PCI_BUS_ID 0 cuda\n"
+    )
 
 
-def test_a_broken_driver_is_reported(cluster):
-    rig = fake_nvidia.machine(cluster.folder, card("t4"), errors={"nvmlInit": 18})
-    assert "version mismatch" in cluster.start_agent("rig", env=rig).output()
-    assert gpus(cluster.nodes()["rig"]) == []
+def test_mig_slices_take_single_rank_jobs_by_uuid(cluster):
+    slices = [fake_nvidia.mig_slice(), None, fake_nvidia.mig_slice()]
+    cluster.start_agent("rig", env=fake_nvidia.machine(cluster.folder, card("a100", mig=slices)))
+    found = gpus(cluster.nodes()["rig"])
+    assert [(gpu["id"], int(gpu["memory_bytes"]) >> 20) for gpu in found] == [
+        (s["uuid"], 4864) for s in slices if s
+    ]
+    assert "slice" in cluster.muster("submit", "--gpus", 2, "--", "true", code=3).stderr
+    assert (
+        cluster.muster("run", "--gpus", 1, "--", "sh", "-c", SHOW_MASK)
+        .stdout.split()[1]
+        .startswith("MIG-")
+    )
+
+
+def test_a_board_that_reports_no_memory_has_the_systems(cluster):
+    board = card("a100", capability=(12, 1), errors={"MemoryInfo": 3, "MemoryInfo_v2": 3})
+    cluster.start_agent("rig", env=fake_nvidia.machine(cluster.folder, board))
+    node = cluster.nodes()["rig"]
+    (gpu,) = gpus(node)
+    assert (gpu["unified_memory"], gpu["memory_bytes"], gpu["fault"]) == (
+        True,
+        node["memory_bytes"],
+        "",
+    )
+
+
+def test_a_job_gets_the_cards_that_nvlink_joins(cluster):
+    cards = [card("v100"), card("v100", nvlinks=[2]), card("v100", nvlinks=[1], socket=1)]
+    cluster.start_agent("rig", env=fake_nvidia.machine(cluster.folder, *cards))
+    first, second, _ = gpus(cluster.nodes()["rig"])
+    assert first["links"] == {cards[1]["uuid"]: "bridge", cards[2]["uuid"]: "system"}
+    assert second["links"][cards[2]["uuid"]] == "nvlink"
+    assert (
+        "[0] PCI_BUS_ID 1,2 cuda"
+        in cluster.muster("run", "--gpus", 2, "--", "sh", "-c", SHOW_MASK).stdout
+    )
+
+
+@pytest.mark.skipif(not {0, 1} <= os.sched_getaffinity(0), reason="needs cores 0 and 1")
+def test_each_rank_is_bound_near_its_gpu(cluster):
+    fake_nvidia.plug_in(cluster.folder, bus=16, numa_node=1)
+    fake_nvidia.plug_in(cluster.folder, bus=32, numa_node=0)
+    rig = fake_nvidia.machine(cluster.folder, card("t4"), card("t4"))
+    cluster.start_agent("rig", env={**rig, "HWLOC_SYNTHETIC": "numa:2 pu:1"})
+    run = cluster.muster(
+        "run", "--gpus", 2, "--", "python", "-c", "import os; print(*os.sched_getaffinity(0))"
+    )
+    assert sorted(run.stdout.splitlines()) == ["[0] 1", "[1] 0"]
+
+
+def test_an_operator_can_override_a_verdict(cluster):
+    rules = ["0:bf16=off", "GeForce GTX 1660:fp16=native"]
+    config = cluster.write("agent.yaml", {"precision_override": rules})
+    rig = fake_nvidia.machine(cluster.folder, card("a100"), card("1660"))
+    cluster.start_agent("rig", "--config", config, env=rig)
+    assert [gpu["precisions"] for gpu in gpus(cluster.nodes()["rig"])] == [["fp16", "fp32"]] * 2
+    assert (
+        "operator"
+        in cluster.muster("submit", "--gpus", 1, "--precision", "bf16", "--", "true", code=3).stderr
+    )
+
+
+def test_an_idle_agent_measures_once_and_remembers(cluster):
+    def measurement():
+        return cluster.nodes()["a"]["devices"][0].get("measurement")
+
+    agent = cluster.start_agent("a", env={"MUSTER_AGENT_NO_PROBE": None})
+    first = wait_until(measurement)
+    assert first["precisions"]["fp32"]["correct"]
+    kill(agent)
+    cluster.start_agent("a", env={"MUSTER_AGENT_NO_PROBE": None})
+    assert wait_until(measurement) == first
 
 
 def test_two_agents_never_offer_the_same_card(cluster):

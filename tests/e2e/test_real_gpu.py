@@ -1,17 +1,19 @@
 """The NVML, CUDA and NCCL paths. Skipped on a machine without an NVIDIA GPU."""
 
 import json
+import os
 import shutil
 import subprocess
+import sys
 
 import pytest
-from harness import ROOT, SAMPLE_TEXT, wait_until
+from harness import ROOT, SAMPLE_TEXT, gpus, wait_until
 
 pytestmark = [
     pytest.mark.slow,
     pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="needs an NVIDIA GPU"),
 ]
-UNMASKED = {"CUDA_VISIBLE_DEVICES": None}
+UNMASKED = {"CUDA_VISIBLE_DEVICES": None, "MUSTER_SYSFS_ROOT": None}
 
 
 @pytest.fixture
@@ -65,3 +67,29 @@ def test_a_stopped_gpu_job_saves_and_frees_its_card(gpu_node):
     assert stopped["exit_code"] == 143
     assert f"checkpoints/{stopped['checkpoint']}/tensors.safetensors" in gpu_node.fetch(job)
     assert gpu_node.json("plan", "--gpus", "all", "--", "true")["starts_now"]
+
+
+def test_the_probe_confirms_the_rules(machine):
+    by_rule, measured = (
+        gpus(json.loads(machine.muster("doctor", "-o", "json", *flags, env=UNMASKED).stdout))
+        for flags in (["--no-probe"], [])
+    )
+    for rule, gpu in zip(by_rule, measured, strict=True):
+        assert gpu["precisions"] == rule["precisions"]
+        assert all(gpu["measurement"]["precisions"][name]["correct"] for name in gpu["precisions"])
+
+
+def test_a_card_that_a_stranger_fills_is_not_handed_out(gpu_node):
+    def card():
+        return gpu_node.nodes()["gpu"]["devices"][0]
+
+    size = int(card()["memory_bytes"]) // 2
+    script = f"import torch; x = torch.empty({size}, dtype=torch.int8, device='cuda'); input()"
+    env = {**os.environ, "CUDA_VISIBLE_DEVICES": card()["id"]}
+    with subprocess.Popen(
+        [sys.executable, "-c", script], env=env, stdin=subprocess.PIPE
+    ) as stranger:
+        wait_until(lambda: "did not start" in card()["unavailable_reason"])
+        assert int(card()["telemetry"]["memory_used_bytes"]) >= size
+        stranger.communicate(b"\n")
+    wait_until(lambda: not card()["unavailable_reason"])

@@ -76,3 +76,8 @@ def test_missing_data_is_refused_before_anything_runs(one_node):
     refused = one_node.muster("run", job_file(one_node, data="nodes.txt"), code=2)
     assert '`trainer.data` names "nodes.txt"' in refused.stderr
     assert one_node.json("jobs")["jobs"] == []
+
+
+def test_the_trainer_accepts_a_precision_that_the_operator_granted(cluster):
+    cluster.start_agent("a", "--precision-override", "cpu:fp16=native")
+    assert train(cluster, "--precision", "fp16")[0]["progress"]["precision"] == "fp16"

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "absl/synchronization/mutex.h"
+#include "agent/hardware/faults.h"
+#include "agent/hardware/offer.h"
+#include "agent/hardware/survey_process.h"
+#include "agent/probe/prober.h"
+#include "agent/probe/verdicts.h"
+#include "common/os/signals.h"
+
+namespace muster {
+
+struct MonitorOptions {
+  fs::path state_folder;
+  fs::path cache_folder;
+  std::string cluster_id;
+  std::optional<v1::Node> simulated;  // Else the real hardware.
+  MachineShare share;
+  absl::Duration interval = kDefaultSurveyInterval;
+  bool probe = true;
+  std::vector<PrecisionOverride> overrides;
+  std::map<std::string, fs::path> pythons;  // By name, beside the one on the PATH.
+  Environment rank_environment;
+  std::function<void()> on_change;  // Called from any thread.
+};
+
+// The node's hardware at one moment.
+struct Hardware {
+  v1::Node node;        // Without a name, an address, labels or readings.
+  int64_t version = 0;  // Rises when `node` changes.
+  bool mask_by_uuid = false;
+  v1::Node by_rule;  // The devices before measurements and overrides.
+  std::map<std::string, v1::Telemetry> telemetry;
+  std::map<std::string, std::string> occupied;
+};
+
+// Keeps up with the node's devices: what they are, how they do, and what they were measured to do.
+// Thread-safe. It lives until the process ends.
+class HardwareMonitor {
+ public:
+  // Waits for the first survey, though not for a driver that hangs, nor for probes or Pythons.
+  explicit HardwareMonitor(MonitorOptions options);
+  ~HardwareMonitor() = delete;
+
+  std::shared_ptr<const Hardware> Current() const;
+  // The same after a new survey, if one comes in good time.
+  std::shared_ptr<const Hardware> Fresh();
+
+  void SetJobs(bool has_jobs, const std::map<std::string, std::string>& job_by_device);
+  void SetUndrainMarks(std::map<std::string, int64_t> marks);
+
+ private:
+  void Run();
+  void InspectPythons();
+  void Take(Survey survey) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Publish() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void StoreFaults() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Duration Patience() const { return kIntervalsUntilHung * options_.interval; }
+
+  const MonitorOptions options_;
+  Wakeup wakeup_;
+  std::optional<Prober> prober_;
+
+  mutable absl::Mutex mutex_;
+  std::optional<SurveyProcess> process_ ABSL_GUARDED_BY(mutex_);
+  Offer offer_ ABSL_GUARDED_BY(mutex_);
+  FaultBook faults_ ABSL_GUARDED_BY(mutex_);
+  std::string stored_faults_ ABSL_GUARDED_BY(mutex_);
+  Survey survey_ ABSL_GUARDED_BY(mutex_);
+  bool is_hung_ ABSL_GUARDED_BY(mutex_) = false;
+  bool has_jobs_ ABSL_GUARDED_BY(mutex_) = false;
+  std::map<std::string, std::string> job_by_device_ ABSL_GUARDED_BY(mutex_);
+  std::map<std::string, int64_t> undrain_marks_ ABSL_GUARDED_BY(mutex_);
+  std::optional<std::vector<v1::Python>> pythons_ ABSL_GUARDED_BY(mutex_);
+  v1::Node host_ ABSL_GUARDED_BY(mutex_);
+  std::shared_ptr<const Hardware> current_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace muster
