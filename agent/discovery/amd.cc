@@ -15,8 +15,8 @@ namespace muster::discovery {
 namespace {
 
 constexpr std::string_view kAccessFix =
-    "add this user to the `render` and `video` groups and log in again; give a container "
-    "`--device /dev/kfd --device /dev/dri`";
+    "add this user to the `render` and `video` groups and log in again; give a container `--device "
+    "/dev/kfd --device /dev/dri`";
 
 // The place in `gpus` of what a mask's entry names: a place, or the start of one GPU's UUID.
 std::optional<size_t> Find(std::string_view entry, const std::vector<KfdGpu>& gpus) {
@@ -128,7 +128,7 @@ void DiscoverAmd(const fs::path& root, const Environment& environment, v1::Node&
     }
     if (environment.contains("HSA_OVERRIDE_GFX_VERSION")) {
       gpu.device.add_warnings(
-          "HSA_OVERRIDE_GFX_VERSION makes programs see another target; the precisions are those of "
+          "looks like another target under HSA_OVERRIDE_GFX_VERSION; its precisions are those of "
           "the real one");
     }
     usable.push_back(std::move(gpu));

@@ -148,8 +148,8 @@ void NoteGaps(v1::Node& node) {
     if (!IsGpu(device)) continue;
     if (device.memory_bytes() == 0) {
       device.add_warnings(device.unified_memory()
-                              ? "it uses the system's memory, whose size the capture does not show"
-                              : "the capture does not show its memory");
+                              ? "uses the system's memory, whose size the capture does not show"
+                              : "has memory of unknown size: the capture does not show it");
     }
     const std::string subject = device.model() + " is taken as fp32: ";
     const auto explains = [&](const v1::Problem& problem) {

@@ -69,8 +69,8 @@ bool CheckAccess(const fs::path& root, const Tree& tree, const PciGpu& gpu, v1::
                "load the i915 or xe driver; a recent card needs a recent kernel", node);
   } else {
     AddProblem(absl::StrCat(left_out, "this process cannot open /dev/dri/", Label(render_nodes[0])),
-               "add this user to the `render` group and log in again; give a container "
-               "`--device /dev/dri`",
+               "add this user to the `render` group and log in again; give a container `--device "
+               "/dev/dri`",
                node);
   }
   return false;
@@ -85,7 +85,7 @@ std::vector<v1::Device> IntelTiles(const GpuFacts& card, const Tree* tree, const
   if (!chip && whole.pci_address() == "0000:00:02.0") whole.set_unified_memory(true);
   // The rules know more ids than the chip table, which starts where the runtime's support does.
   if (!chip && !whole.unidentified()) {
-    whole.set_unavailable_reason("too old for Intel's current compute runtime");
+    whole.set_unavailable_reason("is too old for Intel's current compute runtime");
   }
   int count = chip ? chip->tiles : 1;
   // A virtual function of a card with two tiles may have one.

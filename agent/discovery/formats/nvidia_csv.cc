@@ -123,8 +123,8 @@ Cells GuessHeader(const Cells& row) {
 }
 
 bool IsRemark(std::string_view line) {
-  return line.starts_with('#') || line.starts_with("$ ") || line.starts_with("WARNING") ||
-         line.starts_with(kUnreachableCard);
+  return line.starts_with('#') || line.starts_with("```") || line.starts_with("$ ") ||
+         line.starts_with("WARNING") || line.starts_with(kUnreachableCard);
 }
 
 std::optional<Table> FindTable(std::span<const Line> lines) {
@@ -180,6 +180,16 @@ bool HasUnit(const std::string& value) {
   return value.ends_with(" MiB") || value.ends_with(" W") || value.ends_with(" %");
 }
 
+// Rows that a spreadsheet adds: a total, or one with nothing but units, or nothing at all.
+bool IsDecoration(const Cells& row) {
+  const auto is_unit = [](const std::string& cell) {
+    const std::string word = Folded(cell);
+    return word.empty() || word == "mib" || word == "w" || word == "c" || word == "mhz";
+  };
+  const auto is_total = [](const std::string& cell) { return Folded(cell) == "total"; };
+  return std::ranges::all_of(row, is_unit) || std::ranges::any_of(row, is_total);
+}
+
 // What stays the same for a card when -l prints it again and again; empty if nothing tells.
 std::string CardKey(const NvidiaFields& fields) {
   const std::string place = absl::StrCat(fields.Get("index"), fields.Get("pci.bus_id"));
@@ -196,8 +206,7 @@ absl::StatusOr<std::vector<NvidiaCard>> ReadRows(const Table& table, std::span<c
   const size_t columns = table.header.size();
   for (const Line& line : lines) {
     Cells row = Split(line.text, table.delimiter);
-    if (IsRemark(line.text) || row == table.header ||
-        std::ranges::all_of(row, &std::string::empty)) {
+    if (IsRemark(line.text) || row == table.header || IsDecoration(row)) {
       continue;
     }
     while (row.size() > columns && row.back().empty()) row.pop_back();
@@ -237,8 +246,8 @@ absl::StatusOr<v1::Node> ReadNvidiaCsv(std::string_view text) {
   ASSIGN_OR_RETURN(v1::Node node, DescribeNvidiaCards(cards, text));
   if (table->guessed) {
     AddProblem(
-        "the capture has no header, so its columns were told by their values, and the "
-        "largest size in MiB, if any, is taken as the card's memory",
+        "the capture has no header, so its columns were told by their values, and the largest size "
+        "in MiB, if any, is taken as the card's memory",
         "capture it with `--format=csv`, without `noheader`", node);
   }
   return node;

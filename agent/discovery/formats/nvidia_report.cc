@@ -61,7 +61,7 @@ std::string CapabilityFromArchitecture(const NvidiaFields& fields, std::string& 
   };
   if (precisions(range->lowest) != precisions(range->highest)) return "";
   if (range->lowest != range->highest) {
-    warning = absl::StrCat("the capture shows only its architecture, ", Label(name),
+    warning = absl::StrCat("shows only its architecture in the capture, ", Label(name),
                            ": its compute capability is between ", range->lowest, " and ",
                            range->highest, ", and the lowest is assumed");
   }
@@ -80,8 +80,8 @@ absl::StatusOr<v1::Device> Identify(const NvidiaCard& card) {
   if (!warning.empty()) device.add_warnings(warning);
   if (device.arch() == "7.5" && device.pci_id() == 0) {
     device.add_warnings(
-        "the capture lacks its PCI id, which tells the Turing cards without tensor cores (GTX 16, "
-        "T400 to T2000, MX450, MX550) apart: those run only fp32; add pci.device_id to "
+        "may be a Turing card without tensor cores (GTX 16, T400 to T2000, MX450, MX550), which "
+        "runs only fp32: the capture lacks the PCI id that would tell; add pci.device_id to "
         "--query-gpu");
   }
   if (card.fields.Mentions("(nvgpu)")) device.set_unified_memory(true);
@@ -117,24 +117,24 @@ void SetReadings(const NvidiaFields& fields, v1::Device& device) {
 
 // Aggregate ECC counts are left out: they cover the card's life, errors since repaired included.
 std::string Fault(const NvidiaFields& fields) {
-  if (fields.Mentions("GPU is lost")) return "it has fallen off the bus; reboot the machine";
+  if (fields.Mentions("GPU is lost")) return "has fallen off the bus; reboot the machine";
   for (const char* kind : {"total", "dram", "device_memory", "sram"}) {
     const std::string count = fields.Get(absl::StrCat("ecc.errors.uncorrected.volatile.", kind));
     if (LeadingNumber(count) > 0) {
-      return absl::StrCat("uncorrectable ECC errors (", Label(count), "); reset the GPU");
+      return absl::StrCat("has uncorrectable ECC errors (", Label(count), "); reset the GPU");
     }
   }
   if (Folded(fields.Get("remapped_rows.failure")) == "yes" ||
       LeadingNumber(fields.Get("remapped_rows.failure")) > 0) {
-    return "a failed memory row could not be remapped; have the card replaced";
+    return "has a failed memory row that could not be remapped; have the card replaced";
   }
   if (fields.Mentions("GPU requires reset") ||
       Folded(fields.Get("reset_status.reset_required")) == "yes") {
-    return "the driver asks for a reset of the GPU";
+    return "needs a reset, its driver says";
   }
   const std::string action = fields.Get("gpu_recovery_action");
   if (!action.empty() && Folded(action) != "none") {
-    return absl::StrCat("the driver asks for recovery: ", Label(action));
+    return absl::StrCat("needs this recovery, its driver says: ", Label(action));
   }
   return "";
 }
@@ -145,21 +145,21 @@ void SetState(const NvidiaCard& card, v1::Device& device) {
   };
   device.set_fault(Fault(card.fields));
   if (is("remapped_rows.pending", "yes") || is("retired_pages.pending", "yes")) {
-    device.add_warnings("failed memory is waiting to be replaced at the GPU's next reset");
+    device.add_warnings("will replace failed memory at its next reset");
   }
   if (is("driver_model.current", "wddm")) {
-    device.add_warnings("Windows drives it, so Muster can use it only inside WSL2");
+    device.add_warnings("is driven by Windows, so Muster can use it only inside WSL2");
   }
   if (is("compute_mode", "prohibited")) {
-    device.set_unavailable_reason("its compute mode is Prohibited; run `nvidia-smi -c DEFAULT`");
+    device.set_unavailable_reason("is set to refuse compute work; run `nvidia-smi -c DEFAULT`");
   }
   if (!is("mig.mode.current", "enabled") || !card.slices.empty()) return;
   if (card.shows_slices) {
-    device.set_unavailable_reason("it is in MIG mode with no slices; make some, or turn MIG off");
+    device.set_unavailable_reason("is in MIG mode with no slices; make some, or turn MIG off");
   } else {
     device.add_warnings(
-        "it is in MIG mode, so jobs get its slices, which this format omits; `nvidia-smi -q -x` "
-        "shows them");
+        "is in MIG mode, so jobs get its slices, which this format omits; `nvidia-smi -q -x` shows "
+        "them");
   }
 }
 
@@ -202,14 +202,13 @@ absl::Status AddCard(const NvidiaCard& card, v1::Node& node) {
   SetReadings(card.fields, device);
   SetState(card, device);
   if (device.unidentified()) {
-    AddProblem(
-        absl::StrCat(device.model(),
-                     " is taken as fp32: the capture shows no compute capability, "
-                     "and no PCI id or architecture that settles it"),
-        "on that machine, run `nvidia-smi --query-gpu=name,uuid,compute_cap,pci.device_id,"
-        "memory.total,driver_version --format=csv > gpus.csv`; if it refuses compute_cap, leave "
-        "that out",
-        node);
+    AddProblem(absl::StrCat(device.model(),
+                            " is taken as fp32: the capture shows no compute capability, and no "
+                            "PCI id or architecture that settles it"),
+               "on that machine, run `nvidia-smi "
+               "--query-gpu=name,uuid,compute_cap,pci.device_id,memory.total,driver_version "
+               "--format=csv > gpus.csv`; if it refuses compute_cap, leave that out",
+               node);
   }
   AddDevice(std::move(device), node);
   if (!card.slices.empty()) AddSlices(card, node);
@@ -232,8 +231,7 @@ void NvidiaFields::Set(std::string_view name, std::string_view value) {
 }
 
 std::string NvidiaFields::Get(std::string_view name) const {
-  constexpr std::string_view kNoValue[] = {"",
-                                           "na",
+  constexpr std::string_view kNoValue[] = {"na",
                                            "nan",
                                            "null",
                                            "unknown",
@@ -250,7 +248,7 @@ std::string NvidiaFields::Get(std::string_view name) const {
   const auto found = values_.find(Folded(name));
   if (found == values_.end()) return "";
   const std::string& value = found->second;
-  const bool is_remark = value.starts_with('[') && value.ends_with(']');
+  const bool is_remark = value == "-" || (value.starts_with('[') && value.ends_with(']'));
   return is_remark || std::ranges::count(kNoValue, Folded(value)) > 0 ? "" : value;
 }
 

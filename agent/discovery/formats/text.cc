@@ -39,6 +39,17 @@ std::string ToUtf8(std::string text, const char* encoding) {
   return converted;
 }
 
+// `grep --color` and `script` leave a terminal's colour codes in the text.
+std::string WithoutColours(std::string_view text) {
+  std::string plain;
+  for (size_t start = 0; (start = text.find("\x1B[")) != text.npos;) {
+    plain += text.substr(0, start);
+    const size_t last = text.find_first_not_of("0123456789;", start + 2);
+    text.remove_prefix(last == text.npos ? text.size() : last + 1);
+  }
+  return plain.append(text);
+}
+
 }  // namespace
 
 std::string DecodeText(std::string_view bytes) {
@@ -47,11 +58,11 @@ std::string DecodeText(std::string_view bytes) {
       encoding != nullptr ? ToUtf8(std::string(bytes), encoding) : std::string(bytes);
   // tar pads the files of /proc and /sys with zeros, and old Windows tools end one with Ctrl-Z.
   text.erase(text.find_last_not_of(std::string_view("\0\x1A", 2)) + 1);
-  return absl::StrReplaceAll(text, {{"\xEF\xBB\xBF", ""},
-                                    {"\xC2\xA0", " "},
-                                    {"\xE2\x80\xAF", " "},
-                                    {"\r\n", "\n"},
-                                    {"\r", "\n"}});
+  return absl::StrReplaceAll(WithoutColours(text), {{"\xEF\xBB\xBF", ""},
+                                                    {"\xC2\xA0", " "},
+                                                    {"\xE2\x80\xAF", " "},
+                                                    {"\r\n", "\n"},
+                                                    {"\r", "\n"}});
 }
 
 std::vector<Line> NonBlankLines(std::string_view text) {

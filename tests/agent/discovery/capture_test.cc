@@ -9,8 +9,9 @@ using testing::HasSubstr;
 
 std::string Xml(std::string_view gpu) {
   return absl::StrCat(
-      "<?xml version=\"1.0\" ?>\n<nvidia_smi_log>\n<driver_version>550.54.15</driver_version>"
-      "<cuda_version>12.4</cuda_version>\n<gpu id=\"00000000:3B:00.0\">",
+      "<?xml version=\"1.0\" "
+      "?>\n<nvidia_smi_log>\n<driver_version>550.54.15</driver_version><cuda_version>12.4</"
+      "cuda_version>\n<gpu id=\"00000000:3B:00.0\">",
       gpu, "</gpu>\n</nvidia_smi_log>\n");
 }
 
@@ -19,23 +20,22 @@ std::string OfArchitecture(std::string_view name) {
 }
 
 constexpr std::string_view kA100 =
-    "<uuid>GPU-1</uuid><pci><pci_device_id>20B010DE</pci_device_id></pci>"
-    "<fb_memory_usage><total>40960 MiB</total></fb_memory_usage>";
+    "<uuid>GPU-1</uuid><pci><pci_device_id>20B010DE</pci_device_id></"
+    "pci><fb_memory_usage><total>40960 MiB</total></fb_memory_usage>";
 
 constexpr std::string_view kCsv =
-    "name, pci.device_id, compute_cap, memory.total [MiB]\n"
-    "NVIDIA A10, 0x223610DE, 8.6, 23028 MiB\n"
-    "Graphics Device, 0x218410DE, 7.5, 6144 MiB\n";
+    "name, pci.device_id, compute_cap, memory.total [MiB]\nNVIDIA A10, 0x223610DE, 8.6, 23028 "
+    "MiB\nGraphics Device, 0x218410DE, 7.5, 6144 MiB\n";
 
 constexpr std::string_view kCpu =
-    "processor\t: 0\nmodel name\t: Some CPU\nflags\t\t: fpu avx2 avx512_bf16 sha_ni\n"
-    "bogomips\t: 4800.00\npower management:\n\n";
+    "processor\t: 0\nmodel name\t: Some CPU\nflags\t\t: fpu avx2 avx512_bf16 sha_ni\nbogomips\t: "
+    "4800.00\npower management:\n\n";
 
 TEST(NvidiaXml, ReadsVersionsIdentityAndReadings) {
   const v1::Node node = Expect(ReadBytes(
       "$ nvidia-smi -q -x\n" + Xml(absl::StrCat(kA100,
-                                                "<gpu_power_readings><instant_power_draw>61.50 W"
-                                                "</instant_power_draw></gpu_power_readings>"))));
+                                                "<gpu_power_readings><instant_power_draw>61.50 "
+                                                "W</instant_power_draw></gpu_power_readings>"))));
   ASSERT_THAT(Summary(node), ElementsAre("8.0 bf16,fp16,fp32 40960"));
   EXPECT_EQ(node.driver_version(), "550.54.15");
   EXPECT_EQ(node.cuda_version(), "12.4");
@@ -81,8 +81,8 @@ TEST(NvidiaXml, ListsSlicesInPlaceOfTheirCard) {
 
 TEST(NvidiaXml, ShowsFaults) {
   const std::pair<const char*, const char*> cases[] = {
-      {"<ecc_errors><volatile><sram_uncorrectable_parity>2</sram_uncorrectable_parity></volatile>"
-       "</ecc_errors>",
+      {"<ecc_errors><volatile><sram_uncorrectable_parity>2</sram_uncorrectable_parity></volatile></"
+       "ecc_errors>",
        "ECC"},
       {"<ecc_errors><volatile><double_bit><total>1</total></double_bit></volatile></ecc_errors>",
        "ECC"},
@@ -90,8 +90,8 @@ TEST(NvidiaXml, ShowsFaults) {
        "remapped"},
       {"<temperature><gpu_temp>GPU is lost</gpu_temp></temperature>", "off the bus"},
       {"<gpu_recovery_action>Reboot</gpu_recovery_action>", "Reboot"},
-      {"<ecc_errors><volatile><dram_correctable>9</dram_correctable></volatile>"
-       "<aggregate><dram_uncorrectable>2</dram_uncorrectable></aggregate></ecc_errors>",
+      {"<ecc_errors><volatile><dram_correctable>9</dram_correctable></"
+       "volatile><aggregate><dram_uncorrectable>2</dram_uncorrectable></aggregate></ecc_errors>",
        ""},
   };
   for (const auto& [state, words] : cases) {
@@ -108,6 +108,7 @@ TEST(NvidiaCsv, ReadsTheSameHoweverItWasSaved) {
   const std::string forms[] = {
       std::string(kCsv),
       utf16,
+      absl::StrReplaceAll(kCsv, {{"name", "\x1B[01;31mname\x1B[m\x1B[K"}}),
       "\xEF\xBB\xBF" + absl::StrReplaceAll(kCsv, {{"\n", "\r\n\r\n"}}),
       std::string(kCsv.substr(0, kCsv.size() - 1)),
       std::string(kCsv.substr(kCsv.find('\n') + 1)),
@@ -115,7 +116,9 @@ TEST(NvidiaCsv, ReadsTheSameHoweverItWasSaved) {
       absl::StrReplaceAll(kCsv, {{", ", "\t"}, {"compute_cap", "Compute Cap"}}),
       absl::StrReplaceAll(kCsv, {{", ", ";"}, {"8.6", "8,6"}, {"23028 MiB", "23.028"}}),
       absl::StrReplaceAll(kCsv, {{"8.6", "[N/A]"}, {"23028 MiB", "\"23,028\""}}),
-      absl::StrCat("Our GPUs,,,\n,,,\n", kCsv, ",,,\n"),
+      absl::StrCat("Our GPUs,,,\n,,,\n", kCsv, "Total,,16.1,29172\n,,-,MiB\n"),
+      absl::StrCat("```\n", kCsv, "```\n"),
+      absl::StrCat("\"", absl::StrReplaceAll(kCsv, {{"\n", "\"\n\""}}), "\"\n"),
   };
   for (const std::string& form : forms) {
     EXPECT_THAT(Summary(Expect(ReadBytes(form))),
@@ -125,10 +128,9 @@ TEST(NvidiaCsv, ReadsTheSameHoweverItWasSaved) {
 }
 
 TEST(NvidiaCsv, KeepsTheLastSampleOfEachCardAndNamesALostOne) {
-  const v1::Node node = Expect(
-      ReadBytes("index, compute_cap, temperature.gpu\n0, 12.1, 30\n1, 12.1, 31\n"
-                "Unable to determine the device handle for GPU2: 0000:C1:00.0: Unknown Error\n"
-                "0, 12.1, 70\n1, 12.1, 71\n"));
+  const v1::Node node = Expect(ReadBytes(
+      "index, compute_cap, temperature.gpu\n0, 12.1, 30\n1, 12.1, 31\nUnable to determine the "
+      "device handle for GPU2: 0000:C1:00.0: Unknown Error\n0, 12.1, 70\n1, 12.1, 71\n"));
   ASSERT_EQ(node.devices_size(), 2);
   EXPECT_EQ(node.devices(1).telemetry().temperature_celsius(), 71);
   EXPECT_TRUE(node.devices(1).unified_memory());
@@ -144,10 +146,9 @@ TEST(CpuInfo, GivesOneDeviceAndTheCount) {
 
 TEST(OtherTools, GiveDevicesToo) {
   EXPECT_THAT(Summary(Expect(ReadBytes(
-                  "00:02.0 VGA compatible controller [0300]: Intel Corporation Device [8086:7d55]\n"
-                  "\tSubsystem: Dell Device [1028:0c6b]\n"
-                  "01:00.0 0302: 10de:1eb8 (rev a1)\n"
-                  "02:00.0 Bridge [0680]: NVIDIA Corporation Device [10de:22a3] (rev a1)\n"))),
+                  "00:02.0 VGA compatible controller [0300]: Intel Corporation Device "
+                  "[8086:7d55]\n\tSubsystem: Dell Device [1028:0c6b]\n01:00.0 0302: 10de:1eb8 (rev "
+                  "a1)\n02:00.0 Bridge [0680]: NVIDIA Corporation Device [10de:22a3] (rev a1)\n"))),
               ElementsAre("intel fp32 0", "7.5 fp16,fp32 0"));
   EXPECT_THAT(Summary(Expect(ReadBytes("WARNING: low power\n"
                                        R"json({"card10": {"GFX Version": "gfx1201"},
@@ -197,8 +198,8 @@ TEST(ReadCapture, RefusesEveryCutThatCouldMislead) {
 TEST(ReadCapture, LeavesInventoriesAndOtherFilesToTheCaller) {
   for (const char* content :
        {"cpus: 4\ncpu_flags: [fpu, avx512_bf16]\n",
-        "# From nvidia-smi --query-gpu=name,compute_cap\ndevices:\n"
-        "  - {vendor: nvidia, model: NVIDIA A10, arch: \"8.6\", memory: 24 GiB, count: 2}\n",
+        "# From nvidia-smi --query-gpu=name,compute_cap\ndevices:\n  - {vendor: nvidia, model: "
+        "NVIDIA A10, arch: \"8.6\", memory: 24 GiB, count: 2}\n",
         R"({"devices": [{"vendor": "amd", "model": "card0", "arch": "gfx90a"}]})",
         "name,age\nAda,36\n", "<?xml version=\"1.0\"?><html></html>"}) {
     const absl::Status status = ReadBytes(content).status();
