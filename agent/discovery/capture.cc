@@ -125,7 +125,7 @@ absl::StatusOr<v1::Node> ReadTree(const Tree& tree) {
   absl::StatusOr<v1::Node> node = ReadSysfsTree(tree);
   if (!node.ok() && !absl::IsNotFound(node.status())) return node;
   if (const auto cpuinfo = tree.Read("proc/cpuinfo", kMaxTextBytes); cpuinfo && !cpuinfo->empty()) {
-    ASSIGN_OR_RETURN(const v1::Node cpu, ReadCpuInfo(DecodeText(*cpuinfo)));
+    ASSIGN_OR_RETURN(v1::Node cpu, ReadCpuInfo(DecodeText(*cpuinfo)));
     if (!node.ok()) return cpu;
     TakeCpu(cpu, *node);
   }

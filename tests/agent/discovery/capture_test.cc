@@ -108,6 +108,7 @@ TEST(NvidiaCsv, ReadsTheSameHoweverItWasSaved) {
   const std::string forms[] = {
       std::string(kCsv),
       utf16,
+      absl::StrCat("\"", absl::StrReplaceAll(kCsv, {{", ", "\",\""}, {"\n", "\"\n\""}}), "\"\n"),
       absl::StrReplaceAll(kCsv, {{"name", "\x1B[01;31mname\x1B[m\x1B[K"}}),
       "\xEF\xBB\xBF" + absl::StrReplaceAll(kCsv, {{"\n", "\r\n\r\n"}}),
       std::string(kCsv.substr(0, kCsv.size() - 1)),
@@ -196,10 +197,11 @@ TEST(ReadCapture, RefusesEveryCutThatCouldMislead) {
 }
 
 TEST(ReadCapture, LeavesInventoriesAndOtherFilesToTheCaller) {
+  const char* commented =
+      "# From nvidia-smi --query-gpu=name,compute_cap\ndevices:\n"
+      "  - {vendor: nvidia, model: NVIDIA A10, arch: \"8.6\", memory: 24 GiB, count: 2}\n";
   for (const char* content :
-       {"cpus: 4\ncpu_flags: [fpu, avx512_bf16]\n",
-        "# From nvidia-smi --query-gpu=name,compute_cap\ndevices:\n  - {vendor: nvidia, model: "
-        "NVIDIA A10, arch: \"8.6\", memory: 24 GiB, count: 2}\n",
+       {"cpus: 4\ncpu_flags: [fpu, avx512_bf16]\n", commented,
         R"({"devices": [{"vendor": "amd", "model": "card0", "arch": "gfx90a"}]})",
         "name,age\nAda,36\n", "<?xml version=\"1.0\"?><html></html>"}) {
     const absl::Status status = ReadBytes(content).status();
