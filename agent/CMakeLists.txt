@@ -16,7 +16,7 @@ muster_use_api(muster_hardware)
 target_link_libraries(muster_hardware PUBLIC muster_common muster_probe muster_python)
 
 add_executable(muster-survey
-    survey/main.cc survey/nvidia.cc survey/nvidia_card.cc survey/nvml.cc survey/pci_readings.cc)
+    survey/main.cc survey/nvidia.cc survey/nvidia_card.cc survey/nvml.cc survey/numa.cc)
 muster_use_api(muster-survey)
 find_path(HWLOC_INCLUDE_DIR hwloc.h REQUIRED)
 find_library(HWLOC_LIBRARY hwloc REQUIRED)
@@ -32,7 +32,7 @@ muster_use_api(muster_agent_core)
 target_link_libraries(muster_agent_core
     PUBLIC muster_hardware muster_supervision PRIVATE nlohmann_json::nlohmann_json)
 
-add_executable(muster-agent attempts.cc flags.cc identity.cc main.cc uplink.cc)
+add_executable(muster-agent attempts.cc flags.cc footprint.cc identity.cc main.cc uplink.cc)
 muster_use_api(muster-agent)
 target_link_libraries(muster-agent PUBLIC muster_agent_core)
 

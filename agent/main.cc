@@ -1,10 +1,9 @@
-#include <malloc.h>
-
 #include <future>
 #include <iostream>
 
 #include "absl/log/log.h"
 #include "agent/flags.h"
+#include "agent/footprint.h"
 #include "agent/hardware/inventory.h"
 #include "agent/uplink.h"
 #include "common/files/digest.h"
@@ -73,7 +72,7 @@ void WarnOfTrouble(const v1::Node& node) {
 }
 
 absl::Status RunAgent(AgentOptions options) {
-  ::mallopt(M_ARENA_MAX, 1);  // An arena for each thread costs more memory than it saves time.
+  ShrinkFootprint();
   Daemon daemon(options.has_lifeline);
   ASSIGN_OR_RETURN(const Connection join, LoadConnection(options.join_file));
   ASSIGN_OR_RETURN(const Fd lock, LockStateFolder(options.state_folder, "agent"));

@@ -17,11 +17,12 @@ MEMORY_TARGET_MB = 30
 LATENCY_TARGET_MS = 20
 
 
-def resident_mb(state_folder: Path) -> float:
+def resident_mb(state_folder: Path, field: str = "VmRSS") -> float:
     """Of the daemon that holds this folder. Shared libraries count in full."""
     pid = int((state_folder / "lock").read_text())
-    pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
-    return pages * os.sysconf("SC_PAGE_SIZE") / 1e6
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    (kibibytes,) = (line.split()[1] for line in lines if line.startswith(field))
+    return int(kibibytes) * 1024 / 1e6
 
 
 def report(what: str, value: float, unit: str, target: float | None = None) -> bool:
@@ -45,6 +46,7 @@ def measure(programs: Path, cluster: Path) -> bool:
     verdicts = [
         report("idle agent, resident", fresh, "MB", MEMORY_TARGET_MB),
         report(f"idle agent after {JOBS} jobs", resident_mb(agent), "MB", MEMORY_TARGET_MB),
+        report("of which not backed by a file", resident_mb(agent, "RssAnon"), "MB"),
         report(f"idle coordinator after {JOBS} jobs", resident_mb(cluster), "MB"),
         report("submit to process start, median", percentiles[49], "ms", LATENCY_TARGET_MS),
         report(

@@ -3,6 +3,7 @@
 #include "absl/strings/str_cat.h"
 #include "cli/terminal.h"
 #include "common/config/yaml.h"
+#include "common/devices/device.h"
 #include "common/status/macros.h"
 #include "common/text/printable.h"
 #include "sdk/cpp/workdir.h"
@@ -95,7 +96,7 @@ absl::StatusOr<LocalFiles> GatherFiles(JobInput& input) {
   return std::move(scan.files);
 }
 
-absl::StatusOr<v1::JobSpec> SpecForThisMachine(JobInput input) {
+absl::StatusOr<v1::JobSpec> SpecForThisMachine(JobInput input, const v1::Node& node) {
   v1::JobSpec& spec = input.spec;
   for (const fs::path& path : {input.workdir, input.trainer_data.value_or("")}) {
     if (IsUtf8(path.native())) continue;
@@ -103,9 +104,19 @@ absl::StatusOr<v1::JobSpec> SpecForThisMachine(JobInput input) {
   }
   spec.mutable_workdir()->set_path(input.workdir);
   if (input.trainer_data) spec.mutable_trainer()->set_data(*input.trainer_data);
-  if (!spec.resources().has_gpus() && spec.resources().procs() == 0) {
-    spec.mutable_resources()->set_all_gpus(true);
+  v1::Resources& resources = *spec.mutable_resources();
+  if (resources.has_gpus() || resources.all_gpus() || resources.procs() > 0) return std::move(spec);
+  // Most laptops have integrated graphics, and few of their owners mean to train on it.
+  std::set<std::string> integrated;
+  for (const v1::Device& device : node.devices()) {
+    if (device.unified_memory() && device.vendor() != Name(Vendor::kNvidia)) {
+      integrated.insert(device.model());
+    } else if (IsGpu(device)) {
+      resources.set_all_gpus(true);
+    }
   }
+  if (resources.all_gpus())
+    resources.mutable_exclude_models()->Add(integrated.begin(), integrated.end());
   return std::move(spec);
 }
 

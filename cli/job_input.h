@@ -26,6 +26,6 @@ absl::StatusOr<JobInput> ParseJob(const Client& client, const v1::ParseJobReques
 absl::StatusOr<LocalFiles> GatherFiles(JobInput& input);
 
 // For a private run: in the workdir itself, and on all GPUs unless the job says otherwise.
-absl::StatusOr<v1::JobSpec> SpecForThisMachine(JobInput input);
+absl::StatusOr<v1::JobSpec> SpecForThisMachine(JobInput input, const v1::Node& node);
 
 }  // namespace muster::cli

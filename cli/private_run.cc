@@ -97,7 +97,7 @@ class PrivateCluster {
 };
 
 // No other node will come, so what would be a wait on a cluster has to be a refusal here.
-absl::Status AwaitNode(const Client& client, const v1::JobSpec& spec) {
+absl::StatusOr<v1::Node> AwaitNode(const Client& client, const v1::JobSpec& spec) {
   for (;; absl::SleepFor(absl::Milliseconds(10))) {
     ASSIGN_OR_RETURN(const v1::ListNodesResponse list, client.ListNodes());
     const v1::Node& node = list.nodes(0);
@@ -108,7 +108,7 @@ absl::Status AwaitNode(const Client& client, const v1::JobSpec& spec) {
     const bool may_use_torch = !spec.has_trainer() && std::ranges::any_of(node.devices(), IsGpu);
     if (!node.pythons_pending() ||
         !(may_use_torch || spec.has_requirements() || !spec.python_env().empty())) {
-      return absl::OkStatus();
+      return node;
     }
   }
 }
@@ -121,8 +121,8 @@ absl::StatusOr<v1::JobSpec> ParseForThisMachine(const Client& client,
         "--wait-for-hardware needs a cluster that nodes can join; set MUSTER_CONFIG");
   }
   ASSIGN_OR_RETURN(JobInput input, ParseJob(client, request, arguments));
-  RETURN_IF_ERROR(AwaitNode(client, input.spec));
-  return SpecForThisMachine(std::move(input));
+  ASSIGN_OR_RETURN(const v1::Node node, AwaitNode(client, input.spec));
+  return SpecForThisMachine(std::move(input), node);
 }
 
 Result HandOver(const PrivateCluster& cluster, const v1::Job& job) {

@@ -8,7 +8,7 @@ add_library(muster_common STATIC
     jobs/explanation.cc jobs/trainer_settings.cc
     os/daemon.cc os/files.cc os/host_lock.cc os/network.cc os/process.cc os/signals.cc
     rpc/channel.cc rpc/errors.cc
-    text/names.cc text/printable.cc text/units.cc text/words.cc
+    text/names.cc text/printable.cc text/units.cc text/utf16.cc text/words.cc
     version.cc)
 muster_use_api(muster_common)
 target_link_libraries(muster_common

@@ -6,4 +6,4 @@ add_library(muster_discovery STATIC
 muster_use_api(muster_discovery)
 target_link_libraries(muster_discovery
     PUBLIC muster_common
-    PRIVATE Iconv::Iconv LibArchive::LibArchive nlohmann_json::nlohmann_json pugixml::pugixml)
+    PRIVATE LibArchive::LibArchive nlohmann_json::nlohmann_json pugixml::pugixml)

@@ -90,10 +90,10 @@ void ReportCardsWithoutDriver(std::span<const PciGpu> on_pci, const KfdTopology&
     };
     if (std::ranges::any_of(topology.gpus, is_card)) continue;
     AddProblem(
+        node,
         absl::StrCat(DescribeGpu(card.facts).model(), " at ", card.facts.pci_address,
                      " is not offered: AMD's compute driver, KFD, does not list it"),
-        "install or load the amdgpu driver, and see why in `dmesg | grep -i -e kfd -e amdgpu`",
-        node);
+        "install or load the amdgpu driver, and see why in `dmesg | grep -i -e kfd -e amdgpu`");
   }
 }
 
@@ -109,8 +109,8 @@ void DiscoverAmd(const fs::path& root, const Environment& environment, v1::Node&
   node.set_rocm_version(RocmVersion(tree, environment));
   if (!topology.malformed.ok()) {
     // With one node unread, the others' indices could select the wrong card.
-    return AddProblem(absl::StrCat("no AMD GPU is offered: ", topology.malformed.message()),
-                      "reload or update the amdgpu driver", node);
+    return AddProblem(node, absl::StrCat("no AMD GPU is offered: ", topology.malformed.message()),
+                      "reload or update the amdgpu driver");
   }
   if (topology.unreadable_nodes == 0) ReportCardsWithoutDriver(on_pci, topology, node);
 
@@ -134,9 +134,10 @@ void DiscoverAmd(const fs::path& root, const Environment& environment, v1::Node&
     usable.push_back(std::move(gpu));
   }
   if (closed > 0) {
-    AddProblem(absl::StrCat(Count(closed, "AMD GPU"), " left out: this process cannot open ",
+    AddProblem(node,
+               absl::StrCat(Count(closed, "AMD GPU"), " left out: this process cannot open ",
                             kfd_opens ? "the render node in /dev/dri" : "/dev/kfd or /dev/dri"),
-               kAccessFix, node);
+               kAccessFix);
   }
   const std::vector<KfdGpu> visible = ApplyMasks(environment, std::move(usable));
   AddKfdGpus(visible, node);

@@ -156,11 +156,11 @@ void NoteGaps(v1::Node& node) {
       return problem.description().starts_with(subject);
     };
     if (!device.unidentified() || std::ranges::any_of(node.problems(), explains)) continue;
-    AddProblem(absl::StrCat(subject, "the rules do not know ",
+    AddProblem(node,
+               absl::StrCat(subject, "the rules do not know ",
                             device.arch().empty() ? absl::StrFormat("PCI id %04x", device.pci_id())
                                                   : device.arch()),
-               "run `muster doctor` on that machine, which asks the driver and measures the card",
-               node);
+               "run `muster doctor` on that machine, which asks the driver and measures the card");
   }
 }
 

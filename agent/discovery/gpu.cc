@@ -108,11 +108,4 @@ v1::Device& AddDevice(v1::Device device, v1::Node& node) {
   return *node.add_devices() = std::move(device);
 }
 
-void AddProblem(std::string_view description, std::string_view fix, v1::Node& node) {
-  if (std::ranges::count(node.problems(), description, &v1::Problem::description) > 0) return;
-  v1::Problem& problem = *node.add_problems();
-  problem.set_description(description);
-  problem.set_fix(fix);
-}
-
 }  // namespace muster::discovery

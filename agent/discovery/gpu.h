@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "common/devices/problems.h"
 #include "common/precision/precision.h"
 #include "muster/v1/nodes.pb.h"
 
@@ -40,8 +41,5 @@ std::string Label(std::string_view text);
 
 // Adds the device, with a suffix on its id if another has that id already.
 v1::Device& AddDevice(v1::Device device, v1::Node& node);
-
-// Adds the problem unless the node has it already.
-void AddProblem(std::string_view description, std::string_view fix, v1::Node& node);
 
 }  // namespace muster::discovery

@@ -65,13 +65,13 @@ bool CheckAccess(const fs::path& root, const Tree& tree, const PciGpu& gpu, v1::
   const std::string left_out =
       absl::StrCat(DescribeGpu(gpu.facts).model(), " at ", gpu.facts.pci_address, " is left out: ");
   if (render_nodes.empty()) {
-    AddProblem(left_out + "no graphics driver has taken it",
-               "load the i915 or xe driver; a recent card needs a recent kernel", node);
+    AddProblem(node, left_out + "no graphics driver has taken it",
+               "load the i915 or xe driver; a recent card needs a recent kernel");
   } else {
-    AddProblem(absl::StrCat(left_out, "this process cannot open /dev/dri/", Label(render_nodes[0])),
+    AddProblem(node,
+               absl::StrCat(left_out, "this process cannot open /dev/dri/", Label(render_nodes[0])),
                "add this user to the `render` group and log in again; give a container `--device "
-               "/dev/dri`",
-               node);
+               "/dev/dri`");
   }
   return false;
 }

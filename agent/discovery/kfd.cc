@@ -147,7 +147,7 @@ void ReadAmdgpuFiles(const Tree& tree, const fs::path& folder, v1::Device& devic
   const std::string_view first_line = std::string_view(errors).substr(0, errors.find('\n'));
   if (int count = 0; first_line.starts_with("ue:") &&
                      absl::SimpleAtoi(first_line.substr(3), &count) && count > 0) {
-    device.set_fault(absl::StrCat("has uncorrectable ECC errors (", count, "); reset the GPU"));
+    device.set_fault(EccFault(count));
   }
 }
 

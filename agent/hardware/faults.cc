@@ -1,13 +1,12 @@
 #include "agent/hardware/faults.h"
 
 #include "absl/strings/str_cat.h"
-#include "common/text/words.h"
+#include "common/devices/problems.h"
 
 namespace muster {
 namespace {
 
 constexpr int kFaultRecordFormat = 1;
-constexpr std::string_view kEccWords = "uncorrectable ECC error";
 constexpr int kContextSwitchTimeout = 109;
 
 // The codes for which NVIDIA's catalogue calls for a reset or a reboot. The others come from
@@ -32,10 +31,6 @@ constexpr std::pair<int, std::string_view> kHardwareXids[] = {
 };
 
 }  // namespace
-
-std::string EccFault(int64_t uncorrectable_errors) {
-  return absl::StrCat("has had ", Count(uncorrectable_errors, kEccWords), "; reset it, or reboot");
-}
 
 FaultBook::FaultBook(store::v1::FaultRecord record, const std::string& boot_id)
     : record_(std::move(record)) {
@@ -68,7 +63,7 @@ bool FaultBook::NoteUndrainMark(const v1::Device& surveyed, int64_t mark) {
   if (std::exchange((*record_.mutable_undrain_marks())[id], mark) == mark) return false;
   record_.mutable_faults()->erase(id);
   timed_out_under_.erase(id);
-  if (surveyed.fault().find(kEccWords) != std::string::npos) {
+  if (surveyed.fault().find(kEccError) != std::string::npos) {
     (*record_.mutable_forgiven())[id] = surveyed.fault();
   }
   return true;

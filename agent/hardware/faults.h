@@ -9,8 +9,6 @@
 
 namespace muster {
 
-std::string EccFault(int64_t uncorrectable_errors);
-
 // An Xid is told once, so its fault is remembered until an undrain or a reboot. Does no I/O.
 class FaultBook {
  public:

@@ -2,9 +2,9 @@
 
 #include "absl/log/log.h"
 #include "agent/hardware/masks.h"
-#include "agent/hardware/problems.h"
 #include "agent/python/inspect.h"
 #include "common/devices/device.h"
+#include "common/devices/problems.h"
 #include "common/text/printable.h"
 #include "common/text/units.h"
 #include "google/protobuf/io/zero_copy_stream_impl_lite.h"

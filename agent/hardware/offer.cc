@@ -1,7 +1,7 @@
 #include "agent/hardware/offer.h"
 
 #include "absl/strings/str_cat.h"
-#include "agent/hardware/problems.h"
+#include "common/devices/problems.h"
 #include "common/os/host_lock.h"
 #include "common/text/words.h"
 

@@ -6,7 +6,7 @@
 #include <thread>
 
 #include "absl/strings/str_cat.h"
-#include "agent/hardware/problems.h"
+#include "common/devices/problems.h"
 #include "common/status/macros.h"
 #include "common/text/printable.h"
 #include "common/text/units.h"

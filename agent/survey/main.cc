@@ -10,8 +10,8 @@
 #include "agent/discovery/capture.h"
 #include "agent/discovery/sysfs.h"
 #include "agent/hardware/survey_process.h"
+#include "agent/survey/numa.h"
 #include "agent/survey/nvidia.h"
-#include "agent/survey/pci_readings.h"
 #include "common/os/host_lock.h"
 #include "common/text/units.h"
 
@@ -74,13 +74,9 @@ void MarkFilled(v1::Node& node, std::set<std::string> ours) {
     survey.set_requests_seen(requests);
     v1::Node& node = *survey.mutable_node();
     nvidia.AddTo(survey);
-    const int nvidia_count = node.devices_size();
     DiscoverFromSysfs(root, CurrentEnvironment(), node);
-    for (int i = 0; i < node.devices_size(); ++i) {
-      if (i >= nvidia_count) ReadSysfsHealth(root, *node.mutable_devices(i));
-      if (!numa) numa.emplace();
-      numa->Locate(root, *node.mutable_devices(i));
-    }
+    if (!numa && !node.devices().empty()) numa.emplace();
+    for (v1::Device& gpu : *node.mutable_devices()) numa->Locate(root, gpu);
     MarkFilled(node, std::move(ours));
     Send(survey);
     if (WaitForAny({STDIN_FILENO, on_xid.fd()}, interval) == STDIN_FILENO) {

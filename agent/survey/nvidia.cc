@@ -7,8 +7,8 @@
 #include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
 #include "agent/discovery/sysfs.h"
-#include "agent/hardware/problems.h"
 #include "common/devices/device.h"
+#include "common/devices/problems.h"
 
 namespace muster {
 namespace {

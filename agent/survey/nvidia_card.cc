@@ -2,9 +2,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "agent/hardware/faults.h"
 #include "agent/hardware/host.h"
 #include "common/devices/device.h"
+#include "common/devices/problems.h"
 
 namespace muster {
 namespace {

@@ -1,9 +1,10 @@
 #include "common/config/yaml.h"
 
-#include <iconv.h>
+#include <yaml-cpp/eventhandler.h>
 #include <yaml-cpp/yaml.h>
 
 #include <algorithm>
+#include <sstream>
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
@@ -11,6 +12,7 @@
 #include "absl/strings/strip.h"
 #include "common/status/macros.h"
 #include "common/text/printable.h"
+#include "common/text/utf16.h"
 
 namespace muster::config {
 namespace {
@@ -19,25 +21,41 @@ namespace {
 constexpr int kMaxDepth = 32;
 constexpr int64_t kMaxExpandedBytes = 16 * kMiB;
 
-std::string Utf16ToUtf8(std::string text) {
-  std::string converted(text.size() * 2, '\0');
-  char* in = text.data();
-  char* out = converted.data();
-  size_t in_left = text.size();
-  size_t out_left = converted.size();
-  iconv_t converter = ::iconv_open("UTF-8", "UTF-16");
-  if (reinterpret_cast<intptr_t>(converter) == -1) return text;
-  ::iconv(converter, &in, &in_left, &out, &out_left);
-  ::iconv_close(converter);
-  converted.resize(converted.size() - out_left);
-  return in_left == 0 ? converted : text;
-}
+// At a stray comma, yaml-cpp finds one empty document after another, for ever.
+class ProgressCheck : public YAML::EventHandler {
+ public:
+  static void Run(const std::string& text) {
+    std::istringstream input(text);
+    YAML::Parser parser(input);
+    for (ProgressCheck check; parser.HandleNextDocument(check);) continue;
+  }
+
+  void OnDocumentStart(const YAML::Mark& mark) override {
+    if (std::exchange(last_start_, mark.pos) == mark.pos)
+      throw YAML::ParserException(mark, "unexpected text");
+  }
+  void OnDocumentEnd() override {}
+  void OnNull(const YAML::Mark&, YAML::anchor_t) override {}
+  void OnAlias(const YAML::Mark&, YAML::anchor_t) override {}
+  void OnScalar(const YAML::Mark&, const std::string&, YAML::anchor_t,
+                const std::string&) override {}
+  void OnSequenceStart(const YAML::Mark&, const std::string&, YAML::anchor_t,
+                       YAML::EmitterStyle::value) override {}
+  void OnSequenceEnd() override {}
+  void OnMapStart(const YAML::Mark&, const std::string&, YAML::anchor_t,
+                  YAML::EmitterStyle::value) override {}
+  void OnMapEnd() override {}
+
+ private:
+  int last_start_ = -1;
+};
 
 std::string Normalized(std::string_view text) {
   const bool is_utf16 = text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF");
-  const std::string utf8 = is_utf16 ? Utf16ToUtf8(std::string(text)) : std::string(text);
-  return absl::StrReplaceAll(absl::StripPrefix(utf8, "\xEF\xBB\xBF"),
-                             {{"\r\n", "\n"}, {"\r", "\n"}});
+  const Converted converted = is_utf16 ? FromUtf16(std::string(text), "UTF-16") : Converted();
+  return absl::StrReplaceAll(
+      absl::StripPrefix(converted.is_whole ? converted.utf8 : text, "\xEF\xBB\xBF"),
+      {{"\r\n", "\n"}, {"\r", "\n"}});
 }
 
 class Parser {
@@ -55,6 +73,7 @@ class Parser {
       return Error(LineAt(bad), "this is not UTF-8 text; save the file as UTF-8");
     }
     try {
+      ProgressCheck::Run(text_);
       std::vector<YAML::Node> documents = YAML::LoadAll(text_);
       std::vector<const YAML::Node*> filled;
       for (const YAML::Node& document : documents) {

@@ -68,10 +68,10 @@ def heading(text: str) -> None:
 def hardware_flags(cluster: Cluster, can_use_gpus: bool) -> str:
     """A GPU on each agent; or the machine's only GPU; or the CPUs of both."""
     nodes = cluster.read("nodes")["nodes"]
-    with_gpu = sum(any(d["vendor"] != "cpu" for d in node["devices"]) for node in nodes)
+    with_gpu = sum(any(d["vendor"] == "nvidia" for d in node["devices"]) for node in nodes)
     if not can_use_gpus or with_gpu == 0:
         return "--nodes 2"
-    return f"--gpus {with_gpu} --nodes {with_gpu} --precision auto"
+    return f"--gpus {with_gpu} --nodes {with_gpu} --precision auto --set resources.vendors=nvidia"
 
 
 def train_on_this_machine(muster: Path) -> None:

@@ -1,5 +1,7 @@
 #include <gmock/gmock.h>
 
+#include <random>
+
 #include "common/config/document.h"
 #include "common/text/printable.h"
 #include "common/text/units.h"
@@ -41,6 +43,22 @@ TEST(Nearest, FindsTheIntendedKey) {
 TEST(Yaml, RefusesWhatWouldLoseASetting) {
   EXPECT_THAT(config::ParseYaml("a: 1\na: 2\n", "f").status().message(), HasSubstr("line 2"));
   EXPECT_FALSE(config::ParseYaml("a: 1\n---\nb: 2\n", "f").ok());
+}
+
+TEST(Yaml, ComesToAnEndOnAnyMixOfItsMarks) {
+  EXPECT_THAT(config::ParseYaml("{\"a\": 1}\n,", "f").status().message(), HasSubstr("line 2"));
+  EXPECT_FALSE(config::ParseYamlFlag("\"a\",\"b\"", "--set").ok());
+  constexpr std::string_view kPieces[] = {",",   "[",  "]", "{", "}",  ": ",    "- ",
+                                          "? ",  "\n", " ", "a", "\"", "---\n", "...\n",
+                                          "&a ", "*a", "!", "|", "%",  "#"};
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): repeatable on purpose.
+  for (int i = 0; i < 20'000; ++i) {
+    std::string text;
+    for (unsigned count = random() % 8; count > 0; --count)
+      text += kPieces[random() % std::size(kPieces)];
+    const absl::Status status = config::ParseYaml(text, "f").status();
+    ASSERT_TRUE(status.ok() || absl::IsInvalidArgument(status)) << text;
+  }
 }
 
 TEST(Yaml, RefusesBombsQuickly) {

@@ -190,6 +190,21 @@ def test_a_private_run_takes_every_card_of_the_best_precision(machine):
     assert sorted(run.stdout.splitlines()) == ["[0] bf16 0,2", "[1] bf16 0,2"]
 
 
+def test_integrated_graphics_is_used_only_on_request(machine):
+    root = machine.folder / "root"
+    graphics = root / "sys/bus/pci/devices/0000:00:02.0"
+    (graphics / "drm/renderD128").mkdir(parents=True)
+    for name, value in {"vendor": "0x8086", "device": "0x64a0", "class": "0x030000"}.items():
+        (graphics / name).write_text(value + "\n")
+    (root / "dev/dri").mkdir(parents=True)
+    (root / "dev/dri/renderD128").touch()
+    show = ("--", "sh", "-c", "echo $MUSTER_DEVICE $ZE_AFFINITY_MASK $CUDA_VISIBLE_DEVICES")
+    assert machine.muster("run", *show).stdout == "cpu\n"
+    assert machine.muster("run", "--gpus", 1, *show).stdout == "xpu 0\n"
+    rig = fake_nvidia.machine(machine.folder, card("t4"))
+    assert machine.muster("run", *show, env=rig).stdout == "cuda 0\n"
+
+
 def test_simulated_nodes_are_marked_and_need_consent(fleet):
     assert fleet.nodes()["t4"]["simulated"]
     assert "t4 (simulated)" in fleet.muster("nodes").stdout

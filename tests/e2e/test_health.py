@@ -51,11 +51,8 @@ class Rig:
     def hold_first_card(self, then="exit 0"):
         """A job whose first attempt runs until the gate opens."""
         gate = self.cluster.gate(f"gate-{len(self.xids)}")
-        job = self.cluster.submit(
-            f"echo on $CUDA_VISIBLE_DEVICES; [ $MUSTER_ATTEMPT = 1 ] || exit 0; {gate.wait}; {then}",
-            "--gpus",
-            1,
-        )
+        line = f"echo on $CUDA_VISIBLE_DEVICES; [ $MUSTER_ATTEMPT = 1 ] || exit 0; {gate.wait}"
+        job = self.cluster.submit(f"{line}; {then}", "--gpus", 1)
         self.cluster.await_output(job, "on 0\n")
         return job, gate
 

@@ -246,9 +246,10 @@ absl::StatusOr<v1::Node> ReadNvidiaCsv(std::string_view text) {
   ASSIGN_OR_RETURN(v1::Node node, DescribeNvidiaCards(cards, text));
   if (table->guessed) {
     AddProblem(
+        node,
         "the capture has no header, so its columns were told by their values, and the largest size "
         "in MiB, if any, is taken as the card's memory",
-        "capture it with `--format=csv`, without `noheader`", node);
+        "capture it with `--format=csv`, without `noheader`");
   }
   return node;
 }

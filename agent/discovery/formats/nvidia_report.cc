@@ -202,13 +202,13 @@ absl::Status AddCard(const NvidiaCard& card, v1::Node& node) {
   SetReadings(card.fields, device);
   SetState(card, device);
   if (device.unidentified()) {
-    AddProblem(absl::StrCat(device.model(),
+    AddProblem(node,
+               absl::StrCat(device.model(),
                             " is taken as fp32: the capture shows no compute capability, and no "
                             "PCI id or architecture that settles it"),
                "on that machine, run `nvidia-smi "
                "--query-gpu=name,uuid,compute_cap,pci.device_id,memory.total,driver_version "
-               "--format=csv > gpus.csv`; if it refuses compute_cap, leave that out",
-               node);
+               "--format=csv > gpus.csv`; if it refuses compute_cap, leave that out");
   }
   AddDevice(std::move(device), node);
   if (!card.slices.empty()) AddSlices(card, node);
@@ -284,14 +284,15 @@ absl::StatusOr<v1::Node> DescribeNvidiaCards(const std::vector<NvidiaCard>& card
     if (!line.text.starts_with(kUnreachableCard) || node.problems_size() > kMaxCapturedDevices) {
       continue;
     }
-    AddProblem("a GPU is lost; nvidia-smi says " + Quoted(line.text),
-               "reboot the machine; if it happens again, check the card's power and seating", node);
+    AddProblem(node, "a GPU is lost; nvidia-smi says " + Quoted(line.text),
+               "reboot the machine; if it happens again, check the card's power and seating");
   }
   const double attached = LeadingNumber(first.Get("count")).value_or(0);
   if (attached > static_cast<double>(cards.size())) {
-    AddProblem(absl::StrCat("the machine has ", Count(static_cast<int64_t>(attached), "GPU"),
+    AddProblem(node,
+               absl::StrCat("the machine has ", Count(static_cast<int64_t>(attached), "GPU"),
                             ", but the capture describes ", cards.size()),
-               absl::StrCat(kNvidiaCaptureFix, ", without -i, and copy all of it"), node);
+               absl::StrCat(kNvidiaCaptureFix, ", without -i, and copy all of it"));
   }
   return node;
 }

@@ -95,10 +95,11 @@ absl::StatusOr<v1::Node> ReadRocmSmiJson(std::string_view text) {
     v1::Device device = ReadCard(*card);
     device.set_index(node.devices_size());
     if (device.arch().empty()) {
-      AddProblem(absl::StrCat(device.model(),
+      AddProblem(node,
+                 absl::StrCat(device.model(),
                               " is taken as fp32: the capture shows no gfx target, and no device "
                               "id that settles it"),
-                 kFix, node);
+                 kFix);
     }
     AddDevice(std::move(device), node);
   }

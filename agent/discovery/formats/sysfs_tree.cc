@@ -158,9 +158,10 @@ absl::StatusOr<v1::Node> ReadSysfsTree(const Tree& tree) {
   }
   AddKfdGpus(topology.gpus, node);
   if (topology.unreadable_nodes > 0) {
-    AddProblem(absl::StrCat("the properties of ", topology.unreadable_nodes,
+    AddProblem(node,
+               absl::StrCat("the properties of ", topology.unreadable_nodes,
                             " of KFD's nodes are empty, so GPUs may be missing"),
-               "copy the tree again, outside any container", node);
+               "copy the tree again, outside any container");
   }
   for (const PciGpu& gpu : found.pci_gpus) {
     if (!IsListed(gpu.facts, found, topology)) AddPciGpu(tree, gpu, node);

@@ -1,13 +1,12 @@
 #include "agent/discovery/formats/text.h"
 
-#include <iconv.h>
-
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "common/text/utf16.h"
 
 namespace muster::discovery {
 namespace {
@@ -22,21 +21,6 @@ const char* Utf16Encoding(std::string_view bytes) {
     return "UTF-16BE";
   }
   return nullptr;
-}
-
-// Stops at the first bad character, so that the text reads as cut off there.
-std::string ToUtf8(std::string text, const char* encoding) {
-  iconv_t converter = ::iconv_open("UTF-8", encoding);
-  if (reinterpret_cast<intptr_t>(converter) == -1) return text;
-  std::string converted(text.size() * 2, '\0');
-  char* in = text.data();
-  char* out = converted.data();
-  size_t in_left = text.size();
-  size_t out_left = converted.size();
-  ::iconv(converter, &in, &in_left, &out, &out_left);
-  ::iconv_close(converter);
-  converted.resize(converted.size() - out_left);
-  return converted;
 }
 
 // `grep --color` and `script` leave a terminal's colour codes in the text.
@@ -55,7 +39,7 @@ std::string WithoutColours(std::string_view text) {
 std::string DecodeText(std::string_view bytes) {
   const char* encoding = Utf16Encoding(bytes);
   std::string text =
-      encoding != nullptr ? ToUtf8(std::string(bytes), encoding) : std::string(bytes);
+      encoding != nullptr ? FromUtf16(std::string(bytes), encoding).utf8 : std::string(bytes);
   // tar pads the files of /proc and /sys with zeros, and old Windows tools end one with Ctrl-Z.
   text.erase(text.find_last_not_of(std::string_view("\0\x1A", 2)) + 1);
   return absl::StrReplaceAll(WithoutColours(text), {{"\xEF\xBB\xBF", ""},

@@ -1,4 +1,4 @@
-// What the kernel says of a PCI device as it runs.
+// Which cores are near a GPU.
 #pragma once
 
 #include <hwloc.h>
@@ -7,9 +7,6 @@
 #include "muster/v1/nodes.pb.h"
 
 namespace muster {
-
-// Telemetry and ECC errors, as far as the amdgpu, i915 and xe drivers give them.
-void ReadSysfsHealth(const fs::path& root, v1::Device& gpu);
 
 class NumaMap {
  public:
