@@ -109,8 +109,9 @@ void DiscoverAmd(const fs::path& root, const Environment& environment, v1::Node&
   node.set_rocm_version(RocmVersion(tree, environment));
   if (!topology.malformed.ok()) {
     // With one node unread, the others' indices could select the wrong card.
-    return AddProblem(node, absl::StrCat("no AMD GPU is offered: ", topology.malformed.message()),
-                      "reload or update the amdgpu driver");
+    AddProblem(node, absl::StrCat("no AMD GPU is offered: ", topology.malformed.message()),
+               "reload or update the amdgpu driver");
+    return;
   }
   if (topology.unreadable_nodes == 0) ReportCardsWithoutDriver(on_pci, topology, node);
 

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
 #include "agent/discovery/tree.h"
 #include "muster/v1/nodes.pb.h"
 
@@ -28,9 +29,9 @@ absl::StatusOr<v1::Node> RefuseOtherNvidiaOutput(std::string_view text);
 inline absl::Status OtherFormat() { return absl::NotFoundError("another format"); }
 
 inline absl::Status TooManyDevices() {
-  return absl::InvalidArgumentError("it shows more than the limit of " +
-                                    std::to_string(kMaxCapturedDevices) +
-                                    " devices; a capture describes one machine");
+  return absl::InvalidArgumentError(absl::StrCat("it shows more than the limit of ",
+                                                 kMaxCapturedDevices,
+                                                 " devices; a capture describes one machine"));
 }
 
 }  // namespace muster::discovery
