@@ -9,6 +9,11 @@ namespace muster {
 
 void Offer::Narrow(v1::Node& surveyed) {
   std::vector<v1::Device> gpus(surveyed.devices().begin(), surveyed.devices().end());
+  // A driver that has broken says nothing about the cards, whose jobs may well be running on.
+  if (!seen_.empty() && std::ranges::any_of(surveyed.problems(), &v1::Problem::stops_node)) {
+    gpus = seen_;
+    for (v1::Device& gpu : gpus) gpu.clear_telemetry();
+  }
   for (size_t i = 0; i < seen_.size(); ++i) {
     v1::Device& earlier = seen_[i];
     const auto replaces = [&](const v1::Device& gpu) {

@@ -86,6 +86,7 @@ void MarkFilled(v1::Node& node, std::set<std::string> ours) {
       requests += count;
     }
     on_xid.Clear();
+    if (nvidia.NeedsNewProcess()) std::_Exit(0);  // The agent starts another.
   }
 }
 

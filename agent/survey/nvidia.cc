@@ -79,10 +79,14 @@ void NvidiaSurveyor::AddTo(store::v1::Survey& survey) {
 }
 
 int NvidiaSurveyor::Start() {
-  if (has_started_) return nvml::kSuccess;
   if (!library_) library_ = nvml::Library::Load();
   if (!library_) return nvml::kLibraryNotFound;
   if (const int code = library_->Call("nvmlInit_v2")) return code;
+  // Starts are counted, so a second one only asks whether the driver still works.
+  if (has_started_) {
+    library_->Call("nvmlShutdown");
+    return nvml::kSuccess;
+  }
   unsigned count = 0;
   if (const int code = library_->Call("nvmlDeviceGetCount_v2", &count)) {
     library_->Call("nvmlShutdown");
@@ -100,7 +104,7 @@ void NvidiaSurveyor::AddWithoutDriver(int code, v1::Node& node) const {
     return;
   }
   const std::vector<v1::Device> on_pci = NvidiaGpusOnPci(root_);
-  if (is_absent && on_pci.empty()) return;
+  if (is_absent && on_pci.empty() && !has_started_) return;
   node.mutable_devices()->Add(on_pci.begin(), on_pci.end());
   const std::string fix = code == nvml::kVersionMismatch ? "the driver was upgraded, so reboot"
                           : is_absent ? "install the driver, or pass the GPUs into the container"

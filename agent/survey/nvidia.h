@@ -23,6 +23,8 @@ class NvidiaSurveyor {
 
   // Adds the GPUs that CUDA_VISIBLE_DEVICES allows, in PCI order.
   void AddTo(store::v1::Survey& survey);
+  // The loaded library goes on working after an upgrade, while every new process fails.
+  bool NeedsNewProcess() const { return library_ && library_->WasReplaced(); }
 
  private:
   struct Slot {

@@ -1,5 +1,7 @@
 #include "agent/survey/nvml.h"
 
+#include <link.h>
+
 #include "absl/strings/str_cat.h"
 #include "common/text/printable.h"
 
@@ -12,6 +14,14 @@ std::optional<Library> Library::Load() {
   }
   return std::nullopt;
 }
+
+Library::Library(void* handle) : handle_(handle) {
+  const link_map* loaded = nullptr;
+  if (::dlinfo(handle, RTLD_DI_LINKMAP, static_cast<void*>(&loaded)) == 0) path_ = loaded->l_name;
+  stamp_ = StampOf(path_);
+}
+
+bool Library::WasReplaced() const { return StampOf(path_) != stamp_; }
 
 std::string Library::Describe(int code) const {
   const auto describe = reinterpret_cast<const char* (*)(int)>(::dlsym(handle_, "nvmlErrorString"));

@@ -8,6 +8,8 @@
 #include <optional>
 #include <string>
 
+#include "common/files/scan.h"
+
 namespace muster::nvml {
 
 using Handle = void*;
@@ -83,14 +85,19 @@ class Library {
     return Call(name, arguments..., &text[0], kBytes) == kSuccess ? Cleaned(text) : "";
   }
 
+  // Whether a driver upgrade has put another file in its place since it was loaded.
+  bool WasReplaced() const;
+
   // "GPU is lost (NVML error 15)"
   std::string Describe(int code) const;
 
  private:
-  explicit Library(void* handle) : handle_(handle) {}
+  explicit Library(void* handle);
   static std::string Cleaned(const char* text);
 
   void* handle_;
+  fs::path path_;
+  FileStamp stamp_;
 };
 
 }  // namespace muster::nvml

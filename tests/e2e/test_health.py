@@ -1,9 +1,14 @@
 """GPUs that fail, hang or are filled by others; draining; and readings."""
 
+import contextlib
+import os
+import shutil
+
 import fake_nvidia
+import psutil
 import pytest
 from fake_nvidia import card
-from harness import gpus, kill, wait_until
+from harness import BUILD, gpus, kill, wait_until
 
 
 class Rig:
@@ -180,6 +185,30 @@ def test_a_broken_driver_makes_an_unhealthy_node_until_it_is_mended(cluster, rig
     rig.apply()
     cluster.finish(cpu_job)
     assert [gpu["id"] for gpu in gpus(rig.node())] == [facts["uuid"] for facts in rig.cards]
+
+
+def test_a_driver_upgrade_stops_new_jobs_but_not_running_ones(cluster, rig):
+    libraries = cluster.folder / "libraries"
+    libraries.mkdir()
+    installed = shutil.copy(BUILD / "tests/fakes/libnvidia-ml.so.1", libraries)
+    agent = cluster.start_agent("rig", env={**rig.apply(), "LD_LIBRARY_PATH": libraries})
+    job, gate = rig.hold_first_card()
+
+    def survey():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            children = psutil.Process(agent.pid).children()
+            return [child.pid for child in children if child.name() == "muster-survey"]
+        return []
+
+    before = survey()
+    os.replace(shutil.copy(installed, libraries / "new"), installed)
+    wait_until(lambda: survey() not in ([], before))
+    rig.errors["Init"] = 18
+    rig.apply()
+    wait_until(lambda: rig.node()["state"] == "unhealthy")
+    assert [(gpu["job_id"], gpu["fault"]) for gpu in gpus(rig.node())] == [(job, ""), ("", "")]
+    gate.open()
+    assert len(cluster.finish(job)["attempts"]) == 1
 
 
 def test_a_private_run_does_not_fall_back_to_the_cpu_of_a_broken_machine(machine):
