@@ -11,7 +11,7 @@ target_link_options(muster-supervisor PRIVATE -static-libstdc++ -static-libgcc)
 
 add_library(muster_hardware STATIC
     hardware/faults.cc hardware/host.cc hardware/inventory.cc hardware/masks.cc hardware/monitor.cc
-    hardware/offer.cc hardware/survey_process.cc)
+    hardware/offer.cc hardware/survey_process.cc hardware/trainer_reach.cc)
 muster_use_api(muster_hardware)
 target_link_libraries(muster_hardware PUBLIC muster_common muster_probe muster_python)
 

@@ -73,11 +73,13 @@ config::DaemonDescription DescribeAgent(AgentOptions& options) {
            .required = true},
           {"name", "NAME", "The node's name (default: the host's)",
            [&](const Field& f) {
-             if (!IsValidName(options.name = f.Text())) f.Fail(absl::StrCat("must be ", kNameRule));
+             options.name = f.Text();
+             if (!IsValidName(options.name)) f.Fail(absl::StrCat("must be ", kNameRule));
            }},
           {"advertise", "IP", "Where other nodes' ranks reach this one (default: found by route)",
            [&](const Field& f) {
-             if (!IsIpAddress(options.address = f.Text())) f.Fail("must be an IP address");
+             options.address = f.Text();
+             if (!IsIpAddress(options.address)) f.Fail("must be an IP address");
            }},
           {"label", "KEY=VALUE", "A label that jobs can select by; may be repeated",
            [&](const Field& f) { ReadLabel(f, options.labels); }, Arity::kMany},

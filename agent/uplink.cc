@@ -79,7 +79,7 @@ absl::Status Uplink::Join() const {
   grpc::ClientContext call;
   SetTimeout(call, absl::Seconds(30));
   v1::JoinResponse response;
-  const absl::Status status =
+  absl::Status status =
       FromGrpc(v1::AgentService::NewStub(OpenChannel(join_))->Join(&call, request, &response));
   if (!absl::IsUnauthenticated(status)) return status;
   return absl::UnauthenticatedError(

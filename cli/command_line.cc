@@ -32,7 +32,7 @@ constexpr FieldFlag kFieldFlags[] = {
 };
 
 // The API's text fields hold nothing else.
-Text Utf8(Text flag, Text text) {
+std::string Utf8(Text flag, Text text) {
   if (!IsUtf8(text)) throw CLI::ValidationError(flag, Quoted(text) + " is not UTF-8");
   return text;
 }
@@ -41,7 +41,8 @@ std::pair<std::string, std::string> KeyAndValue(Text flag, Text text) {
   if (text.find('=') == std::string::npos || text.starts_with('=')) {
     throw CLI::ValidationError(flag, "must be KEY=VALUE, not " + Quoted(text));
   }
-  return absl::StrSplit(Utf8(flag, text), absl::MaxSplits('=', 1));
+  Utf8(flag, text);
+  return absl::StrSplit(text, absl::MaxSplits('=', 1));
 }
 
 class CommandLine {
@@ -91,6 +92,12 @@ class CommandLine {
 
   absl::Status CheckCommandName(const std::vector<std::string>& words) const {
     if (words.empty() || words[0].starts_with('-') || handlers_.contains(words[0])) return {};
+    constexpr std::string_view kUnsupported[] = {"exec",     "queues", "secret",
+                                                 "simulate", "usage",  "user"};
+    if (std::ranges::count(kUnsupported, words[0]) > 0) {
+      return absl::InvalidArgumentError("`muster " + words[0] +
+                                        "` is not supported by this version of Muster");
+    }
     std::vector<std::string_view> names;
     for (const auto& [name, handler] : handlers_) {
       if (name != kFinishCommand) names.push_back(name);
@@ -274,7 +281,7 @@ class CommandLine {
     CLI::App& fetch = WithJob(Add("fetch", Fetch, "Bring back a job's outputs and checkpoints",
                                   "muster fetch train --to results"));
     AddText(fetch, "--to", "DIR", arguments_.to, "Where to (default: muster-output/NAME-ID)");
-    AddNumber(fetch, "--attempt", arguments_.attempt, 1'000'000, "Take this attempt's outputs");
+    AddNumber(fetch, "--attempt", arguments_.attempt, 1'000'000, "Only this attempt's outputs");
 
     WithJob(Add(kFinishCommand, FinishPrivateRun, "", "")).group("");
   }

@@ -11,13 +11,15 @@ constexpr absl::Duration kRemarkInterval = absl::Seconds(30);
 
 }  // namespace
 
-void Display::Output(std::string_view text) {
-  if (text.empty()) return;
+absl::Status Display::Output(std::string_view text) {
+  if (text.empty()) return absl::OkStatus();
   const absl::MutexLock lock(mutex_, is_free_);
   HideBar();
-  Write(STDOUT_FILENO, text);
+  const int error = Write(STDOUT_FILENO, text) ? 0 : errno;
   is_in_line_ = !text.ends_with('\n') && ::isatty(STDOUT_FILENO) == 1;
   DrawBar();
+  return error == 0 || error == EPIPE ? absl::OkStatus()
+                                      : absl::ErrnoToStatus(error, "cannot write it");
 }
 
 void Display::Say(std::string_view text) {

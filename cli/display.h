@@ -3,6 +3,7 @@
 #include <string>
 #include <string_view>
 
+#include "absl/status/status.h"
 #include "absl/synchronization/mutex.h"
 #include "cli/progress_bar.h"
 
@@ -12,7 +13,8 @@ namespace muster::cli {
 // Thread-safe. While a question is open, every other call waits.
 class Display {
  public:
-  void Output(std::string_view text);
+  // A reader that has gone, as after `| head`, is no failure.
+  absl::Status Output(std::string_view text);
   void Say(std::string_view text);
   // Away from a terminal, the bar is a remark now and then.
   void ShowProgress(const v1::Job& job);

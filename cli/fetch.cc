@@ -30,11 +30,17 @@ Result FetchPrivateOutput(const fs::path& found, const fs::path& to) {
   std::error_code error;
   if (!to.empty() && !fs::equivalent(found, to, error)) {
     RETURN_IF_ERROR(MakeFolders(to));
+    for (const auto& entry : fs::recursive_directory_iterator(found, error)) {
+      const fs::path copy = to / entry.path().lexically_relative(found);
+      if (fs::is_symlink(copy, error) && !fs::is_directory(entry.symlink_status(error)))
+        fs::remove(copy, error);
+    }
     using enum fs::copy_options;
     fs::copy(found, to, recursive | overwrite_existing | copy_symlinks, error);
     if (error) return FileError("copy to", to, error);
   }
-  Say("the job's files are in " + Printable((to.empty() ? found : to).native()));
+  Say(Printable(absl::StrCat("the newest such run that left files is ", found.filename().native(),
+                             "; they are in ", (to.empty() ? found : to).native())));
   return 0;
 }
 
@@ -61,6 +67,10 @@ Result Fetch(const Arguments& arguments) {
     if (const std::optional<fs::path> found = FindPrivateOutput(arguments.job)) {
       return FetchPrivateOutput(*found, arguments.to);
     }
+    return absl::UnavailableError(absl::StrCat("no cluster is configured, and no private run of ",
+                                               Quoted(arguments.job),
+                                               " has left files in ./muster-output; what a private "
+                                               "run writes to its workdir is there already"));
   }
   ASSIGN_OR_RETURN(const Client client, Connect(arguments));
   ASSIGN_OR_RETURN(const v1::Job job, client.Get(arguments.job));

@@ -75,27 +75,30 @@ absl::Status ShowOutput(const Client& client, const std::string& job_id, Display
   request.set_job(job_id);
   request.set_follow(true);
   OutputLines lines(/*shows_one_rank=*/false);
-  absl::Status status = client.ReadLogs(
-      request, [&](const v1::LogChunk& chunk) { display.Output(lines.Add(chunk)); });
-  display.Output(lines.Flush());
-  return status;
+  absl::Status written;
+  absl::Status status = client.ReadLogs(request, [&](const v1::LogChunk& chunk) {
+    written.Update(display.Output(lines.Add(chunk)));
+  });
+  written.Update(display.Output(lines.Flush()));
+  return status.ok() ? written : status;
 }
 
 }  // namespace
 
-absl::StatusOr<v1::Job> FollowJob(const Client& client, const v1::Job& job,
-                                  const Interrupts& interrupts,
-                                  const std::function<int()>& on_detach) {
+absl::StatusOr<Followed> FollowJob(const Client& client, const v1::Job& job,
+                                   const Interrupts& interrupts, const FollowOptions& options) {
   Display display;
   Narrator narrator(display);
   narrator.Tell(job);
   Wakeup finished;
+  absl::Status output;
   absl::StatusOr<v1::Job> ended;
   std::jthread watcher([&] {
-    absl::Status output;
     std::thread reader([&] { output = ShowOutput(client, job.id(), display); });
-    ended = client.Wait(job.id(), absl::InfiniteDuration(),
-                        [&](const v1::Job& latest) { narrator.Tell(latest); });
+    ended = client.Wait(job.id(), absl::InfiniteDuration(), [&](const v1::Job& latest) {
+      narrator.Tell(latest);
+      if (latest.state() == "pending" && options.on_waiting) options.on_waiting(latest);
+    });
     reader.join();
     if (ended.ok() && !output.ok()) {
       display.Say(absl::StrCat("warning: some output is missing: ", output.message()));
@@ -111,7 +114,7 @@ absl::StatusOr<v1::Job> FollowJob(const Client& client, const v1::Job& job,
     if (signal == SIGINT && stops.empty() && CanAsk()) choice = AskWhatToDo(display, interrupts);
     if (choice == Choice::kDetach) {
       display.Ask("");  // Clears the bar, and silences the other threads for good.
-      std::_Exit(on_detach());
+      std::_Exit(options.on_detach());
     }
     if (choice != Choice::kStop) continue;
     stops.emplace_back([&, no_save = !stops.empty()] {
@@ -125,8 +128,9 @@ absl::StatusOr<v1::Job> FollowJob(const Client& client, const v1::Job& job,
   }
   stops.clear();
   display.ShowProgress({});
-  if (ended.ok()) display.Say(DescribeEnding(*ended));
-  return ended;
+  if (!ended.ok()) return ended.status();
+  display.Say(DescribeEnding(*ended));
+  return Followed{*ended, !output.ok()};
 }
 
 }  // namespace muster::cli

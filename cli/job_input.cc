@@ -1,9 +1,9 @@
 #include "cli/job_input.h"
 
 #include "absl/strings/str_cat.h"
+#include "cli/local_gpus.h"
 #include "cli/terminal.h"
 #include "common/config/yaml.h"
-#include "common/devices/device.h"
 #include "common/status/macros.h"
 #include "common/text/printable.h"
 #include "sdk/cpp/workdir.h"
@@ -104,19 +104,7 @@ absl::StatusOr<v1::JobSpec> SpecForThisMachine(JobInput input, const v1::Node& n
   }
   spec.mutable_workdir()->set_path(input.workdir);
   if (input.trainer_data) spec.mutable_trainer()->set_data(*input.trainer_data);
-  v1::Resources& resources = *spec.mutable_resources();
-  if (resources.has_gpus() || resources.all_gpus() || resources.procs() > 0) return std::move(spec);
-  // Most laptops have integrated graphics, and few of their owners mean to train on it.
-  std::set<std::string> integrated;
-  for (const v1::Device& device : node.devices()) {
-    if (device.unified_memory() && device.vendor() != Name(Vendor::kNvidia)) {
-      integrated.insert(device.model());
-    } else if (IsGpu(device)) {
-      resources.set_all_gpus(true);
-    }
-  }
-  if (resources.all_gpus())
-    resources.mutable_exclude_models()->Add(integrated.begin(), integrated.end());
+  ChooseDefaultGpus(node, spec);
   return std::move(spec);
 }
 

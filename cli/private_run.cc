@@ -1,12 +1,14 @@
 #include "cli/private_run.h"
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/time/clock.h"
 #include "cli/commands.h"
 #include "cli/fetch.h"
 #include "cli/follow.h"
 #include "cli/job_input.h"
 #include "cli/local_cluster.h"
+#include "cli/local_gpus.h"
 #include "cli/output_lines.h"
 #include "cli/views.h"
 #include "common/devices/device.h"
@@ -71,7 +73,7 @@ class PrivateCluster {
       return;
     }
     Say(absl::StrCat("the job's files are kept in ", Printable(folder_.native()),
-                     "; `muster up --dir` opens that cluster again"));
+                     "; `muster up --agents 0 --dir` opens that cluster for `muster fetch`"));
   }
 
   absl::Status Start() {
@@ -120,7 +122,18 @@ absl::StatusOr<v1::JobSpec> ParseForThisMachine(const Client& client,
     return absl::InvalidArgumentError(
         "--wait-for-hardware needs a cluster that nodes can join; set MUSTER_CONFIG");
   }
-  ASSIGN_OR_RETURN(JobInput input, ParseJob(client, request, arguments));
+  absl::StatusOr<JobInput> parsed = ParseJob(client, request, arguments);
+  // A field that only GPU jobs may have is no fault here, where GPUs are the default.
+  if (absl::StrContains(parsed.status().message(), "is for GPU jobs")) {
+    v1::ParseJobRequest with_gpus = request;
+    v1::Override& gpus = *with_gpus.add_overrides();
+    gpus.add_path("resources");
+    gpus.add_path("gpus");
+    gpus.set_value("all");
+    if (auto retried = ParseJob(client, with_gpus, arguments); retried.ok())
+      parsed = std::move(retried);
+  }
+  ASSIGN_OR_RETURN(JobInput input, std::move(parsed));
   ASSIGN_OR_RETURN(const v1::Node node, AwaitNode(client, input.spec));
   return SpecForThisMachine(std::move(input), node);
 }
@@ -168,10 +181,22 @@ Result RunPrivately(const JobArguments& arguments) {
   for (const std::string& note : submitted.notes()) Say(note);
   cluster.set_holds_work(true);
   const auto on_detach = [&] { return ExitCodeOf(HandOver(cluster, submitted.job())); };
-  ASSIGN_OR_RETURN(const v1::Job ended, FollowJob(client, submitted.job(), interrupts, on_detach));
-  RETURN_IF_ERROR(FetchFiles(client, ended, DefaultFetchFolder(ended)).status());
+  const auto on_waiting = [&](const v1::Job& job) {
+    const absl::StatusOr<v1::ListNodesResponse> list = client.ListNodes();
+    if (!list.ok() || !LacksWorkingGpus(list->nodes(0), job.spec())) return;
+    Say("too few of this machine's GPUs work, and the job has nowhere else to go");
+    client.Stop(job.id()).IgnoreError();
+  };
+  ASSIGN_OR_RETURN(const Followed followed,
+                   FollowJob(client, submitted.job(), interrupts, {on_detach, on_waiting}));
+  const fs::path folder = DefaultFetchFolder(followed.job);
+  if (followed.output_was_lost) {
+    RETURN_IF_ERROR(RecordOutput(client, followed.job, folder / "muster.log"));
+    Say("the whole output is in " + (folder / "muster.log").native());
+  }
+  RETURN_IF_ERROR(FetchFiles(client, followed.job, folder).status());
   cluster.set_holds_work(false);
-  return ended.exit_code();
+  return followed.ExitCode();
 }
 
 absl::StatusOr<v1::PlanJobResponse> PlanPrivately(const JobArguments& arguments) {

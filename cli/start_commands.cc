@@ -56,11 +56,11 @@ Result Run(const Arguments& arguments) {
     Say(absl::StrCat("detached; `muster logs -f ", job.id(), "` follows the job again"));
     return 0;
   };
-  ASSIGN_OR_RETURN(const v1::Job ended, FollowJob(ready.client, job, interrupts, on_detach));
+  ASSIGN_OR_RETURN(const Followed followed, FollowJob(ready.client, job, interrupts, {on_detach}));
   if (!ready.client.ListFiles(job.id()).value_or(Tree()).empty()) {
     Say(absl::StrCat("`muster fetch ", job.id(), "` brings back its files"));
   }
-  return ended.exit_code();
+  return followed.ExitCode();
 }
 
 Result Submit(const Arguments& arguments) {

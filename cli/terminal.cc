@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <cstring>
+#include <nlohmann/json.hpp>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
@@ -68,13 +69,12 @@ void Say(std::string_view text) { Write(STDERR_FILENO, Remark(text)); }
 
 std::string ToJson(const google::protobuf::Message& message, bool on_one_line) {
   google::protobuf::util::JsonPrintOptions options;
-  options.add_whitespace = !on_one_line;
   options.preserve_proto_field_names = true;
   options.always_print_fields_with_no_presence = true;
   std::string json;
   google::protobuf::util::MessageToJsonString(message, &json, options).IgnoreError();
-  if (!json.ends_with('\n')) json += '\n';
-  return json;
+  // This sorts the keys, which in a proto's maps change order from run to run.
+  return nlohmann::json::parse(json, nullptr, false).dump(on_one_line ? -1 : 2) + '\n';
 }
 
 int ExitCodeOf(const Result& result) {

@@ -43,7 +43,13 @@ CheckpointSaver::~CheckpointSaver() {
 void CheckpointSaver::Announce(const v1::Announcement& announcement) {
   PartPtr part = Freeze(announcement);
   const absl::MutexLock lock(mutex_);
-  std::erase_if(parts_, [](const PartPtr& earlier) { return !earlier->coordinator_knows; });
+  // One that may come to nothing must not displace one that has files.
+  const auto has_files = [](const Part& p) {
+    return !p.report.empty() && p.report.error().empty();
+  };
+  std::erase_if(parts_, [&](const PartPtr& earlier) {
+    return !earlier->coordinator_knows && (has_files(*part) || !has_files(*earlier));
+  });
   parts_.push_back(std::move(part));
 }
 

@@ -101,7 +101,8 @@ void EventReader::TakeCheckpoint(const std::string& path) {
   if (path.empty() || !relative || relative->size() > kMaxCheckpointPathBytes) {
     return Complain("announces a checkpoint that is not a path under MUSTER_CHECKPOINT_DIR");
   }
-  announced_ = {++announcements_, *relative};
+  if (announced_.size() == 2) announced_.erase(announced_.begin());
+  announced_.push_back({++announcements_, *relative});
 }
 
 void EventReader::Complain(std::string_view problem) {

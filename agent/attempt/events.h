@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "common/os/files.h"
 #include "muster/v1/job.pb.h"
@@ -25,9 +26,9 @@ class EventReader {
   // Takes in a last line that lacks its line end.
   void Finish();
 
-  // Both give only the newest, once.
+  // Each is given once: the newest progress, and the newest two announcements, in order.
   std::optional<v1::Progress> TakeProgress();
-  std::optional<Announced> TakeAnnouncement() { return std::exchange(announced_, std::nullopt); }
+  std::vector<Announced> TakeAnnouncements() { return std::exchange(announced_, {}); }
 
   bool overflow() const { return overflow_; }
   // About the first line that made no sense; else empty.
@@ -46,7 +47,7 @@ class EventReader {
   v1::Progress progress_;
   bool progress_is_new_ = false;
   int64_t announcements_ = 0;
-  std::optional<Announced> announced_;
+  std::vector<Announced> announced_;
   bool overflow_ = false;
   std::string warning_;
 };

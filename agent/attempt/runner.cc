@@ -225,11 +225,11 @@ void Runner::Follow(Supervised& supervised, EventReader& events, CheckpointSaver
 }
 
 void Runner::TakeEvents(EventReader& events, CheckpointSaver& saver) {
-  if (const std::optional<EventReader::Announced> announced = events.TakeAnnouncement()) {
+  for (const EventReader::Announced& announced : events.TakeAnnouncements()) {
     v1::Announcement announcement;
     announcement.set_node_index(launch_->assignment().node_index());
-    announcement.set_sequence(announced->sequence);
-    announcement.set_path(announced->path);
+    announcement.set_sequence(announced.sequence);
+    announcement.set_path(announced.path);
     saver.Announce(announcement);
   }
   ServeCheckpoints(saver);

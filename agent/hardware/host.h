@@ -20,7 +20,7 @@ struct MachineShare {
   }
 };
 
-// Its cores, its memory and its CPU device.
+// Its cores, its memory, its CPU device, and what its trainer cannot use.
 v1::Node DescribeHost(MachineShare share = {});
 
 // Changes with every reboot.

@@ -112,8 +112,8 @@ void HardwareMonitor::Run() {
   for (;;) {
     if (is_watching && !process_ && absl::Now() >= restart_at) {
       absl::StatusOr<SurveyProcess> started = SurveyProcess::Watch(options_.interval);
-      if (started.ok()) process_.emplace(*std::move(started));
       LOG_IF(ERROR, !started.ok() && !is_hung_) << started.status().message();
+      if (started.ok()) process_.emplace(*std::move(started));
       restart_at = absl::Now() + options_.interval;
     }
     is_hung_ = is_watching && absl::Now() > due;
@@ -127,15 +127,18 @@ void HardwareMonitor::Run() {
     wakeup_.Clear();
     if (ready != surveys) continue;
     std::optional<Survey> survey = process_->Next();
-    if (survey) {
-      Take(*std::move(survey));
-      // A machine without a GPU needs no second process.
-      if (!has_surveyed)
-        is_watching = !survey_.node().devices().empty() || !survey_.node().problems().empty();
-      has_surveyed = true;
-      due = absl::Now() + Patience();
+    if (!survey) {
+      process_.reset();
+      continue;
     }
-    if (!survey || !is_watching) process_.reset();
+    Take(*std::move(survey));
+    due = absl::Now() + Patience();
+    // A machine without a GPU needs no second process.
+    if (!std::exchange(has_surveyed, true) && survey_.node().devices().empty() &&
+        survey_.node().problems().empty()) {
+      is_watching = false;
+      process_.reset();
+    }
   }
 }
 

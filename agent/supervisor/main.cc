@@ -86,7 +86,9 @@ class Supervisor {
     for (Plan::Rank& rank : plan_.ranks) {
       if (!deadline_) Start(rank);
     }
-    while ((HasLiveRank() || HasAwaitedProcess()) && (!deadline_ || Clock::now() < *deadline_)) {
+    // A shell dies of SIGTERM at once, while the trainer that it started is still saving.
+    while ((termination_.IsPending(::getpid()) || HasLiveRank()) &&
+           (!deadline_ || Clock::now() < *deadline_)) {
       WaitForEvents(deadline_ ? kRecheckMs : -1);
     }
     while (ReapChildren() && KillDescendants()) WaitForEvents(kRecheckMs);
@@ -119,12 +121,6 @@ class Supervisor {
   }
 
   bool HasLiveRank() const { return std::ranges::any_of(ranks_, &Rank::process); }
-
-  // A shell dies of SIGTERM at once, while the trainer that it started is still saving.
-  bool HasAwaitedProcess() const {
-    const auto is_awaited = [&](pid_t process) { return awaited_.contains(process); };
-    return !awaited_.empty() && std::ranges::any_of(Descendants(::getpid()), is_awaited);
-  }
 
   void WaitForEvents(int timeout_ms) {
     std::vector<pollfd> polled = {{signals_.get(), POLLIN, 0}, {kControlFd, POLLIN, 0}};
@@ -167,7 +163,7 @@ class Supervisor {
     if (deadline_) return;
     EndAt(Clock::now() + std::chrono::milliseconds(plan_.grace_ms));
     for (const Rank& rank : ranks_) {
-      if (rank.process != 0) TerminateThroughShells(rank.process, awaited_);
+      if (rank.process != 0) termination_.Start(rank.process);
     }
   }
 
@@ -223,7 +219,7 @@ class Supervisor {
   Fd signals_;
   std::vector<Rank> ranks_;
   std::optional<Clock::time_point> deadline_;  // For SIGKILL.
-  std::set<pid_t> awaited_;
+  Termination termination_;
   std::string unwritten_;
   bool has_lost_output_ = false;
 };

@@ -19,6 +19,9 @@ namespace {
 // `time` is no shell, but it too dies of SIGTERM without passing it on.
 constexpr std::string_view kShells[] = {"sh",   "ash", "bash", "busybox", "csh",  "dash",
                                         "fish", "ksh", "mksh", "tcsh",    "time", "zsh"};
+// At the head of a pipeline, these feed the training process and are not it.
+constexpr std::string_view kFeeders[] = {"awk", "cat",  "curl", "gawk", "grep", "gzip", "mawk",
+                                         "sed", "shuf", "tail", "xz",   "yes",  "zstd"};
 constexpr std::string_view kFilters[] = {"awk",  "cat", "cut",  "gawk", "grep", "gzip", "head",
                                          "mawk", "sed", "tail", "tee",  "tr",   "ts"};
 
@@ -70,9 +73,21 @@ std::string ProgramOf(pid_t process) {
   return std::string(path.substr(0, path.find(" (deleted)")));
 }
 
-bool ReadsFromPipe(pid_t process) {
-  struct stat input = {};
-  return ::stat(ProcPath(process, "fd/0").c_str(), &input) == 0 && S_ISFIFO(input.st_mode);
+// 0 if the descriptor is no pipe.
+ino_t PipeAt(pid_t process, const char* descriptor) {
+  struct stat info = {};
+  const bool is_pipe =
+      ::stat(ProcPath(process, descriptor).c_str(), &info) == 0 && S_ISFIFO(info.st_mode);
+  return is_pipe ? info.st_ino : 0;
+}
+
+bool PassesOnOutput(pid_t process, const std::vector<pid_t>& siblings) {
+  const ino_t input = PipeAt(process, "fd/0");
+  const auto is_upstream = [&](pid_t other) {
+    return PipeAt(other, "fd/1") == input && std::ranges::count(kFeeders, ProgramOf(other)) == 0;
+  };
+  return input != 0 && (std::ranges::count(kFilters, ProgramOf(process)) > 0 ||
+                        std::ranges::any_of(siblings, is_upstream));
 }
 
 }  // namespace
@@ -86,17 +101,39 @@ std::vector<pid_t> Descendants(pid_t root) {
   return found;
 }
 
-void TerminateThroughShells(pid_t process, std::set<pid_t>& awaited) {
-  awaited.insert(process);
-  const std::string program = ProgramOf(process);
-  const bool is_shell = std::ranges::count(kShells, program) > 0;
+void Termination::Start(pid_t process) {
+  awaited_.insert(process);
+  const bool is_shell = std::ranges::count(kShells, ProgramOf(process)) > 0;
   // Stopped, a shell cannot start its next command between the listing and the signal.
   if (is_shell) ::kill(process, SIGSTOP);
-  const std::vector<pid_t> children = is_shell ? ChildrenByParent()[process] : std::vector<pid_t>();
-  if (std::ranges::count(kFilters, program) > 0 && ReadsFromPipe(process)) return;
+  const std::vector<pid_t> children = ChildrenByParent()[process];
+  std::vector<pid_t> next;
+  for (const pid_t child : children) {
+    if (!is_shell) {
+      left_to_parent_[process].push_back(child);
+    } else if (PassesOnOutput(child, children)) {
+      awaited_.insert(child);
+    } else {
+      next.push_back(child);
+    }
+  }
   ::kill(process, SIGTERM);
   ::kill(process, SIGCONT);
-  for (const pid_t child : children) TerminateThroughShells(child, awaited);
+  for (const pid_t child : next) Start(child);
+}
+
+bool Termination::IsPending(pid_t root) {
+  if (awaited_.empty()) return false;
+  const std::vector<pid_t> living = Descendants(root);
+  const auto is_living = [&](pid_t process) { return std::ranges::count(living, process) > 0; };
+  for (const auto& [parent, children] : std::map(left_to_parent_)) {
+    if (is_living(parent)) continue;
+    left_to_parent_.erase(parent);
+    for (const pid_t child : children) {
+      if (is_living(child)) Start(child);
+    }
+  }
+  return std::ranges::any_of(awaited_, is_living);
 }
 
 int KillMarked(const std::string& variable) {

@@ -18,9 +18,12 @@
 namespace muster {
 namespace {
 
-// A desktop takes less than this, and leaves the card fit for a job.
-constexpr int64_t kFilledBytes = 4 * kGiB;
-constexpr int kFilledFraction = 4;
+// The default leaves room for a desktop.
+int64_t FilledAbove(const v1::Device& gpu) {
+  const char* chosen = std::getenv("MUSTER_FILLED_ABOVE");
+  return ParseBytes(chosen != nullptr ? chosen : "")
+      .value_or(std::min(4 * kGiB, gpu.memory_bytes() / 2));
+}
 
 void Send(const Survey& survey) {
   const std::string bytes = survey.SerializeAsString();
@@ -53,10 +56,12 @@ void MarkFilled(v1::Node& node, std::set<std::string> ours) {
   for (v1::Device& gpu : *node.mutable_devices()) {
     const int64_t used = gpu.telemetry().memory_used_bytes();
     if (ours.contains(gpu.id()) || gpu.unified_memory() || !gpu.unavailable_reason().empty() ||
-        used <= std::min(kFilledBytes, gpu.memory_bytes() / kFilledFraction)) {
+        used <= FilledAbove(gpu)) {
       continue;
     }
-    gpu.set_unavailable_reason("is filled by a process that Muster did not start");
+    gpu.set_unavailable_reason(
+        "is filled by a process that Muster did not start; end it, or set MUSTER_FILLED_ABOVE to a "
+        "size such as 8GiB");
   }
 }
 

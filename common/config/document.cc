@@ -148,8 +148,8 @@ std::map<std::string, std::string> Field::TextMap() const {
   return map;
 }
 
-void Field::ReadKeys(const std::vector<Key>& keys,
-                     const std::vector<std::string_view>& unsupported) const {
+void Field::ReadKeys(const std::vector<Key>& keys, const std::vector<std::string_view>& unsupported,
+                     const std::vector<std::string>& nested) const {
   if (!ExpectMap()) return;
   std::set<std::string> seen;
   for (const Value& child : value_->children) {
@@ -166,8 +166,13 @@ void Field::ReadKeys(const std::vector<Key>& keys,
       std::vector<std::string_view> names;
       names.reserve(keys.size());
       for (const Key& known : keys) names.push_back(known.name);
+      for (const std::string_view path : nested) names.push_back(path.substr(path.find('.') + 1));
+      const auto nearest = std::ranges::find(names, Nearest(name, names)) - names.begin();
+      const std::string_view meant = nearest < std::ssize(keys)
+                                         ? names[nearest]
+                                         : std::string_view(nested[nearest - keys.size()]);
       Child(child, child.key.substr(0, 64))
-          .Fail(absl::StrCat("is not a known key; did you mean `", Nearest(name, names), "`?"));
+          .Fail(absl::StrCat("is not a known key; did you mean `", meant, "`?"));
     }
   }
 }

@@ -44,9 +44,10 @@ class Field {
   // A map with any keys and text values.
   std::map<std::string, std::string> TextMap() const;
   // A map with fixed keys, in any letter case and with dashes for underscores. Keys without a value
-  // are passed over. `unsupported` ones are refused as such, and others with the nearest spelling.
-  void ReadKeys(const std::vector<Key>& keys,
-                const std::vector<std::string_view>& unsupported = {}) const;
+  // are passed over. `unsupported` ones are refused as such, and others with the nearest spelling,
+  // which may be one of the `nested` ones, such as "resources.gpus".
+  void ReadKeys(const std::vector<Key>& keys, const std::vector<std::string_view>& unsupported = {},
+                const std::vector<std::string>& nested = {}) const;
 
   // Records "ORIGIN: `PATH` PROBLEM".
   void Fail(std::string_view problem) const;

@@ -47,7 +47,10 @@ std::string FormatBytes(int64_t bytes) {
   constexpr const char* kUnits[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
   auto size = static_cast<double>(bytes);
   int unit = 0;
-  for (; size >= 1024; size /= 1024) ++unit;
+  while (size >= 1024) {
+    size /= 1024;
+    ++unit;
+  }
   const std::string number = absl::StrFormat("%.1f", size);
   return absl::StrFormat("%s %s", absl::StripSuffix(number, ".0"), kUnits[unit]);
 }

@@ -61,7 +61,8 @@ std::string HardwareOf(const scheduler::Share& share, const scheduler::Fleet& fl
 std::string WhyThisPrecision(const scheduler::Placement& placement, const scheduler::Shape& shape,
                              const scheduler::Fleet& fleet) {
   const Precision first = shape.precisions.front();
-  if (placement.precision == first) return "its first choice";
+  if (placement.precision == first)
+    return shape.precisions.size() == 1 ? "the only one that it takes" : "its first choice";
   scheduler::Shape strict = shape;
   strict.precisions = {first};
   const bool exists = FindPlacement(scheduler::FleetView::Idle(fleet), strict).has_value();

@@ -108,6 +108,9 @@ scheduler::Software SoftwareOf(const v1::Node& node) {
   for (const v1::Python& python : node.pythons()) {
     software.pythons.try_emplace(Clipped(python.name(), 128), PythonOf(python));
   }
+  for (const std::string& name : node.trainer_lacks()) {
+    if (const auto vendor = ParseVendor(name)) software.trainer_lacks.push_back(*vendor);
+  }
   return software;
 }
 

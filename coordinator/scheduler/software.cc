@@ -174,6 +174,11 @@ const Python* Software::FindPython(const std::string& name) const {
 
 std::optional<Objection> JudgeSoftware(const Software& software, const DeviceClass& device,
                                        const SoftwareNeeds& needs) {
+  if (needs.program == Program::kTrainer &&
+      std::ranges::count(software.trainer_lacks, device.vendor) > 0) {
+    return Firm("is beyond its node's build of muster-trainer",
+                "install a muster-trainer for it (for NVIDIA: `make build CUDA=1`)");
+  }
   if (device.simulated && !needs.stated()) return std::nullopt;  // Its ranks compute on the CPU.
   std::optional<Objection> objection;
   if (device.vendor == Vendor::kNvidia) {

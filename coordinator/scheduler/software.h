@@ -37,6 +37,7 @@ struct Software {
   std::string rocm;
   bool pythons_pending = false;
   std::map<std::string, Python> pythons;  // The one on the PATH has the empty name.
+  std::vector<Vendor> trainer_lacks;
 
   const Python* FindPython(const std::string& name) const;
   auto operator<=>(const Software&) const = default;

@@ -170,6 +170,18 @@ void ReadTrainer(const Field& block, v1::TrainerSpec& trainer) {
   block.ReadKeys(keys);
 }
 
+std::vector<std::string> NestedKeys() {
+  std::vector<std::string> keys;
+  for (const char* key :
+       {"gpus", "nodes", "procs", "gpu_memory", "cpus", "memory", "disk", "vendors", "labels"}) {
+    keys.push_back(absl::StrCat("resources.", key));
+  }
+  for (int i = 0; i < v1::TrainerSpec::descriptor()->field_count(); ++i) {
+    keys.push_back(absl::StrCat("trainer.", v1::TrainerSpec::descriptor()->field(i)->name()));
+  }
+  return keys;
+}
+
 void ReadJob(const Field& root, v1::ParseJobResponse& job) {
   v1::JobSpec& spec = *job.mutable_spec();
   const auto only_program = [&](const Field& f) {
@@ -210,8 +222,10 @@ void ReadJob(const Field& root, v1::ParseJobResponse& job) {
           {"restarts", [&](const Field& f) { spec.set_restarts(ReadInt(f, 0, kMaxRestarts)); }},
           {"grace", [&](const Field& f) { *spec.mutable_grace() = ToProto(f.Duration()); }},
       },
-      /*unsupported=*/{"inputs", "mounts", "checkpoint_dir", "launch", "fallback_after", "secrets",
-                       "queue", "time_limit"});
+      /*unsupported=*/
+      {"inputs", "mounts", "checkpoint_dir", "launch", "fallback_after", "secrets", "queue",
+       "time_limit"},
+      NestedKeys());
 }
 
 absl::Status ApplyOverrides(const v1::ParseJobRequest& request, config::Document& document) {

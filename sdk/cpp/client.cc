@@ -247,7 +247,7 @@ absl::StatusOr<v1::Job> Client::Wait(const std::string& job, absl::Duration time
   ASSIGN_OR_RETURN(v1::Job latest, Get(job));
   v1::WatchJobRequest request;
   request.set_job(latest.id());
-  const absl::Status status = link_->Stream<v1::WatchJobResponse>(
+  absl::Status status = link_->Stream<v1::WatchJobResponse>(
       [&](grpc::ClientContext& context) { return link_->jobs.WatchJob(&context, request); },
       [&](const v1::WatchJobResponse& response) {
         latest = response.job();

@@ -76,7 +76,7 @@ class Client {
   absl::Status ReadLogs(v1::ReadLogsRequest request,
                         const std::function<void(const v1::LogChunk&)>& on_chunk) const;
 
-  // A job's outputs and checkpoints. Attempt 0 is the latest that saved any outputs.
+  // A job's outputs and checkpoints. Attempt 0 stands for all.
   absl::StatusOr<Tree> ListFiles(const std::string& job, int attempt = 0) const;
   // Replaces files of the same path, and leaves others alone.
   absl::Status Download(const Tree& files, const fs::path& folder) const;

@@ -3,6 +3,7 @@
 #include <ranges>
 
 #include "absl/strings/str_cat.h"
+#include "common/config/connection.h"
 #include "common/text/printable.h"
 
 namespace muster {
@@ -20,7 +21,17 @@ bool IsSkipped(const fs::path& folder) {
   std::error_code ignored;
   const auto holds = [&](std::string_view name) { return fs::exists(folder / name, ignored); };
   return std::ranges::count(kSkippedNames, folder.filename().native()) > 0 ||
-         std::ranges::any_of(kSkippedIfHolding, holds);
+         std::ranges::any_of(kSkippedIfHolding, holds) || (holds("identity.yaml") && holds("lock"));
+}
+
+// A copy of admin.yaml or join.yaml, under whatever name.
+bool HoldsToken(const LocalFile& file) {
+  constexpr int64_t kLargestConfig = 16 * kKiB;
+  const fs::path extension = file.location.extension();
+  if (extension != ".yaml" && extension != ".yml") return false;
+  const std::string text = ReadFile(file.location, kLargestConfig).value_or("");
+  return text.find("-----BEGIN CERTIFICATE-----") != std::string::npos &&
+         LoadConnection(file.location).ok();
 }
 
 absl::Status CheckSize(const fs::path& folder, const LocalFiles& files) {
@@ -56,6 +67,11 @@ absl::StatusOr<FolderScan> ScanWorkdir(const fs::path& folder) {
     return absl::InvalidArgumentError(absl::StrCat(scan.status().message(), kFix));
   }
   if (!scan.ok()) return scan;
+  std::erase_if(scan->files, [&](const auto& entry) {
+    if (!HoldsToken(entry.second)) return false;
+    scan->left_out.push_back(Printable(entry.first) + " (it holds a cluster's token)");
+    return true;
+  });
   if (absl::Status size = CheckSize(root, scan->files); !size.ok()) return size;
   return scan;
 }

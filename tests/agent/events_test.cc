@@ -41,7 +41,7 @@ TEST_F(EventReaderTest, ALossThatBecomesNanIsNoLongerShown) {
 TEST_F(EventReaderTest, CheckpointsStayInTheirFolder) {
   Append(
       "{\"checkpoint\": \"./a/\"}\n{\"checkpoint\": \"/saved/b\"}\n{\"checkpoint\": \"../c\"}\n");
-  const EventReader::Announced last = *reader_.TakeAnnouncement();
+  const EventReader::Announced last = reader_.TakeAnnouncements().back();
   EXPECT_EQ(last.sequence, 2);
   EXPECT_EQ(last.path, "b");
   EXPECT_THAT(reader_.warning(), HasSubstr("line 3"));

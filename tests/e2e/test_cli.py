@@ -98,6 +98,8 @@ def test_wait_can_time_out(one_node):
         ("command: x\nresources:\n  gpu: 2\n", ["job.yaml, line 3", "`gpus`"]),
         ("command: x\n\nprecision: [bf61]\n", ["line 3", "`bf16`"]),
         ("command: x\nresources: {gpus: two}\n", ["line 2", "resources.gpus"]),
+        ("command: x\ngpus: 2\n", ["line 2", "`resources.gpus`"]),
+        ('"a","b"', ["job.yaml, line 1"]),
         ("command: [x\n", ["job.yaml, line"]),
         ("name: x\n", ["`command`"]),
         ("trainer:\n  data: x\n  steps: 0\n", ["line 3", "trainer.steps"]),

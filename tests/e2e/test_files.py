@@ -2,8 +2,11 @@
 
 import os
 import random
+import shutil
+import subprocess
 
-from harness import wait_until
+import pytest
+from harness import BIN, wait_until
 
 
 def test_every_node_gets_its_own_copy_of_the_workdir(two_nodes):
@@ -102,3 +105,53 @@ def test_a_workdir_past_the_limit_is_refused_by_name(one_node):
     refused = one_node.muster("submit", "--", "true", code=2)
     assert "the limit is 2 GiB" in refused.stderr
     assert "3 GiB  data" in refused.stderr
+
+
+def test_every_attempts_outputs_come_back(one_node):
+    line = "cd $MUSTER_OUTPUT_DIR; echo $MUSTER_ATTEMPT | tee both > $MUSTER_ATTEMPT; test -e 2"
+    job = one_node.submit(line, "--restarts", 1)
+    one_node.finish(job)
+    assert one_node.fetch(job) == {
+        "1": b"1\n",
+        "2": b"2\n",
+        "both": b"2\n",
+        "attempts/1/both": b"1\n",
+    }
+
+
+@pytest.mark.parametrize(
+    ("code", "expected"),
+    [(0, {"model": b"final\n"}), (1, {"model": b"announced\n", "uncommitted/model": b"final\n"})],
+)
+def test_what_is_written_over_a_checkpoint_is_not_lost(one_node, code, expected):
+    gate = one_node.gate()
+    one_node.write("events", '{"checkpoint": "model"}\n{"checkpoint": "typo"}\n')
+    model = "$MUSTER_CHECKPOINT_DIR/model"
+    first = f"echo announced > {model}; cat events >> $MUSTER_EVENTS"
+    job = one_node.submit(f"{first}; {gate.wait}; echo final > {model}; exit {code}")
+    wait_until(lambda: one_node.status(job)["checkpoint"] == "model")
+    gate.open()
+    one_node.finish(job, code)
+    assert one_node.fetch(job) == {f"checkpoints/{path}": data for path, data in expected.items()}
+
+
+def test_tokens_stay_out_of_the_workdir(one_node):
+    one_node.write("cluster.yaml", (one_node.state / "admin.yaml").read_text())
+    one_node.write("job.yaml", "command: ls")
+    shutil.copytree(one_node.folder / "a", one_node.work / "agent")
+    result = one_node.muster("run", "job.yaml")
+    assert result.stdout == "job.yaml\n"
+    assert "cluster.yaml (it holds a cluster's token)" in result.stderr
+
+
+def test_a_private_run_keeps_output_that_it_could_not_write(machine):
+    line = "echo result; ln -s muster.log $MUSTER_OUTPUT_DIR/link"
+    with open("/dev/full", "w") as full:
+        command = [BIN / "muster", "run", "--", "sh", "-c", line]
+        run = subprocess.run(
+            command, env=machine.environment(), cwd=machine.work, stdout=full, check=False
+        )
+    assert run.returncode == 1
+    for _ in range(2):
+        machine.muster("fetch", "sh", "--to", "copy")
+        assert (machine.work / "copy" / "link").read_text().startswith("result\n")

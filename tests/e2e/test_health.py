@@ -259,3 +259,14 @@ def test_draining_a_card_or_a_node_spares_running_jobs_and_lasts(cluster, rig):
     assert rig.mask_of_a_new_job() == "0"
     assert "no GPU" in cluster.muster("drain", "rig", "--gpu", 2, code=1).stderr
     assert "no node" in cluster.muster("drain", "rug", code=1).stderr
+
+
+def test_a_private_run_takes_the_cards_that_work_and_never_waits_for_broken_ones(machine):
+    show = ("--", "printenv", "CUDA_VISIBLE_DEVICES")
+    shared = fake_nvidia.machine(machine.folder, card("t4", used_mib=9000), card("t4"))
+    assert machine.muster("run", *show, env=shared).stdout == "1\n"
+    tolerant = {**shared, "MUSTER_FILLED_ABOVE": "10GiB"}
+    flags = ("--set", "resources.gpu_memory=16GiB")
+    assert "[1] 0,1" in machine.muster("run", *flags, *show, env=tolerant).stdout
+    broken = fake_nvidia.machine(machine.folder, card("t4", ecc_errors=1))
+    assert "nowhere else" in machine.muster("run", *show, env=broken, code=1).stderr

@@ -149,6 +149,9 @@ def test_not_even_a_daemon_is_left(one_node, ending):
         "exec python train.py",
         "python train.py; echo next",
         "bash -c 'python train.py; :' | tee copy",
+        "flock lock python train.py",
+        "python train.py | while read -r line; do echo $line; done",
+        "yes | python train.py",
     ],
 )
 def test_sigterm_reaches_the_trainer_but_not_its_workers(one_node, line):

@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import fake_nvidia
 import pytest
 from harness import SAMPLE_TEXT, wait_until
 
@@ -81,3 +82,13 @@ def test_missing_data_is_refused_before_anything_runs(one_node):
 def test_the_trainer_accepts_a_precision_that_the_operator_granted(cluster):
     cluster.start_agent("a", "--precision-override", "cpu:fp16=native")
     assert train(cluster, "--precision", "fp16")[0]["progress"]["precision"] == "fp16"
+
+
+def test_the_trainer_is_not_placed_on_a_gpu_that_its_build_cannot_use(cluster):
+    if "NCCL" in cluster.run("muster-trainer", "--version").stdout:
+        pytest.skip("this is the CUDA build")
+    rig = fake_nvidia.machine(cluster.folder, fake_nvidia.card("a100"))
+    cluster.start_agent("rig", env=rig)
+    assert "CUDA=1" in cluster.muster("submit", job_file(cluster), "--gpus", 1, code=3).stderr
+    private = cluster.muster("run", job_file(cluster), env={**rig, "MUSTER_CONFIG": None})
+    assert "cannot use the NVIDIA A100" in private.stderr
