@@ -39,8 +39,8 @@ Result FetchPrivateOutput(const fs::path& found, const fs::path& to) {
     fs::copy(found, to, recursive | overwrite_existing | copy_symlinks, error);
     if (error) return FileError("copy to", to, error);
   }
-  Say(Printable(absl::StrCat("the newest such run that left files is ", found.filename().native(),
-                             "; they are in ", (to.empty() ? found : to).native())));
+  Say(Printable(absl::StrCat("the files of the private run ", found.filename().native(), " are in ",
+                             (to.empty() ? found : to).native())));
   return 0;
 }
 
