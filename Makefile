@@ -13,6 +13,7 @@ PROGRAMS := muster muster-coordinator muster-agent muster-supervisor muster-surv
 # Recipes name their tools through IN_DEPS, so that the search for a conda tool sees the user's PATH.
 IN_DEPS := env PATH="$(DEPS)/bin:$(PATH)" CONDA_PREFIX="$(DEPS)" \
 	CCACHE_DIR="$${CCACHE_DIR:-$(CURDIR)/.deps/ccache}" CCACHE_BASEDIR="$(CURDIR)" \
+	CCACHE_NAMESPACE=$(FLAVOR) \
 	CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime
 BUILD := $(IN_DEPS) cmake --build $(TREE) --parallel $(JOBS)
 
