@@ -13,7 +13,7 @@ add_library(muster_hardware STATIC
     hardware/faults.cc hardware/host.cc hardware/inventory.cc hardware/masks.cc hardware/monitor.cc
     hardware/offer.cc hardware/survey_process.cc hardware/trainer_reach.cc)
 muster_use_api(muster_hardware)
-target_link_libraries(muster_hardware PUBLIC muster_common muster_probe muster_python)
+target_link_libraries(muster_hardware PUBLIC muster_common muster_probe muster_python muster_requirements)
 
 add_executable(muster-survey
     survey/main.cc survey/nvidia.cc survey/nvidia_card.cc survey/nvml.cc survey/numa.cc)

@@ -2,9 +2,8 @@
 
 #include <malloc.h>
 
-#include "agent/attempt/reservation.h"
 #include "common/devices/device.h"
-#include "common/os/host_lock.h"
+#include "common/devices/locks.h"
 
 namespace muster {
 
@@ -56,8 +55,7 @@ v1::SyncRequest Attempts::Report() {
   context_.hardware.SetJobs(!runners_.empty(), assigned);
   const std::shared_ptr<const Hardware> hardware = context_.hardware.Current();
   for (const v1::Device& device : hardware->node.devices()) {
-    if (IsGpu(device) && !assigned.contains(device.id()) &&
-        IsHostLockHeld(DeviceLockName(device.id()))) {
+    if (IsGpu(device) && !assigned.contains(device.id()) && JobHoldsDevice(device.id())) {
       report.add_locked_device_ids(device.id());
     }
   }

@@ -2,6 +2,7 @@
 
 #include "absl/random/random.h"
 #include "absl/strings/str_cat.h"
+#include "common/devices/locks.h"
 #include "common/os/host_lock.h"
 #include "common/os/network.h"
 
@@ -15,8 +16,6 @@ constexpr int kLastPort = 32767;
 constexpr int kPortTries = 200;
 
 }  // namespace
-
-std::string DeviceLockName(const std::string& device_id) { return "device/" + device_id; }
 
 std::string FaultAmong(const v1::NodeShare& share, const v1::Node& node) {
   for (int i = 0; i < node.devices_size(); ++i) {
@@ -40,7 +39,7 @@ absl::Status CheckDevices(const v1::NodeShare& share, const v1::Node& node) {
 absl::StatusOr<Reservation> Reserve(const v1::Assignment& assignment) {
   Reservation reservation;
   for (const std::string& id : assignment.share().device_ids()) {
-    std::optional<Fd> lock = TryHostLock(DeviceLockName(id));
+    std::optional<Fd> lock = TryJobLock(id);
     if (!lock) return absl::UnavailableError(absl::StrCat("another job has taken GPU ", id));
     reservation.locks.push_back(*std::move(lock));
   }

@@ -17,9 +17,6 @@ struct Reservation {
 // Locks the attempt's GPUs and, on rank 0's node, a fresh rendezvous port.
 absl::StatusOr<Reservation> Reserve(const v1::Assignment& assignment);
 
-// The host lock that a job's processes hold for as long as they may use the device.
-std::string DeviceLockName(const std::string& device_id);
-
 // "GPU 1 (Tesla T4) has fallen off the bus"; empty if none of the share's GPUs has a fault.
 std::string FaultAmong(const v1::NodeShare& share, const v1::Node& node);
 // UNAVAILABLE unless the node has all of the share's GPUs, in service.

@@ -2,10 +2,10 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_replace.h"
 #include "agent/hardware/survey_process.h"
 #include "common/config/document.h"
 #include "common/devices/device.h"
+#include "common/requirements/requirement.h"
 #include "common/status/macros.h"
 #include "common/text/printable.h"
 
@@ -73,8 +73,7 @@ void ReadPython(const Field& block, v1::Python& python) {
       {"packages",
        [&](const Field& f) {
          for (const auto& [name, version] : f.TextMap()) {
-           (*python.mutable_packages())[absl::StrReplaceAll(absl::AsciiStrToLower(name),
-                                                            {{"_", "-"}, {".", "-"}})] = version;
+           (*python.mutable_packages())[requirements::NormalizedName(name)] = version;
          }
        }},
       {"torch_backend",

@@ -8,9 +8,9 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "agent/probe/confirmation.h"
-#include "agent/probe/locks.h"
 #include "agent/probe/prober.h"
 #include "agent/probe/report.h"
+#include "common/devices/locks.h"
 #include "common/status/macros.h"
 #include "common/text/printable.h"
 

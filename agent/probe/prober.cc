@@ -4,8 +4,8 @@
 
 #include "absl/log/log.h"
 #include "agent/probe/cache.h"
-#include "agent/probe/locks.h"
 #include "common/devices/device.h"
+#include "common/devices/locks.h"
 
 namespace muster {
 namespace {

@@ -43,7 +43,6 @@ class Fields {
 };
 
 void ApplyLine(const std::string& line, Journal& journal) {
-  journal.started |= line + '\n' == kStartedLine;
   journal.signalled |= line + '\n' == kSignalledLine;
   journal.done |= line + '\n' == kDoneLine;
   const std::string terminated = line + ' ';

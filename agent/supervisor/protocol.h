@@ -52,7 +52,6 @@ struct RankExit {
 
 // What a journal says so far.
 struct Journal {
-  bool started = false;
   std::optional<RankExit> failure;  // The first rank to fail before any was signalled.
   bool signalled = false;
   int signalled_exit_code = 0;

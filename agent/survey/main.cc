@@ -12,7 +12,7 @@
 #include "agent/hardware/survey_process.h"
 #include "agent/survey/numa.h"
 #include "agent/survey/nvidia.h"
-#include "common/os/host_lock.h"
+#include "common/devices/locks.h"
 #include "common/text/units.h"
 
 namespace muster {
@@ -43,8 +43,7 @@ void SendCapture(const fs::path& path) {
 std::set<std::string> UsedByMuster(const v1::Node& node) {
   std::set<std::string> ids;
   for (const v1::Device& gpu : node.devices()) {
-    if (IsHostLockHeld("device/" + gpu.id()) || IsHostLockHeld("probe/" + gpu.id()))
-      ids.insert(gpu.id());
+    if (JobHoldsDevice(gpu.id()) || ProbeHoldsDevice(gpu.id())) ids.insert(gpu.id());
   }
   return ids;
 }
