@@ -26,7 +26,7 @@ dependencies:
   - python 3.12.*
   - pytorch 2.10.* cpu*
   - numpy 2.*
-  - safetensors 0.7.*
+  - safetensors 0.8.*
   - gtest 1.17.*
   - gmock 1.17.*
   - pytest 9.*
@@ -35,6 +35,14 @@ dependencies:
   - pyyaml 6.*
   - grpcurl 1.9.*
   - cuda-nvml-dev 12.9.*
+  - jsonschema 4.*
+  # The Python SDK, and the frameworks that jobs are tested with
+  - grpcio 1.80.*
+  - protobuf 6.33.*
+  - transformers 5.17.*
+  - accelerate 1.*
+  - lightning 2.*
+  - peft 0.*
   # Linters
   - clang-22 22.1.*
   - clang-tools 22.1.*

@@ -32,6 +32,8 @@ muster_use_api(muster_agent_core)
 target_link_libraries(muster_agent_core
     PUBLIC muster_hardware muster_supervision PRIVATE nlohmann_json::nlohmann_json)
 
+add_subdirectory(storage)
+
 add_executable(muster-agent attempts.cc flags.cc footprint.cc identity.cc main.cc uplink.cc)
 muster_use_api(muster-agent)
 target_link_libraries(muster-agent PUBLIC muster_agent_core)

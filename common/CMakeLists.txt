@@ -4,7 +4,6 @@ add_subdirectory(requirements)
 add_library(muster_common STATIC
     config/connection.cc config/daemon_flags.cc config/document.cc config/yaml.cc
     devices/device.cc
-    files/digest.cc files/scan.cc files/transfer.cc files/tree.cc files/unpack.cc
     jobs/explanation.cc jobs/trainer_settings.cc
     os/daemon.cc os/files.cc os/host_lock.cc os/network.cc os/process.cc os/signals.cc
     rpc/channel.cc rpc/errors.cc
@@ -16,3 +15,4 @@ target_link_libraries(muster_common
     PRIVATE CLI11::CLI11 Iconv::Iconv OpenSSL::Crypto yaml-cpp::yaml-cpp)
 set_source_files_properties(version.cc PROPERTIES
     COMPILE_DEFINITIONS MUSTER_VERSION="${PROJECT_VERSION}" SKIP_PRECOMPILE_HEADERS ON)
+add_subdirectory(files)

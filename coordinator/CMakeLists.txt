@@ -26,4 +26,5 @@ add_executable(muster-coordinator
 muster_use_api(muster-coordinator)
 target_link_libraries(muster-coordinator PUBLIC
     muster_coordinator_store muster_health_descriptor gRPC::grpc++_reflection OpenSSL::Crypto)
+add_subdirectory(retention)
 install(TARGETS muster-coordinator)

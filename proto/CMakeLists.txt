@@ -3,10 +3,10 @@ file(MAKE_DIRECTORY ${generated})
 
 set(service_protos
     muster/v1/agent_service.proto muster/v1/files.proto muster/v1/job_service.proto
-    muster/v1/nodes.proto)
+    muster/v1/nodes.proto muster/v1/secrets.proto)
 add_library(muster_proto STATIC
     muster/store/v1/agent_state.proto muster/store/v1/records.proto muster/v1/errors.proto
-    muster/v1/job.proto ${service_protos})
+    muster/v1/exec.proto muster/v1/job.proto ${service_protos})
 protobuf_generate(TARGET muster_proto IMPORT_DIRS . PROTOC_OUT_DIR ${generated})
 protobuf_generate(TARGET muster_proto IMPORT_DIRS . PROTOC_OUT_DIR ${generated}
     PROTOS ${service_protos} LANGUAGE grpc GENERATE_EXTENSIONS .grpc.pb.h .grpc.pb.cc
@@ -33,4 +33,4 @@ target_precompile_headers(muster_api_headers PRIVATE
     <absl/log/log.h> <absl/status/statusor.h> <absl/strings/str_format.h> <absl/strings/str_join.h>
     <absl/strings/str_split.h> <grpcpp/grpcpp.h> <muster/store/v1/records.pb.h>
     <muster/v1/agent_service.grpc.pb.h> <muster/v1/files.grpc.pb.h>
-    <muster/v1/job_service.grpc.pb.h> <muster/v1/nodes.grpc.pb.h>)
+    <muster/v1/job_service.grpc.pb.h> <muster/v1/nodes.grpc.pb.h> <muster/v1/secrets.grpc.pb.h>)

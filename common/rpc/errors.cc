@@ -15,6 +15,7 @@ absl::StatusCode CodeFor(v1::ErrorReason reason) {
     case v1::ERROR_REASON_INVALID_REQUEST:
     case v1::ERROR_REASON_INVALID_JOB:
       return absl::StatusCode::kInvalidArgument;
+    case v1::ERROR_REASON_JOB_NOT_RUNNING:
     case v1::ERROR_REASON_NO_CAPABLE_NODE:
     case v1::ERROR_REASON_SIMULATED_NODE_REFUSED:
       return absl::StatusCode::kFailedPrecondition;
@@ -26,6 +27,7 @@ absl::StatusCode CodeFor(v1::ErrorReason reason) {
     case v1::ERROR_REASON_BLOB_NOT_FOUND:
     case v1::ERROR_REASON_NODE_NOT_FOUND:
     case v1::ERROR_REASON_DEVICE_NOT_FOUND:
+    case v1::ERROR_REASON_SECRET_NOT_FOUND:
       return absl::StatusCode::kNotFound;
     case v1::ERROR_REASON_DIGEST_MISMATCH:
       return absl::StatusCode::kDataLoss;
