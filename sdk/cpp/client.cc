@@ -6,7 +6,6 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "common/files/digest.h"
-#include "common/files/transfer.h"
 #include "common/jobs/states.h"
 #include "common/rpc/channel.h"
 #include "common/status/macros.h"
@@ -99,16 +98,6 @@ class Client::Link {
     }
   }
 
-  Transfer MakeTransfer(Outage& outage) const {
-    return {channel,
-            {.should_retry = [&](const absl::Status& status) { return outage.ShouldRetry(status); },
-             .count =
-                 [&](int64_t /*bytes*/) {
-                   outage.End();
-                   return absl::OkStatus();
-                 }}};
-  }
-
   absl::Status Explained(const absl::Status& status) const {
     constexpr std::string_view kCopyAgain = "copy admin.yaml from its state folder again";
     if (absl::IsUnauthenticated(status)) {
@@ -174,9 +163,11 @@ absl::StatusOr<v1::PlanJobResponse> Client::Plan(const v1::JobSpec& spec,
 }
 
 absl::StatusOr<std::string> Client::Upload(LocalFiles& files) const {
-  Link::Outage outage(*link_);
-  absl::StatusOr<std::string> digest = link_->MakeTransfer(outage).Upload(files);
-  if (!digest.ok()) return link_->Explained(digest.status());
+  std::string digest;
+  RETURN_IF_ERROR(WithTransfer([&](const Transfer& transfer) {
+    ASSIGN_OR_RETURN(digest, transfer.Upload(files));
+    return absl::OkStatus();
+  }));
   return digest;
 }
 
@@ -194,6 +185,18 @@ absl::StatusOr<v1::Job> Client::Get(const std::string& job) const {
   request.set_job(job);
   ASSIGN_OR_RETURN(v1::GetJobResponse response, link_->Call(link_->jobs, &Jobs::GetJob, request));
   return std::move(*response.mutable_job());
+}
+
+absl::StatusOr<std::vector<v1::Job>> Client::FindJobs(const std::string& job_or_sweep) const {
+  absl::StatusOr<v1::Job> job = Get(job_or_sweep);
+  if (job.ok()) return std::vector{*std::move(job)};
+  // As a filter, an empty name would match every job.
+  if (!absl::IsNotFound(job.status()) || job_or_sweep.empty()) return job.status();
+  v1::ListJobsRequest filter;
+  filter.set_sweep(job_or_sweep);
+  ASSIGN_OR_RETURN(const v1::ListJobsResponse sweep, ListJobs(filter));
+  if (sweep.jobs().empty()) return job.status();
+  return std::vector(sweep.jobs().rbegin(), sweep.jobs().rend());
 }
 
 absl::StatusOr<v1::ExplainJobResponse> Client::Explain(const std::string& job) const {
@@ -296,8 +299,19 @@ absl::StatusOr<Tree> Client::ListFiles(const std::string& job, int attempt) cons
 }
 
 absl::Status Client::Download(const Tree& files, const fs::path& folder) const {
+  return WithTransfer([&](const Transfer& transfer) { return transfer.Download(files, folder); });
+}
+
+absl::Status Client::WithTransfer(const std::function<absl::Status(const Transfer&)>& work,
+                                  const TransferOptions& extra) const {
   Link::Outage outage(*link_);
-  return link_->Explained(link_->MakeTransfer(outage).Download(files, folder));
+  TransferOptions options = extra;
+  options.should_retry = [&](const absl::Status& status) { return outage.ShouldRetry(status); };
+  options.count = [&](int64_t bytes) {
+    outage.End();
+    return extra.count ? extra.count(bytes) : absl::OkStatus();
+  };
+  return link_->Explained(work(Transfer(link_->channel, std::move(options))));
 }
 
 }  // namespace muster

@@ -11,11 +11,13 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "common/config/connection.h"
 #include "common/files/scan.h"
+#include "common/files/transfer.h"
 #include "common/rpc/errors.h"
 #include "muster/v1/job_service.pb.h"
 #include "muster/v1/nodes.pb.h"
@@ -58,6 +60,8 @@ class Client {
                                                const SubmitOptions& options = {}) const;
 
   absl::StatusOr<v1::Job> Get(const std::string& job) const;
+  // The job of that id or name, or else all the jobs of such a sweep, oldest first. Never empty.
+  absl::StatusOr<std::vector<v1::Job>> FindJobs(const std::string& job_or_sweep) const;
   absl::StatusOr<v1::ExplainJobResponse> Explain(const std::string& job) const;
   // Returns without waiting for the job to end.
   absl::StatusOr<v1::Job> Stop(const std::string& job, bool no_save = false) const;
@@ -80,6 +84,9 @@ class Client {
   absl::StatusOr<Tree> ListFiles(const std::string& job, int attempt = 0) const;
   // Replaces files of the same path, and leaves others alone.
   absl::Status Download(const Tree& files, const fs::path& folder) const;
+  // Gives `work` a Transfer that has the options of `extra`, and retries as this client does.
+  absl::Status WithTransfer(const std::function<absl::Status(const Transfer&)>& work,
+                            const TransferOptions& extra = {}) const;
 
  private:
   class Link;
