@@ -9,3 +9,10 @@ dependencies:
   - cuda-libraries-dev 12.9.*
   - cuda-nvtx-dev 12.9.*
   - nccl 2.*
+  # Not all of what these need resolves from conda-forge for this Python.
+  - pip
+  - pip:
+      - safetensors==0.8.*
+      - transformers==5.17.*
+      - accelerate==1.13.*
+      - peft==0.18.*
