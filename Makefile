@@ -46,6 +46,7 @@ lint: deps $(TREE)/build.ninja
 	@$(IN_DEPS) .ci/lint $(TREE) $(JOBS)
 
 format: deps
+	@$(IN_DEPS) python sdk/python/generate_api.py
 	@$(IN_DEPS) .ci/lint --format
 
 bench: build
@@ -60,6 +61,8 @@ clean:
 
 deps: .deps/$(FLAVOR)/.installed
 	@ln -sfn $(FLAVOR)/bin .deps/bin
+	@for site in .deps/$(FLAVOR)/lib/python3.*/site-packages; do \
+		echo "$(CURDIR)/sdk/python/src" >"$$site/muster-client.pth"; done
 
 .deps/cpu/.installed: environment.yml
 .deps/cuda/.installed: environment.yml deploy/toolchain/cuda.yml

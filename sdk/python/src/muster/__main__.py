@@ -1,0 +1,20 @@
+"""`python -m muster run|logs|fetch`, for machines that do not have the `muster` program."""
+
+import os
+import signal
+import sys
+
+if __name__ == "__main__":
+    # gRPC would log each failed connection, which the command's own error already reports.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    from ._cli.commands import main
+
+    try:
+        code = main(sys.argv[1:])
+    except BrokenPipeError:
+        code = 128 + 13  # What a shell shows for a program that died of SIGPIPE.
+    # All output is written by now, and threads that wait on a terminal or a call hold nothing up.
+    os._exit(code)

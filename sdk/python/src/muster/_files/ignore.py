@@ -1,0 +1,195 @@
+"""Applies .gitignore and .musterignore files, by git's rules."""
+
+from __future__ import annotations
+
+import codecs
+import os
+import re
+import string
+from pathlib import Path
+from typing import NamedTuple
+
+from .._text import printable
+from ..errors import InvalidJob
+
+_FILE_NAMES = (".gitignore", ".musterignore")
+_MAX_FILE_BYTES = 1 << 20
+_CLASSES = {
+    b"alnum": string.ascii_letters + string.digits,
+    b"alpha": string.ascii_letters,
+    b"blank": " \t",
+    b"cntrl": "".join(map(chr, [*range(32), 127])),
+    b"digit": string.digits,
+    b"graph": "".join(map(chr, range(33, 127))),
+    b"lower": string.ascii_lowercase,
+    b"print": "".join(map(chr, range(32, 127))),
+    b"punct": string.punctuation,
+    b"space": " \t\n\r",
+    b"upper": string.ascii_uppercase,
+    b"xdigit": string.hexdigits,
+}
+
+
+class _Rule(NamedTuple):
+    pattern: re.Pattern[bytes]
+    is_negated: bool
+    is_for_folders: bool
+    is_anchored: bool
+
+
+class IgnoreRules:
+    """For the paths under `root`. Asked only about those whose folder is not ignored itself."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._by_folder: dict[bytes, list[_Rule]] = {}
+        self._above = [
+            (os.fsencode(root.relative_to(folder).as_posix()) + b"/", _read(folder / ".gitignore"))
+            for folder in _folders_above(root)
+        ]
+
+    def ignores(self, path: bytes, is_folder: bool) -> bool:
+        # The innermost file that has a say decides.
+        folder = path
+        while folder:
+            folder = folder.rpartition(b"/")[0]
+            relative = path[len(folder) + 1 :] if folder else path
+            if (verdict := _judge(self._rules_in(folder), relative, is_folder)) is not None:
+                return verdict
+        for prefix, rules in self._above:
+            if (verdict := _judge(rules, prefix + path, is_folder)) is not None:
+                return verdict
+        return False
+
+    def _rules_in(self, folder: bytes) -> list[_Rule]:
+        if folder not in self._by_folder:
+            files = (self._root / os.fsdecode(folder) / name for name in _FILE_NAMES)
+            self._by_folder[folder] = [rule for file in files for rule in _read(file)]
+        return self._by_folder[folder]
+
+
+def _folders_above(root: Path) -> list[Path]:
+    """Up to the root of the git repository, if there is one."""
+    chain = [root, *root.parents]
+    for index, folder in enumerate(chain):
+        if os.path.lexists(folder / ".git"):
+            return chain[1 : index + 1]
+    return []
+
+
+def _judge(rules: list[_Rule], path: bytes, is_folder: bool) -> bool | None:
+    name = path.rpartition(b"/")[2]
+    for rule in reversed(rules):
+        applies = is_folder or not rule.is_for_folders
+        if applies and rule.pattern.fullmatch(path if rule.is_anchored else name):
+            return not rule.is_negated
+    return None
+
+
+def _read(file: Path) -> list[_Rule]:
+    if not os.path.isfile(file):
+        return []
+    # Going on without its rules would send what it is meant to keep here.
+    try:
+        with file.open("rb") as opened:
+            text = opened.read(_MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise InvalidJob(f"cannot read {printable(file)}: {error.strerror}") from None
+    if len(text) > _MAX_FILE_BYTES:
+        raise InvalidJob(f"{printable(file)} is larger than the limit of 1 MiB")
+    if text.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        text = text.decode("utf-16", "replace").encode()
+    lines = text.removeprefix(codecs.BOM_UTF8).split(b"\n" if b"\n" in text else b"\r")
+    return [rule for line in lines if (rule := _parse(line.removesuffix(b"\r")))]
+
+
+def _parse(line: bytes) -> _Rule | None:
+    if line.startswith(b"#"):
+        return None
+    trimmed = line.rstrip(b" ")
+    escapes_space = (len(trimmed) - len(trimmed.rstrip(b"\\"))) % 2
+    line = line[: len(trimmed) + escapes_space]
+    is_negated, is_for_folders = line.startswith(b"!"), line.endswith(b"/")
+    line = line.removeprefix(b"!").removesuffix(b"/")
+    expression = _translate(line.removeprefix(b"/"))
+    if not expression:
+        return None
+    return _Rule(re.compile(expression, re.DOTALL), is_negated, is_for_folders, b"/" in line)
+
+
+def _translate(glob: bytes) -> bytes | None:
+    """A regular expression, or None for a malformed pattern, which matches nothing."""
+    # Each component, as the runs of single characters between its stars.
+    components: list[list[bytes]] = [[b""]]
+    position = 0
+    while position < len(glob):
+        char = glob[position : position + 1]
+        position += 1
+        if char == b"*":
+            components[-1].append(b"")
+        elif char == b"?":
+            components[-1][-1] += b"[^/]"
+        elif char == b"[":
+            if (bracket := _read_bracket(glob, position)) is None:
+                return None
+            components[-1][-1] += bracket[0]
+            position = bracket[1]
+        else:
+            if char == b"\\":
+                char = glob[position : position + 1]
+                position += 1
+            if not char:
+                return None
+            if char == b"/":
+                components.append([b""])
+            else:
+                components[-1][-1] += re.escape(char)
+    return _join(components)
+
+
+def _join(components: list[list[bytes]]) -> bytes:
+    groups = 0
+
+    # What lies between two wildcards is best taken at its first match. Saying so keeps a pattern
+    # with many of them from backtracking for hours.
+    def with_wildcards(runs: list[bytes], wildcard: bytes) -> bytes:
+        nonlocal groups
+        expression = runs[0]
+        for run in runs[1:-1]:
+            groups += 1
+            expression += b"(?=(?P<g%d>%s?%s))(?P=g%d)" % (groups, wildcard, run, groups)
+        return expression + wildcard + runs[-1] if len(runs) > 1 else expression
+
+    stretches = [b""]
+    for index, runs in enumerate(components, 1):
+        is_last = index == len(components)
+        if len(runs) > 2 and not any(runs):  # Two stars on their own.
+            stretches.append(b"[^/]+" if is_last else b"")
+        else:
+            stretches[-1] += with_wildcards(runs, b"[^/]*") + (b"" if is_last else b"/")
+    return with_wildcards(stretches, b"(?:[^/]+/)*")
+
+
+def _read_bracket(glob: bytes, start: int) -> tuple[bytes, int] | None:
+    """The set that starts after a `[`, and the position after its `]`."""
+    is_negated = glob[start : start + 1] in (b"!", b"^")
+    position = first = start + is_negated
+    members: set[int] = set()
+    previous: int | None = None
+    while position == first or glob[position : position + 1] != b"]":
+        rest = glob[position:]
+        if named := re.match(rb"\[:([^\]]*):\]", rest):
+            if named[1] not in _CLASSES:
+                return None
+            members.update(_CLASSES[named[1]].encode())
+            previous, position = None, position + named.end()
+        elif previous is not None and (upto := re.match(rb"-(\\.|[^\]\\])", rest, re.DOTALL)):
+            members.update(range(previous, upto[1][-1] + 1))
+            previous, position = None, position + upto.end()
+        elif single := re.match(rb"\\.|[^\\]", rest, re.DOTALL):
+            previous, position = single[0][-1], position + single.end()
+            members.add(previous)
+        else:
+            return None
+    listed = b"".join(b"\\x%02x" % member for member in sorted(members))
+    return b"(?!/)[%s%s]" % (b"^" * is_negated, listed), position + 1

@@ -1,0 +1,157 @@
+"""Gathers all that a job takes along: its workdir, its inputs, and the trainer's data."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from .. import api
+from .._job_input import JobInput
+from .._link import Link, log
+from .._text import is_utf8, printable, quoted
+from ..errors import FileError, InvalidJob
+from .hashing import DigestCache, hash_files
+from .inputs import Input, locate_inputs, path_within, resolved
+from .paths import is_under, parents
+from .progress import ProgressCallback
+from .scan import LocalFile, Tree
+from .upload import upload
+from .workdir import Workdir
+
+
+class JobFiles:
+    """Making one checks the files; `upload` sends them, and enters them in the parsed spec."""
+
+    def __init__(self, link: Link, given: JobInput, parsed: api.ParseJobResponse) -> None:
+        self._link = link
+        self._spec = parsed.spec
+        self._bundles: list[tuple[Path, Tree, api.Workdir | api.Input]] = []
+
+        folder = resolved(given.folder)
+        named = given.workdir or (_expanded(parsed.workdir, folder) if parsed.workdir else None)
+        if named and not os.path.isdir(named):
+            raise InvalidJob(
+                f"the workdir {quoted(named)} is not a folder; in a job file, its path starts at "
+                "that file's folder"
+            )
+        root = resolved(named or (Path() if given.ships_current_folder else folder))
+        inputs = locate_inputs([_expanded(path, folder) for path in parsed.inputs], root)
+        is_trainer = self._spec.HasField("trainer")
+        files: Tree = {}
+        # The trainer reads nothing but its data.
+        if named or (given.ships_current_folder and not is_trainer):
+            files = _choose_workdir(root, inputs, self._spec.command)
+        if is_trainer and (named or not given.base_job):
+            written = self._spec.trainer.data
+            if data := _find_trainer_data(written, root, folder, inputs):
+                self._spec.trainer.data = _add_trainer_data(data, written, root, inputs, files)
+        if files:
+            self._bundles.append((root, files, self._spec.workdir))
+        if inputs:
+            self._add_inputs(inputs)
+
+    def upload(self, progress: ProgressCallback | None) -> None:
+        caches = [DigestCache(root, files) for root, files, _ in self._bundles]
+        hash_files(caches, progress)
+        try:
+            digests = upload(self._link, [files for _, files, _ in self._bundles], progress)
+        except FileError:
+            for cache in caches:  # The file may not have changed at all, and the cache be wrong.
+                cache.forget()
+            raise
+        for (_, _, message), digest in zip(self._bundles, digests):
+            message.tree = digest
+
+    def _add_inputs(self, inputs: Sequence[Input]) -> None:
+        storage = self._link.call(api.DescribeStorageRequest(), api.DescribeStorageResponse)
+        for found in inputs:
+            source = found.shared_path(storage)
+            self._spec.inputs.append(api.Input(path=found.path.decode(), source=source))
+            if not source:
+                files, left_out = found.scan()
+                _note_left_out(f"the input {printable(found.path)}", left_out)
+                self._bundles.append((found.location, files, self._spec.inputs[-1]))
+
+
+def _expanded(path: str, folder: Path) -> Path:
+    return folder / (os.path.expanduser(path) if path == "~" or path.startswith("~/") else path)
+
+
+def _collides(tree: Tree, path: bytes) -> bool:
+    """Whether `path` would lie under a file or link, or at or over any entry."""
+    above = (tree[folder] for folder in parents(path) if folder in tree)
+    return any(entry.is_regular or entry.link_target for entry in above) or any(
+        is_under(other, path) for other in tree
+    )
+
+
+def _note_left_out(what: str, left_out: Sequence[str]) -> None:
+    if left_out:
+        more = f" and {len(left_out) - 1} more" if len(left_out) > 1 else ""
+        log.warning(f"warning: {what} is sent without {left_out[0]}{more}")
+
+
+def _choose_workdir(root: Path, inputs: Sequence[Input], command: api.Command) -> Tree:
+    inside = {found.path for found in inputs if found.is_in_workdir}
+    workdir = Workdir(root, inside)
+    for found in inputs:
+        if _collides(workdir.files, found.path):
+            raise found.collision("its own; rename one of the two")
+    if largest := workdir.largest_skipped():
+        log.warning(f"skipped {', '.join(largest)}; data that the job needs goes under `inputs:`")
+    _note_left_out("the workdir", workdir.left_out)
+    for path in _paths_in(command):
+        is_ignored = not workdir.ignored.isdisjoint([path, *parents(path)])
+        is_input = any(is_under(path, other) for other in inside)
+        if is_ignored and not is_input and os.path.isfile(root / os.fsdecode(path)):
+            log.warning(
+                f"warning: the command names {printable(path)}, which an ignore file leaves out; "
+                "if the job reads it, list it under `inputs:`"
+            )
+    return workdir.files
+
+
+def _paths_in(command: api.Command) -> list[bytes]:
+    """Whatever could be a path, also inside a shell line or after `--flag=`."""
+    texts = [*command.args, command.shell]
+    words = [word for text in texts for word in [text, *re.split(r"""[\s"'=,;&|<>()]""", text)]]
+    return sorted({posixpath.normpath(word).encode() for word in words})
+
+
+def _find_trainer_data(
+    written: str, root: Path, folder: Path, inputs: Sequence[Input]
+) -> Path | None:
+    """None if only the nodes may have it."""
+    candidates = [_expanded(written, root), folder / written]
+    for found in inputs:
+        if inner := path_within(Path(os.path.normpath(written)), Path(found.path.decode())):
+            candidates.append(found.location / inner)
+    for candidate in candidates:
+        if os.path.isfile(candidate):
+            return resolved(candidate)
+    if written.startswith("/") and not os.path.exists(written):
+        return None
+    raise InvalidJob(
+        f"`trainer.data` names {quoted(written)}, but there is no such file in {printable(root)}"
+        + (" or beside the job file" if folder != root else "")
+    )
+
+
+def _add_trainer_data(
+    data: Path, written: str, root: Path, inputs: Sequence[Input], files: Tree
+) -> str:
+    """Returns its path as the nodes will see it."""
+    for found in inputs:
+        if (inner := path_within(data, found.location)) and is_utf8(inner):
+            return posixpath.normpath(f"{found.path.decode()}/{inner}")
+    if (inner := path_within(data, root)) and is_utf8(inner) and inner.encode() in files:
+        return inner
+    taken = {**files, **{found.path: LocalFile() for found in inputs}}
+    name = printable(Path(written).name)
+    while _collides(taken, name.encode()):
+        name = f"_{name}"
+    files[name.encode()] = LocalFile.regular(str(data), data.stat())
+    return name

@@ -1,0 +1,501 @@
+# Generated from proto/muster/v1 by generate_api.py. Do not edit.
+import typing
+from collections.abc import MutableMapping, MutableSequence
+from datetime import datetime, timedelta, tzinfo
+
+_M = typing.TypeVar("_M", bound=Message)
+
+class Message:
+    DESCRIPTOR: typing.ClassVar[typing.Any]
+    def __init__(self, **fields: object) -> None: ...
+    @classmethod
+    def FromString(cls: type[_M], data: bytes) -> _M: ...
+    def SerializeToString(self) -> bytes: ...
+    def HasField(self, name: str) -> bool: ...
+    def ClearField(self, name: str) -> None: ...
+
+class _Any(Message):
+    type_url: str
+    value: bytes
+
+class _Duration(Message):
+    seconds: int
+    nanos: int
+    def ToTimedelta(self) -> timedelta: ...
+
+class _Timestamp(Message):
+    seconds: int
+    nanos: int
+    def ToDatetime(self, tzinfo: tzinfo | None = None) -> datetime: ...
+
+POOL: typing.Any
+
+class ErrorInfo(Message):
+    reason: int
+    explanation: Explanation
+
+class StatusDetails(Message):
+    code: int
+    message: str
+    details: MutableSequence[_Any]
+
+class Explanation(Message):
+    summary: str
+    obstacles: MutableSequence[Obstacle]
+    hint: str
+
+class Obstacle(Message):
+    hardware: str
+    gpus: int
+    nodes: int
+    cause: str
+    reason: str
+
+class ExecRequest(Message):
+    start: ExecStart
+    input: bytes
+    end_of_input: bool
+    resize: TerminalSize
+
+class ExecStart(Message):
+    job: str
+    rank: int
+    command: MutableSequence[str]
+    terminal: TerminalSize
+    term: str
+
+class TerminalSize(Message):
+    rows: int
+    columns: int
+
+class ExecResponse(Message):
+    output: bytes
+    errors: bytes
+    exit_code: int
+
+class FindMissingBlobsRequest(Message):
+    digests: MutableSequence[str]
+
+class FindMissingBlobsResponse(Message):
+    digests: MutableSequence[str]
+    partial_bytes: MutableMapping[str, int]
+
+class BlobChunk(Message):
+    digest: str
+    data: bytes
+    last: bool
+    offset: int
+
+class UploadBlobsRequest(Message):
+    chunk: BlobChunk
+
+class UploadBlobsResponse(Message): ...
+
+class DownloadBlobsRequest(Message):
+    digests: MutableSequence[str]
+    offsets: MutableMapping[str, int]
+
+class DownloadBlobsResponse(Message):
+    chunk: BlobChunk
+
+class DescribeStorageRequest(Message): ...
+
+class DescribeStorageResponse(Message):
+    shared_folders: MutableSequence[str]
+    blob_folder: str
+    marker_file: str
+
+class FileTree(Message):
+    entries: MutableSequence[FileEntry]
+
+class FileEntry(Message):
+    path: bytes
+    digest: str
+    link_target: bytes
+    folder: bool
+    size_bytes: int
+    mode: int
+    inherited: bool
+
+class JobSpec(Message):
+    name: str
+    command: Command
+    trainer: TrainerSpec
+    workdir: Workdir
+    outputs: MutableSequence[str]
+    precision: MutableSequence[str]
+    repick: str
+    resources: Resources
+    env: MutableMapping[str, str]
+    tags: MutableMapping[str, str]
+    priority: int
+    restarts: int
+    grace: _Duration
+    requirements: Requirements
+    python_env: str
+    inputs: MutableSequence[Input]
+    mounts: MutableSequence[str]
+    checkpoint_dir: str
+    launch: str
+    precision_guard: str
+    setup: str
+    image: str
+    secrets: MutableSequence[str]
+    after: MutableSequence[str]
+    resume_from: str
+    sweep: Sweep
+
+class Input(Message):
+    path: str
+    tree: str
+    source: str
+
+class Sweep(Message):
+    axes: MutableSequence[SweepAxis]
+    max_running: int
+
+class SweepAxis(Message):
+    name: str
+    values: MutableSequence[str]
+
+class Requirements(Message):
+    cuda: str
+    rocm: str
+    python: MutableSequence[str]
+
+class Command(Message):
+    shell: str
+    args: MutableSequence[str]
+
+class Workdir(Message):
+    tree: str
+    path: str
+
+class Resources(Message):
+    gpus: int
+    all_gpus: bool
+    nodes: int
+    procs: int
+    uneven: bool
+    gpu_memory_bytes: int
+    cpus: int
+    memory_bytes: int
+    disk_bytes: int
+    vendors: MutableSequence[str]
+    labels: MutableMapping[str, str]
+    arch: MutableMapping[str, str]
+    models: MutableSequence[str]
+    exclude_models: MutableSequence[str]
+    fp8: bool
+
+class TrainerSpec(Message):
+    model: str
+    data: str
+    method: str
+    epochs: float
+    steps: int
+    batch_size: int
+    micro_batch_size: int
+    sequence_length: int
+    learning_rate: float
+    warmup_steps: int
+    weight_decay: float
+    clip_norm: float
+    validation_split: float
+    seed: int
+    checkpoint_every: str
+    layers: int
+    width: int
+    heads: int
+
+class Job(Message):
+    id: str
+    name: str
+    state: str
+    state_reason: str
+    precision: str
+    spec: JobSpec
+    owner: str
+    submit_time: _Timestamp
+    end_time: _Timestamp
+    exit_code: int
+    attempts: MutableSequence[Attempt]
+    checkpoint: str
+    progress: Progress
+    sweep: SweepMembership
+    collected: bool
+
+class SweepMembership(Message):
+    id: str
+    name: str
+    values: MutableMapping[str, str]
+    max_running: int
+
+class Attempt(Message):
+    number: int
+    phase: str
+    placement: Placement
+    start_time: _Timestamp
+    end_time: _Timestamp
+    outcome: str
+    reason: str
+    warnings: MutableSequence[str]
+
+class Placement(Message):
+    precision: str
+    precision_reason: str
+    vendor: str
+    world_size: int
+    nodes: MutableSequence[NodeShare]
+    native_precisions: MutableSequence[str]
+
+class NodeShare(Message):
+    node: str
+    first_rank: int
+    ranks: int
+    device_ids: MutableSequence[str]
+    hardware: str
+    simulated: bool
+
+class Progress(Message):
+    step: int
+    total_steps: int
+    metrics: MutableMapping[str, float]
+    precision: str
+
+class ParseJobRequest(Message):
+    text: bytes
+    file_name: str
+    overrides: MutableSequence[Override]
+    command: MutableSequence[str]
+    base_job: str
+    resume: bool
+    folder: str
+    home: str
+    implies_gpus: bool
+
+class Override(Message):
+    path: MutableSequence[str]
+    value: str
+    literal: bool
+    origin: str
+
+class ParseJobResponse(Message):
+    spec: JobSpec
+    workdir: str
+    inputs: MutableSequence[str]
+
+class PlanJobRequest(Message):
+    spec: JobSpec
+    wait_for_hardware: bool
+
+class PlanJobResponse(Message):
+    starts_now: bool
+    placement: Placement
+    explanation: Explanation
+    notes: MutableSequence[str]
+
+class SubmitJobRequest(Message):
+    spec: JobSpec
+    request_id: str
+    wait_for_hardware: bool
+
+class SubmitJobResponse(Message):
+    job: Job
+    notes: MutableSequence[str]
+    sweep_job_ids: MutableSequence[str]
+
+class GetJobRequest(Message):
+    job: str
+
+class GetJobResponse(Message):
+    job: Job
+
+class ListJobsRequest(Message):
+    page_size: int
+    page_token: str
+    states: MutableSequence[str]
+    name: str
+    tags: MutableMapping[str, str]
+    sweep: str
+
+class ListJobsResponse(Message):
+    jobs: MutableSequence[Job]
+    next_page_token: str
+
+class WatchJobRequest(Message):
+    job: str
+
+class WatchJobResponse(Message):
+    job: Job
+
+class ExplainJobRequest(Message):
+    job: str
+
+class ExplainJobResponse(Message):
+    job: Job
+    explanation: Explanation
+
+class StopJobRequest(Message):
+    job: str
+    no_save: bool
+
+class StopJobResponse(Message):
+    job: Job
+
+class ReadLogsRequest(Message):
+    job: str
+    follow: bool
+    rank: int
+    after: MutableSequence[LogPosition]
+
+class LogPosition(Message):
+    attempt: int
+    node_index: int
+    offset: int
+
+class LogChunk(Message):
+    rank: int
+    world_size: int
+    data: bytes
+    position: LogPosition
+
+class ReadLogsResponse(Message):
+    chunks: MutableSequence[LogChunk]
+
+class ListJobFilesRequest(Message):
+    job: str
+    attempt: int
+
+class ListJobFilesResponse(Message):
+    entries: MutableSequence[FileEntry]
+
+class ReadMetricsRequest(Message):
+    job: str
+
+class MetricSample(Message):
+    attempt: int
+    step: int
+    values: MutableMapping[str, float]
+
+class ReadMetricsResponse(Message):
+    samples: MutableSequence[MetricSample]
+
+class DrainNodeRequest(Message):
+    node: str
+    device: str
+    undrain: bool
+
+class DrainNodeResponse(Message):
+    node: Node
+
+class ListNodesRequest(Message):
+    page_size: int
+    page_token: str
+    state: str
+    labels: MutableMapping[str, str]
+
+class ListNodesResponse(Message):
+    nodes: MutableSequence[Node]
+    next_page_token: str
+
+class Node(Message):
+    name: str
+    state: str
+    state_reason: str
+    simulated: bool
+    address: str
+    labels: MutableMapping[str, str]
+    cpus: int
+    memory_bytes: int
+    disk_bytes: int
+    driver_version: str
+    cuda_version: str
+    devices: MutableSequence[Device]
+    job_ids: MutableSequence[str]
+    agent_version: str
+    rocm_version: str
+    pythons: MutableSequence[Python]
+    pythons_pending: bool
+    problems: MutableSequence[Problem]
+    trainer_lacks: MutableSequence[str]
+    container_runtime: str
+
+class Problem(Message):
+    description: str
+    fix: str
+    stops_node: bool
+
+class Python(Message):
+    name: str
+    path: str
+    version: str
+    packages: MutableMapping[str, str]
+    torch_backend: str
+    torch_runtime: str
+    torch_archs: MutableSequence[str]
+    error: str
+
+class Device(Message):
+    id: str
+    vendor: str
+    model: str
+    arch: str
+    pci_id: int
+    index: int
+    memory_bytes: int
+    precisions: MutableSequence[str]
+    precision_reasons: MutableMapping[str, str]
+    job_id: str
+    unavailable_reason: str
+    pci_address: str
+    fp8: bool
+    unified_memory: bool
+    parent_id: str
+    numa_node: int
+    near_cpus: MutableSequence[int]
+    links: MutableMapping[str, str]
+    fault: str
+    unidentified: bool
+    measurement: Measurement
+    warnings: MutableSequence[str]
+    telemetry: Telemetry
+    drained: bool
+
+class Measurement(Message):
+    precisions: MutableMapping[str, MeasuredPrecision]
+    runs: int
+    error: str
+
+class MeasuredPrecision(Message):
+    gflops: float
+    lowest_speedup: float
+    highest_speedup: float
+    correct: bool
+    problem: str
+
+class Telemetry(Message):
+    utilization_percent: int
+    memory_used_bytes: int
+    temperature_celsius: int
+    power_watts: float
+
+class SetSecretRequest(Message):
+    name: str
+    value: bytes
+
+class SetSecretResponse(Message): ...
+
+class ListSecretsRequest(Message): ...
+
+class ListSecretsResponse(Message):
+    secrets: MutableSequence[Secret]
+
+class Secret(Message):
+    name: str
+    update_time: _Timestamp
+
+class DeleteSecretRequest(Message):
+    name: str
+
+class DeleteSecretResponse(Message): ...

@@ -1,0 +1,74 @@
+"""What the client raises."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from . import api
+
+
+class MusterError(Exception):
+    """The base of all. `reason` is the coordinator's, such as "JOB_NOT_FOUND", or else empty."""
+
+    reason = ""
+
+
+class InvalidRequest(MusterError, ValueError):
+    """An argument is malformed, or past its limit."""
+
+
+class InvalidJob(InvalidRequest):
+    """The job is wrong, or the files that it names are."""
+
+
+class ConfigError(InvalidRequest):
+    """The config file, or an argument of `Client`, is wrong."""
+
+
+class NoCapableNode(MusterError):
+    """No known node could ever run the job."""
+
+    explanation: api.Explanation
+
+
+class NotFound(MusterError, LookupError):
+    """There is no such thing."""
+
+
+class JobNotFound(NotFound):
+    """No job or sweep has this id or name."""
+
+
+class SecretNotFound(NotFound):
+    """The user has no secret of this name."""
+
+
+class Conflict(MusterError):
+    """The request id was used before, for a different job."""
+
+
+class NotAllowed(MusterError):
+    """The coordinator does not know the token, or its role may not do this."""
+
+
+class Unreachable(MusterError):
+    """No cluster is configured, or its coordinator did not answer in time."""
+
+
+class FileError(MusterError):
+    """A file on this machine cannot be read or written."""
+
+
+class DamagedFile(MusterError):
+    """Content does not match its digest, or a path leads out of its folder."""
+
+
+class WaitTimeout(MusterError, TimeoutError):
+    """The job had not ended when the time was up. It goes on."""
+
+
+class JobFailed(MusterError):
+    """The job failed or was stopped, and the caller asked for a check."""
+
+    status: api.Job

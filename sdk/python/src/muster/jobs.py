@@ -1,0 +1,233 @@
+"""Handles on a job and on a sweep. They hold only ids, and ask the coordinator each time."""
+
+from __future__ import annotations
+
+import codecs
+import math
+import os
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, TypeVar, overload
+
+from . import api
+from ._files.download import download
+from ._files.workdir import OUTPUT_FOLDER
+from ._job_input import JobInput, to_overrides
+from ._link import Outage, log
+from ._output import OutputLines
+from ._text import count, describe_ending, format_bytes, printable, title
+from .errors import DamagedFile, JobFailed, NotFound, Unreachable, WaitTimeout
+
+if TYPE_CHECKING:
+    from .client import Client
+
+_Response = TypeVar("_Response", bound=api.Message)
+
+FINAL_STATES = ("succeeded", "failed", "stopped")
+_LONGEST_LINE = 1 << 20
+# Even `timeout=0` has to ask once.
+_LEAST_WAIT_SECONDS = 2.0
+
+
+@dataclass(frozen=True)
+class Job:
+    """From `Client.submit` or `Client.job`."""
+
+    client: Client = field(repr=False, compare=False)
+    id: str
+    name: str
+    sweep: Sweep | None = field(default=None, repr=False)
+
+    def status(self) -> api.Job:
+        """The job as it stands: its state, attempts, progress and so on."""
+        return self.client._link.call(api.GetJobRequest(job=self.id), api.GetJobResponse).job
+
+    @property
+    def state(self) -> str:
+        """One of: pending, running, succeeded, failed, stopped."""
+        return self.status().state
+
+    def why(self) -> api.Explanation:
+        """Why it waits. Empty unless it is pending."""
+        request = api.ExplainJobRequest(job=self.id)
+        return self.client._link.call(request, api.ExplainJobResponse).explanation
+
+    def watch(self, timeout: float | None = None) -> Iterator[api.Job]:
+        """Yields the status now and after each change, the final one last.
+
+        A slow reader skips to the latest. Raises WaitTimeout after `timeout` seconds.
+        """
+        link, now = self.client._link, time.monotonic()
+        deadline = math.inf if timeout is None else now + timeout
+        first_deadline = max(deadline, now + _LEAST_WAIT_SECONDS)
+        latest = link.call(api.GetJobRequest(job=self.id), api.GetJobResponse, first_deadline).job
+        yield latest
+        if latest.state in FINAL_STATES:
+            return
+        request = api.WatchJobRequest(job=self.id)
+        try:
+            for update in link.stream(lambda: request, api.WatchJobResponse, deadline):
+                if update.job != latest:
+                    latest = update.job
+                    yield latest
+                if latest.state in FINAL_STATES:
+                    return
+        except Unreachable:
+            if time.monotonic() < deadline:
+                raise
+        raise WaitTimeout(f"timed out: {title(latest)} is still {latest.state}")
+
+    def wait(self, timeout: float | None = None, *, check: bool = False) -> api.Job:
+        """Returns the final status. With `check`, raises JobFailed unless it succeeded."""
+        for latest in self.watch(timeout):
+            final = latest
+        return _checked(final) if check else final
+
+    def stop(self, *, save: bool = True, wait: bool = True) -> api.Job:
+        """Sends SIGTERM, or SIGKILL without `save`."""
+        request = api.StopJobRequest(job=self.id, no_save=not save)
+        latest = self.client._link.call(request, api.StopJobResponse).job
+        return self.wait() if wait else latest
+
+    @overload
+    def logs(self, *, rank: int | None = None, follow: Literal[False] = False) -> str: ...
+    @overload
+    def logs(self, *, rank: int | None = None, follow: Literal[True]) -> Iterator[str]: ...
+    def logs(self, *, rank: int | None = None, follow: bool = False) -> str | Iterator[str]:
+        """What the ranks have written, with a prefix if there are several.
+
+        With `follow`: its lines, without their ends, as they come and until the job has ended.
+        """
+        output = OutputLines(shows_one_rank=rank is not None).render(
+            self.log_chunks(rank=rank, follow=follow)
+        )
+        text = codecs.iterdecode(output, "utf-8", "replace")
+        return _split_lines(text) if follow else "".join(text)
+
+    def log_chunks(
+        self, *, rank: int | None = None, follow: bool = False
+    ) -> Iterator[api.LogChunk]:
+        """The same as bytes, exactly as they were written."""
+        reached: dict[tuple[int, int], api.LogPosition] = {}
+
+        def request() -> api.Message:
+            after = list(reached.values())
+            return api.ReadLogsRequest(job=self.id, follow=follow, rank=rank, after=after)
+
+        for response in self.client._link.stream(request, api.ReadLogsResponse):
+            for chunk in response.chunks:
+                reached[chunk.position.attempt, chunk.position.node_index] = chunk.position
+                yield chunk
+
+    def metrics(self) -> list[api.MetricSample]:
+        """The numbers that it has reported so far, attempt by attempt."""
+        pages = self._read_all(api.ReadMetricsRequest(job=self.id), api.ReadMetricsResponse)
+        return [sample for page in pages for sample in page.samples]
+
+    def files(self, *, attempt: int = 0) -> list[api.FileEntry]:
+        """What `fetch` would bring."""
+        request = api.ListJobFilesRequest(job=self.id, attempt=attempt)
+        pages = self._read_all(request, api.ListJobFilesResponse)
+        return [entry for page in pages for entry in page.entries]
+
+    def fetch(self, to: str | os.PathLike[str] | None = None, *, attempt: int = 0) -> Path:
+        """Brings back outputs and checkpoints, and returns their folder.
+
+        The default is muster-output/NAME-ID. Files of the same path are replaced.
+        """
+        folder = Path(to) if to is not None else _inside(OUTPUT_FOLDER, f"{self.name}-{self.id}")
+        status = self.status()
+        if status.collected:
+            raise NotFound(
+                f"the files of {title(status)} have been deleted for their age; the coordinator's "
+                "--retention says how long they stay"
+            )
+        entries = self.files(attempt=attempt)
+        if entries:
+            download(self.client._link, entries, folder, self.client._progress)
+            size = format_bytes(sum(entry.size_bytes for entry in entries))
+            log.info(f"fetched {count(len(entries), 'file')} ({size}) into {printable(folder)}")
+        if status.state not in FINAL_STATES:
+            log.warning(
+                f"{title(status)} is still {status.state}: checkpoints can be fetched as they are "
+                "announced, outputs once it ends"
+            )
+        elif not entries:
+            log.warning(f"{title(status)} left no files")
+        return folder
+
+    def resubmit(
+        self,
+        *,
+        resume: bool = False,
+        overrides: Mapping[str, object] | None = None,
+        request_id: str | None = None,
+        wait_for_hardware: bool = False,
+    ) -> Job:
+        """Runs it again with the same files; with `resume`, from its last checkpoint."""
+        given = JobInput(base_job=self.id, resume=resume, overrides=to_overrides(overrides))
+        return self.client._queue(self.client._prepare(given, request_id, wait_for_hardware))
+
+    def _read_all(self, request: api.Message, response: type[_Response]) -> list[_Response]:
+        link = self.client._link
+        return Outage(link).retry(lambda: list(link.stream_once(request, response)))
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """The jobs of one grid. From `Job.sweep` or `Client.sweep`."""
+
+    client: Client = field(repr=False, compare=False)
+    id: str
+    name: str
+
+    def jobs(self) -> list[Job]:
+        """In the grid's order."""
+        return [Job(self.client, job.id, job.name, self) for job in self.status()]
+
+    def status(self) -> list[api.Job]:
+        """In the grid's order. Each one's `sweep.values` is its point."""
+        return self.client.jobs(sweep=self.id, limit=None)[::-1]
+
+    def wait(self, timeout: float | None = None, *, check: bool = False) -> list[api.Job]:
+        """Waits for all. With `check`, then raises JobFailed unless all succeeded."""
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        ended = [job.wait(deadline - time.monotonic()) for job in self.jobs()]
+        return [_checked(job) for job in ended] if check else ended
+
+    def stop(self, *, save: bool = True, wait: bool = True) -> list[api.Job]:
+        request = api.StopJobRequest(job=self.id, no_save=not save)
+        self.client._link.call(request, api.StopJobResponse)
+        return self.wait() if wait else self.status()
+
+    def fetch(self, to: str | os.PathLike[str] | None = None) -> list[Path]:
+        """Fetches each job into `to`/NAME or its default folder, and returns those."""
+        return [job.fetch(to and _inside(to, job.name)) for job in self.jobs()]
+
+
+def _inside(folder: str | os.PathLike[str], name: str) -> Path:
+    if Path(name).name != name or name == "..":
+        raise DamagedFile(f"the job's name {printable(name)} leads out of its folder")
+    return Path(folder, name)
+
+
+def _checked(job: api.Job) -> api.Job:
+    if job.state == "succeeded":
+        return job
+    error = JobFailed(describe_ending(job))
+    error.status = job
+    raise error
+
+
+def _split_lines(pieces: Iterator[str]) -> Iterator[str]:
+    held = ""
+    for piece in pieces:
+        *lines, held = (held + piece).split("\n")
+        yield from (line.removesuffix("\r") for line in lines)
+        if len(held) > _LONGEST_LINE:
+            yield held
+            held = ""
+    if held:
+        yield held
