@@ -1,0 +1,104 @@
+"""Python runs this as each of a job's processes starts. It waits for torch, and imports nothing.
+
+The hook runs in users' environments, so it keeps to Python 3.8 and the standard library.
+"""
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_FOLDER = os.path.dirname(os.path.abspath(__file__))
+
+# When one of these has been imported, the function of _muster_hook beside it is called with it.
+_PATCHES = {
+    "torch": "guard.install",
+    "torch.distributed.launcher.api": "launchers.patch_torchrun",
+    "accelerate.commands.launch": "launchers.patch_accelerate",
+    "deepspeed.launcher.runner": "launchers.patch_deepspeed",
+    "transformers.trainer": "trainers.patch_huggingface",
+    "lightning.pytorch": "trainers.patch_lightning",
+    "pytorch_lightning": "trainers.patch_lightning",
+}
+if os.environ.get("MUSTER_SIMULATED"):
+    _PATCHES["transformers.utils.import_utils"] = "simulation.patch_transformers_check"
+    _PATCHES["accelerate.utils.imports"] = "simulation.patch_accelerate_check"
+    _PATCHES["accelerate.accelerator"] = "simulation.patch_accelerator"
+    _PATCHES["lightning.pytorch.trainer"] = "simulation.patch_lightning"
+    _PATCHES["pytorch_lightning.trainer"] = "simulation.patch_lightning"
+
+
+def _patch(module: "Any") -> None:
+    if module.__name__ not in _PATCHES:
+        return
+    if "_muster_hook" not in sys.modules:
+        sys.path.insert(0, _FOLDER)  # The script may have replaced the path.
+        try:
+            __import__("_muster_hook")
+        except ImportError:
+            return  # The attempt is over, and its files have gone.
+        finally:
+            sys.path.remove(_FOLDER)
+    sys.modules["_muster_hook"].apply(_PATCHES.pop(module.__name__), module)
+
+
+class MusterFinder:
+    """Finds nothing itself, but learns when the modules that the others find have run."""
+
+    def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
+        if name not in _PATCHES:
+            return None
+        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+            spec: Any = (
+                finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
+            )
+            if spec is not None:
+                if hasattr(spec.loader, "exec_module"):
+                    spec.loader = _Loader(spec.loader)
+                return spec
+        return None
+
+
+class _Loader:
+    def __init__(self, loader: "Any") -> None:
+        self._loader = loader
+
+    def __getattr__(self, name: str) -> "Any":
+        return getattr(object.__getattribute__(self, "_loader"), name)
+
+    def exec_module(self, module: "Any") -> None:
+        module.__loader__ = module.__spec__.loader = self._loader
+        self._loader.exec_module(module)
+        _patch(module)
+
+    def get_code(self, name: str) -> "Any":
+        """`python -m` asks for this, and would run a launcher that nobody has patched."""
+        if _PATCHES.get(name, "").startswith("launchers."):
+            return compile(f"from {name} import main; main()", name, "exec")
+        return self._loader.get_code(name)
+
+
+def _run_hidden_sitecustomize() -> None:
+    """Imports the one that Python would have found without this folder, and leaves it in place."""
+    own = sys.modules.pop("sitecustomize")
+    places = [(i, entry) for i, entry in enumerate(sys.path) if os.path.abspath(entry) == _FOLDER]
+    for _, entry in places:
+        sys.path.remove(entry)
+    try:
+        __import__("sitecustomize")
+    except ImportError as error:
+        if error.name != "sitecustomize":
+            raise
+    finally:
+        sys.modules.setdefault("sitecustomize", own)
+        for index, entry in places:
+            sys.path.insert(index, entry)
+
+
+if __name__ == "sitecustomize":
+    # A private run inside a job has two hooks on its path.
+    if not any(type(finder).__name__ == "MusterFinder" for finder in sys.meta_path):
+        sys.meta_path.insert(0, MusterFinder())
+    _run_hidden_sitecustomize()

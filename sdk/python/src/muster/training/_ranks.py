@@ -1,0 +1,47 @@
+"""This process's place among the job's ranks, and how they agree."""
+
+from __future__ import annotations
+
+import os
+import sys
+import weakref
+from typing import Any
+
+_gloo_groups: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+
+
+def _distributed() -> Any:
+    """torch.distributed, if the script has joined a process group."""
+    dist = sys.modules.get("torch.distributed")
+    return dist if dist and dist.is_available() and dist.is_initialized() else None
+
+
+def is_first_on_node() -> bool:
+    return os.environ.get("LOCAL_RANK", "0") == "0"
+
+
+def is_first() -> bool:
+    if dist := _distributed():
+        return bool(dist.get_rank() == 0)
+    return is_first_on_node() and os.environ.get("RANK", os.environ.get("NODE_RANK", "0")) == "0"
+
+
+def on_any_rank(fact: bool) -> bool:
+    """Every rank of the process group must call it."""
+    dist = _distributed()
+    if not dist or dist.get_world_size() == 1:
+        return fact
+    torch = sys.modules["torch"]
+    group = None
+    if "gloo" not in dist.get_backend():
+        # Reading an answer from NCCL would make the CPU wait for the GPU at every step.
+        if dist.group.WORLD not in _gloo_groups:
+            _gloo_groups[dist.group.WORLD] = dist.new_group(backend="gloo")
+        group = _gloo_groups[dist.group.WORLD]
+    flag = torch.tensor([int(fact)], device="cpu")
+    dist.all_reduce(flag, op=dist.ReduceOp.MAX, group=group)
+    return bool(flag.item())
+
+
+def wait_for_all() -> None:
+    on_any_rank(False)
