@@ -1,6 +1,7 @@
 #include "cli/fetch.h"
 
 #include "cli/commands.h"
+#include "cli/transfer_bar.h"
 #include "cli/views.h"
 #include "common/jobs/states.h"
 #include "common/status/macros.h"
@@ -44,6 +45,23 @@ Result FetchPrivateOutput(const fs::path& found, const fs::path& to) {
   return 0;
 }
 
+absl::Status FetchJob(const Client& client, const v1::Job& job, const fs::path& folder,
+                      int attempt) {
+  if (job.collected()) {
+    return absl::AbortedError(absl::StrCat(
+        "the files of ", Title(job),
+        " have been deleted for their age; the coordinator's --retention says how long they stay"));
+  }
+  ASSIGN_OR_RETURN(const bool had_files, FetchFiles(client, job, folder, attempt));
+  if (!IsFinalState(job.state())) {
+    Say(absl::StrCat(Title(job), " is still ", job.state(),
+                     ": checkpoints can be fetched as they are announced, outputs once it ends"));
+  } else if (!had_files) {
+    Say(Title(job) + " left no files");
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 fs::path DefaultFetchFolder(const v1::Job& job) {
@@ -54,7 +72,12 @@ absl::StatusOr<bool> FetchFiles(const Client& client, const v1::Job& job, const 
                                 int attempt) {
   ASSIGN_OR_RETURN(const Tree files, client.ListFiles(job.id(), attempt));
   if (files.empty()) return false;
-  RETURN_IF_ERROR(client.Download(files, folder));
+  {
+    TransferBar bar;
+    RETURN_IF_ERROR(client.WithTransfer(
+        [&](const Transfer& transfer) { return transfer.Download(files, folder); },
+        {.on_progress = bar.listener()}));
+  }
   int64_t bytes = 0;
   for (const auto& [path, entry] : files) bytes += entry.size_bytes();
   Say(absl::StrCat("fetched ", Count(std::ssize(files), "file"), " (", FormatBytes(bytes),
@@ -73,16 +96,22 @@ Result Fetch(const Arguments& arguments) {
                                                "run writes to its workdir is there already"));
   }
   ASSIGN_OR_RETURN(const Client client, Connect(arguments));
-  ASSIGN_OR_RETURN(const v1::Job job, client.Get(arguments.job));
-  const fs::path folder = arguments.to.empty() ? DefaultFetchFolder(job) : fs::path(arguments.to);
-  ASSIGN_OR_RETURN(const bool had_files, FetchFiles(client, job, folder, arguments.attempt));
-  if (!IsFinalState(job.state())) {
-    Say(absl::StrCat(Title(job), " is still ", job.state(),
-                     ": checkpoints can be fetched as they are announced, outputs once it ends"));
-  } else if (!had_files) {
-    Say(Title(job) + " left no files");
+  ASSIGN_OR_RETURN(const std::vector<v1::Job> jobs, client.FindJobs(arguments.job));
+  const v1::Job& first = jobs.front();
+  const fs::path to = arguments.to;
+  if (arguments.job == first.id() || arguments.job == first.name() || !first.has_sweep()) {
+    const fs::path folder = to.empty() ? DefaultFetchFolder(first) : to;
+    RETURN_IF_ERROR(FetchJob(client, first, folder, arguments.attempt));
+    return 0;
   }
-  return 0;
+  int exit_code = 0;
+  for (const v1::Job& job : jobs) {
+    const fs::path folder = to.empty() ? DefaultFetchFolder(job) : to / job.name();
+    const absl::Status status = FetchJob(client, job, folder, arguments.attempt);
+    if (IsTransient(status)) return status;
+    if (!status.ok()) exit_code = ExitCodeOf(status);
+  }
+  return exit_code;
 }
 
 }  // namespace muster::cli

@@ -3,10 +3,10 @@
 #include "absl/strings/str_cat.h"
 #include "cli/local_gpus.h"
 #include "cli/terminal.h"
+#include "cli/transfer_bar.h"
 #include "common/config/yaml.h"
 #include "common/status/macros.h"
 #include "common/text/printable.h"
-#include "sdk/cpp/workdir.h"
 
 namespace muster::cli {
 namespace {
@@ -14,15 +14,43 @@ namespace {
 constexpr std::string_view kUsage =
     "give a job file, or a command after `--`, as in: muster run --gpus 1 -- python train.py";
 
-absl::StatusOr<std::optional<fs::path>> FindTrainerData(const fs::path& data,
-                                                        const fs::path& workdir,
-                                                        const fs::path& job_file) {
+// Where the job's relative paths start.
+fs::path FolderOf(const JobArguments& arguments) {
+  std::error_code ignored;
+  return fs::canonical(fs::path(arguments.file).parent_path() / ".", ignored);
+}
+
+std::string Home() {
+  const char* home = std::getenv("HOME");
+  return home != nullptr && *home == '/' ? home : "";
+}
+
+fs::path Expanded(const std::string& path, const fs::path& folder) {
+  const bool is_at_home = (path == "~" || path.starts_with("~/")) && !Home().empty();
+  return is_at_home ? fs::path(Home() + path.substr(1)) : folder / path;
+}
+
+absl::Status CheckIsUtf8(const fs::path& path) {
+  if (IsUtf8(path.native())) return absl::OkStatus();
+  return absl::InvalidArgumentError(Quoted(path.native()) + " is not UTF-8; rename it");
+}
+
+// Empty if only the nodes may have it.
+absl::StatusOr<fs::path> FindTrainerData(const fs::path& data, const JobFiles& files,
+                                         const fs::path& job_file) {
+  const fs::path& workdir = files.workdir;
+  std::vector<fs::path> candidates = {Expanded(data, workdir), job_file.parent_path() / data};
+  ASSIGN_OR_RETURN(const std::vector<LocatedInput> inputs, LocateInputs(files));
+  const std::string path = NormalizedPath(data.native()).value_or("");
+  for (const LocatedInput& input : inputs) {
+    if (!IsUnder(path, input.path)) continue;
+    candidates.emplace_back(input.location.native() + path.substr(input.path.size()));
+  }
   std::error_code error;
-  for (const fs::path& candidate : {workdir / data, job_file.parent_path() / data}) {
+  for (const fs::path& candidate : candidates) {
     if (fs::is_regular_file(candidate, error)) return fs::canonical(candidate, error);
   }
-  if (data.is_absolute() && !fs::exists(data, error))
-    return std::nullopt;  // The nodes may have it.
+  if (data.is_absolute() && !fs::exists(data, error)) return fs::path();
   return absl::InvalidArgumentError(absl::StrCat(
       "`trainer.data` names ", Quoted(data.native()), ", but there is no such file in ",
       Printable(workdir.native()), job_file.empty() ? "" : " or beside the job file"));
@@ -47,63 +75,70 @@ absl::StatusOr<v1::ParseJobRequest> ReadJobRequest(const JobArguments& arguments
   request.set_file_name(file.empty() ? "the command line" : Printable(file));
   request.mutable_overrides()->Add(arguments.overrides.begin(), arguments.overrides.end());
   request.mutable_command()->Add(arguments.command.begin(), arguments.command.end());
+  if (const std::string folder = FolderOf(arguments); IsUtf8(folder)) request.set_folder(folder);
+  if (IsUtf8(Home())) request.set_home(Home());
   return request;
 }
 
 absl::StatusOr<JobInput> ParseJob(const Client& client, const v1::ParseJobRequest& request,
                                   const JobArguments& arguments) {
   ASSIGN_OR_RETURN(const v1::ParseJobResponse parsed, client.Parse(request));
+  const fs::path folder = FolderOf(arguments);
   fs::path named = arguments.workdir;
-  if (named.empty() && !parsed.workdir().empty()) {
-    named = fs::path(arguments.file).parent_path() / parsed.workdir();
-  }
+  if (named.empty() && !parsed.workdir().empty()) named = Expanded(parsed.workdir(), folder);
   std::error_code error;
   JobInput input = {.spec = parsed.spec(),
-                    .workdir = fs::canonical(named.empty() ? "." : named, error),
-                    .workdir_was_named = !named.empty()};
-  if (!fs::is_directory(input.workdir, error)) {
+                    .files = {.workdir = fs::canonical(named.empty() ? "." : named, error),
+                              // The trainer reads nothing but its data.
+                              .sends_workdir = !named.empty() || !parsed.spec().has_trainer()}};
+  JobFiles& files = input.files;
+  if (!fs::is_directory(files.workdir, error)) {
     return absl::InvalidArgumentError(
         absl::StrCat("the workdir ", Quoted(named.native()),
                      " is not a folder; in a job file, its path starts at that file's folder"));
   }
+  for (const std::string& path : parsed.inputs()) files.inputs.push_back(Expanded(path, folder));
   if (input.spec.has_trainer()) {
-    ASSIGN_OR_RETURN(input.trainer_data,
-                     FindTrainerData(input.spec.trainer().data(), input.workdir, arguments.file));
+    ASSIGN_OR_RETURN(files.trainer_data,
+                     FindTrainerData(input.spec.trainer().data(), files, arguments.file));
   }
   return input;
 }
 
-absl::StatusOr<LocalFiles> GatherFiles(JobInput& input) {
-  FolderScan scan;
-  // The trainer reads nothing but its data.
-  if (!input.spec.has_trainer() || input.workdir_was_named) {
-    ASSIGN_OR_RETURN(scan, ScanWorkdir(input.workdir));
-  }
-  if (const size_t count = scan.left_out.size(); count > 0) {
-    Say(absl::StrCat("warning: the workdir is sent without ", scan.left_out.front(),
-                     count > 1 ? absl::StrCat(" and ", count - 1, " more") : ""));
-  }
-  if (!input.trainer_data) return std::move(scan.files);
-  const fs::path& data = *input.trainer_data;
-  std::string path = data.lexically_relative(input.workdir);
-  if (!scan.files.contains(path) || !IsUtf8(path)) {
-    const Tree taken = TreeOf(scan.files);
-    path = Printable(fs::path(input.spec.trainer().data()).filename().native());
-    while (Collides(taken, path)) path.insert(0, "_");
-    ASSIGN_OR_RETURN(scan.files[path], ScanFile(data, path));
-  }
-  input.spec.mutable_trainer()->set_data(path);
-  return std::move(scan.files);
+absl::StatusOr<v1::JobSpec> UploadFiles(const Client& client, JobInput input) {
+  TransferBar bar;
+  RETURN_IF_ERROR(AttachFiles(client, input.files, input.spec,
+                              {.on_note = Say, .on_progress = bar.listener()}));
+  return std::move(input.spec);
+}
+
+absl::Status CheckFiles(const Client& client, JobInput& input) {
+  return AttachFiles(client, input.files, input.spec, {.on_note = Say, .is_dry_run = true});
 }
 
 absl::StatusOr<v1::JobSpec> SpecForThisMachine(JobInput input, const v1::Node& node) {
   v1::JobSpec& spec = input.spec;
-  for (const fs::path& path : {input.workdir, input.trainer_data.value_or("")}) {
-    if (IsUtf8(path.native())) continue;
-    return absl::InvalidArgumentError(Quoted(path.native()) + " is not UTF-8; rename it");
+  const JobFiles& files = input.files;
+  RETURN_IF_ERROR(CheckIsUtf8(files.workdir));
+  RETURN_IF_ERROR(CheckIsUtf8(files.trainer_data));
+  spec.mutable_workdir()->set_path(files.workdir);
+  if (!files.trainer_data.empty()) spec.mutable_trainer()->set_data(files.trainer_data);
+  ASSIGN_OR_RETURN(const std::vector<LocatedInput> inputs, LocateInputs(files));
+  for (const LocatedInput& located : inputs) {
+    const fs::path place = files.workdir / located.path;
+    std::error_code ignored;
+    if (fs::equivalent(place, located.location, ignored)) continue;
+    if (fs::exists(fs::symlink_status(place, ignored))) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("the input ", Printable(located.location.native()), " would appear as ",
+                       Quoted(located.path),
+                       " in the workdir, and collide with its own; rename one of the two"));
+    }
+    RETURN_IF_ERROR(CheckIsUtf8(located.location));
+    v1::Input& linked = *spec.add_inputs();
+    linked.set_path(located.path);
+    linked.set_source(located.location);
   }
-  spec.mutable_workdir()->set_path(input.workdir);
-  if (input.trainer_data) spec.mutable_trainer()->set_data(*input.trainer_data);
   ChooseDefaultGpus(node, spec);
   return std::move(spec);
 }

@@ -1,18 +1,14 @@
 // From a command line to a job that is ready to submit.
 #pragma once
 
-#include <optional>
-
 #include "cli/arguments.h"
-#include "sdk/cpp/client.h"
+#include "sdk/cpp/workdir.h"
 
 namespace muster::cli {
 
 struct JobInput {
-  v1::JobSpec spec;  // Without a workdir.
-  fs::path workdir;  // Absolute.
-  bool workdir_was_named = false;
-  std::optional<fs::path> trainer_data;  // Absolute, where it was found on this machine.
+  v1::JobSpec spec;  // Without a workdir and inputs.
+  JobFiles files;    // With absolute paths.
 };
 
 // Reads the job file. Nothing is sent yet.
@@ -22,8 +18,17 @@ absl::StatusOr<v1::ParseJobRequest> ReadJobRequest(const JobArguments& arguments
 absl::StatusOr<JobInput> ParseJob(const Client& client, const v1::ParseJobRequest& request,
                                   const JobArguments& arguments);
 
-// The files to send along. The spec then names the trainer's data as the nodes will see it.
-absl::StatusOr<LocalFiles> GatherFiles(JobInput& input);
+// Says what stays behind, uploads the rest, and returns the spec with its workdir and inputs.
+absl::StatusOr<v1::JobSpec> UploadFiles(const Client& client, JobInput input);
+
+// Says and refuses the same, but uploads nothing.
+absl::Status CheckFiles(const Client& client, JobInput& input);
+
+inline absl::StatusOr<LocalFiles> GatherFiles(JobInput& input) {
+  absl::StatusOr<WorkdirScan> scan = ScanWorkdir(input.files.workdir);
+  if (!scan.ok()) return scan.status();
+  return std::move(scan->files);
+}
 
 // For a private run: in the workdir itself, and on all GPUs unless the job says otherwise.
 absl::StatusOr<v1::JobSpec> SpecForThisMachine(JobInput input, const v1::Node& node);

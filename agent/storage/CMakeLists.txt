@@ -1,1 +1,1 @@
-# Sources are added to muster_agent_core.
+target_sources(muster_agent_core PRIVATE file_cache.cc housekeeper.cc)

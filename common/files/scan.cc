@@ -10,12 +10,15 @@
 namespace muster {
 namespace {
 
+int64_t ToNanos(const timespec& time) { return absl::ToUnixNanos(absl::TimeFromTimespec(time)); }
+
 FileStamp ToStamp(const struct stat& info) {
-  return {info.st_ino, info.st_size, info.st_mtim.tv_sec * 1'000'000'000 + info.st_mtim.tv_nsec};
+  return {info.st_ino, info.st_size, ToNanos(info.st_mtim)};
 }
 
 LocalFile RegularFile(const fs::path& location, const std::string& path, const struct stat& info) {
-  LocalFile file = {.location = location, .stamp = ToStamp(info)};
+  LocalFile file = {
+      .location = location, .stamp = ToStamp(info), .changed_nanos = ToNanos(info.st_ctim)};
   file.entry.set_path(path);
   file.entry.set_digest("");
   file.entry.set_size_bytes(info.st_size);
@@ -37,6 +40,7 @@ class Scanner {
     if (::lstat(location.c_str(), &info) != 0) {
       return errno == ENOENT || errno == ENOTDIR ? absl::OkStatus() : FileError("read", location);
     }
+    if (!path.empty() && options_.skip && options_.skip(path, info)) return absl::OkStatus();
     std::error_code ignored;
     if (S_ISLNK(info.st_mode)) {
       VisitLink(path, fs::read_symlink(location, ignored));
@@ -117,21 +121,24 @@ absl::StatusOr<LocalFile> ScanFile(const fs::path& location, const std::string& 
   return RegularFile(location, path, info);
 }
 
-absl::Status HashFiles(LocalFiles& files, const ByteCounter& count) {
-  for (auto& [path, file] : files) {
-    if (!file.entry.has_digest() || !file.entry.digest().empty()) continue;
-    ASSIGN_OR_RETURN(const Fd input, OpenFile(file.location, O_RDONLY));
-    Hasher hasher;
-    // Only up to the scanned size: a file that grows meanwhile, such as a log, is cut there.
-    const int64_t size = file.entry.size_bytes();
-    for (int64_t offset = 0; offset < size; offset += kMiB) {
-      ASSIGN_OR_RETURN(const std::string data,
-                       ReadAt(input, offset, std::min(kMiB, size - offset), file.location));
-      hasher.Update(data);
-      if (count) RETURN_IF_ERROR(count(std::ssize(data)));
-    }
-    file.entry.set_digest(hasher.Finish());
+int64_t BytesToHash(const LocalFiles& files) {
+  int64_t bytes = 0;
+  for (const auto& [path, file] : files) bytes += NeedsHashing(file) ? file.entry.size_bytes() : 0;
+  return bytes;
+}
+
+absl::Status HashFile(LocalFile& file, const ByteCounter& count) {
+  ASSIGN_OR_RETURN(const Fd input, OpenFile(file.location, O_RDONLY));
+  Hasher hasher;
+  // Only up to the scanned size: a file that grows meanwhile, such as a log, is cut there.
+  const int64_t size = file.entry.size_bytes();
+  for (int64_t offset = 0; offset < size; offset += kMiB) {
+    ASSIGN_OR_RETURN(const std::string data,
+                     ReadAt(input, offset, std::min(kMiB, size - offset), file.location));
+    hasher.Update(data);
+    if (count) RETURN_IF_ERROR(count(std::ssize(data)));
   }
+  file.entry.set_digest(hasher.Finish());
   return absl::OkStatus();
 }
 

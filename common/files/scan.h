@@ -1,6 +1,8 @@
 // Lists and hashes the files of a folder on this machine.
 #pragma once
 
+#include <sys/stat.h>
+
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -29,6 +31,7 @@ struct LocalFile {
   v1::FileEntry entry;  // A regular file's digest is empty until it is hashed.
   fs::path location;
   FileStamp stamp;
+  int64_t changed_nanos = 0;  // The ctime, which no program can set back.
 };
 
 // By path in the tree.
@@ -44,6 +47,8 @@ struct ScanOptions {
   std::string under = ".";
   // Returns true for a folder to pass over.
   std::function<bool(const fs::path& folder)> skip_folder;
+  // The same for any entry, by its path in the tree. A folder comes before what it holds.
+  std::function<bool(const std::string& path, const struct stat& info)> skip;
 };
 
 // Never follows a link. OUT_OF_RANGE past kMaxTreeEntries.
@@ -55,8 +60,13 @@ absl::StatusOr<LocalFile> ScanFile(const fs::path& location, const std::string& 
 // Called with the size of each piece of work. A failure that it returns ends the work.
 using ByteCounter = std::function<absl::Status(int64_t bytes)>;
 
-// Fills in the digests that are missing.
-absl::Status HashFiles(LocalFiles& files, const ByteCounter& count = nullptr);
+inline bool NeedsHashing(const LocalFile& file) {
+  return file.entry.has_digest() && file.entry.digest().empty();
+}
+int64_t BytesToHash(const LocalFiles& files);
+
+// Fills in the file's digest.
+absl::Status HashFile(LocalFile& file, const ByteCounter& count = nullptr);
 
 Tree TreeOf(const LocalFiles& files);
 

@@ -1,6 +1,9 @@
 #include "common/files/transfer.h"
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "common/files/blob_folder.h"
 #include "common/files/digest.h"
 #include "common/files/unpack.h"
 #include "common/rpc/channel.h"
@@ -11,47 +14,81 @@
 namespace muster {
 namespace {
 
-// Small enough that a broken connection loses little.
-constexpr size_t kBlobsPerCall = 500;
+constexpr size_t kBlobsPerCall = 2000;
+constexpr absl::Duration kQueryTimeout = absl::Minutes(1);
+// The coordinator keeps what no job holds for a day, so a longer upload ends with another look.
+constexpr absl::Duration kLongUpload = absl::Hours(1);
 
-absl::Status InBatches(const std::vector<std::string>& digests,
-                       const std::function<absl::Status(std::span<const std::string>)>& handle) {
-  for (size_t start = 0; start < digests.size(); start += kBlobsPerCall) {
-    RETURN_IF_ERROR(handle({&digests[start], std::min(kBlobsPerCall, digests.size() - start)}));
+template <typename Item, typename Handler>
+absl::Status InBatches(const std::vector<Item>& items, const Handler& handle) {
+  for (size_t start = 0; start < items.size(); start += kBlobsPerCall) {
+    RETURN_IF_ERROR(
+        handle(std::span(&items[start], std::min(kBlobsPerCall, items.size() - start))));
   }
   return absl::OkStatus();
+}
+
+int64_t MissingBytes(const Unpacker& unpacker) {
+  int64_t bytes = 0;
+  for (const auto& [digest, size] : unpacker.Missing()) bytes += size;
+  return bytes;
+}
+
+absl::Status ChangedMeanwhile(const LocalFile& file) {
+  return absl::AbortedError(
+      absl::StrCat(Quoted(file.entry.path()), " changed while it was being uploaded"));
 }
 
 }  // namespace
 
 absl::StatusOr<std::string> Transfer::Upload(LocalFiles& files) const {
-  RETURN_IF_ERROR(HashFiles(files, options_.count));
-  std::map<std::string, Source> sources;
-  std::vector<std::string> digests;
-  const auto add = [&](const std::string& digest, Source source) {
-    if (sources.emplace(digest, source).second) digests.push_back(digest);
+  ASSIGN_OR_RETURN(const std::vector<std::string> digests, UploadAll({&files}));
+  return digests.front();
+}
+
+absl::StatusOr<std::vector<std::string>> Transfer::UploadAll(
+    const std::vector<LocalFiles*>& trees) const {
+  std::list<Source> sources;
+  Sources distinct;
+  absl::flat_hash_set<std::string_view> seen;
+  const auto add = [&](Source source) {
+    if (seen.contains(source.digest)) return;
+    distinct.push_back(&sources.emplace_back(std::move(source)));
+    seen.insert(sources.back().digest);
   };
-  for (const auto& [path, file] : files) {
-    if (file.entry.has_digest()) add(file.entry.digest(), {.file = &file});
+  std::vector<std::string> tree_digests;
+  for (LocalFiles* files : trees) {
+    const ByteCounter count = Meter("hashing", BytesToHash(*files));
+    for (auto& [path, file] : *files) {
+      if (NeedsHashing(file)) RETURN_IF_ERROR(HashFile(file, count));
+      if (file.entry.has_digest()) add({.digest = file.entry.digest(), .file = &file});
+    }
+    std::string listing = SerializeTree(TreeOf(*files));
+    tree_digests.push_back(DigestOf(listing));
+    add({.digest = tree_digests.back(), .bytes = std::move(listing)});
   }
-  const std::string listing = SerializeTree(TreeOf(files));
-  std::string tree_digest = DigestOf(listing);
-  add(tree_digest, {.bytes = listing});
-  RETURN_IF_ERROR(InBatches(digests, [&](std::span<const std::string> batch) {
-    return Retrying([&] { return SendMissing(sources, batch); });
-  }));
-  return tree_digest;
+  const absl::Time start = absl::Now();
+  RETURN_IF_ERROR(SendMissing(distinct));
+  if (absl::Now() - start > kLongUpload) RETURN_IF_ERROR(SendMissing(distinct));
+  return tree_digests;
 }
 
 absl::StatusOr<Tree> Transfer::LoadTree(const std::string& digest) const {
+  ASSIGN_OR_RETURN(const fs::path shared, SharedBlobFolder(R_OK));
   std::string listing;
+  if (!shared.empty() && IsDigest(digest)) {
+    listing = ReadFile(BlobFolder{shared}.PathOf(digest), kMaxTreeBytes).value_or("");
+    if (DigestOf(listing) == digest) return ParseTree(listing);
+  }
+  v1::DownloadBlobsRequest request;
+  request.add_digests(digest);
   RETURN_IF_ERROR(Retrying([&] {
     listing.clear();
-    return Receive({&digest, 1}, [&](const v1::BlobChunk& chunk) {
+    return Receive(request, [&](const v1::BlobChunk& chunk) {
       listing += chunk.data();
-      return std::ssize(listing) <= kMaxTreeBytes
-                 ? absl::OkStatus()
-                 : absl::OutOfRangeError("a file list is too long");
+      if (std::ssize(listing) > kMaxTreeBytes)
+        return absl::OutOfRangeError("a file list is too long");
+      return options_.count ? options_.count(std::ssize(chunk.data())) : absl::OkStatus();
     });
   }));
   if (DigestOf(listing) != digest) {
@@ -63,11 +100,51 @@ absl::StatusOr<Tree> Transfer::LoadTree(const std::string& digest) const {
 absl::Status Transfer::Download(const Tree& tree, const fs::path& folder) const {
   Unpacker unpacker(tree, folder);
   RETURN_IF_ERROR(unpacker.Start());
-  return Retrying([&] {
-    return InBatches(unpacker.Missing(), [&](std::span<const std::string> batch) {
-      return Receive(batch, [&](const v1::BlobChunk& chunk) { return unpacker.Accept(chunk); });
-    });
+  RETURN_IF_ERROR(unpacker.KeepWhatIsRight(Meter("checking", unpacker.BytesToCheck())));
+  const std::map<std::string, int64_t> missing = unpacker.Missing();
+  if (missing.empty()) return absl::OkStatus();
+  const int64_t total_bytes = MissingBytes(unpacker);
+  ASSIGN_OR_RETURN(const fs::path shared, SharedBlobFolder(R_OK));
+  if (!shared.empty()) {
+    const ByteCounter count = Meter("fetching", total_bytes);
+    for (const auto& [digest, size] : missing) {
+      // What fails here is streamed, and fails there if the fault lasts.
+      const fs::path blob = BlobFolder{shared}.PathOf(digest);
+      if (!unpacker.AcceptFile(digest, blob, count).ok()) RETURN_IF_ERROR(CheckIsWanted());
+    }
+  }
+  return Retrying([&] { return ReceiveMissing(unpacker, total_bytes); });
+}
+
+absl::StatusOr<v1::DescribeStorageResponse> Transfer::SharedStorage() const {
+  {
+    const absl::MutexLock lock(mutex_);
+    if (storage_) return *storage_;
+  }
+  v1::DescribeStorageResponse storage;
+  const absl::Status status = Retrying([&] {
+    grpc::ClientContext context;
+    SetTimeout(context, kQueryTimeout);
+    return FromGrpc(stub_->DescribeStorage(&context, {}, &storage));
   });
+  if (!status.ok() && !absl::IsUnimplemented(status)) return status;
+  if (::access(storage.marker_file().c_str(), F_OK) != 0) storage.Clear();
+  const absl::MutexLock lock(mutex_);
+  return storage_.emplace(std::move(storage));
+}
+
+ByteCounter Transfer::Meter(std::string_view activity, int64_t total_bytes,
+                            int64_t done_bytes) const {
+  const auto progress = std::make_shared<TransferProgress>(activity, done_bytes, total_bytes);
+  return [this, progress](int64_t bytes) {
+    progress->done_bytes = std::min(progress->done_bytes + bytes, progress->total_bytes);
+    if (options_.on_progress) options_.on_progress(*progress);
+    return options_.count ? options_.count(bytes) : absl::OkStatus();
+  };
+}
+
+absl::Status Transfer::CheckIsWanted() const {
+  return options_.count ? options_.count(0) : absl::OkStatus();
 }
 
 absl::Status Transfer::Retrying(const std::function<absl::Status()>& attempt) const {
@@ -79,23 +156,78 @@ absl::Status Transfer::Retrying(const std::function<absl::Status()>& attempt) co
   }
 }
 
-absl::Status Transfer::SendMissing(const std::map<std::string, Source>& sources,
-                                   std::span<const std::string> digests) const {
-  v1::FindMissingBlobsRequest query;
-  query.mutable_digests()->Add(digests.begin(), digests.end());
-  v1::FindMissingBlobsResponse missing;
-  grpc::ClientContext query_context;
-  SetTimeout(query_context, absl::Seconds(30));
-  RETURN_IF_ERROR(FromGrpc(stub_->FindMissingBlobs(&query_context, query, &missing)));
-  if (missing.digests().empty()) return absl::OkStatus();
+absl::StatusOr<fs::path> Transfer::SharedBlobFolder(int use) const {
+  ASSIGN_OR_RETURN(const v1::DescribeStorageResponse storage, SharedStorage());
+  return ::access(storage.blob_folder().c_str(), use | X_OK) == 0 ? storage.blob_folder() : "";
+}
 
+absl::Status Transfer::SendMissing(Sources sources) const {
+  RETURN_IF_ERROR(Retrying([&] { return KeepMissing(sources); }));
+  if (sources.empty()) return absl::OkStatus();
+  const auto bytes_left = [&](bool from_offsets) {
+    int64_t bytes = 0;
+    for (const Source* source : sources)
+      bytes += source->size() - (from_offsets ? source->offset : 0);
+    return bytes;
+  };
+  const int64_t total_bytes = bytes_left(/*from_offsets=*/false);
+  ASSIGN_OR_RETURN(const fs::path shared, SharedBlobFolder(W_OK));
+  if (!shared.empty()) WriteDirectly(sources, shared, Meter("uploading", total_bytes));
+  // The coordinator says what has reached it, and the rest is streamed.
+  bool must_ask = !shared.empty();
+  return Retrying([&] {
+    if (std::exchange(must_ask, true)) RETURN_IF_ERROR(KeepMissing(sources));
+    const ByteCounter count =
+        Meter("uploading", total_bytes, total_bytes - bytes_left(/*from_offsets=*/true));
+    return InBatches(sources, [&](std::span<Source* const> batch) { return Send(batch, count); });
+  });
+}
+
+absl::Status Transfer::KeepMissing(Sources& sources) const {
+  Sources missing;
+  RETURN_IF_ERROR(InBatches(sources, [&](std::span<Source* const> batch) {
+    v1::FindMissingBlobsRequest request;
+    for (const Source* source : batch) request.add_digests(source->digest);
+    v1::FindMissingBlobsResponse response;
+    grpc::ClientContext context;
+    SetTimeout(context, kQueryTimeout);
+    RETURN_IF_ERROR(FromGrpc(stub_->FindMissingBlobs(&context, request, &response)));
+    const absl::flat_hash_set<std::string_view> lacked(response.digests().begin(),
+                                                       response.digests().end());
+    for (Source* source : batch) {
+      if (!lacked.contains(source->digest)) continue;
+      const int64_t partial = (*response.mutable_partial_bytes())[source->digest];
+      source->offset = partial >= 0 && partial <= source->size() ? partial : 0;
+      missing.push_back(source);
+    }
+    return absl::OkStatus();
+  }));
+  sources = std::move(missing);
+  return absl::OkStatus();
+}
+
+void Transfer::WriteDirectly(const Sources& sources, const fs::path& folder,
+                             const ByteCounter& count) {
+  BlobWriter writer({folder});
+  const auto write = [&](const Source& source) -> absl::Status {
+    ASSIGN_OR_RETURN(PartialFile content, writer.Start(source.digest, source.offset, count));
+    RETURN_IF_ERROR(source.file != nullptr
+                        ? content.AppendFrom(source.file->location, source.size(), count)
+                        : content.Append(std::string_view(source.bytes).substr(content.size())));
+    return writer.Add(source.digest, std::move(content));
+  };
+  for (const Source* source : sources) {
+    if (!write(*source).ok()) return;
+  }
+}
+
+absl::Status Transfer::Send(std::span<Source* const> sources, const ByteCounter& count) const {
   grpc::ClientContext context;
   v1::UploadBlobsResponse response;
   const auto writer = stub_->UploadBlobs(&context, &response);
   absl::Status sent;
-  for (const std::string& digest : missing.digests()) {
-    const auto source = sources.find(digest);
-    if (source != sources.end() && sent.ok()) sent = SendBlob(digest, source->second, *writer);
+  for (const Source* source : sources) {
+    if (sent.ok()) sent = SendBlob(*source, count, *writer);
   }
   // When a write fails, only Finish tells why.
   const bool failed_here = !sent.ok() && !absl::IsUnavailable(sent);
@@ -105,46 +237,60 @@ absl::Status Transfer::SendMissing(const std::map<std::string, Source>& sources,
   return failed_here || finished.ok() ? sent : finished;
 }
 
-absl::Status Transfer::SendBlob(const std::string& digest, const Source& source,
-                                grpc::ClientWriter<v1::UploadBlobsRequest>& writer) const {
+absl::Status Transfer::SendBlob(const Source& source, const ByteCounter& count,
+                                grpc::ClientWriter<v1::UploadBlobsRequest>& writer) {
   Fd input;
   if (source.file != nullptr) {
     ASSIGN_OR_RETURN(input, OpenFile(source.file->location, O_RDONLY));
   }
-  const int64_t size = input.valid() ? source.file->entry.size_bytes() : std::ssize(source.bytes);
   v1::UploadBlobsRequest request;
   v1::BlobChunk& chunk = *request.mutable_chunk();
-  chunk.set_digest(digest);
+  chunk.set_digest(source.digest);
+  chunk.set_offset(source.offset);
   Hasher hasher;
-  for (int64_t offset = 0; !chunk.last(); offset += kBlobChunkBytes) {
-    const int64_t length = std::min(kBlobChunkBytes, size - offset);
-    chunk.set_last(offset + length == size);
+  for (int64_t offset = source.offset; !chunk.last(); offset += kBlobChunkBytes) {
+    const int64_t length = std::min(kBlobChunkBytes, source.size() - offset);
+    chunk.set_last(offset + length == source.size());
     if (input.valid()) {
       ASSIGN_OR_RETURN(*chunk.mutable_data(), ReadAt(input, offset, length, source.file->location));
-      hasher.Update(chunk.data());
-      if (chunk.last() && hasher.Finish() != digest) {
-        return absl::AbortedError(absl::StrCat(Quoted(source.file->entry.path()),
-                                               " changed while it was being uploaded"));
+      // A resumed blob that does not match is sent again from its start, and is caught then.
+      if (source.offset == 0) hasher.Update(chunk.data());
+      if (source.offset == 0 && chunk.last() && hasher.Finish() != source.digest) {
+        return ChangedMeanwhile(*source.file);
       }
     } else {
       chunk.set_data(source.bytes.substr(offset, length));
     }
     if (!writer.Write(request)) return absl::UnavailableError("the upload was cut off");
-    if (options_.count) RETURN_IF_ERROR(options_.count(length));
+    chunk.clear_offset();
+    RETURN_IF_ERROR(count(length));
   }
   return absl::OkStatus();
 }
 
-absl::Status Transfer::Receive(std::span<const std::string> digests, const ChunkSink& sink) const {
-  v1::DownloadBlobsRequest request;
-  request.mutable_digests()->Add(digests.begin(), digests.end());
+absl::Status Transfer::ReceiveMissing(Unpacker& unpacker, int64_t total_bytes) const {
+  const ByteCounter count = Meter("fetching", total_bytes, total_bytes - MissingBytes(unpacker));
+  std::vector<std::string> digests;
+  for (const auto& [digest, size] : unpacker.Missing()) digests.push_back(digest);
+  return InBatches(digests, [&](std::span<const std::string> batch) {
+    v1::DownloadBlobsRequest request;
+    for (const std::string& digest : batch) {
+      request.add_digests(digest);
+      const int64_t offset = unpacker.ResumeOffset(digest);
+      if (offset > 0) (*request.mutable_offsets())[digest] = offset;
+    }
+    return Receive(request, [&](const auto& chunk) { return unpacker.Accept(chunk, count); });
+  });
+}
+
+absl::Status Transfer::Receive(const v1::DownloadBlobsRequest& request,
+                               const ChunkSink& sink) const {
   grpc::ClientContext context;
   const auto reader = stub_->DownloadBlobs(&context, request);
   absl::Status received;
   for (v1::DownloadBlobsResponse response; reader->Read(&response);) {
     if (!received.ok()) continue;
     received = sink(response.chunk());
-    if (options_.count) received.Update(options_.count(std::ssize(response.chunk().data())));
     if (!received.ok()) context.TryCancel();
   }
   received.Update(FromGrpc(reader->Finish()));

@@ -1,11 +1,14 @@
-// Moves trees of files to and from the coordinator, in chunks.
+// Moves trees of files to and from the coordinator: in chunks, or through storage that both see.
 #pragma once
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
 #include "common/files/scan.h"
 #include "common/files/tree.h"
 #include "grpcpp/channel.h"
@@ -13,15 +16,26 @@
 
 namespace muster {
 
+class Unpacker;
+
 inline constexpr int kMaxDigestsPerCall = 10'000;
 inline constexpr int64_t kBlobChunkBytes = 256 * kKiB;
+
+struct TransferProgress {
+  std::string_view activity;  // "hashing", "uploading", "checking" or "fetching"
+  int64_t done_bytes = 0;
+  int64_t total_bytes = 0;
+};
+using ProgressListener = std::function<void(const TransferProgress&)>;
 
 struct TransferOptions {
   // Called after a transient failure. It may wait; true tries again with what is still missing.
   std::function<bool(const absl::Status&)> should_retry;
   ByteCounter count;
+  ProgressListener on_progress;
 };
 
+// A transfer that is cut off goes on where it was, also within a file and in another process.
 // Thread-safe if its options are.
 class Transfer {
  public:
@@ -29,29 +43,55 @@ class Transfer {
       : stub_(v1::BlobService::NewStub(channel)), options_(std::move(options)) {}
 
   // Hashes the files, uploads those that the coordinator lacks, and returns the tree's digest.
+  // ABORTED if a file changes meanwhile.
   absl::StatusOr<std::string> Upload(LocalFiles& files) const;
+  // The same for several trees at once.
+  absl::StatusOr<std::vector<std::string>> UploadAll(const std::vector<LocalFiles*>& trees) const;
 
   absl::StatusOr<Tree> LoadTree(const std::string& digest) const;
-  // Writes the tree's files under `folder`, over any of the same path.
+  // Writes the tree's files under `folder`, over any of the same path that differ.
   absl::Status Download(const Tree& tree, const fs::path& folder) const;
+
+  // The storage that this machine shares with the cluster; empty if it does not see it.
+  absl::StatusOr<v1::DescribeStorageResponse> SharedStorage() const;
+
+  // Counts the bytes of one activity, for both `count` and `on_progress`.
+  ByteCounter Meter(std::string_view activity, int64_t total_bytes, int64_t done_bytes = 0) const;
+  // For a caller that waits for another's transfer: fails once this one should be given up.
+  absl::Status CheckIsWanted() const;
 
  private:
   // A file, or else bytes in memory.
   struct Source {
+    std::string digest;
     const LocalFile* file = nullptr;
-    std::string_view bytes;
+    std::string bytes;
+    int64_t offset = 0;  // The coordinator has this much.
+
+    int64_t size() const { return file != nullptr ? file->entry.size_bytes() : std::ssize(bytes); }
   };
+  using Sources = std::vector<Source*>;
   using ChunkSink = std::function<absl::Status(const v1::BlobChunk&)>;
 
   absl::Status Retrying(const std::function<absl::Status()>& attempt) const;
-  absl::Status SendMissing(const std::map<std::string, Source>& sources,
-                           std::span<const std::string> digests) const;
-  absl::Status SendBlob(const std::string& digest, const Source& source,
-                        grpc::ClientWriter<v1::UploadBlobsRequest>& writer) const;
-  absl::Status Receive(std::span<const std::string> digests, const ChunkSink& sink) const;
+  // Empty unless this machine may use the coordinator's blobs in this way: R_OK or W_OK.
+  absl::StatusOr<fs::path> SharedBlobFolder(int use) const;
+
+  absl::Status SendMissing(Sources sources) const;
+  absl::Status KeepMissing(Sources& sources) const;
+  static void WriteDirectly(const Sources& sources, const fs::path& folder,
+                            const ByteCounter& count);
+  absl::Status Send(std::span<Source* const> sources, const ByteCounter& count) const;
+  static absl::Status SendBlob(const Source& source, const ByteCounter& count,
+                               grpc::ClientWriter<v1::UploadBlobsRequest>& writer);
+
+  absl::Status ReceiveMissing(Unpacker& unpacker, int64_t total_bytes) const;
+  absl::Status Receive(const v1::DownloadBlobsRequest& request, const ChunkSink& sink) const;
 
   std::unique_ptr<v1::BlobService::Stub> stub_;
   TransferOptions options_;
+  mutable absl::Mutex mutex_;
+  mutable std::optional<v1::DescribeStorageResponse> storage_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace muster

@@ -7,8 +7,16 @@
 #include "common/text/printable.h"
 
 namespace muster {
+namespace {
 
-Unpacker::~Unpacker() { DropPartial(); }
+mode_t ModeOf(const v1::FileEntry& entry) { return (entry.mode() & 0777) | S_IRUSR; }
+
+absl::Status MakeLink(const v1::FileEntry& entry, const fs::path& path) {
+  if (::symlink(entry.link_target().c_str(), path.c_str()) == 0) return absl::OkStatus();
+  return FileError("make a link in", path.parent_path());
+}
+
+}  // namespace
 
 absl::Status Unpacker::Start() {
   RETURN_IF_ERROR(MakeFolders(root_));
@@ -18,53 +26,97 @@ absl::Status Unpacker::Start() {
     if (folder != last_made) RETURN_IF_ERROR(MakeRealFolders(folder));
     last_made = folder;
     if (entry.has_digest()) missing_[entry.digest()].push_back(&entry);
-    if (entry.has_link_target()) {
-      const fs::path temporary = TemporaryFor(entry);
-      if (::symlink(entry.link_target().c_str(), temporary.c_str()) != 0) {
-        return FileError("write", root_ / path);
-      }
-      RETURN_IF_ERROR(PutInPlace(entry, temporary));
-    }
+  }
+  // Last, so that no folder is made through one where the file system takes "A" for "a".
+  for (const auto& [path, entry] : tree_) {
+    if (entry.has_link_target()) RETURN_IF_ERROR(PutInPlace(entry, MakeLink));
   }
   return absl::OkStatus();
 }
 
-std::vector<std::string> Unpacker::Missing() {
-  DropPartial();
-  std::vector<std::string> digests;
-  digests.reserve(missing_.size());
-  for (const auto& [digest, entries] : missing_) digests.push_back(digest);
-  return digests;
+int64_t Unpacker::BytesToCheck() const {
+  int64_t bytes = 0;
+  for (const auto& [path, entry] : tree_) bytes += MayBeRight(entry) ? entry.size_bytes() : 0;
+  return bytes;
 }
 
-absl::Status Unpacker::Accept(const v1::BlobChunk& chunk) {
-  const auto wanted = missing_.find(chunk.digest());
-  if (wanted == missing_.end())
-    return absl::InternalError("received a blob that was not asked for");
-  const v1::FileEntry& first = *wanted->second.front();
-  const fs::path destination = root_ / first.path();
-  if (!partial_) {
-    const fs::path temporary = TemporaryFor(first);
-    ASSIGN_OR_RETURN(Fd file, OpenFile(temporary, O_WRONLY | O_CREAT | O_EXCL));
-    partial_.emplace(temporary, std::move(file), Hasher());
+absl::Status Unpacker::KeepWhatIsRight(const ByteCounter& count) {
+  absl::Status counted;
+  const auto count_on = [&](int64_t bytes) { return counted = count(bytes); };
+  for (auto next = missing_.begin(); next != missing_.end();) {
+    auto& [digest, entries] = *next++;
+    fs::path original;
+    std::erase_if(entries, [&](const v1::FileEntry* entry) {
+      if (!counted.ok() || !MayBeRight(*entry)) return false;
+      LocalFile file = {.entry = *entry, .location = root_ / entry->path()};
+      if (!HashFile(file, count_on).ok() || file.entry.digest() != entry->digest()) return false;
+      original = file.location;
+      ::chmod(original.c_str(), ModeOf(*entry));
+      return true;
+    });
+    RETURN_IF_ERROR(counted);
+    if (!original.empty()) RETURN_IF_ERROR(CopyToOthers(std::string(digest), original));
   }
-  partial_->hasher.Update(chunk.data());
-  RETURN_IF_ERROR(WriteAll(partial_->file, chunk.data(), destination));
-  if (!chunk.last()) return absl::OkStatus();
+  return absl::OkStatus();
+}
 
-  if (partial_->hasher.Finish() != chunk.digest()) {
-    return absl::DataLossError(absl::StrCat("the coordinator's copy of ", Quoted(first.path()),
-                                            " is damaged: it does not match its digest"));
+std::map<std::string, int64_t> Unpacker::Missing() const {
+  std::map<std::string, int64_t> sizes;
+  for (const auto& [digest, entries] : missing_) {
+    sizes.emplace_hint(sizes.end(), digest, entries.front()->size_bytes());
   }
-  partial_->file.Close();
-  for (const v1::FileEntry* twin : std::span(wanted->second).subspan(1)) {
-    const fs::path temporary = TemporaryFor(*twin).concat("-copy");
-    RETURN_IF_ERROR(CopyFile(partial_->path, temporary));
-    RETURN_IF_ERROR(PutInPlace(*twin, temporary));
+  return sizes;
+}
+
+int64_t Unpacker::ResumeOffset(const std::string& digest) {
+  arriving_.reset();
+  offsets_.erase(digest);
+  struct stat info = {};
+  const bool is_usable = ::lstat(PartialOf(digest).c_str(), &info) == 0 && S_ISREG(info.st_mode) &&
+                         ::access(PartialOf(digest).c_str(), R_OK) == 0 &&
+                         info.st_size <= missing_.at(digest).front()->size_bytes();
+  // A file that could not be discarded must not spoil one try after another.
+  if (!is_usable || spoiled_.contains(digest)) return 0;
+  return offsets_[digest] = info.st_size;
+}
+
+absl::Status Unpacker::Accept(const v1::BlobChunk& chunk, const ByteCounter& count) {
+  const std::string& digest = chunk.digest();
+  if (!missing_.contains(digest)) {
+    return absl::InternalError("received a blob that was not asked for");
   }
-  RETURN_IF_ERROR(PutInPlace(first, partial_->path));
-  partial_.reset();
-  missing_.erase(wanted);
+  if (!arriving_) {
+    const int64_t offset = offsets_.contains(digest) ? offsets_.at(digest) : 0;
+    ASSIGN_OR_RETURN(PartialFile content, PartialFile::Open(PartialOf(digest), offset, count));
+    if (content.size() != offset) return absl::UnavailableError("a partly fetched file is gone");
+    arriving_.emplace(std::move(content));
+  }
+  RETURN_IF_ERROR(arriving_->Append(chunk.data()));
+  if (count) RETURN_IF_ERROR(count(std::ssize(chunk.data())));
+  if (!chunk.last()) return absl::OkStatus();
+  absl::Status status = Complete(digest, *std::move(arriving_));
+  arriving_.reset();
+  return status;
+}
+
+absl::Status Unpacker::AcceptFile(const std::string& digest, const fs::path& source,
+                                  const ByteCounter& count) {
+  ASSIGN_OR_RETURN(PartialFile content,
+                   PartialFile::Open(PartialOf(digest), ResumeOffset(digest), count));
+  RETURN_IF_ERROR(content.AppendFrom(source, FileSize(source), count));
+  return Complete(digest, std::move(content));
+}
+
+absl::Status Unpacker::Make(const std::string& digest, const FileMaker& make) {
+  for (const v1::FileEntry* entry : missing_.at(digest)) RETURN_IF_ERROR(PutInPlace(*entry, make));
+  missing_.erase(digest);
+  return absl::OkStatus();
+}
+
+absl::Status Unpacker::CopyAs(const v1::FileEntry& entry, const fs::path& from,
+                              const fs::path& to) {
+  RETURN_IF_ERROR(CopyFile(from, to));
+  ::chmod(to.c_str(), ModeOf(entry));
   return absl::OkStatus();
 }
 
@@ -84,22 +136,54 @@ absl::Status Unpacker::MakeRealFolders(const fs::path& relative) {
   return absl::OkStatus();
 }
 
-absl::Status Unpacker::PutInPlace(const v1::FileEntry& entry, const fs::path& temporary) {
+bool Unpacker::MayBeRight(const v1::FileEntry& entry) const {
+  struct stat info = {};
+  return entry.has_digest() && ::lstat((root_ / entry.path()).c_str(), &info) == 0 &&
+         S_ISREG(info.st_mode) && info.st_size == entry.size_bytes();
+}
+
+absl::Status Unpacker::Complete(const std::string& digest, PartialFile content) {
+  Entries& entries = missing_.at(digest);
+  const v1::FileEntry& first = *entries.front();
+  if (!content.Matches(digest)) {
+    content.Discard();
+    if (content.was_resumed()) {
+      spoiled_.insert(digest);
+      return absl::UnavailableError("a partly fetched file was damaged");
+    }
+    return absl::DataLossError(absl::StrCat("the coordinator's copy of ", Quoted(first.path()),
+                                            " is damaged: it does not match its digest"));
+  }
+  const fs::path destination = root_ / first.path();
+  ::fchmod(content.file().get(), ModeOf(first));
+  if (absl::Status moved = content.MoveTo(destination); !moved.ok()) {
+    ::fchmod(content.file().get(), 0600);
+    return moved;
+  }
+  entries.erase(entries.begin());
+  return CopyToOthers(digest, destination);
+}
+
+absl::Status Unpacker::PutInPlace(const v1::FileEntry& entry, const FileMaker& make) {
   const fs::path destination = root_ / entry.path();
-  if (entry.has_digest()) ::chmod(temporary.c_str(), (entry.mode() & 0777) | S_IRUSR);
-  if (::rename(temporary.c_str(), destination.c_str()) == 0) return absl::OkStatus();
-  const absl::Status error = FileError("write", destination);
-  ::unlink(temporary.c_str());
-  return error;
+  const fs::path temporary = destination.parent_path() / temporary_name_;
+  absl::Status status = make(entry, temporary);
+  if (status.ok() && ::rename(temporary.c_str(), destination.c_str()) != 0) {
+    status = FileError("write", destination);
+  }
+  ::unlink(temporary.c_str());  // Also left by a rename between two names of one file.
+  return status;
 }
 
-fs::path Unpacker::TemporaryFor(const v1::FileEntry& entry) const {
-  return (root_ / entry.path()).parent_path() / temporary_name_;
+absl::Status Unpacker::CopyToOthers(const std::string& digest, const fs::path& original) {
+  return Make(digest, [&](const v1::FileEntry& entry, const fs::path& path) {
+    return CopyAs(entry, original, path);
+  });
 }
 
-void Unpacker::DropPartial() {
-  if (partial_) ::unlink(partial_->path.c_str());
-  partial_.reset();
+fs::path Unpacker::PartialOf(const std::string& digest) const {
+  return (root_ / missing_.at(digest).front()->path()).parent_path() /
+         absl::StrCat(kPartialPrefix, digest, ".part");
 }
 
 }  // namespace muster

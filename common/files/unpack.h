@@ -3,47 +3,67 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "absl/status/status.h"
-#include "common/files/digest.h"
+#include "common/files/partial_file.h"
 #include "common/files/tree.h"
 #include "common/os/files.h"
 
 namespace muster {
 
-// Takes blobs piece by piece, checks each against its digest, and puts it at every path that has
-// that content. A file appears whole or not at all. Nothing is written through a link.
+// A file that has partly arrived is named PREFIX + DIGEST + ".part".
+inline constexpr std::string_view kPartialPrefix = ".muster-";
+
+// Takes blobs, checks each against its digest, and puts it at every path that has that content. A
+// file appears whole or not at all, and what has come of one waits beside it for the next try.
+// Nothing is written through a link.
 class Unpacker {
  public:
   // `tree` must have passed ToTree, and must outlive this object.
   Unpacker(const Tree& tree, fs::path root) : tree_(tree), root_(std::move(root)) {}
-  ~Unpacker();
 
   // Makes the folders and links. Call it first.
   absl::Status Start();
-  // The blobs that have not arrived whole yet. Forgets a partly received one.
-  std::vector<std::string> Missing();
-  absl::Status Accept(const v1::BlobChunk& chunk);
+
+  // Reads the files that are there already, and leaves alone those that are right.
+  int64_t BytesToCheck() const;
+  absl::Status KeepWhatIsRight(const ByteCounter& count);
+
+  // The blobs that have not arrived whole yet, with their sizes.
+  std::map<std::string, int64_t> Missing() const;
+  // How much of a missing blob is here. Its first piece must start there.
+  int64_t ResumeOffset(const std::string& digest);
+
+  // Three ways to provide a missing blob. The first two count all of it, also what was here.
+  absl::Status Accept(const v1::BlobChunk& chunk, const ByteCounter& count = nullptr);
+  absl::Status AcceptFile(const std::string& digest, const fs::path& source,
+                          const ByteCounter& count);
+  // `make` creates a file with the entry's content and mode, and answers for both.
+  using FileMaker = std::function<absl::Status(const v1::FileEntry&, const fs::path& path)>;
+  absl::Status Make(const std::string& digest, const FileMaker& make);
+
+  static absl::Status CopyAs(const v1::FileEntry& entry, const fs::path& from, const fs::path& to);
 
  private:
-  absl::Status MakeRealFolders(const fs::path& relative);
-  absl::Status PutInPlace(const v1::FileEntry& entry, const fs::path& temporary);
-  fs::path TemporaryFor(const v1::FileEntry& entry) const;
-  void DropPartial();
+  using Entries = std::vector<const v1::FileEntry*>;
 
-  struct Partial {
-    fs::path path;
-    Fd file;
-    Hasher hasher;
-  };
+  absl::Status MakeRealFolders(const fs::path& relative);
+  bool MayBeRight(const v1::FileEntry& entry) const;
+  absl::Status Complete(const std::string& digest, PartialFile content);
+  absl::Status PutInPlace(const v1::FileEntry& entry, const FileMaker& make);
+  absl::Status CopyToOthers(const std::string& digest, const fs::path& original);
+  fs::path PartialOf(const std::string& digest) const;
 
   const Tree& tree_;
   const fs::path root_;
   const std::string temporary_name_ = ".muster-" + RandomHex(6);
-  std::map<std::string, std::vector<const v1::FileEntry*>> missing_;
-  std::optional<Partial> partial_;
+  std::map<std::string, Entries> missing_;
+  std::map<std::string, int64_t> offsets_;
+  std::set<std::string> spoiled_;
+  std::optional<PartialFile> arriving_;
 };
 
 }  // namespace muster

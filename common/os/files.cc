@@ -78,6 +78,22 @@ int64_t FileSize(const fs::path& path) {
   return ::stat(path.c_str(), &info) == 0 ? info.st_size : 0;
 }
 
+bool IsFileAt(const Fd& file, const fs::path& path) {
+  struct stat opened = {};
+  struct stat named = {};
+  return ::fstat(file.get(), &opened) == 0 && ::lstat(path.c_str(), &named) == 0 &&
+         opened.st_dev == named.st_dev && opened.st_ino == named.st_ino;
+}
+
+std::vector<fs::path> ListFolder(const fs::path& folder) {
+  std::vector<fs::path> entries;
+  std::error_code error;
+  for (fs::directory_iterator it(folder, error), end; it != end; it.increment(error)) {
+    entries.push_back(it->path());
+  }
+  return entries;
+}
+
 absl::Status SyncPath(const fs::path& path) {
   ASSIGN_OR_RETURN(const Fd file, OpenFile(path, O_RDONLY));
   return ::fsync(file.get()) == 0 ? absl::OkStatus() : FileError("flush", path);
@@ -105,10 +121,12 @@ absl::Status MakeFolders(const fs::path& path, mode_t mode) {
   return FileError("make the folder", path, error);
 }
 
+bool Reflink(const Fd& from, const Fd& to) { return ::ioctl(to.get(), FICLONE, from.get()) == 0; }
+
 absl::Status CopyFile(const fs::path& from, const fs::path& to) {
   ASSIGN_OR_RETURN(const Fd source, OpenFile(from, O_RDONLY));
   ASSIGN_OR_RETURN(const Fd copy, OpenFile(to, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW));
-  if (::ioctl(copy.get(), FICLONE, source.get()) == 0) return absl::OkStatus();
+  if (Reflink(source, copy)) return absl::OkStatus();
   for (int64_t offset = 0;; offset += kMiB) {
     ASSIGN_OR_RETURN(const std::string data, ReadAt(source, offset, kMiB, from));
     RETURN_IF_ERROR(WriteAll(copy, data, to));

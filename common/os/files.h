@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "common/os/fd.h"
@@ -33,6 +34,12 @@ absl::Status WriteAll(const Fd& file, std::string_view data, const fs::path& pat
 // 0 if the file is missing.
 int64_t FileSize(const fs::path& path);
 
+// Whether `path` still names the open file, which matters once a lock on it has been granted.
+bool IsFileAt(const Fd& file, const fs::path& path);
+
+// A folder's entries, in no order; none if it cannot be read.
+std::vector<fs::path> ListFolder(const fs::path& folder);
+
 // Flushes a file's content, or a folder's entries, to the disk.
 absl::Status SyncPath(const fs::path& path);
 
@@ -41,6 +48,9 @@ absl::Status WritePrivateFile(const fs::path& path, std::string_view content);
 
 // Makes the folder and its parents. Only a new last component gets `mode`.
 absl::Status MakeFolders(const fs::path& path, mode_t mode = 0777);
+
+// Gives `to` all of the content of `from` without copying any. False where the file system cannot.
+bool Reflink(const Fd& from, const Fd& to);
 
 // Makes an independent copy, by reflink where the file system can.
 absl::Status CopyFile(const fs::path& from, const fs::path& to);

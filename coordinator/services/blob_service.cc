@@ -25,7 +25,10 @@ class BlobService final : public v1::BlobService::Service {
                                 v1::FindMissingBlobsResponse* response) override {
     if (absl::Status status = CheckDigests(request->digests()); !status.ok()) return ToGrpc(status);
     for (const std::string& digest : request->digests()) {
-      if (!blobs_.Has(digest)) response->add_digests(digest);
+      if (blobs_.Claim(digest)) continue;
+      response->add_digests(digest);
+      const int64_t partial = blobs_.PartialBytes(digest);
+      if (partial > 0) (*response->mutable_partial_bytes())[digest] = partial;
     }
     return grpc::Status::OK;
   }
@@ -44,21 +47,35 @@ class BlobService final : public v1::BlobService::Service {
                              grpc::ServerWriter<v1::DownloadBlobsResponse>* writer) override {
     absl::Status status = CheckDigests(request->digests());
     for (const std::string& digest : request->digests()) {
-      if (status.ok()) status = SendBlob(digest, *writer);
+      const auto offset = request->offsets().find(digest);
+      if (!status.ok()) break;
+      status = SendBlob(digest, offset != request->offsets().end() ? offset->second : 0, *writer);
     }
     return ToGrpc(status);
   }
 
+  grpc::Status DescribeStorage(grpc::ServerContext* /*call*/,
+                               const v1::DescribeStorageRequest* /*request*/,
+                               v1::DescribeStorageResponse* response) override {
+    *response = blobs_.shared_storage();
+    return grpc::Status::OK;
+  }
+
  private:
-  absl::Status SendBlob(const std::string& digest,
+  absl::Status SendBlob(const std::string& digest, int64_t start,
                         grpc::ServerWriter<v1::DownloadBlobsResponse>& writer) const {
-    ASSIGN_OR_RETURN(const fs::path path, blobs_.Locate(digest));
-    ASSIGN_OR_RETURN(const Fd file, OpenFile(path, O_RDONLY));
+    ASSIGN_OR_RETURN(const fs::path path, blobs_.Find(digest));
+    ASSIGN_OR_RETURN(const Fd file, OpenFile(path, O_RDONLY | O_NOFOLLOW));
     const int64_t size = FileSize(path);
+    if (start < 0 || start > size) {
+      return ApiError(v1::ERROR_REASON_INVALID_REQUEST,
+                      absl::StrCat("the offset ", start, " lies outside blob ", digest,
+                                   ", which has ", size, " bytes"));
+    }
     v1::DownloadBlobsResponse response;
     v1::BlobChunk& chunk = *response.mutable_chunk();
     chunk.set_digest(digest);
-    for (int64_t offset = 0; !chunk.last(); offset += kBlobChunkBytes) {
+    for (int64_t offset = start; !chunk.last(); offset += kBlobChunkBytes) {
       const int64_t length = std::min(kBlobChunkBytes, size - offset);
       ASSIGN_OR_RETURN(*chunk.mutable_data(), ReadAt(file, offset, length, path));
       chunk.set_last(offset + length == size);

@@ -1,40 +1,152 @@
 #include "coordinator/store/blob_store.h"
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 #include "common/rpc/errors.h"
 #include "common/status/macros.h"
+#include "common/text/printable.h"
 
 namespace muster {
 namespace {
 
-// Files that are flushed together share the file system's journal commit.
-constexpr size_t kBlobsPerFlush = 64;
+constexpr std::string_view kRecordName = "storage";
+constexpr std::string_view kRecordHeading = "muster storage 1";
 
-}  // namespace
+// What the store has outside its own folder. Its file has a heading, the id, and a folder a line.
+struct StorageRecord {
+  std::string id = RandomHex(16);
+  std::vector<std::string> blob_folders;
+};
 
-absl::StatusOr<BlobStore> BlobStore::Open(const fs::path& folder) {
-  BlobStore store(folder);
-  RemoveAll(store.incoming());
-  RETURN_IF_ERROR(MakeFolders(store.incoming()));
-  return store;
+absl::StatusOr<StorageRecord> LoadRecord(const fs::path& path) {
+  const absl::StatusOr<std::string> text = ReadFile(path, kMiB);
+  if (absl::IsNotFound(text.status())) return StorageRecord();
+  RETURN_IF_ERROR(text.status());
+  const std::vector<std::string> lines =
+      absl::StrSplit(*text, absl::ByAnyChar("\r\n"), absl::SkipEmpty());
+  if (lines.size() < 2 || lines[0] != kRecordHeading) {
+    return absl::FailedPreconditionError(
+        absl::StrCat(Printable(path.native()),
+                     " is damaged, or is from a newer Muster; restore it, or run that"));
+  }
+  return StorageRecord{lines[1], {lines.begin() + 2, lines.end()}};
 }
 
-fs::path BlobStore::PathOf(std::string_view digest) const {
-  return folder_ / digest.substr(0, 2) / digest;
+absl::Status SaveRecord(const StorageRecord& record, const fs::path& path) {
+  std::string text = absl::StrCat(kRecordHeading, "\n", record.id, "\n");
+  for (const std::string& folder : record.blob_folders) absl::StrAppend(&text, folder, "\n");
+  return ReadFile(path, kMiB).value_or("") == text ? absl::OkStatus()
+                                                   : WritePrivateFile(path, text);
 }
 
-bool BlobStore::Has(std::string_view digest) const {
-  return ::access(PathOf(digest).c_str(), F_OK) == 0;
+std::string OwnerOf(const fs::path& blob_folder) {
+  return ReadFile(blob_folder / "owner", kKiB).value_or("");
 }
 
-absl::StatusOr<fs::path> BlobStore::Locate(std::string_view digest) const {
-  if (Has(digest)) return PathOf(digest);
+// In a folder that two coordinators used, each would sweep away the other's blobs.
+absl::Status TakeBlobFolder(const fs::path& folder, const std::string& id) {
+  RETURN_IF_ERROR(MakeFolders(folder, 0700));
+  if (OwnerOf(folder) == id) return absl::OkStatus();
+  for (const fs::path& entry : ListFolder(folder)) {
+    if (entry.filename() == "lost+found" || entry.filename() == "owner.new") continue;
+    return absl::InvalidArgumentError(
+        absl::StrCat("the blob folder ", Printable(folder.native()),
+                     " holds another cluster's blobs or other files; give an empty --blob-dir"));
+  }
+  RETURN_IF_ERROR(WritePrivateFile(folder / "owner", id));
+  return SyncPath(folder.parent_path());
+}
+
+absl::StatusOr<v1::DescribeStorageResponse> Share(const StorageOptions& options,
+                                                  const fs::path& blob_folder,
+                                                  const std::string& id) {
+  v1::DescribeStorageResponse storage;
+  absl::Status marking;
+  for (const fs::path& folder : options.shared_folders) {
+    storage.add_shared_folders(folder);
+    if (folder == "/" || IsUnder(blob_folder.native(), folder.native())) {
+      storage.set_blob_folder(blob_folder);
+    }
+    if (!storage.marker_file().empty()) continue;
+    const fs::path marker = folder / (".muster-" + id);
+    marking = OpenFile(marker, O_RDONLY | O_CREAT | O_NOFOLLOW, 0444).status();
+    if (marking.ok()) storage.set_marker_file(marker);
+  }
+  if (marking.ok()) return storage;
+  return absl::InvalidArgumentError(
+      absl::StrCat("one --shared-dir must be writable, for the file by which machines know that "
+                   "they see the same storage (",
+                   marking.message(), ")"));
+}
+
+// A link that another writer left there could lead to any of the coordinator's files.
+std::optional<struct stat> ReadableFile(const fs::path& path) {
+  struct stat info = {};
+  const bool is_readable = ::lstat(path.c_str(), &info) == 0 && S_ISREG(info.st_mode) &&
+                           ::access(path.c_str(), R_OK) == 0;
+  return is_readable ? std::optional(info) : std::nullopt;
+}
+
+absl::Status NoSuchBlob(std::string_view digest) {
   return ApiError(v1::ERROR_REASON_BLOB_NOT_FOUND,
                   absl::StrCat("the coordinator has no blob ", digest, "; upload it first"));
 }
 
+}  // namespace
+
+absl::StatusOr<BlobStore> BlobStore::Open(const fs::path& folder, const StorageOptions& options) {
+  const fs::path own = fs::absolute(folder).lexically_normal();
+  const fs::path record_path = own / kRecordName;
+  RETURN_IF_ERROR(MakeFolders(own, 0700));
+  ASSIGN_OR_RETURN(StorageRecord record, LoadRecord(record_path));
+  BlobStore store;
+  store.own_folder_ = own;
+  store.id_ = record.id;
+  store.folders_.push_back({own});
+  for (const std::string& earlier : record.blob_folders) store.folders_.push_back({earlier});
+  RETURN_IF_ERROR(store.CheckFoldersAreThere());
+  const fs::path current = options.blob_folder.empty() ? own : options.blob_folder;
+  if (current != own || !options.shared_folders.empty()) {
+    RETURN_IF_ERROR(SaveRecord(record, record_path));  // The id first, which then marks the folder.
+  }
+  if (current != own && std::ranges::count(record.blob_folders, current.native()) == 0) {
+    RETURN_IF_ERROR(TakeBlobFolder(current, record.id));
+    record.blob_folders.push_back(current);
+    RETURN_IF_ERROR(SaveRecord(record, record_path));
+    store.folders_.push_back({current});
+  }
+  std::swap(store.folders_.front(), *std::ranges::find(store.folders_, current, &BlobFolder::root));
+  ASSIGN_OR_RETURN(store.shared_storage_, Share(options, current, record.id));
+  return store;
+}
+
+bool BlobStore::Claim(std::string_view digest) const { return Locate(digest).ok(); }
+
+absl::StatusOr<fs::path> BlobStore::Find(std::string_view digest) const {
+  for (const BlobFolder& folder : folders_) {
+    if (ReadableFile(folder.PathOf(digest))) return folder.PathOf(digest);
+  }
+  if (shared_storage_.blob_folder().empty()) return NoSuchBlob(digest);
+  // NFS remembers that a name was missing until its folder is opened again.
+  const fs::path path = folders_.front().PathOf(digest);
+  const bool is_there = OpenFile(folders_.front().root, O_RDONLY).ok() &&
+                        OpenFile(path.parent_path(), O_RDONLY).ok() && ReadableFile(path);
+  if (is_there) return path;
+  return NoSuchBlob(digest);
+}
+
+absl::StatusOr<fs::path> BlobStore::Locate(std::string_view digest) const {
+  absl::StatusOr<fs::path> path = Find(digest);
+  const absl::MutexLock lock(claims_->mutex);
+  claims_->latest = absl::Now();
+  if (path.ok() && ::utimensat(AT_FDCWD, path->c_str(), nullptr, AT_SYMLINK_NOFOLLOW) != 0) {
+    return NoSuchBlob(digest);
+  }
+  return path;
+}
+
 absl::StatusOr<Tree> BlobStore::LoadTree(const std::string& digest) const {
-  ASSIGN_OR_RETURN(const fs::path path, Locate(digest));
+  ASSIGN_OR_RETURN(const fs::path path, Find(digest));
   const absl::StatusOr<std::string> listing = ReadFile(path, kMaxTreeBytes);
   if (!listing.ok() && !absl::IsOutOfRange(listing.status())) return listing.status();
   absl::StatusOr<Tree> tree = listing.ok() ? ParseTree(*listing) : listing.status();
@@ -42,54 +154,94 @@ absl::StatusOr<Tree> BlobStore::LoadTree(const std::string& digest) const {
   return tree;
 }
 
-BlobUpload::~BlobUpload() {
-  Publish().IgnoreError();
-  for (const Arrival& blob : whole_) RemoveAll(blob.temporary);
-  if (partial_) RemoveAll(partial_->temporary);
+absl::StatusOr<Tree> BlobStore::ClaimTree(const std::string& digest) const {
+  RETURN_IF_ERROR(Locate(digest).status());
+  ASSIGN_OR_RETURN(Tree tree, LoadTree(digest));
+  for (const auto& [path, entry] : tree) {
+    if (entry.has_digest()) RETURN_IF_ERROR(Locate(entry.digest()).status());
+  }
+  return tree;
+}
+
+int64_t BlobStore::PartialBytes(std::string_view digest) const {
+  const std::optional<struct stat> info = ReadableFile(folders_.front().PartialOf(digest));
+  return info ? info->st_size : 0;
+}
+
+absl::Status BlobStore::CheckFoldersAreThere() const {
+  for (const BlobFolder& folder : folders_) {
+    if (folder.root == own_folder_ || OwnerOf(folder.root) == id_) continue;
+    return absl::FailedPreconditionError(
+        absl::StrCat("the blob folder ", Printable(folder.root.native()),
+                     " is gone; mount it, or, if it was moved or given up, remove its line from ",
+                     Printable((own_folder_ / kRecordName).native())));
+  }
+  return absl::OkStatus();
+}
+
+std::optional<int64_t> BlobStore::DeleteUnlessClaimedSince(const fs::path& blob,
+                                                           absl::Time time) const {
+  // Freeing a large file takes a while. Held open, that happens after the lock is released.
+  const Fd held(::open(blob.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC));
+  const absl::MutexLock lock(claims_->mutex);
+  struct stat info = {};
+  if (::lstat(blob.c_str(), &info) != 0 || absl::TimeFromTimespec(info.st_mtim) >= time ||
+      ::unlink(blob.c_str()) != 0) {
+    return std::nullopt;
+  }
+  return info.st_size;
+}
+
+absl::Time BlobStore::LastActivity() const {
+  absl::Time latest = absl::InfinitePast();
+  const auto look_at = [&](const fs::path& path) {
+    struct stat info = {};
+    if (::lstat(path.c_str(), &info) != 0) return;
+    latest = std::max(latest, absl::TimeFromTimespec(info.st_mtim));
+  };
+  // Blobs may be written there without a call.
+  look_at(folders_.front().incoming());
+  std::ranges::for_each(ListFolder(folders_.front().incoming()), look_at);
+  const absl::MutexLock lock(claims_->mutex);
+  return std::max(latest, claims_->latest);
 }
 
 absl::Status BlobUpload::Accept(const v1::BlobChunk& chunk) {
-  if (!IsDigest(chunk.digest()) || (partial_ && partial_->digest != chunk.digest())) {
+  if (!IsDigest(chunk.digest()) || (arriving_ && digest_ != chunk.digest())) {
     return ApiError(v1::ERROR_REASON_INVALID_REQUEST,
                     "each piece needs its blob's digest, and a blob must end before the next");
   }
-  if (!partial_) {
-    const fs::path temporary = store_.incoming() / RandomHex(12);
-    ASSIGN_OR_RETURN(Fd file, OpenFile(temporary, O_WRONLY | O_CREAT | O_EXCL));
-    partial_ = Arrival{chunk.digest(), temporary, std::move(file), Hasher()};
+  if (!arriving_) RETURN_IF_ERROR(Begin(chunk));
+  if (absl::Status written = arriving_->Append(chunk.data()); !written.ok()) {
+    arriving_->Discard();  // A full disk would stop the coordinator.
+    return written;
   }
-  partial_->hasher.Update(chunk.data());
-  RETURN_IF_ERROR(WriteAll(partial_->file, chunk.data(), partial_->temporary));
-  ::sync_file_range(partial_->file.get(), 0, 0, SYNC_FILE_RANGE_WRITE);  // Starts the flush early.
+  ::sync_file_range(arriving_->file().get(), 0, 0,
+                    SYNC_FILE_RANGE_WRITE);  // Starts the flush early.
   if (!chunk.last()) return absl::OkStatus();
-  if (partial_->hasher.Finish() != chunk.digest()) {
-    return ApiError(v1::ERROR_REASON_DIGEST_MISMATCH,
-                    absl::StrCat("the content sent as ", chunk.digest(), " has another SHA-256"));
+  const bool was_resumed = arriving_->was_resumed();
+  absl::Status added = writer_.Add(digest_, *std::move(arriving_));
+  arriving_.reset();
+  if (!was_resumed || !absl::IsDataLoss(added)) return added;
+  return absl::UnavailableError("what an earlier upload had left was damaged; send the blob again");
+}
+
+absl::Status BlobUpload::Begin(const v1::BlobChunk& chunk) {
+  if (chunk.offset() < 0)
+    return ApiError(v1::ERROR_REASON_INVALID_REQUEST, "an offset is negative");
+  digest_ = chunk.digest();
+  if (chunk.offset() == 0 || chunk.offset() <= store_.PartialBytes(digest_)) {
+    ASSIGN_OR_RETURN(PartialFile content, writer_.Start(digest_, chunk.offset()));
+    if (content.size() == chunk.offset()) arriving_.emplace(std::move(content));
   }
-  whole_.push_back(*std::exchange(partial_, std::nullopt));
-  return whole_.size() < kBlobsPerFlush ? absl::OkStatus() : Publish();
+  if (arriving_) return absl::OkStatus();
+  return absl::UnavailableError(
+      "what an earlier upload had left is gone; ask what is missing again");
 }
 
 absl::Status BlobUpload::Finish() {
-  if (partial_) return ApiError(v1::ERROR_REASON_INVALID_REQUEST, "the upload ends within a blob");
-  return Publish();
-}
-
-absl::Status BlobUpload::Publish() {
-  for (const Arrival& blob : whole_) {
-    if (::fdatasync(blob.file.get()) != 0) return FileError("write", blob.temporary);
-  }
-  std::set<fs::path> changed_folders;
-  for (; !whole_.empty(); whole_.pop_back()) {
-    const fs::path path = store_.PathOf(whole_.back().digest);
-    RETURN_IF_ERROR(MakeFolders(path.parent_path()));
-    if (::rename(whole_.back().temporary.c_str(), path.c_str()) != 0) {
-      return FileError("write", path);
-    }
-    changed_folders.insert({store_.folder_, path.parent_path()});
-  }
-  for (const fs::path& folder : changed_folders) RETURN_IF_ERROR(SyncPath(folder));
-  return absl::OkStatus();
+  if (arriving_) return ApiError(v1::ERROR_REASON_INVALID_REQUEST, "the upload ends within a blob");
+  return writer_.Flush();
 }
 
 }  // namespace muster

@@ -1,79 +1,268 @@
 #include "sdk/cpp/workdir.h"
 
-#include <ranges>
-
 #include "absl/strings/str_cat.h"
-#include "common/config/connection.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "common/files/digest_cache.h"
+#include "common/status/macros.h"
 #include "common/text/printable.h"
 
 namespace muster {
 namespace {
 
-constexpr std::string_view kSkippedNames[] = {
-    ".git", ".hg", ".mypy_cache", ".pytest_cache", ".ruff_cache", "__pycache__", kOutputFolderName};
-// Environments work only at the path where they were made, and a cluster's state holds its keys.
-constexpr std::string_view kSkippedIfHolding[] = {"pyvenv.cfg", "conda-meta", "muster.db"};
-constexpr std::string_view kFix =
-    "; give a smaller folder as --workdir, and keep large data on "
-    "the nodes";
+// The files that become one tree.
+struct Bundle {
+  fs::path root;
+  LocalFiles files;
+  std::string* digest;  // In the spec.
+};
 
-bool IsSkipped(const fs::path& folder) {
+// Absolute, with no ".", ".." or final slash.
+fs::path Normal(const fs::path& path) {
   std::error_code ignored;
-  const auto holds = [&](std::string_view name) { return fs::exists(folder / name, ignored); };
-  return std::ranges::count(kSkippedNames, folder.filename().native()) > 0 ||
-         std::ranges::any_of(kSkippedIfHolding, holds) || (holds("identity.yaml") && holds("lock"));
+  const fs::path normal = fs::absolute(path, ignored).lexically_normal();
+  return normal.has_filename() ? normal : normal.parent_path();
 }
 
-// A copy of admin.yaml or join.yaml, under whatever name.
-bool HoldsToken(const LocalFile& file) {
-  constexpr int64_t kLargestConfig = 16 * kKiB;
-  const fs::path extension = file.location.extension();
-  if (extension != ".yaml" && extension != ".yml") return false;
-  const std::string text = ReadFile(file.location, kLargestConfig).value_or("");
-  return text.find("-----BEGIN CERTIFICATE-----") != std::string::npos &&
-         LoadConnection(file.location).ok();
+fs::path Resolved(const fs::path& path) {
+  std::error_code ignored;
+  return fs::canonical(path, ignored);
 }
 
-absl::Status CheckSize(const fs::path& folder, const LocalFiles& files) {
-  int64_t total = 0;
-  std::map<std::string, int64_t> by_top_entry;
-  for (const auto& [path, file] : files) {
-    total += file.entry.size_bytes();
-    by_top_entry[path.substr(0, path.find('/'))] += file.entry.size_bytes();
+// Nothing unless `path` is `folder` or lies under it.
+std::optional<std::string> PathWithin(const fs::path& path, const fs::path& folder) {
+  const fs::path relative = path.lexically_relative(folder);
+  return relative.empty() ? std::nullopt : NormalizedPath(relative.native());
+}
+
+absl::Status BadInput(const fs::path& input, std::string_view problem) {
+  return absl::InvalidArgumentError(
+      absl::StrCat("the input ", Printable(input.native()), " ", problem));
+}
+
+absl::StatusOr<LocatedInput> LocateInput(const fs::path& written, const fs::path& workdir) {
+  const fs::path named = Normal(written);
+  std::error_code error;
+  LocatedInput input = {.location = fs::canonical(named, error)};
+  if (error) {
+    return BadInput(named, absl::StrCat("cannot be read: ", error.message(),
+                                        "; a path that only the nodes have goes under `mounts:`"));
   }
-  if (total <= kMaxWorkdirBytes) return absl::OkStatus();
-  std::vector<std::pair<std::string, int64_t>> largest(by_top_entry.begin(), by_top_entry.end());
-  std::ranges::sort(largest, std::greater(), [](const auto& entry) { return entry.second; });
-  std::string message =
-      absl::StrCat("the workdir ", Printable(folder.native()), " holds ", FormatBytes(total),
-                   ", and the limit is ", FormatBytes(kMaxWorkdirBytes), kFix, ". The largest:");
-  for (const auto& [name, bytes] : largest | std::views::take(3)) {
-    absl::StrAppend(&message, "\n  ", FormatBytes(bytes), "  ", Printable(name));
+  std::optional<std::string> inside = PathWithin(named, workdir);
+  if (!inside) inside = PathWithin(Resolved(named.parent_path()) / named.filename(), workdir);
+  input.is_in_workdir = inside.has_value();
+  input.path = inside.value_or(named.filename());
+  if (!IsSafePath(input.path)) {
+    return BadInput(named, "is the whole workdir or file system; name the folders with the data");
   }
-  return absl::InvalidArgumentError(message);
+  if (!IsUtf8(input.path)) return BadInput(named, "has a name that is not UTF-8; rename it");
+  return input;
+}
+
+absl::Status Collision(const LocatedInput& input, std::string_view other) {
+  return BadInput(input.location, absl::StrCat("would appear as ", Quoted(input.path),
+                                               " in the workdir, and collide with ", other));
+}
+
+// Empty unless the nodes have the input too.
+std::string SharedPath(const LocatedInput& input, const v1::DescribeStorageResponse& storage) {
+  for (const std::string& folder : storage.shared_folders()) {
+    const std::optional<std::string> within = PathWithin(input.location, Resolved(folder));
+    if (within && IsUtf8(*within)) return Normal(fs::path(folder) / *within);
+  }
+  return "";
+}
+
+absl::StatusOr<FolderScan> ScanInput(const LocatedInput& input) {
+  FolderScan scan;
+  std::error_code ignored;
+  if (::access(input.location.c_str(), R_OK) != 0) return FileError("read", input.location);
+  if (!fs::is_directory(input.location, ignored)) {
+    ASSIGN_OR_RETURN(scan.files[input.path], ScanFile(input.location, input.path));
+    return scan;
+  }
+  ASSIGN_OR_RETURN(scan, ScanFolder(input.location));
+  for (auto& [inner_path, file] : std::exchange(scan.files, {})) {
+    const std::string path = absl::StrCat(input.path, "/", inner_path);
+    file.entry.set_path(path);
+    scan.files.emplace_hint(scan.files.end(), path, std::move(file));
+  }
+  if (scan.files.empty()) {
+    scan.files[input.path].entry.set_path(input.path);
+    scan.files[input.path].entry.set_folder(true);
+  }
+  return scan;
+}
+
+void Note(const AttachOptions& options, std::string_view text) {
+  if (options.on_note) options.on_note(text);
+}
+
+void NoteLeftOut(const AttachOptions& options, std::string_view what, const FolderScan& scan) {
+  if (const size_t count = scan.left_out.size(); count > 0) {
+    Note(options, absl::StrCat("warning: ", what, " is sent without ", scan.left_out.front(),
+                               count > 1 ? absl::StrCat(" and ", count - 1, " more") : ""));
+  }
+}
+
+// Whatever could be a path, also inside a shell line or after `--flag=`.
+std::set<std::string> PathsIn(const v1::Command& command) {
+  std::vector<std::string> texts(command.args().begin(), command.args().end());
+  texts.push_back(command.shell());
+  std::set<std::string> paths;
+  const auto add = [&](std::string_view word) { paths.insert(NormalizedPath(word).value_or(".")); };
+  for (const std::string& text : texts) {
+    add(text);
+    const absl::ByAnyChar separator(" \t\r\n\"'=,;&|<>()");
+    for (const std::string_view word : absl::StrSplit(text, separator)) add(word);
+  }
+  return paths;
+}
+
+void NoteIgnoredInCommand(const AttachOptions& options, const v1::Command& command,
+                          const fs::path& workdir, const WorkdirScan& scan,
+                          const std::set<std::string>& inputs) {
+  for (const std::string& path : PathsIn(command)) {
+    std::error_code ignored;
+    const auto holds_it = [&](const std::string& input) { return IsUnder(path, input); };
+    if (!fs::is_regular_file(workdir / path, ignored) || std::ranges::any_of(inputs, holds_it)) {
+      continue;
+    }
+    for (fs::path above = path; !above.empty(); above = above.parent_path()) {
+      const auto skipped = scan.skipped.find(above);
+      if (skipped == scan.skipped.end() || skipped->second.empty()) continue;
+      Note(options, absl::StrCat("warning: the command names ", Printable(path), ", which ",
+                                 Printable(skipped->second), " leaves out; if the job reads it, ",
+                                 "list it under `inputs:`"));
+    }
+  }
+}
+
+absl::StatusOr<LocalFiles> ChooseWorkdir(const JobFiles& files,
+                                         const std::vector<LocatedInput>& inputs,
+                                         const v1::JobSpec& spec, const AttachOptions& options) {
+  if (files.workdir.empty() || !files.sends_workdir) return LocalFiles();
+  std::set<std::string> inside;
+  for (const LocatedInput& input : inputs) {
+    if (input.is_in_workdir) inside.insert(input.path);
+  }
+  ASSIGN_OR_RETURN(WorkdirScan scan, ScanWorkdir(files.workdir, inside));
+  const Tree taken = inputs.empty() ? Tree() : TreeOf(scan.files);
+  for (const LocatedInput& input : inputs) {
+    if (Collides(taken, input.path)) return Collision(input, "its own; rename one of the two");
+  }
+  if (!options.on_note) return std::move(scan.files);
+  if (const auto largest = LargestSkipped(files.workdir, scan); !largest.empty()) {
+    Note(options, absl::StrCat("skipped ", absl::StrJoin(largest, ", "),
+                               "; data that the job needs goes under `inputs:`"));
+  }
+  NoteLeftOut(options, "the workdir", scan);
+  NoteIgnoredInCommand(options, spec.command(), files.workdir, scan, inside);
+  return std::move(scan.files);
+}
+
+// Returns the data's path as the nodes will see it.
+absl::StatusOr<std::string> AddTrainerData(const JobFiles& files,
+                                           const std::vector<LocatedInput>& inputs,
+                                           std::string_view as_written, LocalFiles& workdir) {
+  const fs::path data = Resolved(files.trainer_data);
+  Tree taken = TreeOf(workdir);
+  for (const LocatedInput& input : inputs) {
+    const std::optional<std::string> within = PathWithin(data, input.location);
+    if (within && IsUtf8(*within)) return *within == "." ? input.path : input.path + "/" + *within;
+    taken[input.path].set_digest("");
+  }
+  std::string path = data.lexically_relative(Resolved(files.workdir));
+  if (workdir.contains(path) && IsUtf8(path)) return path;
+  path = Printable((as_written.empty() ? data : fs::path(as_written)).filename().native());
+  while (Collides(taken, path)) path.insert(0, "_");
+  ASSIGN_OR_RETURN(workdir[path], ScanFile(files.trainer_data, path));
+  return path;
+}
+
+absl::Status HashAndUpload(const Transfer& transfer, std::vector<Bundle>& bundles) {
+  const char* home = std::getenv("HOME");
+  const bool has_home = home != nullptr && *home != '\0';
+  const fs::path cache_folder = has_home ? fs::path(home) / ".cache/muster/digests" : fs::path();
+  const auto cache_of = [&](const Bundle& bundle) {
+    return DigestCache(cache_folder, bundle.root);
+  };
+  int64_t bytes = 0;
+  std::vector<LocalFiles*> trees;
+  for (Bundle& bundle : bundles) {
+    cache_of(bundle).Recall(bundle.files);
+    bytes += BytesToHash(bundle.files);
+    trees.push_back(&bundle.files);
+  }
+  const ByteCounter count = transfer.Meter("hashing", bytes);
+  for (Bundle& bundle : bundles) RETURN_IF_ERROR(cache_of(bundle).Hash(bundle.files, count));
+  const absl::StatusOr<std::vector<std::string>> digests = transfer.UploadAll(trees);
+  for (size_t i = 0; i < bundles.size(); ++i) {
+    if (digests.ok()) *bundles[i].digest = (*digests)[i];
+    // The file may not have changed at all, and the cache be wrong.
+    if (absl::IsAborted(digests.status())) cache_of(bundles[i]).Forget();
+  }
+  return digests.status();
+}
+
+absl::Status Attach(const Transfer& transfer, const JobFiles& files, v1::JobSpec& spec,
+                    const AttachOptions& options) {
+  ASSIGN_OR_RETURN(const std::vector<LocatedInput> inputs, LocateInputs(files));
+  ASSIGN_OR_RETURN(LocalFiles workdir, ChooseWorkdir(files, inputs, spec, options));
+  if (!files.trainer_data.empty()) {
+    ASSIGN_OR_RETURN(*spec.mutable_trainer()->mutable_data(),
+                     AddTrainerData(files, inputs, spec.trainer().data(), workdir));
+  }
+  std::vector<Bundle> bundles;
+  if (!workdir.empty() && !options.is_dry_run) {
+    bundles.push_back(
+        {Resolved(files.workdir), std::move(workdir), spec.mutable_workdir()->mutable_tree()});
+  }
+  if (!inputs.empty()) spec.clear_inputs();
+  for (const LocatedInput& input : inputs) {
+    ASSIGN_OR_RETURN(const v1::DescribeStorageResponse storage, transfer.SharedStorage());
+    if (const std::string source = SharedPath(input, storage); !source.empty()) {
+      v1::Input& shared = *spec.add_inputs();
+      shared.set_path(input.path);
+      shared.set_source(source);
+      continue;
+    }
+    absl::StatusOr<FolderScan> scan = ScanInput(input);
+    if (!scan.ok())
+      return BadInput(input.path, "cannot be sent: " + std::string(scan.status().message()));
+    NoteLeftOut(options, "the input " + Printable(input.path), *scan);
+    if (options.is_dry_run) continue;
+    v1::Input& uploaded = *spec.add_inputs();
+    uploaded.set_path(input.path);
+    bundles.push_back({input.location, std::move(scan->files), uploaded.mutable_tree()});
+  }
+  return HashAndUpload(transfer, bundles);
 }
 
 }  // namespace
 
-absl::StatusOr<FolderScan> ScanWorkdir(const fs::path& folder) {
-  std::error_code error;
-  const fs::path root = fs::canonical(folder, error);
-  if (!fs::is_directory(root, error)) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("the workdir ", Printable(folder.native()), " is not a folder"));
+absl::StatusOr<std::vector<LocatedInput>> LocateInputs(const JobFiles& files) {
+  std::vector<LocatedInput> inputs;
+  for (const fs::path& written : files.inputs) {
+    ASSIGN_OR_RETURN(LocatedInput input, LocateInput(written, Resolved(files.workdir)));
+    for (const LocatedInput& other : inputs) {
+      if (!IsUnder(input.path, other.path) && !IsUnder(other.path, input.path)) continue;
+      return Collision(input, absl::StrCat("the input ", Printable(other.location.native()),
+                                           "; drop or rename one of the two"));
+    }
+    inputs.push_back(std::move(input));
   }
-  absl::StatusOr<FolderScan> scan = ScanFolder(root, {.skip_folder = IsSkipped});
-  if (absl::IsOutOfRange(scan.status())) {
-    return absl::InvalidArgumentError(absl::StrCat(scan.status().message(), kFix));
-  }
-  if (!scan.ok()) return scan;
-  std::erase_if(scan->files, [&](const auto& entry) {
-    if (!HoldsToken(entry.second)) return false;
-    scan->left_out.push_back(Printable(entry.first) + " (it holds a cluster's token)");
-    return true;
-  });
-  if (absl::Status size = CheckSize(root, scan->files); !size.ok()) return size;
-  return scan;
+  return inputs;
+}
+
+absl::Status AttachFiles(const Client& client, const JobFiles& files, v1::JobSpec& spec,
+                         const AttachOptions& options) {
+  v1::JobSpec attached = spec;
+  RETURN_IF_ERROR(client.WithTransfer(
+      [&](const Transfer& transfer) { return Attach(transfer, files, attached, options); },
+      {.on_progress = options.on_progress}));
+  spec = std::move(attached);
+  return absl::OkStatus();
 }
 
 }  // namespace muster

@@ -1,0 +1,231 @@
+// Each file is named by its digest. Its atime is its last use, and its mtime is a seal: jobs get
+// hard links, and one that writes through a link, as root can, breaks the seal.
+#include "agent/storage/file_cache.h"
+
+#include <sys/stat.h>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "absl/time/clock.h"
+#include "common/files/unpack.h"
+#include "common/status/macros.h"
+#include "common/text/printable.h"
+
+namespace muster {
+namespace {
+
+// Small enough that an attempt which needs one file of another's batch does not wait long.
+constexpr size_t kFilesPerBatch = 1000;
+constexpr int64_t kBytesPerBatch = 256 * kMiB;
+constexpr absl::Duration kWaitSlice = absl::Milliseconds(200);
+constexpr int64_t kDiskLeftFree = 2 * kGiB;  // For jobs' own files.
+
+// Even seconds in 2020, which every file system can store. It differs from file to file, because
+// `cp -p` of one over another would carry it along.
+timespec SealOf(const std::string& digest) {
+  constexpr time_t kStartOf2020 = 1'577'836'800;
+  return {.tv_sec = kStartOf2020 + 2 * (std::stol(digest.substr(0, 6), nullptr, 16) % 15'000'000)};
+}
+
+bool IsSealed(const struct stat& info, const std::string& digest) {
+  return S_ISREG(info.st_mode) && info.st_mtim.tv_sec == SealOf(digest).tv_sec &&
+         info.st_mtim.tv_nsec == 0 && (info.st_mode & 0666) == 0444;
+}
+
+bool WasUsedSinceBoot(const struct stat& info) {
+  timespec uptime = {};
+  ::clock_gettime(CLOCK_BOOTTIME, &uptime);
+  return absl::TimeFromTimespec(info.st_atim) > absl::Now() - absl::DurationFromTimespec(uptime);
+}
+
+// Nothing here is flushed, so content is read once more after a reboot.
+bool IsIntact(const fs::path& path, int64_t size) {
+  struct stat info = {};
+  return ::lstat(path.c_str(), &info) == 0 && IsSealed(info, path.filename()) &&
+         info.st_size == size && WasUsedSinceBoot(info);
+}
+
+void SetTimes(const fs::path& path, timespec modified) {
+  const timespec times[] = {{.tv_nsec = UTIME_NOW}, modified};
+  ::utimensat(AT_FDCWD, path.c_str(), times, AT_SYMLINK_NOFOLLOW);
+}
+
+mode_t ReadOnlyMode(const v1::FileEntry& entry) { return (entry.mode() & 0100) != 0 ? 0555 : 0444; }
+
+bool TryReflink(const fs::path& from, const fs::path& to) {
+  const absl::StatusOr<Fd> source = OpenFile(from, O_RDONLY);
+  const absl::StatusOr<Fd> copy = OpenFile(to, O_WRONLY | O_CREAT | O_EXCL);
+  if (source.ok() && copy.ok() && Reflink(*source, *copy)) return true;
+  ::unlink(to.c_str());
+  return false;
+}
+
+int64_t FreeBytes(const fs::path& folder) {
+  std::error_code error;
+  const fs::space_info space = fs::space(folder, error);
+  return error || space.capacity == 0 ? INT64_MAX : static_cast<int64_t>(space.available);
+}
+
+}  // namespace
+
+absl::Status FileCache::Place(const Tree& tree, const fs::path& folder, Use use,
+                              const Transfer& transfer) {
+  if (folder_.empty()) return transfer.Download(tree, folder);
+  Unpacker unpacker(tree, folder);
+  RETURN_IF_ERROR(unpacker.Start());
+  const Sizes needed = unpacker.Missing();
+  if (needed.empty()) return absl::OkStatus();
+  {
+    const absl::MutexLock lock(mutex_);
+    for (const auto& [digest, size] : needed) pinned_.insert(digest);
+  }
+  const absl::Cleanup unpin = [&] {
+    const absl::MutexLock lock(mutex_);
+    for (const auto& [digest, size] : needed) pinned_.erase(pinned_.find(digest));
+  };
+  RETURN_IF_ERROR(Fill(needed, transfer));
+  const auto hand = [&](const auto& entry, const fs::path& path) { return Hand(entry, path, use); };
+  for (const auto& [digest, size] : needed) {
+    RETURN_IF_ERROR(unpacker.Make(digest, hand));
+    RETURN_IF_ERROR(transfer.CheckIsWanted());
+  }
+  return absl::OkStatus();
+}
+
+absl::Status FileCache::Fill(Sizes wanted, const Transfer& transfer) {
+  const auto is_here = [&](auto& blob) { return IsIntact(folder_ / blob.first, blob.second); };
+  std::erase_if(wanted, is_here);
+  if (wanted.empty()) return absl::OkStatus();
+  RETURN_IF_ERROR(MakeFolders(folder_, 0700));
+  int64_t bytes = 0;
+  for (const auto& [digest, size] : wanted) bytes += size;
+  MakeRoom(bytes);
+  while (!wanted.empty()) {
+    const Sizes batch = TakeBatch(wanted);
+    const absl::Cleanup release = [&] {
+      const absl::MutexLock lock(mutex_);
+      for (const auto& [digest, size] : batch) downloading_.erase(digest);
+      if (!batch.empty()) batch_ended_.SignalAll();
+    };
+    Sizes lacked = batch;
+    std::erase_if(lacked, is_here);  // Another attempt may have brought it meanwhile.
+    RETURN_IF_ERROR(lacked.empty() ? transfer.CheckIsWanted() : Download(lacked, transfer));
+  }
+  return absl::OkStatus();
+}
+
+FileCache::Sizes FileCache::TakeBatch(Sizes& wanted) {
+  const absl::MutexLock lock(mutex_);
+  Sizes batch;
+  int64_t bytes = 0;
+  for (auto next = wanted.begin(); next != wanted.end() && batch.size() < kFilesPerBatch;) {
+    const auto blob = next++;
+    if (!batch.empty() && bytes + blob->second > kBytesPerBatch) break;
+    if (!downloading_.insert(blob->first).second) continue;
+    bytes += blob->second;
+    batch.insert(wanted.extract(blob));
+  }
+  if (batch.empty()) batch_ended_.WaitWithTimeout(&mutex_, kWaitSlice);
+  return batch;
+}
+
+// Download reads a file that is there already, and keeps it if it is right after all.
+absl::Status FileCache::Download(const Sizes& batch, const Transfer& transfer) {
+  Tree tree;
+  for (const auto& [digest, size] : batch) {
+    v1::FileEntry& entry = tree[digest];
+    entry.set_path(digest);
+    entry.set_digest(digest);
+    entry.set_size_bytes(size);
+    entry.set_mode(0444);
+    struct stat info = {};
+    const fs::path path = folder_ / digest;
+    if (::lstat(path.c_str(), &info) != 0) continue;
+    if (info.st_nlink > 1) ::unlink(path.c_str());  // The job that has it may go on writing.
+    SetTimes(path, {.tv_nsec = UTIME_NOW});         // Unsealed until it has been read.
+  }
+  RETURN_IF_ERROR(transfer.Download(tree, folder_));
+  for (const auto& [digest, size] : batch) SetTimes(folder_ / digest, SealOf(digest));
+  return absl::OkStatus();
+}
+
+absl::Status FileCache::Hand(const v1::FileEntry& entry, const fs::path& path, Use use) {
+  const fs::path cached = folder_ / entry.digest();
+  if (use == Use::kOwnCopy) {
+    RETURN_IF_ERROR(Unpacker::CopyAs(entry, cached, path));
+  } else if (const bool is_reflink = TryReflink(cached, path); is_reflink || !Link(entry, path)) {
+    if (!is_reflink) RETURN_IF_ERROR(CopyFile(cached, path));
+    ::chmod(path.c_str(), ReadOnlyMode(entry));
+    SetTimes(path, SealOf(entry.digest()));  // Data loaders key their caches by it.
+  }
+  SetTimes(cached, {.tv_nsec = UTIME_OMIT});
+  struct stat info = {};
+  if (::lstat(cached.c_str(), &info) == 0 && IsSealed(info, entry.digest()))
+    return absl::OkStatus();
+  return absl::UnavailableError(
+      absl::StrCat("another job changed the node's copy of ", Quoted(entry.path())));
+}
+
+// All links have one mode, so it can change only while no job has one.
+bool FileCache::Link(const v1::FileEntry& entry, const fs::path& path) {
+  const fs::path cached = folder_ / entry.digest();
+  const absl::MutexLock lock(mutex_);
+  struct stat info = {};
+  if (::lstat(cached.c_str(), &info) != 0) return false;
+  if ((info.st_mode & 07777) != ReadOnlyMode(entry) &&
+      (info.st_nlink > 1 || ::chmod(cached.c_str(), ReadOnlyMode(entry)) != 0)) {
+    return false;
+  }
+  return ::link(cached.c_str(), path.c_str()) == 0;
+}
+
+void FileCache::MakeRoom(int64_t bytes) {
+  const bool disk_has_room = FreeBytes(folder_) - bytes >= kDiskLeftFree;
+  {
+    const absl::MutexLock lock(mutex_);
+    size_bytes_ += bytes;
+    if (disk_has_room && size_bytes_ <= capacity_bytes_) return;
+  }
+  Evict(absl::InfinitePast(), bytes);
+}
+
+void FileCache::Evict(absl::Time unused_since, int64_t room_bytes) {
+  struct Item {
+    absl::Time used;
+    std::string name;
+    int64_t bytes;
+  };
+  std::vector<Item> idle;
+  int64_t total = room_bytes;
+  std::error_code error;
+  for (fs::directory_iterator it(folder_, error), end; it != end; it.increment(error)) {
+    struct stat info = {};
+    if (::lstat(it->path().c_str(), &info) != 0) continue;
+    total += info.st_size;
+    const absl::Time used =
+        std::max(absl::TimeFromTimespec(info.st_atim), absl::TimeFromTimespec(info.st_mtim));
+    if (info.st_nlink == 1) idle.push_back({used, it->path().filename(), info.st_size});
+    if (info.st_nlink > 1 && WasUsedSinceBoot(info)) SetTimes(it->path(), {.tv_nsec = UTIME_OMIT});
+  }
+  std::ranges::sort(idle, {}, &Item::used);
+  int64_t excess =
+      std::max(total - capacity_bytes_, room_bytes + kDiskLeftFree - FreeBytes(folder_));
+  for (const Item& item : idle) {
+    if (excess <= 0 && item.used >= unused_since) break;
+    const fs::path path = folder_ / item.name;
+    // Freeing a large file takes a while. Held open, that happens after the lock is released.
+    const Fd held(::open(path.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC));
+    const absl::MutexLock lock(mutex_);
+    // A partly downloaded file has its digest in its name too.
+    const std::string digest(absl::StripPrefix(item.name, kPartialPrefix).substr(0, 64));
+    if (pinned_.contains(digest) || fs::hard_link_count(path, error) != 1) continue;
+    if (::unlink(path.c_str()) != 0) continue;
+    excess -= item.bytes;
+    total -= item.bytes;
+  }
+  const absl::MutexLock lock(mutex_);
+  size_bytes_ = total;
+}
+
+}  // namespace muster

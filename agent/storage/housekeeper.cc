@@ -1,0 +1,73 @@
+#include "agent/storage/housekeeper.h"
+
+#include <malloc.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+
+#include "absl/log/log.h"
+#include "absl/time/clock.h"
+#include "common/files/digest.h"
+
+namespace muster {
+namespace {
+
+constexpr std::string_view kDeletedPrefix = ".deleted-";
+
+void DeleteOldUnsaved(const fs::path& folder, absl::Time oldest) {
+  for (const fs::path& attempt : ListFolder(folder)) {
+    // The ctime, which the move to this folder has set.
+    struct stat info = {};
+    if (::lstat(attempt.c_str(), &info) != 0 || absl::TimeFromTimespec(info.st_ctim) >= oldest) {
+      continue;
+    }
+    LOG(WARNING) << "deleting " << attempt << ", which is older than --retention";
+    RemoveAll(attempt);
+  }
+}
+
+// Attempts hold a lock on the file `lock` while they use a setup, and set its mtime.
+void DeleteOldSetups(const fs::path& folder, absl::Time oldest) {
+  for (const fs::path& setup : ListFolder(folder)) {
+    if (setup.filename().native().starts_with(kDeletedPrefix)) {
+      RemoveAll(setup);
+      continue;
+    }
+    const fs::path lock_path = setup / "lock";
+    const auto is_old = [&] {
+      struct stat info = {};
+      return ::stat(lock_path.c_str(), &info) == 0 && absl::TimeFromTimespec(info.st_mtim) < oldest;
+    };
+    if (!is_old()) continue;
+    absl::StatusOr<Fd> lock = OpenFile(lock_path, O_RDWR);
+    if (!lock.ok() || ::flock(lock->get(), LOCK_EX | LOCK_NB) != 0) continue;
+    // Moved first, so that no attempt finds half of it.
+    const fs::path deleted = folder / (std::string(kDeletedPrefix) + RandomHex(6));
+    if (!IsFileAt(*lock, lock_path) || !is_old() || ::rename(setup.c_str(), deleted.c_str()) != 0) {
+      continue;
+    }
+    lock->Close();
+    RemoveAll(deleted);
+  }
+}
+
+}  // namespace
+
+Housekeeper::Housekeeper(HousekeeperOptions options, FileCache& files)
+    : options_(std::move(options)), files_(files), thread_(&Housekeeper::Run, this) {}
+
+Housekeeper::~Housekeeper() {
+  stopping_.Notify();
+  thread_.join();
+}
+
+void Housekeeper::Run() {
+  do {
+    const absl::Time oldest = absl::Now() - options_.retention;
+    files_.Trim(oldest);
+    DeleteOldUnsaved(options_.state_folder / "unsaved", oldest);
+    DeleteOldSetups(options_.cache_folder / "setups", oldest);
+    ::malloc_trim(0);
+  } while (!stopping_.WaitForNotificationWithTimeout(CollectionInterval(options_.retention)));
+}
+
+}  // namespace muster

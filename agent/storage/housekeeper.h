@@ -1,0 +1,34 @@
+#pragma once
+
+#include <thread>
+
+#include "absl/synchronization/notification.h"
+#include "agent/storage/file_cache.h"
+#include "common/files/retention.h"
+
+namespace muster {
+
+struct HousekeeperOptions {
+  fs::path state_folder;
+  fs::path cache_folder;
+  absl::Duration retention = kDefaultRetention;
+};
+
+// Deletes, on a thread of its own, what a node has not used within the retention: cached content,
+// the folders under unsaved/, and what `setup` scripts have built.
+class Housekeeper {
+ public:
+  // `files` must outlive this object.
+  Housekeeper(HousekeeperOptions options, FileCache& files);
+  ~Housekeeper();
+
+ private:
+  void Run();
+
+  const HousekeeperOptions options_;
+  FileCache& files_;
+  absl::Notification stopping_;
+  std::thread thread_;
+};
+
+}  // namespace muster

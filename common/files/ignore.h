@@ -1,0 +1,47 @@
+// The rules of .gitignore files. No I/O.
+#pragma once
+
+#include <bitset>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace muster {
+
+// The ignore files of one folder.
+class IgnoreRules {
+ public:
+  // Takes a file's content. Later rules win over earlier ones.
+  void Add(std::string_view content);
+
+  // Whether `path`, relative to the folder, is ignored; nothing if no rule speaks of it. The
+  // folders above it are the caller's to ask about.
+  std::optional<bool> Ignores(std::string_view path, bool is_folder) const;
+
+  bool empty() const { return rules_.empty(); }
+
+ private:
+  // A `*`, or else one byte out of a set.
+  struct Symbol {
+    bool is_wildcard = false;
+    std::bitset<256> bytes;
+  };
+  // A `**`, or else the pattern of one name.
+  struct Component {
+    bool is_wildcard = false;
+    std::vector<Symbol> symbols;
+  };
+  struct Rule {
+    bool is_negated = false;
+    bool is_for_folders = false;
+    bool is_anchored = false;  // Else its one component is for a name at any depth.
+    std::vector<Component> components;
+  };
+
+  static std::optional<Rule> Parse(std::string_view line);
+
+  std::vector<Rule> rules_;
+};
+
+}  // namespace muster

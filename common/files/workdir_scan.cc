@@ -1,0 +1,227 @@
+#include "common/files/workdir_scan.h"
+
+#include <ranges>
+
+#include "absl/strings/str_cat.h"
+#include "common/config/connection.h"
+#include "common/files/ignore.h"
+#include "common/status/macros.h"
+#include "common/text/printable.h"
+
+namespace muster {
+namespace {
+
+constexpr std::string_view kSkippedNames[] = {
+    ".git", ".hg", ".mypy_cache", ".pytest_cache", ".ruff_cache", "__pycache__", kOutputFolderName};
+// Environments work only at the path where they were made, and a cluster's state holds its keys.
+constexpr std::string_view kSkippedIfHolding[] = {"pyvenv.cfg", "conda-meta", "muster.db"};
+constexpr std::string_view kIgnoreFiles[] = {".gitignore", ".musterignore"};
+constexpr int64_t kMaxIgnoreFileBytes = kMiB;
+constexpr std::string_view kFix =
+    "; list data under `inputs:` in the job file, and what the job does not need in .musterignore";
+
+constexpr int64_t kLargeBytes = 10 * kMiB;
+constexpr size_t kLargestShown = 5;
+// Measuring what stays behind must not hold up a submit.
+constexpr int kEntriesMeasuredInAll = 50'000;
+constexpr int kEntriesMeasuredInOne = 10'000;
+
+bool IsAlwaysSkipped(const fs::path& folder) {
+  std::error_code ignored;
+  const auto holds = [&](std::string_view name) { return fs::exists(folder / name, ignored); };
+  return std::ranges::count(kSkippedNames, folder.filename().native()) > 0 ||
+         std::ranges::any_of(kSkippedIfHolding, holds) || (holds("identity.yaml") && holds("lock"));
+}
+
+// A copy of admin.yaml or join.yaml, under whatever name.
+bool HoldsToken(const LocalFile& file) {
+  constexpr int64_t kLargestConfig = 16 * kKiB;
+  const fs::path extension = file.location.extension();
+  if (extension != ".yaml" && extension != ".yml") return false;
+  const std::string text = ReadFile(file.location, kLargestConfig).value_or("");
+  return text.find("-----BEGIN CERTIFICATE-----") != std::string::npos &&
+         LoadConnection(file.location).ok();
+}
+
+// The ignore files that bear on the entry which a depth-first walk has reached.
+class IgnoreStack {
+ public:
+  // Reads those of `root`, and of the folders above it in the same git repository.
+  absl::Status Start(const fs::path& root) {
+    std::vector<fs::path> above;
+    std::error_code ignored;
+    for (fs::path folder = root; !fs::exists(folder / ".git", ignored);) {
+      if (folder == folder.root_path()) return Enter(root);
+      above.push_back(folder = folder.parent_path());
+    }
+    for (const fs::path& folder : above | std::views::reverse) {
+      RETURN_IF_ERROR(Read(folder, kIgnoreFiles[0]));
+    }
+    return Enter(root);
+  }
+
+  absl::Status Enter(const fs::path& folder) {
+    for (const std::string_view name : kIgnoreFiles) RETURN_IF_ERROR(Read(folder, name));
+    return absl::OkStatus();
+  }
+
+  // Null unless the entry is ignored.
+  const fs::path* FileThatIgnores(std::string_view location, bool is_folder) {
+    while (!levels_.empty() && !location.starts_with(levels_.back().prefix)) levels_.pop_back();
+    for (const Level& level : levels_ | std::views::reverse) {
+      const std::optional<bool> verdict =
+          level.rules.Ignores(location.substr(level.prefix.size()), is_folder);
+      if (verdict) return *verdict ? &level.file : nullptr;
+    }
+    return nullptr;
+  }
+
+ private:
+  struct Level {
+    std::string prefix;
+    fs::path file;
+    IgnoreRules rules;
+  };
+
+  absl::Status Read(const fs::path& folder, std::string_view name) {
+    const fs::path file = folder / name;
+    std::error_code ignored;
+    if (!fs::is_regular_file(file, ignored)) return absl::OkStatus();
+    // Going on without its rules would send what it is meant to keep here.
+    const absl::StatusOr<std::string> text = ReadFile(file, kMaxIgnoreFileBytes);
+    if (!text.ok()) return absl::InvalidArgumentError(text.status().message());
+    levels_.emplace_back(folder / "", file).rules.Add(*text);
+    return absl::OkStatus();
+  }
+
+  std::vector<Level> levels_;
+};
+
+struct Size {
+  int64_t bytes = 0;
+  bool is_partial = false;
+};
+
+std::vector<std::pair<std::string, Size>> Largest(const std::map<std::string, Size>& sizes) {
+  std::vector<std::pair<std::string, Size>> largest;
+  for (const auto& entry : sizes) {
+    if (entry.second.bytes >= kLargeBytes || entry.second.is_partial) largest.emplace_back(entry);
+  }
+  std::ranges::stable_sort(largest, std::greater(), [](auto& entry) { return entry.second.bytes; });
+  largest.resize(std::min(largest.size(), kLargestShown));
+  return largest;
+}
+
+absl::Status CheckSize(const fs::path& folder, const LocalFiles& files) {
+  int64_t total = 0;
+  for (const auto& [path, file] : files) total += file.entry.size_bytes();
+  if (total <= kMaxWorkdirBytes) return absl::OkStatus();
+  std::map<std::string, Size> single;
+  std::map<std::string, Size> top_folders;
+  for (const auto& [path, file] : files) {
+    const int64_t bytes = single[path].bytes = file.entry.size_bytes();
+    const size_t slash = path.find('/');
+    if (slash != std::string::npos) top_folders[path.substr(0, slash + 1)].bytes += bytes;
+  }
+  std::string message =
+      absl::StrCat("the workdir ", Printable(folder.native()), " holds ", FormatBytes(total),
+                   ", and the limit is ", FormatBytes(kMaxWorkdirBytes), kFix);
+  for (const auto& [kind, sizes] : {std::pair("files", &single), {"folders", &top_folders}}) {
+    const auto largest = Largest(*sizes);
+    if (!largest.empty()) absl::StrAppend(&message, "\nthe largest ", kind, ":");
+    for (const auto& [name, size] : largest) {
+      absl::StrAppend(&message, "\n  ", FormatBytes(size.bytes), "  ", Printable(name));
+    }
+  }
+  return absl::InvalidArgumentError(message);
+}
+
+// Looks at up to `entries_left` entries, and counts them off.
+Size MeasureFolder(const fs::path& folder, int& entries_left) {
+  Size size;
+  std::error_code error;
+  fs::recursive_directory_iterator it(folder, fs::directory_options::skip_permission_denied, error);
+  for (; it != fs::end(it) && entries_left > 0; it.increment(error), --entries_left) {
+    struct stat info = {};
+    if (::lstat(it->path().c_str(), &info) == 0 && S_ISREG(info.st_mode))
+      size.bytes += info.st_size;
+  }
+  size.is_partial = it != fs::end(it);
+  return size;
+}
+
+}  // namespace
+
+absl::StatusOr<WorkdirScan> ScanWorkdir(const fs::path& folder,
+                                        const std::set<std::string>& inputs) {
+  std::error_code error;
+  const fs::path root = fs::canonical(folder, error);
+  if (!fs::is_directory(root, error)) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the workdir ", Printable(folder.native()), " is not a folder"));
+  }
+  WorkdirScan chosen;
+  IgnoreStack ignores;
+  absl::Status reading = ignores.Start(root);
+  const auto skip = [&](const std::string& path, const struct stat& info) {
+    if (!reading.ok() || inputs.contains(path)) return true;
+    const auto is_behind = [&](const std::string& input) { return IsUnder(input, path); };
+    if (S_ISLNK(info.st_mode) && std::ranges::any_of(inputs, is_behind)) return true;
+    const fs::path location = root / path;
+    const bool is_folder = S_ISDIR(info.st_mode);
+    if (const fs::path* file = ignores.FileThatIgnores(location.native(), is_folder)) {
+      chosen.skipped[path] = file->lexically_relative(root);
+      return true;
+    }
+    if (is_folder && IsAlwaysSkipped(location)) return chosen.skipped.emplace(path, "").second;
+    if (is_folder) reading = ignores.Enter(location);
+    return false;
+  };
+  absl::StatusOr<FolderScan> scan = ScanFolder(root, {.skip = skip});
+  RETURN_IF_ERROR(reading);
+  if (absl::IsOutOfRange(scan.status())) {
+    return absl::InvalidArgumentError(absl::StrCat(scan.status().message(), kFix));
+  }
+  ASSIGN_OR_RETURN(static_cast<FolderScan&>(chosen), std::move(scan));
+  std::erase_if(chosen.files, [&](const auto& entry) {
+    if (!HoldsToken(entry.second)) return false;
+    chosen.left_out.push_back(Printable(entry.first) + " (it holds a cluster's token)");
+    return true;
+  });
+  RETURN_IF_ERROR(CheckSize(root, chosen.files));
+  return chosen;
+}
+
+std::vector<std::string> LargestSkipped(const fs::path& folder, const WorkdirScan& scan) {
+  std::map<std::string, Size> sizes;
+  int entries_left = kEntriesMeasuredInAll;
+  for (const auto& [path, ignore_file] : scan.skipped) {
+    struct stat info = {};
+    // Nobody expects a repository's history to be sent.
+    if (fs::path(path).filename() == ".git" || ::lstat((folder / path).c_str(), &info) != 0)
+      continue;
+    Size size = {info.st_size};
+    if (S_ISDIR(info.st_mode)) {
+      // A few entries even when the rest is spent: a folder of weights has no more.
+      int allowed = std::clamp(entries_left, 20, kEntriesMeasuredInOne);
+      const bool may_be_small = allowed < kEntriesMeasuredInOne;
+      entries_left -= allowed;
+      size = MeasureFolder(folder / path, allowed);
+      entries_left += allowed;
+      if (may_be_small && size.bytes < kLargeBytes) size.is_partial = false;
+    }
+    if (size.bytes >= kLargeBytes || size.is_partial) {
+      sizes[path + (S_ISDIR(info.st_mode) ? "/" : "")] = size;
+    } else if (const size_t slash = path.rfind('/'); slash != std::string::npos) {
+      sizes["files in " + path.substr(0, slash + 1)].bytes += size.bytes;
+    }
+  }
+  std::vector<std::string> descriptions;
+  for (const auto& [name, size] : Largest(sizes)) {
+    descriptions.push_back(absl::StrCat(Printable(name), " (", size.is_partial ? "over " : "",
+                                        FormatBytes(size.bytes), ")"));
+  }
+  return descriptions;
+}
+
+}  // namespace muster

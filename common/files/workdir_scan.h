@@ -1,0 +1,33 @@
+// Chooses the files of a folder that a job takes along.
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "common/files/scan.h"
+
+namespace muster {
+
+inline constexpr int64_t kMaxWorkdirBytes = 2 * kGiB;
+
+// Where `muster fetch` puts files unless it is told otherwise.
+inline constexpr std::string_view kOutputFolderName = "muster-output";
+
+struct WorkdirScan : FolderScan {
+  // What a rule passed over, by path, with the ignore file that has the rule; empty for Muster's.
+  std::map<std::string, std::string> skipped;
+};
+
+// Passes over what .gitignore and .musterignore files name, version control, Python environments
+// and caches, fetched outputs, a cluster's state and tokens, and the paths in `inputs`.
+// INVALID_ARGUMENT if the folder is missing or past a limit.
+absl::StatusOr<WorkdirScan> ScanWorkdir(const fs::path& folder,
+                                        const std::set<std::string>& inputs = {});
+
+// The largest of what was skipped, as "data/ (3 GiB)". Very many files are only partly measured.
+std::vector<std::string> LargestSkipped(const fs::path& folder, const WorkdirScan& scan);
+
+}  // namespace muster
