@@ -12,9 +12,6 @@ if __name__ == "__main__":
 
     from ._cli.commands import main
 
-    try:
-        code = main(sys.argv[1:])
-    except BrokenPipeError:
-        code = 128 + 13  # What a shell shows for a program that died of SIGPIPE.
+    code = main(sys.argv[1:])
     # All output is written by now, and threads that wait on a terminal or a call hold nothing up.
     os._exit(code)

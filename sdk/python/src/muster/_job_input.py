@@ -78,12 +78,17 @@ def to_overrides(changes: Mapping[str, object] | None) -> list[api.Override]:
     """From keys such as "resources.gpus"."""
     return [
         api.Override(
-            path=utf8(key, "overrides").split("."),
+            path=field_path(utf8(key, "overrides")),
             value=_to_json(value, "overrides"),
             origin="overrides",
         )
         for key, value in (changes or {}).items()
     ]
+
+
+def field_path(dotted: str) -> list[str]:
+    # A sweep's axis may have a dot in its name, as trainer.seed does.
+    return dotted.split(".", 1 if dotted.startswith("sweep.") else -1)
 
 
 def utf8(text: str, what: str) -> str:

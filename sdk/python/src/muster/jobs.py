@@ -16,7 +16,7 @@ from ._files.download import download
 from ._files.workdir import OUTPUT_FOLDER
 from ._job_input import JobInput, to_overrides
 from ._link import Outage, log
-from ._output import OutputLines
+from ._output import render
 from ._text import count, describe_ending, format_bytes, printable, title
 from .errors import DamagedFile, JobFailed, NotFound, Unreachable, WaitTimeout
 
@@ -100,9 +100,8 @@ class Job:
 
         With `follow`: its lines, without their ends, as they come and until the job has ended.
         """
-        output = OutputLines(shows_one_rank=rank is not None).render(
-            self.log_chunks(rank=rank, follow=follow)
-        )
+        chunks = self.log_chunks(rank=rank, follow=follow)
+        output = render(chunks, rank is not None, redraw_seconds=30 if follow else math.inf)
         text = codecs.iterdecode(output, "utf-8", "replace")
         return _split_lines(text) if follow else "".join(text)
 
@@ -110,6 +109,7 @@ class Job:
         self, *, rank: int | None = None, follow: bool = False
     ) -> Iterator[api.LogChunk]:
         """The same as bytes, exactly as they were written."""
+        self._status_unless_collected("logs")
         reached: dict[tuple[int, int], api.LogPosition] = {}
 
         def request() -> api.Message:
@@ -123,6 +123,7 @@ class Job:
 
     def metrics(self) -> list[api.MetricSample]:
         """The numbers that it has reported so far, attempt by attempt."""
+        self._status_unless_collected("metrics")
         pages = self._read_all(api.ReadMetricsRequest(job=self.id), api.ReadMetricsResponse)
         return [sample for page in pages for sample in page.samples]
 
@@ -138,12 +139,7 @@ class Job:
         The default is muster-output/NAME-ID. Files of the same path are replaced.
         """
         folder = Path(to) if to is not None else _inside(OUTPUT_FOLDER, f"{self.name}-{self.id}")
-        status = self.status()
-        if status.collected:
-            raise NotFound(
-                f"the files of {title(status)} have been deleted for their age; the coordinator's "
-                "--retention says how long they stay"
-            )
+        status = self._status_unless_collected("files")
         entries = self.files(attempt=attempt)
         if entries:
             download(self.client._link, entries, folder, self.client._progress)
@@ -169,6 +165,15 @@ class Job:
         """Runs it again with the same files; with `resume`, from its last checkpoint."""
         given = JobInput(base_job=self.id, resume=resume, overrides=to_overrides(overrides))
         return self.client._queue(self.client._prepare(given, request_id, wait_for_hardware))
+
+    def _status_unless_collected(self, wanted: str) -> api.Job:
+        status = self.status()
+        if status.collected:
+            raise NotFound(
+                f"the {wanted} of {title(status)} have been deleted for their age; the "
+                "coordinator's --retention says how long they stay"
+            )
+        return status
 
     def _read_all(self, request: api.Message, response: type[_Response]) -> list[_Response]:
         link = self.client._link
@@ -204,7 +209,11 @@ class Sweep:
 
     def fetch(self, to: str | os.PathLike[str] | None = None) -> list[Path]:
         """Fetches each job into `to`/NAME or its default folder, and returns those."""
-        return [job.fetch(to and _inside(to, job.name)) for job in self.jobs()]
+        return [job.fetch(member_folder(to, job)) for job in self.jobs()]
+
+
+def member_folder(to: str | os.PathLike[str] | None, job: Job) -> Path | None:
+    return None if to is None else _inside(to, job.name)
 
 
 def _inside(folder: str | os.PathLike[str], name: str) -> Path:

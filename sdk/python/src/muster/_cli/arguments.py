@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import argparse
+import re
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from .. import __version__, api
-from .._job_input import utf8
+from .._job_input import field_path, utf8
 from .._text import printable, quoted
 from ..errors import InvalidRequest
 
@@ -19,6 +20,7 @@ _FIELD_FLAGS = [
     ("--precision", "A,B", "precision", "acceptable ones, best first: bf16, fp16, fp32"),
     ("--priority", "N", "priority", "higher ones start first"),
     ("--restarts", "N", "restarts", "new attempts after its own failures"),
+    ("--after", "JOB", "after.+", "start once this has succeeded; may be repeated"),
 ]
 _LARGEST_NUMBER = 1_000_000
 
@@ -90,7 +92,8 @@ def _add_job_flags(run: argparse.ArgumentParser) -> None:
     ) -> None:
         def to_override(text: str) -> api.Override:
             try:
-                path, value = split(utf8(text, "the value"))
+                path, value = split(text)
+                utf8(text, "the value")
             except InvalidRequest as error:
                 raise argparse.ArgumentTypeError(error) from None
             return api.Override(path=path, value=value, literal=flag != "--set", origin=flag)
@@ -108,10 +111,16 @@ def _add_job_flags(run: argparse.ArgumentParser) -> None:
 
     def any_field(text: str) -> tuple[list[str], str]:
         field, value = _key_and_value(text)
-        return field.split("."), value
+        return field_path(field), value
+
+    def secret(text: str) -> tuple[list[str], str]:
+        # What is not a name may well be a value, so it is never repeated.
+        if not re.fullmatch("[A-Za-z0-9_]+", text):
+            raise InvalidRequest("must be only the secret's name, of letters, digits and _")
+        return ["secrets", "+"], text
 
     run.usage = "%(prog)s [JOB.yaml] [OPTIONS] [-- COMMAND...]"
-    run.set_defaults(overrides=[], secrets=[])
+    run.set_defaults(overrides=[])
     run.add_argument("file", nargs="?", metavar="JOB.yaml", help="a job file; flags override it")
     for flag, metavar, field, summary in _FIELD_FLAGS:
         add_override(flag, metavar, summary, at(field))
@@ -119,14 +128,7 @@ def _add_job_flags(run: argparse.ArgumentParser) -> None:
     add_override(
         "--set", "a.b=VALUE", "any other field of the job file; may be repeated", any_field
     )
-    run.add_argument(
-        "--secret",
-        type=_text,
-        action="append",
-        dest="secrets",
-        metavar="NAME",
-        help="a secret for every rank; may be repeated",
-    )
+    add_override("--secret", "NAME", "give the ranks this secret; may be repeated", secret)
     run.add_argument("--workdir", type=_text, metavar="DIR", help="to send (default: this one)")
     run.add_argument(
         "--wait-for-hardware", action="store_true", help="queue it even if no node could run it"

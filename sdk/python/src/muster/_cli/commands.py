@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import dataclasses
 import json
 import logging
@@ -13,10 +14,10 @@ from google.protobuf import json_format
 
 from .. import _job_input, api, errors
 from .._link import log
-from .._output import OutputLines
 from ..client import Client
+from ..jobs import Job, Sweep, member_folder
 from .arguments import parse
-from .display import STDOUT, Display, has_colour
+from .display import Display
 from .follow import Follower
 
 _USAGE = "give a job file, or a command after `--`, as in: python -m muster run -- python train.py"
@@ -30,12 +31,13 @@ def main(words: Sequence[str]) -> int:
         arguments = parse(words)
         return {"run": _run, "logs": _logs, "fetch": _fetch}[arguments.action](arguments, display)
     except errors.MusterError as error:
-        display.show_status("")
-        display.say(str(error), label="error:")
-        return _exit_code(error)
+        return _report(error, display)
 
 
-def _exit_code(error: errors.MusterError) -> int:
+def _report(error: errors.MusterError, display: Display) -> int:
+    """Returns the exit code."""
+    display.show_status("")
+    display.say(str(error), label="error:")
     if isinstance(error, errors.InvalidRequest):
         return 2
     if isinstance(error, errors.NoCapableNode):
@@ -60,29 +62,51 @@ def _run(arguments: argparse.Namespace, display: Display) -> int:
         workdir=arguments.workdir and Path(arguments.workdir),
         ships_current_folder=True,
     )
-    if arguments.secrets:
-        names = json.dumps(arguments.secrets)
-        given.overrides.append(api.Override(path=["secrets"], value=names, origin="--secret"))
     client = _connect(arguments, display)
-    submission = client._prepare(given, None, arguments.wait_for_hardware)
-    follower = Follower(display)
-    follower.catch_signals()
-    job = client._queue(submission)
+    try:
+        submission = client._prepare(given, None, arguments.wait_for_hardware)
+        follower = Follower(display, is_sweep=submission.spec.HasField("sweep"))
+        job = client._queue(submission)
+    except (errors.JobNotFound, errors.SecretNotFound) as error:
+        raise errors.InvalidJob(str(error)) from None
     code = follower.follow(job)
-    if job.files():
-        display.say(f"`python -m muster fetch {job.id}` brings back its files")
+    with contextlib.suppress(errors.MusterError):  # A hint is not worth the job's exit code.
+        if job.sweep or job.files():
+            display.say(f"`python -m muster fetch {(job.sweep or job).id}` brings back its files")
     return code
 
 
-def _logs(arguments: argparse.Namespace, display: Display) -> int:
-    job = _connect(arguments, display).job(arguments.job)
-    chunks = job.log_chunks(rank=arguments.rank, follow=arguments.follow)
-    lines = OutputLines(arguments.rank is not None, is_dim=has_colour(STDOUT))
+def _find(client: Client, name: str) -> Job | Sweep:
+    """A job file often runs alone first, and gets its `sweep` later under the same name."""
+    members = client.jobs(sweep=_job_input.utf8(name, "JOB"), limit=1) if name else []
     try:
-        for data in map(_json_line, chunks) if arguments.output == "json" else lines.render(chunks):
-            display.output(data)
+        job = client.job(name)
+    except errors.JobNotFound:
+        if not members:
+            raise
+    else:
+        if not members or job.id == name:
+            return job
+        if job.status().submit_time.ToDatetime() >= members[0].submit_time.ToDatetime():
+            return job
+    return client.sweep(members[0].sweep.id)
+
+
+def _logs(arguments: argparse.Namespace, display: Display) -> int:
+    found = _find(_connect(arguments, display), arguments.job)
+    if isinstance(found, Sweep):
+        raise errors.InvalidRequest(
+            f"{found.name} is a sweep; name one of its jobs, such as {found.name}-1"
+        )
+    chunks = found.log_chunks(rank=arguments.rank, follow=arguments.follow)
+    try:
+        if arguments.output == "json":
+            for chunk in chunks:
+                display.output(_json_line(chunk))
+        else:
+            display.show_output(chunks, shows_one_rank=arguments.rank is not None)
     except BrokenPipeError:
-        raise
+        pass  # Its reader has seen enough.
     except OSError as error:
         raise errors.FileError(f"cannot write the output: {error.strerror}") from None
     return 0
@@ -97,5 +121,16 @@ def _json_line(chunk: api.LogChunk) -> bytes:
 
 
 def _fetch(arguments: argparse.Namespace, display: Display) -> int:
-    _connect(arguments, display).job(arguments.job).fetch(arguments.to, attempt=arguments.attempt)
-    return 0
+    found = _find(_connect(arguments, display), arguments.job)
+    if isinstance(found, Job):
+        found.fetch(arguments.to, attempt=arguments.attempt)
+        return 0
+    code = 0
+    for job in found.jobs():
+        try:
+            job.fetch(member_folder(arguments.to, job), attempt=arguments.attempt)
+        except errors.Unreachable:
+            raise
+        except errors.MusterError as error:
+            code = _report(error, display)
+    return code

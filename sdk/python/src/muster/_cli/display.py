@@ -9,8 +9,11 @@ import select
 import shutil
 import threading
 import time
+from collections.abc import Iterable
 
-from .._text import format_bytes
+from .. import api
+from .._output import render
+from .._text import format_bytes, printable
 
 STDOUT, STDERR = 1, 2
 _REMARK_SECONDS = 30
@@ -19,10 +22,6 @@ _REDRAW_SECONDS = 0.1
 
 def is_terminal(descriptor: int) -> bool:
     return os.isatty(descriptor) and os.environ.get("TERM") != "dumb"
-
-
-def has_colour(descriptor: int) -> bool:
-    return is_terminal(descriptor) and not os.environ.get("NO_COLOR")
 
 
 def _write(descriptor: int, data: bytes) -> None:
@@ -48,17 +47,26 @@ class Display(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         self.say(record.getMessage())
 
+    def show_output(self, chunks: Iterable[api.LogChunk], shows_one_rank: bool) -> None:
+        is_watched = os.isatty(STDOUT)
+        for data in render(
+            chunks, shows_one_rank, is_watched, 5 if is_watched else _REMARK_SECONDS
+        ):
+            self.output(data)
+
     def output(self, data: bytes) -> None:
         if not data:
             return
         with self.turn:
             self._hide_bar()
             _write(STDOUT, data)
-            self._is_in_line = not data.endswith(b"\n") and os.isatty(STDOUT)
+            if text := data.removesuffix(b"\033[0m"):
+                self._is_in_line = not text.endswith(b"\n") and os.isatty(STDOUT)
             self._draw_bar()
 
     def say(self, text: str, label: str = "muster:") -> None:
-        if has_colour(STDERR):
+        text = "\n".join(map(printable, text.split("\n")))
+        if is_terminal(STDERR) and not os.environ.get("NO_COLOR"):
             label = f"\033[{31 if label == 'error:' else 2}m{label}\033[0m"
         with self.turn:
             self.prompt(f"{label} {text}\n")

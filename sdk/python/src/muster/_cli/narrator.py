@@ -1,12 +1,18 @@
-"""Says each thing that happens to a job once."""
+"""Says each thing that happens to a job, or to a sweep's jobs, once."""
 
 from __future__ import annotations
 
+import re
 import time
+from collections import Counter
+from collections.abc import Sequence
 
 from .. import api
-from .._text import describe_placement, format_elapsed, title
+from .._text import count, describe_ending, describe_placement, format_elapsed, printable, title
+from ..jobs import FINAL_STATES
 from .display import Display, bar
+
+_FIGURES_SECONDS = 10
 
 
 class Narrator:
@@ -14,30 +20,44 @@ class Narrator:
         self._display = display
         self._started = 0
         self._ended = 0
-        self._warnings_told: dict[int, int] = {}
-        self._waiting_for = ""
+        self._warnings: set[str] = set()
+        self._reason = ""
+        self._reason_time = 0.0
         self._first_seen = (0, 0, 0.0)  # The attempt, its step, and when.
 
     def tell(self, job: api.Job) -> None:
-        say = self._display.say
-        for attempt in job.attempts:
-            number = attempt.number
-            if number > self._started:
-                self._started = number
-                subject = title(job) if number == 1 else f"attempt {number}"
-                say(f"{subject} runs {describe_placement(attempt.placement)}")
-            for warning in attempt.warnings[self._warnings_told.get(number, 0) :]:
-                say(f"warning: {warning}")
-            self._warnings_told[number] = len(attempt.warnings)
-            if attempt.outcome and number > self._ended:
-                self._ended = number
-                if number < len(job.attempts) or job.state == "pending":
-                    say(f"attempt {number} ended: {attempt.reason}")
-        if job.state in ("pending", "running") and job.state_reason not in ("", self._waiting_for):
-            self._waiting_for = job.state_reason
-            verb = " is waiting" if job.state == "pending" else ""
-            say(f"{title(job)}{verb}: {job.state_reason}")
+        self.tell_attempts(job)
+        self.tell_reason(job)
         self._display.show_status(self._describe_progress(job))
+
+    def tell_attempts(self, job: api.Job) -> None:
+        say, about = self._display.say, f"{job.name}: " if job.sweep.id else ""
+        for attempt in job.attempts[self._ended :]:
+            subject = f"{about}attempt {attempt.number}"
+            if attempt.number > self._started:
+                self._started = attempt.number
+                first = title(job) + (f" with {_describe_values(job)}" if job.sweep.id else "")
+                where = describe_placement(attempt.placement)
+                say(f"{first if attempt.number == 1 else subject} runs {where}")
+            for warning in attempt.warnings:
+                if warning not in self._warnings:
+                    self._warnings.add(warning)
+                    say(f"warning: {about}{warning}")
+            if attempt.outcome:
+                self._ended = attempt.number
+                if attempt.number < len(job.attempts) or job.state == "pending":
+                    say(f"{subject} ended: {attempt.reason}")
+
+    def tell_reason(self, job: api.Job) -> None:
+        """Why it waits, or what its nodes prepare. Why it is ending will be said when it has."""
+        reason, now = job.state_reason, time.monotonic()
+        is_ending = job.state in FINAL_STATES or reason.startswith(("ending", "stopping"))
+        if is_ending or reason in ("", self._reason):
+            return
+        is_news = re.sub("[0-9.]", "", reason) != re.sub("[0-9.]", "", self._reason)
+        if is_news or job.state == "pending" or now - self._reason_time >= _FIGURES_SECONDS:
+            self._reason, self._reason_time = reason, now
+            self._display.say(f"{title(job)} is waiting: " * (job.state == "pending") + reason)
 
     def _describe_progress(self, job: api.Job) -> str:
         step, total, now = job.progress.step, job.progress.total_steps, time.monotonic()
@@ -54,3 +74,46 @@ class Narrator:
             left = (now - first_time) * (total - step) / (step - first_step)
             text += f"  {format_elapsed(left)} left"
         return f"{bar(min(step / total, 1))}  {text}" if total > 0 else text
+
+
+class SweepNarrator:
+    def __init__(self, display: Display) -> None:
+        self._display = display
+        self._narrators: dict[str, Narrator] = {}
+        self._ended: set[str] = set()
+
+    def tell(self, jobs: Sequence[api.Job]) -> None:
+        if not self._narrators:
+            self._display.say(f"{_sweep_title(jobs)} has {count(len(jobs), 'job')}")
+            self._narrators = {job.id: Narrator(self._display) for job in jobs}
+        for job in jobs:
+            self._narrators[job.id].tell_attempts(job)
+            if job.state in FINAL_STATES and job.id not in self._ended:
+                self._ended.add(job.id)
+                self._display.say(f"[{len(self._ended)}/{len(jobs)}] {describe_ending(job)}")
+        # While some jobs run, the others' wait is no news.
+        unfinished = [job for job in jobs if job.state not in FINAL_STATES]
+        if unfinished and all(job.state == "pending" for job in unfinished):
+            self._narrators[unfinished[0].id].tell_reason(unfinished[0])
+
+
+def describe_sweep(jobs: Sequence[api.Job]) -> str:
+    states = Counter(job.state for job in jobs)
+    return f"{_sweep_title(jobs)}: " + ", ".join(f"{n} {state}" for state, n in states.items())
+
+
+def format_sweep(jobs: Sequence[api.Job]) -> str:
+    rows = [["ID", "NAME", "STATE", "LOSS", "VALUES"]]
+    for job in jobs:
+        loss = f"{job.progress.metrics['loss']:#.4g}" if "loss" in job.progress.metrics else "-"
+        rows.append([job.id, job.name, job.state, loss, _describe_values(job)])
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    return "".join("  ".join(map(str.ljust, row, widths)).rstrip() + "\n" for row in rows)
+
+
+def _sweep_title(jobs: Sequence[api.Job]) -> str:
+    return f"sweep {jobs[0].sweep.id} ({jobs[0].sweep.name})"
+
+
+def _describe_values(job: api.Job) -> str:
+    return printable(", ".join(f"{key}={value}" for key, value in sorted(job.sweep.values.items())))

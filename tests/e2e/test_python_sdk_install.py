@@ -1,0 +1,92 @@
+"""The SDK installs and works away from the checkout, with old libraries and with new ones."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import tomllib
+from harness import ROOT
+from sdk_client import download_settings
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
+
+PROJECT = tomllib.loads((ROOT / "sdk/python/pyproject.toml").read_text())["project"]
+USER = """
+import datetime, muster, pathlib, pickle, sys
+assert muster.__file__.startswith(sys.prefix), muster.__file__
+assert pathlib.Path(muster.__file__).with_name("py.typed").exists()
+assert pathlib.Path(muster.__file__).with_name("api.pyi").exists()
+client = muster.Client()
+job = client.submit({"command": "cat sent data/x | tee made", "workdir": ".", "inputs": ["data"]})
+status = job.wait(check=True)
+assert pickle.loads(pickle.dumps(status)) == status and status.HasField("exit_code")
+assert status.spec.grace.ToTimedelta() == datetime.timedelta(minutes=1)
+assert job.logs(rank=0) == (job.fetch() / "made").read_text()
+try:
+    client.submit({"command": "true", "resources": {"gpus": 1}})
+except muster.NoCapableNode as error:
+    print(job.logs(), client.nodes()[0].name, bool(error.explanation.summary))
+"""
+
+
+def run(*command, cwd=None):
+    env = {"PATH": "/usr/bin:/bin", "HOME": os.path.expanduser("~"), **download_settings()}
+    subprocess.run(command, cwd=cwd, env=env, check=True)
+
+
+def find_python(version):
+    pyenv = Path(os.environ.get("PYENV_ROOT", "~/.pyenv")).expanduser()
+    found = [*pyenv.glob(f"versions/{version}.*/bin/python"), shutil.which(f"python{version}")]
+    return found[0] or pytest.skip(f"needs Python {version}")
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    """A copy of the repository's part, so that building leaves nothing in the checkout."""
+    copy = tmp_path_factory.mktemp("source")
+    built = shutil.ignore_patterns("__pycache__", "build", "dist", "*.egg-info")
+    shutil.copytree(ROOT / "sdk/python", copy / "sdk/python", symlinks=True, ignore=built)
+    shutil.copy(ROOT / "LICENSE", copy)
+    return copy
+
+
+@pytest.fixture(scope="module")
+def wheel(source, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    package = shutil.copytree(source / "sdk/python", folder / "package")
+    run(sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "-w", folder, package)
+    (built,) = folder.glob("muster_client-*-py3-none-any.whl")
+    return built
+
+
+def install_and_use(cluster, python, *requirements):
+    venv = cluster.folder / "venv"
+    run(python, "-m", "venv", venv)
+    run(venv / "bin/pip", "install", "--quiet", "--only-binary=grpcio,protobuf", *requirements)
+    cluster.write("sent", "one ")
+    cluster.write("data/x", "two")
+    assert cluster.run(venv / "bin/python", "-c", USER).stdout == "one two a True\n"
+    ran = cluster.run(venv / "bin/python", "-m", "muster", "run", "--", "cat", "sent")
+    assert ran.stdout == "one "
+
+
+def test_from_a_wheel_with_the_oldest_of_everything(one_node, wheel):
+    oldest = [requirement.replace(">=", "==") for requirement in PROJECT["dependencies"]]
+    python = find_python(PROJECT["requires-python"].removeprefix(">="))
+    install_and_use(one_node, python, wheel, *oldest)
+
+
+def test_from_a_wheel_with_versions_in_between(one_node, wheel):
+    install_and_use(one_node, sys.executable, wheel, "grpcio==1.66.*", "protobuf==4.25.*")
+
+
+@pytest.mark.skipif(not shutil.which("git"), reason="needs git")
+def test_from_a_git_url_with_the_newest_libraries(one_node, source):
+    run("git", "init", "--quiet", cwd=source)
+    run("git", "add", ".", cwd=source)
+    author = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+    run("git", *author, "commit", "--quiet", "--message=Test", cwd=source)
+    install_and_use(one_node, sys.executable, f"git+file://{source}#subdirectory=sdk/python")
