@@ -1,13 +1,16 @@
 add_subdirectory(discovery)
+add_subdirectory(hook)
 add_subdirectory(probe)
 add_subdirectory(python)
 
-add_library(muster_supervision STATIC supervisor/process_tree.cc supervisor/protocol.cc)
+add_library(muster_supervision STATIC
+    supervisor/output.cc supervisor/process_tree.cc supervisor/protocol.cc)
 
-# With no C++ library to load, it starts in under a millisecond and survives an upgrade of one.
-add_executable(muster-supervisor supervisor/main.cc)
+# With no library to load, it starts in under a millisecond and runs in any container image.
+add_executable(muster-supervisor supervisor/children.cc supervisor/main.cc)
 target_link_libraries(muster-supervisor PRIVATE muster_supervision)
-target_link_options(muster-supervisor PRIVATE -static-libstdc++ -static-libgcc)
+target_link_options(muster-supervisor PRIVATE -no-pie -static)
+set_target_properties(muster-supervisor PROPERTIES SKIP_BUILD_RPATH ON INSTALL_RPATH_USE_LINK_PATH OFF)
 
 add_library(muster_hardware STATIC
     hardware/faults.cc hardware/host.cc hardware/inventory.cc hardware/masks.cc hardware/monitor.cc
@@ -26,15 +29,16 @@ target_link_libraries(muster-survey PUBLIC
 
 add_library(muster_agent_core STATIC
     attempt/checkpoint_saver.cc attempt/events.cc attempt/file_watcher.cc attempt/files.cc
-    attempt/launch_plan.cc attempt/log_shipper.cc attempt/reservation.cc attempt/runner.cc
-    attempt/supervised.cc)
+    attempt/launch_plan.cc attempt/log_shipper.cc attempt/preparation.cc attempt/reservation.cc
+    attempt/runner.cc attempt/supervised.cc environment/container.cc environment/setup.cc)
 muster_use_api(muster_agent_core)
 target_link_libraries(muster_agent_core
-    PUBLIC muster_hardware muster_supervision PRIVATE nlohmann_json::nlohmann_json)
+    PUBLIC muster_hardware muster_hook muster_supervision)
 
 add_subdirectory(storage)
 
-add_executable(muster-agent attempts.cc flags.cc footprint.cc identity.cc main.cc uplink.cc)
+add_executable(muster-agent
+    attempts.cc flags.cc footprint.cc identity.cc main.cc requests.cc uplink.cc)
 muster_use_api(muster-agent)
 target_link_libraries(muster-agent PUBLIC muster_agent_core)
 

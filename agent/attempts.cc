@@ -31,6 +31,14 @@ void Attempts::Apply(const v1::SyncResponse& response, bool is_first) {
       runner->Update(assignment);
     }
   }
+  if (!is_first) return;
+  // What an earlier agent had begun to prepare, and is no longer wanted.
+  std::error_code error;
+  const fs::directory_iterator listing(context_.state_folder / "attempts", error);
+  for (const fs::path& path : std::vector<fs::path>(listing, {})) {
+    if (!runners_.contains(path.filename()) && !fs::exists(AttemptFolder{path}.journal(), error))
+      RemoveAll(path);
+  }
 }
 
 void Attempts::Leave(v1::StopMode mode) {

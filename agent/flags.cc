@@ -115,6 +115,18 @@ config::DaemonDescription DescribeAgent(AgentOptions& options) {
            }},
           {"inherit-env", "", "Give jobs all of the agent's environment",
            [&](const Field& f) { options.inherit_environment = f.Boolean(); }, Arity::kSwitch},
+          {"container-runtime", "NAME",
+           "podman, docker, apptainer, a path or none (default: the first found)",
+           [&](const Field& f) { options.container_runtime = f.Text(); }},
+          {"container-arg", "WORD",
+           "An argument for the runtime's `run` or `exec`; may be repeated",
+           [&](const Field& f) { options.container_arguments.push_back(f.Text()); }, Arity::kMany},
+          {"log-limit", "SIZE",
+           "Output of an attempt past which only samples are kept (default 4GiB)",
+           [&](const Field& f) {
+             const int64_t limit = options.log_limit_bytes = f.Bytes();
+             if (limit < kMiB || limit > 1024 * kGiB) f.Fail("must be from 1MiB to 1TiB");
+           }},
           {"cache-dir", "DIR", "",
            [&](const Field& f) { options.hardware.cache_folder = f.Text(); }},
           config::LifelineFlag(options.has_lifeline),

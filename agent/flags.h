@@ -5,6 +5,7 @@
 
 #include "agent/hardware/monitor.h"
 #include "common/config/daemon_flags.h"
+#include "common/text/units.h"
 
 namespace muster {
 
@@ -18,6 +19,9 @@ struct AgentOptions {
   fs::path inventory;
   MonitorOptions hardware;
   bool inherit_environment = false;
+  std::string container_runtime;
+  std::vector<std::string> container_arguments;
+  int64_t log_limit_bytes = 4 * kGiB;
   bool has_lifeline = false;
 };
 

@@ -34,10 +34,18 @@ void Leave(Daemon& daemon, Attempts& attempts, const Uplink& uplink) {
 // Does not wait for its threads: any agent must be able to take over from one that crashed, so
 // an exit can be as abrupt.
 [[noreturn]] void Serve(const AgentOptions& options, Daemon& daemon, const Connection& join,
-                        const Identity& identity, HardwareMonitor& hardware, Wakeup& changed) {
-  RunnerContext context = {.site = {.inherited = options.hardware.rank_environment,
-                                    .trainer = SiblingProgram("muster-trainer")},
+                        const Identity& identity, const ContainerRuntime& containers,
+                        HardwareMonitor& hardware, Wakeup& changed) {
+  FileCache files;
+  RunnerContext context = {.site = {.is_address_fixed = !options.address.empty(),
+                                    .inherited = options.hardware.rank_environment,
+                                    .trainer = SiblingProgram("muster-trainer"),
+                                    .supervisor = SiblingProgram("muster-supervisor"),
+                                    .cache_folder = fs::absolute(options.hardware.cache_folder),
+                                    .containers = containers,
+                                    .log_limit_bytes = options.log_limit_bytes},
                            .hardware = hardware,
+                           .files = files,
                            .state_folder = options.state_folder,
                            .channel = OpenChannel({join.address, identity.token, join.ca}),
                            .changed = changed};
@@ -45,6 +53,7 @@ void Leave(Daemon& daemon, Attempts& attempts, const Uplink& uplink) {
   node.set_name(identity.name);
   node.set_address(options.address);
   node.set_agent_version(Version());
+  node.set_container_runtime(containers.kind);
   node.mutable_labels()->insert(options.labels.begin(), options.labels.end());
 
   Attempts attempts(context);
@@ -85,6 +94,9 @@ absl::Status RunAgent(AgentOptions options) {
     const std::string id_prefix = "sim-" + DigestOf(options.state_folder.native()).substr(0, 12);
     ASSIGN_OR_RETURN(monitoring.simulated, LoadSimulatedNode(options.inventory, id_prefix));
   }
+  ASSIGN_OR_RETURN(ContainerRuntime containers,
+                   FindContainerRuntime(options.container_runtime, CurrentEnvironment()));
+  containers.extra_arguments = options.container_arguments;
   Wakeup changed;
   monitoring.state_folder = options.state_folder;
   if (monitoring.cache_folder.empty()) monitoring.cache_folder = options.state_folder / "cache";
@@ -99,7 +111,7 @@ absl::Status RunAgent(AgentOptions options) {
                  "`--run-as self` to accept that\n";
   }
   std::cout << std::flush;
-  Serve(options, daemon, join, identity, hardware, changed);
+  Serve(options, daemon, join, identity, containers, hardware, changed);
 }
 
 }  // namespace

@@ -65,9 +65,6 @@ absl::Status Uplink::FindOwnAddress() {
     if (!address.ok()) return absl::UnavailableError(address.status().message());
     site.node.set_address(*address);
   }
-  for (const InterfaceAddress& local : LocalAddresses()) {
-    if (local.address == site.node.address()) site.interface = local.interface;
-  }
   return absl::OkStatus();
 }
 
@@ -97,6 +94,8 @@ absl::Status Uplink::Converse(const std::function<void()>& on_answer) {
     heartbeat_ms_ = absl::ToInt64Milliseconds(FromProto(response.heartbeat_interval()));
     const bool is_first = !is_connected_.exchange(true);
     attempts_.Apply(response, is_first);
+    paths_.Want({response.wanted_paths().begin(), response.wanted_paths().end()});
+    execs_.Serve(response);
     context_.hardware.SetUndrainMarks(
         {response.undrain_marks().begin(), response.undrain_marks().end()});
     if (!is_first) continue;
@@ -122,6 +121,8 @@ void Uplink::SendReports(Stream& stream, const std::atomic<bool>& is_over) {
     }
     report.mutable_telemetry()->insert(hardware->telemetry.begin(), hardware->telemetry.end());
     report.mutable_occupied_devices()->insert(hardware->occupied.begin(), hardware->occupied.end());
+    for (const auto& [path, is_there] : paths_.Answers())
+      (*report.mutable_paths())[path] = is_there;
     if (!stream.Write(report)) return;
     const absl::Duration heartbeat = absl::Milliseconds(heartbeat_ms_.load());
     WaitForAny({context_.changed.fd()},

@@ -6,6 +6,7 @@
 #include "absl/status/status.h"
 #include "agent/attempts.h"
 #include "agent/identity.h"
+#include "agent/requests.h"
 #include "muster/v1/agent_service.grpc.pb.h"
 
 namespace muster {
@@ -34,6 +35,8 @@ class Uplink {
   RunnerContext& context_;
   Attempts& attempts_;
   const uint64_t incarnation_;
+  PathFinder paths_{context_.changed};
+  ExecBridge execs_{context_.channel, context_.state_folder};
   int64_t epoch_ = 0;
   std::atomic<int64_t> heartbeat_ms_ = 1000;
   std::atomic<bool> is_connected_ = false;

@@ -4,7 +4,7 @@ add_subdirectory(requirements)
 add_library(muster_common STATIC
     config/connection.cc config/daemon_flags.cc config/document.cc config/yaml.cc
     devices/device.cc
-    jobs/explanation.cc jobs/trainer_settings.cc
+    jobs/events.cc jobs/explanation.cc jobs/trainer_settings.cc
     os/daemon.cc os/files.cc os/host_lock.cc os/network.cc os/process.cc os/signals.cc
     rpc/channel.cc rpc/errors.cc
     text/names.cc text/printable.cc text/units.cc text/utf16.cc text/words.cc
@@ -12,7 +12,7 @@ add_library(muster_common STATIC
 muster_use_api(muster_common)
 target_link_libraries(muster_common
     PUBLIC muster_precision
-    PRIVATE CLI11::CLI11 Iconv::Iconv OpenSSL::Crypto yaml-cpp::yaml-cpp)
+    PRIVATE CLI11::CLI11 Iconv::Iconv nlohmann_json::nlohmann_json OpenSSL::Crypto yaml-cpp::yaml-cpp)
 set_source_files_properties(version.cc PROPERTIES
     COMPILE_DEFINITIONS MUSTER_VERSION="${PROJECT_VERSION}" SKIP_PRECOMPILE_HEADERS ON)
 add_subdirectory(files)

@@ -6,23 +6,25 @@ target_link_libraries(muster_scheduler PUBLIC muster_common muster_requirements)
 
 # Does no I/O.
 add_library(muster_coordinator_core STATIC
-    core/admission.cc core/attempt.cc core/checkpoints.cc core/cluster.cc core/cluster_nodes.cc
-    core/hardware.cc core/job_view.cc core/software.cc
-    spec/job_file.cc spec/requirements.cc spec/validate.cc)
+    core/admission.cc core/attempt.cc core/checkpoints.cc core/cluster.cc core/cluster_holds.cc
+    core/cluster_nodes.cc core/cluster_requests.cc core/hardware.cc core/job_view.cc core/software.cc
+    spec/job_file.cc spec/requirements.cc spec/sweep.cc spec/validate.cc)
 muster_use_api(muster_coordinator_core)
 target_link_libraries(muster_coordinator_core PUBLIC muster_scheduler muster_training_options)
 
 add_library(muster_coordinator_store STATIC
-    store/blob_store.cc store/log_store.cc store/sqlite.cc store/store.cc)
+    store/blob_store.cc store/job_files.cc store/log_store.cc store/sqlite.cc store/store.cc)
 muster_use_api(muster_coordinator_store)
 target_link_libraries(muster_coordinator_store
     PUBLIC muster_coordinator_core PRIVATE SQLite3::SQLite3)
 
 add_executable(muster-coordinator
     engine.cc job_signals.cc main.cc server.cc
-    security/access.cc security/certificates.cc
-    services/agent_service.cc services/blob_service.cc services/job_service.cc
-    services/job_streams.cc services/listing.cc services/node_service.cc services/submit.cc)
+    security/access.cc security/certificates.cc security/vault.cc
+    services/agent_service.cc services/blob_service.cc services/exec_relay.cc
+    services/job_service.cc
+    services/job_streams.cc services/listing.cc services/node_service.cc
+    services/secret_service.cc services/submit.cc)
 muster_use_api(muster-coordinator)
 target_link_libraries(muster-coordinator PUBLIC
     muster_coordinator_store muster_health_descriptor gRPC::grpc++_reflection OpenSSL::Crypto)

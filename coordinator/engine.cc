@@ -34,13 +34,41 @@ void LogChanges(const Effects& effects) {
 absl::StatusOr<JobRecord> EngineState::FindJob(std::string_view id_or_name) {
   if (const JobRecord* live = cluster.FindJob(id_or_name)) return *live;
   ASSIGN_OR_RETURN(std::optional<JobRecord> stored, store.FindJob(id_or_name));
+  ASSIGN_OR_RETURN(const std::string sweep, store.FindSweep(id_or_name));
+  if (!sweep.empty() && stored && stored->id() != id_or_name) {
+    // A name means whichever is newer.
+    RETURN_IF_ERROR(store.VisitJobs({.sweep_id = sweep}, [&](const JobRecord& member) {
+      if (member.sequence() > stored->sequence()) stored.reset();
+      return false;
+    }));
+  }
   if (!stored) {
-    return ApiError(v1::ERROR_REASON_JOB_NOT_FOUND,
-                    absl::StrCat("no job has the id or name ", Quoted(id_or_name),
-                                 "; `muster jobs` lists them"));
+    return ApiError(
+        v1::ERROR_REASON_JOB_NOT_FOUND,
+        sweep.empty()
+            ? absl::StrCat("no job has the id or name ", Quoted(id_or_name),
+                           "; `muster jobs` lists them")
+            : absl::StrCat(Quoted(id_or_name),
+                           " is a sweep; name one of its jobs, which `muster jobs --sweep ", sweep,
+                           "` lists"));
   }
   const JobRecord* live = cluster.FindJob(stored->id());
   return live != nullptr ? *live : *stored;
+}
+
+absl::StatusOr<std::vector<JobRecord>> EngineState::FindJobs(std::string_view id_or_name) {
+  absl::StatusOr<JobRecord> job = FindJob(id_or_name);
+  if (job.ok()) return std::vector{*std::move(job)};
+  ASSIGN_OR_RETURN(const std::string sweep, store.FindSweep(id_or_name));
+  if (sweep.empty() || !absl::IsNotFound(job.status())) return job.status();
+  std::vector<JobRecord> jobs;
+  RETURN_IF_ERROR(store.VisitJobs({.sweep_id = sweep}, [&](const JobRecord& stored) {
+    const JobRecord* live = cluster.FindJob(stored.id());
+    jobs.push_back(live != nullptr ? *live : stored);
+    return true;
+  }));
+  std::ranges::reverse(jobs);
+  return jobs;
 }
 
 Engine::Engine(const ClusterOptions& options, Store store, StoredState stored, JobSignals& signals)

@@ -31,6 +31,8 @@ struct EngineState {
 
   // By id or name, with the latest progress. JOB_NOT_FOUND if there is none.
   absl::StatusOr<JobRecord> FindJob(std::string_view id_or_name);
+  // That job, or else the jobs of that sweep, oldest first.
+  absl::StatusOr<std::vector<JobRecord>> FindJobs(std::string_view id_or_name);
 };
 
 class Engine {

@@ -45,6 +45,9 @@ config::DaemonDescription Describe(ServerOptions& options, bool& has_lifeline) {
                f.Fail("must be from 1s to 1h");
              }
            }},
+          {"secret-key", "FILE",
+           "The key to users' secrets, made if missing (default: in --state-dir)",
+           [&](const Field& f) { options.secret_key = f.Text(); }},
           {"http", "off", "",
            [](const Field& f) {
              if (!f.Is("off")) f.Fail("must be `off`: this version of Muster has no dashboard");

@@ -14,14 +14,21 @@ namespace {
 
 bool IsEveryInterface(const std::string& host) { return host == "0.0.0.0" || host == "::"; }
 
+// The bridges of containers and virtual machines have the same address on every host.
+bool LeadsOutside(const InterfaceAddress& local) {
+  constexpr std::string_view kBridges[] = {"br-", "cni", "docker", "podman", "virbr"};
+  return !local.loopback && std::ranges::none_of(kBridges, [&](std::string_view prefix) {
+    return local.interface.starts_with(prefix);
+  });
+}
+
 // For every interface, an address and not the host's name, which other machines may not know.
 std::string AdvertisedHost(const ServerOptions& options) {
   if (!options.advertise.empty()) return options.advertise.front();
   if (!IsEveryInterface(options.listen.host)) return options.listen.host;
   const std::vector<InterfaceAddress> addresses = LocalAddresses();
   auto best = std::ranges::find(addresses, DefaultRouteInterface(), &InterfaceAddress::interface);
-  if (best == addresses.end())
-    best = std::ranges::find(addresses, false, &InterfaceAddress::loopback);
+  if (best == addresses.end()) best = std::ranges::find_if(addresses, LeadsOutside);
   return best != addresses.end() ? best->address : "127.0.0.1";
 }
 
@@ -72,7 +79,7 @@ absl::Status Serve(const ServerOptions& options, const Backend& backend,
 
   const std::unique_ptr<grpc::Service> services[] = {
       MakeAgentService(backend), MakeBlobService(backend), MakeJobService(backend),
-      MakeNodeService(backend)};
+      MakeNodeService(backend), MakeSecretService(backend)};
   grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   grpc::ServerBuilder builder;
@@ -112,10 +119,14 @@ absl::Status RunServer(const ServerOptions& options,
   RETURN_IF_ERROR(SyncPath(folder));
   ASSIGN_OR_RETURN(const BlobStore blobs, BlobStore::Open(folder / "blobs"));
   const LogStore logs(folder / "logs");
+  ASSIGN_OR_RETURN(
+      const Vault vault,
+      Vault::Open(options.secret_key.empty() ? folder / "secrets.key" : options.secret_key));
   Credentials credentials(known);
   JobSignals signals;
   Engine engine(options.cluster, std::move(store), std::move(stored), signals);
-  return Serve(options, {engine, signals, credentials, blobs, logs}, serve);
+  ExecRelay execs(engine);
+  return Serve(options, {engine, signals, credentials, blobs, logs, vault, execs}, serve);
 }
 
 }  // namespace muster

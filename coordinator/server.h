@@ -13,6 +13,7 @@ namespace muster {
 
 struct ServerOptions {
   fs::path state_folder;
+  fs::path secret_key;                    // Empty: in the state folder.
   HostPort listen = {"127.0.0.1", 7420};  // Port 0 takes any free one.
   std::vector<std::string> advertise;
   ClusterOptions cluster;

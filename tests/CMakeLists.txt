@@ -9,7 +9,8 @@ function(muster_add_test name)
 endfunction()
 
 muster_add_test(agent_test
-    SOURCES agent/events_test.cc agent/supervisor_protocol_test.cc
+    SOURCES agent/container_test.cc agent/events_test.cc agent/output_test.cc
+        agent/supervisor_protocol_test.cc
     LIBRARIES muster_agent_core)
 muster_add_test(cli_test SOURCES cli/output_test.cc LIBRARIES muster_cli_text)
 muster_add_test(common_test

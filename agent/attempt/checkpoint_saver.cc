@@ -25,9 +25,12 @@ struct CheckpointSaver::Part {
   bool coordinator_knows = false;
 };
 
-CheckpointSaver::CheckpointSaver(AttemptFolder folder, const Transfer& transfer,
+CheckpointSaver::CheckpointSaver(AttemptFolder folder, StampedFiles given, const Transfer& transfer,
                                  std::function<void()> on_change)
-    : folder_(std::move(folder)), transfer_(transfer), on_change_(std::move(on_change)) {
+    : folder_(std::move(folder)),
+      given_(std::move(given)),
+      transfer_(transfer),
+      on_change_(std::move(on_change)) {
   RemoveAll(folder_.frozen());
   thread_ = std::thread(&CheckpointSaver::Run, this);
 }
@@ -106,8 +109,10 @@ CheckpointSaver::PartPtr CheckpointSaver::Freeze(const v1::Announcement& announc
     part->report.set_error(status.message());
     return part;
   }
-  part->files = std::move(scan->files);
-  part->report.set_empty(part->files.empty());
+  part->report.set_empty(scan->files.empty());
+  if (!folder_.checkpoints_stay()) part->files = std::move(scan->files);
+  // An earlier attempt may have left half of this checkpoint, on every node.
+  MarkInherited(given_, part->files);
   int links = 0;
   for (auto& [path, file] : part->files) {
     const fs::path link = part->frozen_folder / absl::StrCat("link-", ++links);

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/synchronization/mutex.h"
+#include "agent/attempt/files.h"
 #include "agent/attempt/folder.h"
 #include "common/files/transfer.h"
 #include "muster/v1/agent_service.pb.h"
@@ -16,8 +17,10 @@ namespace muster {
 // the moment it is asked for, since scripts delete old checkpoints.
 class CheckpointSaver {
  public:
+  // `given` is what the checkpoint folder started with.
   // `on_change` is called, from any thread, when Parts() may have changed.
-  CheckpointSaver(AttemptFolder folder, const Transfer& transfer, std::function<void()> on_change);
+  CheckpointSaver(AttemptFolder folder, StampedFiles given, const Transfer& transfer,
+                  std::function<void()> on_change);
   // Waits for an upload that is under way.
   ~CheckpointSaver();
 
@@ -41,6 +44,7 @@ class CheckpointSaver {
   absl::StatusOr<std::string> Upload(Part& part) const;
 
   const AttemptFolder folder_;
+  const StampedFiles given_;
   const Transfer& transfer_;
   const std::function<void()> on_change_;
   int64_t frozen_count_ = 0;

@@ -1,36 +1,24 @@
 #include "agent/attempt/events.h"
 
-#include <nlohmann/json.hpp>
-
+#include <cmath>
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_replace.h"
 #include "common/files/tree.h"
+#include "common/jobs/events.h"
 #include "common/precision/precision.h"
 #include "common/text/printable.h"
 
 namespace muster {
 namespace {
 
-using Json = nlohmann::json;
-
 constexpr int64_t kBytesPerRead = 256 * kKiB;
-constexpr size_t kMaxLineBytes = 64 * kKiB;
-constexpr size_t kMaxMetrics = 64;
-constexpr size_t kMaxMetricNameBytes = 128;
 constexpr size_t kMaxCheckpointPathBytes = 1024;
+constexpr size_t kMaxRemarkBytes = 900;
+constexpr size_t kMaxWarnings = 10;
 
-Json ParseLeniently(std::string_view line) {
-  Json event = Json::parse(line, nullptr, /*allow_exceptions=*/false);
-  if (!event.is_discarded()) return event;
-  // Python's json module writes these, and they come just when the step's number matters most.
-  return Json::parse(
-      absl::StrReplaceAll(line, {{"NaN", "null"}, {"-Infinity", "null"}, {"Infinity", "null"}}),
-      nullptr, /*allow_exceptions=*/false);
-}
-
-int64_t ToStep(const Json& number) {
-  return static_cast<int64_t>(std::clamp(number.get<double>(), 0.0, 1e18));
+std::string Remark(std::string_view text) {
+  text = text.substr(0, kMaxRemarkBytes);
+  return Printable(text.substr(0, ValidUtf8Prefix(text)));
 }
 
 }  // namespace
@@ -45,7 +33,7 @@ bool EventReader::ReadMore() {
   offset_ += std::ssize(data);
   for (std::string_view rest = data; !rest.empty();) {
     const size_t end = rest.find('\n');
-    if (partial_line_.size() <= kMaxLineBytes) partial_line_.append(rest.substr(0, end));
+    if (partial_line_.size() <= kMaxEventBytes) partial_line_.append(rest.substr(0, end));
     if (end == std::string_view::npos) break;
     Finish();
     rest.remove_prefix(end + 1);
@@ -56,7 +44,7 @@ bool EventReader::ReadMore() {
 void EventReader::Finish() {
   ++line_number_;
   const std::string line = std::exchange(partial_line_, "");
-  if (line.size() > kMaxLineBytes) return Complain("is longer than the limit of 64 KiB");
+  if (line.size() > kMaxEventBytes) return Complain("is longer than the limit of 64 KiB");
   if (!absl::StripAsciiWhitespace(line).empty()) TakeLine(line);
 }
 
@@ -66,32 +54,32 @@ std::optional<v1::Progress> EventReader::TakeProgress() {
 }
 
 void EventReader::TakeLine(std::string_view line) {
-  const Json event = ParseLeniently(line);
-  if (!event.is_object()) return Complain("is not a JSON object");
+  const std::optional<Event> event = ParseEvent(line);
+  if (!event) return Complain("is not a JSON object");
+  if (event->checkpoint) TakeCheckpoint(*event->checkpoint);
+  overflow_ |= event->overflow;
+  if (!event->hint.empty()) hint_ = Remark(event->hint);
+  if (!event->warning.empty()) Warn(Remark(event->warning));
+  if (event->precision) {
+    const std::optional<Precision> precision = ParsePrecision(*event->precision);
+    precision ? progress_.set_precision(Name(*precision))
+              : Complain("names a precision other than bf16, fp16 or fp32");
+  }
+  if (event->step) progress_.set_step(*event->step);
+  if (event->total_steps) progress_.set_total_steps(*event->total_steps);
   auto& metrics = *progress_.mutable_metrics();
-  for (const auto& [key, value] : event.items()) {
-    if (key == "checkpoint") {
-      TakeCheckpoint(value.is_string() ? value.get<std::string>() : "");
-    } else if (key == "overflow") {
-      overflow_ |= value == true;
-    } else if (key == "precision" && value.is_string()) {
-      const std::optional<Precision> precision = ParsePrecision(value.get<std::string>());
-      precision ? progress_.set_precision(Name(*precision))
-                : Complain("names a precision other than bf16, fp16 or fp32");
-    } else if (!value.is_number()) {
-      metrics.erase(key);  // A loss that has become NaN must not show its last good value.
-    } else if (key == "step") {
-      progress_.set_step(ToStep(value));
-    } else if (key == "total_steps") {
-      progress_.set_total_steps(ToStep(value));
-    } else if (key.size() <= kMaxMetricNameBytes &&
-               (metrics.size() < kMaxMetrics || metrics.contains(key))) {
-      metrics[key] = value.get<double>();
+  for (const auto& [name, value] : event->metrics) {
+    if (std::isnan(value)) {
+      metrics.erase(name);  // A loss that has become NaN must not show its last good value.
+    } else if (name.size() <= kMaxMetricNameBytes &&
+               (metrics.size() < kMaxMetrics || metrics.contains(name))) {
+      metrics[name] = value;
     } else {
       Complain("goes past the limit of 64 metrics with names of 128 bytes");
     }
   }
-  progress_is_new_ = true;
+  progress_is_new_ |=
+      event->precision || event->step || event->total_steps || !event->metrics.empty();
 }
 
 void EventReader::TakeCheckpoint(const std::string& path) {
@@ -106,8 +94,13 @@ void EventReader::TakeCheckpoint(const std::string& path) {
 }
 
 void EventReader::Complain(std::string_view problem) {
-  if (warning_.empty())
-    warning_ = absl::StrCat("line ", line_number_, " of the events file ", problem);
+  if (std::exchange(has_complained_, true)) return;
+  Warn(absl::StrCat("line ", line_number_, " of the events file ", problem));
+}
+
+void EventReader::Warn(const std::string& warning) {
+  if (warnings_.size() < kMaxWarnings && std::ranges::count(warnings_, warning) == 0)
+    warnings_.push_back(warning);
 }
 
 }  // namespace muster

@@ -31,13 +31,16 @@ class EventReader {
   std::vector<Announced> TakeAnnouncements() { return std::exchange(announced_, {}); }
 
   bool overflow() const { return overflow_; }
-  // About the first line that made no sense; else empty.
-  const std::string& warning() const { return warning_; }
+  // The job's own, and one about the first line that made no sense.
+  const std::vector<std::string>& warnings() const { return warnings_; }
+  // What to add to the reason if the ranks fail; may be empty.
+  const std::string& hint() const { return hint_; }
 
  private:
   void TakeLine(std::string_view line);
   void TakeCheckpoint(const std::string& path);
   void Complain(std::string_view problem);
+  void Warn(const std::string& warning);
 
   const fs::path file_;
   const fs::path checkpoint_folder_;
@@ -49,7 +52,9 @@ class EventReader {
   int64_t announcements_ = 0;
   std::vector<Announced> announced_;
   bool overflow_ = false;
-  std::string warning_;
+  bool has_complained_ = false;
+  std::vector<std::string> warnings_;
+  std::string hint_;
 };
 
 }  // namespace muster

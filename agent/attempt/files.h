@@ -7,6 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "agent/attempt/folder.h"
+#include "agent/storage/file_cache.h"
 #include "common/files/transfer.h"
 #include "muster/store/v1/agent_state.pb.h"
 
@@ -14,9 +15,27 @@ namespace muster {
 
 using store::v1::LaunchRecord;
 
+using StampedFiles = google::protobuf::RepeatedPtrField<store::v1::StampedFile>;
+
+// Puts the job's code and inputs in a folder, and returns the former.
+absl::StatusOr<Tree> FillWorkdir(const v1::JobSpec& spec, const fs::path& workdir,
+                                 const Transfer& transfer, FileCache& cache);
+
 // Fills the workdir and the checkpoint folder, and returns a record of what they hold.
 absl::StatusOr<LaunchRecord> PrepareFiles(const v1::Assignment& assignment,
-                                          const AttemptFolder& folder, const Transfer& transfer);
+                                          const AttemptFolder& folder, const Transfer& transfer,
+                                          FileCache& cache);
+
+// Adds these paths of the workdir to the record, so that they are not taken for outputs.
+void StampAsGiven(const std::vector<std::string>& paths, const fs::path& workdir,
+                  LaunchRecord& launch);
+
+// Marks the files that are as they were stamped. They also get their digests back, which spares
+// reading them.
+void MarkInherited(const StampedFiles& stamps, LocalFiles& files);
+
+// Removes the links to inputs from a folder of the user's own.
+void UnlinkInputs(const v1::JobSpec& spec);
 
 // Both return a FileTree's digest, or an empty text if there is nothing to save. What they have to
 // leave out becomes a warning.

@@ -1,28 +1,89 @@
 #include "agent/attempt/launch_plan.h"
 
+#include <unistd.h>
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
 #include "agent/hardware/masks.h"
 #include "common/devices/device.h"
+#include "common/jobs/launch.h"
 #include "common/jobs/trainer_settings.h"
+#include "common/precision/precision.h"
 #include "common/rpc/time.h"
 
 namespace muster {
 namespace {
 
 // A final star stands for any ending.
-constexpr std::string_view kMachineVariables[] = {
-    "ATEN_*",      "CONDA_*",     "CUDA_*",      "DNNL_*",          "FI_*",
-    "GLOO_*",      "HF_HOME",     "HOME",        "HSA_*",           "HTTP_PROXY",
-    "HTTPS_PROXY", "LANG",        "LC_*",        "LD_LIBRARY_PATH", "LOGNAME",
-    "MKL_*",       "NCCL_*",      "NO_PROXY",    "NVIDIA_*",        "OMP_*",
-    "ONEDNN_*",    "PATH",        "PYTHON*",     "PYTORCH_*",       "ROCM_*",
-    "SHELL",       "SSL_CERT_*",  "TMPDIR",      "TORCH_*",         "TZ",
-    "UCX_*",       "USER",        "VIRTUAL_ENV", "XDG_*",           "ZE_*",
-    "http_proxy",  "https_proxy", "no_proxy"};
+constexpr std::string_view kMachineVariables[] = {"ATEN_*",
+                                                  "CONDA_*",
+                                                  "CUDA_*",
+                                                  "DNNL_*",
+                                                  "FI_*",
+                                                  "GLOO_*",
+                                                  "HF_HOME",
+                                                  "HF_ENDPOINT",
+                                                  "HF_HUB_CACHE",
+                                                  "HF_HUB_DISABLE_*",
+                                                  "HF_HUB_DOWNLOAD_TIMEOUT",
+                                                  "HF_HUB_ETAG_TIMEOUT",
+                                                  "HF_HUB_OFFLINE",
+                                                  "PIP_CERT",
+                                                  "REQUESTS_CA_BUNDLE",
+                                                  "CURL_CA_BUNDLE",
+                                                  "HOME",
+                                                  "HSA_*",
+                                                  "HTTP_PROXY",
+                                                  "HTTPS_PROXY",
+                                                  "LANG",
+                                                  "LC_*",
+                                                  "LD_LIBRARY_PATH",
+                                                  "LOGNAME",
+                                                  "MKL_*",
+                                                  "NCCL_*",
+                                                  "NO_PROXY",
+                                                  "NVIDIA_*",
+                                                  "OMP_*",
+                                                  "ONEDNN_*",
+                                                  "PATH",
+                                                  "PYTHON*",
+                                                  "PYTORCH_*",
+                                                  "ROCM_*",
+                                                  "SHELL",
+                                                  "SSL_CERT_*",
+                                                  "TMPDIR",
+                                                  "TORCH_*",
+                                                  "TZ",
+                                                  "UCX_*",
+                                                  "USER",
+                                                  "VIRTUAL_ENV",
+                                                  "XDG_*",
+                                                  "ZE_*",
+                                                  "http_proxy",
+                                                  "https_proxy",
+                                                  "no_proxy"};
 
 // Left by whatever started the agent, these would be taken for facts about the job.
-constexpr std::string_view kLauncherVariables[] = {
-    "ACCELERATE_USE_CPU", "LT_CLI_USED", "MUSTER_*", "NODE_RANK", "OMPI_*", "PMI_*", "PMIX_*"};
+constexpr std::string_view kLauncherVariables[] = {"ACCELERATE_USE_CPU",
+                                                   "GROUP_RANK",
+                                                   "LOCAL_RANK",
+                                                   "LOCAL_WORLD_SIZE",
+                                                   "LT_CLI_USED",
+                                                   "MASTER_ADDR",
+                                                   "MASTER_PORT",
+                                                   "MUSTER_*",
+                                                   "NODE_RANK",
+                                                   "OMPI_*",
+                                                   "PET_*",
+                                                   "PMI_*",
+                                                   "PMIX_*",
+                                                   "RANK",
+                                                   "TORCHELASTIC_*",
+                                                   "WORLD_SIZE"};
+
+// These describe the network; the rest would point at files that an image lacks.
+constexpr std::string_view kContainerVariables[] = {
+    "FI_*",     "GLOO_*", "HF_ENDPOINT", "HTTP_PROXY", "HTTPS_PROXY", "NCCL_*",
+    "NO_PROXY", "TZ",     "UCX_*",       "http_proxy", "https_proxy", "no_proxy"};
 
 bool MatchesAny(std::string_view name, std::span<const std::string_view> patterns) {
   return std::ranges::any_of(patterns, [&](std::string_view pattern) {
@@ -36,27 +97,58 @@ void Set(Environment& environment, std::initializer_list<const char*> names,
   for (const char* name : names) environment[name] = value.Piece();
 }
 
-void SetGang(const v1::Assignment& assignment, const LaunchSite& site, Environment& env) {
-  Set(env, {"WORLD_SIZE", "ROLE_WORLD_SIZE"}, assignment.world_size());
-  Set(env, {"LOCAL_WORLD_SIZE", "LOCAL_SIZE", "PL_TRAINER_DEVICES", "LT_DEVICES"},
-      assignment.share().ranks());
-  Set(env, {"GROUP_RANK", "CROSS_RANK"}, assignment.node_index());
-  Set(env, {"GROUP_WORLD_SIZE", "CROSS_SIZE", "PL_TRAINER_NUM_NODES", "LT_NUM_NODES"},
-      assignment.node_count());
-  Set(env, {"ROLE_NAME"}, "default");
-  Set(env, {"TORCHELASTIC_RUN_ID", "MUSTER_JOB_ID"}, assignment.job_id());
-  Set(env, {"TORCHELASTIC_RESTART_COUNT"}, assignment.attempt() - 1);
-  Set(env, {"TORCHELASTIC_MAX_RESTARTS"}, assignment.spec().restarts());
-  Set(env, {"TORCHELASTIC_USE_AGENT_STORE"}, "False");
-  env.try_emplace("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1");
+// Some rendezvous and loggers speak HTTP, which a proxy would take away from the cluster.
+void BypassProxy(const v1::Assignment& assignment, const std::string& master, Environment& env) {
+  const auto is_set = [&](const char* name) { return env.contains(name); };
+  if (std::ranges::none_of(std::array{"HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"},
+                           is_set))
+    return;
+  std::set<std::string> hosts(assignment.node_addresses().begin(),
+                              assignment.node_addresses().end());
+  hosts.insert({master, "127.0.0.1", "localhost"});
+  const std::string own = is_set("no_proxy") ? env["no_proxy"] : env["NO_PROXY"];
+  if (own == "*") return;
+  Set(env, {"no_proxy", "NO_PROXY"},
+      absl::StrCat(own, own.empty() ? "" : ",", absl::StrJoin(hosts, ",")));
+}
 
-  const bool is_alone = assignment.node_count() == 1;
-  Set(env, {"MASTER_ADDR"}, is_alone ? "127.0.0.1" : assignment.master_address());
+void SetGang(const v1::Assignment& assignment, const LaunchSite& site, Environment& env) {
+  const v1::JobSpec& spec = assignment.spec();
+  env.try_emplace("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1");
+  if (spec.launch() == "single") return;
+  const int ranks = assignment.share().ranks();
+  const std::string master =
+      assignment.node_count() == 1 ? "127.0.0.1" : assignment.master_address();
+  Set(env, {"MASTER_ADDR"}, master);
   Set(env, {"MASTER_PORT"}, assignment.master_port());
-  if (const std::string interface = is_alone ? "lo" : site.interface; !interface.empty()) {
+  Set(env, {"LOCAL_SIZE", "PL_TRAINER_DEVICES", "LT_DEVICES"}, ranks);
+  Set(env, {"CROSS_RANK"}, assignment.node_index());
+  Set(env, {"CROSS_SIZE", "PL_TRAINER_NUM_NODES", "LT_NUM_NODES"}, assignment.node_count());
+  if (const std::string& interface = site.address.interface; !interface.empty()) {
     env.try_emplace("NCCL_SOCKET_IFNAME", "=" + interface);
     env.try_emplace("GLOO_SOCKET_IFNAME", interface);
   }
+  BypassProxy(assignment, master, env);
+  if (!StartsEachRank(spec)) {
+    // torchrun reads each of its flags from such a variable.
+    Set(env, {"NODE_RANK", "PET_NODE_RANK"}, assignment.node_index());
+    Set(env, {"PET_NNODES"}, assignment.node_count());
+    Set(env, {"PET_NPROC_PER_NODE"}, ranks);
+    Set(env, {"PET_MASTER_ADDR"}, master);
+    Set(env, {"PET_MASTER_PORT"}, assignment.master_port());
+    Set(env, {"PET_LOCAL_ADDR"}, site.address.address);
+    Set(env, {"PET_RDZV_BACKEND"}, "static");
+    return;
+  }
+  Set(env, {"WORLD_SIZE", "ROLE_WORLD_SIZE"}, assignment.world_size());
+  Set(env, {"LOCAL_WORLD_SIZE"}, ranks);
+  Set(env, {"GROUP_RANK"}, assignment.node_index());
+  Set(env, {"GROUP_WORLD_SIZE"}, assignment.node_count());
+  Set(env, {"ROLE_NAME"}, "default");
+  Set(env, {"TORCHELASTIC_RUN_ID"}, assignment.job_id());
+  Set(env, {"TORCHELASTIC_RESTART_COUNT"}, assignment.attempt() - 1);
+  Set(env, {"TORCHELASTIC_MAX_RESTARTS"}, spec.restarts());
+  Set(env, {"TORCHELASTIC_USE_AGENT_STORE"}, "False");
 }
 
 std::vector<v1::Device> GpusOf(const v1::NodeShare& share, const v1::Node& node) {
@@ -67,14 +159,13 @@ std::vector<v1::Device> GpusOf(const v1::NodeShare& share, const v1::Node& node)
   return gpus;
 }
 
-void SetPython(const std::string& name, const v1::Node& node, Environment& env) {
-  const auto python = std::ranges::find(node.pythons(), name, &v1::Python::name);
-  if (name.empty() || python == node.pythons().end()) return;
-  env["PATH"] = absl::StrCat(fs::path(python->path()).parent_path().native(), ":", env["PATH"]);
-}
-
 void SetCompute(const v1::Assignment& assignment, const LaunchSite& site, Environment& env) {
-  SetDeviceMask(GpusOf(assignment.share(), site.node), site.mask_by_uuid, env);
+  std::vector<v1::Device> gpus = GpusOf(assignment.share(), site.node);
+  const bool sees_only_these = !assignment.spec().image().empty() &&
+                               site.containers.hides_other_gpus() && !site.node.simulated();
+  for (int i = 0; i < std::ssize(gpus) && sees_only_these; ++i) gpus[i].set_index(i);
+  SetDeviceMask(gpus, site.mask_by_uuid || sees_only_these, env);
+  Set(env, {"MUSTER_VENDOR"}, VendorOf(assignment, site));
   const bool on_cpu = assignment.share().device_ids().empty() || site.node.simulated();
   if (site.node.simulated()) Set(env, {"MUSTER_SIMULATED"}, 1);
   if (on_cpu) {
@@ -82,7 +173,7 @@ void SetCompute(const v1::Assignment& assignment, const LaunchSite& site, Enviro
     Set(env, {"ACCELERATE_USE_CPU"}, "true");
     Set(env, {"PL_TRAINER_ACCELERATOR"}, "cpu");
   }
-  const int ranks = assignment.share().ranks();
+  const int ranks = assignment.spec().launch() == "single" ? 1 : assignment.share().ranks();
   int threads = assignment.spec().resources().cpus();
   if (threads == 0 && on_cpu) threads = std::max(site.node.cpus() / ranks, 1);
   // A simulated node's cores do not exist.
@@ -99,6 +190,34 @@ void SetPrecision(const std::string& precision, Environment& env) {
                             : "32-true");
 }
 
+// What the hook needs to know.
+void SetGuard(const v1::Assignment& assignment, const LaunchSite& site, Environment& env) {
+  const v1::JobSpec& spec = assignment.spec();
+  Set(env, {"MUSTER_PRECISION_GUARD"}, spec.precision_guard());
+  Set(env, {"MUSTER_GANG_PRECISIONS"}, absl::StrJoin(assignment.native_precisions(), ","));
+  if (!spec.checkpoint_dir().empty()) Set(env, {"MUSTER_AUTO_CHECKPOINT"}, 1);
+  std::vector<v1::Device> devices = GpusOf(assignment.share(), site.node);
+  if (devices.empty()) {
+    const auto cpu = std::ranges::find_if_not(site.node.devices(), IsGpu);
+    devices = {cpu != site.node.devices().end() ? *cpu
+                                                : ClassifyDevice({.vendor = Vendor::kCpu}, "CPU")};
+  }
+  std::vector<std::string> native;
+  for (const Precision precision : kPrecisionsBestFirst) {
+    const std::string name(Name(precision));
+    const auto lacking = std::ranges::find_if(devices, [&](const v1::Device& device) {
+      return std::ranges::count(device.precisions(), name) == 0;
+    });
+    if (lacking == devices.end()) {
+      native.push_back(name);
+    } else {
+      env["MUSTER_WHY_NOT_" + absl::AsciiStrToUpper(name)] =
+          absl::StrCat(lacking->model(), " ", (*lacking->mutable_precision_reasons())[name]);
+    }
+  }
+  Set(env, {"MUSTER_NODE_PRECISIONS"}, absl::StrJoin(native, ","));
+}
+
 // The trainer checks by the rules, which a measurement or an operator may have overruled.
 bool IsGrantedBeyondRules(const v1::Assignment& assignment, const v1::Node& by_rule) {
   const auto& ids = assignment.share().device_ids();
@@ -112,6 +231,7 @@ void SetFiles(const v1::Assignment& assignment, const AttemptFolder& folder, Env
   Set(env, {"MUSTER_CHECKPOINT_DIR"}, folder.checkpoints().native());
   Set(env, {"MUSTER_OUTPUT_DIR"}, folder.output().native());
   Set(env, {"MUSTER_EVENTS"}, folder.events().native());
+  if (!assignment.spec().after().empty()) Set(env, {"MUSTER_AFTER_DIR"}, folder.after().native());
   if (const auto& committed = assignment.resume().committed(); !committed.empty()) {
     Set(env, {"MUSTER_RESUME_FROM"}, (folder.checkpoints() / committed.rbegin()->path()).native());
   }
@@ -142,6 +262,78 @@ std::vector<std::string> Flattened(const Environment& environment) {
   return entries;
 }
 
+// What the job's own `env` may override.
+Environment NodeEnvironment(const v1::Assignment& assignment, const LaunchSite& site,
+                            const AttemptFolder& folder) {
+  const v1::JobSpec& spec = assignment.spec();
+  Environment env = site.inherited;
+  if (!spec.image().empty()) {
+    std::erase_if(env,
+                  [](const auto& entry) { return !MatchesAny(entry.first, kContainerVariables); });
+    // The image knows nothing of the account that it runs under.
+    if (site.containers.kind != "podman" && ::geteuid() != 0) {
+      Set(env, {"HOME"}, folder.root.native());
+      Set(env, {"USER"}, "muster");
+    }
+  }
+  Set(env, {"PYTHONUNBUFFERED"}, 1);
+  Set(env, {"MUSTER_JOB_ID"}, assignment.job_id());
+  Set(env, {"MUSTER_NODE"}, site.node.name());
+  Set(env, {"MUSTER_ATTEMPT"}, assignment.attempt());
+  SetCompute(assignment, site, env);
+  SetPrecision(assignment.precision(), env);
+  if (IsGrantedBeyondRules(assignment, site.by_rule)) Set(env, {"MUSTER_PRECISION_GRANTED"}, 1);
+  SetFiles(assignment, folder, env);
+  return env;
+}
+
+Container ContainerOf(const v1::Assignment& assignment, const LaunchSite& site,
+                      const AttemptFolder& folder, const Supplies& supplies) {
+  const v1::JobSpec& spec = assignment.spec();
+  Container container = {
+      .image = spec.image(), .mounts = {{folder.root}}, .supervisor = site.supervisor};
+  if (!site.node.simulated()) container.gpus = GpusOf(assignment.share(), site.node);
+  if (!folder.in_place.empty()) container.mounts.push_back({folder.in_place});
+  // With its copy of the workdir.
+  if (!supplies.setup_folder.empty())
+    container.mounts.push_back({supplies.setup_folder.parent_path()});
+  if (!supplies.hook_folder.empty()) container.mounts.push_back({supplies.hook_folder, true});
+  for (const std::string& path : spec.mounts()) container.mounts.push_back({path});
+  for (const v1::Input& input : spec.inputs()) {
+    if (!input.source().empty()) container.mounts.push_back({input.source(), true});
+  }
+  return container;
+}
+
+// With no command and no ranks yet.
+supervisor::Plan PlanWith(Environment env, const v1::Assignment& assignment, const LaunchSite& site,
+                          const AttemptFolder& folder, const Supplies& supplies,
+                          const fs::path& workdir) {
+  const v1::JobSpec& spec = assignment.spec();
+  supervisor::Plan plan = {.grace_ms = absl::ToInt64Milliseconds(FromProto(spec.grace())),
+                           .workdir = workdir,
+                           .log_limit_kib = static_cast<int>(site.log_limit_bytes / kKiB)};
+  Set(env, {"PWD"}, plan.workdir);
+  for (const auto& [name, value] : spec.env()) env[name] = value;
+  for (const auto& [name, value] : supplies.secrets) plan.secrets.push_back(env[name] = value);
+  if (const fs::path python = PythonFolder(spec, site, workdir); !python.empty()) {
+    plan.search_first.push_back("PATH=" + python.native());
+  }
+  if (!supplies.setup_folder.empty()) {
+    Set(env, {"MUSTER_SETUP_DIR"}, supplies.setup_folder.native());
+    plan.search_first.push_back("PATH=" + (supplies.setup_folder / "bin").native());
+  }
+  if (!supplies.hook_folder.empty())
+    plan.search_first.push_back("PYTHONPATH=" + supplies.hook_folder.native());
+  plan.environment = Flattened(env);
+  if (!spec.image().empty()) {
+    plan.runtime_command =
+        ContainerCommand(site.containers, ContainerOf(assignment, site, folder, supplies));
+    plan.runtime_environment = Flattened(site.containers.environment);
+  }
+  return plan;
+}
+
 }  // namespace
 
 Environment InheritableEnvironment(Environment agents, bool everything) {
@@ -153,37 +345,58 @@ Environment InheritableEnvironment(Environment agents, bool everything) {
   return agents;
 }
 
+std::string VendorOf(const v1::Assignment& assignment, const LaunchSite& site) {
+  const std::vector<v1::Device> gpus = GpusOf(assignment.share(), site.node);
+  return gpus.empty() ? "cpu" : gpus.front().vendor();
+}
+
+fs::path PythonFolder(const v1::JobSpec& spec, const LaunchSite& site, const fs::path& workdir) {
+  if (!NamesPythonByPath(spec)) {
+    const auto& pythons = site.node.pythons();
+    const auto named = std::ranges::find(pythons, spec.python_env(), &v1::Python::name);
+    if (spec.python_env().empty() || named == pythons.end()) return {};
+    return fs::path(named->path()).parent_path();
+  }
+  // By the names alone, since it may be in an image.
+  fs::path path = (workdir / spec.python_env() / "").lexically_normal().parent_path();
+  if (path.filename().native().starts_with("python") && path.parent_path().filename() == "bin")
+    return path.parent_path();
+  return path.filename() == "bin" ? path : path / "bin";
+}
+
+supervisor::Plan PlanStep(const v1::Assignment& assignment, const LaunchSite& site,
+                          const AttemptFolder& folder, const Supplies& supplies,
+                          const fs::path& workdir) {
+  supervisor::Plan plan = PlanWith(NodeEnvironment(assignment, site, folder), assignment, site,
+                                   folder, supplies, workdir);
+  plan.ranks = {{assignment.share().first_rank()}};
+  return plan;
+}
+
 supervisor::Plan PlanLaunch(const v1::Assignment& assignment, const LaunchSite& site,
-                            const AttemptFolder& folder) {
+                            const AttemptFolder& folder, const Supplies& supplies) {
   const v1::JobSpec& spec = assignment.spec();
-  supervisor::Plan plan = {
-      .grace_ms = absl::ToInt64Milliseconds(FromProto(spec.grace())),
-      .workdir = spec.workdir().path().empty() ? folder.workdir().native() : spec.workdir().path(),
-      .command = CommandOf(spec, site)};
-  Environment env = site.inherited;
-  Set(env, {"PWD"}, plan.workdir);
-  Set(env, {"PYTHONUNBUFFERED"}, 1);
-  Set(env, {"MUSTER_NODE"}, site.node.name());
-  Set(env, {"MUSTER_ATTEMPT"}, assignment.attempt());
+  Environment env = NodeEnvironment(assignment, site, folder);
   SetGang(assignment, site, env);
-  SetCompute(assignment, site, env);
-  SetPrecision(assignment.precision(), env);
-  if (IsGrantedBeyondRules(assignment, site.by_rule)) Set(env, {"MUSTER_PRECISION_GRANTED"}, 1);
-  SetFiles(assignment, folder, env);
-  for (const auto& [name, value] : spec.env()) env[name] = value;
-  SetPython(spec.python_env(), site.node, env);
+  Set(env, {"MUSTER_LAUNCH"}, spec.launch());
+  Set(env, {"MUSTER_GRACE_SECONDS"}, absl::ToDoubleSeconds(FromProto(spec.grace())));
+  if (!supplies.hook_folder.empty()) SetGuard(assignment, site, env);
+  supervisor::Plan plan =
+      PlanWith(std::move(env), assignment, site, folder, supplies, folder.workdir());
+  plan.command = CommandOf(spec, site);
+  if (!StartsEachRank(spec)) {
+    plan.ranks = {{assignment.share().first_rank()}};
+    return plan;
+  }
   const std::vector<v1::Device> gpus = GpusOf(assignment.share(), site.node);
   for (int local_rank = 0; local_rank < assignment.share().ranks(); ++local_rank) {
     const int rank = assignment.share().first_rank() + local_rank;
-    const Environment own = RankEnvironment(rank, local_rank, folder);
-    for (const auto& [name, value] : own) env.erase(name);
-    plan.ranks.push_back({rank, Flattened(own)});
+    plan.ranks.push_back({rank, Flattened(RankEnvironment(rank, local_rank, folder))});
     if (gpus.empty()) continue;
     const auto& near = gpus[local_rank].near_cpus();
     if (near.size() >= spec.resources().cpus())
       plan.ranks.back().cpus.assign(near.begin(), near.end());
   }
-  plan.environment = Flattened(env);
   return plan;
 }
 

@@ -4,8 +4,11 @@
 #include <string>
 
 #include "agent/attempt/folder.h"
+#include "agent/environment/container.h"
 #include "agent/supervisor/protocol.h"
+#include "common/os/network.h"
 #include "common/os/process.h"
+#include "common/text/units.h"
 #include "muster/v1/agent_service.pb.h"
 
 namespace muster {
@@ -15,17 +18,41 @@ struct LaunchSite {
   v1::Node node;
   v1::Node by_rule;  // Its devices as the rules alone judge them.
   bool mask_by_uuid = false;
-  std::string interface;  // The one with the node's address; empty if none has it.
+  bool is_address_fixed = false;
+  InterfaceAddress address;  // Toward the attempt's other nodes. The interface may be unknown.
   Environment inherited;
   fs::path trainer;
+  fs::path supervisor;
+  fs::path cache_folder;
+  ContainerRuntime containers;
+  int64_t log_limit_bytes = 4 * kGiB;
+};
+
+// What the preparation of an attempt has brought.
+struct Supplies {
+  Environment secrets;
+  fs::path setup_folder;  // Empty without `setup`.
+  fs::path hook_folder;   // Empty if the job needs no hook.
 };
 
 // What a job gets of its agent's environment. Unless it is to get `everything`, that is only what
 // describes the machine, since the rest may hold the operator's secrets.
 Environment InheritableEnvironment(Environment agents, bool everything);
 
-// Pure. The assignment's devices must be the node's, and its port must be set.
+// Of the assignment's devices: nvidia, amd, intel or cpu.
+std::string VendorOf(const v1::Assignment& assignment, const LaunchSite& site);
+
+// The folder of the interpreter that `python_env` means; empty for the one on the PATH.
+fs::path PythonFolder(const v1::JobSpec& spec, const LaunchSite& site, const fs::path& workdir);
+
+// For one process with the job's variables and devices that is no rank. It lacks the command.
+// The assignment's devices must be the node's.
+supervisor::Plan PlanStep(const v1::Assignment& assignment, const LaunchSite& site,
+                          const AttemptFolder& folder, const Supplies& supplies,
+                          const fs::path& workdir);
+
+// For the ranks. The assignment's port must be set too.
 supervisor::Plan PlanLaunch(const v1::Assignment& assignment, const LaunchSite& site,
-                            const AttemptFolder& folder);
+                            const AttemptFolder& folder, const Supplies& supplies);
 
 }  // namespace muster

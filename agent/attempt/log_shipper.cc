@@ -1,5 +1,6 @@
 #include "agent/attempt/log_shipper.h"
 
+#include "common/jobs/events.h"
 #include "common/rpc/channel.h"
 #include "common/rpc/errors.h"
 #include "common/status/macros.h"
@@ -7,10 +8,11 @@
 namespace muster {
 
 LogShipper::LogShipper(const std::shared_ptr<grpc::Channel>& channel, std::string attempt_id,
-                       fs::path log, TransferOptions options)
+                       fs::path log, Kind kind, TransferOptions options)
     : stub_(v1::AgentService::NewStub(channel)),
       attempt_id_(std::move(attempt_id)),
       log_(std::move(log)),
+      kind_(kind),
       options_(std::move(options)),
       thread_(&LogShipper::Run, this) {}
 
@@ -34,8 +36,10 @@ void LogShipper::Run() {
 }
 
 absl::Status LogShipper::ShipAvailable() {
-  while (offset_ < FileSize(log_)) {
+  const int64_t limit = kind_ == Kind::kEvents ? kMaxStoredEventBytes : INT64_MAX;
+  while (offset_ < std::min(FileSize(log_), limit)) {
     v1::AppendLogRequest request;
+    request.set_events(kind_ == Kind::kEvents);
     request.set_attempt_id(attempt_id_);
     request.set_offset(offset_);
     ASSIGN_OR_RETURN(const Fd file, OpenFile(log_, O_RDONLY));

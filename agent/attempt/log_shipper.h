@@ -11,11 +11,14 @@
 
 namespace muster {
 
-// Copies an attempt's log to the coordinator as it grows, on a thread of its own.
+// Copies an attempt's log, or its events file, to the coordinator as it grows, on a thread of its
+// own.
 class LogShipper {
  public:
+  enum class Kind { kOutput, kEvents };
+
   LogShipper(const std::shared_ptr<grpc::Channel>& channel, std::string attempt_id, fs::path log,
-             TransferOptions options);
+             Kind kind, TransferOptions options);
   ~LogShipper() { Finish().IgnoreError(); }
 
   // Says that the log may have grown.
@@ -30,6 +33,7 @@ class LogShipper {
   const std::unique_ptr<v1::AgentService::Stub> stub_;
   const std::string attempt_id_;
   const fs::path log_;
+  const Kind kind_;
   const TransferOptions options_;
   Wakeup wakeup_;
   std::atomic<bool> is_complete_ = false;

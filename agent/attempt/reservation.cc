@@ -17,6 +17,22 @@ constexpr int kPortTries = 200;
 
 }  // namespace
 
+InterfaceAddress AddressInGang(const v1::Assignment& assignment, const std::string& own,
+                               bool is_fixed) {
+  if (assignment.node_count() == 1) return {"lo", "127.0.0.1", true};
+  std::string address = own;
+  for (int i = 0; i < assignment.node_addresses_size() && !is_fixed; ++i) {
+    const std::string& peer = assignment.node_addresses(i);
+    if (i == assignment.node_index() || peer.starts_with("127.") || peer == "::1") continue;
+    address = LocalAddressToward({peer, kFirstPort}).value_or(own);
+    break;
+  }
+  for (const InterfaceAddress& local : LocalAddresses()) {
+    if (local.address == address) return local;
+  }
+  return {address.starts_with("127.") ? "lo" : "", address};
+}
+
 std::string FaultAmong(const v1::NodeShare& share, const v1::Node& node) {
   for (int i = 0; i < node.devices_size(); ++i) {
     const v1::Device& device = node.devices(i);

@@ -4,7 +4,10 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/log/log.h"
+#include "agent/attempt/preparation.h"
 #include "agent/attempt/reservation.h"
+#include "common/rpc/channel.h"
+#include "common/rpc/errors.h"
 #include "common/status/macros.h"
 #include "common/text/printable.h"
 
@@ -13,6 +16,8 @@ namespace {
 
 constexpr absl::Duration kRetryInterval = absl::Milliseconds(250);
 constexpr absl::Duration kProgressInterval = absl::Milliseconds(100);
+constexpr absl::Duration kMetricsInterval = absl::Milliseconds(500);
+constexpr absl::Duration kStepInterval = absl::Milliseconds(100);
 // For GPU faults, and file systems that send no notifications.
 constexpr absl::Duration kRecheckInterval = absl::Seconds(1);
 
@@ -22,6 +27,18 @@ v1::Failure MakeFailure(std::string_view message, bool interrupted) {
   failure.set_exit_code(1);
   failure.set_interrupted(interrupted);
   return failure;
+}
+
+// It is prepared again if it is still wanted. The log stays, since the coordinator has some of it.
+void ClearUnlaunched(const AttemptFolder& folder) {
+  Supervised step = Supervised::Adopt(folder.ForStep());
+  step.Stop(v1::STOP_MODE_KILL);
+  if (!step.HasExited()) WaitForAny({step.fd()}, absl::Seconds(20));
+  std::error_code error;
+  for (const fs::path& path :
+       std::vector<fs::path>(fs::directory_iterator(folder.root, error), {})) {
+    if (path != folder.log()) RemoveAll(path);
+  }
 }
 
 void KeepAsUnsaved(const fs::path& folder, const fs::path& state_folder) {
@@ -41,10 +58,11 @@ Runner::Runner(RunnerContext& context, const v1::Assignment& assignment)
 Runner::Runner(RunnerContext& context, const v1::Assignment& assignment,
                std::optional<LaunchRecord> adopted)
     : context_(context),
-      folder_{context.state_folder / "attempts" / assignment.attempt_id()},
+      folder_(AttemptFolder::For(context.state_folder / "attempts" / assignment.attempt_id(),
+                                 assignment.spec())),
       transfer_(context.channel, MakeTransferOptions()),
       launch_(std::move(adopted)),
-      assignment_(assignment),
+      assignment_(std::make_shared<v1::Assignment>(assignment)),
       assignment_is_fresh_(!launch_) {
   report_.set_attempt_id(assignment.attempt_id());
   report_.set_phase(launch_ ? v1::ATTEMPT_PHASE_RUNNING : v1::ATTEMPT_PHASE_PREPARING);
@@ -59,7 +77,7 @@ std::vector<std::unique_ptr<Runner>> Runner::AdoptAll(RunnerContext& context) {
     const AttemptFolder folder = {path};
     LaunchRecord launch;
     if (!fs::exists(folder.journal(), error)) {
-      RemoveAll(path);  // Never launched, so it is prepared again if it is still wanted.
+      ClearUnlaunched(folder);
     } else if (launch.ParseFromString(ReadFile(folder.launch_record(), kGiB).value_or("")) &&
                launch.format() == kAttemptFolderFormat &&
                launch.assignment().attempt_id() == path.filename()) {
@@ -74,7 +92,7 @@ std::vector<std::unique_ptr<Runner>> Runner::AdoptAll(RunnerContext& context) {
 
 void Runner::Update(const v1::Assignment& assignment) {
   const absl::MutexLock lock(mutex_);
-  assignment_ = assignment;
+  assignment_ = std::make_shared<v1::Assignment>(assignment);
   assignment_is_fresh_ = true;
   wakeup_.Notify();
 }
@@ -107,58 +125,81 @@ std::vector<std::string> Runner::AssignedDevices() const {
       report_.phase() >= v1::ATTEMPT_PHASE_ENDED) {
     return {};
   }
-  return {assignment_.share().device_ids().begin(), assignment_.share().device_ids().end()};
+  return {assignment_->share().device_ids().begin(), assignment_->share().device_ids().end()};
 }
 
 void Runner::Run() {
-  const bool is_adopted = launch_.has_value();
-  absl::StatusOr<Supervised> supervised =
-      is_adopted ? Supervised::Adopt(folder_) : PrepareAndLaunch();
-  if (supervised.ok()) {
-    SeeThrough(*std::move(supervised), is_adopted);
-  } else {
-    launch_.reset();
-    const bool was_stopped = WantedStop() != v1::STOP_MODE_UNSPECIFIED;
-    Publish([&](v1::AttemptReport& report) {
-      report.set_phase(v1::ATTEMPT_PHASE_SAVED);
-      if (was_stopped) return report.set_signalled(true);
-      *report.mutable_failure() =
-          MakeFailure(absl::StrCat("the ranks could not start: ", supervised.status().message()),
-                      absl::IsUnavailable(supervised.status()));
-    });
-    // The other nodes may have started, and may announce checkpoints that wait for this one.
-    RemoveAll(folder_.root);
-    CheckpointSaver saver(folder_, transfer_, [this] { wakeup_.Notify(); });
-    for (; !dismissed_.HasBeenNotified(); Wait()) ServeCheckpoints(saver);
+  {
+    LogShipper log(context_.channel, folder_.root.filename(), folder_.log(),
+                   LogShipper::Kind::kOutput, MakeTransferOptions());
+    const bool is_adopted = launch_.has_value();
+    absl::StatusOr<Supervised> supervised =
+        is_adopted ? Supervised::Adopt(folder_) : PrepareAndLaunch(log);
+    supervised.ok() ? SeeThrough(*std::move(supervised), is_adopted, log)
+                    : GiveUp(supervised.status(), log);
   }
   DisposeOfFolder();
   is_finished_ = true;
   context_.changed.Notify();
 }
 
-absl::StatusOr<Supervised> Runner::PrepareAndLaunch() {
-  v1::Assignment assignment = CurrentAssignment();
-  ASSIGN_OR_RETURN(Reservation reservation, Reserve(assignment));
-  RETURN_IF_ERROR(MakeFolders(folder_.root, 0700));
-  ASSIGN_OR_RETURN(launch_, PrepareFiles(assignment, folder_, transfer_));
-  if (!assignment.start()) {
-    Publish([&](v1::AttemptReport& report) {
-      report.set_phase(v1::ATTEMPT_PHASE_PREPARED);
-      report.set_master_port(reservation.master_port);
-    });
-  }
-  for (;; Wait()) {
-    if (WantedStop() != v1::STOP_MODE_UNSPECIFIED) return absl::CancelledError();
-    assignment = CurrentAssignment();
-    if (assignment.start()) break;
-  }
+absl::StatusOr<LaunchSite> Runner::CurrentSite(const v1::Assignment& assignment) const {
   const std::shared_ptr<const Hardware> hardware = context_.hardware.Current();
   RETURN_IF_ERROR(CheckDevices(assignment.share(), hardware->node));
   LaunchSite site = context_.site;
   site.node.MergeFrom(hardware->node);
   site.mask_by_uuid = hardware->mask_by_uuid;
   site.by_rule = hardware->by_rule;
+  site.address = AddressInGang(assignment, site.node.address(), site.is_address_fixed);
+  return site;
+}
+
+absl::StatusOr<v1::GetSuppliesResponse> Runner::GetSupplies() {
+  v1::GetSuppliesRequest request;
+  request.set_attempt_id(folder_.root.filename().native());
+  for (;;) {
+    grpc::ClientContext call;
+    SetTimeout(call, absl::Minutes(1));
+    v1::GetSuppliesResponse response;
+    const absl::Status status = FromGrpc(
+        v1::AgentService::NewStub(context_.channel)->GetSupplies(&call, request, &response));
+    if (status.ok()) return response;
+    if (!IsTransient(status) || !MakeTransferOptions().should_retry(status)) return status;
+  }
+}
+
+absl::StatusOr<Supervised> Runner::PrepareAndLaunch(LogShipper& log) {
+  v1::Assignment assignment = *CurrentAssignment();
+  ASSIGN_OR_RETURN(Reservation reservation, Reserve(assignment));
+  ASSIGN_OR_RETURN(const LaunchSite site, CurrentSite(assignment));
+  RETURN_IF_ERROR(MakeFolders(folder_.root, 0700));
+  const auto announce = [&](std::string_view activity) {
+    Publish([&](v1::AttemptReport& report) { report.set_activity(activity); });
+  };
+  const auto wait = [&](int fd) {
+    Wait(kStepInterval, fd);
+    log.Notify();
+    return WantedStop() == v1::STOP_MODE_UNSPECIFIED ? absl::OkStatus() : absl::CancelledError();
+  };
+  ASSIGN_OR_RETURN(Prepared prepared, Prepare({assignment, site, folder_, transfer_, context_.files,
+                                               [this] { return GetSupplies(); }, announce, wait}));
+  announce("");
+  if (!assignment.start()) {
+    Publish([&](v1::AttemptReport& report) {
+      report.set_phase(v1::ATTEMPT_PHASE_PREPARED);
+      report.set_master_port(reservation.master_port);
+      report.set_master_address(site.address.address);
+      if (prepared.python) *report.mutable_python() = *prepared.python;
+    });
+  }
+  for (;; Wait()) {
+    if (WantedStop() != v1::STOP_MODE_UNSPECIFIED) return absl::CancelledError();
+    assignment = *CurrentAssignment();
+    if (assignment.start()) break;
+  }
+  RETURN_IF_ERROR(CheckDevices(assignment.share(), context_.hardware.Current()->node));
   if (assignment.master_port() == 0) assignment.set_master_port(reservation.master_port);
+  launch_ = std::move(prepared.launch);
   launch_->set_format(kAttemptFolderFormat);
   launch_->set_boot_id(BootId());
   *launch_->mutable_assignment() = assignment;
@@ -166,22 +207,45 @@ absl::StatusOr<Supervised> Runner::PrepareAndLaunch() {
   ASSIGN_OR_RETURN(const Fd record,
                    OpenFile(folder_.launch_record(), O_WRONLY | O_CREAT | O_TRUNC));
   RETURN_IF_ERROR(WriteAll(record, launch_->SerializeAsString(), folder_.launch_record()));
-  return Supervised::Start(folder_, PlanLaunch(assignment, site, folder_),
+  std::ranges::move(prepared.locks, std::back_inserter(reservation.locks));
+  return Supervised::Start(folder_, PlanLaunch(assignment, site, folder_, prepared.supplies),
                            std::move(reservation.locks));
 }
 
-void Runner::SeeThrough(Supervised supervised, bool is_adopted) {
+void Runner::GiveUp(const absl::Status& why, LogShipper& log) {
+  launch_.reset();
+  UnlinkInputs(CurrentAssignment()->spec());
+  const bool was_stopped = WantedStop() != v1::STOP_MODE_UNSPECIFIED;
+  Publish([&](v1::AttemptReport& report) {
+    report.set_phase(v1::ATTEMPT_PHASE_ENDED);
+    report.clear_activity();
+    if (was_stopped) return report.set_signalled(true);
+    *report.mutable_failure() = MakeFailure(
+        absl::StrCat("the ranks could not start: ", why.message()), absl::IsUnavailable(why));
+  });
+  log.Finish().IgnoreError();
+  Publish([](v1::AttemptReport& report) { report.set_phase(v1::ATTEMPT_PHASE_SAVED); });
+  // The other nodes may have started, and may announce checkpoints that wait for this one.
+  RemoveAll(folder_.root);
+  CheckpointSaver saver(folder_, {}, transfer_, [this] { wakeup_.Notify(); });
+  for (; !dismissed_.HasBeenNotified(); Wait()) ServeCheckpoints(saver);
+}
+
+void Runner::SeeThrough(Supervised supervised, bool is_adopted, LogShipper& log) {
   LOG(INFO) << (is_adopted ? "adopted " : "started ") << folder_.root.filename().native();
   const int watch = context_.watcher.Watch(folder_.root, wakeup_);
   const absl::Cleanup forget = [&] { context_.watcher.Forget(watch); };
-  Publish([](v1::AttemptReport& report) { report.set_phase(v1::ATTEMPT_PHASE_RUNNING); });
+  Publish([](v1::AttemptReport& report) {
+    report.set_phase(v1::ATTEMPT_PHASE_RUNNING);
+    report.clear_python();
+  });
   EventReader events(folder_.events(), folder_.checkpoints());
-  CheckpointSaver saver(folder_, transfer_, [this] { wakeup_.Notify(); });
-  LogShipper log(context_.channel, launch_->assignment().attempt_id(), folder_.log(),
-                 MakeTransferOptions());
-  Follow(supervised, events, saver, log);
-
+  CheckpointSaver saver(folder_, launch_->checkpoints(), transfer_, [this] { wakeup_.Notify(); });
+  LogShipper metrics(context_.channel, folder_.root.filename(), folder_.events(),
+                     LogShipper::Kind::kEvents, MakeTransferOptions());
+  Follow(supervised, events, saver, log, metrics);
   supervised.CleanUp();
+  UnlinkInputs(launch_->assignment().spec());
   while (events.ReadMore()) continue;
   events.Finish();
   TakeEvents(events, saver);
@@ -193,29 +257,38 @@ void Runner::SeeThrough(Supervised supervised, bool is_adopted) {
   if (journal.failure && !launch_->assignment().share().device_ids().empty()) {
     CheckForFault(*context_.hardware.Fresh());
   }
-  ReportJournal(journal, /*has_exited=*/true);
+  ReportJournal(journal, events, /*has_exited=*/true);
   for (; !saver.IsIdle(); Wait()) ServeCheckpoints(saver);
   ServeCheckpoints(saver);
-  Save(events, log);
+  Save(log, metrics);
   // Another node may yet announce a checkpoint.
   for (; !dismissed_.HasBeenNotified(); Wait()) ServeCheckpoints(saver);
 }
 
 void Runner::Follow(Supervised& supervised, EventReader& events, CheckpointSaver& saver,
-                    LogShipper& log) {
+                    LogShipper& log, LogShipper& metrics) {
   absl::Time progress_due = absl::InfinitePast();
+  absl::Time metrics_due = absl::InfinitePast();
   while (!supervised.HasExited()) {
     CheckForFault(*context_.hardware.Current());
     // What a job saved from a broken GPU could not be trusted.
     supervised.Stop(device_fault_.empty() ? WantedStop() : v1::STOP_MODE_KILL);
     log.Notify();
+    // Before the events, which then hold all that a failed rank had to say.
+    const supervisor::Journal journal = supervised.ReadJournal();
     const bool may_have_more = events.ReadMore();
-    if (!may_have_more) TakeEvents(events, saver);
-    ReportJournal(supervised.ReadJournal(), /*has_exited=*/false);
+    if (!may_have_more) {
+      TakeEvents(events, saver);
+      ReportJournal(journal, events, /*has_exited=*/false);
+    }
     const absl::Time now = absl::Now();
     if (const auto progress = now >= progress_due ? events.TakeProgress() : std::nullopt) {
       Publish([&](v1::AttemptReport& report) { *report.mutable_progress() = *progress; });
       progress_due = now + kProgressInterval;
+    }
+    if (now >= metrics_due) {
+      metrics.Notify();
+      metrics_due = now + kMetricsInterval;
     }
     if (!may_have_more) {
       Wait(now < progress_due ? progress_due - now : kRecheckInterval, supervised.fd());
@@ -233,11 +306,14 @@ void Runner::TakeEvents(EventReader& events, CheckpointSaver& saver) {
     saver.Announce(announcement);
   }
   ServeCheckpoints(saver);
-  Publish([&](v1::AttemptReport& report) { report.set_overflow(events.overflow()); });
+  Publish([&](v1::AttemptReport& report) {
+    report.set_overflow(events.overflow());
+    report.mutable_warnings()->Assign(events.warnings().begin(), events.warnings().end());
+  });
 }
 
 void Runner::ServeCheckpoints(CheckpointSaver& saver) {
-  saver.Follow(CurrentAssignment());
+  saver.Follow(*CurrentAssignment());
   const std::vector<v1::CheckpointPart> parts = saver.Parts();
   Publish([&](v1::AttemptReport& report) {
     report.mutable_checkpoints()->Assign(parts.begin(), parts.end());
@@ -249,11 +325,15 @@ void Runner::CheckForFault(const Hardware& hardware) {
     device_fault_ = FaultAmong(launch_->assignment().share(), hardware.node);
 }
 
-void Runner::ReportJournal(const supervisor::Journal& journal, bool has_exited) {
+void Runner::ReportJournal(const supervisor::Journal& journal, const EventReader& events,
+                           bool has_exited) {
   Publish([&](v1::AttemptReport& report) {
     report.set_signalled(journal.signalled);
     report.set_signalled_exit_code(journal.signalled_exit_code);
-    if (journal.failure) *report.mutable_failure() = FailureOf(*journal.failure);
+    if (journal.failure) {
+      v1::Failure& failure = *report.mutable_failure() = FailureOf(*journal.failure);
+      if (!events.hint().empty()) absl::StrAppend(failure.mutable_message(), ": ", events.hint());
+    }
     if (!device_fault_.empty() && (journal.failure || journal.signalled)) {
       *report.mutable_failure() = MakeFailure(device_fault_, /*interrupted=*/true);
     }
@@ -270,9 +350,8 @@ void Runner::ReportJournal(const supervisor::Journal& journal, bool has_exited) 
   });
 }
 
-void Runner::Save(const EventReader& events, LogShipper& log) {
+void Runner::Save(LogShipper& log, LogShipper& metrics) {
   std::vector<std::string> warnings;
-  if (!events.warning().empty()) warnings.push_back(events.warning());
   const auto check = [&](std::string_view what, const absl::Status& status) {
     if (status.ok()) return;
     has_unsaved_files_ = true;
@@ -284,6 +363,7 @@ void Runner::Save(const EventReader& events, LogShipper& log) {
   const auto outputs = SaveOutputs(*launch_, folder_, transfer_, warnings);
   check("the outputs", outputs.status());
   check("the log", log.Finish());
+  check("the metrics", metrics.Finish());
   Publish([&](v1::AttemptReport& report) {
     report.set_phase(v1::ATTEMPT_PHASE_SAVED);
     report.set_checkpoint_tree(checkpoints.value_or(""));
@@ -301,14 +381,14 @@ void Runner::DisposeOfFolder() {
   KeepAsUnsaved(folder_.root, context_.state_folder);
 }
 
-v1::Assignment Runner::CurrentAssignment() const {
+std::shared_ptr<const v1::Assignment> Runner::CurrentAssignment() const {
   const absl::MutexLock lock(mutex_);
   return assignment_;
 }
 
 v1::StopMode Runner::WantedStop() const {
   const absl::MutexLock lock(mutex_);
-  return std::max(own_stop_, assignment_.stop());
+  return std::max(own_stop_, assignment_->stop());
 }
 
 void Runner::Wait(absl::Duration timeout, int also_fd) {

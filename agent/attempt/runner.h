@@ -16,6 +16,7 @@
 #include "agent/attempt/log_shipper.h"
 #include "agent/attempt/supervised.h"
 #include "agent/hardware/monitor.h"
+#include "agent/storage/file_cache.h"
 
 namespace muster {
 
@@ -23,6 +24,7 @@ namespace muster {
 struct RunnerContext {
   LaunchSite site;  // Its node has only a name, an address and labels; `hardware` has the rest.
   HardwareMonitor& hardware;
+  FileCache& files;
   fs::path state_folder;
   std::shared_ptr<grpc::Channel> channel;
   Wakeup& changed;  // Notified when there is something new to report.
@@ -49,7 +51,7 @@ class Runner {
   v1::AttemptReport Report() const;
   // The GPUs that it uses with the coordinator's consent.
   std::vector<std::string> AssignedDevices() const;
-  std::string JobId() const { return CurrentAssignment().job_id(); }
+  std::string JobId() const { return CurrentAssignment()->job_id(); }
   bool IsFinished() const { return is_finished_; }
 
  private:
@@ -57,17 +59,22 @@ class Runner {
          std::optional<LaunchRecord> adopted);
 
   void Run();
-  absl::StatusOr<Supervised> PrepareAndLaunch();
-  void SeeThrough(Supervised supervised, bool is_adopted);
-  void Follow(Supervised& supervised, EventReader& events, CheckpointSaver& saver, LogShipper& log);
+  absl::StatusOr<Supervised> PrepareAndLaunch(LogShipper& log);
+  absl::StatusOr<LaunchSite> CurrentSite(const v1::Assignment& assignment) const;
+  absl::StatusOr<v1::GetSuppliesResponse> GetSupplies();
+  void GiveUp(const absl::Status& why, LogShipper& log);
+  void SeeThrough(Supervised supervised, bool is_adopted, LogShipper& log);
+  void Follow(Supervised& supervised, EventReader& events, CheckpointSaver& saver, LogShipper& log,
+              LogShipper& metrics);
   void TakeEvents(EventReader& events, CheckpointSaver& saver);
   void ServeCheckpoints(CheckpointSaver& saver);
   void CheckForFault(const Hardware& hardware);
-  void ReportJournal(const supervisor::Journal& journal, bool has_exited);
-  void Save(const EventReader& events, LogShipper& log);
+  void ReportJournal(const supervisor::Journal& journal, const EventReader& events,
+                     bool has_exited);
+  void Save(LogShipper& log, LogShipper& metrics);
   void DisposeOfFolder();
 
-  v1::Assignment CurrentAssignment() const;
+  std::shared_ptr<const v1::Assignment> CurrentAssignment() const;
   v1::StopMode WantedStop() const;
   // Until there is news of any kind.
   void Wait(absl::Duration timeout = absl::InfiniteDuration(), int also_fd = -1);
@@ -89,7 +96,7 @@ class Runner {
   std::string device_fault_;
 
   mutable absl::Mutex mutex_;
-  v1::Assignment assignment_ ABSL_GUARDED_BY(mutex_);
+  std::shared_ptr<const v1::Assignment> assignment_ ABSL_GUARDED_BY(mutex_);
   bool assignment_is_fresh_ ABSL_GUARDED_BY(mutex_);  // Not just the launch record's copy.
   v1::StopMode own_stop_ ABSL_GUARDED_BY(mutex_) = v1::STOP_MODE_UNSPECIFIED;
   bool was_heard_out_ ABSL_GUARDED_BY(mutex_) = false;

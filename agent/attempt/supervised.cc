@@ -18,6 +18,9 @@ namespace muster {
 absl::StatusOr<Supervised> Supervised::Start(const AttemptFolder& folder, supervisor::Plan plan,
                                              std::vector<Fd> locks) {
   plan.lock_count = static_cast<int>(locks.size());
+  plan.exec_socket = folder.exec_socket();
+  plan.log = folder.log();
+  plan.journal = folder.journal();
   // In memory, so that the job's variables never reach the disk this way.
   const Fd plan_file(::memfd_create("muster-plan", MFD_CLOEXEC));
   RETURN_IF_ERROR(WriteAll(plan_file, EncodePlan(plan), "the launch plan"));

@@ -91,6 +91,21 @@ absl::StatusOr<std::string> ReadOutput(const Fd& pipe, absl::Duration timeout) {
 
 // The rows that the script reports. Whatever else the interpreter prints can only explain a
 // failure.
+absl::StatusOr<std::vector<Row>> RowsIn(const std::string& output) {
+  std::vector<Row> rows;
+  std::string_view last_words;
+  for (std::string_view line : absl::StrSplit(output, '\n', absl::SkipWhitespace())) {
+    if (absl::ConsumePrefix(&line, kRowPrefix)) {
+      rows.push_back(absl::StrSplit(line, '\t'));
+    } else {
+      last_words = absl::StripAsciiWhitespace(line);
+    }
+  }
+  if (output.find(kLastRow) != std::string::npos) return rows;
+  return absl::UnknownError(last_words.empty() ? "it ended without an answer; is it a Python?"
+                                               : last_words);
+}
+
 absl::StatusOr<std::vector<Row>> Run(const Interpreter& interpreter, std::string_view script) {
   ASSIGN_OR_RETURN(Pipe lifeline, MakePipe());
   ASSIGN_OR_RETURN(Pipe results, MakePipe());
@@ -106,18 +121,7 @@ absl::StatusOr<std::vector<Row>> Run(const Interpreter& interpreter, std::string
   Reap(child);
   RETURN_IF_ERROR(output.status());
 
-  std::vector<Row> rows;
-  std::string_view last_words;
-  for (std::string_view line : absl::StrSplit(*output, '\n', absl::SkipWhitespace())) {
-    if (absl::ConsumePrefix(&line, kRowPrefix)) {
-      rows.push_back(absl::StrSplit(line, '\t'));
-    } else {
-      last_words = absl::StripAsciiWhitespace(line);
-    }
-  }
-  if (output->find(kLastRow) != std::string::npos) return rows;
-  return absl::UnknownError(last_words.empty() ? "it ended without an answer; is it a Python?"
-                                               : last_words);
+  return RowsIn(*output);
 }
 
 // Separated by spaces; empty if unknown.
@@ -143,24 +147,26 @@ std::string Kernels(const Interpreter& interpreter, const std::string& torch_fol
   return "";
 }
 
-void AddTorch(const Row& row, const Interpreter& interpreter, const fs::path& cache_folder,
+void AddTorch(const Row& row, const Interpreter* interpreter, const fs::path& cache_folder,
               v1::Python& python) {
   // A package's metadata often lacks the local part, which names the build.
   (*python.mutable_packages())["torch"] = Clipped(row[1], 64);
   python.set_torch_backend(Clipped(row[2], 16));
   python.set_torch_runtime(Clipped(row[3], 32));
+  if (interpreter == nullptr) return;
   // Under this variable a card runs another target's kernels, so the list would mislead.
-  const bool is_overridden = interpreter.environment.contains("HSA_OVERRIDE_GFX_VERSION");
+  const bool is_overridden = interpreter->environment.contains("HSA_OVERRIDE_GFX_VERSION");
   if (row[2] != "cuda" && (row[2] != "rocm" || is_overridden)) return;
-  const std::string listed = Kernels(interpreter, row[4], row[5], cache_folder);
+  const std::string listed = Kernels(*interpreter, row[4], row[5], cache_folder);
   const std::vector<std::string_view> kernels =
       absl::StrSplit(listed, absl::ByAnyChar(" ;"), absl::SkipEmpty());
   if (kernels.size() > kMaxKernels) return;
   for (const std::string_view kernel : kernels) python.add_torch_archs(Clipped(kernel, 48));
 }
 
-absl::StatusOr<v1::Python> Inspect(const Interpreter& interpreter, const fs::path& cache_folder) {
-  ASSIGN_OR_RETURN(const std::vector<Row> rows, Run(interpreter, kListingScript));
+// Without an interpreter to ask, its torch's kernels stay unknown.
+absl::StatusOr<v1::Python> Describe(const std::vector<Row>& rows, const Interpreter* interpreter,
+                                    const fs::path& cache_folder) {
   v1::Python python;
   for (const Row& row : rows) {
     if (row[0] == "version" && row.size() == 2) {
@@ -179,6 +185,11 @@ absl::StatusOr<v1::Python> Inspect(const Interpreter& interpreter, const fs::pat
                                             FormatBytes(kMaxPackageBytes)));
 }
 
+absl::StatusOr<v1::Python> Inspect(const Interpreter& interpreter, const fs::path& cache_folder) {
+  ASSIGN_OR_RETURN(const std::vector<Row> rows, Run(interpreter, kListingScript));
+  return Describe(rows, &interpreter, cache_folder);
+}
+
 }  // namespace
 
 v1::Python InspectPython(const std::string& name, const fs::path& interpreter,
@@ -194,15 +205,20 @@ v1::Python InspectPython(const std::string& name, const fs::path& interpreter,
 }
 
 std::optional<fs::path> FindPythonOnPath(const Environment& environment) {
-  const std::vector<std::string> folders = AbsoluteEntries(environment, "PATH");
-  for (const char* name : {"python", "python3"}) {
-    for (const std::string& folder : folders) {
-      fs::path path = fs::path(folder) / name;
-      std::error_code ignored;
-      if (fs::is_regular_file(path, ignored) && ::access(path.c_str(), X_OK) == 0) return path;
-    }
-  }
-  return std::nullopt;
+  const std::optional<fs::path> python = FindProgram("python", environment);
+  return python ? python : FindProgram("python3", environment);
+}
+
+v1::Python ReadPythonListing(const fs::path& file) {
+  const auto read = [&]() -> absl::StatusOr<v1::Python> {
+    ASSIGN_OR_RETURN(const std::string output, ReadFile(file, kMaxOutputBytes));
+    ASSIGN_OR_RETURN(const std::vector<Row> rows, RowsIn(output));
+    return Describe(rows, /*interpreter=*/nullptr, {});
+  };
+  const absl::StatusOr<v1::Python> found = read();
+  v1::Python python = found.value_or(v1::Python());
+  python.set_error(Clipped(found.status().message(), 300));
+  return python;
 }
 
 }  // namespace muster

@@ -21,6 +21,9 @@ v1::Python InspectPython(const std::string& name, const fs::path& interpreter,
                          const Environment& environment, const fs::path& cache_folder,
                          absl::Duration timeout = absl::Minutes(2));
 
+// The same from what kListingScript wrote to a file, where the agent cannot run the Python itself.
+v1::Python ReadPythonListing(const fs::path& file);
+
 // What a rank gets for `python`, or else for `python3`. Relative entries of PATH are passed over.
 std::optional<fs::path> FindPythonOnPath(const Environment& environment);
 

@@ -5,7 +5,7 @@
 
 namespace muster {
 
-// Goes before each of the others. Older Pythons can parse all of them, and so reach its message.
+// Goes before each of the next two. Older Pythons can parse all of them, and so reach its message.
 inline constexpr std::string_view kScriptPrelude = R"py(
 import sys
 if sys.version_info < (3, 8):
@@ -89,6 +89,46 @@ inline constexpr std::string_view kKernelScript = R"py(
 import torch
 report("kernels", torch._C._cuda_getArchFlags() or "")
 report("end")
+)py";
+
+// Makes a virtual environment, in the folder given, that sees all packages of the Python under it.
+// That one's programs, such as pip and torchrun, get twins that run in the new environment.
+inline constexpr std::string_view kLayerScript = R"py(
+import sys
+sys.path[:] = [entry for entry in sys.path if entry]
+import importlib.util, os, re, shlex, site, sysconfig, venv
+
+folder = sys.argv[1]
+is_virtual = sys.prefix != sys.base_prefix
+venv.create(folder, system_site_packages=not is_virtual, symlinks=True,
+            with_pip=importlib.util.find_spec("pip") is None
+            and importlib.util.find_spec("ensurepip") is not None)
+if is_virtual:
+    packages = os.path.join(folder, "lib", "python%d.%d" % sys.version_info[:2], "site-packages")
+    with open(os.path.join(packages, "zz_muster_base.pth"), "w") as file:
+        for entry in sys.path:
+            if entry.endswith("-packages"):
+                file.write("import site; site.addsitedir(%s)\n" % ascii(entry))
+
+python = os.path.join(folder, "bin", "python")
+sources = [sysconfig.get_path("scripts"), os.path.dirname(sys.executable)]
+if site.ENABLE_USER_SITE:
+    sources.insert(0, os.path.join(site.getuserbase(), "bin"))
+twins = {name: "-m pip" for name in ("pip", "pip3")}
+for source in filter(os.path.isdir, sources):
+    for name in os.listdir(source):
+        try:
+            with open(os.path.join(source, name), "rb") as file:
+                if re.match(rb"#!(.*python|/bin/sh\n'''exec')", file.read(512)):
+                    twins.setdefault(name, shlex.quote(os.path.join(source, name)))
+        except OSError:
+            pass
+for name, target in twins.items():
+    path = os.path.join(folder, "bin", name)
+    if not os.path.lexists(path):
+        with open(path, "w", errors="surrogateescape") as file:
+            file.write('#!/bin/sh\nexec %s %s "$@"\n' % (shlex.quote(python), target))
+        os.chmod(path, 0o755)
 )py";
 
 }  // namespace muster

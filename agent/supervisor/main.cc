@@ -1,10 +1,14 @@
 // muster-supervisor owns one attempt's ranks on one node: their processes, their output and their
 // exit codes. It depends on no other process, so agents can restart under running jobs.
+//
+// For a job with an image, its one child is the container runtime, which runs a second supervisor
+// inside. That one gets the plan and then the commands on its standard input, writes to the same
+// log and journal, and kills its ranks when the input ends.
 #include <fcntl.h>
 #include <poll.h>
-#include <sched.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 
@@ -14,10 +18,10 @@
 #include <cstdio>
 #include <cstring>
 
+#include "agent/supervisor/children.h"
+#include "agent/supervisor/output.h"
 #include "agent/supervisor/process_tree.h"
-#include "agent/supervisor/protocol.h"
 #include "common/logs/frame.h"
-#include "common/os/fd.h"
 
 namespace muster::supervisor {
 namespace {
@@ -26,77 +30,79 @@ using Clock = std::chrono::steady_clock;
 
 // Not every death among the descendants sends a SIGCHLD here.
 constexpr int kRecheckMs = 20;
+constexpr int kSampleCheckMs = 1000;
+// For a container to go away once its ranks are dead.
+constexpr std::chrono::seconds kTeardownTime(15);
 
 void Record(std::string_view line) {
   // Nobody could be told of a failure; the agent treats a journal without its end as one.
   [[maybe_unused]] const ssize_t written = ::write(kJournalFd, line.data(), line.size());
 }
 
-std::vector<char*> Pointers(std::initializer_list<std::vector<std::string>*> lists) {
-  std::vector<char*> pointers;
-  for (std::vector<std::string>* list : lists) {
-    for (std::string& text : *list) pointers.push_back(text.data());
-  }
-  pointers.push_back(nullptr);
-  return pointers;
-}
-
-[[noreturn]] void BecomeRank(Plan& plan, Plan::Rank& rank, int output, pid_t supervisor) {
-  ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-  if (::getppid() != supervisor) ::_exit(1);
-  ::setpgid(0, 0);  // A script's `kill 0` must not reach the supervisor.
-  ::dup2(::open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
-  ::dup2(output, STDOUT_FILENO);
-  ::dup2(output, STDERR_FILENO);
-  cpu_set_t near = {};
-  for (const int cpu : rank.cpus) CPU_SET(cpu, &near);
-  if (!rank.cpus.empty()) ::sched_setaffinity(0, sizeof near, &near);
-  sigset_t none;
-  ::sigemptyset(&none);
-  ::sigprocmask(SIG_SETMASK, &none, nullptr);
-  if (::chdir(plan.workdir.c_str()) != 0) {
-    ::dprintf(STDERR_FILENO, "muster: cannot enter %s: %m\n", plan.workdir.c_str());
-    ::_exit(126);
-  }
-  std::vector<char*> environment = Pointers({&plan.environment, &rank.environment});
-  environ = environment.data();
-  ::execvp(plan.command.front().c_str(), Pointers({&plan.command}).data());
-  const bool is_missing = errno == ENOENT;
-  ::dprintf(STDERR_FILENO, "muster: cannot run \"%s\": %m%s\n", plan.command.front().c_str(),
-            is_missing ? "; install it on the node, or give its path" : "");
-  ::_exit(is_missing ? 127 : 126);
+// The plan of the supervisor outside the container.
+Plan RuntimePlan(const Plan& plan) {
+  return {.grace_ms = plan.grace_ms,
+          .lock_count = plan.lock_count,
+          .workdir = "/",
+          .command = plan.runtime_command,
+          .environment = plan.runtime_environment,
+          .ranks = {{plan.ranks.front().number}},
+          .log_limit_kib = plan.log_limit_kib,
+          .exec_socket = plan.exec_socket};
 }
 
 class Supervisor {
  public:
-  explicit Supervisor(Plan plan) : plan_(std::move(plan)) {
-    ::prctl(PR_SET_CHILD_SUBREAPER, 1);  // Daemonised processes come back as its children.
+  enum class Place { kHost, kOutside, kInside };
+
+  Supervisor(Plan plan, Place place)
+      : plan_(place == Place::kOutside ? RuntimePlan(plan) : plan),
+        place_(place),
+        log_(kLogFd, int64_t{plan.log_limit_kib} * 1024) {
     for (const int fd : {kLogFd, kJournalFd}) ::fcntl(fd, F_SETFD, FD_CLOEXEC);
     // Reserved now, so that the end can be recorded on a disk that the job has filled.
-    ::fallocate(kJournalFd, FALLOC_FL_KEEP_SIZE, 0, 4096 + 32 * std::ssize(plan_.ranks));
+    ::fallocate(kJournalFd, FALLOC_FL_KEEP_SIZE, 0, 4096 + 32 * std::ssize(plan.ranks));
     sigset_t handled;
     ::sigemptyset(&handled);
-    for (const int signal : {SIGCHLD, SIGTERM, SIGINT, SIGHUP}) ::sigaddset(&handled, signal);
+    for (const int signal : {SIGCHLD, SIGTERM, SIGINT, SIGHUP, SIGPIPE})
+      ::sigaddset(&handled, signal);
     ::sigprocmask(SIG_BLOCK, &handled, nullptr);
     signals_ = Fd(::signalfd(-1, &handled, SFD_CLOEXEC | SFD_NONBLOCK));
+    if (place != Place::kOutside) {
+      ::prctl(PR_SET_CHILD_SUBREAPER, 1);  // Daemonised processes come back as its children.
+      listener_ = ListenForExec(plan_.exec_socket);
+      return;
+    }
+    // A runtime leaves helpers running for its next container, which must not hold the GPUs.
+    for (int i = 0; i < plan.lock_count; ++i) ::fcntl(kFirstLockFd + i, F_SETFD, FD_CLOEXEC);
+    plan.runtime_command.clear();
+    plan.runtime_environment.clear();
+    plan.lock_count = 0;
+    for_inside_ = EncodeExecFrame({ExecFrame::kStart, EncodePlan(plan)});
   }
 
   void Run() {
-    Record(kStartedLine);
-    for (Plan::Rank& rank : plan_.ranks) {
+    if (place_ != Place::kInside) Record(kStartedLine);
+    for (const Plan::Rank& rank : plan_.ranks) {
       if (!deadline_) Start(rank);
     }
     // A shell dies of SIGTERM at once, while the trainer that it started is still saving.
     while ((termination_.IsPending(::getpid()) || HasLiveRank()) &&
            (!deadline_ || Clock::now() < *deadline_)) {
-      WaitForEvents(deadline_ ? kRecheckMs : -1);
+      const bool has_samples = log_.WriteSamples(/*is_last=*/false);
+      WaitForEvents(deadline_ ? kRecheckMs : has_samples ? kSampleCheckMs : -1);
     }
+    listener_.Close();
+    to_inside_.Close();
     while (ReapChildren() && KillDescendants()) WaitForEvents(kRecheckMs);
     for (Rank& rank : ranks_) {
       while (CopyOutput(rank)) continue;
+      log_.Write(rank.number, rank.masker.Flush());
     }
+    log_.WriteSamples(/*is_last=*/true);
+    if (log_.error() != 0) Record(LogErrorLine(log_.error()));
     for (int i = 0; i < plan_.lock_count; ++i) ::close(kFirstLockFd + i);
-    Record(kDoneLine);
+    if (place_ != Place::kInside) Record(kDoneLine);
   }
 
  private:
@@ -104,40 +110,75 @@ class Supervisor {
     int number;
     pid_t process;  // 0 once it has exited.
     Fd output;
+    Masker masker;
   };
 
-  void Start(Plan::Rank& rank) {
+  Fd OpenInput() {
+    int ends[2] = {-1, -1};
+    if (place_ != Place::kOutside || ::pipe2(ends, O_CLOEXEC) != 0) {
+      return Fd(::open("/dev/null", O_RDONLY | O_CLOEXEC));
+    }
+    to_inside_ = Fd(ends[1]);
+    ::fcntl(ends[1], F_SETFL, O_NONBLOCK);
+    return Fd(ends[0]);
+  }
+
+  void Start(const Plan::Rank& rank) {
+    const Fd input = OpenInput();
     int ends[2] = {-1, -1};
     const pid_t self = ::getpid();
     const pid_t child = ::pipe2(ends, O_CLOEXEC) == 0 ? ::fork() : -1;
-    if (child == 0) BecomeRank(plan_, rank, ends[1], self);
+    if (child == 0) Become(plan_, rank, plan_.command, {input.get(), ends[1], ends[1]}, self);
     if (child < 0) {
-      Log(rank.number, std::string("muster: cannot start a process: ") + ::strerror(errno) + "\n");
+      log_.Write(rank.number,
+                 std::string("muster: cannot start a process: ") + ::strerror(errno) + "\n");
       return Exited({.rank = rank.number, .code = 126});
     }
     ::close(ends[1]);
     ::fcntl(ends[0], F_SETFL, O_NONBLOCK);
-    ranks_.push_back({rank.number, child, Fd(ends[0])});
+    ranks_.push_back({rank.number, child, Fd(ends[0]), Masker(plan_.secrets)});
+  }
+
+  void AcceptExec() {
+    const Fd connection(::accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
+    const pid_t self = ::getpid();
+    if (!connection.valid() || ::fork() != 0) return;
+    // Whoever reads the control FIFO is taken for the supervisor.
+    ::dup2(Fd(::open("/dev/null", O_RDONLY | O_CLOEXEC)).get(), kControlFd);
+    listener_.Close();
+    ServeExec(plan_, connection.get(), self);
   }
 
   bool HasLiveRank() const { return std::ranges::any_of(ranks_, &Rank::process); }
 
   void WaitForEvents(int timeout_ms) {
-    std::vector<pollfd> polled = {{signals_.get(), POLLIN, 0}, {kControlFd, POLLIN, 0}};
+    enum { kSignals, kControl, kListener, kInside, kFirstRank };
+    std::vector<pollfd> polled = {{signals_.get(), POLLIN, 0},
+                                  {has_control_ ? kControlFd : -1, POLLIN, 0},
+                                  {listener_.get(), POLLIN, 0},
+                                  {for_inside_.empty() ? -1 : to_inside_.get(), POLLOUT, 0}};
     for (const Rank& rank : ranks_) polled.push_back({rank.output.get(), POLLIN, 0});
     ::poll(polled.data(), polled.size(), timeout_ms);
     for (size_t i = 0; i < ranks_.size(); ++i) {
-      if (polled[i + 2].revents != 0) CopyOutput(ranks_[i]);
+      if (polled[kFirstRank + i].revents != 0) CopyOutput(ranks_[i]);
     }
-    if (polled[0].revents == 0 && polled[1].revents == 0) return;
+    if (polled[kListener].revents != 0) AcceptExec();
+    if (polled[kInside].revents != 0) {
+      const ssize_t written = ::write(to_inside_.get(), for_inside_.data(), for_inside_.size());
+      for_inside_.erase(0, written >= 0 ? written : errno == EAGAIN ? 0 : for_inside_.size());
+    }
+    if (polled[kSignals].revents == 0 && polled[kControl].revents == 0) return;
     char command = 0;
     for (signalfd_siginfo info; ::read(signals_.get(), &info, sizeof info) > 0;) {
-      if (info.ssi_signo != SIGCHLD) command = kTerminate;
+      if (info.ssi_signo != SIGCHLD && info.ssi_signo != SIGPIPE) command = kTerminate;
     }
     ReapChildren();  // First, so that a rank that ended by itself does not count as signalled.
-    if (polled[1].revents != 0 && ::read(kControlFd, &command, 1) != 1) return;
+    if (polled[kControl].revents != 0 && ::read(kControlFd, &command, 1) == 0) {
+      has_control_ = false;
+      command = kKill;
+    }
     if (command == kTerminate) Terminate();
-    if (command == kKill) EndAt(Clock::now());
+    if (command == kKill) Kill();
   }
 
   // Returns whether any child is left.
@@ -161,11 +202,26 @@ class Supervisor {
 
   void Terminate() {
     if (deadline_) return;
-    EndAt(Clock::now() + std::chrono::milliseconds(plan_.grace_ms));
+    const Clock::time_point end = Clock::now() + std::chrono::milliseconds(plan_.grace_ms);
+    if (place_ == Place::kOutside) {
+      for_inside_ += kTerminate;
+      return HasContainerStarted() ? EndAt(end + kTeardownTime) : Kill();
+    }
+    EndAt(end);
     for (const Rank& rank : ranks_) {
       if (rank.process != 0) termination_.Start(rank.process);
     }
   }
+
+  void Kill() {
+    if (place_ != Place::kOutside) return EndAt(Clock::now());
+    EndAt(Clock::now() + kTeardownTime);
+    to_inside_.Close();
+    // It may be pulling the image.
+    if (!HasContainerStarted() && HasLiveRank()) ::kill(ranks_.front().process, SIGTERM);
+  }
+
+  bool HasContainerStarted() const { return ::access(plan_.exec_socket.c_str(), F_OK) == 0; }
 
   void EndAt(Clock::time_point deadline) {
     if (!deadline_ && HasLiveRank()) Record(kSignalledLine);
@@ -187,41 +243,21 @@ class Supervisor {
     char data[kMaxLogFrameBytes];
     const ssize_t size = ::read(rank.output.get(), data, sizeof data);
     if (size == 0) rank.output.Close();
-    if (size > 0) Log(rank.number, {data, static_cast<size_t>(size)});
+    if (size > 0) log_.Write(rank.number, rank.masker.Add({data, static_cast<size_t>(size)}));
     return size > 0;
   }
 
-  void Log(int rank, std::string_view data) {
-    const auto now = std::chrono::system_clock::now().time_since_epoch();
-    const LogFrameHeader header = {
-        .rank = static_cast<uint32_t>(rank),
-        .size = static_cast<uint32_t>(data.size()),
-        .unix_micros = std::chrono::duration_cast<std::chrono::microseconds>(now).count()};
-    // The rest of a frame that a full disk cut short goes first, or the log could not be read on.
-    if (!Flush()) return;
-    unwritten_.assign(reinterpret_cast<const char*>(&header), sizeof header).append(data);
-    Flush();
-  }
-
-  bool Flush() {
-    while (!unwritten_.empty()) {
-      const ssize_t written = ::write(kLogFd, unwritten_.data(), unwritten_.size());
-      if (written < 0) {
-        if (!std::exchange(has_lost_output_, true)) Record(LogErrorLine(errno));
-        return false;
-      }
-      unwritten_.erase(0, written);
-    }
-    return true;
-  }
-
-  Plan plan_;
+  const Plan plan_;
+  const Place place_;
+  LogWriter log_;
   Fd signals_;
+  Fd listener_;
+  bool has_control_ = true;
+  Fd to_inside_;
+  std::string for_inside_;
   std::vector<Rank> ranks_;
   std::optional<Clock::time_point> deadline_;  // For SIGKILL.
   Termination termination_;
-  std::string unwritten_;
-  bool has_lost_output_ = false;
 };
 
 std::optional<Plan> ReadPlan() {
@@ -233,15 +269,38 @@ std::optional<Plan> ReadPlan() {
   return DecodePlan(bytes);
 }
 
-}  // namespace
-}  // namespace muster::supervisor
+bool OpenAs(int fd, const std::string& path) {
+  const int opened = ::open(path.c_str(), O_WRONLY | O_APPEND);
+  if (opened == fd || (opened >= 0 && ::dup2(opened, fd) == fd && ::close(opened) == 0))
+    return true;
+  ::dprintf(STDERR_FILENO, "muster: the container cannot write %s: %m\n", path.c_str());
+  return false;
+}
 
-int main() {
-  std::optional<muster::supervisor::Plan> plan = muster::supervisor::ReadPlan();
+int RunInside() {
+  const std::optional<ExecFrame> frame = ReadExecFrame(kControlFd);
+  std::optional<Plan> plan = frame ? DecodePlan(frame->data) : std::nullopt;
+  if (!plan || !OpenAs(kLogFd, plan->log) || !OpenAs(kJournalFd, plan->journal)) return 126;
+  Supervisor(*std::move(plan), Supervisor::Place::kInside).Run();
+  return 0;
+}
+
+int RunOnHost() {
+  using enum Supervisor::Place;
+  const std::optional<Plan> plan = ReadPlan();
   if (!plan) {
     std::fputs("muster-supervisor is started by muster-agent; use `muster run`\n", stderr);
     return 2;
   }
-  muster::supervisor::Supervisor(*std::move(plan)).Run();
+  Supervisor(*plan, plan->runtime_command.empty() ? kHost : kOutside).Run();
   return 0;
+}
+
+}  // namespace
+}  // namespace muster::supervisor
+
+int main(int argc, char** argv) {
+  namespace supervisor = muster::supervisor;
+  const bool is_inside = argc == 2 && argv[1] == supervisor::kInsideFlag;
+  return is_inside ? supervisor::RunInside() : supervisor::RunOnHost();
 }

@@ -1,11 +1,16 @@
 #include "agent/supervisor/protocol.h"
 
+#include <fcntl.h>
+#include <sys/un.h>
+#include <cerrno>
 #include <charconv>
+#include <cstring>
 
 namespace muster::supervisor {
 namespace {
 
-constexpr std::string_view kPlanTag = "muster-plan-1";
+constexpr std::string_view kPlanTag = "muster-plan-2";
+constexpr uint32_t kMaxFrameBytes = 64 << 20;
 
 // Takes fields off the front of a text. Once one is missing or malformed, ok() stays false.
 class Fields {
@@ -42,6 +47,33 @@ class Fields {
   bool ok_ = true;
 };
 
+struct Encoder {
+  Encoder& Add(std::string_view field) {
+    bytes.append(field).push_back('\0');
+    return *this;
+  }
+
+  Encoder& Add(int64_t number) { return Add(std::to_string(number)); }
+
+  Encoder& Add(const std::vector<std::string>& items) {
+    Add(std::ssize(items));
+    for (const std::string& item : items) Add(item);
+    return *this;
+  }
+
+  std::string bytes;
+};
+
+bool ReadExactly(int fd, void* into, size_t size) {
+  for (size_t done = 0; done < size;) {
+    const ssize_t got =
+        TEMP_FAILURE_RETRY(::read(fd, static_cast<char*>(into) + done, size - done));
+    if (got <= 0) return false;
+    done += got;
+  }
+  return true;
+}
+
 void ApplyLine(const std::string& line, Journal& journal) {
   journal.signalled |= line + '\n' == kSignalledLine;
   journal.done |= line + '\n' == kDoneLine;
@@ -61,26 +93,16 @@ void ApplyLine(const std::string& line, Journal& journal) {
 }  // namespace
 
 std::string EncodePlan(const Plan& plan) {
-  std::string bytes;
-  const auto add = [&](std::string_view field) { bytes.append(field).push_back('\0'); };
-  const auto add_list = [&](const std::vector<std::string>& items) {
-    add(std::to_string(items.size()));
-    for (const std::string& item : items) add(item);
-  };
-  add(kPlanTag);
-  add(std::to_string(plan.grace_ms));
-  add(std::to_string(plan.lock_count));
-  add(plan.workdir);
-  add_list(plan.command);
-  add_list(plan.environment);
-  add(std::to_string(plan.ranks.size()));
+  Encoder out;
+  out.Add(kPlanTag).Add(plan.grace_ms).Add(plan.lock_count).Add(plan.workdir);
+  out.Add(plan.command).Add(plan.environment).Add(std::ssize(plan.ranks));
   for (const Plan::Rank& rank : plan.ranks) {
-    add(std::to_string(rank.number));
-    add_list(rank.environment);
-    add(std::to_string(rank.cpus.size()));
-    for (const int cpu : rank.cpus) add(std::to_string(cpu));
+    out.Add(rank.number).Add(rank.environment).Add(std::ssize(rank.cpus));
+    for (const int cpu : rank.cpus) out.Add(cpu);
   }
-  return bytes;
+  out.Add(plan.search_first).Add(plan.secrets).Add(plan.log_limit_kib).Add(plan.exec_socket);
+  out.Add(plan.runtime_command).Add(plan.runtime_environment).Add(plan.log).Add(plan.journal);
+  return out.bytes;
 }
 
 std::optional<Plan> DecodePlan(std::string_view bytes) {
@@ -93,8 +115,67 @@ std::optional<Plan> DecodePlan(std::string_view bytes) {
       plan.ranks.back().cpus.push_back(fields.Number());
     }
   }
-  if (!fields.ok() || plan.command.empty()) return std::nullopt;
+  plan.search_first = fields.List();
+  plan.secrets = fields.List();
+  plan.log_limit_kib = fields.Number();
+  plan.exec_socket = fields.Text();
+  plan.runtime_command = fields.List();
+  plan.runtime_environment = fields.List();
+  plan.log = fields.Text();
+  plan.journal = fields.Text();
+  if (!fields.ok() || plan.command.empty() || plan.ranks.empty()) return std::nullopt;
   return plan;
+}
+
+std::string EncodeExecFrame(const ExecFrame& frame) {
+  const auto size = static_cast<uint32_t>(frame.data.size());
+  return frame.kind + std::string(reinterpret_cast<const char*>(&size), sizeof size) + frame.data;
+}
+
+void WriteExecFrame(int socket, const ExecFrame& frame) {
+  const std::string bytes = EncodeExecFrame(frame);
+  for (std::string_view rest = bytes; !rest.empty();) {
+    const ssize_t sent = TEMP_FAILURE_RETRY(::send(socket, rest.data(), rest.size(), MSG_NOSIGNAL));
+    if (sent < 0) return;
+    rest.remove_prefix(sent);
+  }
+}
+
+std::optional<ExecFrame> ReadExecFrame(int fd) {
+  ExecFrame frame;
+  uint32_t size = 0;
+  if (!ReadExactly(fd, &frame.kind, 1) || !ReadExactly(fd, &size, sizeof size) ||
+      size > kMaxFrameBytes) {
+    return std::nullopt;
+  }
+  frame.data.resize(size);
+  if (!ReadExactly(fd, frame.data.data(), size)) return std::nullopt;
+  return frame;
+}
+
+std::string EncodeExecStart(const ExecStart& start) {
+  return Encoder().Add(start.rank).Add(start.size).Add(start.term).Add(start.command).bytes;
+}
+
+std::optional<ExecStart> DecodeExecStart(std::string_view bytes) {
+  Fields fields(bytes, '\0');
+  ExecStart start = {fields.Number(), fields.Text(), fields.Text(), fields.List()};
+  if (!fields.ok()) return std::nullopt;
+  return start;
+}
+
+Fd OpenExecSocket(const std::string& path, int (*attach)(int, const sockaddr*, socklen_t)) {
+  // An address holds only 108 bytes, so the folder is reached through a descriptor.
+  const size_t slash = path.rfind('/');
+  if (slash == std::string::npos) return {};
+  const Fd folder(::open(path.substr(0, slash).c_str(), O_PATH | O_CLOEXEC));
+  sockaddr_un address = {.sun_family = AF_UNIX};
+  ("/proc/self/fd/" + std::to_string(folder.get()) + path.substr(slash))
+      .copy(address.sun_path, sizeof address.sun_path - 1);
+  Fd socket(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  if (attach(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0)
+    socket.Close();
+  return socket;
 }
 
 std::string ExitLine(const RankExit& exit) {

@@ -3,11 +3,13 @@
 // A supervisor outlives its agent, so a later agent must understand every earlier journal.
 #pragma once
 
+#include <sys/socket.h>
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
+#include "common/os/fd.h"
 
 namespace muster::supervisor {
 
@@ -21,6 +23,9 @@ inline constexpr int kFirstLockFd = 6;
 // Commands on the control FIFO.
 inline constexpr char kTerminate = 't';
 inline constexpr char kKill = 'k';
+
+// Starts a supervisor in a container.
+inline constexpr std::string_view kInsideFlag = "--inside";
 
 struct Plan {
   struct Rank {
@@ -36,12 +41,55 @@ struct Plan {
   std::vector<std::string> command;
   std::vector<std::string> environment;
   std::vector<Rank> ranks;
+  std::vector<std::string> search_first;  // NAME=FOLDER, each put in front of that list of paths.
+  std::vector<std::string> secrets;       // To mask.
+  int log_limit_kib = 0;
+  std::string exec_socket;
+  // With an image: what starts the container, and the files that it opens in place of descriptors.
+  std::vector<std::string> runtime_command;
+  std::vector<std::string> runtime_environment;
+  std::string log;
+  std::string journal;
   bool operator==(const Plan&) const = default;
 };
 
 // No text in a plan may hold a NUL.
 std::string EncodePlan(const Plan& plan);
 std::optional<Plan> DecodePlan(std::string_view bytes);
+
+// One message on a supervisor's exec socket.
+struct ExecFrame {
+  // To the supervisor.
+  static constexpr char kStart = 's';
+  static constexpr char kInput = 'i';
+  static constexpr char kEndOfInput = 'z';
+  static constexpr char kResize = 'r';  // "ROWS COLUMNS"
+  // From it.
+  static constexpr char kOutput = 'o';
+  static constexpr char kErrors = 'e';
+  static constexpr char kExit = 'x';
+
+  char kind = 0;
+  std::string data;
+};
+
+struct ExecStart {
+  int rank = 0;
+  std::string size;  // Of its terminal, as in kResize; empty for none.
+  std::string term;
+  std::vector<std::string> command;
+};
+
+std::string EncodeExecFrame(const ExecFrame& frame);
+// Both block. A failed write shows in the next read, which gives nothing at the stream's end.
+void WriteExecFrame(int socket, const ExecFrame& frame);
+std::optional<ExecFrame> ReadExecFrame(int fd);
+
+std::string EncodeExecStart(const ExecStart& start);
+std::optional<ExecStart> DecodeExecStart(std::string_view bytes);
+
+// Binds or connects a socket at a path of any length. Invalid if that fails.
+Fd OpenExecSocket(const std::string& path, int (*attach)(int, const sockaddr*, socklen_t));
 
 struct RankExit {
   int rank = 0;

@@ -148,6 +148,14 @@ std::map<std::string, std::string> Field::TextMap() const {
   return map;
 }
 
+std::vector<std::pair<std::string, Field>> Field::Entries() const {
+  std::vector<std::pair<std::string, Field>> entries;
+  if (!ExpectMap()) return entries;
+  for (const Value& child : value_->children)
+    entries.emplace_back(child.key, Child(child, child.key));
+  return entries;
+}
+
 void Field::ReadKeys(const std::vector<Key>& keys, const std::vector<std::string_view>& unsupported,
                      const std::vector<std::string>& nested) const {
   if (!ExpectMap()) return;
@@ -191,14 +199,21 @@ absl::StatusOr<Document> Document::Load(const fs::path& path) {
 void Document::Set(std::span<const std::string> path, Value value) {
   Value* node = &root_;
   for (const std::string& key : path) {
+    if (key == "+" && &key == &path.back() && node != &root_ && node->kind != Kind::kMap) {
+      if (node->kind == Kind::kText) node->children = {Value(*node)};
+      node->kind = Kind::kList;
+      node->children.push_back(std::move(value));
+      return;
+    }
     if (node->kind == Kind::kNull) node->kind = Kind::kMap;
     if (node->kind != Kind::kMap) {
       return node == &root_ ? void(root().ExpectMap())
                             : Record(status_, value, node->key, "has no fields to set");
     }
-    // The keys of `env`, `tags` and `labels` are the user's own, and their case matters.
-    const std::string parent = CanonicalKey(node->key);
-    Value* child = FindChild(*node, key, parent != "env" && parent != "tags" && parent != "labels");
+    // Their keys are the user's own, and the case matters.
+    constexpr std::string_view kFreeMaps[] = {"env", "labels", "sweep", "tags"};
+    Value* child =
+        FindChild(*node, key, std::ranges::count(kFreeMaps, CanonicalKey(node->key)) == 0);
     node = child != nullptr
                ? child
                : &node->children.emplace_back(Value{.key = key, .origin = value.origin});

@@ -43,6 +43,8 @@ class Field {
   std::vector<Field> Items() const;
   // A map with any keys and text values.
   std::map<std::string, std::string> TextMap() const;
+  // A map with any keys, in the order written.
+  std::vector<std::pair<std::string, Field>> Entries() const;
   // A map with fixed keys, in any letter case and with dashes for underscores. Keys without a value
   // are passed over. `unsupported` ones are refused as such, and others with the nearest spelling,
   // which may be one of the `nested` ones, such as "resources.gpus".
@@ -72,7 +74,7 @@ class Document {
   static absl::StatusOr<Document> Parse(std::string_view text, std::string_view file_name);
   static absl::StatusOr<Document> Load(const fs::path& path);
 
-  // Replaces or adds the value that these keys lead to.
+  // Replaces or adds the value that these keys lead to. A last key of "+" appends to a list.
   void Set(std::span<const std::string> path, Value value);
 
   Field root() { return {root_, "", status_}; }

@@ -34,6 +34,22 @@ fs::path SiblingProgram(std::string_view name) {
   return fs::read_symlink("/proc/self/exe", ignored).parent_path() / name;
 }
 
+std::optional<fs::path> FindProgram(const std::string& name, const Environment& environment) {
+  std::vector<fs::path> candidates;
+  if (name.find('/') != std::string::npos) {
+    candidates.push_back(fs::absolute(name));
+  } else if (const auto list = environment.find("PATH"); list != environment.end()) {
+    for (const std::string_view folder : absl::StrSplit(list->second, ':')) {
+      if (folder.starts_with('/')) candidates.push_back(fs::path(folder) / name);
+    }
+  }
+  for (const fs::path& path : candidates) {
+    std::error_code ignored;
+    if (fs::is_regular_file(path, ignored) && ::access(path.c_str(), X_OK) == 0) return path;
+  }
+  return std::nullopt;
+}
+
 absl::StatusOr<pid_t> Spawn(const SpawnOptions& options) {
   posix_spawn_file_actions_t actions;
   ::posix_spawn_file_actions_init(&actions);

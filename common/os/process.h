@@ -19,6 +19,9 @@ Environment CurrentEnvironment();
 // The path of another of Muster's programs, which are installed side by side.
 fs::path SiblingProgram(std::string_view name);
 
+// The program that this name or path stands for. Relative entries of PATH are passed over.
+std::optional<fs::path> FindProgram(const std::string& name, const Environment& environment);
+
 struct SpawnOptions {
   std::vector<std::string> command;  // Starts with the program's path.
   Environment environment;

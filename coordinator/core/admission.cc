@@ -4,12 +4,15 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "common/files/tree.h"
 #include "common/jobs/explanation.h"
 #include "common/rpc/errors.h"
 #include "common/rpc/time.h"
+#include "common/status/macros.h"
 #include "common/text/names.h"
 #include "common/text/printable.h"
 #include "coordinator/core/hardware.h"
+#include "coordinator/core/software.h"
 #include "coordinator/spec/validate.h"
 
 namespace muster {
@@ -17,20 +20,6 @@ namespace {
 
 using scheduler::Fleet;
 using scheduler::FleetView;
-
-// The script that the command runs, or else its program.
-std::string DefaultName(const v1::JobSpec& spec) {
-  if (spec.has_trainer()) return "trainer";
-  std::vector<std::string> words(spec.command().args().begin(), spec.command().args().end());
-  if (words.empty()) {
-    words = absl::StrSplit(spec.command().shell(), absl::ByAnyChar(" \t\n"), absl::SkipEmpty());
-  }
-  const auto script = std::ranges::find_if(words, [](const std::string& word) {
-    return (word.ends_with(".py") || word.ends_with(".sh")) && word.find(' ') == std::string::npos;
-  });
-  const std::filesystem::path path = script != words.end() ? *script : words.front();
-  return ToValidName(path.stem().native().substr(0, 40), "job");
-}
 
 void SetPrecision(v1::JobSpec& spec, const std::vector<std::string>& names) {
   spec.mutable_precision()->Assign(names.begin(), names.end());
@@ -62,7 +51,11 @@ void FillInDefaults(Admitted& job, const Fleet& fleet) {
   if (spec.name().empty()) spec.set_name(DefaultName(spec));
   if (spec.repick().empty()) spec.set_repick(spec.has_trainer() ? "on_restart" : "never");
   if (!spec.has_grace()) *spec.mutable_grace() = ToProto(absl::Seconds(60));
+  if (spec.precision_guard().empty()) spec.set_precision_guard("steer");
+  if (!spec.checkpoint_dir().empty())
+    spec.set_checkpoint_dir(*NormalizedPath(spec.checkpoint_dir()));
   v1::Resources& resources = *spec.mutable_resources();
+  if (spec.launch() == "single") resources.set_nodes(1);
   if (resources.all_gpus()) {
     resources.set_gpus(MostGpusOnOneNode(spec, fleet) * std::max(resources.nodes(), 1));
     resources.set_all_gpus(false);
@@ -104,18 +97,42 @@ absl::Status Refusal(const v1::JobSpec& spec, bool has_own_precision, const Flee
 
 }  // namespace
 
-absl::StatusOr<Admitted> Admit(v1::JobSpec spec, const Fleet& fleet, bool wait_for_hardware) {
-  if (const std::optional<SpecProblem> found = FindProblem(spec)) {
-    const std::string subject =
-        found->field.empty() ? "the job" : absl::StrCat("`", Printable(found->field), "`");
-    return ApiError(v1::ERROR_REASON_INVALID_JOB, absl::StrCat(subject, " ", found->problem));
+std::string DefaultName(const v1::JobSpec& spec) {
+  if (spec.has_trainer()) return "trainer";
+  std::vector<std::string> words(spec.command().args().begin(), spec.command().args().end());
+  if (words.empty()) {
+    words = absl::StrSplit(spec.command().shell(), absl::ByAnyChar(" \t\n"), absl::SkipEmpty());
   }
+  const auto script = std::ranges::find_if(words, [](const std::string& word) {
+    return (word.ends_with(".py") || word.ends_with(".sh")) && word.find(' ') == std::string::npos;
+  });
+  const std::filesystem::path path = script != words.end() ? *script : words.front();
+  return ToValidName(path.stem().native().substr(0, 40), "job");
+}
+
+absl::Status CheckSpec(const v1::JobSpec& spec) {
+  const std::optional<SpecProblem> found = FindProblem(spec);
+  if (!found) return absl::OkStatus();
+  const std::string subject =
+      found->field.empty() ? "the job" : absl::StrCat("`", Printable(found->field), "`");
+  return ApiError(v1::ERROR_REASON_INVALID_JOB, absl::StrCat(subject, " ", found->problem));
+}
+
+absl::StatusOr<Admitted> Admit(v1::JobSpec spec, const Fleet& fleet, bool wait_for_hardware) {
+  if (spec.launch().empty()) spec.set_launch(DefaultLaunch(spec));
+  RETURN_IF_ERROR(CheckSpec(spec));
   const bool has_own_precision = !spec.precision().empty();
   Admitted job = {.spec = std::move(spec)};
   FillInDefaults(job, fleet);
   if (!CouldEverRun(job.spec, fleet)) {
     if (!wait_for_hardware) return Refusal(job.spec, has_own_precision, fleet);
     job.notes.emplace_back("no known node can run it, so it waits for one to join");
+  }
+  if (DropsHook(job.spec)) {
+    job.notes.emplace_back(
+        "warning: the command keeps Python from reading Muster's PYTHONPATH, so the precision "
+        "guard and saving without edits are off; write PYTHONPATH=src:$PYTHONPATH, or set it under "
+        "`env`");
   }
   if (job.spec.resources().gpus() == 0 &&
       std::ranges::any_of(fleet.nodes(), [](const auto& node) { return !node.gpus.empty(); })) {

@@ -15,7 +15,13 @@ struct Admitted {
   std::vector<std::string> notes;
 };
 
-// INVALID_JOB, or NO_CAPABLE_NODE with an explanation.
+// INVALID_JOB, naming the field.
+absl::Status CheckSpec(const v1::JobSpec& spec);
+
+// The script that a valid spec's command runs, or else its program.
+std::string DefaultName(const v1::JobSpec& spec);
+
+// For one job, not a sweep. INVALID_JOB, or NO_CAPABLE_NODE with an explanation.
 absl::StatusOr<Admitted> Admit(v1::JobSpec spec, const scheduler::Fleet& fleet,
                                bool wait_for_hardware);
 

@@ -2,9 +2,11 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/files/digest.h"
+#include "common/os/network.h"
 #include "common/rpc/time.h"
 #include "common/text/printable.h"
 #include "coordinator/core/checkpoints.h"
+#include "coordinator/core/software.h"
 
 namespace muster {
 namespace {
@@ -60,9 +62,17 @@ void ApplyPhase(AttemptRecord& attempt, int node_index, const v1::AttemptReport&
   if (report.phase() != v1::ATTEMPT_PHASE_SAVED) return;
   if (IsDigest(report.output_tree())) part.set_output_tree(report.output_tree());
   if (IsDigest(report.checkpoint_tree())) part.set_checkpoint_tree(report.checkpoint_tree());
+}
+
+bool ApplyWarnings(AttemptRecord& attempt, int node_index, const v1::AttemptReport& report) {
+  const int before = attempt.warnings_size();
   for (const std::string& warning : report.warnings()) {
+    // Every node of a gang tends to say the same.
+    const auto repeats = [&](const std::string& known) { return known.ends_with(", " + warning); };
+    if (std::ranges::any_of(attempt.warnings(), repeats)) continue;
     AddWarning(attempt, absl::StrCat("on ", NodeOf(attempt, node_index), ", ", warning));
   }
+  return attempt.warnings_size() != before;
 }
 
 bool StartIfPrepared(AttemptRecord& attempt) {
@@ -114,18 +124,20 @@ void KeepCheckpointFolders(JobRecord& job) {
 
 }  // namespace
 
-void BeginAttempt(JobRecord& job, v1::Placement placement, const std::string& master_address,
-                  int64_t epoch, absl::Time now) {
+void BeginAttempt(JobRecord& job, v1::Placement placement,
+                  const std::vector<std::string>& node_addresses, int64_t epoch, absl::Time now) {
   job.set_state(records::JOB_STATE_RUNNING);
+  if (job.has_progress()) job.mutable_progress()->clear_precision();
   AttemptRecord& attempt = *job.add_attempts();
   // With the epoch in it, a store that was set back in time cannot repeat an id.
   attempt.set_id(absl::StrCat(job.id(), ".", job.attempts_size(), ".", absl::Hex(epoch)));
   for (int i = 0; i < placement.nodes_size(); ++i) attempt.add_parts();
-  attempt.set_started(placement.nodes_size() == 1);
+  attempt.set_started(placement.nodes_size() == 1 && !AwaitsPythonCheck(job.spec()));
   *attempt.mutable_placement() = std::move(placement);
   *attempt.mutable_start_time() = ToProto(now);
   *attempt.mutable_resume() = job.checkpoints();
-  attempt.set_master_address(master_address);
+  attempt.set_master_address(node_addresses.front());
+  attempt.mutable_node_addresses()->Assign(node_addresses.begin(), node_addresses.end());
 }
 
 std::string_view JobOfAttempt(std::string_view attempt_id) {
@@ -149,6 +161,10 @@ v1::Assignment AssignmentFor(const JobRecord& job, int node_index) {
   assignment.set_master_port(attempt.master_port());
   assignment.set_stop(attempt.stop());
   *assignment.mutable_resume() = attempt.resume();
+  *assignment.mutable_native_precisions() = attempt.placement().native_precisions();
+  *assignment.mutable_node_addresses() = attempt.node_addresses();
+  assignment.set_owner(job.owner());
+  assignment.set_wants_python(AwaitsPythonCheck(job.spec()));
   assignment.set_announcements_seen(attempt.parts(node_index).announcements_seen());
   for (const records::PendingCheckpoint& pending : attempt.pending_checkpoints()) {
     if (pending.trees().contains(node_index)) continue;
@@ -159,13 +175,14 @@ v1::Assignment AssignmentFor(const JobRecord& job, int node_index) {
 
 ReportEffects ApplyReport(JobRecord& job, int node_index, const v1::AttemptReport& report) {
   AttemptRecord& attempt = LastAttempt(job);
-  bool own_change = false;
+  bool own_change = ApplyWarnings(attempt, node_index, report);
   bool shared_change = ApplyEnding(attempt, node_index, report);
   shared_change |= ApplyCheckpointParts(job, node_index, report);
   // Until the start, an agent that was restarted may choose another port.
   if (node_index == 0 && !attempt.started() && report.master_port() != 0 &&
       report.master_port() != attempt.master_port()) {
     attempt.set_master_port(report.master_port());
+    if (IsIpAddress(report.master_address())) attempt.set_master_address(report.master_address());
     own_change = true;
   }
   if (report.overflow() && attempt.placement().precision() == "fp16" && !job.fp16_overflowed()) {
@@ -203,6 +220,17 @@ void RequestStop(JobRecord& job, v1::StopMode mode, absl::Time now) {
   } else {
     EndJob(job, records::JOB_STATE_STOPPED, 1, "stopped while it was waiting", now);
   }
+}
+
+void TakeEarlierJobsEnd(JobRecord& job, const JobRecord& earlier, absl::Time now) {
+  auto& awaited = *job.mutable_awaited_job_ids();
+  awaited.erase(std::remove(awaited.begin(), awaited.end(), earlier.id()), awaited.end());
+  if (earlier.state() == records::JOB_STATE_SUCCEEDED) return;
+  const bool was_stopped = earlier.state() == records::JOB_STATE_STOPPED;
+  EndJob(job, records::JOB_STATE_FAILED, 1,
+         absl::StrCat("it never started, because job ", earlier.id(), " (", earlier.spec().name(),
+                      ") ", was_stopped ? "was stopped" : "failed"),
+         now);
 }
 
 bool JudgeIfComplete(JobRecord& job, absl::Time now) {

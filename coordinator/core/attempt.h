@@ -10,8 +10,8 @@
 
 namespace muster {
 
-void BeginAttempt(JobRecord& job, v1::Placement placement, const std::string& master_address,
-                  int64_t epoch, absl::Time now);
+void BeginAttempt(JobRecord& job, v1::Placement placement,
+                  const std::vector<std::string>& node_addresses, int64_t epoch, absl::Time now);
 
 // The job whose attempt this is.
 std::string_view JobOfAttempt(std::string_view attempt_id);
@@ -33,6 +33,9 @@ void AbandonPart(JobRecord& job, int node_index, std::string_view why);
 
 // A pending job ends at once; a running one when its attempt has been judged.
 void RequestStop(JobRecord& job, v1::StopMode mode, absl::Time now);
+
+// A job in its `after` has ended. Unless that one succeeded, this one fails.
+void TakeEarlierJobsEnd(JobRecord& job, const JobRecord& earlier, absl::Time now);
 
 // Once nothing more is awaited from any node, gives the attempt its outcome and makes the job
 // pending or final. Returns whether it did.

@@ -2,8 +2,10 @@
 #include "coordinator/core/cluster.h"
 
 #include "common/rpc/time.h"
+#include "common/text/printable.h"
 #include "coordinator/core/attempt.h"
 #include "coordinator/core/hardware.h"
+#include "coordinator/core/software.h"
 
 namespace muster {
 namespace {
@@ -38,7 +40,8 @@ void Cluster::Submit(JobRecord record, absl::Time now) {
   record.set_sequence(++last_job_sequence_);
   record.set_state(records::JOB_STATE_PENDING);
   *record.mutable_submit_time() = ToProto(now);
-  unstored_requests_[{record.owner(), record.request_id()}] = record.id();
+  if (!record.request_id().empty())
+    unstored_requests_[{record.owner(), record.request_id()}] = record.id();
   LiveJob& job = jobs_[record.id()];
   job.record = std::move(record);
   Reconcile(job, now);
@@ -64,10 +67,12 @@ void Cluster::Reconcile(LiveJob& job, absl::Time now) {
   } else {
     running_jobs_.erase(record.id());
   }
-  const bool waits = record.state() == records::JOB_STATE_PENDING;
+  if (IsFinal(record)) ended_jobs_.insert(record.id());
+  const bool waits = !IsFinal(record) && !Hold(record) && !IsRunning(record);
   if (waits && !job.queued_as) {
     job.queued_as = ShapeOf(record);
     queue_.Add(*job.queued_as, TicketOf(record));
+    WantPaths(job.queued_as->software.paths, now);
     needs_scheduling_ = true;
   } else if (!waits && job.queued_as) {
     queue_.Remove(*job.queued_as, TicketOf(record));
@@ -90,9 +95,13 @@ void Cluster::ReconcileNode(LiveJob& job, int node_index) {
 void Cluster::StartJob(const scheduler::Start& start, absl::Time now) {
   LiveJob& job = jobs_.at(start.job_id);
   v1::Placement placement = WithDeviceIds(start.placement, *job.queued_as);
-  const std::string address = nodes_.at(placement.nodes(0).node()).record.node().address();
-  BeginAttempt(job.record, std::move(placement), address, epoch_, now);
+  std::vector<std::string> addresses;
+  for (const v1::NodeShare& share : placement.nodes()) {
+    addresses.push_back(nodes_.at(share.node()).record.node().address());
+  }
+  BeginAttempt(job.record, std::move(placement), addresses, epoch_, now);
   job.saving_bytes.clear();
+  job.activities.clear();
   Reconcile(job, now);
 }
 
@@ -102,13 +111,28 @@ void Cluster::TakeAttemptReport(LiveJob& job, int node_index, const v1::AttemptR
   const v1::Progress& progress = report.progress();
   if (report.has_progress() &&
       (node_index == 0 || progress.step() > job.record.progress().step())) {
-    *job.record.mutable_progress() = progress;
+    v1::Progress& shown = *job.record.mutable_progress();
+    // A new attempt tells its precision long before its first step.
+    if (progress.step() == 0 && progress.total_steps() == 0 && progress.metrics().empty()) {
+      shown.set_precision(progress.precision());
+    } else {
+      shown = progress;
+    }
     jobs_to_announce_.insert(job.record.id());
   }
   if (std::exchange(job.saving_bytes[node_index], report.saving_bytes()) != report.saving_bytes()) {
     job.last_activity = now;
   }
-  const ReportEffects effects = ApplyReport(job.record, node_index, report);
+  const std::string activity = Printable(report.activity().substr(0, 200));
+  if (std::exchange(job.activities[node_index], activity) != activity) {
+    jobs_to_announce_.insert(job.record.id());
+  }
+  std::optional<v1::AttemptReport> refused;
+  if (const std::string objection = JudgePython(job.record, node_index, report);
+      !objection.empty()) {
+    refused.emplace(report).mutable_failure()->set_message(objection);
+  }
+  const ReportEffects effects = ApplyReport(job.record, node_index, refused ? *refused : report);
   if (effects.all_nodes_affected ||
       (effects.record_changed && AllReached(LastAttempt(job.record), v1::ATTEMPT_PHASE_SAVED))) {
     Reconcile(job, now);
@@ -117,6 +141,32 @@ void Cluster::TakeAttemptReport(LiveJob& job, int node_index, const v1::AttemptR
     jobs_to_store_.insert(job.record.id());
     RefreshFleet(nodes_.at(NodeOf(LastAttempt(job.record), node_index)));
   }
+}
+
+std::string Cluster::JudgePython(const JobRecord& job, int node_index,
+                                 const v1::AttemptReport& report) const {
+  const AttemptRecord& attempt = LastAttempt(job);
+  if (!report.has_python() || attempt.started()) return "";
+  const v1::NodeShare& share = attempt.placement().nodes(node_index);
+  const LiveNode& node = nodes_.at(share.node());
+  scheduler::ClassId device = node.idle.cpu_class;
+  for (int i = 0; i < std::ssize(node.idle.gpus); ++i) {
+    const bool is_used =
+        std::ranges::count(share.device_ids(), node.record.node().devices(i).id()) > 0;
+    if (is_used) device = node.idle.gpus[i].device_class;
+  }
+  return ObjectionToPython(job.spec(), report.python(), *node.idle.software,
+                           fleet_.device_class(device));
+}
+
+std::string Cluster::ActivityOf(const JobRecord& job) const {
+  const auto live = jobs_.find(job.id());
+  if (live == jobs_.end() || !IsRunning(job)) return "";
+  for (const auto& [node_index, activity] : live->second.activities) {
+    if (!activity.empty())
+      return absl::StrCat(NodeOf(LastAttempt(job), node_index), " is ", activity);
+  }
+  return "";
 }
 
 void Cluster::Abandon(LiveJob& job, int node_index, std::string_view why, absl::Time now) {
@@ -136,6 +186,7 @@ void Cluster::Tick(absl::Time now) {
       DeclareLost(node, now);
     }
   }
+  ForgetUnwantedPaths(now);
   std::vector<LiveJob*> stalled;
   for (const std::string& id : running_jobs_) {
     LiveJob& job = jobs_.at(id);
@@ -153,6 +204,7 @@ void Cluster::Tick(absl::Time now) {
 }
 
 Effects Cluster::Settle(absl::Time now) {
+  ReleaseHolds(now);
   if (needs_scheduling_) {
     for (const scheduler::Start& start : Schedule(fleet_, queue_)) StartJob(start, now);
     needs_scheduling_ = false;

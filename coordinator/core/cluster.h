@@ -71,6 +71,15 @@ class Cluster {
 
   absl::StatusOr<v1::Node> Drain(const v1::DrainNodeRequest& request, absl::Time now);
 
+  // Has every node look for these paths, afresh where it lacked one.
+  void AskForPaths(const std::vector<std::string>& paths, absl::Time now);
+  // Whether every connected node has done so.
+  bool HasAnswersFor(const std::vector<std::string>& paths) const;
+
+  // Asks the rank's agent to serve a call of Exec, and returns its node's name.
+  absl::StatusOr<std::string> OfferExec(const std::string& exec_id, const JobRecord& job, int rank);
+  void WithdrawExec(const std::string& exec_id);
+
   void Tick(absl::Time now);
 
   // Places what can be placed, and returns the effects of every event since the last call.
@@ -78,10 +87,16 @@ class Cluster {
   [[nodiscard]] Effects Settle(absl::Time now);
 
   const scheduler::Fleet& fleet() const { return fleet_; }
+  int64_t last_job_sequence() const { return last_job_sequence_; }
   // Null unless the job is unfinished or ended since the last Settle.
   const JobRecord* FindJob(std::string_view id) const;
   // Likewise, among the jobs submitted since the last Settle, which the store does not have yet.
   const JobRecord* FindUnstoredRequest(std::string_view owner, std::string_view request_id) const;
+  // Why a pending job is not in the queue; empty if it is.
+  std::string WhyHeld(const JobRecord& job) const;
+  // What a running job's nodes are preparing; else empty.
+  std::string ActivityOf(const JobRecord& job) const;
+
   // Where a spec that was admitted would run, or why it would wait.
   v1::PlanJobResponse Plan(const v1::JobSpec& spec) const;
   // Up to `limit` nodes that `wanted` accepts, with names after `after`.
@@ -100,9 +115,17 @@ class Cluster {
   struct LiveJob {
     JobRecord record;
     std::optional<scheduler::Shape> queued_as;
+    std::map<int, std::string> activities;  // By node index.
     // For the save timeout.
     std::map<int, int64_t> saving_bytes;
     absl::Time last_activity;
+  };
+
+  // One with a cap.
+  struct LiveSweep {
+    int max_running = 0;
+    std::map<int64_t, std::string> held;  // By sequence.
+    std::set<std::string> released;       // Queued or running.
   };
 
   struct LiveNode {
@@ -114,7 +137,8 @@ class Cluster {
     bool leaving = false;
     std::map<std::string, std::string> held_devices;  // By others than its jobs, and in which way.
     google::protobuf::Map<std::string, v1::Telemetry> telemetry;
-    std::map<std::string, int> parts;  // Its index in each running job that it is awaited for.
+    std::map<std::string, bool> paths;  // Its answers about the wanted paths.
+    std::map<std::string, int> parts;   // Its index in each running job that it is awaited for.
   };
 
   // Brings the queue, the nodes and the effects in line with a job's changed record.
@@ -124,6 +148,20 @@ class Cluster {
   void TakeAttemptReport(LiveJob& job, int node_index, const v1::AttemptReport& report,
                          absl::Time now);
   void Abandon(LiveJob& job, int node_index, std::string_view why, absl::Time now);
+  // Empty unless the report brings a Python that the job's requirements rule out.
+  std::string JudgePython(const JobRecord& job, int node_index,
+                          const v1::AttemptReport& report) const;
+
+  // Notes what an unfinished job waits for, and returns whether that keeps it out of the queue.
+  bool Hold(const JobRecord& job);
+  // Passes the ends of jobs on to those that they held up.
+  void ReleaseHolds(absl::Time now);
+
+  void WantPaths(const std::vector<std::string>& paths, absl::Time now);
+  void ForgetUnwantedPaths(absl::Time now);
+  void SetPaths(LiveNode& node, std::map<std::string, bool> paths);
+  void TellAllNodes();
+
   void DeclareLost(LiveNode& node, absl::Time now);
   void CloseSession(LiveNode& node);
   // Derives the scheduler's view of the node from scratch, so that it cannot drift.
@@ -148,9 +186,16 @@ class Cluster {
   std::map<std::string, LiveNode, std::less<>> nodes_;
   scheduler::Fleet fleet_;
   scheduler::Queue queue_;
+  std::map<std::string, std::set<std::string>> dependents_;  // By the job that they wait for.
+  std::map<std::string, LiveSweep> sweeps_;
+  std::map<std::string, absl::Time> wanted_paths_;  // And when each was last wanted.
+  std::map<std::string, std::pair<std::string, std::string>>
+      execs_;  // Each one's node and attempt.
 
   // Since the last Settle. Ordered, so that equal histories give equal effects.
   bool needs_scheduling_ = true;
+  absl::btree_set<std::string> ended_jobs_;
+  absl::btree_set<std::string> changed_sweeps_;
   std::map<std::pair<std::string, std::string>, std::string> unstored_requests_;
   absl::btree_set<std::string> jobs_to_store_;
   absl::btree_set<std::string> jobs_to_announce_;

@@ -63,7 +63,7 @@ void Cluster::TakeDescription(LiveNode& node, const std::string& name,
   node.record.mutable_node()->set_name(name);
   node.idle = IdleNode(node.record.node(), fleet_);
   nodes_to_store_.insert(name);
-  RefreshFleet(node);
+  SetPaths(node, node.paths);
 }
 
 void Cluster::Report(const std::string& name, SessionId session, const v1::SyncRequest& report,
@@ -77,6 +77,11 @@ void Cluster::Report(const std::string& name, SessionId session, const v1::SyncR
     TakeDescription(node, name, report.node());
   }
   node.telemetry = report.telemetry();
+  std::map<std::string, bool> paths = node.paths;
+  for (const auto& [path, is_there] : report.paths()) {
+    if (wanted_paths_.contains(path)) paths[path] = is_there;
+  }
+  if (paths != node.paths) SetPaths(node, std::move(paths));
   std::map<std::string, std::string> held;
   for (const auto& [id, reason] : report.occupied_devices())
     held[id] = Printable(reason.substr(0, 200));
@@ -212,6 +217,10 @@ v1::SyncResponse Cluster::MessageFor(const LiveNode& node) const {
   *message.mutable_heartbeat_interval() = ToProto(options_.node_timeout / kHeartbeatsPerTimeout);
   for (const auto& [job_id, node_index] : node.parts) {
     *message.add_assignments() = AssignmentFor(jobs_.at(job_id).record, node_index);
+  }
+  for (const auto& [path, time] : wanted_paths_) message.add_wanted_paths(path);
+  for (const auto& [id, place] : execs_) {
+    if (place.first == node.record.node().name()) (*message.mutable_execs())[id] = place.second;
   }
   return message;
 }

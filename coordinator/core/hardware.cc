@@ -58,6 +58,17 @@ std::string HardwareOf(const scheduler::Share& share, const scheduler::Fleet& fl
   });
 }
 
+bool AllRun(const scheduler::Placement& placement, Precision precision,
+            const scheduler::Fleet& fleet) {
+  return std::ranges::all_of(placement.shares, [&](const scheduler::Share& share) {
+    const scheduler::Node& node = fleet.nodes()[share.node];
+    if (share.gpus.empty()) return fleet.device_class(node.cpu_class).Runs(precision);
+    return std::ranges::all_of(share.gpus, [&](int gpu) {
+      return fleet.device_class(node.gpus[gpu].device_class).Runs(precision);
+    });
+  });
+}
+
 std::string WhyThisPrecision(const scheduler::Placement& placement, const scheduler::Shape& shape,
                              const scheduler::Fleet& fleet) {
   const Precision first = shape.precisions.front();
@@ -152,6 +163,9 @@ v1::Placement Describe(const scheduler::Placement& placement, const scheduler::S
   described.set_precision(Name(placement.precision));
   described.set_precision_reason(WhyThisPrecision(placement, shape, fleet));
   described.set_vendor(Name(placement.vendor));
+  for (const Precision precision : kPrecisionsBestFirst) {
+    if (AllRun(placement, precision, fleet)) described.add_native_precisions(Name(precision));
+  }
   for (const scheduler::Share& share : placement.shares) {
     const scheduler::Node& node = fleet.nodes()[share.node];
     v1::NodeShare& out = *described.add_nodes();

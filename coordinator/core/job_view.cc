@@ -39,6 +39,8 @@ v1::Job JobViewer::View(const JobRecord& job) {
   view.set_state(StateName(job));
   *view.mutable_spec() = job.spec();
   view.set_owner(job.owner());
+  view.set_collected(job.collected());
+  if (job.has_sweep()) *view.mutable_sweep() = job.sweep();
   *view.mutable_submit_time() = job.submit_time();
   if (job.has_progress()) *view.mutable_progress() = job.progress();
   for (const AttemptRecord& attempt : job.attempts()) {
@@ -53,14 +55,18 @@ v1::Job JobViewer::View(const JobRecord& job) {
     view.set_state_reason(job.end_reason());
     view.set_exit_code(job.exit_code());
     *view.mutable_end_time() = job.end_time();
+  } else if (const std::string hold = cluster_.WhyHeld(job); !hold.empty()) {
+    view.set_state_reason(hold);
   } else if (!IsRunning(job)) {
     const auto [entry, is_new] = reasons_.try_emplace(ShapeOf(job));
-    if (is_new) entry->second = SummarizeExplanation(ExplainWait(entry->first, fleet_));
+    if (is_new) entry->second = SummarizeExplanation(ExplainWait(entry->first, cluster_.fleet()));
     view.set_state_reason(entry->second);
   } else if (LastAttempt(job).has_failure()) {
     view.set_state_reason("ending: " + LastAttempt(job).failure().message());
   } else if (job.stop_requested()) {
     view.set_state_reason("stopping on request");
+  } else {
+    view.set_state_reason(cluster_.ActivityOf(job));
   }
   return view;
 }

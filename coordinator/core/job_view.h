@@ -4,21 +4,23 @@
 #include <map>
 #include <string>
 
+#include "coordinator/core/cluster.h"
 #include "coordinator/core/records.h"
 #include "coordinator/scheduler/fleet.h"
 #include "coordinator/scheduler/shape.h"
 
 namespace muster {
 
-// Explains each shape once, however many of its jobs are shown. Use it while `fleet` is unchanged.
+// Explains each shape once, however many of its jobs are shown. Use it while the cluster is
+// unchanged.
 class JobViewer {
  public:
-  explicit JobViewer(const scheduler::Fleet& fleet) : fleet_(fleet) {}
+  explicit JobViewer(const Cluster& cluster) : cluster_(cluster) {}
 
   v1::Job View(const JobRecord& job);
 
  private:
-  const scheduler::Fleet& fleet_;
+  const Cluster& cluster_;
   std::map<scheduler::Shape, std::string> reasons_;
 };
 

@@ -5,8 +5,10 @@
 
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "common/jobs/launch.h"
 #include "common/requirements/architecture.h"
 #include "common/text/printable.h"
+#include "coordinator/scheduler/fleet.h"
 
 namespace muster {
 namespace {
@@ -55,16 +57,42 @@ scheduler::Python PythonOf(const v1::Python& reported) {
   return python;
 }
 
-// Shell lines are split at spaces, which is enough to recognize the plain cases.
-std::vector<std::string_view> WordsOf(const v1::Command& command) {
+// The line that a shell would get; empty if there is none.
+std::string_view ShellLineOf(const v1::Command& command) {
   const auto& args = command.args();
-  std::string_view line = command.shell();
-  if (args.size() >= 3 && (args[0] == "sh" || args[0] == "bash") && args[1] == "-c") {
-    line = args[2];
-  } else if (!args.empty()) {
-    return {args.begin(), args.end()};
+  const bool is_shell =
+      args.size() >= 3 && (args[0] == "sh" || args[0] == "bash") && args[1] == "-c";
+  return is_shell ? args[2] : command.shell();
+}
+
+// Splitting at spaces is enough to recognize the plain cases.
+std::vector<std::string_view> WordsOf(std::string_view line) {
+  return absl::StrSplit(line, absl::ByAnyChar(" \t\r\n\\"), absl::SkipEmpty());
+}
+
+std::vector<std::string_view> WordsOf(const v1::Command& command) {
+  const std::string_view line = ShellLineOf(command);
+  if (!line.empty()) return WordsOf(line);
+  return {command.args().begin(), command.args().end()};
+}
+
+bool StartsWithLauncher(std::span<const std::string_view> words) {
+  constexpr std::string_view kWrappers[] = {"env", "exec", "nohup", "poetry", "run", "time", "uv"};
+  while (!words.empty() && (std::ranges::count(kWrappers, words[0]) > 0 ||
+                            words[0].find('=') != std::string_view::npos)) {
+    words = words.subspan(1);
   }
-  return absl::StrSplit(line, absl::ByAnyChar(" \t\r\n"), absl::SkipEmpty());
+  if (words.size() < 2) return false;
+  const std::string_view program = words[0].substr(words[0].rfind('/') + 1);
+  if (!program.starts_with("python")) {
+    return program == "torchrun" || program == "deepspeed" || program == "accelerate-launch" ||
+           (program == "accelerate" && words[1] == "launch");
+  }
+  const auto module = std::find_if(words.begin() + 1, words.end(),
+                                   [](std::string_view word) { return !word.starts_with('-'); });
+  return module != words.end() && module[-1] == "-m" &&
+         (*module == "torch.distributed.run" || *module == "torch.distributed.launch" ||
+          *module == "accelerate.commands.launch" || *module == "deepspeed.launcher.runner");
 }
 
 // With one of these, the job may get another torch or driver library than the agent saw.
@@ -96,12 +124,35 @@ Program ProgramOf(const v1::JobSpec& spec, std::span<const std::string_view> wor
   return is_launcher(module) ? Program::kTorchLauncher : Program::kPython;
 }
 
+scheduler::SoftwareNeeds PythonNeedsOf(const v1::JobSpec& spec) {
+  constexpr std::string_view kGfxOverride = "HSA_OVERRIDE_GFX_VERSION";
+  const std::vector<std::string_view> words = WordsOf(spec.command());
+  const auto sets_override = [&](std::string_view word) { return word.starts_with(kGfxOverride); };
+  scheduler::SoftwareNeeds needs = {.program = ProgramOf(spec, words),
+                                    .overrides_gfx = spec.env().contains(kGfxOverride) ||
+                                                     std::ranges::any_of(words, sets_override)};
+  for (const std::string& line : spec.requirements().python()) {
+    needs.packages.push_back(*requirements::Requirement::Parse(line));
+  }
+  return needs;
+}
+
 }  // namespace
+
+std::string DefaultLaunch(const v1::JobSpec& spec) {
+  bool has_launcher = StartsWithLauncher(WordsOf(spec.command()));
+  for (const std::string_view part :
+       absl::StrSplit(ShellLineOf(spec.command()), absl::ByAnyChar(";&|(\n"))) {
+    has_launcher |= StartsWithLauncher(WordsOf(part));
+  }
+  return has_launcher ? "per-node" : "per-gpu";
+}
 
 scheduler::Software SoftwareOf(const v1::Node& node) {
   scheduler::Software software = {.cuda = PlainNumbers(node.cuda_version()),
                                   .rocm = PlainNumbers(node.rocm_version()),
-                                  .pythons_pending = node.pythons_pending()};
+                                  .pythons_pending = node.pythons_pending(),
+                                  .container_runtime = Clipped(node.container_runtime())};
   if (software.cuda.empty()) {
     software.cuda = requirements::CudaVersionOfDriver(node.driver_version());
   }
@@ -116,19 +167,45 @@ scheduler::Software SoftwareOf(const v1::Node& node) {
 
 scheduler::SoftwareNeeds SoftwareNeedsOf(const v1::JobSpec& spec) {
   using requirements::Specifier;
-  constexpr std::string_view kGfxOverride = "HSA_OVERRIDE_GFX_VERSION";
-  const std::vector<std::string_view> words = WordsOf(spec.command());
-  const auto sets_override = [&](std::string_view word) { return word.starts_with(kGfxOverride); };
-  scheduler::SoftwareNeeds needs = {.cuda = *Specifier::ParseMinimum(spec.requirements().cuda()),
-                                    .rocm = *Specifier::ParseMinimum(spec.requirements().rocm()),
-                                    .python_env = spec.python_env(),
-                                    .program = ProgramOf(spec, words),
-                                    .overrides_gfx = spec.env().contains(kGfxOverride) ||
-                                                     std::ranges::any_of(words, sets_override)};
-  for (const std::string& line : spec.requirements().python()) {
-    needs.packages.push_back(*requirements::Requirement::Parse(line));
-  }
+  scheduler::SoftwareNeeds needs = PythonNeedsOf(spec);
+  if (BringsOwnPython(spec))
+    needs = {.program = spec.has_trainer() ? Program::kTrainer : Program::kOwnPython};
+  if (!NamesPythonByPath(spec)) needs.python_env = spec.python_env();
+  needs.cuda = *Specifier::ParseMinimum(spec.requirements().cuda());
+  needs.rocm = *Specifier::ParseMinimum(spec.requirements().rocm());
+  needs.image = spec.image();
+  needs.paths = PathsNeededBy(spec);
   return needs;
+}
+
+bool DropsHook(const v1::JobSpec& spec) {
+  std::string_view previous;
+  for (const std::string_view word : WordsOf(spec.command())) {
+    const bool replaces_path = word.starts_with("PYTHONPATH=") && word.rfind("PYTHONPATH") == 0;
+    const bool isolates =
+        previous.starts_with("python") && (word == "-I" || word == "-E" || word == "-S");
+    if (replaces_path || isolates) return NeedsHook(spec);
+    previous = word;
+  }
+  return false;
+}
+
+bool AwaitsPythonCheck(const v1::JobSpec& spec) {
+  return BringsOwnPython(spec) && !spec.requirements().python().empty();
+}
+
+std::string ObjectionToPython(const v1::JobSpec& spec, const v1::Python& python,
+                              scheduler::Software software, const scheduler::DeviceClass& device) {
+  if (!python.error().empty()) {
+    return "the job's Python could not be checked against `requires`: " + python.error();
+  }
+  software.pythons_pending = false;
+  software.pythons = {{"", PythonOf(python)}};
+  const std::optional<scheduler::Objection> objection =
+      JudgeSoftware(software, device, PythonNeedsOf(spec));
+  if (!objection || objection->kind != scheduler::Objection::Kind::kFirm) return "";
+  return absl::StrCat(!spec.setup().empty() ? "after `setup`, " : "", "the job's Python ",
+                      objection->reason, "; ", objection->fix);
 }
 
 }  // namespace muster

@@ -51,6 +51,8 @@ std::string Requirements(const Shape& shape) {
   if (!needs.cuda.empty()) absl::StrAppend(&text, ", CUDA ", needs.cuda.text());
   if (!needs.rocm.empty()) absl::StrAppend(&text, ", ROCm ", needs.rocm.text());
   if (!needs.python_env.empty()) absl::StrAppend(&text, ", the Python ", needs.python_env);
+  if (!needs.image.empty()) text += ", a container runtime";
+  for (const std::string& path : needs.paths | std::views::take(kMaxPackages)) text += ", " + path;
   for (const auto& package : needs.packages | std::views::take(kMaxPackages)) {
     const bool is_conditional = package.text().find(';') != std::string::npos;
     absl::StrAppend(&text, ", ", package.name(), package.versions().text(),

@@ -86,6 +86,7 @@ TorchUse UseOfTorch(const SoftwareNeeds& needs, const Wanted& wanted) {
     });
   };
   if (needs.program == Program::kTrainer) return TorchUse::kNone;  // It brings its own LibTorch.
+  if (needs.program == Program::kOwnPython) return TorchUse::kNone;
   if (needs.program == Program::kTorchLauncher || wants(kTorchPackages)) return TorchUse::kCertain;
   const bool is_suggested = needs.program == Program::kPython || !needs.python_env.empty() ||
                             wants(kUsuallyTorchPackages);
@@ -165,6 +166,28 @@ std::optional<Objection> JudgePython(const Software& software, const DeviceClass
   return objection;
 }
 
+std::optional<Objection> JudgeFiles(const Software& software, const SoftwareNeeds& needs) {
+  if (!needs.image.empty() && software.container_runtime.empty()) {
+    return Firm("is on a node with no container runtime",
+                "install podman, docker or apptainer, and restart the agent");
+  }
+  if (needs.image.starts_with('/') && software.container_runtime != "apptainer") {
+    return Firm("is on a node that runs images with " + software.container_runtime +
+                    ", which takes no file",
+                "start the agent with `--container-runtime apptainer`");
+  }
+  std::optional<Objection> pending;
+  for (const std::string& path : needs.paths) {
+    const auto answer = software.paths.find(path);
+    if (answer == software.paths.end()) {
+      pending = {Objection::Kind::kPending, "is on a node that has yet to look for " + path};
+    } else if (!answer->second) {
+      return Firm("is on a node without " + path, "mount " + path);
+    }
+  }
+  return pending;
+}
+
 }  // namespace
 
 const Python* Software::FindPython(const std::string& name) const {
@@ -179,14 +202,17 @@ std::optional<Objection> JudgeSoftware(const Software& software, const DeviceCla
     return Firm("is beyond its node's build of muster-trainer",
                 "install a muster-trainer for it (for NVIDIA: `make build CUDA=1`)");
   }
-  if (device.simulated && !needs.stated()) return std::nullopt;  // Its ranks compute on the CPU.
+  std::optional<Objection> files = JudgeFiles(software, needs);
+  if (files && files->kind == Objection::Kind::kFirm) return files;
+  if (device.simulated && !needs.names_software()) return files;  // Its ranks compute on the CPU.
   std::optional<Objection> objection;
   if (device.vendor == Vendor::kNvidia) {
     objection = JudgePlatform("CUDA", software.cuda, needs.cuda, "install a driver for CUDA");
   } else if (device.vendor == Vendor::kAmd) {
     objection = JudgePlatform("ROCm", software.rocm, needs.rocm, "install ROCm");
   }
-  return objection ? objection : JudgePython(software, device, needs);
+  if (!objection) objection = JudgePython(software, device, needs);
+  return files && (!objection || objection->kind != Objection::Kind::kFirm) ? files : objection;
 }
 
 }  // namespace muster::scheduler

@@ -38,13 +38,21 @@ struct Software {
   bool pythons_pending = false;
   std::map<std::string, Python> pythons;  // The one on the PATH has the empty name.
   std::vector<Vendor> trainer_lacks;
+  std::string container_runtime;
+  std::map<std::string, bool> paths;  // Whether it has each of those that it has looked for.
 
   const Python* FindPython(const std::string& name) const;
   auto operator<=>(const Software&) const = default;
 };
 
 // What a job's command is seen to run.
-enum class Program { kOther, kPython, kTorchLauncher, kTrainer };
+enum class Program {
+  kOther,
+  kPython,
+  kTorchLauncher,
+  kTrainer,
+  kOwnPython,  // It is judged on the node, once it is there.
+};
 
 struct SoftwareNeeds {
   requirements::Specifier cuda;
@@ -53,11 +61,14 @@ struct SoftwareNeeds {
   std::string python_env;
   Program program = Program::kOther;
   bool overrides_gfx = false;  // It has AMD cards run another target's kernels.
+  std::string image;
+  std::vector<std::string> paths;
 
-  // Whether the job itself names any.
-  bool stated() const {
+  bool names_software() const {
     return !cuda.empty() || !rocm.empty() || !packages.empty() || !python_env.empty();
   }
+  // Whether the job itself names anything.
+  bool stated() const { return names_software() || !image.empty() || !paths.empty(); }
   auto operator<=>(const SoftwareNeeds&) const = default;
 };
 

@@ -16,10 +16,13 @@ struct Permission {
 const Permission kPermissions[] = {
     {"/muster.v1.JobService/", {kAdminRole}},
     {"/muster.v1.NodeService/", {kAdminRole}},
+    {"/muster.v1.SecretService/", {kAdminRole}},
     {"/muster.v1.BlobService/", {kAdminRole, kAgentRole}},
     {"/muster.v1.AgentService/Join", {kJoinRole}},
     {"/muster.v1.AgentService/Sync", {kAgentRole}},
     {"/muster.v1.AgentService/AppendLog", {kAgentRole}},
+    {"/muster.v1.AgentService/GetSupplies", {kAgentRole}},
+    {"/muster.v1.AgentService/ServeExec", {kAgentRole}},
     {"/grpc.health.v1.Health/", {kAdminRole, kJoinRole, kAgentRole}},
     {"/grpc.reflection.v1.ServerReflection/", {kAdminRole}},
     {"/grpc.reflection.v1alpha.ServerReflection/", {kAdminRole}},

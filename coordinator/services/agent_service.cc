@@ -1,10 +1,12 @@
 #include <atomic>
 
 #include "absl/strings/str_cat.h"
+#include "common/files/digest.h"
 #include "common/rpc/errors.h"
 #include "common/status/macros.h"
 #include "common/text/names.h"
 #include "coordinator/services/services.h"
+#include "coordinator/store/job_files.h"
 #include "muster/v1/agent_service.grpc.pb.h"
 
 namespace muster {
@@ -107,7 +109,8 @@ class Session final : public SyncReactor,
 };
 
 class AgentService final
-    : public v1::AgentService::WithCallbackMethod_Sync<v1::AgentService::Service> {
+    : public v1::AgentService::WithCallbackMethod_Sync<
+          v1::AgentService::WithCallbackMethod_ServeExec<v1::AgentService::Service>> {
  public:
   explicit AgentService(const Backend& backend) : backend_(backend) {}
 
@@ -123,22 +126,64 @@ class AgentService final
 
   grpc::Status AppendLog(grpc::ServerContext* call, const v1::AppendLogRequest* request,
                          v1::AppendLogResponse* response) override {
-    const std::string node = backend_.credentials.CallerOf(*call).name;
-    const std::optional<Cluster::Part> part = backend_.engine.Read(
-        [&](EngineState& state) { return state.cluster.FindPart(node, request->attempt_id()); });
-    if (!part) {
-      return ToGrpc(ApiError(v1::ERROR_REASON_ATTEMPT_NOT_FOUND,
-                             "the attempt is over, or is not on this node"));
-    }
+    const absl::StatusOr<Cluster::Part> part = PartOf(*call, request->attempt_id());
+    if (!part.ok()) return ToGrpc(part.status());
+    const auto locate = request->events() ? &LogStore::EventsOf : &LogStore::PathOf;
     const absl::StatusOr<int64_t> size =
-        LogStore::Append(backend_.logs.PathOf(part->job_id, part->attempt, part->node_index),
+        LogStore::Append((backend_.logs.*locate)(part->job_id, part->attempt, part->node_index),
                          request->offset(), request->data());
-    backend_.signals.LogGrew(part->job_id);
+    if (!request->events()) backend_.signals.LogGrew(part->job_id);
     response->set_size_bytes(size.value_or(0));
     return ToGrpc(size.status());
   }
 
+  grpc::Status GetSupplies(grpc::ServerContext* call, const v1::GetSuppliesRequest* request,
+                           v1::GetSuppliesResponse* response) override {
+    const absl::StatusOr<Cluster::Part> part = PartOf(*call, request->attempt_id());
+    return ToGrpc(part.ok() ? Supply(part->job_id, *response) : part.status());
+  }
+
+  grpc::ServerBidiReactor<v1::ServeExecRequest, v1::ServeExecResponse>* ServeExec(
+      grpc::CallbackServerContext* call) override {
+    return backend_.execs.TakeAgent(backend_.credentials.CallerOf(*call).name);
+  }
+
  private:
+  absl::StatusOr<Cluster::Part> PartOf(const grpc::ServerContext& call,
+                                       const std::string& attempt_id) const {
+    const std::string node = backend_.credentials.CallerOf(call).name;
+    const std::optional<Cluster::Part> part = backend_.engine.Read(
+        [&](EngineState& state) { return state.cluster.FindPart(node, attempt_id); });
+    if (part) return *part;
+    return ApiError(v1::ERROR_REASON_ATTEMPT_NOT_FOUND,
+                    "the attempt is over, or is not on this node");
+  }
+
+  absl::Status Supply(const std::string& job_id, v1::GetSuppliesResponse& supplies) const {
+    ASSIGN_OR_RETURN(const JobRecord job, backend_.FindJob(job_id));
+    for (const std::string& name : job.spec().secrets()) {
+      ASSIGN_OR_RETURN((*supplies.mutable_secrets())[name],
+                       backend_.engine.Read([&](EngineState& state) {
+                         return RevealSecret(state.store, backend_.vault, job.owner(), name);
+                       }));
+    }
+    for (const std::string& id : job.spec().after()) {
+      ASSIGN_OR_RETURN(const JobRecord earlier, backend_.FindJob(id));
+      ASSIGN_OR_RETURN(const Tree files, FilesOf(earlier, /*attempt=*/0, backend_.blobs));
+      v1::BlobChunk listing;
+      listing.set_data(SerializeTree(files));
+      listing.set_digest(DigestOf(listing.data()));
+      listing.set_last(true);
+      BlobUpload upload(backend_.blobs);
+      RETURN_IF_ERROR(upload.Accept(listing));
+      RETURN_IF_ERROR(upload.Finish());
+      std::string folder = earlier.spec().name();
+      if (supplies.after_trees().contains(folder)) folder += "-" + id;
+      (*supplies.mutable_after_trees())[folder] = listing.digest();
+    }
+    return absl::OkStatus();
+  }
+
   absl::Status Register(const v1::JoinRequest& request, EngineState& state) const {
     const std::optional<Credential> known = backend_.credentials.Find(request.token());
     if (known && known->role == kAgentRole && known->name == request.name()) {

@@ -5,6 +5,8 @@
 #include "coordinator/engine.h"
 #include "coordinator/job_signals.h"
 #include "coordinator/security/access.h"
+#include "coordinator/security/vault.h"
+#include "coordinator/services/exec_relay.h"
 #include "coordinator/store/blob_store.h"
 #include "coordinator/store/log_store.h"
 
@@ -17,6 +19,8 @@ struct Backend {
   Credentials& credentials;
   const BlobStore& blobs;
   const LogStore& logs;
+  const Vault& vault;
+  ExecRelay& execs;
 
   absl::StatusOr<JobRecord> FindJob(std::string_view id_or_name) const {
     return engine.Read([&](EngineState& state) { return state.FindJob(id_or_name); });
@@ -25,7 +29,7 @@ struct Backend {
   absl::StatusOr<v1::Job> ViewJob(std::string_view id_or_name) const {
     return engine.Read([&](EngineState& state) -> absl::StatusOr<v1::Job> {
       ASSIGN_OR_RETURN(const JobRecord job, state.FindJob(id_or_name));
-      return JobViewer(state.cluster.fleet()).View(job);
+      return JobViewer(state.cluster).View(job);
     });
   }
 };

@@ -1,11 +1,9 @@
 #include "common/rpc/errors.h"
-#include "coordinator/core/admission.h"
 #include "coordinator/core/hardware.h"
 #include "coordinator/services/job_streams.h"
 #include "coordinator/services/listing.h"
 #include "coordinator/services/services.h"
 #include "coordinator/services/submit.h"
-#include "coordinator/spec/job_file.h"
 
 namespace muster {
 namespace {
@@ -19,24 +17,19 @@ grpc::Status Deliver(absl::StatusOr<Message> result, Message* out) {
   return grpc::Status::OK;
 }
 
-class JobService final : public v1::JobService::Service {
+class JobService final : public v1::JobService::WithCallbackMethod_Exec<v1::JobService::Service> {
  public:
   explicit JobService(const Backend& backend) : backend_(backend) {}
 
   grpc::Status ParseJob(ServerContext* /*call*/, const v1::ParseJobRequest* request,
                         v1::ParseJobResponse* response) override {
-    return Deliver(ParseJobFile(*request), response);
+    return Deliver(muster::ParseJob(backend_, *request), response);
   }
 
-  grpc::Status PlanJob(ServerContext* /*call*/, const v1::PlanJobRequest* request,
+  grpc::Status PlanJob(ServerContext* call, const v1::PlanJobRequest* request,
                        v1::PlanJobResponse* response) override {
-    return ToGrpc(backend_.engine.Read([&](EngineState& state) -> absl::Status {
-      ASSIGN_OR_RETURN(const Admitted job,
-                       Admit(request->spec(), state.cluster.fleet(), request->wait_for_hardware()));
-      *response = state.cluster.Plan(job.spec);
-      response->mutable_notes()->Add(job.notes.begin(), job.notes.end());
-      return absl::OkStatus();
-    }));
+    const std::string owner = backend_.credentials.CallerOf(*call).name;
+    return Deliver(muster::PlanJob(backend_, owner, *request), response);
   }
 
   grpc::Status SubmitJob(ServerContext* call, const v1::SubmitJobRequest* request,
@@ -65,8 +58,10 @@ class JobService final : public v1::JobService::Service {
                           v1::ExplainJobResponse* response) override {
     return ToGrpc(backend_.engine.Read([&](EngineState& state) -> absl::Status {
       ASSIGN_OR_RETURN(const JobRecord job, state.FindJob(request->job()));
-      *response->mutable_job() = JobViewer(state.cluster.fleet()).View(job);
-      if (job.state() == records::JOB_STATE_PENDING) {
+      *response->mutable_job() = JobViewer(state.cluster).View(job);
+      if (const std::string hold = state.cluster.WhyHeld(job); !hold.empty() && !IsFinal(job)) {
+        response->mutable_explanation()->set_summary(hold);
+      } else if (job.state() == records::JOB_STATE_PENDING) {
         *response->mutable_explanation() = ExplainWait(ShapeOf(job), state.cluster.fleet());
       }
       return absl::OkStatus();
@@ -76,15 +71,15 @@ class JobService final : public v1::JobService::Service {
   grpc::Status StopJob(ServerContext* /*call*/, const v1::StopJobRequest* request,
                        v1::StopJobResponse* response) override {
     const v1::StopMode mode = request->no_save() ? v1::STOP_MODE_KILL : v1::STOP_MODE_TERMINATE;
-    JobRecord job;
+    std::vector<JobRecord> jobs;
     const absl::Status status =
         backend_.engine.Write([&](EngineState& state, absl::Time now) -> absl::Status {
-          ASSIGN_OR_RETURN(job, state.FindJob(request->job()));
-          state.cluster.Stop(job.id(), mode, now);
+          ASSIGN_OR_RETURN(jobs, state.FindJobs(request->job()));
+          for (const JobRecord& job : jobs) state.cluster.Stop(job.id(), mode, now);
           return absl::OkStatus();
         });
     if (!status.ok()) return ToGrpc(status);
-    return Deliver(backend_.ViewJob(job.id()), response->mutable_job());
+    return Deliver(backend_.ViewJob(jobs.front().id()), response->mutable_job());
   }
 
   grpc::Status ReadLogs(ServerContext* call, const v1::ReadLogsRequest* request,
@@ -95,6 +90,16 @@ class JobService final : public v1::JobService::Service {
   grpc::Status ListJobFiles(ServerContext* /*call*/, const v1::ListJobFilesRequest* request,
                             grpc::ServerWriter<v1::ListJobFilesResponse>* writer) override {
     return ToGrpc(muster::ListJobFiles(backend_, *request, *writer));
+  }
+
+  grpc::Status ReadMetrics(ServerContext* /*call*/, const v1::ReadMetricsRequest* request,
+                           grpc::ServerWriter<v1::ReadMetricsResponse>* writer) override {
+    return ToGrpc(muster::ReadMetrics(backend_, *request, *writer));
+  }
+
+  grpc::ServerBidiReactor<v1::ExecRequest, v1::ExecResponse>* Exec(
+      grpc::CallbackServerContext* /*call*/) override {
+    return backend_.execs.TakeCaller();
   }
 
  private:

@@ -1,10 +1,14 @@
 #include "coordinator/services/job_streams.h"
 
+#include <fcntl.h>
 #include "absl/strings/str_cat.h"
+#include "common/jobs/events.h"
+#include "common/jobs/launch.h"
 #include "common/jobs/states.h"
 #include "common/rpc/errors.h"
 #include "common/text/words.h"
 #include "coordinator/core/hardware.h"
+#include "coordinator/store/job_files.h"
 #include "google/protobuf/util/message_differencer.h"
 
 namespace muster {
@@ -27,6 +31,15 @@ absl::Status CheckLogRequest(const JobRecord& job, const v1::ReadLogsRequest& re
                     absl::StrCat("job ", job.id(), " has no rank ", request.rank(), "; it has ",
                                  Count(ranks, "rank"), ", counted from 0"));
   }
+  if (!StartsEachRank(job.spec()) && !job.attempts().empty()) {
+    const int each = LastAttempt(job).placement().nodes(0).ranks();
+    if (request.rank() % each != 0) {
+      return ApiError(v1::ERROR_REASON_INVALID_REQUEST,
+                      absl::StrCat("job ", job.id(),
+                                   " has one process on each node, so that output is under rank ",
+                                   request.rank() / each * each));
+    }
+  }
   for (const v1::LogPosition& position : request.after()) {
     if (position.attempt() >= 1 && position.attempt() <= job.attempts_size()) continue;
     return ApiError(v1::ERROR_REASON_INVALID_REQUEST, "`after` names an attempt that never was");
@@ -45,56 +58,40 @@ absl::Status SendAvailable(LogReader& reader, const v1::ReadLogsRequest& request
   }
 }
 
-absl::StatusOr<Tree> OutputsOf(const AttemptRecord& attempt, const BlobStore& blobs) {
-  Tree outputs;
-  for (int i = 0; i < attempt.parts_size(); ++i) {
-    if (attempt.parts(i).output_tree().empty()) continue;
-    ASSIGN_OR_RETURN(const Tree part, blobs.LoadTree(attempt.parts(i).output_tree()));
-    AddKeepingBoth(outputs, part, "nodes/" + NodeOf(attempt, i));
-  }
-  return outputs;
+// Adds a sample for the line if it has numbers. `step` is the last one seen.
+void AddSample(std::string_view line, int attempt, int64_t& step,
+               v1::ReadMetricsResponse& response) {
+  std::optional<Event> event = line.size() <= kMaxEventBytes ? ParseEvent(line) : std::nullopt;
+  if (!event) return;
+  step = event->step.value_or(step);
+  std::erase_if(event->metrics,
+                [](const auto& metric) { return metric.first.size() > kMaxMetricNameBytes; });
+  if (event->metrics.empty()) return;
+  v1::MetricSample& sample = *response.add_samples();
+  sample.set_attempt(attempt);
+  sample.set_step(step);
+  sample.mutable_values()->insert(event->metrics.begin(), event->metrics.end());
 }
 
-// A job may write to a checkpoint's path again without announcing it. If the job then succeeds,
-// that is its result; else it may be torn, and is set beside the committed one.
-absl::StatusOr<Tree> CheckpointsOf(const JobRecord& job, const BlobStore& blobs) {
-  const auto load = [&](const std::string& digest) { return blobs.LoadTree(digest); };
-  v1::SavedCheckpoints saved = job.checkpoints();
-  saved.clear_committed();
-  ASSIGN_OR_RETURN(Tree left, CheckpointFolder(saved, load));
-  for (const v1::Checkpoint& checkpoint : job.checkpoints().committed()) {
-    const auto overlaps = [&](const auto& entry) {
-      return IsUnder(entry.first, checkpoint.path()) || IsUnder(checkpoint.path(), entry.first);
-    };
-    if (job.state() == records::JOB_STATE_SUCCEEDED && std::ranges::any_of(left, overlaps))
-      continue;
-    *saved.add_committed() = checkpoint;
+absl::Status SendMetrics(const fs::path& events, int attempt,
+                         grpc::ServerWriter<v1::ReadMetricsResponse>& writer) {
+  const int64_t size = FileSize(events);
+  if (size == 0) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const Fd file, OpenFile(events, O_RDONLY));
+  int64_t step = 0;
+  std::string unfinished;
+  for (int64_t offset = 0; offset < size; offset += kResponseBytes) {
+    ASSIGN_OR_RETURN(const std::string data,
+                     ReadAt(file, offset, std::min(kResponseBytes, size - offset), events));
+    const std::string text = unfinished + data + (offset + kResponseBytes >= size ? "\n" : "");
+    std::vector<std::string_view> lines = absl::StrSplit(text, '\n');
+    unfinished = lines.back().substr(0, kMaxEventBytes + 1);
+    lines.pop_back();
+    v1::ReadMetricsResponse response;
+    for (const std::string_view line : lines) AddSample(line, attempt, step, response);
+    if (!response.samples().empty() && !writer.Write(response)) return absl::CancelledError();
   }
-  ASSIGN_OR_RETURN(Tree folder, CheckpointFolder(saved, load));
-  std::erase_if(left, [&](const auto& entry) {
-    const auto kept = folder.find(entry.first);
-    return entry.second.inherited() ||
-           (kept != folder.end() && kept->second.digest() == entry.second.digest());
-  });
-  AddKeepingBoth(folder, MovedUnder("uncommitted", left), "muster");
-  return folder;
-}
-
-absl::StatusOr<Tree> FilesOf(const JobRecord& job, int attempt, const BlobStore& blobs) {
-  if (attempt < 0 || attempt > job.attempts_size()) {
-    return ApiError(v1::ERROR_REASON_ATTEMPT_NOT_FOUND,
-                    absl::StrCat("job ", job.id(), " has no attempt ", attempt, "; it has had ",
-                                 Count(job.attempts_size(), "attempt")));
-  }
-  Tree outputs;
-  for (int number = job.attempts_size(); number > 0; --number) {
-    if (attempt != 0 && attempt != number) continue;
-    ASSIGN_OR_RETURN(const Tree earlier, OutputsOf(job.attempts(number - 1), blobs));
-    AddKeepingBoth(outputs, earlier, absl::StrCat("attempts/", number));
-  }
-  ASSIGN_OR_RETURN(const Tree checkpoints, CheckpointsOf(job, blobs));
-  AddKeepingBoth(outputs, MovedUnder("checkpoints", checkpoints), "muster");
-  return outputs;
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -128,7 +125,8 @@ absl::Status ReadLogs(const Backend& backend, const grpc::ServerContext& call,
     ASSIGN_OR_RETURN(const JobRecord job, backend.FindJob(found.id()));
     if (reader) RETURN_IF_ERROR(SendAvailable(*reader, request, writer));
     while (attempt < job.attempts_size()) {
-      const v1::Placement& placement = job.attempts(attempt++).placement();
+      v1::Placement placement = job.attempts(attempt++).placement();
+      if (!StartsEachRank(job.spec()) && placement.nodes_size() == 1) placement.set_world_size(1);
       reader.emplace(backend.logs, job.id(), attempt, placement);
       for (const v1::LogPosition& position : request.after()) {
         if (position.attempt() == attempt) RETURN_IF_ERROR(reader->Seek(position));
@@ -138,6 +136,17 @@ absl::Status ReadLogs(const Backend& backend, const grpc::ServerContext& call,
     if (!request.follow() || IsFinal(job)) return absl::OkStatus();
     RETURN_IF_ERROR(AwaitChange(subscription, call));
   }
+}
+
+absl::Status ReadMetrics(const Backend& backend, const v1::ReadMetricsRequest& request,
+                         grpc::ServerWriter<v1::ReadMetricsResponse>& writer) {
+  ASSIGN_OR_RETURN(const JobRecord job, backend.FindJob(request.job()));
+  for (int attempt = 1; attempt <= job.attempts_size(); ++attempt) {
+    for (int node = 0; node < job.attempts(attempt - 1).parts_size(); ++node) {
+      RETURN_IF_ERROR(SendMetrics(backend.logs.EventsOf(job.id(), attempt, node), attempt, writer));
+    }
+  }
+  return absl::OkStatus();
 }
 
 absl::Status ListJobFiles(const Backend& backend, const v1::ListJobFilesRequest& request,

@@ -84,7 +84,11 @@ absl::Status ListJobs(EngineState& state, const v1::ListJobsRequest& request,
     ASSIGN_OR_RETURN(const int index, IndexOfState(name, kJobStates));
     filter.states.push_back(static_cast<records::JobState>(records::JOB_STATE_PENDING + index));
   }
-  JobViewer viewer(state.cluster.fleet());
+  if (!request.sweep().empty()) {
+    ASSIGN_OR_RETURN(filter.sweep_id, state.store.FindSweep(request.sweep()));
+    if (filter.sweep_id.empty()) return absl::OkStatus();
+  }
+  JobViewer viewer(state.cluster);
   return state.store.VisitJobs(filter, [&](const JobRecord& stored) {
     if (page.room() == 0) {
       response.set_next_page_token(page.NextToken());

@@ -12,5 +12,6 @@ std::unique_ptr<grpc::Service> MakeAgentService(const Backend& backend);
 std::unique_ptr<grpc::Service> MakeBlobService(const Backend& backend);
 std::unique_ptr<grpc::Service> MakeJobService(const Backend& backend);
 std::unique_ptr<grpc::Service> MakeNodeService(const Backend& backend);
+std::unique_ptr<grpc::Service> MakeSecretService(const Backend& backend);
 
 }  // namespace muster

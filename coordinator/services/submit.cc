@@ -1,10 +1,16 @@
 #include "coordinator/services/submit.h"
 
 #include "absl/strings/str_cat.h"
+#include "common/files/digest.h"
+#include "common/jobs/launch.h"
 #include "common/rpc/errors.h"
 #include "common/status/macros.h"
 #include "common/text/printable.h"
 #include "coordinator/core/admission.h"
+#include "coordinator/core/hardware.h"
+#include "coordinator/core/software.h"
+#include "coordinator/spec/job_file.h"
+#include "coordinator/spec/sweep.h"
 #include "google/protobuf/io/coded_stream.h"
 #include "google/protobuf/io/zero_copy_stream_impl_lite.h"
 
@@ -12,6 +18,7 @@ namespace muster {
 namespace {
 
 constexpr size_t kMaxRequestIdBytes = 128;
+constexpr int kPathPatienceMs = 2000;
 
 std::string DigestOfSpec(const v1::JobSpec& spec) {
   std::string bytes;
@@ -24,13 +31,130 @@ std::string DigestOfSpec(const v1::JobSpec& spec) {
   return DigestOf(bytes);
 }
 
-absl::Status CheckWorkdirIsUploaded(const BlobStore& blobs, const v1::Workdir& workdir) {
-  if (!IsDigest(workdir.tree())) return absl::OkStatus();  // Admission judges a malformed one.
-  ASSIGN_OR_RETURN(const Tree tree, blobs.LoadTree(workdir.tree()));
+absl::Status InvalidJob(std::string_view message) {
+  return ApiError(v1::ERROR_REASON_INVALID_JOB, message);
+}
+
+absl::Status CheckIsUploaded(const BlobStore& blobs, const std::string& digest,
+                             const std::string& under) {
+  if (digest.empty()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const Tree tree, blobs.ClaimTree(digest));
   for (const auto& [path, entry] : tree) {
-    if (entry.has_digest()) RETURN_IF_ERROR(blobs.Locate(entry.digest()).status());
+    if (!IsUnder(path, under)) {
+      return InvalidJob(absl::StrCat("the input ", Quoted(under), " holds ", Quoted(path)));
+    }
   }
   return absl::OkStatus();
+}
+
+// So that a path which no node has is refused at once. A node that is slow to answer may have it.
+void AwaitAnswersAboutPaths(Engine& engine, const v1::JobSpec& spec) {
+  const std::vector<std::string> paths = PathsNeededBy(spec);
+  if (paths.empty()) return;
+  const auto ask = [&](EngineState& state, absl::Time now) {
+    state.cluster.AskForPaths(paths, now);
+    return absl::OkStatus();
+  };
+  engine.Write(ask).IgnoreError();
+  const auto is_answered = [&](EngineState& state) { return state.cluster.HasAnswersFor(paths); };
+  for (int waited_ms = 0; waited_ms < kPathPatienceMs && !engine.Read(is_answered);
+       waited_ms += 2) {
+    absl::SleepFor(absl::Milliseconds(2));
+  }
+}
+
+absl::Status CheckHasFiles(const JobRecord& job) {
+  if (!job.collected()) return absl::OkStatus();
+  return InvalidJob(
+      absl::StrCat("the files of job ", job.id(),
+                   " have been deleted for their age; submit it again from its folder"));
+}
+
+// Turns the names in `after` into ids, and notes those that have yet to succeed.
+absl::Status ResolveAfter(EngineState& state, JobRecord& job) {
+  std::set<std::string> seen;
+  for (const std::string& name : std::exchange(*job.mutable_spec()->mutable_after(), {})) {
+    ASSIGN_OR_RETURN(const std::vector<JobRecord> found, state.FindJobs(name));
+    for (const JobRecord& earlier : found) {
+      if (!seen.insert(earlier.id()).second) continue;
+      if (IsFinal(earlier) && earlier.state() != records::JOB_STATE_SUCCEEDED) {
+        return InvalidJob(absl::StrCat("`after` names job ", earlier.id(), ", which has ",
+                                       StateName(earlier), "; resubmit that one first"));
+      }
+      RETURN_IF_ERROR(CheckHasFiles(earlier));
+      job.mutable_spec()->add_after(earlier.id());
+      if (!IsFinal(earlier)) job.add_awaited_job_ids(earlier.id());
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ResolveResume(EngineState& state, JobRecord& job) {
+  if (job.spec().resume_from().empty()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const JobRecord source, state.FindJob(job.spec().resume_from()));
+  if (!IsFinal(source)) {
+    return InvalidJob(absl::StrCat("job ", source.id(), " is still ", StateName(source),
+                                   "; stop it before another goes on from its checkpoints"));
+  }
+  RETURN_IF_ERROR(CheckHasFiles(source));
+  if (source.checkpoints().committed().empty() && source.checkpoints().folder_trees().empty()) {
+    return InvalidJob(absl::StrCat(
+        "job ", source.id(),
+        " saved no checkpoint to resume from; submit it afresh, with `checkpoint_dir`"));
+  }
+  job.mutable_spec()->set_resume_from(source.id());
+  *job.mutable_checkpoints() = source.checkpoints();
+  return absl::OkStatus();
+}
+
+struct NewJobs {
+  std::vector<JobRecord> jobs;  // Without ids.
+  std::set<std::string> notes;
+};
+
+// For a valid spec: its job, or its sweep's.
+absl::StatusOr<NewJobs> AdmitAll(EngineState& state, const Vault& vault, const std::string& owner,
+                                 const v1::JobSpec& spec, bool wait_for_hardware) {
+  for (const std::string& name : spec.secrets()) {
+    RETURN_IF_ERROR(RevealSecret(state.store, vault, owner, name).status());
+  }
+  JobRecord common;
+  common.set_owner(owner);
+  *common.mutable_spec() = spec;
+  RETURN_IF_ERROR(ResolveAfter(state, common));
+  RETURN_IF_ERROR(ResolveResume(state, common));
+  if (spec.has_sweep()) {
+    v1::SweepMembership& sweep = *common.mutable_sweep();
+    sweep.set_id("s-" + RandomHex(6));
+    sweep.set_name(spec.name().empty() ? DefaultName(spec) : spec.name());
+    sweep.set_max_running(spec.sweep().max_running());
+  }
+  NewJobs result;
+  for (SweepPoint& point : ExpandSweep(common.spec())) {
+    JobRecord& job = result.jobs.emplace_back(common);
+    if (spec.has_sweep()) {
+      point.spec.set_name(absl::StrCat(job.sweep().name().substr(0, 120), "-", result.jobs.size()));
+      job.mutable_sweep()->mutable_values()->insert(point.values.begin(), point.values.end());
+    }
+    ASSIGN_OR_RETURN(Admitted admitted,
+                     Admit(std::move(point.spec), state.cluster.fleet(), wait_for_hardware));
+    *job.mutable_spec() = std::move(admitted.spec);
+    result.notes.insert(admitted.notes.begin(), admitted.notes.end());
+  }
+  return result;
+}
+
+// The spec that a resubmitted job starts from.
+absl::StatusOr<v1::JobSpec> SpecToRepeat(const JobRecord& job, bool resume) {
+  RETURN_IF_ERROR(CheckHasFiles(job));
+  v1::JobSpec spec = job.spec();
+  if (spec.launch() == DefaultLaunch(spec)) spec.clear_launch();  // The command may change.
+  if (!resume) return spec;
+  spec.set_resume_from(job.id());
+  // As for another attempt of the same job.
+  spec.clear_precision();
+  for (const Precision precision : ShapeOf(job).precisions) spec.add_precision(Name(precision));
+  return spec;
 }
 
 absl::StatusOr<std::optional<JobRecord>> FindEarlier(EngineState& state, const JobRecord& job) {
@@ -52,13 +176,50 @@ absl::StatusOr<std::string> UnusedJobId(EngineState& state) {
 
 }  // namespace
 
+absl::StatusOr<v1::ParseJobResponse> ParseJob(const Backend& backend,
+                                              const v1::ParseJobRequest& request) {
+  if (request.base_job().empty()) return ParseJobFile(request);
+  ASSIGN_OR_RETURN(const JobRecord job, backend.FindJob(request.base_job()));
+  ASSIGN_OR_RETURN(const v1::JobSpec base, SpecToRepeat(job, request.resume()));
+  return ParseJobFile(request, base);
+}
+
+absl::StatusOr<v1::PlanJobResponse> PlanJob(const Backend& backend, const std::string& owner,
+                                            const v1::PlanJobRequest& request) {
+  RETURN_IF_ERROR(CheckSpec(request.spec()));
+  AwaitAnswersAboutPaths(backend.engine, request.spec());
+  return backend.engine.Read([&](EngineState& state) -> absl::StatusOr<v1::PlanJobResponse> {
+    ASSIGN_OR_RETURN(const NewJobs admitted, AdmitAll(state, backend.vault, owner, request.spec(),
+                                                      request.wait_for_hardware()));
+    const JobRecord& first = admitted.jobs.front();
+    v1::PlanJobResponse plan = state.cluster.Plan(first.spec());
+    if (const std::string hold = state.cluster.WhyHeld(first); !hold.empty()) {
+      plan.set_starts_now(false);
+      plan.clear_explanation();
+      plan.mutable_explanation()->set_summary(hold);
+    }
+    plan.mutable_notes()->Add(admitted.notes.begin(), admitted.notes.end());
+    if (first.has_sweep()) {
+      plan.add_notes(
+          absl::StrCat("this is for the first of the sweep's ", admitted.jobs.size(), " jobs"));
+    }
+    return plan;
+  });
+}
+
 absl::Status SubmitJob(const Backend& backend, const std::string& owner,
                        const v1::SubmitJobRequest& request, v1::SubmitJobResponse& response) {
   if (request.request_id().size() > kMaxRequestIdBytes) {
     return ApiError(v1::ERROR_REASON_INVALID_REQUEST,
                     absl::StrCat("request_id is longer than ", kMaxRequestIdBytes, " bytes"));
   }
-  RETURN_IF_ERROR(CheckWorkdirIsUploaded(backend.blobs, request.spec().workdir()));
+  const v1::JobSpec& spec = request.spec();
+  RETURN_IF_ERROR(CheckSpec(spec));
+  RETURN_IF_ERROR(CheckIsUploaded(backend.blobs, spec.workdir().tree(), "."));
+  for (const v1::Input& input : spec.inputs()) {
+    RETURN_IF_ERROR(CheckIsUploaded(backend.blobs, input.tree(), input.path()));
+  }
+  AwaitAnswersAboutPaths(backend.engine, spec);
   JobRecord job;
   job.set_owner(owner);
   job.set_request_id(request.request_id());
@@ -73,15 +234,25 @@ absl::Status SubmitJob(const Backend& backend, const std::string& owner,
                       absl::StrCat("the request id ", Quoted(job.request_id()), " belongs to job ",
                                    job.id(), ", which differs from this one; use a new id"));
     }
-    ASSIGN_OR_RETURN(Admitted admitted,
-                     Admit(request.spec(), state.cluster.fleet(), request.wait_for_hardware()));
-    ASSIGN_OR_RETURN(*job.mutable_id(), UnusedJobId(state));
-    *job.mutable_spec() = std::move(admitted.spec);
+    ASSIGN_OR_RETURN(NewJobs admitted,
+                     AdmitAll(state, backend.vault, owner, spec, request.wait_for_hardware()));
+    // The first job stands for the request.
+    admitted.jobs.front().MergeFrom(job);
+    for (JobRecord& record : admitted.jobs) {
+      ASSIGN_OR_RETURN(*record.mutable_id(), UnusedJobId(state));
+      state.cluster.Submit(record, now);
+    }
+    job.set_id(admitted.jobs.front().id());
     response.mutable_notes()->Add(admitted.notes.begin(), admitted.notes.end());
-    state.cluster.Submit(job, now);
     return absl::OkStatus();
   }));
   ASSIGN_OR_RETURN(*response.mutable_job(), backend.ViewJob(job.id()));
+  if (!response.job().has_sweep()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const std::vector<JobRecord> members,
+                   backend.engine.Read([&](EngineState& state) {
+                     return state.FindJobs(response.job().sweep().id());
+                   }));
+  for (const JobRecord& member : members) response.add_sweep_job_ids(member.id());
   return absl::OkStatus();
 }
 

@@ -1,13 +1,17 @@
+// The calls that take a new job.
 #pragma once
 
-#include <string>
-
 #include "coordinator/services/backend.h"
-#include "muster/v1/job_service.pb.h"
 
 namespace muster {
 
-// Queues the job, or finds the one that the same request queued before.
+absl::StatusOr<v1::ParseJobResponse> ParseJob(const Backend& backend,
+                                              const v1::ParseJobRequest& request);
+
+absl::StatusOr<v1::PlanJobResponse> PlanJob(const Backend& backend, const std::string& owner,
+                                            const v1::PlanJobRequest& request);
+
+// Queues the job or sweep, or finds the one that the same request queued before.
 absl::Status SubmitJob(const Backend& backend, const std::string& owner,
                        const v1::SubmitJobRequest& request, v1::SubmitJobResponse& response);
 

@@ -1,16 +1,20 @@
 #include "coordinator/spec/job_file.h"
 
+#include <filesystem>
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "common/config/document.h"
+#include "common/jobs/launch.h"
 #include "common/rpc/errors.h"
 #include "common/rpc/time.h"
 #include "common/status/macros.h"
 #include "common/text/printable.h"
 #include "common/text/words.h"
 #include "coordinator/spec/requirements.h"
+#include "coordinator/spec/sweep.h"
 #include "coordinator/spec/validate.h"
 
 namespace muster {
@@ -25,6 +29,24 @@ int ReadInt(const Field& field, int min, int max) {
 
 void ReadMap(const Field& field, google::protobuf::Map<std::string, std::string>& map) {
   for (const auto& [key, value] : field.TextMap()) map[key] = value;
+}
+
+void ReadList(const Field& field, google::protobuf::RepeatedPtrField<std::string>& list) {
+  list.Clear();
+  for (const Field& item : field.Items()) list.Add(item.Text());
+}
+
+// A list of names, or one text with commas between them. Repeats are dropped.
+void ReadNames(const Field& field, google::protobuf::RepeatedPtrField<std::string>& names) {
+  names.Clear();
+  std::set<std::string> seen;
+  for (const Field& item : field.Items()) {
+    const std::string text = item.Text();
+    for (const std::string_view name :
+         absl::StrSplit(text, absl::ByAnyChar(", "), absl::SkipEmpty())) {
+      if (seen.emplace(name).second) names.Add(std::string(name));
+    }
+  }
 }
 
 // A list of words, or one text with commas between them.
@@ -46,6 +68,7 @@ std::vector<std::string> ReadWords(const Field& field, const std::vector<std::st
 }
 
 void ReadCommand(const Field& field, v1::JobSpec& spec) {
+  spec.clear_command();
   if (!field.IsList()) return spec.mutable_command()->set_shell(field.Text());
   for (const Field& item : field.Items()) spec.mutable_command()->add_args(item.Text());
 }
@@ -53,7 +76,35 @@ void ReadCommand(const Field& field, v1::JobSpec& spec) {
 void ReadPrecision(const Field& field, v1::JobSpec& spec) {
   std::vector<std::string> words = ReadWords(field, {"bf16", "fp16", "fp32", "auto"});
   if (words == std::vector<std::string>{"auto"}) words = {"bf16", "fp16", "fp32"};
-  spec.mutable_precision()->Add(words.begin(), words.end());
+  spec.mutable_precision()->Assign(words.begin(), words.end());
+}
+
+void ReadLaunch(const Field& field, v1::JobSpec& spec) {
+  spec.set_launch(field.Is("per_gpu")    ? "per-gpu"
+                  : field.Is("per_node") ? "per-node"
+                                         : field.Choice(kLaunchModes));
+}
+
+// A list is one line for each item.
+void ReadSetup(const Field& field, v1::JobSpec& spec) {
+  google::protobuf::RepeatedPtrField<std::string> lines;
+  ReadList(field, lines);
+  spec.set_setup(std::string(absl::StripAsciiWhitespace(absl::StrJoin(lines, "\n"))));
+}
+
+void ReadSweep(const Field& block, v1::Sweep& sweep) {
+  for (const auto& [key, field] : block.Entries()) {
+    const std::string word = absl::StrReplaceAll(absl::AsciiStrToLower(key), {{"-", "_"}});
+    if (word == "max_running") {
+      sweep.set_max_running(ReadInt(field, 1, kMaxSweepJobs));
+    } else if (!field.IsList()) {
+      field.Fail("must be a list of values, as in LR: [1e-3, 1e-4]; the cap is `max_running`");
+    } else {
+      v1::SweepAxis& axis = *sweep.add_axes();
+      axis.set_name(word.starts_with("trainer.") ? word : key);
+      ReadList(field, *axis.mutable_values());
+    }
+  }
 }
 
 // A list of bounds is the same as one text with commas between them.
@@ -79,6 +130,7 @@ void ReadArch(const Field& block, google::protobuf::Map<std::string, std::string
 
 // A list of patterns, or one text with commas between them.
 void ReadModels(const Field& field, google::protobuf::RepeatedPtrField<std::string>& models) {
+  models.Clear();
   for (const Field& item : field.Items()) {
     const std::string text = item.Text();
     for (const std::string_view pattern : absl::StrSplit(text, ',')) {
@@ -90,6 +142,7 @@ void ReadModels(const Field& field, google::protobuf::RepeatedPtrField<std::stri
 
 // Each item is a line or, pasted from a requirements file, several lines with comments.
 void ReadPackages(const Field& field, v1::Requirements& needs) {
+  needs.clear_python();
   for (const Field& item : field.Items()) {
     const std::string text = item.Text();
     for (const std::string_view written : absl::StrSplit(text, '\n')) {
@@ -126,6 +179,7 @@ void ReadResources(const Field& block, v1::Resources& resources) {
   block.ReadKeys({
       {"gpus",
        [&](const Field& f) {
+         resources.clear_gpus();
          f.Is("all") ? resources.set_all_gpus(true) : resources.set_gpus(ReadInt(f, 0, kMaxRanks));
        }},
       {"nodes", [&](const Field& f) { resources.set_nodes(ReadInt(f, 1, kMaxRanks)); }},
@@ -137,6 +191,7 @@ void ReadResources(const Field& block, v1::Resources& resources) {
       {"disk", [&](const Field& f) { resources.set_disk_bytes(f.Bytes()); }},
       {"vendors",
        [&](const Field& f) {
+         resources.clear_vendors();
          for (const auto& vendor : ReadWords(f, {"nvidia", "amd", "intel"})) {
            resources.add_vendors(vendor);
          }
@@ -184,8 +239,9 @@ std::vector<std::string> NestedKeys() {
 
 void ReadJob(const Field& root, v1::ParseJobResponse& job) {
   v1::JobSpec& spec = *job.mutable_spec();
+  bool has_program = false;
   const auto only_program = [&](const Field& f) {
-    if (spec.program_case() == v1::JobSpec::PROGRAM_NOT_SET) return;
+    if (!std::exchange(has_program, true)) return;
     f.Fail("is one too many: a job has a `command` or a `trainer` block, not both");
   };
   root.ReadKeys(
@@ -202,10 +258,28 @@ void ReadJob(const Field& root, v1::ParseJobResponse& job) {
              ReadTrainer(f, *spec.mutable_trainer());
            }},
           {"workdir", [&](const Field& f) { job.set_workdir(f.Text()); }},
-          {"outputs",
+          {"inputs",
            [&](const Field& f) {
-             for (const Field& path : f.Items()) spec.add_outputs(path.Text());
+             spec.clear_inputs();
+             ReadList(f, *job.mutable_inputs());
+             if (job.inputs_size() > kMaxPaths) f.Fail("has more than the limit of 64 paths");
+             if (std::ranges::count(job.inputs(), "") > 0) f.Fail("has an empty path; remove it");
            }},
+          {"mounts", [&](const Field& f) { ReadList(f, *spec.mutable_mounts()); }},
+          {"outputs", [&](const Field& f) { ReadList(f, *spec.mutable_outputs()); }},
+          {"checkpoint_dir", [&](const Field& f) { spec.set_checkpoint_dir(f.Text()); }},
+          {"launch", [&](const Field& f) { ReadLaunch(f, spec); }},
+          {"precision_guard",
+           [&](const Field& f) {
+             // What YAML 1.1 libraries make of an unquoted `off`.
+             spec.set_precision_guard(f.Is("false") ? "off" : f.Choice(kGuardModes));
+           }},
+          {"setup", [&](const Field& f) { ReadSetup(f, spec); }},
+          {"image", [&](const Field& f) { spec.set_image(f.Text()); }},
+          {"secrets", [&](const Field& f) { ReadNames(f, *spec.mutable_secrets()); }},
+          {"after", [&](const Field& f) { ReadNames(f, *spec.mutable_after()); }},
+          {"resume_from", [&](const Field& f) { spec.set_resume_from(f.Text()); }},
+          {"sweep", [&](const Field& f) { ReadSweep(f, *spec.mutable_sweep()); }},
           {"precision", [&](const Field& f) { ReadPrecision(f, spec); }},
           {"repick",
            [&](const Field& f) {
@@ -223,9 +297,37 @@ void ReadJob(const Field& root, v1::ParseJobResponse& job) {
           {"grace", [&](const Field& f) { *spec.mutable_grace() = ToProto(f.Duration()); }},
       },
       /*unsupported=*/
-      {"inputs", "mounts", "checkpoint_dir", "launch", "fallback_after", "secrets", "queue",
-       "time_limit"},
-      NestedKeys());
+      {"fallback_after", "queue", "time_limit"}, NestedKeys());
+}
+
+// So that `--secret` and `--after` add to what the job already has.
+void Inherit(const std::string& key, const google::protobuf::RepeatedPtrField<std::string>& names,
+             config::Document& document) {
+  for (const std::string& name : names) {
+    document.Set(std::vector<std::string>{key, "+"}, {.kind = Value::Kind::kText, .text = name});
+  }
+}
+
+// An environment cannot be sent along, so its path means the one that the client sees; unless the
+// job makes it, or it is in an image.
+void ResolvePython(const v1::ParseJobRequest& request, v1::JobSpec& spec) {
+  std::string path = spec.python_env();
+  if (path.starts_with('.') && !NamesPythonByPath(spec)) path += "/";
+  if (path.starts_with("~/") && !request.home().empty()) {
+    path.replace(0, 1, request.home());
+  } else if (path.find('/') != std::string::npos && spec.setup().empty() && spec.image().empty()) {
+    path = (std::filesystem::path(request.folder()) / path).native();
+  }
+  spec.set_python_env(
+      path.starts_with('/') ? std::filesystem::path(path).lexically_normal().native() : path);
+}
+
+void ImplyGpus(v1::Resources& resources) {
+  const bool has_gpu_settings = resources.gpu_memory_bytes() > 0 || !resources.vendors().empty() ||
+                                !resources.arch().empty() || !resources.models().empty() ||
+                                !resources.exclude_models().empty() || resources.fp8();
+  if (has_gpu_settings && !resources.has_gpus() && resources.procs() == 0)
+    resources.set_all_gpus(true);
 }
 
 absl::Status ApplyOverrides(const v1::ParseJobRequest& request, config::Document& document) {
@@ -255,7 +357,8 @@ absl::Status ApplyOverrides(const v1::ParseJobRequest& request, config::Document
   return absl::OkStatus();
 }
 
-absl::StatusOr<v1::ParseJobResponse> ReadAndCheck(const v1::ParseJobRequest& request) {
+absl::StatusOr<v1::ParseJobResponse> ReadAndCheck(const v1::ParseJobRequest& request,
+                                                  const v1::JobSpec& base) {
   const std::string_view name = request.file_name();
   absl::StatusOr<config::Document> parsed =
       config::Document::Parse(request.text(), name.empty() ? "the job" : name);
@@ -264,9 +367,14 @@ absl::StatusOr<v1::ParseJobResponse> ReadAndCheck(const v1::ParseJobRequest& req
         absl::StrCat(parsed.status().message(), R"(; a bound needs quotes too, as in ">=11.8")"));
   }
   ASSIGN_OR_RETURN(config::Document document, std::move(parsed));
+  Inherit("secrets", base.secrets(), document);
+  Inherit("after", base.after(), document);
   RETURN_IF_ERROR(ApplyOverrides(request, document));
   v1::ParseJobResponse job;
+  v1::JobSpec& spec = *job.mutable_spec() = base;
   ReadJob(document.root(), job);
+  ResolvePython(request, spec);
+  if (request.implies_gpus()) ImplyGpus(*spec.mutable_resources());
   if (const auto found = FindProblem(job.spec())) document.FailAt(found->field, found->problem);
   RETURN_IF_ERROR(document.status());
   return job;
@@ -274,8 +382,9 @@ absl::StatusOr<v1::ParseJobResponse> ReadAndCheck(const v1::ParseJobRequest& req
 
 }  // namespace
 
-absl::StatusOr<v1::ParseJobResponse> ParseJobFile(const v1::ParseJobRequest& request) {
-  absl::StatusOr<v1::ParseJobResponse> job = ReadAndCheck(request);
+absl::StatusOr<v1::ParseJobResponse> ParseJobFile(const v1::ParseJobRequest& request,
+                                                  const v1::JobSpec& base) {
+  absl::StatusOr<v1::ParseJobResponse> job = ReadAndCheck(request, base);
   if (!job.ok()) return ApiError(v1::ERROR_REASON_INVALID_JOB, job.status().message());
   return job;
 }

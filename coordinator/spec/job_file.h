@@ -6,7 +6,9 @@
 
 namespace muster {
 
-// INVALID_JOB, with the line or flag, the cause and the fix.
-absl::StatusOr<v1::ParseJobResponse> ParseJobFile(const v1::ParseJobRequest& request);
+// INVALID_JOB, with the line or flag, the cause and the fix. What the request leaves out
+// stays as in `base`.
+absl::StatusOr<v1::ParseJobResponse> ParseJobFile(const v1::ParseJobRequest& request,
+                                                  const v1::JobSpec& base = {});
 
 }  // namespace muster

@@ -4,6 +4,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "common/jobs/launch.h"
 #include "common/requirements/architecture.h"
 #include "common/requirements/requirement.h"
 #include "common/text/names.h"
@@ -53,8 +54,16 @@ Problem ProblemWithPythonEnv(const v1::JobSpec& spec) {
   if (spec.python_env().empty()) return std::nullopt;
   if (spec.has_trainer())
     return "is for commands; the built-in trainer uses no Python, so remove it";
-  if (IsValidName(spec.python_env())) return std::nullopt;
-  return absl::StrCat("must be the NAME in an agent's `--python NAME=PATH`: ", kNameRule);
+  const std::string& python = spec.python_env();
+  if (NamesPythonByPath(spec)) {
+    if (python.size() <= 1024 && Printable(python) == python &&
+        python.find(':') == std::string::npos)
+      return std::nullopt;
+    return "must be a path of up to 1024 bytes, without a colon";
+  }
+  if (!spec.image().empty()) return "must be a path in the `image`, since a name means the node's";
+  if (IsValidName(python)) return std::nullopt;
+  return "must be a path such as ./.venv, or the NAME in an agent's `--python NAME=PATH`";
 }
 
 }  // namespace

@@ -8,13 +8,16 @@
 #include "common/config/yaml.h"
 #include "common/files/digest.h"
 #include "common/files/tree.h"
+#include "common/jobs/launch.h"
 #include "common/jobs/trainer_settings.h"
 #include "common/precision/precision.h"
 #include "common/rpc/time.h"
 #include "common/text/names.h"
 #include "common/text/printable.h"
+#include "common/text/words.h"
 #include "common/training/options.h"
 #include "coordinator/spec/requirements.h"
+#include "coordinator/spec/sweep.h"
 
 namespace muster {
 namespace {
@@ -37,7 +40,17 @@ constexpr std::string_view kReservedVariables[] = {
     "HIP_VISIBLE_DEVICES",
     "ROCR_VISIBLE_DEVICES",
     "ZE_AFFINITY_MASK",
+    "NODE_RANK",
+    "MUSTER_AFTER_DIR",
     "MUSTER_ATTEMPT",
+    "MUSTER_AUTO_CHECKPOINT",
+    "MUSTER_GANG_PRECISIONS",
+    "MUSTER_GRACE_SECONDS",
+    "MUSTER_LAUNCH",
+    "MUSTER_NODE_PRECISIONS",
+    "MUSTER_PRECISION_GUARD",
+    "MUSTER_SETUP_DIR",
+    "MUSTER_VENDOR",
     "MUSTER_CHECKPOINT_DIR",
     "MUSTER_DEVICE",
     "MUSTER_EVENTS",
@@ -65,8 +78,12 @@ class Checker {
     Require(spec_.name().empty() || IsValidName(spec_.name()), "name",
             absl::StrCat("must be ", kNameRule, ", such as `", ToValidName(spec_.name(), "my-job"),
                          "`"));
+    if (!first_ && spec_.has_sweep()) return FindSweepProblem(spec_);
     CheckProgram();
+    CheckLaunch();
     CheckFiles();
+    CheckData();
+    CheckOtherJobs();
     CheckPrecision();
     CheckResources(spec_.resources());
     if (!first_) first_ = FindRequirementProblem(spec_);
@@ -107,6 +124,73 @@ class Checker {
             "must be a shell line or a list of arguments, not both");
     CheckArgument("command", command.shell());
     for (const std::string& argument : command.args()) CheckArgument("command", argument);
+  }
+
+  void CheckChoice(std::string_view field, const std::string& value,
+                   const std::vector<std::string_view>& choices) {
+    Require(value.empty() || std::ranges::count(choices, value) > 0, field,
+            "must be " + Alternatives(choices));
+  }
+
+  void CheckLaunch() {
+    CheckChoice("launch", spec_.launch(), kLaunchModes);
+    CheckChoice("precision_guard", spec_.precision_guard(), kGuardModes);
+    const v1::Resources& resources = spec_.resources();
+    Require(spec_.launch() != "single" || (resources.nodes() <= 1 && resources.procs() <= 1),
+            "launch", "is `single`, one process on one node; remove `resources.nodes` and `procs`");
+    Require(spec_.launch() != "per-node" || !resources.uneven(), "resources.uneven",
+            "does not go with `launch: per-node`, since launchers need equal nodes");
+    CheckArgument("setup", spec_.setup());
+    const std::string& image = spec_.image();
+    Require(image.size() <= 1024 && !image.starts_with('-') && !image.starts_with('.') &&
+                std::ranges::all_of(image, absl::ascii_isgraph),
+            "image",
+            "must be an image's name, such as pytorch/pytorch:latest, or the absolute path of a "
+            ".sif file, in up to 1024 bytes");
+    if (!spec_.has_trainer()) return;
+    constexpr std::string_view kForCommands =
+        "is for commands, not the built-in trainer; remove it";
+    Require(StartsEachRank(spec_), "launch", kForCommands);
+    Require(image.empty(), "image", kForCommands);
+  }
+
+  void CheckAbsolute(std::string_view field, const std::string& path) {
+    Require(path.starts_with('/') && path.size() <= 1024 && Printable(path) == path, field,
+            absl::StrCat("must be absolute paths of up to 1024 bytes, not ", Quoted(path)));
+  }
+
+  void CheckData() {
+    const std::string checkpoints = NormalizedPath(spec_.checkpoint_dir()).value_or(".");
+    Require(spec_.checkpoint_dir().empty() || checkpoints != ".", "checkpoint_dir",
+            "must be a folder inside the workdir, such as `out`");
+    Require(spec_.mounts_size() <= kMaxPaths, "mounts", "has more than the limit of 64 paths");
+    for (const std::string& path : spec_.mounts()) CheckAbsolute("mounts", path);
+    Require(spec_.inputs_size() <= kMaxPaths, "inputs", "has more than the limit of 64 paths");
+    if (first_) return;
+    std::vector<std::string> taken;
+    if (checkpoints != ".") taken.push_back(checkpoints);
+    for (const v1::Input& input : spec_.inputs()) {
+      const std::string& path = input.path();
+      Require(IsSafePath(path), "inputs", "must appear inside the workdir, not at " + Quoted(path));
+      Require(input.source().empty() ? IsDigest(input.tree()) : input.tree().empty(), "inputs",
+              "need either a tree's digest or a source");
+      if (!input.source().empty()) CheckAbsolute("inputs", input.source());
+      for (const std::string& other : taken) {
+        Require(!IsUnder(path, other) && !IsUnder(other, path), "inputs",
+                absl::StrCat("has ", Quoted(path), ", which overlaps ", Quoted(other),
+                             "; inputs must be apart from each other and from `checkpoint_dir`"));
+      }
+      taken.push_back(path);
+    }
+  }
+
+  void CheckOtherJobs() {
+    Require(spec_.after_size() <= kMaxSweepJobs, "after", "has more than the limit of 1000 jobs");
+
+    Require(std::ranges::all_of(spec_.after(), IsValidName), "after",
+            "must list jobs' ids or names");
+    Require(spec_.resume_from().empty() || IsValidName(spec_.resume_from()), "resume_from",
+            "must be a job's id or name");
   }
 
   void CheckTrainer() {
@@ -195,13 +279,16 @@ class Checker {
     Require(spec_.env_size() <= 1000, "env", "has more than the limit of 1000 variables");
     for (const auto& [name, value] : spec_.env()) {
       const std::string field = "env." + name.substr(0, 128);
-      Require(
-          !name.empty() && name.size() <= 256 && !absl::ascii_isdigit(name.front()) &&
-              std::ranges::all_of(name, [](char c) { return absl::ascii_isalnum(c) || c == '_'; }),
-          field, "is not a variable's name; use letters, digits and underscores");
-      Require(std::ranges::count(kReservedVariables, name) == 0, field,
-              "is set by Muster for each rank; remove it");
+      if (const auto problem = ProblemWithVariable(name)) Require(false, field, *problem);
       CheckArgument(field, value);
+    }
+    Require(spec_.secrets_size() <= 64, "secrets", "has more than the limit of 64 names");
+    for (const std::string& name : spec_.secrets()) {
+      // Not repeated in the message, since it may be the secret itself.
+      if (const auto problem = ProblemWithVariable(name)) {
+        Require(false, "secrets", "has an entry that " + *problem);
+      }
+      Require(!spec_.env().contains(name), "env." + name, "is in `secrets` too; keep one");
     }
   }
 
@@ -220,6 +307,17 @@ class Checker {
 };
 
 }  // namespace
+
+bool IsVariableName(std::string_view name) {
+  return !name.empty() && name.size() <= 256 && !absl::ascii_isdigit(name.front()) &&
+         std::ranges::all_of(name, [](char c) { return absl::ascii_isalnum(c) || c == '_'; });
+}
+
+std::optional<std::string> ProblemWithVariable(std::string_view name) {
+  if (!IsVariableName(name)) return "is not a variable's name; use letters, digits and underscores";
+  if (std::ranges::count(kReservedVariables, name) == 0) return std::nullopt;
+  return "is set by Muster for each rank; remove it";
+}
 
 std::optional<SpecProblem> FindProblem(const v1::JobSpec& spec) { return Checker(spec).Run(); }
 

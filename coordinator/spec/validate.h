@@ -11,11 +11,16 @@ namespace muster {
 inline constexpr int kMaxRanks = 100'000;
 inline constexpr int kMaxRestarts = 1000;
 inline constexpr int kMaxPriority = 1'000'000;
+inline constexpr int kMaxPaths = 64;  // Of `inputs`, and of `mounts`.
 
 struct SpecProblem {
   std::string field;    // As in the job file: "resources.gpus".
   std::string problem;  // Follows the field's name.
 };
+
+bool IsVariableName(std::string_view name);
+// Why a job may not set this variable, in words that follow its name.
+std::optional<std::string> ProblemWithVariable(std::string_view name);
 
 // The first problem, if there is any.
 std::optional<SpecProblem> FindProblem(const v1::JobSpec& spec);

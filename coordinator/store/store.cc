@@ -38,6 +38,18 @@ constexpr std::string_view kMigrations[Store::kSchemaVersion] = {R"sql(
     token_digest TEXT PRIMARY KEY,
     role TEXT NOT NULL,
     name TEXT NOT NULL) WITHOUT ROWID;
+)sql",
+                                                                 R"sql(
+  ALTER TABLE jobs ADD COLUMN sweep_id TEXT;
+  ALTER TABLE jobs ADD COLUMN sweep_name TEXT;
+  CREATE INDEX jobs_by_sweep_id ON jobs (sweep_id) WHERE sweep_id IS NOT NULL;
+  CREATE INDEX jobs_by_sweep_name ON jobs (sweep_name) WHERE sweep_name IS NOT NULL;
+  CREATE TABLE secrets (
+    owner TEXT NOT NULL,
+    name TEXT NOT NULL,
+    sealed BLOB NOT NULL,
+    update_micros INTEGER NOT NULL,
+    PRIMARY KEY (owner, name));
 )sql"};
 
 template <typename Record>
@@ -92,10 +104,11 @@ absl::StatusOr<std::vector<Credential>> Store::LoadCredentials() {
 
 void Store::PutJob(const JobRecord& job) {
   Change(
-      "INSERT INTO jobs VALUES (?, ?, ?, nullif(?, ''), ?, ?, ?) ON CONFLICT (sequence) "
+      "INSERT INTO jobs VALUES (?, ?, ?, nullif(?, ''), ?, ?, ?, nullif(?, ''), nullif(?, '')) "
+      "ON CONFLICT (sequence) "
       "DO UPDATE SET state = excluded.state, record = excluded.record",
       {job.sequence(), job.id(), job.owner(), job.request_id(), job.spec().name(),
-       int64_t{job.state()}, Blob{job.SerializeAsString()}});
+       int64_t{job.state()}, Blob{job.SerializeAsString()}, job.sweep().id(), job.sweep().name()});
   for (const auto& [key, value] : job.spec().tags()) {
     Change("INSERT OR IGNORE INTO job_tags VALUES (?, ?, ?)", {key, value, job.sequence()});
   }
@@ -113,6 +126,16 @@ void Store::PutCredential(const Credential& credential) {
 
 void Store::DeleteCredential(std::string_view token_digest) {
   Change("DELETE FROM credentials WHERE token_digest = ?", {token_digest});
+}
+
+void Store::PutSecret(std::string_view owner, std::string_view name, std::string_view sealed,
+                      absl::Time now) {
+  Change("INSERT OR REPLACE INTO secrets VALUES (?, ?, ?, ?)",
+         {owner, name, Blob{sealed}, absl::ToUnixMicros(now)});
+}
+
+void Store::DeleteSecret(std::string_view owner, std::string_view name) {
+  Change("DELETE FROM secrets WHERE owner = ? AND name = ?", {owner, name});
 }
 
 void Store::Change(std::string_view sql, const std::vector<Parameter>& parameters) {
@@ -161,6 +184,37 @@ absl::StatusOr<std::optional<JobRecord>> Store::FindRequest(std::string_view own
                    {owner, request_id});
 }
 
+absl::StatusOr<std::string> Store::SelectText(std::string_view sql,
+                                              const std::vector<Parameter>& parameters) {
+  std::string text;
+  RETURN_IF_ERROR(database_.Run(sql, parameters, [&](const Row& row) {
+    text = row.Bytes(0);
+    return false;
+  }));
+  return text;
+}
+
+absl::StatusOr<std::string> Store::FindSweep(std::string_view id_or_name) {
+  auto id = SelectText("SELECT sweep_id FROM jobs WHERE sweep_id = ?", {id_or_name});
+  if (!id.ok() || !id->empty()) return id;
+  return SelectText("SELECT sweep_id FROM jobs WHERE sweep_name = ? ORDER BY sequence DESC",
+                    {id_or_name});
+}
+
+absl::StatusOr<SecretTimes> Store::ListSecrets(std::string_view owner) {
+  SecretTimes secrets;
+  RETURN_IF_ERROR(database_.Run(
+      "SELECT name, update_micros FROM secrets WHERE owner = ?", {owner}, [&](const Row& row) {
+        secrets.emplace(row.Bytes(0), absl::FromUnixMicros(row.Integer(1)));
+        return true;
+      }));
+  return secrets;
+}
+
+absl::StatusOr<std::string> Store::FindSecret(std::string_view owner, std::string_view name) {
+  return SelectText("SELECT sealed FROM secrets WHERE owner = ? AND name = ?", {owner, name});
+}
+
 absl::Status Store::VisitJobs(const JobFilter& filter,
                               const std::function<bool(JobRecord)>& visit) {
   std::string sql = "SELECT record FROM jobs WHERE sequence < ?";
@@ -172,6 +226,10 @@ absl::Status Store::VisitJobs(const JobFilter& filter,
       parameters.emplace_back(int64_t{state});
     }
     sql.back() = ')';
+  }
+  if (!filter.sweep_id.empty()) {
+    sql += " AND sweep_id = ?";
+    parameters.emplace_back(filter.sweep_id);
   }
   if (!filter.name.empty()) {
     sql += " AND name = ?";

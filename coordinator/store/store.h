@@ -26,11 +26,15 @@ struct JobFilter {
   std::vector<records::JobState> states;  // Empty is any.
   std::string name;                       // Empty is any.
   std::map<std::string, std::string> tags;
+  std::string sweep_id;  // Empty is any.
 };
+
+// When each was last set, by name.
+using SecretTimes = std::map<std::string, absl::Time>;
 
 class Store {
  public:
-  static constexpr int kSchemaVersion = 1;
+  static constexpr int kSchemaVersion = 2;
 
   // Makes the file if need be. Refuses, and leaves alone, one that a newer release wrote.
   static absl::StatusOr<Store> Open(const fs::path& path);
@@ -44,6 +48,9 @@ class Store {
   void PutNode(const NodeRecord& node);
   void PutCredential(const Credential& credential);
   void DeleteCredential(std::string_view token_digest);
+  void PutSecret(std::string_view owner, std::string_view name, std::string_view sealed,
+                 absl::Time now);
+  void DeleteSecret(std::string_view owner, std::string_view name);
   // Returns once the changes are on the disk. Costs nothing if there are none.
   absl::Status Commit();
 
@@ -51,6 +58,11 @@ class Store {
   absl::StatusOr<std::optional<JobRecord>> FindJob(std::string_view id_or_name);
   absl::StatusOr<std::optional<JobRecord>> FindRequest(std::string_view owner,
                                                        std::string_view request_id);
+  // The id of the sweep that has this id, or else of the newest of that name; else empty.
+  absl::StatusOr<std::string> FindSweep(std::string_view id_or_name);
+  absl::StatusOr<SecretTimes> ListSecrets(std::string_view owner);
+  // As it was sealed; empty if there is none.
+  absl::StatusOr<std::string> FindSecret(std::string_view owner, std::string_view name);
   // Newest first, for as long as `visit` returns true.
   absl::Status VisitJobs(const JobFilter& filter, const std::function<bool(JobRecord)>& visit);
 
@@ -58,6 +70,9 @@ class Store {
   explicit Store(sqlite::Database database) : database_(std::move(database)) {}
 
   void Change(std::string_view sql, const std::vector<sqlite::Parameter>& parameters);
+  // The first column of the first row; empty if there is none.
+  absl::StatusOr<std::string> SelectText(std::string_view sql,
+                                         const std::vector<sqlite::Parameter>& parameters);
   // Parses the first column of each row.
   template <typename Record>
   absl::Status Select(std::string_view sql, const std::vector<sqlite::Parameter>& parameters,

@@ -28,7 +28,7 @@ TEST_F(EventReaderTest, WaitsForTheRestOfALine) {
   const v1::Progress progress = *reader_.TakeProgress();
   EXPECT_EQ(progress.step(), 2);
   EXPECT_EQ(progress.metrics().at("loss"), 2);
-  EXPECT_EQ(reader_.warning(), "");
+  EXPECT_TRUE(reader_.warnings().empty());
 }
 
 TEST_F(EventReaderTest, ALossThatBecomesNanIsNoLongerShown) {
@@ -44,13 +44,13 @@ TEST_F(EventReaderTest, CheckpointsStayInTheirFolder) {
   const EventReader::Announced last = reader_.TakeAnnouncements().back();
   EXPECT_EQ(last.sequence, 2);
   EXPECT_EQ(last.path, "b");
-  EXPECT_THAT(reader_.warning(), HasSubstr("line 3"));
+  EXPECT_THAT(reader_.warnings(), testing::ElementsAre(HasSubstr("line 3")));
 }
 
 TEST_F(EventReaderTest, GoesOnAfterALineThatIsTooLong) {
   Append(std::string(1'000'000, '['));
   Append("\n{\"overflow\": true}\n");
-  EXPECT_THAT(reader_.warning(), HasSubstr("64 KiB"));
+  EXPECT_THAT(reader_.warnings(), testing::ElementsAre(HasSubstr("64 KiB")));
   EXPECT_TRUE(reader_.overflow());
 }
 

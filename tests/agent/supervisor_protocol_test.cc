@@ -6,8 +6,13 @@ namespace muster::supervisor {
 namespace {
 
 TEST(Plan, SurvivesEncodingButNotTruncation) {
-  const Plan plan = {
-      60'000, 2, "/w", {"sh", "", "a\nb"}, {"A=1"}, {{4, {"RANK=4"}, {0, 2}}, {5, {}}}};
+  const Plan plan = {60'000,      2,
+                     "/w",        {"sh", "", "a\nb"},
+                     {"A=1"},     {{4, {"RANK=4"}, {0, 2}}, {5, {}}},
+                     {"PATH=/x"}, {"secret"},
+                     1024,        "/exec",
+                     {"podman"},  {"B=2"},
+                     "/log",      "/journal"};
   const std::string bytes = EncodePlan(plan);
   EXPECT_EQ(DecodePlan(bytes), plan);
   for (size_t size = 0; size < bytes.size(); ++size)

@@ -37,6 +37,33 @@ TEST(Store, KeepsWhatWasCommittedAndNothingElse) {
   EXPECT_EQ((*store.FindJob("x'; DROP TABLE jobs; --"))->id(), "j-2");
 }
 
+// The schema is spelled out, since it is what such a store holds whatever the code says now.
+TEST(Store, MigratesVersion1) {
+  const ScratchFolder folder;
+  {
+    sqlite::Database old = *sqlite::Database::Open(folder.path() / "db");
+    ASSERT_TRUE(old.RunScript(R"sql(
+      CREATE TABLE epoch (value);
+      INSERT INTO epoch VALUES (7);
+      CREATE TABLE jobs (sequence INTEGER PRIMARY KEY, id UNIQUE, owner, request_id, name, state, record);
+      CREATE TABLE nodes (name PRIMARY KEY, record);
+      PRAGMA user_version = 1)sql")
+                    .ok());
+    ASSERT_TRUE(old.Run("INSERT INTO jobs VALUES (1, 'j-1', '', NULL, '', 1, ?)",
+                        {sqlite::Blob{Job(1, records::JOB_STATE_PENDING).SerializeAsString()}})
+                    .ok());
+  }
+  Store store = *Store::Open(folder.path() / "db");
+  JobRecord member = Job(2, records::JOB_STATE_PENDING);
+  member.mutable_sweep()->set_id("s-1");
+  store.PutJob(member);
+  store.PutSecret("ada", "TOKEN", "sealed", absl::UnixEpoch());
+  EXPECT_EQ(store.BeginEpoch(absl::UnixEpoch())->unfinished_jobs.size(), 2);
+  EXPECT_EQ(*store.FindSweep("s-1"), "s-1");
+  EXPECT_EQ(*store.FindSecret("ada", "TOKEN"), "sealed");
+  EXPECT_EQ(*store.FindSecret("bob", "TOKEN"), "");
+}
+
 TEST(Store, LeavesANewerSchemaAlone) {
   const ScratchFolder folder;
   const fs::path path = folder.path() / "db";

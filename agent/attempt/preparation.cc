@@ -1,0 +1,167 @@
+#include "agent/attempt/preparation.h"
+
+#include <fcntl.h>
+
+#include "agent/attempt/supervised.h"
+#include "agent/environment/setup.h"
+#include "agent/hook/hook.h"
+#include "agent/python/inspect.h"
+#include "agent/python/scripts.h"
+#include "common/jobs/launch.h"
+#include "common/os/signals.h"
+#include "common/status/macros.h"
+#include "common/text/printable.h"
+
+namespace muster {
+namespace {
+
+// Both are shell scripts, so that they find the Python that the ranks will, in a container too.
+constexpr char kRunSetup[] = R"sh(
+python=$(command -v python || command -v python3) || python=
+if [ -n "$python" ] && { [ -z "$3" ] || [ -e "$3" ]; }; then
+  "$python" -c "$2" "$MUSTER_SETUP_DIR" || exit
+  export VIRTUAL_ENV="$MUSTER_SETUP_DIR"
+fi
+exec /bin/sh -ec "$1" setup
+)sh";
+constexpr char kListPython[] = R"sh(
+{ "$(command -v python || command -v python3 || echo python)" -c "$1"; } >"$2" 2>&1 || true
+)sh";
+
+class Preparer {
+ public:
+  explicit Preparer(const Preparation& preparation)
+      : job_(preparation), spec_(preparation.assignment.spec()) {}
+
+  absl::StatusOr<Prepared> Run() {
+    for (const std::string& path : PathsNeededBy(spec_)) {
+      if (::access(path.c_str(), F_OK) != 0) {
+        return absl::UnavailableError(absl::StrCat("the node no longer has ", Printable(path)));
+      }
+    }
+    v1::GetSuppliesResponse given;
+    if (!spec_.secrets().empty() || !spec_.after().empty()) {
+      ASSIGN_OR_RETURN(given, job_.get_supplies());
+      ready_.supplies.secrets.insert(given.secrets().begin(), given.secrets().end());
+    }
+    if (!spec_.inputs().empty() || !spec_.after().empty()) job_.announce("getting its data");
+    ASSIGN_OR_RETURN(ready_.launch,
+                     PrepareFiles(job_.assignment, job_.folder, job_.transfer, job_.cache));
+    for (const auto& [name, digest] : given.after_trees()) {
+      ASSIGN_OR_RETURN(const Tree files, job_.transfer.LoadTree(digest));
+      RETURN_IF_ERROR(job_.cache.Place(files, job_.folder.after() / name, FileCache::Use::kReadOnly,
+                                       job_.transfer));
+    }
+    if (!spec_.setup().empty()) RETURN_IF_ERROR(SetUp());
+    RETURN_IF_ERROR(CheckPythonIsThere());
+    if (job_.assignment.wants_python()) RETURN_IF_ERROR(ListPython());
+    if (NeedsHook(spec_)) {
+      ASSIGN_OR_RETURN(ready_.supplies.hook_folder, InstallHook(job_.site.cache_folder));
+    }
+    return std::move(ready_);
+  }
+
+ private:
+  // Under a supervisor, so that its output is in the job's log and it can be ended like a rank.
+  absl::Status RunStep(std::string_view what, std::vector<std::string> command,
+                       const fs::path& workdir, std::vector<Fd> locks = {}) {
+    const AttemptFolder folder = job_.folder.ForStep();
+    for (const fs::path& path : {folder.control(), folder.journal(), folder.exec_socket()})
+      RemoveAll(path);
+    supervisor::Plan plan =
+        PlanStep(job_.assignment, job_.site, job_.folder, ready_.supplies, workdir);
+    plan.command = std::move(command);
+    ASSIGN_OR_RETURN(Supervised step, Supervised::Start(folder, std::move(plan), std::move(locks)));
+    absl::Status waited;
+    while (waited.ok() && !step.HasExited()) waited = job_.wait(step.fd());
+    if (!waited.ok()) step.Stop(v1::STOP_MODE_KILL);
+    WaitForAny({step.fd()});
+    step.CleanUp();
+    RETURN_IF_ERROR(waited);
+    const supervisor::Journal journal = step.ReadJournal();
+    if (journal.done && !journal.failure && !journal.signalled) return absl::OkStatus();
+    const std::string how =
+        journal.failure ? absl::StrCat("exited with code ", journal.failure->code) : "was killed";
+    return absl::AbortedError(absl::StrCat(what, " ", how, "; its output is in the job's log"));
+  }
+
+  // What the setup's result rests on, besides the script and its files.
+  std::string Basis() const {
+    std::string basis = absl::StrJoin(
+        {spec_.image(), spec_.python_env(), VendorOf(job_.assignment, job_.site)}, "\n");
+    for (const std::string& id : spec_.after()) {
+      if (spec_.setup().find("MUSTER_AFTER_DIR") != std::string::npos) basis += id;
+    }
+    if (!spec_.image().empty()) return basis;
+    const fs::path own = PythonFolder(spec_, job_.site, "/");
+    const fs::path python =
+        own.empty() ? FindPythonOnPath(job_.site.inherited).value_or("") : own / "python";
+    return absl::StrCat(basis, python.native(), StampOf(python).modified_nanos);
+  }
+
+  absl::Status SetUp() {
+    SetupRequest request = {.assignment = job_.assignment,
+                            .cache_folder = job_.site.cache_folder,
+                            .workdir = job_.folder.workdir(),
+                            .basis = Basis(),
+                            .variables = ready_.supplies.secrets};
+    request.variables.insert(spec_.env().begin(), spec_.env().end());
+    request.variables["MUSTER_PRECISION"] = job_.assignment.precision();
+    request.fill = [&](const fs::path& workdir) {
+      return FillWorkdir(spec_, workdir, job_.transfer, job_.cache).status();
+    };
+    request.run = [&](const Setup& setup, const fs::path& workdir) {
+      job_.announce("running its setup");
+      ready_.supplies.setup_folder = setup.folder;
+      std::vector<Fd> locks;
+      locks.emplace_back(::fcntl(setup.lock.get(), F_DUPFD_CLOEXEC, 0));
+      // A `python_env` that is not there yet is the script's to make.
+      return RunStep("`setup`",
+                     {"/bin/sh", "-c", kRunSetup, "sh", spec_.setup(), std::string(kLayerScript),
+                      PythonFolder(spec_, job_.site, workdir)},
+                     workdir, std::move(locks));
+    };
+    request.wait = [&] {
+      job_.announce("waiting for another job that runs the same setup");
+      return job_.wait(-1);
+    };
+    ASSIGN_OR_RETURN(Setup setup, EnsureSetup(request));
+    ready_.supplies.setup_folder = setup.folder;
+    ready_.locks.push_back(std::move(setup.lock));
+    StampAsGiven(setup.made, job_.folder.workdir(), ready_.launch);
+    return absl::OkStatus();
+  }
+
+  // Or the ranks would silently get the node's.
+  absl::Status CheckPythonIsThere() const {
+    if (!NamesPythonByPath(spec_) || !spec_.image().empty()) return absl::OkStatus();
+    const fs::path folder = PythonFolder(spec_, job_.site, job_.folder.workdir());
+    if (FindPythonOnPath({{"PATH", folder}})) return absl::OkStatus();
+    return absl::NotFoundError(absl::StrCat(
+        "`python_env` must be an environment or its interpreter, but there is no python in ",
+        Printable(folder.native())));
+  }
+
+  absl::Status ListPython() {
+    job_.announce("checking its Python");
+    const fs::path listing = job_.folder.root / "python.txt";
+    RETURN_IF_ERROR(RunStep(
+        "the check of `requires`",
+        {"/bin/sh", "-c", kListPython, "sh", absl::StrCat(kScriptPrelude, kListingScript), listing},
+        job_.folder.workdir()));
+    ready_.python = ReadPythonListing(listing);
+    return absl::OkStatus();
+  }
+
+  const Preparation& job_;
+  const v1::JobSpec& spec_;
+  Prepared ready_;
+};
+
+}  // namespace
+
+absl::StatusOr<Prepared> Prepare(const Preparation& preparation) {
+  return Preparer(preparation).Run();
+}
+
+}  // namespace muster

@@ -1,0 +1,40 @@
+// Runs an attempt's supervisor in a container, through podman, docker or apptainer.
+#pragma once
+
+#include "common/os/process.h"
+#include "muster/v1/nodes.pb.h"
+
+namespace muster {
+
+struct ContainerRuntime {
+  std::string kind;  // podman, docker or apptainer; empty for none.
+  fs::path program;
+  std::vector<std::string> extra_arguments;  // The operator's, for every container.
+  Environment environment;                   // For the runtime, not the container.
+
+  // Whether a container sees only the GPUs that it is given, which then count from 0.
+  bool hides_other_gpus() const { return kind != "apptainer"; }
+};
+
+// `wanted` is a kind, a program's path, "none", or empty for the first that is usable here.
+// INVALID_ARGUMENT if one that was named is missing.
+absl::StatusOr<ContainerRuntime> FindContainerRuntime(const std::string& wanted,
+                                                      Environment environment);
+
+struct Container {
+  struct Mount {
+    fs::path path;  // The same inside and outside.
+    bool is_read_only = false;
+  };
+
+  std::string image;
+  std::vector<Mount> mounts;
+  std::vector<v1::Device> gpus;
+  fs::path supervisor;
+};
+
+// It holds no variable of the job, since those reach the container on its standard input.
+std::vector<std::string> ContainerCommand(const ContainerRuntime& runtime,
+                                          const Container& container);
+
+}  // namespace muster

@@ -1,0 +1,207 @@
+#include "agent/environment/setup.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+
+#include <set>
+
+#include "absl/strings/strip.h"
+#include "common/files/digest.h"
+#include "common/files/scan.h"
+#include "common/jobs/launch.h"
+#include "common/status/macros.h"
+
+namespace muster {
+namespace {
+
+// The file `done` holds this, the workdir's digest, and the paths that were made, each with a NUL.
+constexpr std::string_view kFormat = "muster-setup-1";
+constexpr int64_t kMaxScriptBytes = 64 * kKiB;
+constexpr size_t kMaxNamedFiles = 1000;
+
+using Snapshot = std::map<std::string, FileStamp>;
+
+Snapshot TakeSnapshot(const fs::path& workdir, const v1::JobSpec& spec) {
+  Snapshot snapshot;
+  std::error_code error;
+  for (fs::recursive_directory_iterator it(workdir, error), end; it != end; it.increment(error)) {
+    const std::string path = it->path().lexically_relative(workdir);
+    if (it->path().filename() == "__pycache__" || IsInInputs(spec, path)) {
+      it.disable_recursion_pending();
+    } else {
+      const bool is_file = fs::is_regular_file(it->symlink_status(error));
+      snapshot[path] = is_file ? StampOf(it->path()) : FileStamp();
+    }
+  }
+  return snapshot;
+}
+
+// Hashes the script, the variables and files that it names, and what those files name in turn:
+// `sh install.sh`, `-r requirements.txt`.
+class Fingerprint {
+ public:
+  explicit Fingerprint(const SetupRequest& request)
+      : request_(request), spec_(request.assignment.spec()) {
+    for (const std::string& fact :
+         {request.basis, request.assignment.owner(), spec_.workdir().path()})
+      Add(fact);
+    for (const v1::Input& input : spec_.inputs()) Add(input.SerializeAsString());
+    for (const auto& [name, value] : request.variables) {
+      if (name.starts_with("PIP_") || name.starts_with("UV_")) Add(absl::StrCat(name, "=", value));
+    }
+    AddText(spec_.setup(), ".", /*runs=*/true);
+  }
+
+  std::string Finish() { return hasher_.Finish().substr(0, 32); }
+
+ private:
+  void Add(std::string_view fact) { hasher_.Update(absl::StrCat(fact.size(), ":", fact)); }
+
+  // Only a text that `runs` can mean a whole folder by naming it.
+  void AddText(const std::string& text, const fs::path& folder, bool runs) {
+    Add(text);
+    const auto separators = absl::ByAnyChar(" \t\r\n\"'`;&|<>()[]{}=,$:");
+    for (std::string_view word : absl::StrSplit(text, separators, absl::SkipEmpty())) {
+      const auto variable = request_.variables.find(std::string(word));
+      if (variable != request_.variables.end()) Add(variable->second);
+      if (word == "PWD") word = ".";
+      absl::ConsumePrefix(&word, "PWD/");
+      for (const fs::path& path : {fs::path(word), folder / word}) {
+        if (const auto named = NormalizedPath(path.native())) AddPath(*named, runs);
+      }
+    }
+  }
+
+  void AddPath(const std::string& path, bool may_be_folder) {
+    std::error_code ignored;
+    const fs::file_status status = fs::status(request_.workdir / path, ignored);
+    const bool is_folder = fs::is_directory(status) && may_be_folder;
+    if ((!is_folder && !fs::is_regular_file(status)) || IsInInputs(spec_, path) ||
+        seen_.size() >= kMaxNamedFiles || !seen_.insert(path).second) {
+      return;
+    }
+    const absl::StatusOr<std::string> text =
+        is_folder ? absl::NotFoundError("") : ReadFile(request_.workdir / path, kMaxScriptBytes);
+    if (text.ok()) {
+      const bool runs = path.ends_with(".sh") || path.ends_with(".txt") || text->starts_with("#!");
+      return AddText(*text, fs::path(path).parent_path(), runs);
+    }
+    // In place, a folder holds the job's own outputs too; there the project's files must do.
+    if (spec_.workdir().path().empty()) return Add(spec_.workdir().tree());
+    if (!is_folder) return Add(absl::StrCat(StampOf(request_.workdir / path).modified_nanos));
+    for (const char* name : {"pyproject.toml", "setup.cfg", "setup.py"}) {
+      AddPath(fs::path(path) / name, /*may_be_folder=*/false);
+    }
+  }
+
+  const SetupRequest& request_;
+  const v1::JobSpec& spec_;
+  Hasher hasher_;
+  std::set<std::string> seen_;
+};
+
+struct Result {
+  std::string tree;
+  std::vector<std::string> made;
+};
+
+std::optional<Result> ReadResult(const fs::path& entry) {
+  const std::string text = ReadFile(entry / "done", kGiB).value_or("");
+  const std::vector<std::string> fields = absl::StrSplit(text, '\0');
+  if (fields.size() < 3 || fields[0] != kFormat) return std::nullopt;
+  return Result{fields[1], {fields.begin() + 2, fields.end() - 1}};
+}
+
+absl::Status Build(const SetupRequest& request, const fs::path& entry, const Setup& setup) {
+  const v1::JobSpec& spec = request.assignment.spec();
+  const bool is_in_place = !spec.workdir().path().empty();
+  const fs::path workdir = is_in_place ? request.workdir : entry / "work";
+  const auto clear = [&] {
+    RemoveAll(setup.folder);
+    RemoveAll(entry / "work");
+  };
+  clear();
+  RETURN_IF_ERROR(MakeFolders(setup.folder));
+  if (!is_in_place) RETURN_IF_ERROR(request.fill(workdir));
+  const Snapshot before = is_in_place ? Snapshot() : TakeSnapshot(workdir, spec);
+  if (const absl::Status status = request.run(setup, workdir); !status.ok()) {
+    clear();
+    return status;
+  }
+  Snapshot changes;
+  if (!is_in_place) {
+    const auto is_before = [](const auto& a, const auto& b) { return a.first < b.first; };
+    const Snapshot after = TakeSnapshot(workdir, spec);
+    std::ranges::set_difference(before, after, std::inserter(changes, changes.end()), is_before);
+    for (const auto& [path, stamp] : after) {
+      const auto earlier = before.find(path);
+      if (earlier == before.end() || earlier->second != stamp) changes[path] = stamp;
+    }
+    for (const v1::Input& input : spec.inputs()) RemoveAll(workdir / input.path());
+  }
+  std::string done = absl::StrCat(kFormat, std::string(1, '\0'), spec.workdir().tree()) + '\0';
+  for (const auto& [path, stamp] : changes) done.append(path).push_back('\0');
+  // Or a crash could leave the mark on files that never reached the disk.
+  ::syncfs(setup.lock.get());
+  return WritePrivateFile(entry / "done", done);
+}
+
+// Returns with a shared lock on a finished entry.
+absl::StatusOr<Result> Obtain(const SetupRequest& request, const fs::path& entry, Setup& setup) {
+  setup.folder = entry / "env";
+  for (;;) {
+    RETURN_IF_ERROR(MakeFolders(entry, 0700));
+    ASSIGN_OR_RETURN(setup.lock, OpenFile(entry / "lock", O_RDWR | O_CREAT));
+    const auto try_lock = [&](int mode) {
+      return ::flock(setup.lock.get(), mode | LOCK_NB) == 0 && IsFileAt(setup.lock, entry / "lock");
+    };
+    if (try_lock(LOCK_SH)) {
+      ::futimens(setup.lock.get(), nullptr);  // Its last use, for the retention.
+      if (std::optional<Result> result = ReadResult(entry)) return *result;
+      if (try_lock(LOCK_EX)) {
+        if (!ReadResult(entry)) RETURN_IF_ERROR(Build(request, entry, setup));
+        continue;
+      }
+    }
+    setup.lock.Close();
+    RETURN_IF_ERROR(request.wait());
+  }
+}
+
+absl::Status Replay(const std::vector<std::string>& paths, const fs::path& from,
+                    const fs::path& to) {
+  for (const std::string& path : paths) {
+    std::error_code error;
+    const fs::file_status status = fs::symlink_status(from / path, error);
+    error.clear();
+    RemoveAll(to / path);
+    if (fs::is_directory(status)) RETURN_IF_ERROR(MakeFolders(to / path));
+    if (fs::is_symlink(status)) fs::copy_symlink(from / path, to / path, error);
+    if (fs::is_regular_file(status)) {
+      RETURN_IF_ERROR(CopyFile(from / path, to / path));
+      fs::permissions(to / path, status.permissions(), error);
+    }
+    if (error) return FileError("write", to / path, error);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<Setup> EnsureSetup(const SetupRequest& request) {
+  const std::string& tree = request.assignment.spec().workdir().tree();
+  fs::path entry = request.cache_folder / "setups" / Fingerprint(request).Finish();
+  Setup setup;
+  ASSIGN_OR_RETURN(Result result, Obtain(request, entry, setup));
+  // A script that builds in the workdir, as `make` does, may have read any of it.
+  if (!result.made.empty() && result.tree != tree) {
+    entry.replace_filename(DigestOf(entry.filename().native() + tree).substr(0, 32));
+    ASSIGN_OR_RETURN(result, Obtain(request, entry, setup));
+  }
+  RETURN_IF_ERROR(Replay(result.made, entry / "work", request.workdir));
+  setup.made = std::move(result.made);
+  return setup;
+}
+
+}  // namespace muster

@@ -1,0 +1,23 @@
+// The processes that a supervisor starts: ranks, and commands that `muster exec` runs beside them.
+#pragma once
+
+#include <sys/types.h>
+
+#include <array>
+
+#include "agent/supervisor/protocol.h"
+#include "common/os/fd.h"
+
+namespace muster::supervisor {
+
+// In a child of `parent`: runs the command as that rank would run, on these standard streams.
+[[noreturn]] void Become(const Plan& plan, const Plan::Rank& rank, std::vector<std::string> command,
+                         std::array<int, 3> streams, pid_t parent);
+
+// Invalid if it fails, which only rules out exec.
+Fd ListenForExec(const std::string& socket_path);
+
+// In a child of `parent`: serves one connection to that socket.
+[[noreturn]] void ServeExec(const Plan& plan, int connection, pid_t parent);
+
+}  // namespace muster::supervisor

@@ -1,0 +1,56 @@
+#include "common/jobs/events.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "absl/strings/str_replace.h"
+#include "nlohmann/json.hpp"
+
+namespace muster {
+namespace {
+
+using Json = nlohmann::json;
+
+Json ParseLeniently(std::string_view line) {
+  Json event = Json::parse(line, nullptr, /*allow_exceptions=*/false);
+  if (!event.is_discarded()) return event;
+  // Python's json module writes these, and they come just when the step's number matters most.
+  return Json::parse(
+      absl::StrReplaceAll(line, {{"NaN", "null"}, {"-Infinity", "null"}, {"Infinity", "null"}}),
+      nullptr, /*allow_exceptions=*/false);
+}
+
+void ReadStep(const Json& value, std::optional<int64_t>& step) {
+  if (value.is_number()) step = static_cast<int64_t>(std::clamp(value.get<double>(), 0.0, 1e18));
+}
+
+}  // namespace
+
+std::optional<Event> ParseEvent(std::string_view line) {
+  const Json object = ParseLeniently(line);
+  if (!object.is_object()) return std::nullopt;
+  Event event;
+  for (const auto& [key, value] : object.items()) {
+    const std::string text = value.is_string() ? value.get<std::string>() : "";
+    if (key == "checkpoint") {
+      event.checkpoint = text;
+    } else if (key == "overflow") {
+      event.overflow = value == true;
+    } else if (key == "step") {
+      ReadStep(value, event.step);
+    } else if (key == "total_steps") {
+      ReadStep(value, event.total_steps);
+    } else if (value.is_number() || value.is_null()) {
+      event.metrics[key] = value.is_null() ? NAN : value.get<double>();
+    } else if (key == "precision") {
+      event.precision = text;
+    } else if (key == "warning") {
+      event.warning = text;
+    } else if (key == "hint") {
+      event.hint = text;
+    }
+  }
+  return event;
+}
+
+}  // namespace muster

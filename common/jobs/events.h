@@ -1,0 +1,33 @@
+// One line of a job's events file. docs/jobs.md lists the events.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "common/text/units.h"
+
+namespace muster {
+
+inline constexpr size_t kMaxEventBytes = 64 * kKiB;
+inline constexpr size_t kMaxMetrics = 64;
+inline constexpr size_t kMaxMetricNameBytes = 128;
+// The coordinator keeps this much of each node's events file, for an attempt's metrics.
+inline constexpr int64_t kMaxStoredEventBytes = kGiB;
+
+struct Event {
+  std::optional<int64_t> step;
+  std::optional<int64_t> total_steps;
+  std::map<std::string, double> metrics;  // NaN where the value is not finite.
+  std::optional<std::string> checkpoint;  // Empty if it was no text.
+  std::optional<std::string> precision;
+  std::string warning;
+  std::string hint;
+  bool overflow = false;
+};
+
+// Nothing unless the line is a JSON object.
+std::optional<Event> ParseEvent(std::string_view line);
+
+}  // namespace muster

@@ -1,0 +1,57 @@
+// What a job's spec says about how its processes are started.
+#pragma once
+
+#include <algorithm>
+#include <string>
+#include <vector>
+
+#include "common/files/tree.h"
+#include "muster/v1/job.pb.h"
+
+namespace muster {
+
+inline const std::vector<std::string_view> kLaunchModes = {"per-gpu", "per-node", "single"};
+inline const std::vector<std::string_view> kGuardModes = {"steer", "warn", "enforce", "off"};
+
+// Whether Muster starts every rank itself, and not just one process on each node.
+inline bool StartsEachRank(const v1::JobSpec& spec) {
+  return spec.launch() != "per-node" && spec.launch() != "single";
+}
+
+inline bool NamesPythonByPath(const v1::JobSpec& spec) {
+  return spec.python_env().find('/') != std::string::npos;
+}
+
+// Whether the ranks' Python is none of those that the nodes have described.
+inline bool BringsOwnPython(const v1::JobSpec& spec) {
+  return !spec.setup().empty() || !spec.image().empty() || NamesPythonByPath(spec);
+}
+
+// For a path in the workdir.
+inline bool IsInInputs(const v1::JobSpec& spec, std::string_view path) {
+  return std::ranges::any_of(spec.inputs(),
+                             [&](const v1::Input& input) { return IsUnder(path, input.path()); });
+}
+
+// Whether the ranks' Python gets the hook, which guards the precision, saves checkpoints and steers
+// launchers.
+inline bool NeedsHook(const v1::JobSpec& spec) {
+  return !spec.has_trainer() && (spec.precision_guard() != "off" ||
+                                 !spec.checkpoint_dir().empty() || spec.launch() == "per-node");
+}
+
+// The absolute paths that each of the job's nodes must have, sorted.
+inline std::vector<std::string> PathsNeededBy(const v1::JobSpec& spec) {
+  std::vector<std::string> paths(spec.mounts().begin(), spec.mounts().end());
+  for (const v1::Input& input : spec.inputs()) {
+    if (!input.source().empty()) paths.push_back(input.source());
+  }
+  const bool may_be_made_later = !spec.image().empty() || !spec.setup().empty();
+  if (spec.python_env().starts_with('/') && !may_be_made_later) paths.push_back(spec.python_env());
+  if (spec.image().starts_with('/')) paths.push_back(spec.image());
+  std::ranges::sort(paths);
+  paths.erase(std::ranges::unique(paths).begin(), paths.end());
+  return paths;
+}
+
+}  // namespace muster

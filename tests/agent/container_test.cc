@@ -1,0 +1,41 @@
+#include "agent/environment/container.h"
+
+#include <gmock/gmock.h>
+
+namespace muster {
+namespace {
+
+using testing::EndsWith;
+using testing::HasSubstr;
+using testing::Not;
+
+std::string CommandFor(const std::string& kind, const std::string& vendor) {
+  Container container = {
+      .image = "pytorch/pytorch", .mounts = {{"/data/a,b/", true}}, .supervisor = "/bin/s"};
+  for (const char* number : {"1", "2"}) {
+    v1::Device& gpu = container.gpus.emplace_back();
+    gpu.set_vendor(vendor);
+    gpu.set_id(absl::StrCat("GPU-", number));
+    gpu.set_pci_address(absl::StrCat("FFFF:0", number, ":00.0"));
+  }
+  return absl::StrJoin(ContainerCommand({kind, kind}, container), " ");
+}
+
+TEST(ContainerCommand, NamesJustTheJobsGpus) {
+  EXPECT_THAT(CommandFor("podman", "nvidia"),
+              HasSubstr("--device nvidia.com/gpu=GPU-1 --device nvidia.com/gpu=GPU-2 "));
+  EXPECT_THAT(CommandFor("docker", "nvidia"), HasSubstr(R"(--gpus "device=GPU-1,GPU-2" )"));
+  EXPECT_THAT(CommandFor("docker", "amd"),
+              HasSubstr("--device /dev/kfd --device /dev/dri/by-path/pci-ffff:01:00.0-render"));
+  EXPECT_THAT(CommandFor("podman", "intel"), Not(HasSubstr("kfd")));
+  EXPECT_THAT(CommandFor("apptainer", "amd"),
+              EndsWith("--rocm docker://pytorch/pytorch /.muster-supervisor --inside"));
+}
+
+TEST(ContainerCommand, APathCannotAddOptionsToItsMount) {
+  EXPECT_THAT(CommandFor("docker", "nvidia"),
+              HasSubstr(R"(--mount type=bind,"source=/data/a,b","destination=/data/a,b",ro )"));
+}
+
+}  // namespace
+}  // namespace muster

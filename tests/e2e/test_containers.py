@@ -1,0 +1,145 @@
+"""`image:` under real runtimes. The image is made here, from this machine's shell."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tarfile
+
+import psutil
+import pytest
+from harness import ROOT, kill, wait_until
+
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(os.geteuid() != 0, reason="needs root, for a container store of its own"),
+]
+
+PROGRAMS = ["sh", "cat", "env", "ls", "sleep", "touch"]
+
+
+def make_root(folder):
+    for name in PROGRAMS:
+        program = shutil.which(name, path="/usr/bin:/bin")
+        libraries = re.findall(r"/\S+", subprocess.check_output(["ldd", program], text=True))
+        for source, target in [(program, f"/bin/{name}"), *zip(libraries, libraries, strict=True)]:
+            (folder / target[1:]).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(source, folder / target[1:])
+    for name in ("tmp", "etc", "proc", "sys", "dev"):
+        (folder / name).mkdir()
+    (folder / "etc/flavour").write_text("from the image\n")
+    return folder
+
+
+def use_podman(cluster, program, root):
+    store = cluster.folder / "store"
+    storage = f'[storage]\ndriver = "vfs"\ngraphroot = "{store}"\nrunroot = "{store}-run"\n'
+    (cluster.folder / "storage.conf").write_text(storage)
+    cluster.env["CONTAINERS_STORAGE_CONF"] = str(cluster.folder / "storage.conf")
+    if shutil.which("runc"):  # crun refuses a machine that mixes both kinds of cgroup.
+        (cluster.folder / "containers.conf").write_text('[engine]\nruntime = "runc"\n')
+        cluster.env["CONTAINERS_CONF"] = str(cluster.folder / "containers.conf")
+    with tarfile.open(cluster.folder / "image.tar", "w") as archive:
+        archive.add(root, ".")
+    change = ["--change", "ENV PATH=/bin", "--change", "ENV FROM_IMAGE=yes"]
+    command = [program, "import", *change, cluster.folder / "image.tar", "localhost/tiny"]
+    subprocess.run(command, env=cluster.environment(), check=True, capture_output=True)
+    return "localhost/tiny"
+
+
+def use_apptainer(_cluster, _program, root):
+    (root / ".singularity.d/env").mkdir(parents=True)
+    (root / ".singularity.d/env/90-environment.sh").write_text("export FROM_IMAGE=yes\n")
+    return str(root)
+
+
+@pytest.fixture(params=["podman", "apptainer"])
+def boxed(request, cluster):
+    """Two nodes with the runtime. `job(...)` writes a job file with the image."""
+    program = shutil.which(request.param)
+    if program is None:
+        pytest.skip(f"{request.param} is not installed")
+    cluster.env["PATH"] += f":{os.path.dirname(program)}:/usr/sbin"
+    use = use_podman if request.param == "podman" else use_apptainer
+    image = use(cluster, program, make_root(cluster.folder / "image"))
+    cluster.start_node = lambda name: cluster.start_agent(name, "--container-runtime", program)
+    cluster.job = lambda **fields: cluster.write("job.yaml", {"image": image, **fields})
+    for name in "ab":
+        cluster.start_node(name)
+    return cluster
+
+
+def test_ranks_see_the_image_and_only_their_own_files(boxed):
+    boxed.write("code.txt", "from the workdir\n")
+    boxed.muster("secret", "set", "TOKEN", input="hf_verysecret", stdin=None)
+    data = boxed.folder / "data, sets"
+    data.mkdir()
+    (data / "rows").write_text("from the mount\n")
+    command = f"""
+        cat /etc/flavour code.txt '{data}/rows' $MUSTER_SETUP_DIR/made; echo $RANK $FROM_IMAGE $TOKEN
+        [ -e {boxed.state} ] || [ -e {ROOT}/README.md ] || echo hidden; echo result > out"""
+    setup = "cat /etc/flavour > $MUSTER_SETUP_DIR/made"
+    job = boxed.job(name="x", command=command, setup=setup, mounts=[str(data)], secrets=["TOKEN"])
+    assert boxed.muster("run", job).stdout.splitlines() == [
+        *("from the image", "from the workdir", "from the mount", "from the image"),
+        *("0 yes ***", "hidden"),
+    ]
+    assert boxed.fetch("x") == {"out": b"result\n"}
+    assert (
+        "rank 0 exited with code 7"
+        in boxed.muster("run", boxed.job(command="exit 7"), code=7).stderr
+    )
+
+
+def test_a_container_outlives_its_agent_takes_exec_and_saves_when_stopped(boxed):
+    boxed.muster("secret", "set", "TOKEN", input="hf_verysecret", stdin=None)
+    command = "trap 'echo saved > state; exit' TERM; echo up; while :; do sleep 0.1; done"
+    job = boxed.muster("submit", boxed.job(command=command, secrets=["TOKEN"])).stdout.strip()
+    boxed.await_output(job, "up")
+    assert not any("hf_verysecret" in " ".join(p.cmdline()) for p in boxed.processes())
+    for name in "ab":
+        kill(boxed.agents[name])
+        boxed.start_node(name)
+    assert boxed.muster("exec", job, "--", "cat", "/etc/flavour").stdout == "from the image\n"
+    boxed.muster("stop", job)
+    assert boxed.fetch(job) == {"state": b"saved\n"}
+
+
+def ranks_of(job):
+    return [
+        p
+        for p in psutil.process_iter(["environ"])
+        if (p.info["environ"] or {}).get("MUSTER_JOB_ID") == job
+    ]
+
+
+@pytest.mark.parametrize("ending", ["no save", "supervisor killed"])
+def test_no_process_outlives_the_attempt(boxed, ending):
+    command = "trap '' TERM; (sleep 1000 &); echo up; sleep 1000"
+    job = boxed.muster("submit", boxed.job(command=command)).stdout.strip()
+    boxed.await_output(job, "up")
+    assert ranks_of(job)
+    if ending == "no save":
+        boxed.muster("stop", job, "--no-save")
+    else:
+        (supervisor,) = (
+            p for p in boxed.processes() if p.cmdline()[0].endswith("/bin/muster-supervisor")
+        )
+        supervisor.kill()
+    boxed.finish(job, code=1)
+    wait_until(lambda: not ranks_of(job))
+
+
+def test_ddp_trains_across_containers_on_two_nodes(boxed):
+    shutil.copy(ROOT / "examples/ddp/ddp.py", boxed.work)
+    job = boxed.job(
+        command="python ddp.py",
+        python_env=sys.prefix,
+        mounts=[sys.prefix, "/usr/lib", "/lib"],
+        requires={"python": "torch>=2"},
+        resources={"nodes": 2},
+    )
+    assert "loss" in boxed.muster("run", job).stdout
+    lacking = boxed.job(command="ls", requires={"python": "torch"})
+    assert "could not be checked against `requires`" in boxed.muster("run", lacking, code=1).stderr
