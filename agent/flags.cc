@@ -127,6 +127,9 @@ config::DaemonDescription DescribeAgent(AgentOptions& options) {
              const int64_t limit = options.log_limit_bytes = f.Bytes();
              if (limit < kMiB || limit > 1024 * kGiB) f.Fail("must be from 1MiB to 1TiB");
            }},
+          {"cache-size", "SIZE", "How much of jobs' code and data is kept (default 100GiB)",
+           [&](const Field& f) { options.cache_bytes = f.Bytes(); }},
+          RetentionFlag("unused cached files, setups and unsaved folders", options.retention),
           {"cache-dir", "DIR", "",
            [&](const Field& f) { options.hardware.cache_folder = f.Text(); }},
           config::LifelineFlag(options.has_lifeline),

@@ -4,7 +4,9 @@
 #include <string>
 
 #include "agent/hardware/monitor.h"
+#include "agent/storage/file_cache.h"
 #include "common/config/daemon_flags.h"
+#include "common/files/retention.h"
 #include "common/text/units.h"
 
 namespace muster {
@@ -22,6 +24,8 @@ struct AgentOptions {
   std::string container_runtime;
   std::vector<std::string> container_arguments;
   int64_t log_limit_bytes = 4 * kGiB;
+  int64_t cache_bytes = FileCache::kDefaultCapacityBytes;
+  absl::Duration retention = kDefaultRetention;
   bool has_lifeline = false;
 };
 

@@ -5,6 +5,7 @@
 #include "agent/flags.h"
 #include "agent/footprint.h"
 #include "agent/hardware/inventory.h"
+#include "agent/storage/housekeeper.h"
 #include "agent/uplink.h"
 #include "common/files/digest.h"
 #include "common/os/daemon.h"
@@ -36,7 +37,9 @@ void Leave(Daemon& daemon, Attempts& attempts, const Uplink& uplink) {
 [[noreturn]] void Serve(const AgentOptions& options, Daemon& daemon, const Connection& join,
                         const Identity& identity, const ContainerRuntime& containers,
                         HardwareMonitor& hardware, Wakeup& changed) {
-  FileCache files;
+  FileCache files(options.state_folder, options.cache_bytes);
+  const Housekeeper housekeeper(
+      {options.state_folder, options.hardware.cache_folder, options.retention}, files);
   RunnerContext context = {.site = {.is_address_fixed = !options.address.empty(),
                                     .inherited = options.hardware.rank_environment,
                                     .trainer = SiblingProgram("muster-trainer"),

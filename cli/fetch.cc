@@ -99,7 +99,7 @@ Result Fetch(const Arguments& arguments) {
   ASSIGN_OR_RETURN(const std::vector<v1::Job> jobs, client.FindJobs(arguments.job));
   const v1::Job& first = jobs.front();
   const fs::path to = arguments.to;
-  if (arguments.job == first.id() || arguments.job == first.name() || !first.has_sweep()) {
+  if (!IsSweepOf(arguments.job, first)) {
     const fs::path folder = to.empty() ? DefaultFetchFolder(first) : to;
     RETURN_IF_ERROR(FetchJob(client, first, folder, arguments.attempt));
     return 0;

@@ -24,12 +24,6 @@ absl::StatusOr<v1::JobSpec> UploadFiles(const Client& client, JobInput input);
 // Says and refuses the same, but uploads nothing.
 absl::Status CheckFiles(const Client& client, JobInput& input);
 
-inline absl::StatusOr<LocalFiles> GatherFiles(JobInput& input) {
-  absl::StatusOr<WorkdirScan> scan = ScanWorkdir(input.files.workdir);
-  if (!scan.ok()) return scan.status();
-  return std::move(scan->files);
-}
-
 // For a private run: in the workdir itself, and on all GPUs unless the job says otherwise.
 absl::StatusOr<v1::JobSpec> SpecForThisMachine(JobInput input, const v1::Node& node);
 

@@ -2,6 +2,7 @@
 
 #include "common/config/daemon_flags.h"
 #include "common/os/daemon.h"
+#include "common/text/printable.h"
 #include "coordinator/security/certificates.h"
 #include "coordinator/server.h"
 
@@ -10,6 +11,26 @@ namespace {
 
 using config::Field;
 using Arity = config::DaemonFlag::Arity;
+
+constexpr size_t kMaxSharedFolders = 16;
+
+// As other machines are told it: absolute, and without a final slash.
+fs::path ReadFolder(const Field& field) {
+  std::error_code error;
+  const fs::path path = (fs::absolute(field.Text(), error) / "").lexically_normal().parent_path();
+  if (error || Printable(path.native()) != path.native()) {
+    field.Fail("must be a path in UTF-8, without control characters");
+  }
+  return path;
+}
+
+void ReadSharedFolder(const Field& field, std::vector<fs::path>& folders) {
+  std::error_code ignored;
+  if (!fs::is_directory(folders.emplace_back(ReadFolder(field)), ignored)) {
+    field.Fail("must be a folder that this machine and every node have mounted");
+  }
+  if (folders.size() > kMaxSharedFolders) field.Fail("goes past the limit of 16 folders");
+}
 
 config::DaemonDescription Describe(ServerOptions& options, bool& has_lifeline) {
   return {
@@ -48,6 +69,12 @@ config::DaemonDescription Describe(ServerOptions& options, bool& has_lifeline) {
           {"secret-key", "FILE",
            "The key to users' secrets, made if missing (default: in --state-dir)",
            [&](const Field& f) { options.secret_key = f.Text(); }},
+          {"shared-dir", "DIR", "A folder that every node has too, at this path; may be repeated",
+           [&](const Field& f) { ReadSharedFolder(f, options.storage.shared_folders); },
+           Arity::kMany},
+          {"blob-dir", "DIR", "Where jobs' files are kept (default: in --state-dir)",
+           [&](const Field& f) { options.storage.blob_folder = ReadFolder(f); }},
+          RetentionFlag("ended jobs' logs and files", options.retention),
           {"http", "off", "",
            [](const Field& f) {
              if (!f.Is("off")) f.Fail("must be `off`: this version of Muster has no dashboard");

@@ -4,6 +4,7 @@
 #include "common/config/connection.h"
 #include "common/rpc/channel.h"
 #include "common/status/macros.h"
+#include "coordinator/retention/collector.h"
 #include "coordinator/security/certificates.h"
 #include "coordinator/services/services.h"
 #include "grpcpp/ext/proto_server_reflection_plugin.h"
@@ -117,7 +118,7 @@ absl::Status RunServer(const ServerOptions& options,
   RETURN_IF_ERROR(MakeFolders(folder / "blobs", 0700));
   RETURN_IF_ERROR(MakeFolders(folder / "logs", 0700));
   RETURN_IF_ERROR(SyncPath(folder));
-  ASSIGN_OR_RETURN(const BlobStore blobs, BlobStore::Open(folder / "blobs"));
+  ASSIGN_OR_RETURN(const BlobStore blobs, BlobStore::Open(folder / "blobs", options.storage));
   const LogStore logs(folder / "logs");
   ASSIGN_OR_RETURN(
       const Vault vault,
@@ -125,6 +126,7 @@ absl::Status RunServer(const ServerOptions& options,
   Credentials credentials(known);
   JobSignals signals;
   Engine engine(options.cluster, std::move(store), std::move(stored), signals);
+  const Collector collector(engine, blobs, folder / "logs", options.retention);
   ExecRelay execs(engine);
   return Serve(options, {engine, signals, credentials, blobs, logs, vault, execs}, serve);
 }

@@ -5,9 +5,11 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "common/files/retention.h"
 #include "common/os/files.h"
 #include "common/os/network.h"
 #include "coordinator/core/cluster.h"
+#include "coordinator/store/blob_store.h"
 
 namespace muster {
 
@@ -17,6 +19,8 @@ struct ServerOptions {
   HostPort listen = {"127.0.0.1", 7420};  // Port 0 takes any free one.
   std::vector<std::string> advertise;
   ClusterOptions cluster;
+  StorageOptions storage;
+  absl::Duration retention = kDefaultRetention;
 };
 
 // Opens the state folder, starts to serve, writes admin.yaml and join.yaml, and calls `serve` with

@@ -1,1 +1,1 @@
-# Sources are added to muster-coordinator.
+target_sources(muster-coordinator PRIVATE collector.cc)

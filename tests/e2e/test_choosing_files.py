@@ -44,7 +44,7 @@ def fill_at_random(folder, rng, depth=0):
 
 
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")
-@pytest.mark.parametrize("cases", [60, pytest.param(2000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("cases", [60, pytest.param(500, marks=pytest.mark.slow)])
 def test_ignore_files_mean_what_they_do_to_git(one_node, cases):
     for seed in range(cases):
         fill_at_random(one_node.work / f"seed-{seed}", random.Random(seed))

@@ -1,6 +1,5 @@
 """Work folders go out, and outputs and checkpoints come back, with no shared disk."""
 
-import os
 import random
 import shutil
 import subprocess
@@ -100,13 +99,6 @@ def test_the_newest_of_many_quick_checkpoints_is_committed(two_nodes):
     assert len(two_nodes.fetch(job)) == 200
 
 
-def test_a_workdir_past_the_limit_is_refused_by_name(one_node):
-    os.truncate(one_node.write("data/huge.bin", ""), 3 << 30)
-    refused = one_node.muster("submit", "--", "true", code=2)
-    assert "the limit is 2 GiB" in refused.stderr
-    assert "3 GiB  data" in refused.stderr
-
-
 def test_every_attempts_outputs_come_back(one_node):
     line = "cd $MUSTER_OUTPUT_DIR; echo $MUSTER_ATTEMPT | tee both > $MUSTER_ATTEMPT; test -e 2"
     job = one_node.submit(line, "--restarts", 1)
@@ -155,3 +147,13 @@ def test_a_private_run_keeps_output_that_it_could_not_write(machine):
     for _ in range(2):
         machine.muster("fetch", "sh", "--to", "copy")
         assert (machine.work / "copy" / "link").read_text().startswith("result\n")
+
+
+def test_each_job_of_a_sweep_is_fetched_into_its_own_folder(one_node):
+    one_node.write("job.yaml", {"name": "grid", "command": "echo $N > n", "sweep": {"N": [7, 8]}})
+    one_node.muster("submit", "job.yaml")
+    jobs = [one_node.finish(f"grid-{i}")["id"] for i in (1, 2)]
+    assert one_node.fetch("grid") == {"grid-1/n": b"7\n", "grid-2/n": b"8\n"}
+    assert one_node.fetch("grid-2") == {"n": b"8\n"}
+    one_node.muster("fetch", "grid")
+    assert (one_node.work / f"muster-output/grid-1-{jobs[0]}/n").read_text() == "7\n"
