@@ -1,3 +1,3 @@
 add_executable(submit_latency submit_latency.cc)
 muster_use_api(submit_latency)
-target_link_libraries(submit_latency PUBLIC muster::sdk)
+target_link_libraries(submit_latency PUBLIC muster::client)

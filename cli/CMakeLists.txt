@@ -1,15 +1,23 @@
 # What needs no cluster to test.
 add_library(muster_cli_text STATIC
-    doctor_report.cc node_views.cc output_lines.cc progress_bar.cc table.cc terminal.cc views.cc)
+    doctor_report.cc node_views.cc output_lines.cc plot.cc progress_bar.cc table.cc terminal.cc
+    terminal_filter.cc views.cc)
 muster_use_api(muster_cli_text)
 target_link_libraries(muster_cli_text PUBLIC muster_common PRIVATE nlohmann_json::nlohmann_json)
 
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS job.schema.json)
+file(READ job.schema.json schema)
+file(CONFIGURE OUTPUT generated/cli/job_schema.h @ONLY
+    CONTENT "inline constexpr char kJobSchema[] = R\"schema(@schema@)schema\";\n")
+
 add_executable(muster
-    command_line.cc display.cc doctor.cc fetch.cc follow.cc interrupts.cc job_commands.cc
-    job_input.cc local_cluster.cc local_gpus.cc main.cc node_commands.cc private_run.cc
-    start_commands.cc up.cc)
+    command_line.cc command_table.cc completion.cc display.cc doctor.cc exec.cc fetch.cc follow.cc
+    interrupts.cc job_commands.cc job_input.cc local_cluster.cc local_gpus.cc main.cc metrics.cc
+    narrator.cc node_commands.cc parameters.cc private_run.cc secret_commands.cc start_commands.cc
+    terminal_mode.cc up.cc)
+target_include_directories(muster PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 muster_use_api(muster)
 target_link_libraries(muster PUBLIC
-    muster_cli_text muster_coordinator_core muster_hardware muster::sdk
+    muster_cli_text muster_coordinator_core muster_hardware muster::client
     PRIVATE CLI11::CLI11)
 install(TARGETS muster)

@@ -12,7 +12,7 @@ namespace muster::cli {
 // What `run`, `submit` and `plan` are told about a job.
 struct JobArguments {
   std::string file;
-  std::vector<std::string> command;
+  std::vector<std::string> command;  // The words after `--`, of any command.
   std::vector<v1::Override> overrides;
   std::string workdir;
   bool wait_for_hardware = false;
@@ -30,19 +30,25 @@ struct UpArguments {
 struct Arguments {
   std::string config;
   bool json = false;
+  bool csv = false;
 
   std::string job;  // An id or a name.
   JobArguments new_job;
   UpArguments up;
 
   // jobs and nodes
+  std::string sweep;
   std::vector<std::string> states;
-  std::string name;
+  std::string name;  // Also a secret's, or a shell's.
   std::vector<std::pair<std::string, std::string>> selectors;
   std::optional<int> limit;
-  // logs
+  // logs and exec
   bool follow = false;
   std::optional<int> rank;
+  // metrics
+  std::vector<std::string> metrics;
+  // resubmit
+  bool resume = false;
   // wait
   std::string timeout;
   // stop

@@ -14,6 +14,9 @@ Result Up(const Arguments& arguments);
 Result Run(const Arguments& arguments);
 Result Submit(const Arguments& arguments);
 Result Plan(const Arguments& arguments);
+Result Resubmit(const Arguments& arguments);
+absl::Status ResubmitKeepsFiles();
+Result Schema(const Arguments& arguments);
 
 // job_commands.cc
 Result Jobs(const Arguments& arguments);
@@ -22,6 +25,22 @@ Result Why(const Arguments& arguments);
 Result Logs(const Arguments& arguments);
 Result Wait(const Arguments& arguments);
 Result Stop(const Arguments& arguments);
+
+// exec.cc
+Result Exec(const Arguments& arguments);
+
+// metrics.cc
+Result Metrics(const Arguments& arguments);
+
+// secret_commands.cc
+inline constexpr char kSecretCommand[] = "secret";
+Result SetSecret(const Arguments& arguments);
+Result ListSecrets(const Arguments& arguments);
+Result RemoveSecret(const Arguments& arguments);
+
+// completion.cc
+Result Completion(const Arguments& arguments);
+Result Complete(const Arguments& arguments);
 
 // node_commands.cc
 Result Nodes(const Arguments& arguments);
@@ -45,5 +64,10 @@ inline bool HasConfig(const Arguments& arguments) {
 // ~/.cache/muster, or `fallback` without a home folder.
 fs::path UserCacheFolder(const fs::path& fallback);
 absl::StatusOr<Client> Connect(const Arguments& arguments);
+// For the commands that cannot take a sweep, and explain so.
+absl::StatusOr<v1::Job> FindOneJob(const Client& client, const std::string& job);
+absl::Status CheckNotCollected(const v1::Job& job);
+// That of the first job that did not succeed, or else 0.
+int ExitCodeOfJobs(const std::vector<v1::Job>& jobs);
 
 }  // namespace muster::cli

@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "cli/terminal.h"
 
 namespace muster::cli {
@@ -11,21 +13,33 @@ constexpr absl::Duration kRemarkInterval = absl::Seconds(30);
 
 }  // namespace
 
-absl::Status Display::Output(std::string_view text) {
-  if (text.empty()) return absl::OkStatus();
+absl::Status Display::Output(std::string_view text, std::vector<std::string> unfinished) {
   const absl::MutexLock lock(mutex_, is_free_);
+  if (text.empty() && unfinished == unfinished_) return absl::OkStatus();
   HideBar();
+  if (!text.empty()) is_in_line_ = !text.ends_with('\n') && ::isatty(STDOUT_FILENO) == 1;
+  unfinished_ = std::move(unfinished);
+  std::string redrawn = EraseUnfinished();
+  if (!redrawn.empty() || !unfinished_.empty()) {
+    absl::StrAppend(&redrawn, text, DrawUnfinished());  // In one write, so that nothing flickers.
+    text = redrawn;
+  }
   const int error = Write(STDOUT_FILENO, text) ? 0 : errno;
-  is_in_line_ = !text.ends_with('\n') && ::isatty(STDOUT_FILENO) == 1;
   DrawBar();
   return error == 0 || error == EPIPE ? absl::OkStatus()
-                                      : absl::ErrnoToStatus(error, "cannot write it");
+                                      : absl::ErrnoToStatus(error, "cannot write the output");
+}
+
+absl::Status Display::Show(const v1::LogChunk& chunk, OutputLines& lines) {
+  const std::string text = lines.Add(chunk, absl::Now());
+  return Output(text, lines.Unfinished(std::clamp(TerminalRows(STDOUT_FILENO) / 2, 1, 16)));
 }
 
 void Display::Say(std::string_view text) {
   const absl::MutexLock lock(mutex_, is_free_);
   StartLine();
   cli::Say(text);
+  Write(STDOUT_FILENO, DrawUnfinished());
   DrawBar();
 }
 
@@ -61,8 +75,21 @@ void Display::DrawBar() {
   is_bar_shown_ = true;
 }
 
+std::string Display::EraseUnfinished() {
+  const size_t lines = std::exchange(unfinished_shown_, 0);
+  return lines == 0 ? "" : absl::StrCat("\r\033[", lines, "A\033[J");
+}
+
+std::string Display::DrawUnfinished() {
+  unfinished_shown_ = unfinished_.size();
+  if (unfinished_.empty()) return "";
+  // With wrapping off, each takes one row however wide its characters are.
+  return absl::StrCat("\033[?7l", absl::StrJoin(unfinished_, "\n"), "\033[?7h\n");
+}
+
 void Display::StartLine() {
   HideBar();
+  Write(STDOUT_FILENO, EraseUnfinished());
   if (std::exchange(is_in_line_, false)) Write(STDERR_FILENO, "\n");
 }
 

@@ -4,54 +4,25 @@
 #include <thread>
 
 #include "absl/strings/ascii.h"
+#include "cli/commands.h"
 #include "cli/display.h"
+#include "cli/narrator.h"
 #include "cli/output_lines.h"
 #include "cli/terminal.h"
 #include "cli/views.h"
 #include "common/os/signals.h"
 #include "common/rpc/time.h"
+#include "common/status/macros.h"
 #include "common/text/units.h"
 
 namespace muster::cli {
 namespace {
 
-// Says each thing that happens to a job once.
-class Narrator {
- public:
-  explicit Narrator(Display& display) : display_(display) {}
-
-  void Tell(const v1::Job& job) {
-    for (const v1::Attempt& attempt : job.attempts()) {
-      if (attempt.number() > started_) {
-        started_ = attempt.number();
-        display_.Say(absl::StrCat(started_ == 1 ? Title(job) : absl::StrCat("attempt ", started_),
-                                  " runs ", DescribePlacement(attempt.placement())));
-      }
-      if (attempt.outcome().empty() || attempt.number() <= ended_) continue;
-      ended_ = attempt.number();
-      for (const std::string& warning : attempt.warnings()) display_.Say("warning: " + warning);
-      if (attempt.number() < job.attempts_size() || job.state() == "pending") {
-        display_.Say(absl::StrCat("attempt ", ended_, " ended: ", attempt.reason()));
-      }
-    }
-    if (job.state() == "pending" &&
-        std::exchange(waiting_for_, job.state_reason()) != job.state_reason()) {
-      display_.Say(absl::StrCat(Title(job), " is waiting: ", job.state_reason()));
-    }
-    display_.ShowProgress(job);
-  }
-
- private:
-  Display& display_;
-  int started_ = 0;
-  int ended_ = 0;
-  std::string waiting_for_;
-};
-
 enum class Choice { kCarryOn, kStop, kDetach };
 
-Choice AskWhatToDo(Display& display, const Interrupts& interrupts) {
-  display.Ask("\n[s] stop the job with a save, [d] detach and leave it running, [Enter] go on: ");
+Choice AskWhatToDo(Display& display, const Interrupts& interrupts, const std::string& subject) {
+  display.Ask("\n[s] stop " + subject +
+              " with a save, [d] detach and leave it running, [Enter] go on: ");
   Choice choice = Choice::kDetach;  // For a terminal that has gone.
   char line[256];
   if (WaitForAny({interrupts.fd(), STDIN_FILENO}) == interrupts.fd()) {
@@ -74,35 +45,62 @@ absl::Status ShowOutput(const Client& client, const std::string& job_id, Display
   v1::ReadLogsRequest request;
   request.set_job(job_id);
   request.set_follow(true);
-  OutputLines lines(/*shows_one_rank=*/false);
+  OutputLines lines(OutputLines::ForStdout(/*shows_one_rank=*/false));
   absl::Status written;
-  absl::Status status = client.ReadLogs(request, [&](const v1::LogChunk& chunk) {
-    written.Update(display.Output(lines.Add(chunk)));
-  });
+  absl::Status status = client.ReadLogs(
+      request, [&](const v1::LogChunk& chunk) { written.Update(display.Show(chunk, lines)); });
   written.Update(display.Output(lines.Flush()));
   return status.ok() ? written : status;
 }
 
-}  // namespace
-
-absl::StatusOr<Followed> FollowJob(const Client& client, const v1::Job& job,
-                                   const Interrupts& interrupts, const FollowOptions& options) {
-  Display display;
+absl::StatusOr<Followed> WatchJob(const Client& client, const v1::Job& job, Display& display,
+                                  const FollowOptions& options) {
   Narrator narrator(display);
   narrator.Tell(job);
-  Wakeup finished;
   absl::Status output;
-  absl::StatusOr<v1::Job> ended;
+  std::thread reader([&] { output = ShowOutput(client, job.id(), display); });
+  const absl::StatusOr<v1::Job> ended =
+      client.Wait(job.id(), absl::InfiniteDuration(), [&](const v1::Job& latest) {
+        narrator.Tell(latest);
+        if (latest.state() == "pending" && options.on_waiting) options.on_waiting(latest);
+      });
+  reader.join();
+  RETURN_IF_ERROR(ended.status());
+  if (!output.ok()) {
+    display.Say(absl::StrCat("warning: some output is missing: ", output.message()));
+  }
+  return Followed{{*ended}, !output.ok()};
+}
+
+absl::StatusOr<Followed> WatchSweep(const Client& client, const std::string& sweep,
+                                    Display& display, const FollowOptions& options) {
+  SweepNarrator narrator(display);
+  const auto on_look = [&](const std::vector<v1::Job>& jobs) {
+    narrator.Tell(jobs);
+    const auto next = std::ranges::find(jobs, "pending", &v1::Job::state);
+    if (next != jobs.end() && options.on_waiting) options.on_waiting(*next);
+  };
+  ASSIGN_OR_RETURN(std::vector<v1::Job> jobs,
+                   client.WaitForSweep(sweep, absl::InfiniteDuration(), on_look));
+  return Followed{std::move(jobs)};
+}
+
+}  // namespace
+
+int Followed::ExitCode() const {
+  const int code = ExitCodeOfJobs(jobs);
+  return code == 0 && output_was_lost ? 1 : code;
+}
+
+absl::StatusOr<Followed> Follow(const Client& client, const v1::Job& job,
+                                const Interrupts& interrupts, const FollowOptions& options) {
+  const std::string subject = job.has_sweep() ? "the sweep" : "the job";
+  Display display;
+  Wakeup finished;
+  absl::StatusOr<Followed> ended;
   std::jthread watcher([&] {
-    std::thread reader([&] { output = ShowOutput(client, job.id(), display); });
-    ended = client.Wait(job.id(), absl::InfiniteDuration(), [&](const v1::Job& latest) {
-      narrator.Tell(latest);
-      if (latest.state() == "pending" && options.on_waiting) options.on_waiting(latest);
-    });
-    reader.join();
-    if (ended.ok() && !output.ok()) {
-      display.Say(absl::StrCat("warning: some output is missing: ", output.message()));
-    }
+    ended = job.has_sweep() ? WatchSweep(client, job.sweep().id(), display, options)
+                            : WatchJob(client, job, display, options);
     finished.Notify();
   });
 
@@ -111,26 +109,32 @@ absl::StatusOr<Followed> FollowJob(const Client& client, const v1::Job& job,
   while (WaitForAny({finished.fd(), interrupts.fd()}) != finished.fd()) {
     const int signal = interrupts.Take();
     Choice choice = signal == SIGHUP || stops.size() >= 2 ? Choice::kDetach : Choice::kStop;
-    if (signal == SIGINT && stops.empty() && CanAsk()) choice = AskWhatToDo(display, interrupts);
+    if (signal == SIGINT && stops.empty() && CanAsk()) {
+      choice = AskWhatToDo(display, interrupts, subject);
+    }
     if (choice == Choice::kDetach) {
       display.Ask("");  // Clears the bar, and silences the other threads for good.
       std::_Exit(options.on_detach());
     }
     if (choice != Choice::kStop) continue;
     stops.emplace_back([&, no_save = !stops.empty()] {
-      const absl::Status status = client.Stop(job.id(), no_save).status();
-      display.Say(!status.ok() ? absl::StrCat("could not stop the job: ", status.message())
-                  : no_save    ? "killing the job"
-                               : absl::StrCat("stopping the job, which has ",
+      const absl::Status status = client.Stop(SubmittedId(job), no_save).status();
+      display.Say(!status.ok() ? absl::StrCat("could not stop ", subject, ": ", status.message())
+                  : no_save    ? "killing " + subject
+                               : absl::StrCat("stopping ", subject, ", which has ",
                                               FormatElapsed(FromProto(job.spec().grace())),
                                               " to save; Ctrl-C kills it"));
     });
   }
   stops.clear();
   display.ShowProgress({});
-  if (!ended.ok()) return ended.status();
-  display.Say(DescribeEnding(*ended));
-  return Followed{*ended, !output.ok()};
+  watcher.join();
+  RETURN_IF_ERROR(ended.status());
+  if (job.has_sweep()) {
+    ended->output_was_lost = !display.Output(FormatSweep(ended->jobs, absl::Now())).ok();
+  }
+  display.Say(job.has_sweep() ? DescribeSweep(ended->jobs) : DescribeEnding(ended->jobs.front()));
+  return ended;
 }
 
 }  // namespace muster::cli

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <vector>
 
 #include "cli/interrupts.h"
 #include "sdk/cpp/client.h"
@@ -10,19 +11,25 @@ namespace muster::cli {
 struct FollowOptions {
   // The process exits with what this returns.
   std::function<int()> on_detach;
-  // Called on another thread whenever the job is seen waiting.
+  // Called on another thread whenever a job is seen waiting.
   std::function<void(const v1::Job&)> on_waiting;
 };
 
 struct Followed {
-  v1::Job job;
+  std::vector<v1::Job> jobs;
   bool output_was_lost = false;
 
-  int ExitCode() const { return job.exit_code() == 0 && output_was_lost ? 1 : job.exit_code(); }
+  int ExitCode() const;
 };
 
-// Shows a job's output and progress until it ends, or the user detaches.
-absl::StatusOr<Followed> FollowJob(const Client& client, const v1::Job& job,
-                                   const Interrupts& interrupts, const FollowOptions& options);
+// The id of the job that was just submitted, or of its sweep.
+inline const std::string& SubmittedId(const v1::Job& job) {
+  return job.has_sweep() ? job.sweep().id() : job.id();
+}
+
+// Until the end, or until the user detaches: shows the output and progress of the job that was just
+// submitted, or the starts and ends of its sweep's jobs.
+absl::StatusOr<Followed> Follow(const Client& client, const v1::Job& job,
+                                const Interrupts& interrupts, const FollowOptions& options);
 
 }  // namespace muster::cli

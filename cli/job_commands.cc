@@ -1,7 +1,12 @@
 // The commands that look at jobs, and `stop`.
+#include <poll.h>
+
+#include <csignal>
+#include <thread>
+
 #include "absl/time/clock.h"
 #include "cli/commands.h"
-#include "cli/output_lines.h"
+#include "cli/display.h"
 #include "cli/views.h"
 #include "common/jobs/states.h"
 #include "common/status/macros.h"
@@ -11,6 +16,49 @@ namespace muster::cli {
 namespace {
 
 constexpr int kJobsInTable = 50;
+
+std::string SweepAsJson(const std::vector<v1::Job>& jobs) {
+  v1::ListJobsResponse list;
+  list.mutable_jobs()->Add(jobs.begin(), jobs.end());
+  return ToJson(list);
+}
+
+bool HaveEnded(const std::vector<v1::Job>& jobs) {
+  return std::ranges::all_of(jobs, IsFinalState, &v1::Job::state);
+}
+
+// So that `logs -f | head` ends with `head`, even while the job prints nothing.
+void ExitWhenTheReaderGoes() {
+  std::signal(SIGPIPE, [](int /*signal*/) { std::_Exit(0); });
+  std::thread([] {
+    pollfd output = {.fd = STDOUT_FILENO, .events = 0, .revents = 0};
+    TEMP_FAILURE_RETRY(::poll(&output, 1, -1));
+    if ((output.revents & (POLLERR | POLLHUP)) != 0) std::_Exit(0);
+  }).detach();
+}
+
+Result WaitForSweep(const Client& client, const std::string& sweep, absl::Duration timeout,
+                    const Arguments& arguments) {
+  ASSIGN_OR_RETURN(const std::vector<v1::Job> jobs, client.WaitForSweep(sweep, timeout));
+  RETURN_IF_ERROR(
+      Print(arguments.json ? SweepAsJson(jobs) : FormatSweep(jobs, absl::Now())).status());
+  if (!HaveEnded(jobs)) {
+    return absl::AbortedError(
+        absl::StrCat("timed out after ", arguments.timeout, "; ", DescribeSweep(jobs)));
+  }
+  Say(DescribeSweep(jobs));
+  return ExitCodeOfJobs(jobs);
+}
+
+Result StopSweep(const Client& client, const std::vector<v1::Job>& jobs,
+                 const Arguments& arguments) {
+  const v1::SweepMembership& sweep = jobs.front().sweep();
+  RETURN_IF_ERROR(client.Stop(sweep.id(), arguments.no_save).status());
+  if (!HaveEnded(jobs)) Say("stopping " + Title(sweep));
+  if (arguments.no_wait && !HaveEnded(jobs)) return 0;
+  RETURN_IF_ERROR(WaitForSweep(client, sweep.id(), absl::InfiniteDuration(), arguments).status());
+  return 0;
+}
 
 }  // namespace
 
@@ -24,45 +72,82 @@ absl::StatusOr<Client> Connect(const Arguments& arguments) {
   return Client::FromConfig(arguments.config, {.on_connection_lost = say_once_in_a_while});
 }
 
+absl::StatusOr<v1::Job> FindOneJob(const Client& client, const std::string& job) {
+  ASSIGN_OR_RETURN(const std::vector<v1::Job> jobs, client.FindJobs(job));
+  const v1::Job& first = jobs.front();
+  if (!IsSweepOf(job, first)) return first;
+  return absl::InvalidArgumentError(absl::StrCat(
+      "this command takes one job, and ", job, " is a sweep; name one of its jobs, such as ",
+      first.name(), ", which `muster status ", job, "` lists"));
+}
+
+absl::Status CheckNotCollected(const v1::Job& job) {
+  if (!job.collected()) return absl::OkStatus();
+  return absl::AbortedError(absl::StrCat(
+      "the logs and metrics of ", Title(job),
+      " have been deleted for their age; the coordinator's --retention says how long they stay"));
+}
+
+int ExitCodeOfJobs(const std::vector<v1::Job>& jobs) {
+  const auto first = std::ranges::find_if(jobs, &v1::Job::exit_code);
+  return first == jobs.end() ? 0 : first->exit_code();
+}
+
 Result Jobs(const Arguments& arguments) {
   ASSIGN_OR_RETURN(const Client client, Connect(arguments));
   v1::ListJobsRequest filter;
   filter.mutable_states()->Add(arguments.states.begin(), arguments.states.end());
   filter.set_name(arguments.name);
+  filter.set_sweep(arguments.sweep);
   for (const auto& [key, value] : arguments.selectors) (*filter.mutable_tags())[key] = value;
-  const int limit = arguments.limit.value_or(arguments.json ? 0 : kJobsInTable);
+  const bool is_sweep = !arguments.sweep.empty();
+  const int limit = arguments.limit.value_or(arguments.json || is_sweep ? 0 : kJobsInTable);
   ASSIGN_OR_RETURN(const v1::ListJobsResponse list, client.ListJobs(filter, limit));
   if (arguments.json) return Print(ToJson(list));
-  Result printed = Print(FormatJobs(list, absl::Now()));
+  Result printed =
+      Print(is_sweep ? FormatSweep({list.jobs().begin(), list.jobs().end()}, absl::Now())
+                     : FormatJobs(list, absl::Now()));
   if (!list.next_page_token().empty()) Say("these are the newest; `--limit 0` lists all");
   return printed;
 }
 
 Result Status(const Arguments& arguments) {
   ASSIGN_OR_RETURN(const Client client, Connect(arguments));
-  ASSIGN_OR_RETURN(const v1::Job job, client.Get(arguments.job));
+  ASSIGN_OR_RETURN(const std::vector<v1::Job> jobs, client.FindJobs(arguments.job));
+  const v1::Job& job = jobs.front();
+  if (IsSweepOf(arguments.job, job)) {
+    return Print(arguments.json ? SweepAsJson(jobs)
+                                : DescribeSweep(jobs) + "\n" + FormatSweep(jobs, absl::Now()));
+  }
   return Print(arguments.json ? ToJson(job) : FormatStatus(job, absl::Now()));
 }
 
 Result Why(const Arguments& arguments) {
   ASSIGN_OR_RETURN(const Client client, Connect(arguments));
-  ASSIGN_OR_RETURN(const v1::ExplainJobResponse response, client.Explain(arguments.job));
-  return Print(arguments.json ? ToJson(response) : FormatWhy(response));
+  ASSIGN_OR_RETURN(const v1::Job job, FindOneJob(client, arguments.job));
+  ASSIGN_OR_RETURN(const v1::ExplainJobResponse response, client.Explain(job.id()));
+  return Print(arguments.json ? ToJson(response) : PrintableLines(FormatWhy(response)));
 }
 
 Result Logs(const Arguments& arguments) {
   ASSIGN_OR_RETURN(const Client client, Connect(arguments));
+  ASSIGN_OR_RETURN(const v1::Job job, FindOneJob(client, arguments.job));
+  RETURN_IF_ERROR(CheckNotCollected(job));
   v1::ReadLogsRequest request;
-  request.set_job(arguments.job);
+  request.set_job(job.id());
   request.set_follow(arguments.follow);
   if (arguments.rank) request.set_rank(*arguments.rank);
-  OutputLines lines(arguments.rank.has_value());
-  Result printed = 0;
-  RETURN_IF_ERROR(client.ReadLogs(request, [&](const v1::LogChunk& chunk) {
-    if (!printed.ok()) return;
-    printed = Print(arguments.json ? ToJson(chunk, /*on_one_line=*/true) : lines.Add(chunk));
-  }));
-  return printed.ok() ? Print(lines.Flush()) : printed;
+  ExitWhenTheReaderGoes();
+  Display display;
+  OutputLines lines(OutputLines::ForStdout(arguments.rank.has_value()));
+  const absl::Status read = client.ReadLogs(request, [&](const v1::LogChunk& chunk) {
+    const absl::Status shown = arguments.json ? display.Output(ToJson(chunk, /*on_one_line=*/true))
+                                              : display.Show(chunk, lines);
+    if (!shown.ok()) std::_Exit(ExitCodeOf(shown));  // The stream might go on for days.
+  });
+  RETURN_IF_ERROR(display.Output(lines.Flush()));
+  RETURN_IF_ERROR(read);
+  return 0;
 }
 
 Result Wait(const Arguments& arguments) {
@@ -73,7 +158,11 @@ Result Wait(const Arguments& arguments) {
                                       Quoted(arguments.timeout));
   }
   ASSIGN_OR_RETURN(const Client client, Connect(arguments));
-  ASSIGN_OR_RETURN(const v1::Job job, client.Wait(arguments.job, *timeout));
+  ASSIGN_OR_RETURN(const std::vector<v1::Job> found, client.FindJobs(arguments.job));
+  if (IsSweepOf(arguments.job, found.front())) {
+    return WaitForSweep(client, found.front().sweep().id(), *timeout, arguments);
+  }
+  ASSIGN_OR_RETURN(const v1::Job job, client.Wait(found.front().id(), *timeout));
   if (arguments.json) RETURN_IF_ERROR(Print(ToJson(job)).status());
   if (!IsFinalState(job.state())) {
     return absl::AbortedError(absl::StrCat("timed out: ", Title(job), " is still ", job.state(),
@@ -85,7 +174,9 @@ Result Wait(const Arguments& arguments) {
 
 Result Stop(const Arguments& arguments) {
   ASSIGN_OR_RETURN(const Client client, Connect(arguments));
-  ASSIGN_OR_RETURN(v1::Job job, client.Stop(arguments.job, arguments.no_save));
+  ASSIGN_OR_RETURN(const std::vector<v1::Job> found, client.FindJobs(arguments.job));
+  if (IsSweepOf(arguments.job, found.front())) return StopSweep(client, found, arguments);
+  ASSIGN_OR_RETURN(v1::Job job, client.Stop(found.front().id(), arguments.no_save));
   if (!IsFinalState(job.state())) Say("stopping " + Title(job));
   if (arguments.no_wait && !IsFinalState(job.state())) return 0;
   ASSIGN_OR_RETURN(job, client.Wait(job.id()));

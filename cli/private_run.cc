@@ -1,7 +1,6 @@
 #include "cli/private_run.h"
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/match.h"
 #include "absl/time/clock.h"
 #include "cli/commands.h"
 #include "cli/fetch.h"
@@ -22,6 +21,7 @@ namespace {
 
 constexpr int kDaemons = 2;
 constexpr int kFirstHandedFd = 3;
+constexpr std::string_view kLogName = "muster.log";
 constexpr std::string_view kFolderPrefix = "muster-run-";
 
 // Checkpoints pass through it, and /tmp is often held in memory.
@@ -115,55 +115,73 @@ absl::StatusOr<v1::Node> AwaitNode(const Client& client, const v1::JobSpec& spec
   }
 }
 
-absl::StatusOr<v1::JobSpec> ParseForThisMachine(const Client& client,
-                                                const v1::ParseJobRequest& request,
-                                                const JobArguments& arguments) {
+// So that they are masked here too.
+absl::Status StoreCallersSecrets(const Client& client, const v1::JobSpec& spec) {
+  for (const std::string& name : spec.secrets()) {
+    const char* value = std::getenv(name.c_str());
+    if (value == nullptr || *value == '\0') {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "with no cluster, the secret ", name, " comes from your variable of that name; set it"));
+    }
+    RETURN_IF_ERROR(client.SetSecret(name, value));
+  }
+  return absl::OkStatus();
+}
+
+enum class Purpose { kPlan, kRun };
+
+absl::StatusOr<v1::JobSpec> PrepareForThisMachine(const Client& client, v1::ParseJobRequest request,
+                                                  const JobArguments& arguments, Purpose purpose) {
   if (arguments.wait_for_hardware) {
     return absl::InvalidArgumentError(
         "--wait-for-hardware needs a cluster that nodes can join; set MUSTER_CONFIG");
   }
-  absl::StatusOr<JobInput> parsed = ParseJob(client, request, arguments);
-  // A field that only GPU jobs may have is no fault here, where GPUs are the default.
-  if (absl::StrContains(parsed.status().message(), "is for GPU jobs")) {
-    v1::ParseJobRequest with_gpus = request;
-    v1::Override& gpus = *with_gpus.add_overrides();
-    gpus.add_path("resources");
-    gpus.add_path("gpus");
-    gpus.set_value("all");
-    if (auto retried = ParseJob(client, with_gpus, arguments); retried.ok())
-      parsed = std::move(retried);
+  request.set_implies_gpus(true);
+  ASSIGN_OR_RETURN(JobInput input, ParseJob(client, request, arguments));
+  if (!input.spec.after().empty() || !input.spec.resume_from().empty()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(input.spec.after().empty() ? "`resume_from`" : "`after`",
+                     " needs a cluster that knows the earlier job; start one with `muster up`"));
   }
-  ASSIGN_OR_RETURN(JobInput input, std::move(parsed));
+  RETURN_IF_ERROR(StoreCallersSecrets(client, input.spec));
   ASSIGN_OR_RETURN(const v1::Node node, AwaitNode(client, input.spec));
-  return SpecForThisMachine(std::move(input), node);
+  if (!input.spec.has_sweep()) return SpecForThisMachine(std::move(input), node);
+  // In place, a sweep's jobs would overwrite each other's results.
+  Say("each of the sweep's jobs works in its own copy of the workdir");
+  ChooseDefaultGpus(node, input.spec);
+  if (purpose == Purpose::kRun) return UploadFiles(client, std::move(input));
+  RETURN_IF_ERROR(CheckFiles(client, input));
+  return std::move(input.spec);
 }
 
 Result HandOver(const PrivateCluster& cluster, const v1::Job& job) {
-  SpawnOptions finisher = {
-      .command = {SiblingProgram("muster"), kFinishCommand, "--config", cluster.config(), job.id()},
-      .environment = CurrentEnvironment(),
-      .descriptors = std::vector<int>(kFirstHandedFd, -1)};
+  SpawnOptions finisher = {.command = {SiblingProgram("muster"), kFinishCommand, "--config",
+                                       cluster.config(), SubmittedId(job)},
+                           .environment = CurrentEnvironment(),
+                           .descriptors = std::vector<int>(kFirstHandedFd, -1)};
   for (const int fd : cluster.Descriptors()) finisher.descriptors.push_back(fd);
   RETURN_IF_ERROR(Spawn(finisher).status());
-  Say(absl::StrCat("detached; the job's output and files will be in ",
-                   DefaultFetchFolder(job).native(), ". Until it ends:\n  muster --config ",
-                   ShellWord(cluster.config().native()), " logs -f ", job.id()));
+  const fs::path folder = DefaultFetchFolder(job);
+  Say(absl::StrCat("detached; the output and files will be in ",
+                   (job.has_sweep() ? folder.parent_path() : folder).native(), ". Until then,\n  ",
+                   HowToFollow(job, "muster --config " + ShellWord(cluster.config().native()))));
   return 0;
 }
 
-absl::Status RecordOutput(const Client& client, const v1::Job& job, const fs::path& path) {
+absl::Status RecordOutput(const Client& client, const v1::Job& job) {
+  const fs::path path = DefaultFetchFolder(job) / kLogName;
   RETURN_IF_ERROR(MakeFolders(path.parent_path()));
   ASSIGN_OR_RETURN(const Fd file, OpenFile(path, O_WRONLY | O_CREAT | O_TRUNC, 0666));
   v1::ReadLogsRequest request;
   request.set_job(job.id());
   request.set_follow(true);
-  OutputLines lines(/*shows_one_rank=*/false);
+  OutputLines lines({});
   absl::Status written;
   RETURN_IF_ERROR(client.ReadLogs(request, [&](const v1::LogChunk& chunk) {
-    written.Update(WriteAll(file, lines.Add(chunk), path));
+    written.Update(WriteAll(file, lines.Add(chunk, absl::Now()), path));
   }));
   ASSIGN_OR_RETURN(const v1::Job ended, client.Get(job.id()));
-  written.Update(WriteAll(file, lines.Flush() + Remark(DescribeEnding(ended)), path));
+  written.Update(WriteAll(file, lines.Flush() + "muster: " + DescribeEnding(ended) + "\n", path));
   return written;
 }
 
@@ -175,7 +193,8 @@ Result RunPrivately(const JobArguments& arguments) {
   PrivateCluster cluster;
   RETURN_IF_ERROR(cluster.Start());
   ASSIGN_OR_RETURN(const Client client, cluster.Connect());
-  ASSIGN_OR_RETURN(const v1::JobSpec spec, ParseForThisMachine(client, request, arguments));
+  ASSIGN_OR_RETURN(const v1::JobSpec spec,
+                   PrepareForThisMachine(client, request, arguments, Purpose::kRun));
   Say("no cluster is configured, so this job gets a private one on this machine");
   ASSIGN_OR_RETURN(const v1::SubmitJobResponse submitted, client.Submit(spec));
   for (const std::string& note : submitted.notes()) Say(note);
@@ -188,13 +207,16 @@ Result RunPrivately(const JobArguments& arguments) {
     client.Stop(job.id()).IgnoreError();
   };
   ASSIGN_OR_RETURN(const Followed followed,
-                   FollowJob(client, submitted.job(), interrupts, {on_detach, on_waiting}));
-  const fs::path folder = DefaultFetchFolder(followed.job);
-  if (followed.output_was_lost) {
-    RETURN_IF_ERROR(RecordOutput(client, followed.job, folder / "muster.log"));
-    Say("the whole output is in " + (folder / "muster.log").native());
+                   Follow(client, submitted.job(), interrupts, {on_detach, on_waiting}));
+  for (const v1::Job& job : followed.jobs) {
+    const fs::path folder = DefaultFetchFolder(job);
+    if (job.attempts().empty()) continue;
+    if (job.has_sweep() || followed.output_was_lost) {
+      RETURN_IF_ERROR(RecordOutput(client, job));
+      Say("the whole output is in " + (folder / kLogName).native());
+    }
+    RETURN_IF_ERROR(FetchFiles(client, job, folder).status());
   }
-  RETURN_IF_ERROR(FetchFiles(client, followed.job, folder).status());
   cluster.set_holds_work(false);
   return followed.ExitCode();
 }
@@ -204,7 +226,8 @@ absl::StatusOr<v1::PlanJobResponse> PlanPrivately(const JobArguments& arguments)
   PrivateCluster cluster;
   RETURN_IF_ERROR(cluster.Start());
   ASSIGN_OR_RETURN(const Client client, cluster.Connect());
-  ASSIGN_OR_RETURN(const v1::JobSpec spec, ParseForThisMachine(client, request, arguments));
+  ASSIGN_OR_RETURN(const v1::JobSpec spec,
+                   PrepareForThisMachine(client, request, arguments, Purpose::kPlan));
   Say("no cluster is configured, so this is the plan for a private one on this machine");
   return client.Plan(spec);
 }
@@ -219,10 +242,13 @@ Result FinishPrivateRun(const Arguments& arguments) {
   PrivateCluster cluster(folder, LocalCluster::TakeOver(kFirstHandedFd, kDaemons));
   cluster.set_holds_work(true);
   ASSIGN_OR_RETURN(const Client client, cluster.Connect());
-  ASSIGN_OR_RETURN(const v1::Job job, client.Get(arguments.job));
-  const absl::Status recorded = RecordOutput(client, job, DefaultFetchFolder(job) / "muster.log");
-  RETURN_IF_ERROR(client.Wait(job.id()).status());
-  RETURN_IF_ERROR(FetchFiles(client, job, DefaultFetchFolder(job)).status());
+  ASSIGN_OR_RETURN(const std::vector<v1::Job> jobs, client.FindJobs(arguments.job));
+  absl::Status recorded;
+  for (const v1::Job& job : jobs) {
+    recorded.Update(RecordOutput(client, job));
+    RETURN_IF_ERROR(client.Wait(job.id()).status());
+    RETURN_IF_ERROR(FetchFiles(client, job, DefaultFetchFolder(job)).status());
+  }
   cluster.set_holds_work(!recorded.ok());
   return 0;
 }

@@ -2,9 +2,11 @@
 #include "cli/commands.h"
 #include "cli/follow.h"
 #include "cli/job_input.h"
+#include "cli/job_schema.h"
 #include "cli/private_run.h"
 #include "cli/views.h"
 #include "common/status/macros.h"
+#include "common/text/words.h"
 
 namespace muster::cli {
 namespace {
@@ -14,35 +16,56 @@ struct ReadyJob {
   v1::JobSpec spec;
 };
 
-absl::StatusOr<ReadyJob> UploadJob(const Arguments& arguments) {
-  ASSIGN_OR_RETURN(const v1::ParseJobRequest request, ReadJobRequest(arguments.new_job));
-  ASSIGN_OR_RETURN(const Client client, Connect(arguments));
-  ASSIGN_OR_RETURN(JobInput input, ParseJob(client, request, arguments.new_job));
-  // A refusal should come before the upload; but a repeated request must get its first answer.
-  if (arguments.new_job.request_id.empty()) {
-    RETURN_IF_ERROR(client.Plan(input.spec, arguments.new_job.wait_for_hardware).status());
+// A job that names a missing secret or job is an invalid one.
+template <typename Response>
+absl::StatusOr<Response> BlamingTheJob(absl::StatusOr<Response> response) {
+  const v1::ErrorReason reason = ErrorInfoOf(response.status()).reason();
+  if (reason == v1::ERROR_REASON_SECRET_NOT_FOUND || reason == v1::ERROR_REASON_JOB_NOT_FOUND) {
+    return absl::InvalidArgumentError(response.status().message());
   }
-  ASSIGN_OR_RETURN(LocalFiles files, GatherFiles(input));
-  if (!files.empty()) {
-    ASSIGN_OR_RETURN(*input.spec.mutable_workdir()->mutable_tree(), client.Upload(files));
-  }
-  return ReadyJob{client, std::move(input.spec)};
+  return response;
 }
 
-absl::StatusOr<v1::Job> SubmitJob(const ReadyJob& ready, const JobArguments& arguments) {
+absl::StatusOr<ReadyJob> UploadJob(const Arguments& arguments) {
+  const JobArguments& job = arguments.new_job;
+  ASSIGN_OR_RETURN(const v1::ParseJobRequest request, ReadJobRequest(job));
+  ASSIGN_OR_RETURN(const Client client, Connect(arguments));
+  ASSIGN_OR_RETURN(JobInput input, ParseJob(client, request, job));
+  // A refusal should come before the upload; but a repeated request must get its first answer.
+  if (job.request_id.empty()) {
+    RETURN_IF_ERROR(BlamingTheJob(client.Plan(input.spec, job.wait_for_hardware)).status());
+  }
+  ASSIGN_OR_RETURN(v1::JobSpec spec, UploadFiles(client, std::move(input)));
+  return ReadyJob{client, std::move(spec)};
+}
+
+absl::StatusOr<v1::SubmitJobResponse> SubmitJob(const ReadyJob& ready, const JobArguments& job) {
   ASSIGN_OR_RETURN(
-      const v1::SubmitJobResponse response,
-      ready.client.Submit(ready.spec, {arguments.wait_for_hardware, arguments.request_id}));
+      v1::SubmitJobResponse response,
+      BlamingTheJob(ready.client.Submit(ready.spec, {job.wait_for_hardware, job.request_id})));
   for (const std::string& note : response.notes()) Say(note);
-  return response.job();
+  return response;
+}
+
+Result SubmitAndPrintId(const ReadyJob& ready, const JobArguments& arguments) {
+  ASSIGN_OR_RETURN(const v1::SubmitJobResponse response, SubmitJob(ready, arguments));
+  const v1::Job& job = response.job();
+  if (job.has_sweep()) {
+    Say(absl::StrCat(Title(job.sweep()), " has ", Count(response.sweep_job_ids_size(), "job")));
+  }
+  if (job.state() == "pending") {
+    Say(absl::StrCat(job.has_sweep() ? "its first" : "the",
+                     " job is waiting: ", job.state_reason()));
+  }
+  return Print(SubmittedId(job) + "\n");
 }
 
 absl::StatusOr<v1::PlanJobResponse> PlanOnCluster(const Arguments& arguments) {
   ASSIGN_OR_RETURN(const v1::ParseJobRequest request, ReadJobRequest(arguments.new_job));
   ASSIGN_OR_RETURN(const Client client, Connect(arguments));
   ASSIGN_OR_RETURN(JobInput input, ParseJob(client, request, arguments.new_job));
-  RETURN_IF_ERROR(GatherFiles(input).status());
-  return client.Plan(input.spec, arguments.new_job.wait_for_hardware);
+  RETURN_IF_ERROR(CheckFiles(client, input));
+  return BlamingTheJob(client.Plan(input.spec, arguments.new_job.wait_for_hardware));
 }
 
 }  // namespace
@@ -51,13 +74,17 @@ Result Run(const Arguments& arguments) {
   if (!HasConfig(arguments)) return RunPrivately(arguments.new_job);
   ASSIGN_OR_RETURN(const ReadyJob ready, UploadJob(arguments));
   const Interrupts interrupts;
-  ASSIGN_OR_RETURN(const v1::Job job, SubmitJob(ready, arguments.new_job));
+  ASSIGN_OR_RETURN(const v1::SubmitJobResponse submitted, SubmitJob(ready, arguments.new_job));
+  const v1::Job& job = submitted.job();
   const auto on_detach = [&] {
-    Say(absl::StrCat("detached; `muster logs -f ", job.id(), "` follows the job again"));
+    Say(absl::StrCat("detached; ", HowToFollow(job, "muster")));
     return 0;
   };
-  ASSIGN_OR_RETURN(const Followed followed, FollowJob(ready.client, job, interrupts, {on_detach}));
-  if (!ready.client.ListFiles(job.id()).value_or(Tree()).empty()) {
+  ASSIGN_OR_RETURN(const Followed followed, Follow(ready.client, job, interrupts, {on_detach}));
+  if (job.has_sweep()) {
+    Say(absl::StrCat("`muster logs ", job.name(), "` shows one job's output, and `muster fetch ",
+                     job.sweep().id(), "` brings back the files of all"));
+  } else if (!ready.client.ListFiles(job.id()).value_or(Tree()).empty()) {
     Say(absl::StrCat("`muster fetch ", job.id(), "` brings back its files"));
   }
   return followed.ExitCode();
@@ -65,9 +92,7 @@ Result Run(const Arguments& arguments) {
 
 Result Submit(const Arguments& arguments) {
   ASSIGN_OR_RETURN(const ReadyJob ready, UploadJob(arguments));
-  ASSIGN_OR_RETURN(const v1::Job job, SubmitJob(ready, arguments.new_job));
-  if (job.state() == "pending") Say("the job is waiting: " + job.state_reason());
-  return Print(job.id() + "\n");
+  return SubmitAndPrintId(ready, arguments.new_job);
 }
 
 Result Plan(const Arguments& arguments) {
@@ -77,5 +102,28 @@ Result Plan(const Arguments& arguments) {
   for (const std::string& note : plan.notes()) Say(note);
   return Print(arguments.json ? ToJson(plan) : FormatPlan(plan));
 }
+
+absl::Status ResubmitKeepsFiles() {
+  return absl::InvalidArgumentError(
+      "a resubmitted job keeps its workdir and inputs; to go on from its checkpoints with other "
+      "files, use `muster submit --set resume_from=JOB`");
+}
+
+Result Resubmit(const Arguments& arguments) {
+  ASSIGN_OR_RETURN(const Client client, Connect(arguments));
+  ASSIGN_OR_RETURN(const v1::Job job, FindOneJob(client, arguments.job));
+  const JobArguments& changes = arguments.new_job;
+  v1::ParseJobRequest request;
+  if (!changes.overrides.empty() || !changes.command.empty()) {
+    ASSIGN_OR_RETURN(request, ReadJobRequest(changes));
+  }
+  request.set_base_job(job.id());
+  request.set_resume(arguments.resume);
+  ASSIGN_OR_RETURN(const v1::ParseJobResponse parsed, client.Parse(request));
+  if (!parsed.workdir().empty() || !parsed.inputs().empty()) return ResubmitKeepsFiles();
+  return SubmitAndPrintId({client, parsed.spec()}, changes);
+}
+
+Result Schema(const Arguments& /*arguments*/) { return Print(kJobSchema); }
 
 }  // namespace muster::cli

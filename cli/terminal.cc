@@ -9,12 +9,19 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
 #include "common/rpc/errors.h"
 #include "common/text/printable.h"
 #include "google/protobuf/util/json_util.h"
 
 namespace muster::cli {
+
+std::string PrintableLines(std::string_view text) {
+  return absl::StrJoin(absl::StrSplit(text, '\n'), "\n",
+                       [](std::string* out, std::string_view line) { *out += Printable(line); });
+}
 
 bool IsTerminal(int fd) {
   const char* kind = std::getenv("TERM");
@@ -41,6 +48,11 @@ int TerminalColumns(int fd) {
   return ::ioctl(fd, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
 }
 
+int TerminalRows(int fd) {
+  winsize size = {};
+  return ::ioctl(fd, TIOCGWINSZ, &size) == 0 && size.ws_row > 0 ? size.ws_row : 24;
+}
+
 bool Write(int fd, std::string_view text) {
   while (!text.empty()) {
     const ssize_t written = TEMP_FAILURE_RETRY(::write(fd, text.data(), text.size()));
@@ -62,7 +74,8 @@ Result Print(std::string_view text) {
 }
 
 std::string Remark(std::string_view text) {
-  return absl::StrCat(Paint("muster:", Colour::kDim, STDERR_FILENO), " ", text, "\n");
+  return absl::StrCat(Paint("muster:", Colour::kDim, STDERR_FILENO), " ", PrintableLines(text),
+                      "\n");
 }
 
 void Say(std::string_view text) { Write(STDERR_FILENO, Remark(text)); }
@@ -80,8 +93,8 @@ std::string ToJson(const google::protobuf::Message& message, bool on_one_line) {
 int ExitCodeOf(const Result& result) {
   if (result.ok()) return *result;
   const absl::Status& status = result.status();
-  Write(STDERR_FILENO,
-        absl::StrCat(Paint("error:", Colour::kRed, STDERR_FILENO), " ", status.message(), "\n"));
+  Write(STDERR_FILENO, absl::StrCat(Paint("error:", Colour::kRed, STDERR_FILENO), " ",
+                                    PrintableLines(status.message()), "\n"));
   if (absl::IsInvalidArgument(status)) return 2;
   if (ErrorInfoOf(status).reason() == v1::ERROR_REASON_NO_CAPABLE_NODE) return 3;
   const bool is_shut_out = absl::IsUnauthenticated(status) || absl::IsPermissionDenied(status);

@@ -14,18 +14,22 @@ using Result = absl::StatusOr<int>;
 
 enum class Colour { kNone, kBold, kDim, kRed, kGreen, kYellow, kCyan };
 
+// As Printable, but line ends stay.
+std::string PrintableLines(std::string_view text);
+
 bool IsTerminal(int fd);
 // Coloured only if `fd` is a terminal and NO_COLOR is not set.
 std::string Paint(std::string_view text, Colour colour, int fd);
 Colour ColourOfState(std::string_view state);
 int TerminalColumns(int fd);
+int TerminalRows(int fd);
 
 // Unbuffered. False if the reader has gone or the disk is full.
 bool Write(int fd, std::string_view text);
 // Writes to stdout, for a command to return.
 Result Print(std::string_view text);
 
-// One line on stderr, and its text.
+// A remark on stderr, and its text. It may quote a job, so control characters are spelled out.
 std::string Remark(std::string_view text);
 void Say(std::string_view text);
 

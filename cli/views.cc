@@ -1,13 +1,16 @@
 #include "cli/views.h"
 
 #include <ranges>
+#include <set>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "cli/table.h"
 #include "common/jobs/explanation.h"
 #include "common/jobs/states.h"
 #include "common/rpc/time.h"
+#include "common/text/printable.h"
 #include "common/text/units.h"
 #include "common/text/words.h"
 
@@ -15,6 +18,8 @@ namespace muster::cli {
 namespace {
 
 constexpr int kNodesNamed = 4;
+constexpr int kEarlierJobsNamed = 8;
+constexpr size_t kMetricsInSweep = 6;
 
 // The first few of a placement's nodes, each as `describe` puts it.
 template <typename Describe>
@@ -57,6 +62,37 @@ absl::Duration RunTime(const v1::Job& job, absl::Time now) {
     total += std::max(end - FromProto(attempt.start_time()), absl::ZeroDuration());
   }
   return total;
+}
+
+Cell PrecisionOf(const v1::Job& job) {
+  const std::string& observed = job.progress().precision();
+  if (job.precision().empty()) return {};
+  const std::string assigned = job.precision() + " assigned";
+  if (observed.empty()) return {assigned};
+  if (observed == job.precision()) return {absl::StrCat(assigned, ", ", observed, " observed")};
+  return {absl::StrCat(assigned, ", but ", observed, " observed"), Colour::kYellow};
+}
+
+std::string EarlierJobsOf(const v1::JobSpec& spec) {
+  const int named = std::min(spec.after_size(), kEarlierJobsNamed);
+  std::string text = absl::StrJoin(spec.after().begin(), spec.after().begin() + named, ", ");
+  if (named < spec.after_size())
+    absl::StrAppend(&text, " and ", spec.after_size() - named, " more");
+  return text;
+}
+
+// Jobs are compared by their losses and evaluations, so those come first.
+std::vector<std::string> MetricsToCompare(const std::vector<v1::Job>& jobs) {
+  std::set<std::pair<bool, std::string>> ranked;
+  for (const v1::Job& job : jobs) {
+    for (const auto& [name, value] : job.progress().metrics()) {
+      const bool is_result = absl::StrContains(name, "loss") || absl::StrContains(name, "acc");
+      ranked.emplace(!is_result, name);
+    }
+  }
+  std::vector<std::string> names;
+  for (const auto& [rank, name] : ranked | std::views::take(kMetricsInSweep)) names.push_back(name);
+  return names;
 }
 
 void AddAttemptRows(const v1::Attempt& attempt, std::vector<Row>& rows) {
@@ -107,19 +143,58 @@ std::string FormatStatus(const v1::Job& job, absl::Time now) {
   add("reason", {job.state_reason()});
   add("exit code", {job.has_exit_code() ? absl::StrCat(job.exit_code()) : ""});
   add("runs", {ProgramOf(job.spec())});
-  const std::string& in_use = job.progress().precision();
-  add("precision", in_use.empty() || in_use == job.precision()
-                       ? Cell{job.precision()}
-                       : Cell{job.precision() + ", but the job uses " + in_use, Colour::kYellow});
-  add("submitted", {absl::FormatTime("%Y-%m-%d %H:%M:%S %Z", FromProto(job.submit_time()),
-                                     absl::LocalTimeZone())});
+  add("image", {job.spec().image()});
+  add("secrets", {absl::StrJoin(job.spec().secrets(), ", ")});
+  if (job.has_sweep()) {
+    add("sweep", {absl::StrCat(job.sweep().id(), " (", job.sweep().name(), "), with ",
+                               DescribeValues(job.sweep()))});
+  }
+  add("after", {EarlierJobsOf(job.spec())});
+  add("resumes", {job.spec().resume_from()});
+  add("precision", PrecisionOf(job));
+  add("submitted", {LocalTime(job.submit_time())});
   add("run time", {job.attempts().empty() ? "" : FormatElapsed(RunTime(job, now))});
   add("step", {StepOf(job.progress())});
   const auto& metrics = job.progress().metrics();
   add("metrics", {absl::StrJoin(std::map<std::string, double>(metrics.begin(), metrics.end()), ", ",
                                 absl::PairFormatter(" "))});
   add("checkpoint", {job.checkpoint()});
+  if (job.collected()) {
+    add("collected", {"its logs, metrics and files have been deleted for their age"});
+  }
   for (const v1::Attempt& attempt : job.attempts()) AddAttemptRows(attempt, rows);
+  return FormatTable(rows);
+}
+
+std::string FormatSweep(const std::vector<v1::Job>& jobs, absl::Time now) {
+  std::set<std::string> axes;
+  for (const v1::Job& job : jobs | std::views::take(1)) {
+    for (const auto& [axis, value] : job.sweep().values()) axes.insert(axis);
+  }
+  const std::vector<std::string> metrics = MetricsToCompare(jobs);
+  std::vector<std::string> titles = {"ID", "NAME"};
+  titles.insert(titles.end(), axes.begin(), axes.end());
+  titles.insert(titles.end(), {"STATE", "PRECISION", "STEP", "TIME"});
+  titles.insert(titles.end(), metrics.begin(), metrics.end());
+  titles.emplace_back("DETAIL");
+  std::vector<Row> rows = {Heading(titles)};
+  for (const v1::Job& job : jobs) {
+    const auto cell_in = [](const auto& map, const std::string& key) -> Cell {
+      const auto found = map.find(key);
+      return {OrDash(found == map.end() ? "" : absl::StrCat(found->second))};
+    };
+    Row row = {{job.id()}, {job.name()}};
+    for (const std::string& axis : axes) row.push_back(cell_in(job.sweep().values(), axis));
+    const Cell precision = PrecisionOf(job);
+    row.insert(row.end(),
+               {StateCell(job.state()),
+                precision.colour == Colour::kNone ? Cell{OrDash(job.precision())} : precision,
+                {OrDash(StepOf(job.progress()))},
+                {job.attempts().empty() ? "-" : FormatElapsed(RunTime(job, now))}});
+    for (const std::string& name : metrics) row.push_back(cell_in(job.progress().metrics(), name));
+    row.push_back({job.state_reason()});
+    rows.push_back(std::move(row));
+  }
   return FormatTable(rows);
 }
 
@@ -127,8 +202,8 @@ std::string FormatWhy(const v1::ExplainJobResponse& response) {
   const v1::Job& job = response.job();
   if (IsFinalState(job.state())) return DescribeEnding(job) + "\n";
   if (response.has_explanation() || job.attempts().empty()) {
-    return absl::StrCat(Title(job), " is waiting: ", FormatExplanation(response.explanation()),
-                        "\n");
+    const std::string why = FormatExplanation(response.explanation());
+    return absl::StrCat(Title(job), " is waiting: ", why.empty() ? job.state_reason() : why, "\n");
   }
   return absl::StrCat(Title(job), " is running ",
                       DescribePlacement(job.attempts().rbegin()->placement()),
@@ -153,6 +228,35 @@ std::string FormatPlan(const v1::PlanJobResponse& plan) {
 
 std::string Title(const v1::Job& job) {
   return absl::StrCat("job ", job.id(), " (", job.name(), ")");
+}
+
+std::string Title(const v1::SweepMembership& sweep) {
+  return absl::StrCat("sweep ", sweep.id(), " (", sweep.name(), ")");
+}
+
+std::string DescribeValues(const v1::SweepMembership& sweep) {
+  const std::map<std::string, std::string> sorted(sweep.values().begin(), sweep.values().end());
+  return Printable(absl::StrJoin(sorted, ", ", absl::PairFormatter("=")));
+}
+
+std::string DescribeSweep(const std::vector<v1::Job>& jobs) {
+  std::vector<std::string> counts;
+  for (const std::string_view state : kJobStates) {
+    const int64_t count = std::ranges::count(jobs, state, &v1::Job::state);
+    if (count > 0) counts.push_back(absl::StrCat(count, " ", state));
+  }
+  return absl::StrCat(Title(jobs.front().sweep()), ": ", absl::StrJoin(counts, ", "));
+}
+
+std::string HowToFollow(const v1::Job& job, std::string_view program) {
+  if (job.has_sweep()) {
+    return absl::StrCat("`", program, " status ", job.sweep().id(), "` shows the sweep's jobs");
+  }
+  return absl::StrCat("`", program, " logs -f ", job.id(), "` follows the job again");
+}
+
+std::string LocalTime(const google::protobuf::Timestamp& time) {
+  return absl::FormatTime("%Y-%m-%d %H:%M:%S %Z", FromProto(time), absl::LocalTimeZone());
 }
 
 std::string DescribePlacement(const v1::Placement& placement) {

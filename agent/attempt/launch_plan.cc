@@ -291,7 +291,7 @@ Container ContainerOf(const v1::Assignment& assignment, const LaunchSite& site,
                       const AttemptFolder& folder, const Supplies& supplies) {
   const v1::JobSpec& spec = assignment.spec();
   Container container = {
-      .image = spec.image(), .mounts = {{folder.root}}, .supervisor = site.supervisor};
+      .image = spec.image(), .mounts = {{folder.root}}, .supervisor = site.supervisor, .scratch = folder.root};
   if (!site.node.simulated()) container.gpus = GpusOf(assignment.share(), site.node);
   if (!folder.in_place.empty()) container.mounts.push_back({folder.in_place});
   // With its copy of the workdir.

@@ -82,7 +82,9 @@ class Preparer {
     if (journal.done && !journal.failure && !journal.signalled) return absl::OkStatus();
     const std::string how =
         journal.failure ? absl::StrCat("exited with code ", journal.failure->code) : "was killed";
-    return absl::AbortedError(absl::StrCat(what, " ", how, "; its output is in the job's log"));
+    return absl::AbortedError(absl::StrCat(what,
+                                           spec_.image().empty() ? " " : ", or its container, ",
+                                           how, "; its output is in the job's log"));
   }
 
   // What the setup's result rests on, besides the script and its files.

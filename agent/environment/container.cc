@@ -4,6 +4,7 @@
 
 #include <set>
 
+#include <sys/resource.h>
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
@@ -73,6 +74,19 @@ Words GpuFlags(const std::string& kind, const std::vector<v1::Device>& gpus) {
   return flags;
 }
 
+// NCCL locks memory. Podman's own defaults may be above what this account is allowed.
+Words LimitFlags(const std::string& kind) {
+  if (kind == "docker") return {"--ulimit", "memlock=-1"};
+  Words flags;
+  for (const auto& [name, resource] :
+       {std::pair("memlock", RLIMIT_MEMLOCK), {"nofile", RLIMIT_NOFILE}, {"nproc", RLIMIT_NPROC}}) {
+    rlimit limit = {};
+    ::getrlimit(resource, &limit);
+    Append(flags, {"--ulimit", absl::StrCat(name, "=", static_cast<int64_t>(limit.rlim_max))});
+  }
+  return flags;
+}
+
 // The agent's account and its groups, which open the GPUs and the attempt's files.
 Words UserFlags(const std::string& kind) {
   // Rootless podman maps the container's root to that account.
@@ -108,13 +122,15 @@ Words ContainerCommand(const ContainerRuntime& runtime, const Container& contain
   Words command = {runtime.program};
   const bool is_apptainer = runtime.kind == "apptainer";
   if (is_apptainer) {
-    Append(command, {"--quiet", "exec", "--cleanenv", "--no-mount", "home,cwd,bind-paths,hostfs"});
+    // Its /tmp is under `scratch`. InfiniBand and shared memory are in the host's /dev.
+    Append(command, {"--silent", "exec", "--cleanenv", "--no-privs", "--contain", "--no-mount",
+                     "home,cwd,hostfs", "--workdir", container.scratch, "--bind", "/dev"});
   } else {
     // NCCL and data loaders need the host's network and shared memory.
     Append(command, {"run", "--rm", "--interactive", "--network", "host", "--ipc", "host",
                      "--log-driver", "none", "--security-opt", "no-new-privileges",
                      "--security-opt", "label=disable", "--entrypoint", kSupervisorInside});
-    Append(command, {"--ulimit", runtime.kind == "podman" ? "host" : "memlock=-1"});
+    Append(command, LimitFlags(runtime.kind));
     Append(command, UserFlags(runtime.kind));
   }
   Append(command, MountFlag(container.supervisor, kSupervisorInside, /*is_read_only=*/true));

@@ -31,6 +31,7 @@ struct Container {
   std::vector<Mount> mounts;
   std::vector<v1::Device> gpus;
   fs::path supervisor;
+  fs::path scratch;
 };
 
 // It holds no variable of the job, since those reach the container on its standard input.

@@ -22,6 +22,10 @@ constexpr size_t kMaxNamedFiles = 1000;
 
 using Snapshot = std::map<std::string, FileStamp>;
 
+auto KeyOf(const Snapshot::value_type& file) {
+  return std::tie(file.first, file.second.inode, file.second.size, file.second.modified_nanos);
+}
+
 Snapshot TakeSnapshot(const fs::path& workdir, const v1::JobSpec& spec) {
   Snapshot snapshot;
   std::error_code error;
@@ -118,28 +122,24 @@ absl::Status Build(const SetupRequest& request, const fs::path& entry, const Set
   const bool is_in_place = !spec.workdir().path().empty();
   const fs::path workdir = is_in_place ? request.workdir : entry / "work";
   const auto clear = [&] {
+    RemoveAll(entry / "done");
     RemoveAll(setup.folder);
     RemoveAll(entry / "work");
   };
   clear();
   RETURN_IF_ERROR(MakeFolders(setup.folder));
   if (!is_in_place) RETURN_IF_ERROR(request.fill(workdir));
-  const Snapshot before = is_in_place ? Snapshot() : TakeSnapshot(workdir, spec);
+  const Snapshot before = TakeSnapshot(workdir, spec);
   if (const absl::Status status = request.run(setup, workdir); !status.ok()) {
     clear();
     return status;
   }
+  const Snapshot after = TakeSnapshot(workdir, spec);
   Snapshot changes;
-  if (!is_in_place) {
-    const auto is_before = [](const auto& a, const auto& b) { return a.first < b.first; };
-    const Snapshot after = TakeSnapshot(workdir, spec);
-    std::ranges::set_difference(before, after, std::inserter(changes, changes.end()), is_before);
-    for (const auto& [path, stamp] : after) {
-      const auto earlier = before.find(path);
-      if (earlier == before.end() || earlier->second != stamp) changes[path] = stamp;
-    }
-    for (const v1::Input& input : spec.inputs()) RemoveAll(workdir / input.path());
-  }
+  std::ranges::set_symmetric_difference(
+      before, after, std::inserter(changes, changes.end()),
+      [](const auto& a, const auto& b) { return KeyOf(a) < KeyOf(b); });
+  for (const v1::Input& input : spec.inputs()) RemoveAll(entry / "work" / input.path());
   std::string done = absl::StrCat(kFormat, std::string(1, '\0'), spec.workdir().tree()) + '\0';
   for (const auto& [path, stamp] : changes) done.append(path).push_back('\0');
   // Or a crash could leave the mark on files that never reached the disk.
@@ -150,7 +150,7 @@ absl::Status Build(const SetupRequest& request, const fs::path& entry, const Set
 // Returns with a shared lock on a finished entry.
 absl::StatusOr<Result> Obtain(const SetupRequest& request, const fs::path& entry, Setup& setup) {
   setup.folder = entry / "env";
-  for (;;) {
+  for (bool has_built = false;;) {
     RETURN_IF_ERROR(MakeFolders(entry, 0700));
     ASSIGN_OR_RETURN(setup.lock, OpenFile(entry / "lock", O_RDWR | O_CREAT));
     const auto try_lock = [&](int mode) {
@@ -158,11 +158,17 @@ absl::StatusOr<Result> Obtain(const SetupRequest& request, const fs::path& entry
     };
     if (try_lock(LOCK_SH)) {
       ::futimens(setup.lock.get(), nullptr);  // Its last use, for the retention.
-      if (std::optional<Result> result = ReadResult(entry)) return *result;
+      const std::optional<Result> result = ReadResult(entry);
+      // In place, there is no telling whether what it built is still current.
+      const bool is_doubtful = result && !result->made.empty() && !has_built &&
+                               !request.assignment.spec().workdir().path().empty();
+      if (result && !is_doubtful) return *result;
       if (try_lock(LOCK_EX)) {
-        if (!ReadResult(entry)) RETURN_IF_ERROR(Build(request, entry, setup));
+        if (is_doubtful || !ReadResult(entry)) RETURN_IF_ERROR(Build(request, entry, setup));
+        has_built = true;
         continue;
       }
+      if (is_doubtful && try_lock(LOCK_SH) && ReadResult(entry)) return *result;  // It is in use.
     }
     setup.lock.Close();
     RETURN_IF_ERROR(request.wait());
@@ -194,6 +200,7 @@ absl::StatusOr<Setup> EnsureSetup(const SetupRequest& request) {
   fs::path entry = request.cache_folder / "setups" / Fingerprint(request).Finish();
   Setup setup;
   ASSIGN_OR_RETURN(Result result, Obtain(request, entry, setup));
+  if (!request.assignment.spec().workdir().path().empty()) return setup;
   // A script that builds in the workdir, as `make` does, may have read any of it.
   if (!result.made.empty() && result.tree != tree) {
     entry.replace_filename(DigestOf(entry.filename().native() + tree).substr(0, 32));

@@ -1,128 +1,19 @@
 #include "sdk/cpp/client.h"
 
-#include <atomic>
-
-#include "absl/strings/match.h"
-#include "absl/strings/str_cat.h"
-#include "absl/time/clock.h"
 #include "common/files/digest.h"
-#include "common/jobs/states.h"
-#include "common/rpc/channel.h"
+#include "common/rpc/time.h"
 #include "common/status/macros.h"
-#include "muster/v1/job_service.grpc.pb.h"
-#include "muster/v1/nodes.grpc.pb.h"
+#include "sdk/cpp/link.h"
 
 namespace muster {
 namespace {
 
 using Jobs = v1::JobService::Stub;
+using Secrets = v1::SecretService::Stub;
 
-constexpr absl::Duration kCallTimeout = absl::Minutes(1);
-constexpr absl::Duration kRetryInterval = absl::Milliseconds(100);
 constexpr int kPageSize = 1000;
 
 }  // namespace
-
-// The connection, and the rules for trying again.
-class Client::Link {
- public:
-  Link(const Connection& connection, ClientOptions options)
-      : channel(OpenChannel(connection)),
-        jobs(channel),
-        nodes(channel),
-        address_(connection.address),
-        options_(std::move(options)) {}
-
-  // One call's time without an answer.
-  class Outage {
-   public:
-    explicit Outage(Link& link, absl::Time deadline = absl::InfiniteFuture())
-        : link_(link), deadline_(deadline) {}
-
-    void End() {
-      link_.has_answered_ = true;
-      start_.reset();
-    }
-
-    bool ShouldRetry(const absl::Status& status) {
-      const absl::Time now = absl::Now();
-      if (!IsTransient(status) || now >= deadline_) return false;
-      const ClientOptions& options = link_.options_;
-      const bool is_known = link_.has_answered_;
-      if (!start_ && is_known && options.on_connection_lost) options.on_connection_lost();
-      if (!start_) start_ = now;
-      if (now - *start_ >= (is_known ? options.reconnect_patience : options.connect_patience)) {
-        return false;
-      }
-      absl::SleepFor(kRetryInterval);
-      return true;
-    }
-
-   private:
-    Link& link_;
-    absl::Time deadline_;
-    std::optional<absl::Time> start_;
-  };
-
-  template <typename Stub, typename Request, typename Response>
-  absl::StatusOr<Response> Call(Stub& stub,
-                                grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&,
-                                                             Response*),
-                                const Request& request) {
-    for (Outage outage(*this);;) {
-      grpc::ClientContext context;
-      SetTimeout(context, has_answered_ ? kCallTimeout : absl::Seconds(15));
-      Response response;
-      const absl::Status status = FromGrpc((stub.*method)(&context, request, &response));
-      if (outage.ShouldRetry(status)) continue;
-      if (!status.ok()) return Explained(status);
-      outage.End();
-      return response;
-    }
-  }
-
-  // `open` starts the stream, or takes it up again where `take` has left it.
-  template <typename Response, typename Open, typename Take>
-  absl::Status Stream(const Open& open, const Take& take,
-                      absl::Time deadline = absl::InfiniteFuture()) {
-    for (Outage outage(*this, deadline);;) {
-      grpc::ClientContext context;
-      SetTimeout(context, deadline - absl::Now());
-      const absl::Time opened = absl::Now();
-      const auto reader = open(context);
-      for (Response response; reader->Read(&response); outage.End()) take(response);
-      const absl::Status status = FromGrpc(reader->Finish());
-      // A quiet stream brings no message to show that the last outage had ended.
-      if (has_answered_ && absl::Now() - opened > kCallTimeout) outage.End();
-      if (!outage.ShouldRetry(status)) return Explained(status);
-    }
-  }
-
-  absl::Status Explained(const absl::Status& status) const {
-    constexpr std::string_view kCopyAgain = "copy admin.yaml from its state folder again";
-    if (absl::IsUnauthenticated(status)) {
-      return absl::UnauthenticatedError(
-          absl::StrCat("the coordinator at ", address_, " does not know this token; ", kCopyAgain));
-    }
-    if (!IsTransient(status)) return status;
-    const bool is_tls = absl::StrContainsIgnoreCase(status.message(), "handshake failed") ||
-                        absl::StrContains(status.message(), "Verification Check failed");
-    return absl::UnavailableError(absl::StrCat(
-        "cannot reach the coordinator at ", address_, "; ",
-        is_tls ? absl::StrCat("its certificate does not match the config, so ", kCopyAgain)
-               : "check that it is running and that the config's address is right",
-        " (", status.message(), ")"));
-  }
-
-  const std::shared_ptr<grpc::Channel> channel;
-  Jobs jobs;
-  v1::NodeService::Stub nodes;
-
- private:
-  const std::string address_;
-  const ClientOptions options_;
-  std::atomic<bool> has_answered_ = false;
-};
 
 std::optional<fs::path> DefaultConfigFile() {
   if (const char* named = std::getenv("MUSTER_CONFIG"); named != nullptr && *named != '\0') {
@@ -134,6 +25,10 @@ std::optional<fs::path> DefaultConfigFile() {
   std::error_code ignored;
   if (!fs::exists(fs::symlink_status(usual, ignored))) return std::nullopt;
   return usual;
+}
+
+bool IsSweepOf(std::string_view id_or_name, const v1::Job& job) {
+  return job.has_sweep() && (job.sweep().id() == id_or_name || job.sweep().name() == id_or_name);
 }
 
 Client::Client(const Connection& connection, ClientOptions options)
@@ -188,15 +83,25 @@ absl::StatusOr<v1::Job> Client::Get(const std::string& job) const {
 }
 
 absl::StatusOr<std::vector<v1::Job>> Client::FindJobs(const std::string& job_or_sweep) const {
-  absl::StatusOr<v1::Job> job = Get(job_or_sweep);
-  if (job.ok()) return std::vector{*std::move(job)};
-  // As a filter, an empty name would match every job.
-  if (!absl::IsNotFound(job.status()) || job_or_sweep.empty()) return job.status();
+  const absl::StatusOr<v1::Job> job = Get(job_or_sweep);
+  if (!job.ok() && !absl::IsNotFound(job.status())) return job.status();
+  if (job.ok() && job->id() == job_or_sweep) return std::vector{*job};
+  ASSIGN_OR_RETURN(std::vector<v1::Job> sweep, ListSweep(job_or_sweep));
+  if (!job.ok() && sweep.empty()) return job.status();
+  // A job file often runs alone first, and gets its `sweep` later under the same name.
+  const bool means_sweep = !sweep.empty() && (!job.ok() || FromProto(sweep.front().submit_time()) >
+                                                               FromProto(job->submit_time()));
+  return means_sweep ? std::move(sweep) : std::vector{*job};
+}
+
+absl::StatusOr<std::vector<v1::Job>> Client::ListSweep(const std::string& sweep) const {
+  if (sweep.empty()) return std::vector<v1::Job>();  // As a filter, it would match every job.
   v1::ListJobsRequest filter;
-  filter.set_sweep(job_or_sweep);
-  ASSIGN_OR_RETURN(const v1::ListJobsResponse sweep, ListJobs(filter));
-  if (sweep.jobs().empty()) return job.status();
-  return std::vector(sweep.jobs().rbegin(), sweep.jobs().rend());
+  filter.set_sweep(sweep);
+  ASSIGN_OR_RETURN(const v1::ListJobsResponse list, ListJobs(filter));
+  // An older coordinator passes over the filter.
+  if (list.jobs().empty() || !IsSweepOf(sweep, list.jobs(0))) return std::vector<v1::Job>();
+  return std::vector(list.jobs().rbegin(), list.jobs().rend());
 }
 
 absl::StatusOr<v1::ExplainJobResponse> Client::Explain(const std::string& job) const {
@@ -205,11 +110,12 @@ absl::StatusOr<v1::ExplainJobResponse> Client::Explain(const std::string& job) c
   return link_->Call(link_->jobs, &Jobs::ExplainJob, request);
 }
 
-absl::StatusOr<v1::Job> Client::Stop(const std::string& job, bool no_save) const {
+absl::StatusOr<v1::Job> Client::Stop(const std::string& job_or_sweep, bool no_save) const {
   // By id, or a retry could stop a newer job of the same name.
-  ASSIGN_OR_RETURN(const v1::Job found, Get(job));
+  ASSIGN_OR_RETURN(const std::vector<v1::Job> found, FindJobs(job_or_sweep));
+  const v1::Job& first = found.front();
   v1::StopJobRequest request;
-  request.set_job(found.id());
+  request.set_job(IsSweepOf(job_or_sweep, first) ? first.sweep().id() : first.id());
   request.set_no_save(no_save);
   ASSIGN_OR_RETURN(v1::StopJobResponse response, link_->Call(link_->jobs, &Jobs::StopJob, request));
   return std::move(*response.mutable_job());
@@ -244,58 +150,21 @@ absl::StatusOr<v1::DrainNodeResponse> Client::Drain(const v1::DrainNodeRequest& 
   return link_->Call(link_->nodes, &v1::NodeService::Stub::DrainNode, request);
 }
 
-absl::StatusOr<v1::Job> Client::Wait(const std::string& job, absl::Duration timeout,
-                                     const std::function<void(const v1::Job&)>& on_change) const {
-  const absl::Time deadline = absl::Now() + timeout;
-  ASSIGN_OR_RETURN(v1::Job latest, Get(job));
-  v1::WatchJobRequest request;
-  request.set_job(latest.id());
-  absl::Status status = link_->Stream<v1::WatchJobResponse>(
-      [&](grpc::ClientContext& context) { return link_->jobs.WatchJob(&context, request); },
-      [&](const v1::WatchJobResponse& response) {
-        latest = response.job();
-        if (on_change) on_change(latest);
-      },
-      deadline);
-  if (!status.ok() && !IsFinalState(latest.state()) && absl::Now() < deadline) return status;
-  return latest;
+absl::Status Client::SetSecret(const std::string& name, std::string_view value) const {
+  v1::SetSecretRequest request;
+  request.set_name(name);
+  request.set_value(value);
+  return link_->Call(link_->secrets, &Secrets::SetSecret, request).status();
 }
 
-absl::Status Client::ReadLogs(v1::ReadLogsRequest request,
-                              const std::function<void(const v1::LogChunk&)>& on_chunk) const {
-  ASSIGN_OR_RETURN(const v1::Job job, Get(request.job()));
-  request.set_job(job.id());
-  std::map<std::pair<int, int>, v1::LogPosition> reached;
-  const auto note = [&](const v1::LogPosition& position) {
-    reached[{position.attempt(), position.node_index()}] = position;
-  };
-  std::ranges::for_each(request.after(), note);
-  return link_->Stream<v1::ReadLogsResponse>(
-      [&](grpc::ClientContext& context) {
-        request.clear_after();
-        for (const auto& [log, position] : reached) *request.add_after() = position;
-        return link_->jobs.ReadLogs(&context, request);
-      },
-      [&](const v1::ReadLogsResponse& response) {
-        for (const v1::LogChunk& chunk : response.chunks()) {
-          on_chunk(chunk);
-          note(chunk.position());
-        }
-      });
+absl::StatusOr<v1::ListSecretsResponse> Client::ListSecrets() const {
+  return link_->Call(link_->secrets, &Secrets::ListSecrets, v1::ListSecretsRequest());
 }
 
-absl::StatusOr<Tree> Client::ListFiles(const std::string& job, int attempt) const {
-  v1::ListJobFilesRequest request;
-  request.set_job(job);
-  request.set_attempt(attempt);
-  google::protobuf::RepeatedPtrField<v1::FileEntry> entries;
-  RETURN_IF_ERROR(link_->Stream<v1::ListJobFilesResponse>(
-      [&](grpc::ClientContext& context) {
-        entries.Clear();
-        return link_->jobs.ListJobFiles(&context, request);
-      },
-      [&](const v1::ListJobFilesResponse& response) { entries.MergeFrom(response.entries()); }));
-  return ToTree(entries);
+absl::Status Client::DeleteSecret(const std::string& name) const {
+  v1::DeleteSecretRequest request;
+  request.set_name(name);
+  return link_->Call(link_->secrets, &Secrets::DeleteSecret, request).status();
 }
 
 absl::Status Client::Download(const Tree& files, const fs::path& folder) const {

@@ -21,6 +21,7 @@
 #include "common/rpc/errors.h"
 #include "muster/v1/job_service.pb.h"
 #include "muster/v1/nodes.pb.h"
+#include "muster/v1/secrets.pb.h"
 
 namespace muster {
 
@@ -42,6 +43,24 @@ struct SubmitOptions {
 // The file that MUSTER_CONFIG names, or else ~/.config/muster/config.yaml if that exists.
 std::optional<fs::path> DefaultConfigFile();
 
+// Whether this names the sweep that the job belongs to.
+bool IsSweepOf(std::string_view id_or_name, const v1::Job& job);
+
+// A command beside a running rank. Destroying it hangs up on the command.
+class ExecSession {
+ public:
+  virtual ~ExecSession() = default;
+
+  // Input, its end, or a new size, from any thread. Blocks while the command reads nothing, so
+  // much input needs another thread than Receive's. False once the command has ended.
+  virtual bool Send(const v1::ExecRequest& request) = 0;
+  // Delivers the command's `output` and `errors`, and returns its exit code. Call it once.
+  virtual absl::StatusOr<int> Receive(
+      const std::function<void(const v1::ExecResponse&)>& on_output) = 0;
+  // Hangs up, from any thread; Send and Receive then return.
+  virtual void Cancel() = 0;
+};
+
 // Thread-safe, and copies share one connection. Calls retry through a coordinator's restart, and
 // fail with the codes that proto/muster/v1 documents; ErrorInfoOf gives the reason. A `job` is an
 // id or a name.
@@ -60,11 +79,11 @@ class Client {
                                                const SubmitOptions& options = {}) const;
 
   absl::StatusOr<v1::Job> Get(const std::string& job) const;
-  // The job of that id or name, or else all the jobs of such a sweep, oldest first. Never empty.
+  // One job, or all of a sweep's, oldest first; never none. A name means the newest job or sweep.
   absl::StatusOr<std::vector<v1::Job>> FindJobs(const std::string& job_or_sweep) const;
   absl::StatusOr<v1::ExplainJobResponse> Explain(const std::string& job) const;
   // Returns without waiting for the job to end.
-  absl::StatusOr<v1::Job> Stop(const std::string& job, bool no_save = false) const;
+  absl::StatusOr<v1::Job> Stop(const std::string& job_or_sweep, bool no_save = false) const;
   // Both follow the pages. A `limit` of 0 means all.
   absl::StatusOr<v1::ListJobsResponse> ListJobs(v1::ListJobsRequest filter = {},
                                                 int limit = 0) const;
@@ -76,9 +95,22 @@ class Client {
   absl::StatusOr<v1::Job> Wait(const std::string& job,
                                absl::Duration timeout = absl::InfiniteDuration(),
                                const std::function<void(const v1::Job&)>& on_change = {}) const;
+  // The same for all of a sweep's jobs, oldest first. It looks every second or so.
+  absl::StatusOr<std::vector<v1::Job>> WaitForSweep(
+      const std::string& sweep, absl::Duration timeout = absl::InfiniteDuration(),
+      const std::function<void(const std::vector<v1::Job>&)>& on_look = {}) const;
   // Delivers each chunk once, also across reconnects.
   absl::Status ReadLogs(v1::ReadLogsRequest request,
                         const std::function<void(const v1::LogChunk&)>& on_chunk) const;
+  // Delivers what has been reported so far. Not retried once a sample has been delivered.
+  absl::Status ReadMetrics(const std::string& job,
+                           const std::function<void(const v1::MetricSample&)>& on_sample) const;
+  // Never retried: the command ends with its connection.
+  absl::StatusOr<std::unique_ptr<ExecSession>> Exec(const v1::ExecStart& start) const;
+
+  absl::Status SetSecret(const std::string& name, std::string_view value) const;
+  absl::StatusOr<v1::ListSecretsResponse> ListSecrets() const;
+  absl::Status DeleteSecret(const std::string& name) const;
 
   // A job's outputs and checkpoints. Attempt 0 stands for all.
   absl::StatusOr<Tree> ListFiles(const std::string& job, int attempt = 0) const;
@@ -89,7 +121,12 @@ class Client {
                             const TransferOptions& extra = {}) const;
 
  private:
+  class ExecCall;
   class Link;
+
+  // Empty if there is no such sweep.
+  absl::StatusOr<std::vector<v1::Job>> ListSweep(const std::string& sweep) const;
+
   std::shared_ptr<Link> link_;
 };
 

@@ -12,10 +12,13 @@ COMMANDS = [
     "run",
     "submit",
     "plan",
+    "resubmit",
     "jobs",
     "status",
     "why",
     "logs",
+    "metrics",
+    "exec",
     "wait",
     "stop",
     "fetch",
@@ -24,6 +27,8 @@ COMMANDS = [
     "drain",
     "undrain",
     "doctor",
+    "secret",
+    "completion",
 ]
 
 
@@ -86,6 +91,30 @@ def test_tables_line_up_and_have_no_colour_in_a_pipe(fleet):
         assert "\033" not in fleet.muster(*args).stdout
 
 
+def test_run_gives_each_warning_once_while_the_job_runs(one_node):
+    gate = one_node.gate()
+    events = r"""{"warning": "slow \u001b[2J"}""", """{"precision": "fp16"}"""
+    report = "printf '%s\\n' '{0}' '{1}' '{0}' >> $MUSTER_EVENTS".format(*events)
+    flags = ("--name", "job", "--precision", "fp32", "--", "sh", "-c", f"{report}; {gate.wait}")
+    run = one_node.start_and_await("slow", "muster", "run", *flags)
+    wait_until(
+        lambda: "fp32 assigned, but fp16 observed" in one_node.muster("status", "job").stdout
+    )
+    gate.open()
+    assert run.wait(TIMEOUT) == 0
+    assert run.output().count("slow") == 1
+    assert "\033" not in run.output()
+
+
+def test_run_says_what_the_nodes_are_preparing(one_node):
+    gate = one_node.gate()
+    flags = ("--set", f"setup='{gate.wait}'", "--", "true")
+    run = one_node.start_and_await("setup", "muster", "run", *flags)
+    assert re.search(r"muster: a is .*setup", run.output())
+    gate.open()
+    assert run.wait(TIMEOUT) == 0
+
+
 def test_wait_can_time_out(one_node):
     job = one_node.submit(one_node.gate().wait)
     assert "still running" in one_node.muster("wait", job, "--timeout", "50ms", code=1).stderr
@@ -103,7 +132,7 @@ def test_wait_can_time_out(one_node):
         ("command: [x\n", ["job.yaml, line"]),
         ("name: x\n", ["`command`"]),
         ("trainer:\n  data: x\n  steps: 0\n", ["line 3", "trainer.steps"]),
-        ("command: x\nsecrets: [A]\n", ["line 2", "not supported"]),
+        ("command: x\ntime_limit: 1h\n", ["line 2", "not supported"]),
         ("command: x\nworkdir: missing\n", ["not a folder"]),
         pytest.param("#" * 300_000, ["256 KiB"], id="huge"),
     ],
@@ -135,6 +164,9 @@ def test_files_saved_on_windows_read_like_clean_ones(one_node, encoding):
         (["run", "--env", "X", "--", "x"], "KEY=VALUE"),
         (["run", "--queue", "q", "--", "x"], "not supported"),
         (["run", "--config", "missing.yaml", "--", "x"], "missing.yaml"),
+        (["jobs", "--", "x"], "nothing after"),
+        (["jobs", "-o", "csv"], "json or text"),
+        (["completion", "csh"], "bash, zsh or fish"),
         (["jobs", "--state", "asleep"], "pending"),
         (["wait", "x", "--timeout", "soon"], "90s"),
     ],

@@ -159,10 +159,12 @@ def test_setup_may_make_the_python_env(one_node):
     assert "warning" not in result.stderr
 
 
-def test_a_private_run_keeps_its_setup_for_the_next(machine):
-    job = {"setup": "echo installing; echo built > here", "command": "cat here"}
-    assert run(machine, **job).stdout == "installing\nbuilt\n"
-    assert run(machine, **job).stdout == "built\n"
+def test_a_private_run_keeps_its_setup_unless_that_builds_in_place(machine):
+    job = {"setup": "echo installing; touch $MUSTER_SETUP_DIR/x", "command": "ls $MUSTER_SETUP_DIR/x"}
+    assert ["installing" in run(machine, **job).stdout for _ in range(2)] == [True, False]
+    for version in ("one", "two"):
+        machine.write("source.c", version)
+        assert run(machine, setup="cat *.c > a.out", command="cat a.out").stdout == version
 
 
 # Each agent starts in a folder of its own, so this path differs between them as a mount would.

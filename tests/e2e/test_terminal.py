@@ -1,54 +1,17 @@
 """`muster` on a real pseudo-terminal."""
 
-import fcntl
-import os
 import re
-import select
-import subprocess
-import termios
-from contextlib import closing
 
-from harness import BIN, TIMEOUT, wait_until
+from harness import TIMEOUT, wait_until
+from pseudo_terminal import CTRL_C, Terminal
 
-CTRL_C = "\x03"
 SAVER = "trap 'echo saved; exit' TERM; echo ready; sleep 1000 & wait"
-
-
-class Terminal:
-    def __init__(self, machine, *args, env=None):
-        self.fd, other_end = os.openpty()
-        self.screen = ""
-        self.process = subprocess.Popen(
-            [BIN / "muster", *args],
-            env=machine.environment({"TERM": "xterm", **(env or {})}),
-            cwd=machine.work,
-            stdin=other_end,
-            stdout=other_end,
-            stderr=other_end,
-            start_new_session=True,
-            preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
-        )
-        machine.started.append(self.process)
-        os.close(other_end)
-
-    def expect(self, pattern):
-        while not re.search(pattern, self.screen):
-            assert select.select([self.fd], [], [], TIMEOUT)[0], self.screen
-            self.screen += os.read(self.fd, 4096).decode()
-
-    def type(self, text):
-        os.write(self.fd, text.encode())
-
-    def close(self):
-        if self.fd is not None:
-            os.close(self.fd)
-        self.fd = None
 
 
 def running(machine, line):
     terminal = Terminal(machine, "run", "--name", "job", "--", "sh", "-c", line)
     terminal.expect("ready\r\n")
-    return closing(terminal)
+    return terminal
 
 
 def test_the_progress_bar(one_node):
@@ -108,8 +71,8 @@ def test_a_private_run_outlives_its_terminal_and_cleans_up(machine):
 
 
 def test_colour_unless_it_is_declined(one_node):
-    with closing(Terminal(one_node, "nodes")) as terminal:
+    with Terminal(one_node, "nodes") as terminal:
         terminal.expect("\033\\[32mready")
-    with closing(Terminal(one_node, "nodes", env={"NO_COLOR": "1"})) as terminal:
+    with Terminal(one_node, "nodes", env={"NO_COLOR": "1"}) as terminal:
         terminal.expect("ready")
         assert "\033" not in terminal.screen

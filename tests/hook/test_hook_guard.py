@@ -4,9 +4,9 @@ from contextlib import closing
 import pytest
 from hooked import A100, HERE, HOOK, SIMULATED, T4, ForkingPython, environment
 
-NVIDIA = {"MUSTER_DEVICE": "cuda", "CUDA_VISIBLE_DEVICES": "0"}
-AMD = {"MUSTER_DEVICE": "cuda", "ROCR_VISIBLE_DEVICES": "0", "HIP_VISIBLE_DEVICES": "0"}
-INTEL = {"MUSTER_DEVICE": "xpu", "ZE_AFFINITY_MASK": "0"}
+NVIDIA = {"MUSTER_DEVICE": "cuda", "MUSTER_VENDOR": "nvidia"}
+AMD = {"MUSTER_DEVICE": "cuda", "MUSTER_VENDOR": "amd"}
+INTEL = {"MUSTER_DEVICE": "xpu", "MUSTER_VENDOR": "intel"}
 A100_BESIDE_T4 = A100 | {"MUSTER_PRECISION": "fp16", "MUSTER_GANG_PRECISIONS": "fp16,fp32"}
 EMULATED = (
     "the script autocasts to bf16, but Tesla T4 would emulate bf16; "

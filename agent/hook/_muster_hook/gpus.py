@@ -11,13 +11,8 @@ from typing import Any, NoReturn
 from . import gang
 from .training._events import warn
 
+_BUILDS = {"nvidia": "CUDA", "amd": "ROCm", "intel": "XPU"}
 _MASKS = {"CUDA": "CUDA_VISIBLE_DEVICES", "ROCm": "HIP_VISIBLE_DEVICES", "XPU": "ZE_AFFINITY_MASK"}
-
-
-def _needed_build() -> str:
-    if gang.DEVICE == "xpu":
-        return "XPU"
-    return "ROCm" if os.environ.get("ROCR_VISIBLE_DEVICES") else "CUDA"
 
 
 def _build_of(torch: Any) -> str:
@@ -28,8 +23,7 @@ def _build_of(torch: Any) -> str:
 
 def _wants_gpus() -> bool:
     """A script may hide them from a process that only prepares data."""
-    masks = [os.environ.get(name) for name in ("CUDA_VISIBLE_DEVICES", _MASKS[_needed_build()])]
-    return gang.DEVICE != "cpu" and not {"", "-1"}.intersection(masks)
+    return gang.DEVICE != "cpu" and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1")
 
 
 def _fail(torch: Any, cause: str) -> NoReturn:
@@ -43,7 +37,7 @@ def require(torch: Any) -> None:
     """Fails now on the wrong build, and else as soon as torch counts no device."""
     if not _wants_gpus():
         return
-    needed, build = _needed_build(), _build_of(torch)
+    needed, build = _BUILDS[os.environ["MUSTER_VENDOR"]], _build_of(torch)
     if build != needed:
         # Before torch 2.5, an extension adds Intel's GPUs to a CPU build.
         if needed == "XPU" and torch.__version__ < "2.5":

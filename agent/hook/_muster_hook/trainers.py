@@ -111,8 +111,9 @@ def _prepare_huggingface(trainer: Any, call: dict[str, Any], undo: contextlib.Ex
 @functools.lru_cache(maxsize=None)  # noqa: UP033 - functools.cache needs Python 3.9
 def _load_from_numbered_cpus() -> None:
     """Several CPU ranks resume with map_location="cpu:0", which torch.load does not know."""
+    # The priority is between those of the CPU and the GPUs.
     sys.modules["torch"].serialization.register_package(
-        1000, lambda storage: None, lambda storage, at: storage if at.startswith("cpu:") else None
+        15, lambda storage: None, lambda storage, at: storage if at.startswith("cpu:") else None
     )
 
 
@@ -176,6 +177,13 @@ def _skip_seen_batches(trainer: Any, pl_module: Any) -> None:
     """Lightning resumes an epoch's count, but reads its data from the start again."""
     with optional("skip the batches that were trained on before the checkpoint"):
         loop = trainer.fit_loop
+        progress = loop.epoch_loop.batch_progress
+        seen = progress.current.processed if loop.restarting else 0
+        if hasattr(loop.epoch_loop, "restarted_on_train_batch_end"):
+            if progress.is_last_batch or seen >= trainer.num_training_batches:
+                seen = 0  # It goes on with the next epoch.
+        elif seen > progress.current.completed:
+            progress.increment_completed()  # Before 2.5, it would take that step again.
         loaders = loop._combined_loader.flattened
         if any(hasattr(loader, "load_state_dict") for loader in loaders):
             return
@@ -184,9 +192,6 @@ def _skip_seen_batches(trainer: Any, pl_module: Any) -> None:
             for loader in loaders:
                 sys.modules[type(loop).__module__]._set_sampler_epoch(loader, epoch)
             iter(loop._data_fetcher)
-        progress = loop.epoch_loop.batch_progress
-        seen = progress.current.processed
-        if loop.restarting and not progress.is_last_batch and seen < trainer.num_training_batches:
-            for _ in range(seen):
-                next(loop._data_fetcher)
-            loop._data_fetcher.fetched -= seen  # Lightning adds them itself.
+        for _ in range(seen):
+            next(loop._data_fetcher)
+        loop._data_fetcher.fetched -= seen  # Lightning adds them itself.

@@ -1,0 +1,124 @@
+// For the SDK's own files; it is not installed.
+#pragma once
+
+#include <atomic>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "common/rpc/channel.h"
+#include "muster/v1/job_service.grpc.pb.h"
+#include "muster/v1/nodes.grpc.pb.h"
+#include "muster/v1/secrets.grpc.pb.h"
+#include "sdk/cpp/client.h"
+
+namespace muster {
+
+// The connection, and the rules for trying again.
+class Client::Link {
+ public:
+  Link(const Connection& connection, ClientOptions options)
+      : channel(OpenChannel(connection)),
+        jobs(channel),
+        nodes(channel),
+        secrets(channel),
+        address_(connection.address),
+        options_(std::move(options)) {}
+
+  // One call's time without an answer.
+  class Outage {
+   public:
+    explicit Outage(Link& link, absl::Time deadline = absl::InfiniteFuture())
+        : link_(link), deadline_(deadline) {}
+
+    void End() {
+      link_.has_answered_ = true;
+      start_.reset();
+    }
+
+    bool ShouldRetry(const absl::Status& status) {
+      const absl::Time now = absl::Now();
+      if (!IsTransient(status) || now >= deadline_) return false;
+      const ClientOptions& options = link_.options_;
+      const bool is_known = link_.has_answered_;
+      if (!start_ && is_known && options.on_connection_lost) options.on_connection_lost();
+      if (!start_) start_ = now;
+      if (now - *start_ >= (is_known ? options.reconnect_patience : options.connect_patience)) {
+        return false;
+      }
+      absl::SleepFor(kRetryInterval);
+      return true;
+    }
+
+   private:
+    Link& link_;
+    absl::Time deadline_;
+    std::optional<absl::Time> start_;
+  };
+
+  template <typename Stub, typename Request, typename Response>
+  absl::StatusOr<Response> Call(Stub& stub,
+                                grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&,
+                                                             Response*),
+                                const Request& request) {
+    for (Outage outage(*this);;) {
+      grpc::ClientContext context;
+      SetTimeout(context, has_answered_ ? kCallTimeout : absl::Seconds(15));
+      Response response;
+      const absl::Status status = FromGrpc((stub.*method)(&context, request, &response));
+      if (outage.ShouldRetry(status)) continue;
+      if (!status.ok()) return Explained(status);
+      outage.End();
+      return response;
+    }
+  }
+
+  // `open` starts the stream, or takes it up again where `take` has left it; null if it cannot.
+  template <typename Response, typename Open, typename Take>
+  absl::Status Stream(const Open& open, const Take& take,
+                      absl::Time deadline = absl::InfiniteFuture()) {
+    for (Outage outage(*this, deadline);;) {
+      grpc::ClientContext context;
+      SetTimeout(context, deadline - absl::Now());
+      const absl::Time opened = absl::Now();
+      const auto reader = open(context);
+      if (reader == nullptr) return Explained(absl::UnavailableError("its answer was cut short"));
+      for (Response response; reader->Read(&response); outage.End()) take(response);
+      const absl::Status status = FromGrpc(reader->Finish());
+      // A quiet stream brings no message to show that the last outage had ended.
+      if (has_answered_ && absl::Now() - opened > kCallTimeout) outage.End();
+      if (!outage.ShouldRetry(status)) return Explained(status);
+    }
+  }
+
+  absl::Status Explained(const absl::Status& status) const {
+    constexpr std::string_view kCopyAgain = "copy admin.yaml from its state folder again";
+    if (absl::IsUnauthenticated(status)) {
+      return absl::UnauthenticatedError(
+          absl::StrCat("the coordinator at ", address_, " does not know this token; ", kCopyAgain));
+    }
+    if (!IsTransient(status)) return status;
+    const bool is_tls = absl::StrContainsIgnoreCase(status.message(), "handshake failed") ||
+                        absl::StrContains(status.message(), "Verification Check failed");
+    return absl::UnavailableError(absl::StrCat(
+        "cannot reach the coordinator at ", address_, "; ",
+        is_tls ? absl::StrCat("its certificate does not match the config, so ", kCopyAgain)
+               : "check that it is running and that the config's address is right",
+        " (", status.message(), ")"));
+  }
+
+  const std::shared_ptr<grpc::Channel> channel;
+  v1::JobService::Stub jobs;
+  v1::NodeService::Stub nodes;
+  v1::SecretService::Stub secrets;
+
+ private:
+  static constexpr absl::Duration kCallTimeout = absl::Minutes(1);
+  static constexpr absl::Duration kRetryInterval = absl::Milliseconds(100);
+
+  const std::string address_;
+  const ClientOptions options_;
+  std::atomic<bool> has_answered_ = false;
+};
+
+}  // namespace muster

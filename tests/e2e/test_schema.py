@@ -1,0 +1,195 @@
+"""The job file's JSON Schema, held against the coordinator's parser."""
+
+import json
+import re
+from contextlib import closing
+
+import grpc
+import jsonschema
+import pytest
+import yaml
+from harness import ROOT, TIMEOUT, Cluster
+from muster import api
+
+SCHEMA_FILE = ROOT / "cli/job.schema.json"
+SCHEMA = json.loads(SCHEMA_FILE.read_text())
+VALIDATOR = jsonschema.Draft202012Validator(SCHEMA)
+
+# Each is added to `command: x`, unless it starts with a program of its own.
+GOOD = """
+command: [python, train.py, --epochs, 2]
+name: 2024
+precision: auto
+precision: bf16, fp16
+precision: [fp16, bf16]
+precision_guard: off
+launch: per-node
+repick: on_restart
+resources: {gpus: all, gpu_memory: 16GiB, vendors: [nvidia, amd], fp8: true, models: A100}
+resources: {gpus: 8, nodes: 2, arch: {nvidia: ">=8.0", amd: [gfx90a]}, exclude_models: [T4]}
+resources: {procs: 3, uneven: true, cpus: 2, memory: 1.5 GB, disk: 0, labels: {a/b: 1}}
+requires: {cuda: 11.8, rocm: ">=6.0", python: ["torch>=2.4"]}
+{inputs: [./data], mounts: /datasets, outputs: [out], checkpoint_dir: out, workdir: ..}
+{setup: [pip install x, "true"], python_env: ./.venv, image: "pytorch/pytorch:latest"}
+{env: {SEED: 1, EMPTY: }, secrets: [HF_TOKEN], tags: {team: nlp}}
+{after: train, resume_from: j-12ab, priority: -5, restarts: 1000, grace: 1h30m}
+grace: 90
+sweep: {LR: [1e-3, 0.1], precision: [bf16], max_running: 2}
+trainer: {data: a.txt, learning_rate: 2e-4, epochs: 0.5, checkpoint_every: 10m}
+{trainer: {data: a.txt, checkpoint_every: 100}, sweep: {trainer.seed: [1, 2]}}
+"""
+BAD = """
+command: []
+command: {a: b}
+{command: x, trainer: {data: a.txt}}
+name: my job
+gpus: 2
+queue: default
+precision: bf61
+precision: []
+precision: [bf16, bf16]
+precision_guard: strict
+launch: torchrun
+repick: when_better
+resources: 2
+resources: {gpu: 1}
+resources: {gpus: -1}
+resources: {gpus: two}
+resources: {nodes: 0}
+resources: {memory: 16}
+resources: {memory: 16 GiG}
+resources: {gpus: 1, vendors: [apple]}
+resources: {gpus: 1, arch: {intel: xe}}
+requires: [torch]
+mounts: [data]
+outputs: [/tmp/x]
+outputs: [../x]
+outputs: ["*.pt"]
+checkpoint_dir: /ckpt
+image: --privileged
+env: {1A: x}
+env: {A: [x]}
+secrets: [A=b]
+secrets: {A: b}
+after: [a/b]
+restarts: 1001
+priority: high
+grace: soon
+tags: {a b: c}
+sweep: {}
+sweep: {LR: 0.1}
+sweep: {LR: []}
+sweep: {a.b: [1]}
+sweep: {precision: [fp8]}
+sweep: {N: [1], max_running: 0}
+trainer: {steps: 1}
+trainer: {data: a.txt, steps: 1, epochs: 1}
+trainer: {data: a.txt, model: gpt2}
+{trainer: {data: a.txt}, sweep: {trainer.data: [b.txt]}}
+"""
+
+
+@pytest.fixture(scope="module")
+def complaint_about(tmp_path_factory):
+    """What the coordinator's parser says of a job; empty if it takes it."""
+    with closing(Cluster(tmp_path_factory.mktemp("schema"))) as cluster:
+        cluster.start_coordinator()
+        admin = cluster.connection("admin")
+        credentials = grpc.ssl_channel_credentials(admin["ca"].encode())
+        token = [("authorization", f"Bearer {admin['token']}")]
+        with grpc.secure_channel(
+            cluster.address, credentials, [("grpc.enable_http_proxy", 0)]
+        ) as channel:
+            parse = channel.unary_unary("/muster.v1.JobService/ParseJob")
+
+            def complaint(job):
+                request = api.ParseJobRequest(text=json.dumps(job).encode())
+                try:
+                    parse(request.SerializeToString(), metadata=token, timeout=TIMEOUT)
+                except grpc.RpcError as error:
+                    if error.code() != grpc.StatusCode.INVALID_ARGUMENT:
+                        raise
+                    return error.details()
+                return ""
+
+            yield complaint
+
+
+def job_of(fields):
+    return fields if {"command", "trainer"} & fields.keys() else {"command": "x", **fields}
+
+
+def nested(path, value):
+    fields = {"data": "a.txt", "steps": 10**9} if path[0] == "trainer" else {}
+    for key in reversed(path[1:]):
+        value = {key: value}
+    return job_of({path[0]: {**fields, **value} if fields else value})
+
+
+def blocks(schema=SCHEMA, path=()):
+    """Each level with fixed keys, and their schemas."""
+    if "properties" in schema and "patternProperties" not in schema:
+        yield path, schema["properties"]
+        for key, inner in schema["properties"].items():
+            yield from blocks(inner, (*path, key))
+
+
+def test_the_command_prints_the_file(machine):
+    jsonschema.Draft202012Validator.check_schema(SCHEMA)
+    assert machine.muster("schema").stdout == SCHEMA_FILE.read_text()
+
+
+def test_it_accepts_every_example():
+    files = [path for path in ROOT.glob("examples/*/*.yaml") if path.parent.name != "inventories"]
+    assert len(files) >= 5
+    for path in files:
+        VALIDATOR.validate(yaml.safe_load(path.read_text()))
+
+
+def test_it_has_the_parsers_keys_at_each_level(complaint_about):
+    # Any key of the parser's is a word in its source, or a field of the API.
+    sources = [*ROOT.glob("coordinator/spec/*.cc"), ROOT / "proto/muster/v1/job.proto"]
+    text = "".join(path.read_text() for path in sources)
+    words = {a or b for a, b in re.findall(r'"([a-z][a-z0-9_]*)"|(\w+) = \d+;', text)}
+    assert [path for path, _ in blocks()] == [
+        (),
+        ("trainer",),
+        ("resources",),
+        ("resources", "arch"),
+        ("requires",),
+    ]
+    for path, properties in blocks():
+        known = {
+            word
+            for word in words | properties.keys()
+            # A key without a value is passed over, if it is known.
+            if not re.search(
+                "unknown|not a known|not supported", complaint_about(nested((*path, word), None))
+            )
+        }
+        # The parser knows this one only to explain why it is refused.
+        assert known - {"intel"} == properties.keys(), path
+        assert all("description" in inner for inner in properties.values())
+
+
+def test_it_has_the_parsers_ranges(complaint_about):
+    checked = 0
+    for path, properties in blocks():
+        for key, schema in properties.items():
+            if "maximum" not in schema or key in ("epochs", "grace"):
+                continue
+            low, high = schema["minimum"], schema["maximum"]
+            for value in (low - 1, low, high, high + 1):
+                complaint = complaint_about(nested((*path, key), value))
+                is_out_of_range = bool(re.search("between|from .* to|a number of steps", complaint))
+                assert is_out_of_range == (not low <= value <= high), (key, value, complaint)
+            checked += 1
+    assert checked > 15
+
+
+@pytest.mark.parametrize(("lines", "is_good"), [(GOOD, True), (BAD, False)], ids=["good", "bad"])
+def test_both_judge_a_file_alike(complaint_about, lines, is_good):
+    for line in lines.strip().splitlines():
+        job = job_of(yaml.safe_load(line))
+        complaint = complaint_about(job)
+        assert (VALIDATOR.is_valid(job), not complaint) == (is_good, is_good), (line, complaint)
