@@ -22,6 +22,9 @@ dependencies:
   - pugixml 1.*
   - libarchive 3.*
   - libhwloc 2.*
+  - libcurl 8.*
+  - pcre2 10.*
+  - libutf8proc 2.*
   # Tests
   - python 3.12.*
   - pytorch 2.10.* cpu*

@@ -144,6 +144,7 @@ class JobSpec(Message):
     after: MutableSequence[str]
     resume_from: str
     sweep: Sweep
+    trainer_findings: TrainerFindings
 
 class Input(Message):
     path: str
@@ -207,6 +208,30 @@ class TrainerSpec(Message):
     layers: int
     width: int
     heads: int
+    revision: str
+    data_format: str
+    text_column: str
+    prompt_column: str
+    completion_column: str
+    messages_column: str
+    packing: bool
+    lora_rank: int
+    lora_alpha: float
+    lora_dropout: float
+    lora_targets: str
+    output: str
+    memory: str
+    gradient_checkpointing: bool
+    shard_optimizer: bool
+    offload_optimizer: bool
+    keep_checkpoints: int
+
+class TrainerFindings(Message):
+    model_config: str
+    repository: str
+    steps: int
+    steps_estimated: bool
+    trusted_models: MutableSequence[str]
 
 class Job(Message):
     id: str
@@ -294,6 +319,16 @@ class PlanJobResponse(Message):
     placement: Placement
     explanation: Explanation
     notes: MutableSequence[str]
+    memory_plan: TrainerMemoryPlan
+
+class TrainerMemoryPlan(Message):
+    micro_batch_size: int
+    gradient_checkpointing: bool
+    shard_optimizer: bool
+    offload_optimizer: bool
+    device_bytes: int
+    host_bytes: int
+    available_bytes: int
 
 class SubmitJobRequest(Message):
     spec: JobSpec
