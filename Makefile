@@ -52,6 +52,9 @@ format: deps
 bench: build
 	@$(BUILD) --target submit_latency
 	$(IN_DEPS) python bench/control_plane.py $(TREE)
+	$(IN_DEPS) python bench/transfer.py $(TREE)
+	$(IN_DEPS) python bench/output.py $(TREE)
+	$(IN_DEPS) python bench/python_hook.py
 
 install: build
 	@$(IN_DEPS) cmake --install $(TREE) --prefix "$(PREFIX)"

@@ -30,7 +30,8 @@ target_link_libraries(muster-survey PUBLIC
 add_library(muster_agent_core STATIC
     attempt/checkpoint_saver.cc attempt/events.cc attempt/file_watcher.cc attempt/files.cc
     attempt/launch_plan.cc attempt/log_shipper.cc attempt/preparation.cc attempt/reservation.cc
-    attempt/runner.cc attempt/supervised.cc environment/container.cc environment/setup.cc)
+    attempt/runner.cc attempt/supervised.cc environment/container.cc environment/inherited.cc
+    environment/setup.cc)
 muster_use_api(muster_agent_core)
 target_link_libraries(muster_agent_core
     PUBLIC muster_hardware muster_hook muster_supervision)

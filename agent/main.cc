@@ -2,6 +2,7 @@
 #include <iostream>
 
 #include "absl/log/log.h"
+#include "agent/environment/inherited.h"
 #include "agent/flags.h"
 #include "agent/footprint.h"
 #include "agent/hardware/inventory.h"

@@ -7,29 +7,15 @@ import os
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
+
+from local_cluster import local_cluster, report, resident_mb
 
 JOBS = 200
 SETTLE_SECONDS = 5
 MEMORY_TARGET_MB = 30
 LATENCY_TARGET_MS = 20
-
-
-def resident_mb(state_folder: Path, field: str = "VmRSS") -> float:
-    """Of the daemon that holds this folder. Shared libraries count in full."""
-    pid = int((state_folder / "lock").read_text())
-    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
-    (kibibytes,) = (line.split()[1] for line in lines if line.startswith(field))
-    return int(kibibytes) * 1024 / 1e6
-
-
-def report(what: str, value: float, unit: str, target: float | None = None) -> bool:
-    met = target is None or value < target
-    verdict = "" if target is None else f"  target {target} {unit}: {'met' if met else 'MISSED'}"
-    print(f"{what:<42}{value:6.1f} {unit}{verdict}")
-    return met
 
 
 def measure(programs: Path, cluster: Path) -> bool:
@@ -58,16 +44,8 @@ def measure(programs: Path, cluster: Path) -> bool:
 
 def main() -> int:
     tree = Path(sys.argv[1]).absolute()
-    # In the build tree, because /tmp may be in memory, where commits cost nothing.
-    with tempfile.TemporaryDirectory(dir=tree) as folder:
-        command = [str(tree / "bin" / "muster"), "up", "--dir", folder, "--listen", "127.0.0.1:0"]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as up:
-            try:
-                if up.stdout is None or not up.stdout.readline():
-                    sys.exit("error: `muster up` did not start")
-                return 0 if measure(tree / "bin", Path(folder)) else 1
-            finally:
-                up.terminate()
+    with local_cluster(tree) as cluster:
+        return 0 if measure(tree / "bin", cluster) else 1
 
 
 if __name__ == "__main__":

@@ -13,11 +13,10 @@ import random
 import shutil
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
-from control_plane import report, resident_mb
+from local_cluster import local_cluster, report, resident_mb
 
 MEMORY_TARGET_MB = 100
 BLOCK_BYTES = 1_000_000
@@ -36,8 +35,9 @@ def write_data(path: Path, size: int) -> str:
     return digest.hexdigest()
 
 
-def measure(muster: Path, folder: Path, size: int, input_only: bool) -> bool:
-    work, cluster = folder / "work", folder / "cluster"
+def measure(muster: Path, cluster: Path, size: int, input_only: bool) -> bool:
+    folder = cluster.parent
+    work = folder / "work"
     work.mkdir()
     expected = write_data(work / "data", size)
     env = {**os.environ, "MUSTER_CONFIG": str(cluster / "admin.yaml"), "HOME": str(folder)}
@@ -85,16 +85,8 @@ def main() -> int:
     needed = size * (3 if arguments.input_only else 6)
     if shutil.disk_usage(tree).free < needed + 3e9:
         sys.exit(f"error: this needs {needed / 1e9 + 3:.0f} GB free in {tree}; give a smaller size")
-    muster = tree / "bin" / "muster"
-    with tempfile.TemporaryDirectory(dir=tree) as folder:
-        command = [str(muster), "up", "--dir", f"{folder}/cluster", "--listen", "127.0.0.1:0"]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as up:
-            try:
-                if up.stdout is None or not up.stdout.readline():
-                    sys.exit("error: `muster up` did not start")
-                return 0 if measure(muster, Path(folder), size, arguments.input_only) else 1
-            finally:
-                up.terminate()
+    with local_cluster(tree) as cluster:
+        return 0 if measure(tree / "bin" / "muster", cluster, size, arguments.input_only) else 1
 
 
 if __name__ == "__main__":

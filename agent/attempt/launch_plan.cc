@@ -3,6 +3,7 @@
 #include <unistd.h>
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
+#include "agent/environment/inherited.h"
 #include "agent/hardware/masks.h"
 #include "common/devices/device.h"
 #include "common/jobs/launch.h"
@@ -12,85 +13,6 @@
 
 namespace muster {
 namespace {
-
-// A final star stands for any ending.
-constexpr std::string_view kMachineVariables[] = {"ATEN_*",
-                                                  "CONDA_*",
-                                                  "CUDA_*",
-                                                  "DNNL_*",
-                                                  "FI_*",
-                                                  "GLOO_*",
-                                                  "HF_HOME",
-                                                  "HF_ENDPOINT",
-                                                  "HF_HUB_CACHE",
-                                                  "HF_HUB_DISABLE_*",
-                                                  "HF_HUB_DOWNLOAD_TIMEOUT",
-                                                  "HF_HUB_ETAG_TIMEOUT",
-                                                  "HF_HUB_OFFLINE",
-                                                  "PIP_CERT",
-                                                  "REQUESTS_CA_BUNDLE",
-                                                  "CURL_CA_BUNDLE",
-                                                  "HOME",
-                                                  "HSA_*",
-                                                  "HTTP_PROXY",
-                                                  "HTTPS_PROXY",
-                                                  "LANG",
-                                                  "LC_*",
-                                                  "LD_LIBRARY_PATH",
-                                                  "LOGNAME",
-                                                  "MKL_*",
-                                                  "NCCL_*",
-                                                  "NO_PROXY",
-                                                  "NVIDIA_*",
-                                                  "OMP_*",
-                                                  "ONEDNN_*",
-                                                  "PATH",
-                                                  "PYTHON*",
-                                                  "PYTORCH_*",
-                                                  "ROCM_*",
-                                                  "SHELL",
-                                                  "SSL_CERT_*",
-                                                  "TMPDIR",
-                                                  "TORCH_*",
-                                                  "TZ",
-                                                  "UCX_*",
-                                                  "USER",
-                                                  "VIRTUAL_ENV",
-                                                  "XDG_*",
-                                                  "ZE_*",
-                                                  "http_proxy",
-                                                  "https_proxy",
-                                                  "no_proxy"};
-
-// Left by whatever started the agent, these would be taken for facts about the job.
-constexpr std::string_view kLauncherVariables[] = {"ACCELERATE_USE_CPU",
-                                                   "GROUP_RANK",
-                                                   "LOCAL_RANK",
-                                                   "LOCAL_WORLD_SIZE",
-                                                   "LT_CLI_USED",
-                                                   "MASTER_ADDR",
-                                                   "MASTER_PORT",
-                                                   "MUSTER_*",
-                                                   "NODE_RANK",
-                                                   "OMPI_*",
-                                                   "PET_*",
-                                                   "PMI_*",
-                                                   "PMIX_*",
-                                                   "RANK",
-                                                   "TORCHELASTIC_*",
-                                                   "WORLD_SIZE"};
-
-// These describe the network; the rest would point at files that an image lacks.
-constexpr std::string_view kContainerVariables[] = {
-    "FI_*",     "GLOO_*", "HF_ENDPOINT", "HTTP_PROXY", "HTTPS_PROXY", "NCCL_*",
-    "NO_PROXY", "TZ",     "UCX_*",       "http_proxy", "https_proxy", "no_proxy"};
-
-bool MatchesAny(std::string_view name, std::span<const std::string_view> patterns) {
-  return std::ranges::any_of(patterns, [&](std::string_view pattern) {
-    return pattern.ends_with('*') ? name.starts_with(pattern.substr(0, pattern.size() - 1))
-                                  : name == pattern;
-  });
-}
 
 void Set(Environment& environment, std::initializer_list<const char*> names,
          const absl::AlphaNum& value) {
@@ -268,8 +190,7 @@ Environment NodeEnvironment(const v1::Assignment& assignment, const LaunchSite& 
   const v1::JobSpec& spec = assignment.spec();
   Environment env = site.inherited;
   if (!spec.image().empty()) {
-    std::erase_if(env,
-                  [](const auto& entry) { return !MatchesAny(entry.first, kContainerVariables); });
+    env = ForContainer(std::move(env));
     // The image knows nothing of the account that it runs under.
     if (site.containers.kind != "podman" && ::geteuid() != 0) {
       Set(env, {"HOME"}, folder.root.native());
@@ -290,8 +211,10 @@ Environment NodeEnvironment(const v1::Assignment& assignment, const LaunchSite& 
 Container ContainerOf(const v1::Assignment& assignment, const LaunchSite& site,
                       const AttemptFolder& folder, const Supplies& supplies) {
   const v1::JobSpec& spec = assignment.spec();
-  Container container = {
-      .image = spec.image(), .mounts = {{folder.root}}, .supervisor = site.supervisor, .scratch = folder.root};
+  Container container = {.image = spec.image(),
+                         .mounts = {{folder.root}},
+                         .supervisor = site.supervisor,
+                         .scratch = folder.root};
   if (!site.node.simulated()) container.gpus = GpusOf(assignment.share(), site.node);
   if (!folder.in_place.empty()) container.mounts.push_back({folder.in_place});
   // With its copy of the workdir.
@@ -335,15 +258,6 @@ supervisor::Plan PlanWith(Environment env, const v1::Assignment& assignment, con
 }
 
 }  // namespace
-
-Environment InheritableEnvironment(Environment agents, bool everything) {
-  std::erase_if(agents, [&](const auto& variable) {
-    return MatchesAny(variable.first, kLauncherVariables) ||
-           !(everything || MatchesAny(variable.first, kMachineVariables));
-  });
-  agents.try_emplace("PATH", "/usr/local/bin:/usr/bin:/bin");
-  return agents;
-}
 
 std::string VendorOf(const v1::Assignment& assignment, const LaunchSite& site) {
   const std::vector<v1::Device> gpus = GpusOf(assignment.share(), site.node);

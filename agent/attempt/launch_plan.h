@@ -35,10 +35,6 @@ struct Supplies {
   fs::path hook_folder;   // Empty if the job needs no hook.
 };
 
-// What a job gets of its agent's environment. Unless it is to get `everything`, that is only what
-// describes the machine, since the rest may hold the operator's secrets.
-Environment InheritableEnvironment(Environment agents, bool everything);
-
 // Of the assignment's devices: nvidia, amd, intel or cpu.
 std::string VendorOf(const v1::Assignment& assignment, const LaunchSite& site);
 

@@ -77,7 +77,8 @@ def test_ranks_see_the_image_and_only_their_own_files(boxed):
     data.mkdir()
     (data / "rows").write_text("from the mount\n")
     command = f"""
-        cat /etc/flavour code.txt '{data}/rows' $MUSTER_SETUP_DIR/made; echo $RANK $FROM_IMAGE $TOKEN
+        cat /etc/flavour code.txt '{data}/rows' $MUSTER_SETUP_DIR/made
+        echo $RANK $FROM_IMAGE $TOKEN
         [ -e {boxed.state} ] || [ -e {ROOT}/README.md ] || echo hidden; echo result > out"""
     setup = "cat /etc/flavour > $MUSTER_SETUP_DIR/made"
     job = boxed.job(name="x", command=command, setup=setup, mounts=[str(data)], secrets=["TOKEN"])

@@ -160,7 +160,10 @@ def test_setup_may_make_the_python_env(one_node):
 
 
 def test_a_private_run_keeps_its_setup_unless_that_builds_in_place(machine):
-    job = {"setup": "echo installing; touch $MUSTER_SETUP_DIR/x", "command": "ls $MUSTER_SETUP_DIR/x"}
+    job = {
+        "setup": "echo installing; touch $MUSTER_SETUP_DIR/x",
+        "command": "ls $MUSTER_SETUP_DIR/x",
+    }
     assert ["installing" in run(machine, **job).stdout for _ in range(2)] == [True, False]
     for version in ("one", "two"):
         machine.write("source.c", version)

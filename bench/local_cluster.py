@@ -1,0 +1,39 @@
+"""What the benchmarks of the control plane share: a cluster on loopback, and a way to report."""
+
+import contextlib
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+
+@contextlib.contextmanager
+def local_cluster(tree: Path) -> Iterator[Path]:
+    """Gives the state folder of a coordinator and one agent. Its parent is free for other files."""
+    # In the build tree, because /tmp may be in memory, where commits cost nothing.
+    with tempfile.TemporaryDirectory(dir=tree) as folder:
+        cluster = Path(folder) / "cluster"
+        command = [f"{tree}/bin/muster", "up", "--dir", str(cluster), "--listen", "127.0.0.1:0"]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as up:
+            try:
+                if up.stdout is None or not up.stdout.readline():
+                    sys.exit("error: `muster up` did not start")
+                yield cluster
+            finally:
+                up.terminate()
+
+
+def resident_mb(state_folder: Path, field: str = "VmRSS") -> float:
+    """Of the daemon that holds this folder. Shared libraries count in full."""
+    pid = int((state_folder / "lock").read_text())
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    (kibibytes,) = (line.split()[1] for line in lines if line.startswith(field))
+    return int(kibibytes) * 1024 / 1e6
+
+
+def report(what: str, value: float, unit: str, target: float | None = None) -> bool:
+    met = target is None or value < target
+    verdict = "" if target is None else f"  target {target} {unit}: {'met' if met else 'MISSED'}"
+    print(f"{what:<42}{value:6.1f} {unit}{verdict}")
+    return met
