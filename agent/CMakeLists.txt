@@ -28,7 +28,8 @@ target_link_libraries(muster-survey PUBLIC
     muster_discovery muster_hardware ${HWLOC_LIBRARY} ${CMAKE_DL_LIBS})
 
 add_library(muster_agent_core STATIC
-    attempt/checkpoint_saver.cc attempt/events.cc attempt/file_watcher.cc attempt/files.cc
+    attempt/checkpoint_saver.cc attempt/event_masking.cc attempt/events.cc
+    attempt/file_watcher.cc attempt/files.cc
     attempt/launch_plan.cc attempt/log_shipper.cc attempt/preparation.cc attempt/reservation.cc
     attempt/runner.cc attempt/supervised.cc environment/container.cc environment/inherited.cc
     environment/setup.cc)

@@ -1,8 +1,10 @@
 #include "agent/attempt/events.h"
 
 #include <cmath>
+
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "agent/attempt/event_masking.h"
 #include "common/files/tree.h"
 #include "common/jobs/events.h"
 #include "common/precision/precision.h"
@@ -58,8 +60,8 @@ void EventReader::TakeLine(std::string_view line) {
   if (!event) return Complain("is not a JSON object");
   if (event->checkpoint) TakeCheckpoint(*event->checkpoint);
   overflow_ |= event->overflow;
-  if (!event->hint.empty()) hint_ = Remark(event->hint);
-  if (!event->warning.empty()) Warn(Remark(event->warning));
+  if (!event->hint.empty()) hint_ = Remark(Masked(event->hint, secrets_));
+  if (!event->warning.empty()) Warn(Remark(Masked(event->warning, secrets_)));
   if (event->precision) {
     const std::optional<Precision> precision = ParsePrecision(*event->precision);
     precision ? progress_.set_precision(Name(*precision))
@@ -68,7 +70,8 @@ void EventReader::TakeLine(std::string_view line) {
   if (event->step) progress_.set_step(*event->step);
   if (event->total_steps) progress_.set_total_steps(*event->total_steps);
   auto& metrics = *progress_.mutable_metrics();
-  for (const auto& [name, value] : event->metrics) {
+  for (const auto& [written, value] : event->metrics) {
+    const std::string name = Masked(written, secrets_);
     if (std::isnan(value)) {
       metrics.erase(name);  // A loss that has become NaN must not show its last good value.
     } else if (name.size() <= kMaxMetricNameBytes &&

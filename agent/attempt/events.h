@@ -18,8 +18,10 @@ class EventReader {
     std::string path;  // Relative to the checkpoint folder.
   };
 
-  EventReader(fs::path file, fs::path checkpoint_folder)
-      : file_(std::move(file)), checkpoint_folder_(std::move(checkpoint_folder)) {}
+  EventReader(fs::path file, fs::path checkpoint_folder, std::vector<std::string> secrets = {})
+      : file_(std::move(file)),
+        checkpoint_folder_(std::move(checkpoint_folder)),
+        secrets_(std::move(secrets)) {}
 
   // Takes in some of what was appended since the last call. Returns whether there may be more.
   bool ReadMore();
@@ -44,6 +46,7 @@ class EventReader {
 
   const fs::path file_;
   const fs::path checkpoint_folder_;
+  const std::vector<std::string> secrets_;
   int64_t offset_ = 0;
   int64_t line_number_ = 0;
   std::string partial_line_;

@@ -1,5 +1,6 @@
 #include "agent/attempt/log_shipper.h"
 
+#include "agent/attempt/event_masking.h"
 #include "common/jobs/events.h"
 #include "common/rpc/channel.h"
 #include "common/rpc/errors.h"
@@ -8,12 +9,14 @@
 namespace muster {
 
 LogShipper::LogShipper(const std::shared_ptr<grpc::Channel>& channel, std::string attempt_id,
-                       fs::path log, Kind kind, TransferOptions options)
+                       fs::path log, Kind kind, TransferOptions options,
+                       std::vector<std::string> secrets)
     : stub_(v1::AgentService::NewStub(channel)),
       attempt_id_(std::move(attempt_id)),
       log_(std::move(log)),
       kind_(kind),
       options_(std::move(options)),
+      secrets_(std::move(secrets)),
       thread_(&LogShipper::Run, this) {}
 
 absl::Status LogShipper::Finish() {
@@ -27,7 +30,7 @@ void LogShipper::Run() {
   for (;;) {
     wakeup_.Clear();
     const bool is_last_round = is_complete_;
-    status_ = ShipAvailable();
+    status_ = ShipAvailable(is_last_round);
     if (IsTransient(status_) && options_.should_retry(status_)) continue;
     if (is_last_round) return;
     // Another failure, such as the coordinator's full disk, may have passed by the next round.
@@ -35,7 +38,7 @@ void LogShipper::Run() {
   }
 }
 
-absl::Status LogShipper::ShipAvailable() {
+absl::Status LogShipper::ShipAvailable(bool is_last_round) {
   const int64_t limit = kind_ == Kind::kEvents ? kMaxStoredEventBytes : INT64_MAX;
   while (offset_ < std::min(FileSize(log_), limit)) {
     v1::AppendLogRequest request;
@@ -43,7 +46,15 @@ absl::Status LogShipper::ShipAvailable() {
     request.set_attempt_id(attempt_id_);
     request.set_offset(offset_);
     ASSIGN_OR_RETURN(const Fd file, OpenFile(log_, O_RDONLY));
-    ASSIGN_OR_RETURN(*request.mutable_data(), ReadAt(file, offset_, kMiB, log_));
+    ASSIGN_OR_RETURN(std::string data, ReadAt(file, offset_, kMiB, log_));
+    if (!secrets_.empty()) {
+      // Whole lines, or a secret could be cut in two.
+      const size_t whole = data.rfind('\n') + 1;
+      if (whole == 0 && !is_last_round && std::ssize(data) < kMiB) break;
+      if (whole > 0) data.resize(whole);
+      data = MaskedEventLines(std::move(data), secrets_);
+    }
+    request.set_data(std::move(data));
     grpc::ClientContext context;
     SetTimeout(context, absl::Minutes(1));
     v1::AppendLogResponse response;

@@ -18,7 +18,7 @@ class LogShipper {
   enum class Kind { kOutput, kEvents };
 
   LogShipper(const std::shared_ptr<grpc::Channel>& channel, std::string attempt_id, fs::path log,
-             Kind kind, TransferOptions options);
+             Kind kind, TransferOptions options, std::vector<std::string> secrets = {});
   ~LogShipper() { Finish().IgnoreError(); }
 
   // Says that the log may have grown.
@@ -28,13 +28,14 @@ class LogShipper {
 
  private:
   void Run();
-  absl::Status ShipAvailable();
+  absl::Status ShipAvailable(bool is_last_round);
 
   const std::unique_ptr<v1::AgentService::Stub> stub_;
   const std::string attempt_id_;
   const fs::path log_;
   const Kind kind_;
   const TransferOptions options_;
+  const std::vector<std::string> secrets_;  // To mask in events; output is masked already.
   Wakeup wakeup_;
   std::atomic<bool> is_complete_ = false;
   int64_t offset_ = 0;

@@ -133,8 +133,7 @@ void Runner::Run() {
     LogShipper log(context_.channel, folder_.root.filename(), folder_.log(),
                    LogShipper::Kind::kOutput, MakeTransferOptions());
     const bool is_adopted = launch_.has_value();
-    absl::StatusOr<Supervised> supervised =
-        is_adopted ? Supervised::Adopt(folder_) : PrepareAndLaunch(log);
+    absl::StatusOr<Supervised> supervised = is_adopted ? Adopt() : PrepareAndLaunch(log);
     supervised.ok() ? SeeThrough(*std::move(supervised), is_adopted, log)
                     : GiveUp(supervised.status(), log);
   }
@@ -184,6 +183,7 @@ absl::StatusOr<Supervised> Runner::PrepareAndLaunch(LogShipper& log) {
   ASSIGN_OR_RETURN(Prepared prepared, Prepare({assignment, site, folder_, transfer_, context_.files,
                                                [this] { return GetSupplies(); }, announce, wait}));
   announce("");
+  for (const auto& [name, value] : prepared.supplies.secrets) secrets_.push_back(value);
   if (!assignment.start()) {
     Publish([&](v1::AttemptReport& report) {
       report.set_phase(v1::ATTEMPT_PHASE_PREPARED);
@@ -210,6 +210,15 @@ absl::StatusOr<Supervised> Runner::PrepareAndLaunch(LogShipper& log) {
   std::ranges::move(prepared.locks, std::back_inserter(reservation.locks));
   return Supervised::Start(folder_, PlanLaunch(assignment, site, folder_, prepared.supplies),
                            std::move(reservation.locks));
+}
+
+Supervised Runner::Adopt() {
+  // They are on no disk, and the job's events must be masked.
+  if (!launch_->assignment().spec().secrets().empty()) {
+    const v1::GetSuppliesResponse given = GetSupplies().value_or(v1::GetSuppliesResponse());
+    for (const auto& [name, value] : given.secrets()) secrets_.push_back(value);
+  }
+  return Supervised::Adopt(folder_);
 }
 
 void Runner::GiveUp(const absl::Status& why, LogShipper& log) {
@@ -239,10 +248,10 @@ void Runner::SeeThrough(Supervised supervised, bool is_adopted, LogShipper& log)
     report.set_phase(v1::ATTEMPT_PHASE_RUNNING);
     report.clear_python();
   });
-  EventReader events(folder_.events(), folder_.checkpoints());
+  EventReader events(folder_.events(), folder_.checkpoints(), secrets_);
   CheckpointSaver saver(folder_, launch_->checkpoints(), transfer_, [this] { wakeup_.Notify(); });
   LogShipper metrics(context_.channel, folder_.root.filename(), folder_.events(),
-                     LogShipper::Kind::kEvents, MakeTransferOptions());
+                     LogShipper::Kind::kEvents, MakeTransferOptions(), secrets_);
   Follow(supervised, events, saver, log, metrics);
   supervised.CleanUp();
   UnlinkInputs(launch_->assignment().spec());

@@ -62,6 +62,7 @@ class Runner {
   absl::StatusOr<Supervised> PrepareAndLaunch(LogShipper& log);
   absl::StatusOr<LaunchSite> CurrentSite(const v1::Assignment& assignment) const;
   absl::StatusOr<v1::GetSuppliesResponse> GetSupplies();
+  Supervised Adopt();
   void GiveUp(const absl::Status& why, LogShipper& log);
   void SeeThrough(Supervised supervised, bool is_adopted, LogShipper& log);
   void Follow(Supervised& supervised, EventReader& events, CheckpointSaver& saver, LogShipper& log,
@@ -92,6 +93,7 @@ class Runner {
 
   // The runner's thread alone uses these.
   std::optional<LaunchRecord> launch_;
+  std::vector<std::string> secrets_;
   bool has_unsaved_files_ = false;
   std::string device_fault_;
 

@@ -106,7 +106,8 @@ class ExecRelay::Agent final : public End<v1::ServeExecRequest, v1::ServeExecRes
 
 class ExecRelay::Caller final : public End<v1::ExecRequest, v1::ExecResponse> {
  public:
-  Caller(std::shared_ptr<Lobby> lobby, Engine& engine) : lobby_(std::move(lobby)), engine_(engine) {
+  Caller(std::shared_ptr<Lobby> lobby, Engine& engine, std::string user)
+      : lobby_(std::move(lobby)), engine_(engine), user_(std::move(user)) {
     Read();
   }
 
@@ -167,9 +168,14 @@ class ExecRelay::Caller final : public End<v1::ExecRequest, v1::ExecResponse> {
       }
     };
     engine_.Post(
-        [lobby = lobby_, id = id_, node = node_, start = received().start()](
+        [lobby = lobby_, id = id_, node = node_, user = user_, start = received().start()](
             EngineState& state, absl::Time /*now*/) -> absl::Status {
           ASSIGN_OR_RETURN(const JobRecord job, state.FindJob(start.job()));
+          if (job.owner() != user && !job.spec().secrets().empty()) {
+            return absl::PermissionDeniedError(absl::StrCat("job ", job.id(),
+                                                            " holds secrets, so only its owner, ",
+                                                            job.owner(), ", may enter it"));
+          }
           ASSIGN_OR_RETURN(std::string chosen, state.cluster.OfferExec(id, job, start.rank()));
           const absl::MutexLock lock(lobby->mutex);
           *node = std::move(chosen);
@@ -191,6 +197,7 @@ class ExecRelay::Caller final : public End<v1::ExecRequest, v1::ExecResponse> {
 
   const std::shared_ptr<Lobby> lobby_;
   Engine& engine_;
+  const std::string user_;
   const std::string id_ = RandomHex(16);
   const std::shared_ptr<std::string> node_ = std::make_shared<std::string>();
   grpc::Alarm patience_;
@@ -230,8 +237,9 @@ void ExecRelay::Agent::Leave(const absl::Status& for_caller) {
   Close(absl::OkStatus());
 }
 
-grpc::ServerBidiReactor<v1::ExecRequest, v1::ExecResponse>* ExecRelay::TakeCaller() {
-  return new Caller(lobby_, engine_);
+grpc::ServerBidiReactor<v1::ExecRequest, v1::ExecResponse>* ExecRelay::TakeCaller(
+    std::string user) {
+  return new Caller(lobby_, engine_, std::move(user));
 }
 
 grpc::ServerBidiReactor<v1::ServeExecRequest, v1::ServeExecResponse>* ExecRelay::TakeAgent(

@@ -98,8 +98,8 @@ class JobService final : public v1::JobService::WithCallbackMethod_Exec<v1::JobS
   }
 
   grpc::ServerBidiReactor<v1::ExecRequest, v1::ExecResponse>* Exec(
-      grpc::CallbackServerContext* /*call*/) override {
-    return backend_.execs.TakeCaller();
+      grpc::CallbackServerContext* call) override {
+    return backend_.execs.TakeCaller(backend_.credentials.CallerOf(*call).name);
   }
 
  private:

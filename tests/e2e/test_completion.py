@@ -55,7 +55,7 @@ def test_the_offers_are_the_commands_and_flags_of_the_help(machine):
     assert commands == sorted(re.findall(r"\n  ([a-z]+) {2,}", machine.muster("--help").stdout))
     for command in ("run", "logs", "up"):
         described = re.findall(
-            r"(?m)^ +(?:-\w, +)?(--[a-z-]+)", machine.muster(command, "-h").stdout
+            r"(?m)^ +(?:-\w, +)?(--[a-z-]+) ", machine.muster(command, "-h").stdout
         )
         assert offers(machine, command, "--") == sorted(described)
 

@@ -5,6 +5,7 @@ import threading
 from datetime import timedelta
 from pathlib import Path
 
+import grpc
 import muster
 import pytest
 from harness import Cluster, kill, wait_until
@@ -157,7 +158,8 @@ def test_a_submit_whose_answer_is_lost_queues_one_job(one_node, client, monkeypa
         if isinstance(request, muster.api.SubmitJobRequest):
             answers.append(answer.job.id)
             if len(answers) == 1:
-                call_once(request, rest[0], deadline=0)
+                with grpc.insecure_channel(f"unix:{one_node.folder}/nobody") as broken:
+                    broken.unary_unary("/any/call")(b"")
         return answer
 
     monkeypatch.setattr(client._link, "call_once", lose_the_first_answer)

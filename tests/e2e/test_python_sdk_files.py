@@ -178,7 +178,7 @@ def test_shared_inputs_are_not_copied(cluster, client):
     shared = cluster.folder / "shared"
     noise(shared / "x", 1)
     cluster.restart_coordinator("--shared-dir", shared)
-    cluster.write("job.yaml", {"command": "true", "inputs": [str(shared / "x")]})
+    cluster.write("job.yaml", {"command": "true", "workdir": ".", "inputs": [str(shared / "x")]})
     (found,) = same_spec_from_both(cluster, client, "job.yaml").inputs
     assert (found.source, found.tree) == (str(shared / "x"), "")
 

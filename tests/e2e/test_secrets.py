@@ -182,6 +182,21 @@ def test_it_is_masked_in_what_a_job_reports(one_node):
     assert files_holding(one_node.state, VALUE) == []
 
 
+def test_events_are_masked_after_the_agent_restarts_and_numbers_stay(one_node):
+    store(one_node, "12345")
+    gate = one_node.gate()
+    events = r'{"warning": "pin %s", "step": %s, "loss": 2}\n'
+    line = f"echo ready; {gate.wait}; printf '{events}' $TOKEN $TOKEN >> $MUSTER_EVENTS"
+    job = one_node.submit(line, "--secret", "TOKEN")
+    one_node.await_output(job, "ready")
+    kill(one_node.agents["a"])
+    one_node.start_agent("a")
+    gate.open()
+    assert "pin ***" in str(one_node.finish(job))
+    assert one_node.muster("metrics", job, "--csv").stdout.split()[1:] == ["1,12345,2"]
+    assert files_holding(one_node.state, "pin 12345") == []
+
+
 def test_another_user_cannot_reach_it(one_node):
     store(one_node)
     job = one_node.submit(f"echo ready; {one_node.gate().wait}", "--secret", "TOKEN")
@@ -200,7 +215,7 @@ def test_another_user_cannot_reach_it(one_node):
     run(one_node, "true", *as_bob, code=2)
     one_node.muster("resubmit", job, *as_bob, code=2)
     entered = one_node.muster("exec", job, *as_bob, "--", "sh", "-c", DIGEST_OF_TOKEN, code=None)
-    assert (entered.returncode != 0, entered.stdout) == (True, "")
+    assert (entered.returncode, entered.stdout) == (4, "")
     one_node.gate().open()
     store(one_node, "bob's own", *as_bob)
     assert run(one_node, DIGEST_OF_TOKEN, *as_bob).stdout == digest("bob's own")

@@ -238,7 +238,7 @@ TEST(Requirements, MistakesInAFileGetTheirLine) {
       {"requires:\n  cuda: !=12.0", "line 2: `requires.cuda` is empty"},
       {"requires: [torch]", "takes cuda, rocm and python"},
       {"requires: {python: " + std::string(257, 'a') + "}", "at most 256 bytes"},
-      {"python_env: /opt/bin/python", "`--python NAME=PATH`"},
+      {"python_env: /opt/a:b/python", "line 1: `python_env`"},
       {"python_env: a\ntrainer: {data: a.txt}", "uses no Python"},
       {"resources: {gpus: 1, arch: 8.0}", "is given per vendor"},
       {"resources:\n  gpus: 1\n  arch:\n    amd: 8.0", "line 4: `resources.arch.amd` must bound"},
