@@ -192,10 +192,9 @@ Environment NodeEnvironment(const v1::Assignment& assignment, const LaunchSite& 
   if (!spec.image().empty()) {
     env = ForContainer(std::move(env));
     // The image knows nothing of the account that it runs under.
-    if (site.containers.kind != "podman" && ::geteuid() != 0) {
-      Set(env, {"HOME"}, folder.root.native());
-      Set(env, {"USER"}, "muster");
-    }
+    const bool is_root = site.containers.kind == "podman" || ::geteuid() == 0;
+    Set(env, {"USER"}, is_root ? "root" : "muster");
+    if (!is_root) Set(env, {"HOME"}, folder.root.native());
   }
   Set(env, {"PYTHONUNBUFFERED"}, 1);
   Set(env, {"MUSTER_JOB_ID"}, assignment.job_id());

@@ -1,10 +1,11 @@
 #include "agent/environment/container.h"
 
+#include <sys/resource.h>
 #include <unistd.h>
 
+#include <fstream>
 #include <set>
 
-#include <sys/resource.h>
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
@@ -82,6 +83,11 @@ Words LimitFlags(const std::string& kind) {
        {std::pair("memlock", RLIMIT_MEMLOCK), {"nofile", RLIMIT_NOFILE}, {"nproc", RLIMIT_NPROC}}) {
     rlimit limit = {};
     ::getrlimit(resource, &limit);
+    // Podman first lowers its own limit to this, and may then be unable to raise it.
+    if (rlim_t pids = 0;
+        resource == RLIMIT_NPROC && std::ifstream("/proc/sys/kernel/pid_max") >> pids) {
+      limit.rlim_max = std::min(limit.rlim_max, pids);
+    }
     Append(flags, {"--ulimit", absl::StrCat(name, "=", static_cast<int64_t>(limit.rlim_max))});
   }
   return flags;

@@ -65,7 +65,8 @@ v1::ErrorInfo ErrorInfoOf(const absl::Status& status) {
 
 grpc::Status ToGrpc(const absl::Status& status) {
   const auto code = static_cast<grpc::StatusCode>(status.code());
-  if (status.ok() || absl::IsUnavailable(status) || absl::IsCancelled(status)) {
+  if (status.ok() || absl::IsUnavailable(status) || absl::IsCancelled(status) ||
+      absl::IsPermissionDenied(status)) {
     return {code, Shortened(status.message())};
   }
   const v1::ErrorInfo info = ErrorInfoOf(status);

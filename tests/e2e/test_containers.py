@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tarfile
+import tempfile
 
 import psutil
 import pytest
@@ -32,9 +33,9 @@ def make_root(folder):
     return folder
 
 
-def use_podman(cluster, program, root):
+def use_podman(cluster, program, root, short_folder):
     store = cluster.folder / "store"
-    storage = f'[storage]\ndriver = "vfs"\ngraphroot = "{store}"\nrunroot = "{store}-run"\n'
+    storage = f'[storage]\ndriver = "vfs"\ngraphroot = "{store}"\nrunroot = "{short_folder}"\n'
     (cluster.folder / "storage.conf").write_text(storage)
     cluster.env["CONTAINERS_STORAGE_CONF"] = str(cluster.folder / "storage.conf")
     if shutil.which("runc"):  # crun refuses a machine that mixes both kinds of cgroup.
@@ -48,21 +49,28 @@ def use_podman(cluster, program, root):
     return "localhost/tiny"
 
 
-def use_apptainer(_cluster, _program, root):
+def use_apptainer(_cluster, _program, root, _short_folder):
     (root / ".singularity.d/env").mkdir(parents=True)
     (root / ".singularity.d/env/90-environment.sh").write_text("export FROM_IMAGE=yes\n")
     return str(root)
 
 
+@pytest.fixture
+def short_folder():
+    """Podman cannot clean up after a container whose run root has over 50 characters."""
+    with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as folder:
+        yield folder
+
+
 @pytest.fixture(params=["podman", "apptainer"])
-def boxed(request, cluster):
+def boxed(request, short_folder, cluster):
     """Two nodes with the runtime. `job(...)` writes a job file with the image."""
     program = shutil.which(request.param)
     if program is None:
         pytest.skip(f"{request.param} is not installed")
     cluster.env["PATH"] += f":{os.path.dirname(program)}:/usr/sbin"
     use = use_podman if request.param == "podman" else use_apptainer
-    image = use(cluster, program, make_root(cluster.folder / "image"))
+    image = use(cluster, program, make_root(cluster.folder / "image"), short_folder)
     cluster.start_node = lambda name: cluster.start_agent(name, "--container-runtime", program)
     cluster.job = lambda **fields: cluster.write("job.yaml", {"image": image, **fields})
     for name in "ab":
@@ -128,7 +136,7 @@ def test_no_process_outlives_the_attempt(boxed, ending):
             p for p in boxed.processes() if p.cmdline()[0].endswith("/bin/muster-supervisor")
         )
         supervisor.kill()
-    boxed.finish(job, code=1)
+    assert boxed.finish(job, code=None)["state"] == ("stopped" if ending == "no save" else "failed")
     wait_until(lambda: not ranks_of(job))
 
 
@@ -141,6 +149,6 @@ def test_ddp_trains_across_containers_on_two_nodes(boxed):
         requires={"python": "torch>=2"},
         resources={"nodes": 2},
     )
-    assert "loss" in boxed.muster("run", job).stdout
+    assert boxed.muster("run", job).stdout.count("learnt [1.0, 2.0, 3.0, 4.0]") == 2
     lacking = boxed.job(command="ls", requires={"python": "torch"})
     assert "could not be checked against `requires`" in boxed.muster("run", lacking, code=1).stderr

@@ -118,8 +118,9 @@ def test_two_jobs_share_both_nodes(hosts):
     ids=["rank 0 is local", "rank 0 is remote"],
 )
 def test_one_agent_joins_over_loopback(hosts, local, remote, command):
-    hosts.join(hosts.head, local, "127.0.0.1")
-    hosts.join(hosts.far, remote, HEAD)
+    places = {local: (hosts.head, "127.0.0.1"), remote: (hosts.far, HEAD)}
+    for name, (host, address) in sorted(places.items()):  # The first to join gets rank 0.
+        hosts.join(host, name, address)
     job = hosts.head.do(submit, hosts.cluster, command)
     status = hosts.head.do(assert_trained_together, hosts.cluster, job, 2, "bfloat16")
     assert nodes_of(status) == ["a", "b"]
