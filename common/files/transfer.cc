@@ -122,7 +122,7 @@ absl::StatusOr<v1::DescribeStorageResponse> Transfer::SharedStorage() const {
     if (storage_) return *storage_;
   }
   v1::DescribeStorageResponse storage;
-  const absl::Status status = Retrying([&] {
+  absl::Status status = Retrying([&] {
     grpc::ClientContext context;
     SetTimeout(context, kQueryTimeout);
     return FromGrpc(stub_->DescribeStorage(&context, {}, &storage));

@@ -15,6 +15,9 @@ std::shared_ptr<grpc::Channel> OpenChannel(const Connection& connection) {
   // Well under the node timeout, or agents would look dead long after a restart.
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
+  // Left to grow by itself, the window holds whatever a slow disk or reader has yet to take.
+  arguments.SetInt(GRPC_ARG_HTTP2_BDP_PROBE, 0);
+  arguments.SetInt(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 8 << 20);
   arguments.SetMaxReceiveMessageSize(kMaxMessageBytes);
   grpc::SslCredentialsOptions tls;
   tls.pem_root_certs = connection.ca;

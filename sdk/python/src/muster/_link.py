@@ -30,6 +30,9 @@ _CHANNEL_OPTIONS = {
     "grpc.http2.max_pings_without_data": 0,
     "grpc.initial_reconnect_backoff_ms": 100,
     "grpc.max_reconnect_backoff_ms": 1000,
+    # A fixed window bounds what waits for a slow disk or reader.
+    "grpc.http2.bdp_probe": 0,
+    "grpc.http2.lookahead_bytes": 8 << 20,
     "grpc.max_receive_message_length": 64 << 20,
     "grpc.use_local_subchannel_pool": 1,
 }
