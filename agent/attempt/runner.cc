@@ -160,7 +160,7 @@ absl::StatusOr<v1::GetSuppliesResponse> Runner::GetSupplies() {
     grpc::ClientContext call;
     SetTimeout(call, absl::Minutes(1));
     v1::GetSuppliesResponse response;
-    const absl::Status status = FromGrpc(
+    absl::Status status = FromGrpc(
         v1::AgentService::NewStub(context_.channel)->GetSupplies(&call, request, &response));
     if (status.ok()) return response;
     if (!IsTransient(status) || !MakeTransferOptions().should_retry(status)) return status;

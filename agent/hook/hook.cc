@@ -14,7 +14,7 @@ absl::StatusOr<fs::path> InstallHook(const fs::path& cache_folder) {
     for (const HookFile& file : HookFiles()) hasher.Update(absl::StrCat(file.path, file.text));
     return hasher.Finish().substr(0, 16);
   }());
-  const fs::path folder = fs::absolute(cache_folder) / "hooks" / version;
+  fs::path folder = fs::absolute(cache_folder) / "hooks" / version;
   for (const HookFile& file : HookFiles()) {
     // By size, since a crash can leave a file empty.
     const fs::path path = folder / file.path;

@@ -58,6 +58,7 @@ bool Apply(v1::JobSpec& spec, const std::string& axis, const std::string& value)
 void FillInArguments(SweepPoint& point) {
   if (point.spec.command().args().empty()) return;
   std::vector<std::pair<std::string, std::string>> replacements;
+  replacements.reserve(point.values.size());
   for (const auto& [axis, value] : point.values)
     replacements.emplace_back("${" + axis + "}", value);
   auto& args = *point.spec.mutable_command()->mutable_args();

@@ -128,7 +128,7 @@ absl::StatusOr<fs::path> BlobStore::Find(std::string_view digest) const {
   }
   if (shared_storage_.blob_folder().empty()) return NoSuchBlob(digest);
   // NFS remembers that a name was missing until its folder is opened again.
-  const fs::path path = folders_.front().PathOf(digest);
+  fs::path path = folders_.front().PathOf(digest);
   const bool is_there = OpenFile(folders_.front().root, O_RDONLY).ok() &&
                         OpenFile(path.parent_path(), O_RDONLY).ok() && ReadableFile(path);
   if (is_there) return path;
