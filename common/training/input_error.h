@@ -1,8 +1,6 @@
 #pragma once
 
 #include <stdexcept>
-#include <string>
-#include <string_view>
 
 namespace muster {
 
@@ -12,8 +10,5 @@ class InputError : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
-
-// A user's text for a message: in double quotes, without control characters, and cut short.
-std::string Excerpt(std::string_view text);
 
 }  // namespace muster

@@ -57,8 +57,8 @@ struct ModelConfig {
   std::vector<double> attention_scales = {};  // What multiplies the scores before the softmax.
 
   double attention_dropout = 0;
-  double embedding_dropout = 0;  // Of kGpt2.
-  double residual_dropout = 0;   // Of kGpt2.
+  double embedding_dropout = 0;           // Of kGpt2.
+  double residual_dropout = 0;            // Of kGpt2.
   std::optional<int64_t> pad_token = {};  // Of kLlama: looking its embedding up gives no gradient.
   std::optional<Precision> stored_precision = {};  // What the config says that the weights are in.
 

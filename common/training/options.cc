@@ -1,5 +1,6 @@
 #include "common/training/options.h"
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 #include <cmath>
@@ -7,14 +8,21 @@
 #include <type_traits>
 #include <utility>
 
+#include "common/training/strings.h"
+
 namespace muster {
 namespace {
 
 using Problem = std::optional<std::string>;
 
-constexpr int64_t kMaxSteps = 1'000'000'000;
+constexpr size_t kMostTextBytes = 4096;
+constexpr size_t kMostListEntries = 1000;
 
-std::string Quoted(std::string_view value) { return '"' + std::string(value) + '"'; }
+// In the order of their enums.
+constexpr std::array<std::string_view, 3> kMethods = {"full", "lora", "qlora"};
+constexpr std::array<std::string_view, 4> kDataFormats = {"auto", "text", "jsonl", "csv"};
+constexpr std::array<std::string_view, 2> kOutputs = {"adapter", "merged"};
+constexpr std::array<std::string_view, 2> kMemoryModes = {"auto", "manual"};
 
 template <typename Number>
 std::optional<Number> ParseNumber(std::string_view text) {
@@ -36,7 +44,7 @@ Problem SetNumber(Field& field, std::string_view value, Number least, Number mos
   const std::string range = "between " + ToText(least) + " and " + ToText(most) + ", not ";
   if (!number) {
     return (std::is_integral_v<Number> ? "must be a whole number " : "must be a number ") + range +
-           Quoted(value);
+           Excerpt(value);
   }
   if (std::isnan(*number) || *number < least || *number > most) {
     return "must be " + range + std::string(value);
@@ -50,9 +58,55 @@ Problem SetInteger(TrainerOptions& options, std::string_view value) {
   return SetNumber(options.*kField, value, kLeast, kMost);
 }
 
-Problem RequireOnly(std::string_view supported, std::string_view value) {
-  if (value == supported) return std::nullopt;
-  return Quoted(value) + " is not supported: the only choice is " + Quoted(supported);
+template <auto kField, const auto& kNames>
+Problem SetChoice(TrainerOptions& options, std::string_view value) {
+  const auto name = std::ranges::find(kNames, AsciiLower(value));
+  if (name == kNames.end()) {
+    return Excerpt(value) + " is not supported: choose from " +
+           Joined({kNames.begin(), kNames.end()});
+  }
+  using Choice = std::remove_reference_t<decltype(options.*kField)>;
+  options.*kField = static_cast<Choice>(name - kNames.begin());
+  return std::nullopt;
+}
+
+template <auto kField>
+Problem SetFlag(TrainerOptions& options, std::string_view value) {
+  const std::string word = AsciiLower(value);
+  if (word != "true" && word != "false") return "must be true or false, not " + Excerpt(value);
+  options.*kField = word == "true";
+  return std::nullopt;
+}
+
+Problem CheckText(std::string_view value) {
+  if (value.empty()) return "must not be empty";
+  if (value.size() > kMostTextBytes)
+    return "must have at most " + ToText(kMostTextBytes) + " bytes";
+  if (std::ranges::any_of(value, [](unsigned char c) { return c < ' '; })) {
+    return "must not hold control characters";
+  }
+  return std::nullopt;
+}
+
+template <auto kField>
+Problem SetText(TrainerOptions& options, std::string_view value) {
+  if (Problem problem = CheckText(value)) return problem;
+  options.*kField = value;
+  return std::nullopt;
+}
+
+Problem AddToList(std::vector<std::string>& list, std::string_view value) {
+  for (size_t start = 0; start <= value.size();) {
+    const size_t end = std::min(value.find(',', start), value.size());
+    const std::string_view entry = Trimmed(value.substr(start, end - start));
+    if (Problem problem = CheckText(entry)) return "has an entry that " + *problem;
+    if (list.size() == kMostListEntries) {
+      return "must have at most " + ToText(kMostListEntries) + " entries";
+    }
+    list.emplace_back(entry);
+    start = end + 1;
+  }
+  return std::nullopt;
 }
 
 // Reads "90s", "10m", "1.5h" and "1h30m".
@@ -72,7 +126,8 @@ std::optional<double> ParseSeconds(std::string_view text) {
 
 Problem SetCheckpointEvery(TrainerOptions& options, std::string_view value) {
   constexpr double kWeek = 7 * 24 * 3600;
-  if (const auto steps = ParseNumber<int64_t>(value); steps && *steps >= 1 && *steps <= kMaxSteps) {
+  if (const auto steps = ParseNumber<int64_t>(value);
+      steps && *steps >= 1 && *steps <= kMostTrainingSteps) {
     options.checkpoint_every_steps = steps;
     return std::nullopt;
   }
@@ -83,7 +138,7 @@ Problem SetCheckpointEvery(TrainerOptions& options, std::string_view value) {
   }
   return "must be a number of steps such as 100, or a duration from 1s to 168h such as 10m or "
          "1h30m, not " +
-         Quoted(value);
+         Excerpt(value);
 }
 
 struct Option {
@@ -92,34 +147,68 @@ struct Option {
 };
 
 constexpr Option kOptions[] = {
-    {{"model", "what to train: tiny, a byte-level GPT from scratch"},
-     [](TrainerOptions&, std::string_view value) { return RequireOnly("tiny", value); }},
-    {{"data", "the text file to train on (required)"},
+    {{"model", "a hub name, a folder, or tiny for a byte-level GPT from scratch (default tiny)"},
+     SetText<&TrainerOptions::model>},
+    {{"revision", "the hub model's branch, tag or commit (default main)"},
+     SetText<&TrainerOptions::revision>},
+    {{"trusted_models", "patterns such as owner/*; any other model is refused"},
      [](TrainerOptions& options, std::string_view value) {
-       options.data = value;
-       return Problem();
+       return AddToList(options.trusted_models, value);
      }},
-    {{"method", "which weights to train: full"},
-     [](TrainerOptions&, std::string_view value) { return RequireOnly("full", value); }},
-    {{"epochs", "passes over the text; may be a fraction"},
+    {{"data", "the text, JSON Lines or CSV file to train on (required)"},
+     SetText<&TrainerOptions::data>},
+    {{"data_format", "auto, text, jsonl or csv (default auto: by the file's name)"},
+     SetChoice<&TrainerOptions::data_format, kDataFormats>},
+    {{"text_column", "the column of whole texts (default text)"},
+     SetText<&TrainerOptions::text_column>},
+    {{"prompt_column", "the column of prompts (default prompt)"},
+     SetText<&TrainerOptions::prompt_column>},
+    {{"completion_column", "the column of completions (default completion)"},
+     SetText<&TrainerOptions::completion_column>},
+    {{"messages_column", "the column of chat messages (default messages)"},
+     SetText<&TrainerOptions::messages_column>},
+    {{"packing", "true: examples share sequences; false: each is padded (default true)"},
+     SetFlag<&TrainerOptions::packing>},
+    {{"validation_split", "the share of the data that is held out; 0 for none (default 0.05)"},
+     [](TrainerOptions& options, std::string_view value) {
+       return SetNumber(options.validation_split, value, 0.0, 0.5);
+     }},
+    {{"method", "full, lora or qlora (default lora; tiny: full)"},
+     SetChoice<&TrainerOptions::method, kMethods>},
+    {{"lora_rank", "the rank of LoRA's matrices (default 16)"},
+     SetInteger<&TrainerOptions::lora_rank, 1, 1024>},
+    {{"lora_alpha", "LoRA's update is scaled by this over the rank (default twice the rank)"},
+     [](TrainerOptions& options, std::string_view value) {
+       return SetNumber(options.lora_alpha, value, 0.001, 4096.0);
+     }},
+    {{"lora_dropout", "the share of LoRA's inputs that are dropped (default 0)"},
+     [](TrainerOptions& options, std::string_view value) {
+       return SetNumber(options.lora_dropout, value, 0.0, 0.9);
+     }},
+    {{"lora_targets", "the layers to adapt, such as q_proj,v_proj (default all-linear)"},
+     [](TrainerOptions& options, std::string_view value) {
+       options.lora_targets.clear();
+       return AddToList(options.lora_targets, value);
+     }},
+    {{"output", "what LoRA leaves: adapter or merged (default adapter)"},
+     SetChoice<&TrainerOptions::output, kOutputs>},
+    {{"epochs", "passes over the data; may be a fraction (default 3; tiny: a short run)"},
      [](TrainerOptions& options, std::string_view value) {
        return SetNumber(options.epochs, value, 0.001, 10000.0);
      }},
-    {{"steps", "optimizer steps, in place of epochs (default: a short run that suits the text)"},
-     SetInteger<&TrainerOptions::steps, 1, kMaxSteps>},
-    {{"batch_size", "sequences per step, over all ranks (default 16)"},
+    {{"steps", "optimizer steps, in place of epochs"},
+     SetInteger<&TrainerOptions::steps, 1, kMostTrainingSteps>},
+    {{"batch_size", "sequences per step, over all ranks (default 8; tiny: 16)"},
      SetInteger<&TrainerOptions::batch_size, 1, 65536>},
-    {{"micro_batch_size", "most sequences that a rank runs at once (default: 32768 tokens' worth)"},
-     SetInteger<&TrainerOptions::micro_batch_size, 1, 65536>},
-    {{"sequence_length", "bytes per sequence (default 64)"},
-     SetInteger<&TrainerOptions::sequence_length, 2, 8192>},
-    {{"learning_rate", "the peak learning rate (default 0.003)"},
+    {{"sequence_length", "tokens per sequence (default 1024; tiny: 64)"},
+     SetInteger<&TrainerOptions::sequence_length, 2, 131072>},
+    {{"learning_rate", "the peak learning rate (default 2e-4; full: 2e-5; tiny: 0.003)"},
      [](TrainerOptions& options, std::string_view value) {
        return SetNumber(options.learning_rate, value, 1e-9, 1.0);
      }},
     {{"warmup_steps", "steps to reach the peak (default: a tenth of the run, at most 1000)"},
-     SetInteger<&TrainerOptions::warmup_steps, 0, kMaxSteps>},
-    {{"weight_decay", "AdamW's decay of the matrices (default 0.1)"},
+     SetInteger<&TrainerOptions::warmup_steps, 0, kMostTrainingSteps>},
+    {{"weight_decay", "AdamW's decay of the matrices (default 0; tiny: 0.1)"},
      [](TrainerOptions& options, std::string_view value) {
        return SetNumber(options.weight_decay, value, 0.0, 1.0);
      }},
@@ -127,22 +216,36 @@ constexpr Option kOptions[] = {
      [](TrainerOptions& options, std::string_view value) {
        return SetNumber(options.clip_norm, value, 0.0, 1000.0);
      }},
-    {{"validation_split", "the share of the text that is held out; 0 for none (default 0.05)"},
-     [](TrainerOptions& options, std::string_view value) {
-       return SetNumber(options.validation_split, value, 0.0, 0.5);
-     }},
-    {{"seed", "fixes the first weights, the order of the data and the sample (default 1)"},
+    {{"seed", "fixes the first weights, the order of the data and dropout (default 1)"},
      SetInteger<&TrainerOptions::seed, 0, std::numeric_limits<int64_t>::max()>},
+    {{"memory", "auto: use what it takes to fit the device; manual: only what is set"},
+     SetChoice<&TrainerOptions::memory, kMemoryModes>},
+    {{"micro_batch_size", "most sequences that a rank runs at once (default: what fits)"},
+     SetInteger<&TrainerOptions::micro_batch_size, 1, 65536>},
+    {{"gradient_checkpointing", "true: compute activations again in place of keeping them"},
+     SetFlag<&TrainerOptions::gradient_checkpointing>},
+    {{"shard_optimizer", "true: each rank holds a share of the optimizer's state"},
+     SetFlag<&TrainerOptions::shard_optimizer>},
+    {{"offload_optimizer", "true: a GPU's optimizer state lies in host memory"},
+     SetFlag<&TrainerOptions::offload_optimizer>},
     {{"checkpoint_every", "a number of steps, or a duration such as 90s or 1h30m (default 10m)"},
      SetCheckpointEvery},
-    {{"layers", "transformer blocks (default 2)"}, SetInteger<&TrainerOptions::layers, 1, 48>},
-    {{"width", "the size of a token's vector (default 128)"},
+    {{"keep_checkpoints", "how many of the newest checkpoints stay (default 3)"},
+     SetInteger<&TrainerOptions::keep_checkpoints, 1, 1000>},
+    {{"layers", "tiny's transformer blocks (default 2)"},
+     SetInteger<&TrainerOptions::layers, 1, 48>},
+    {{"width", "the size of a token's vector in tiny (default 128)"},
      SetInteger<&TrainerOptions::width, 8, 2048>},
-    {{"heads", "attention heads; each takes an even share of the width (default 4)"},
+    {{"heads", "tiny's attention heads; each takes an even share of the width (default 4)"},
      SetInteger<&TrainerOptions::heads, 1, 64>},
 };
 
 }  // namespace
+
+std::string_view Name(Method method) { return kMethods[static_cast<size_t>(method)]; }
+std::string_view Name(DataFormat format) { return kDataFormats[static_cast<size_t>(format)]; }
+std::string_view Name(OutputKind output) { return kOutputs[static_cast<size_t>(output)]; }
+std::string_view Name(MemoryMode mode) { return kMemoryModes[static_cast<size_t>(mode)]; }
 
 std::span<const TrainerOptionHelp> TrainerOptionList() {
   static constexpr auto kList = [] {
@@ -158,34 +261,11 @@ std::optional<TrainerOptionError> SetTrainerOption(TrainerOptions& options, std:
   for (const Option& option : kOptions) {
     if (option.help.name != name) continue;
     Problem problem = option.set(options, value);
-    if (!problem) return std::nullopt;
-    return TrainerOptionError{std::string(name), std::move(*problem)};
+    if (problem) return TrainerOptionError{std::string(name), std::move(*problem)};
+    options.given.emplace(name);
+    return std::nullopt;
   }
   return TrainerOptionError{std::string(name), "is not an option of the trainer"};
-}
-
-std::optional<TrainerOptionError> CheckTrainerOptions(const TrainerOptions& options) {
-  if (options.data.empty()) {
-    return TrainerOptionError{"data", "is required: name the text file to train on"};
-  }
-  if (options.epochs && options.steps) {
-    return TrainerOptionError{"steps", "cannot be combined with epochs: give one of them"};
-  }
-  if (options.steps && options.warmup_steps > options.steps) {
-    return TrainerOptionError{"warmup_steps", "must be at most steps (" + ToText(*options.steps) +
-                                                  "), not " + ToText(*options.warmup_steps)};
-  }
-  if (options.micro_batch_size > options.batch_size) {
-    return TrainerOptionError{"micro_batch_size", "must be at most batch_size (" +
-                                                      ToText(options.batch_size) + "), not " +
-                                                      ToText(*options.micro_batch_size)};
-  }
-  // Rotary positions turn a head's values in pairs.
-  if (options.width % (2 * options.heads) != 0) {
-    return TrainerOptionError{"width", "must be a multiple of " + ToText(2 * options.heads) +
-                                           " (twice heads), not " + ToText(options.width)};
-  }
-  return std::nullopt;
 }
 
 }  // namespace muster

@@ -13,6 +13,10 @@
 
 namespace muster {
 
+inline constexpr int64_t kMostTrainingSteps = 1'000'000'000;
+inline constexpr int64_t kMostTinySequenceLength = 8192;
+inline constexpr int64_t kPretrainedBatchSize = 8;
+
 enum class Method { kFull, kLora, kQlora };
 enum class DataFormat { kAuto, kText, kJsonl, kCsv };
 enum class OutputKind { kAdapter, kMerged };

@@ -1,0 +1,62 @@
+#include "common/training/flags.h"
+
+#include <algorithm>
+
+#include "common/training/input_error.h"
+#include "common/training/strings.h"
+
+namespace muster {
+namespace {
+
+std::string FlagFor(std::string_view option) {
+  std::string flag = "--" + std::string(option);
+  std::ranges::replace(flag, '_', '-');
+  return flag;
+}
+
+std::string_view OptionFor(std::string_view flag) {
+  for (const TrainerOptionHelp& option : TrainerOptionList()) {
+    if (FlagFor(option.name) == flag) return option.name;
+  }
+  throw InputError("unknown argument " + Excerpt(flag) + ": --help lists the flags");
+}
+
+void ThrowIf(const std::optional<TrainerOptionError>& error) {
+  if (error) throw InputError(FlagFor(error->option) + " " + error->problem);
+}
+
+}  // namespace
+
+TrainerOptions ParseTrainerFlags(std::span<const std::string_view> arguments) {
+  TrainerOptions options;
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const std::string_view argument = arguments[i];
+    const size_t equals = argument.find('=');
+    const std::string_view option = OptionFor(argument.substr(0, equals));
+    if (equals != std::string_view::npos) {
+      ThrowIf(SetTrainerOption(options, option, argument.substr(equals + 1)));
+    } else if (i + 1 < arguments.size() && !arguments[i + 1].starts_with("--")) {
+      ThrowIf(SetTrainerOption(options, option, arguments[++i]));
+    } else {
+      throw InputError(FlagFor(option) + " needs a value");
+    }
+  }
+  ThrowIf(CheckTrainerOptions(options));
+  return options;
+}
+
+std::string FlagHelpLine(std::string_view flag, std::string_view description) {
+  std::string line = "  " + std::string(flag) + " ";
+  line.resize(std::max<size_t>(line.size(), 28), ' ');
+  return line + std::string(description) + "\n";
+}
+
+std::string TrainerFlagsHelp() {
+  std::string text;
+  for (const TrainerOptionHelp& option : TrainerOptionList()) {
+    text += FlagHelpLine(FlagFor(option.name), option.description);
+  }
+  return text;
+}
+
+}  // namespace muster
