@@ -18,6 +18,8 @@ include_directories(${PROJECT_SOURCE_DIR})
 
 add_subdirectory(common/precision)
 add_subdirectory(common/training)
+add_subdirectory(common/dataset)
+add_subdirectory(preflight)
 # Before gRPC is looked for, so that LibTorch's CMake files cannot meet our Protocol Buffers.
 if(MUSTER_BUILD_TRAINER)
   add_subdirectory(trainer)

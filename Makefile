@@ -8,7 +8,8 @@ PREFIX ?= $(HOME)/.local
 
 DEPS := $(CURDIR)/.deps/$(FLAVOR)
 TREE := build/$(FLAVOR)
-PROGRAMS := muster muster-coordinator muster-agent muster-supervisor muster-survey muster-trainer
+PROGRAMS := muster muster-coordinator muster-agent muster-preflight muster-supervisor \
+	muster-survey muster-trainer
 
 # Recipes name their tools through IN_DEPS, so that the search for a conda tool sees the user's PATH.
 IN_DEPS := env PATH="$(DEPS)/bin:$(PATH)" CONDA_PREFIX="$(DEPS)" \

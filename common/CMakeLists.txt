@@ -1,6 +1,6 @@
 add_subdirectory(requirements)
 
-# precision/ and training/ need only the standard library, and are added by whoever uses them.
+# precision/, training/ and dataset/ need neither gRPC nor Abseil, and are added by whoever uses them.
 add_library(muster_common STATIC
     config/connection.cc config/daemon_flags.cc config/document.cc config/yaml.cc
     devices/device.cc

@@ -25,7 +25,7 @@ class HubUnreachable : public std::runtime_error {
 struct FetchSettings {
   // Gets a line for the user when a long download starts, every few seconds of it, and so on.
   std::function<void(std::string_view)> report = {};
-  // Asked several times a second while waiting. True ends the fetch with a std::runtime_error.
+  // Asked at least every second while waiting. True ends the fetch with a std::runtime_error.
   std::function<bool()> cancelled = {};
   // One short try for each request, for checks that a person is waiting for.
   bool impatient = false;
@@ -44,13 +44,17 @@ class ModelSource {
   virtual std::string repository() const = 0;
   virtual std::string commit() const = 0;
 
+  // Why only the cache is being used; empty if the hub answers, and for a folder.
+  virtual std::string outage() const { return ""; }
+
   // Where the file is on this machine, after fetching it; nothing if the model has no such file.
-  virtual std::optional<std::filesystem::path> File(const std::string& name) = 0;
+  std::optional<std::filesystem::path> File(const std::string& name);
 
   // The file's content. Throws if it has more than `most_bytes`.
   std::optional<std::string> Text(const std::string& name, int64_t most_bytes);
 
-  // config.json, which must be there.
+  // Like Text, but the file must be there. `advice` ends the error's message.
+  std::string RequiredText(const std::string& name, int64_t most_bytes, const std::string& advice);
   std::string ConfigText();
 
   // Throws unless there are safetensors weights and they may be read. Fetches none of them.
@@ -64,15 +68,21 @@ class ModelSource {
   std::vector<std::filesystem::path> TokenizerFiles();
 
  protected:
-  explicit ModelSource(std::string name) : name_(std::move(name)) {}
-  const std::string& name() const { return name_; }
+  explicit ModelSource(std::string model) : model_(std::move(model)) {}
+  [[noreturn]] void ThrowTooLarge(const std::string& name, int64_t most_bytes) const;
 
  private:
-  // The file's size, learnt without fetching it; nothing if the model has no such file.
-  virtual std::optional<int64_t> Size(const std::string& name) = 0;
+  virtual std::optional<std::filesystem::path> Fetch(const std::string& name,
+                                                     int64_t most_bytes) = 0;
+  // Fetches nothing. Throws if the file may not be read.
+  virtual bool Has(const std::string& name) = 0;
+  // Throws HubUnreachable if a file that was not found may yet be on the hub.
+  virtual void ConfirmAbsent(const std::string& name) const = 0;
+
+  [[noreturn]] void ThrowMissing(const std::string& name, const std::string& advice) const;
   std::vector<std::string> WeightNames();
 
-  std::string name_;
+  std::string model_;
 };
 
 }  // namespace muster

@@ -10,6 +10,8 @@
 
 namespace muster {
 
+class JsonValue;
+
 using Token = int32_t;
 
 // Thread-safe.
@@ -20,8 +22,8 @@ class Tokenizer {
   // One token for each byte, as `tiny` has.
   static std::unique_ptr<Tokenizer> ForBytes();
 
-  // From the text of tokenizer.json. Throws InputError, which names any part that is not supported.
-  static std::unique_ptr<Tokenizer> FromJson(std::string_view json);
+  // From tokenizer.json. Throws InputError, which names any part that is not supported.
+  static std::unique_ptr<Tokenizer> FromJson(const JsonValue& json);
 
   virtual ~Tokenizer() = default;
 
@@ -34,6 +36,9 @@ class Tokenizer {
 
   // The token that is spelled so in tokenizer.json.
   virtual std::optional<Token> Find(std::string_view spelling) const = 0;
+
+  // Among `added_tokens`, as the marks of a chat are.
+  virtual bool IsAdded(Token token) const = 0;
 
   // One more than the largest token.
   virtual int64_t size() const = 0;

@@ -2,65 +2,116 @@
 
 #include <algorithm>
 
+// This follows what trainer/ allocates; tests/trainer compares it with measured peaks.
+
 namespace muster {
 namespace {
 
 constexpr double kMebibyte = 1 << 20;
-constexpr double kProcessBytes = 300 * kMebibyte;     // LibTorch and the tokenizer.
-constexpr double kGpuContextBytes = 500 * kMebibyte;  // Kernels and the libraries' workspaces.
+constexpr double kProcessBytes = 170 * kMebibyte;      // LibTorch, the tokenizer and the data.
+constexpr double kGpuProcessBytes = 1500 * kMebibyte;  // The same with CUDA's libraries.
 constexpr double kNf4BytesPerWeight = 0.5 + 4.0 / 64;
-constexpr double kLossChunkTokens = 512;
+constexpr double kAllocatorSlack = 1.08;  // Gaps between tensors that come and go.
 
-double AdapterParameters(const Workload& workload) {
+// Counts of values. Those of the blocks are summed over all blocks.
+struct Counts {
+  double trained = 0;
+  double largest_trained = 0;
+  double block_matrices = 0;
+  double largest_block_matrix = 0;
+  double adapter_ranks = 0;  // Of one block.
+};
+
+Counts Count(const Workload& workload) {
+  const ModelConfig& config = workload.config;
   const TrainerOptions& options = workload.options;
-  double count = 0;
-  for (const LinearLayer& layer : workload.config.LinearLayers()) {
-    if (std::ranges::count(options.lora_targets, layer.name) > 0) {
-      count += options.lora_rank * (layer.inputs + layer.outputs);
-    }
+  Counts counts;
+  for (const LinearLayer& layer : config.LinearLayers()) {
+    const double size = layer.inputs * layer.outputs;
+    counts.block_matrices += size * config.layers;
+    counts.largest_block_matrix = std::max(counts.largest_block_matrix, size);
+    if (std::ranges::count(options.lora_targets, layer.name) == 0) continue;
+    counts.adapter_ranks += options.lora_rank;
+    counts.trained += 1.0 * options.lora_rank * (layer.inputs + layer.outputs) * config.layers;
   }
-  return count * workload.config.layers;
+  if (options.method == Method::kFull) {
+    counts.trained = config.Parameters();
+    counts.largest_trained =
+        std::max<double>(counts.largest_block_matrix, config.vocabulary_size * config.width);
+  }
+  return counts;
 }
 
-double FrozenBytes(const Workload& workload, double value_bytes) {
-  const ModelConfig& config = workload.config;
-  double quantized = 0;
-  if (workload.options.method == Method::kQlora) {
-    for (const LinearLayer& layer : config.LinearLayers()) {
-      quantized += layer.inputs * layer.outputs * config.layers;
-    }
-  }
-  return (config.Parameters() - quantized) * value_bytes + quantized * kNf4BytesPerWeight;
+double ValueBytes(const Workload& workload) {
+  return workload.precision == Precision::kFp32 ? 4 : 2;
 }
 
-double ActivationBytes(const Workload& workload, const MemorySettings& settings,
-                       double value_bytes) {
+double FrozenBytes(const Workload& workload, const Counts& counts) {
+  const Method method = workload.options.method;
+  if (method == Method::kFull) return 0;
+  const double quantized = method == Method::kQlora ? counts.block_matrices : 0;
+  return (workload.config.Parameters() - quantized) * ValueBytes(workload) +
+         quantized * kNf4BytesPerWeight;
+}
+
+// Of one micro-batch, at the height of its backward pass.
+double PassBytes(const Workload& workload, const MemorySettings& settings, const Counts& counts) {
   const ModelConfig& config = workload.config;
-  const double tokens = settings.micro_batch_size * workload.options.sequence_length;
-  const double attention = 2.0 * (config.heads + config.key_value_heads) * config.head_size;
-  const double block = (4.0 * config.width + attention + 3.0 * config.mlp_width) * value_bytes;
-  const double kept = settings.gradient_checkpointing ? 4.0 * config.width : block;
-  const double logits = std::min(tokens, kLossChunkTokens) * config.vocabulary_size * 8;
-  return tokens * (config.layers * kept + 2 * block) + logits;
+  const double value = ValueBytes(workload);
+  const bool fused = !workload.on_gpu && workload.precision != Precision::kFp16;
+  const double length = workload.options.sequence_length;
+  const double tokens = settings.micro_batch_size * length;
+  const double stream = 4.0 * config.width;
+  const double queries = config.heads * config.head_size;
+  const double keys = config.key_value_heads * config.head_size;
+  const double mlp = (config.architecture == Architecture::kLlama ? 2.0 : 1.0) * config.mlp_width;
+
+  const double block = 2 * stream + value * ((config.qk_norm ? 3 : 2) * (queries + keys) + mlp +
+                                             counts.adapter_ranks);
+  const double kept =
+      settings.gradient_checkpointing ? config.layers * stream + block : config.layers * block;
+
+  double attention = queries * (fused ? 8 + 3 * value : 10 * value);
+  // ATen's fused attention for CPUs cannot drop scores, so there they are all held.
+  if (!workload.on_gpu && config.attention_dropout > 0) attention += 16.0 * config.heads * length;
+  const double in_block = std::max(attention, (fused ? 2 : 3) * value * config.mlp_width);
+  const double logits = std::min<double>(tokens, LossChunkTokens(config, workload.on_gpu)) *
+                        config.vocabulary_size * (fused ? value : 10);
+  const double unpacked = workload.options.method == Method::kQlora
+                              ? counts.largest_block_matrix * (fused ? value : value + 6)
+                              : 0;
+  return tokens * (kept + 4 * stream) + std::max(tokens * in_block + unpacked, logits);
 }
 
 int64_t ToBytes(double bytes) { return static_cast<int64_t>(std::min(bytes, 1e18)); }
 
 }  // namespace
 
-MemoryUse EstimateMemory(const Workload& workload, const MemorySettings& settings) {
-  const double value_bytes = workload.precision == Precision::kFp32 ? 4 : 2;
-  const bool is_full = workload.options.method == Method::kFull;
-  const double trained = is_full ? workload.config.Parameters() : AdapterParameters(workload);
-  const double moments = 8 * trained / (settings.shard_optimizer ? workload.ranks : 1);
+int64_t LossChunkTokens(const ModelConfig& config, bool on_gpu) {
+  const int64_t logits = on_gpu ? 1 << 25 : 1 << 24;
+  return std::max<int64_t>(logits / config.vocabulary_size, 256);
+}
 
-  double device = trained * (value_bytes == 4 ? 8 : 10);  // Weights, gradients, a 16-bit copy.
-  if (!is_full) device += FrozenBytes(workload, value_bytes);
-  device += ActivationBytes(workload, settings, value_bytes);
-  if (!settings.offload_optimizer) device += moments;
-  if (!workload.on_gpu) return {.device_bytes = ToBytes(device + kProcessBytes)};
-  return {.device_bytes = ToBytes(device + kGpuContextBytes),
-          .host_bytes = ToBytes(kProcessBytes + (settings.offload_optimizer ? 2 * moments : 0))};
+MemoryUse EstimateMemory(const Workload& workload, const MemorySettings& settings) {
+  const Counts counts = Count(workload);
+  const double value = ValueBytes(workload);
+  const double share = counts.trained / (settings.shard_optimizer ? workload.ranks : 1);
+
+  double device = FrozenBytes(workload, counts) + counts.trained * (value + 4);
+  // The moments, and fp32 weights where the model's own are narrower.
+  if (!settings.offload_optimizer) device += share * (value == 4 ? 8 : 12);
+  if (workload.ranks > 1 && value == 2) {
+    device += value * std::min(2 * counts.trained, (8 << 20) + counts.trained / 16);
+  }
+  const double pass = kAllocatorSlack * PassBytes(workload, settings, counts);
+  if (workload.on_gpu) {
+    const double offloaded = settings.offload_optimizer ? 16 * share : 0;
+    return {.device_bytes = ToBytes(device + pass + kGpuContextBytes),
+            .host_bytes = ToBytes(kGpuProcessBytes + offloaded + 8 * counts.largest_trained)};
+  }
+  const double checkpoint =
+      std::min(12 * counts.trained, kCpuCheckpointBytes + 4 * counts.largest_trained);
+  return {.device_bytes = ToBytes(device + pass + checkpoint + kProcessBytes)};
 }
 
 double RelativeStepTime(const Workload& workload, const MemorySettings& settings) {

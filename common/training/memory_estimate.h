@@ -7,6 +7,15 @@
 
 namespace muster {
 
+// What a GPU holds beside tensors: kernels, and the libraries' workspaces.
+inline constexpr int64_t kGpuContextBytes = 500 << 20;
+
+// On a CPU, the most of a checkpoint that waits in memory for the disk.
+inline constexpr int64_t kCpuCheckpointBytes = 128 << 20;
+
+// The most tokens whose logits are held at once.
+int64_t LossChunkTokens(const ModelConfig& config, bool on_gpu);
+
 MemoryUse EstimateMemory(const Workload& workload, const MemorySettings& settings);
 
 // Only for ranking the settings of one workload.

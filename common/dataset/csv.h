@@ -1,0 +1,36 @@
+// CSV as spreadsheets write it.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/dataset/columns.h"
+#include "common/dataset/text_file.h"
+
+namespace muster {
+
+// Everything throws InputError.
+class CsvReader {
+ public:
+  // The header is the first line that has the wanted columns, with whichever separator.
+  // `file` must outlive this object.
+  CsvReader(TextFile& file, const TrainerOptions& options);
+
+  // The next row that is not blank, as an object; absent at the end.
+  JsonValue ReadRow();
+
+  int64_t line() const { return line_; }  // Where that row starts.
+  const std::vector<std::string>& header() const { return header_; }
+  int64_t titles() const { return titles_; }  // Lines above the header that are not blank.
+
+ private:
+  TextFile& file_;
+  char separator_ = ',';
+  std::vector<std::string> header_;
+  int64_t titles_ = 0;
+  int64_t line_ = 0;
+};
+
+}  // namespace muster
