@@ -1,12 +1,19 @@
 #include "trainer/checkpoint.h"
 
+#include <fcntl.h>
+#include <openssl/evp.h>
+
+#include <algorithm>
+#include <array>
 #include <charconv>
 #include <filesystem>
+#include <format>
 #include <map>
+#include <memory>
 #include <nlohmann/json.hpp>
 #include <system_error>
+#include <vector>
 
-#include "trainer/dataset.h"
 #include "trainer/exit.h"
 #include "trainer/files.h"
 
@@ -16,11 +23,54 @@ namespace {
 namespace fs = std::filesystem;
 using Json = nlohmann::ordered_json;
 
-constexpr int kFormatVersion = 1;
-constexpr size_t kEarlierCheckpointsKept = 2;
+constexpr int kFormatVersion = 2;
 constexpr std::string_view kNamePrefix = "step-";
+constexpr const char* kStateFile = "state.json";
+constexpr const char* kTensorsFile = "tensors.safetensors";
+constexpr const char* kSumsFile = "SHA256SUMS";
 
-std::string StatePath(const std::string& checkpoint) { return checkpoint + "/state.json"; }
+class Damage : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+class Checksum {
+ public:
+  Checksum() { Require(context_ ? EVP_DigestInit_ex(context_.get(), EVP_sha256(), nullptr) : 0); }
+
+  void Add(std::string_view bytes) {
+    Require(EVP_DigestUpdate(context_.get(), bytes.data(), bytes.size()));
+  }
+
+  // As sha256sum prints it.
+  std::string Line(const std::string& name) {
+    std::array<unsigned char, 32> digest{};
+    Require(EVP_DigestFinal_ex(context_.get(), digest.data(), nullptr));
+    std::string line;
+    for (const unsigned char byte : digest) line += std::format("{:02x}", byte);
+    return line + "  " + name + "\n";
+  }
+
+ private:
+  static void Require(int result) {
+    if (result != 1) throw std::runtime_error("OpenSSL cannot compute SHA-256");
+  }
+
+  std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)> context_{EVP_MD_CTX_new(),
+                                                                   EVP_MD_CTX_free};
+};
+
+std::string SumLine(const fs::path& path) {
+  const FileHandle file(path, O_RDONLY);
+  Checksum sum;
+  std::vector<char> buffer(1 << 20);
+  for (int64_t offset = 0, size = file.Size(); offset < size; offset += std::ssize(buffer)) {
+    buffer.resize(std::min(std::ssize(buffer), size - offset));
+    file.ReadAt(offset, buffer.data(), std::ssize(buffer));
+    sum.Add({buffer.data(), buffer.size()});
+  }
+  return sum.Line(path.filename());
+}
 
 std::optional<int64_t> StepInName(std::string_view name) {
   if (!name.starts_with(kNamePrefix)) return std::nullopt;
@@ -39,15 +89,17 @@ void Discard(const fs::path& checkpoint) {
   fs::remove_all(discarded);
 }
 
-void DiscardOldCheckpoints(const std::string& parent, int64_t newest_step) {
-  std::map<int64_t, fs::path> earlier;
+// Newest first.
+std::vector<fs::path> CheckpointsBefore(const fs::path& parent, int64_t end_step) {
+  std::map<int64_t, fs::path, std::greater<>> by_step;
   for (const fs::directory_entry& entry : fs::directory_iterator(parent)) {
     const std::optional<int64_t> step = StepInName(entry.path().filename().string());
-    if (step && *step < newest_step) earlier[*step] = entry.path();
+    if (step && *step < end_step) by_step[*step] = entry.path();
   }
-  for (; earlier.size() > kEarlierCheckpointsKept; earlier.erase(earlier.begin())) {
-    Discard(earlier.begin()->second);
-  }
+  std::vector<fs::path> paths;
+  paths.reserve(by_step.size());
+  for (const auto& [step, path] : by_step) paths.push_back(path);
+  return paths;
 }
 
 Json ToJson(const TrainingState& state, const std::string& identity) {
@@ -65,11 +117,6 @@ Json ToJson(const TrainingState& state, const std::string& identity) {
 }
 
 TrainingState FromJson(const Json& saved, const Json& run) {
-  if (saved.at("format_version") != kFormatVersion) {
-    throw InputError("it has format_version " + saved.at("format_version").dump() +
-                     ", and this trainer reads " + std::to_string(kFormatVersion) +
-                     ": use the trainer that wrote it");
-  }
   for (const auto& [field, value] : run.items()) {
     const Json& saved_value = saved.at("run").at(field);
     if (saved_value == value) continue;
@@ -91,66 +138,83 @@ TrainingState FromJson(const Json& saved, const Json& run) {
   return state;
 }
 
-}  // namespace
-
-std::string RunIdentity(const TrainerOptions& options, const Schedule& schedule,
-                        std::string_view text) {
-  // Causes come before what is derived from them, since the first difference is the one reported.
-  const Json identity = {
-      {"model", options.model},
-      {"method", options.method},
-      {"data",
-       std::to_string(text.size()) + " bytes with hash " + std::to_string(Fingerprint(text))},
-      {"layers", options.layers},
-      {"width", options.width},
-      {"heads", options.heads},
-      {"sequence_length", options.sequence_length},
-      {"batch_size", options.batch_size},
-      {"validation_split", options.validation_split},
-      {"seed", options.seed},
-      {"learning_rate", options.learning_rate},
-      {"weight_decay", options.weight_decay},
-      {"clip_norm", options.clip_norm},
-      {"steps", schedule.total_steps},
-      {"warmup_steps", schedule.warmup_steps},
-  };
-  return identity.dump();
+// The cheap checks come first, so that the wrong run is refused before its tensors are read.
+TrainingState ReadState(const fs::path& checkpoint, const std::string& identity) {
+  try {
+    const Json saved = Json::parse(ReadFile(checkpoint / kStateFile));
+    if (saved.at("format_version") != kFormatVersion) {
+      throw InputError(std::format(
+          "it has format_version {}, and this trainer reads {}: use the trainer that wrote it",
+          saved.at("format_version").dump(), kFormatVersion));
+    }
+    const std::string sums = ReadFile(checkpoint / kSumsFile);
+    const auto verify = [&](const std::string& name) {
+      if (sums.find(SumLine(checkpoint / name)) != std::string::npos) return;
+      throw Damage(name + " is damaged (it does not match " + kSumsFile + ")");
+    };
+    verify(kStateFile);
+    const TrainingState state = FromJson(saved, Json::parse(identity));
+    verify(kTensorsFile);
+    return state;
+  } catch (const InputError& error) {
+    throw InputError("cannot resume from " + checkpoint.string() + ": " + error.what());
+  } catch (const std::system_error& error) {
+    throw Damage(error.what());
+  } catch (const Json::exception&) {
+    throw Damage(std::string(kStateFile) + " is damaged (it is not a checkpoint's JSON)");
+  }
 }
 
+}  // namespace
+
 std::string SaveCheckpoint(const std::string& parent, const std::string& identity,
-                           const TrainingState& state,
-                           const std::function<void(const std::string&)>& write_tensors) {
-  const std::string partial = parent + "/.partial";
+                           const TrainingState& state, int64_t keep,
+                           const std::function<std::optional<std::string_view>()>& next_bytes) {
+  const fs::path partial = fs::path(parent) / ".partial";
   fs::remove_all(partial);
   PrepareFolder(partial);
-  write_tensors(CheckpointTensorsPath(partial));
-  WriteFile(StatePath(partial), ToJson(state, identity).dump(2) + "\n");
+  const ReplacementFile tensors(partial / kTensorsFile);
+  Checksum sum;
+  while (const std::optional<std::string_view> bytes = next_bytes()) {
+    tensors.Write(*bytes);
+    sum.Add(*bytes);
+  }
+  tensors.Commit();
+  WriteFile(partial / kStateFile, ToJson(state, identity).dump(2) + "\n");
+  WriteFile(partial / kSumsFile, SumLine(partial / kStateFile) + sum.Line(kTensorsFile));
 
   std::string name = std::string(kNamePrefix) + std::to_string(state.step);
   const fs::path checkpoint = fs::path(parent) / name;
   if (fs::exists(checkpoint)) Discard(checkpoint);
   fs::rename(partial, checkpoint);
   SyncFolder(parent);
-  DiscardOldCheckpoints(parent, state.step);
+  const std::vector<fs::path> earlier = CheckpointsBefore(parent, state.step);
+  for (int64_t i = keep - 1; i < std::ssize(earlier); ++i) Discard(earlier[i]);
   return name;
 }
 
-TrainingState ReadCheckpointState(const std::string& checkpoint, const std::string& identity) {
-  const std::string refusal = "cannot resume from " + checkpoint + ": ";
-  try {
-    return FromJson(Json::parse(ReadFile(StatePath(checkpoint))), Json::parse(identity));
-  } catch (const InputError& error) {
-    throw InputError(refusal + error.what());
-  } catch (const std::system_error& error) {
-    throw InputError(refusal + error.what() + ": MUSTER_RESUME_FROM must name a step-N folder");
-  } catch (const Json::exception& error) {
-    throw InputError(refusal + "state.json is damaged (" + error.what() +
-                     "): resume from an earlier checkpoint");
+Checkpoint FindCheckpoint(const std::string& path, const std::string& identity, int64_t latest_step,
+                          const std::function<void(const std::string&)>& warn) {
+  fs::path named = fs::absolute(path).lexically_normal();
+  if (!named.has_filename()) named = named.parent_path();
+  const std::optional<int64_t> step = StepInName(named.filename().string());
+  if (!fs::is_directory(named) || (!step && !fs::exists(named / kStateFile))) {
+    throw InputError("cannot resume from " + path +
+                     ": MUSTER_RESUME_FROM must name a step-N folder");
   }
-}
-
-std::string CheckpointTensorsPath(const std::string& checkpoint) {
-  return checkpoint + "/tensors.safetensors";
+  std::vector<fs::path> candidates = CheckpointsBefore(named.parent_path(), step.value_or(0));
+  candidates.insert(candidates.begin(), named);
+  for (const fs::path& candidate : candidates) {
+    if (StepInName(candidate.filename().string()) > latest_step) continue;
+    try {
+      const TrainingState state = ReadState(candidate, identity);
+      if (state.step <= latest_step) return {candidate / kTensorsFile, state};
+    } catch (const Damage& damage) {
+      warn("skipping the checkpoint " + candidate.string() + ": " + damage.what());
+    }
+  }
+  throw InputError("cannot resume from " + path +
+                   ": neither it nor an earlier checkpoint is sound on every rank: start afresh");
 }
 
 }  // namespace muster

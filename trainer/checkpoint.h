@@ -1,4 +1,4 @@
-// A checkpoint is a folder `step-N` that holds state.json and one file of tensors.
+// A checkpoint is a folder `step-N` that holds state.json, one file of tensors, and their sums.
 #pragma once
 
 #include <cstdint>
@@ -7,33 +7,33 @@
 #include <string>
 #include <string_view>
 
-#include "common/training/options.h"
 #include "trainer/loss_scaler.h"
-#include "trainer/schedule.h"
 
 namespace muster {
 
-// All that a run must remember besides its tensors. The step fixes the position in the data.
+// All that a run must remember besides its tensors. The step fixes the learning rate, the position
+// in the data and every random choice.
 struct TrainingState {
   int64_t step = 0;  // Steps done.
   std::optional<double> initial_validation_loss = {};
   LossScaler::State scaler = {};
 };
 
-// What makes two runs the same run, as JSON. It leaves out what may change on resuming: ranks,
-// precision, micro-batches, how often to save, and the data's path.
-std::string RunIdentity(const TrainerOptions& options, const Schedule& schedule,
-                        std::string_view text);
+struct Checkpoint {
+  std::string tensors_path;
+  TrainingState state;
+};
 
-// Writes `parent`/step-N, whole or not at all, deletes all but the two checkpoints before it, and
-// returns its name. `write_tensors` is given the path of a file to write durably.
+// Writes `parent`/step-N, whole or not at all, keeps the `keep` checkpoints that end with it, and
+// returns its name. `next_bytes` gives the file of tensors piece by piece, and then nothing.
 std::string SaveCheckpoint(const std::string& parent, const std::string& identity,
-                           const TrainingState& state,
-                           const std::function<void(const std::string&)>& write_tensors);
+                           const TrainingState& state, int64_t keep,
+                           const std::function<std::optional<std::string_view>()>& next_bytes);
 
-// Throws InputError if the checkpoint is damaged, or names the field in which its run differs.
-TrainingState ReadCheckpointState(const std::string& checkpoint, const std::string& identity);
-
-std::string CheckpointTensorsPath(const std::string& checkpoint);
+// The checkpoint at `path`, or else the newest sound one before it in the same folder, up to
+// `latest_step`. `warn` hears of each damaged one. Throws InputError if none is sound, or names the
+// field in which its run differs from `identity`.
+Checkpoint FindCheckpoint(const std::string& path, const std::string& identity, int64_t latest_step,
+                          const std::function<void(const std::string&)>& warn);
 
 }  // namespace muster

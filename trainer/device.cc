@@ -1,18 +1,25 @@
 #include "trainer/device.h"
 
+#include <ATen/Context.h>
 #include <ATen/Parallel.h>
-#include <ATen/autocast_mode.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdio>
 #include <fstream>
+#include <new>
 #include <stdexcept>
+#include <string_view>
 
 #include "common/precision/cpu.h"
 #include "common/precision/rules.h"
+#include "common/training/memory_estimate.h"
+#include "trainer/host_memory.h"
 
 #ifdef MUSTER_CUDA
 #include <ATen/cuda/CUDAContextLight.h>
+#include <c10/cuda/CUDACachingAllocator.h>
+#include <c10/cuda/CUDAException.h>
 #include <c10/cuda/CUDAFunctions.h>
 #endif
 
@@ -61,9 +68,24 @@ Hardware OpenGpu(int local_rank) {
                     .pci_id = ReadPciId(gpu)}};
 }
 
+// What is in use beyond our own context belongs to other programs, such as a desktop.
+int64_t AvailableGpuBytes() {
+  size_t free = 0;
+  size_t total = 0;
+  C10_CUDA_CHECK(cudaMemGetInfo(&free, &total));
+  return std::min<int64_t>(total, free + kGpuContextBytes);
+}
+
+int64_t PeakGpuBytes(c10::Device gpu) {
+  const auto statistics = c10::cuda::CUDACachingAllocator::getDeviceStats(gpu.index());
+  return statistics.reserved_bytes[0].peak + kGpuContextBytes;
+}
+
 #else
 
 int CountGpus() { return 0; }
+int64_t AvailableGpuBytes() { return 0; }
+int64_t PeakGpuBytes(c10::Device /*gpu*/) { return 0; }
 
 Hardware OpenGpu(int /*local_rank*/) {
   throw std::runtime_error(
@@ -90,16 +112,39 @@ Device SelectDevice(const Launch& launch) {
   return {.id = hardware.id, .name = hardware.name, .precision = precision};
 }
 
-Autocast::Autocast(const Device& device) : type_(device.id.type()) {
-  if (device.precision == Precision::kFp32) return;
-  at::autocast::set_autocast_dtype(
-      type_, device.precision == Precision::kBf16 ? at::kBFloat16 : at::kHalf);
-  at::autocast::set_autocast_enabled(type_, true);
+c10::ScalarType TypeOf(Precision precision) {
+  if (precision == Precision::kFp32) return at::kFloat;
+  return precision == Precision::kBf16 ? at::kBFloat16 : at::kHalf;
 }
 
-Autocast::~Autocast() {
-  at::autocast::set_autocast_enabled(type_, false);
-  at::autocast::clear_cache();  // Its 16-bit copies of the weights go stale at the next update.
+int64_t AvailableBytes(const Device& device, const Launch& launch) {
+  const int64_t found = device.id.is_cpu()
+                            ? SpareHostBytes() / launch.local_world_size + ResidentBytes()
+                            : AvailableGpuBytes();
+  if (!launch.device_memory) return found;
+  return launch.simulated ? *launch.device_memory : std::min(found, *launch.device_memory);
+}
+
+int64_t PeakBytes(const Device& device) {
+  return device.id.is_cpu() ? PeakResidentBytes() : PeakGpuBytes(device.id);
+}
+
+bool FitsInMemory(const std::function<void()>& work) {
+  try {
+    work();
+    return true;
+  } catch (const c10::OutOfMemoryError&) {
+    return false;
+  } catch (const std::bad_alloc&) {
+    return false;
+  } catch (const c10::Error& error) {
+    // The CPU's allocator and cuBLAS have no type of exception for it.
+    const std::string_view message = error.what_without_backtrace();
+    for (const char* sign : {"DefaultCPUAllocator", "CUBLAS_STATUS_ALLOC_FAILED"}) {
+      if (message.find(sign) != std::string_view::npos) return false;
+    }
+    throw;
+  }
 }
 
 }  // namespace muster

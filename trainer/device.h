@@ -2,7 +2,10 @@
 #pragma once
 
 #include <c10/core/Device.h>
+#include <c10/core/ScalarType.h>
 
+#include <cstdint>
+#include <functional>
 #include <string>
 
 #include "common/precision/precision.h"
@@ -20,16 +23,15 @@ struct Device {
 // assigned precision, unless that was granted or the node is simulated.
 Device SelectDevice(const Launch& launch);
 
-// While it lives, this thread's matrix products use the device's precision. Weights stay in fp32.
-class Autocast {
- public:
-  explicit Autocast(const Device& device);
-  Autocast(const Autocast&) = delete;
-  Autocast& operator=(const Autocast&) = delete;
-  ~Autocast();
+c10::ScalarType TypeOf(Precision precision);
 
- private:
-  c10::DeviceType type_;
-};
+// What this rank may take of its device in all, counting what it holds already.
+int64_t AvailableBytes(const Device& device, const Launch& launch);
+
+// The most that it has held so far.
+int64_t PeakBytes(const Device& device);
+
+// Runs `work`, and returns false if that ran out of memory.
+bool FitsInMemory(const std::function<void()>& work);
 
 }  // namespace muster

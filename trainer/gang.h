@@ -1,6 +1,10 @@
 // The ranks of a job, as one of them sees it: c10d over NCCL on GPUs, and over Gloo on CPUs.
 #pragma once
 
+#include <c10/core/Device.h>
+
+#include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -13,31 +17,38 @@ class Tensor;
 
 namespace muster {
 
-class Model;
-
-// Every rank must make the same calls in the same order, apart from Backward without an exchange.
+// Every rank must make the same calls in the same order. Tensors lie on the gang's device.
 class Gang {
  public:
-  // Waits for the other ranks, then overwrites the model's parameters with rank 0's.
-  // Throws InputError unless all ranks bring the same `agreement`.
-  Gang(const Launch& launch, const Model& model, uint64_t agreement);
+  // Waits for the other ranks.
+  Gang(const Launch& launch, c10::Device device);
   ~Gang();
 
-  // Adds the gradient of `loss` to the parameters' gradients. With `exchange`, these are then
-  // averaged over the ranks, bucket by bucket while the pass still runs.
-  void Backward(const at::Tensor& loss, bool exchange);
+  // Starts to replace `values` with their sums over all ranks. Calling the result waits for that:
+  // on a GPU it is the stream that waits, and not the host.
+  std::function<void()> StartSum(const at::Tensor& values);
 
-  // The sum of each value over all ranks, the same on each of them.
-  std::vector<double> Sum(std::vector<double> values);
+  // These two give every rank the same result.
+  std::vector<double> Sum(const std::vector<double>& values);
+  int64_t Least(int64_t value);
+  bool All(bool condition) { return Least(condition ? 1 : 0) == 1; }
+
+  void Broadcast(const at::Tensor& values, int sender);
 
   // Waits for all ranks to get here, then disconnects.
   void Leave();
 
+  int rank() const { return rank_; }
+  int size() const { return size_; }
   std::string backend() const;
 
  private:
-  struct Connection;
-  std::unique_ptr<Connection> connection_;  // Keeps c10d's slow headers out of other files.
+  struct Connection;  // Keeps c10d's slow headers out of other files.
+
+  int rank_;
+  int size_;
+  c10::Device device_;
+  std::unique_ptr<Connection> connection_;  // Null for a rank that is alone.
 };
 
 // LibTorch's version, and the backends that this build has.

@@ -17,10 +17,10 @@ std::string Variable(const char* name, const std::string& fallback = "") {
   throw InputError(std::string(name) + " must be " + expected + ", not \"" + Variable(name) + '"');
 }
 
-int IntegerVariable(const char* name, int fallback, int least, int most) {
+int64_t IntegerVariable(const char* name, int64_t fallback, int64_t least, int64_t most) {
   const std::string text = Variable(name);
   if (text.empty()) return fallback;
-  int value = 0;
+  int64_t value = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
   if (error != std::errc() || end != text.data() + text.size() || value < least || value > most) {
     Refuse(name, "between " + std::to_string(least) + " and " + std::to_string(most));
@@ -48,6 +48,7 @@ Launch ReadLaunchEnvironment() {
   launch.world_size = IntegerVariable("WORLD_SIZE", 1, 1, 65536);
   launch.rank = IntegerVariable("RANK", 0, 0, launch.world_size - 1);
   launch.local_rank = IntegerVariable("LOCAL_RANK", 0, 0, launch.world_size - 1);
+  launch.local_world_size = IntegerVariable("LOCAL_WORLD_SIZE", 1, 1, 65536);
   if (launch.world_size > 1) ReadRendezvous(launch);
 
   if (const std::string device = Variable("MUSTER_DEVICE"); !device.empty()) {
@@ -57,6 +58,9 @@ Launch ReadLaunchEnvironment() {
   if (const std::string precision = Variable("MUSTER_PRECISION"); !precision.empty()) {
     launch.precision = ParsePrecision(precision);
     if (!launch.precision) Refuse("MUSTER_PRECISION", "bf16, fp16 or fp32");
+  }
+  if (const int64_t bytes = IntegerVariable("MUSTER_DEVICE_MEMORY", 0, 1, int64_t{1} << 50)) {
+    launch.device_memory = bytes;
   }
   launch.simulated = IntegerVariable("MUSTER_SIMULATED", 0, 0, 1) == 1;
   launch.precision_granted = IntegerVariable("MUSTER_PRECISION_GRANTED", 0, 0, 1) == 1;

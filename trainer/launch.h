@@ -15,6 +15,7 @@ struct Launch {
   int rank = 0;
   int world_size = 1;
   int local_rank = 0;
+  int local_world_size = 1;
 
   // The rendezvous, for several ranks only.
   std::string master_address;
@@ -22,8 +23,9 @@ struct Launch {
   bool launcher_hosts_store = false;
   int restart_count = 0;
 
-  std::optional<DeviceKind> device;    // Unset: a GPU if there is one.
-  std::optional<Precision> precision;  // Unset: the device's best native one.
+  std::optional<DeviceKind> device;      // Unset: a GPU if there is one.
+  std::optional<Precision> precision;    // Unset: the device's best native one.
+  std::optional<int64_t> device_memory;  // The most bytes that this rank may plan for.
   bool simulated = false;
   bool precision_granted = false;  // By a measurement or an operator, whatever the rules say.
 

@@ -14,6 +14,8 @@
 #include <limits>
 #include <stdexcept>
 
+#include "trainer/device.h"
+
 namespace muster {
 namespace {
 
@@ -21,11 +23,6 @@ namespace {
 // cheap to check every element against float64, whichever part of the chip computed it.
 constexpr int kTile = Multiplier::kSmallestSize;
 constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
-
-at::ScalarType TypeOf(Precision precision) {
-  if (precision == Precision::kFp32) return at::kFloat;
-  return precision == Precision::kBf16 ? at::kBFloat16 : at::kHalf;
-}
 
 double WorstError(const at::Tensor& result, const at::Tensor& exact_tile) {
   const int64_t count = result.size(0) / kTile;

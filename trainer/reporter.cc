@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "common/training/strings.h"
 #include "trainer/files.h"
 #include "trainer/schedule.h"
 #include "trainer/text.h"
@@ -25,28 +26,42 @@ Json NumberOrNull(std::optional<double> number) { return number ? Json(*number) 
 
 Reporter::Reporter(Launch launch) : launch_(std::move(launch)) {}
 
+void Reporter::Planned(const MemoryPlan& plan) const {
+  const MemorySettings& settings = plan.settings;
+  Emit(Json{{"estimated_memory_bytes", plan.use.device_bytes},
+            {"micro_batch_size", settings.micro_batch_size},
+            {"gradient_checkpointing", settings.gradient_checkpointing ? 1 : 0},
+            {"shard_optimizer", settings.shard_optimizer ? 1 : 0},
+            {"offload_optimizer", settings.offload_optimizer ? 1 : 0}}
+           .dump());
+  Say("memory: " + Describe(plan));
+}
+
 void Reporter::Started(const RunDescription& run) {
   run_ = run;
-  last_event_step_ = run.steps_done;
   last_event_time_ = Clock::now();
   Emit(Json{{"precision", Name(run.precision)}}.dump());
-  Say(std::format("training {} parameters on {} bytes of text for {} steps", run.parameters,
+  Say(std::format("training {} parameters{} on {} bytes of text for {} steps",
+                  run.trained_parameters,
+                  run.model.empty() ? "" : std::format(" ({}, {})", run.model, Name(run.method)),
                   run.text_bytes, run.total_steps));
-  Say(std::format("{}{} on {}, {} rank{} over {}", Name(run.precision),
-                  launch_.simulated ? " (simulated)" : "", run.device, launch_.world_size,
-                  launch_.world_size == 1 ? "" : "s", run.backend));
+  Say(std::format(
+      "{}{} on {}, {}", Name(run.precision), launch_.simulated ? " (simulated)" : "", run.device,
+      launch_.world_size == 1 ? "1 rank"
+                              : std::format("{} ranks over {}", launch_.world_size, run.backend)));
   if (!launch_.resume_from.empty()) Say(std::format("resuming after step {}", run.steps_done));
 }
 
 void Reporter::Stepped(const StepReport& report) {
   const Clock::time_point now = Clock::now();
-  const double seconds = std::chrono::duration<double>(now - last_event_time_).count();
+  const double seconds =
+      std::chrono::duration<double>(now - last_event_time_ - report.validation_time).count();
   const bool line_due = IsMilestone(report.step, run_.total_steps, kLinesPerRun);
   const bool event_due = IsMilestone(report.step, run_.total_steps, kEventsPerRun) ||
                          seconds >= kMostSecondsBetweenEvents || report.validation_loss;
+  tokens_since_event_ += report.tokens;
   if (!line_due && !event_due) return;
-  const double speed = (report.step - last_event_step_) * run_.tokens_per_step / seconds;
-  last_event_step_ = report.step;
+  const double speed = tokens_since_event_ / seconds;
   last_event_time_ = now;
 
   Json event = {{"step", report.step}, {"total_steps", run_.total_steps}};
@@ -56,6 +71,7 @@ void Reporter::Stepped(const StepReport& report) {
   add_metric("loss", report.loss);
   add_metric("gradient_norm", report.gradient_norm);
   add_metric("learning_rate", report.learning_rate);
+  event["tokens"] = std::exchange(tokens_since_event_, 0);
   add_metric("tokens_per_second", std::round(speed));
   std::string line =
       std::format("step {:{}}/{}  loss {:.3f}  {:7.0f} tokens/s", report.step,
@@ -95,26 +111,42 @@ void Reporter::Overflowed(int64_t step) const {
 
 void Reporter::Finished(const Summary& summary) const {
   if (launch_.rank != 0) return;
-  const std::string sample = Printable(summary.sample);
-  const Json json = {
+  Json json = {
       {"initial_validation_loss", NumberOrNull(summary.initial_validation_loss)},
       {"final_validation_loss", NumberOrNull(summary.final_validation_loss)},
       {"steps", run_.total_steps},
       {"precision", Name(run_.precision)},
-      {"sample", sample},
   };
+  if (summary.sample) json["sample"] = Printable(*summary.sample);
   WriteFile(launch_.output_dir + "/summary.json", json.dump(2) + "\n");
+  Emit(Json{{"peak_memory_bytes", summary.peak_memory_bytes}}.dump());
+  Say("peak memory: " + SizeText(summary.peak_memory_bytes));
   // A launcher that names an events file also decides where the outputs end up.
   if (launch_.events_file.empty()) Say("the model is in " + launch_.output_dir);
   if (summary.initial_validation_loss && summary.final_validation_loss) {
     Say(std::format("held-out loss: {:.3f} before, {:.3f} after", *summary.initial_validation_loss,
                     *summary.final_validation_loss));
   }
-  Say("sample:\n" + sample);
+  if (summary.sample) Say("sample:\n" + Printable(*summary.sample));
 }
 
-void Reporter::Say(const std::string& line) const {
-  if (launch_.rank == 0) std::cout << line + "\n" << std::flush;
+void Reporter::Say(std::string_view line) const {
+  if (launch_.rank == 0) SayForNode(line);
+}
+
+void Reporter::SayForNode(std::string_view line) const {
+  if (launch_.rank == 0 || launch_.local_rank == 0) {
+    std::cout << std::string(line) + "\n" << std::flush;
+  }
+}
+
+void Reporter::Warn(const std::string& warning) const {
+  std::cerr << "warning: " + Printable(warning) + "\n";
+  Emit(Json{{"warning", Printable(warning)}}.dump());
+}
+
+void Reporter::WarnOnce(const std::string& warning) const {
+  if (launch_.rank == 0) Warn(warning);
 }
 
 void Reporter::Emit(const std::string& event) const {

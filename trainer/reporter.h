@@ -5,16 +5,19 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "common/precision/precision.h"
+#include "common/training/memory_plan.h"
 #include "trainer/launch.h"
 
 namespace muster {
 
 struct RunDescription {
-  int64_t parameters = 0;
+  std::string model = {};  // Empty for `tiny`.
+  Method method = Method::kFull;
+  int64_t trained_parameters = 0;
   int64_t text_bytes = 0;
-  int64_t tokens_per_step = 0;
   int64_t steps_done = 0;
   int64_t total_steps = 0;
   Precision precision = Precision::kFp32;
@@ -24,25 +27,34 @@ struct RunDescription {
 
 struct StepReport {
   int64_t step = 0;
+  int64_t tokens = 0;  // Of all ranks, without padding.
   double loss = 0;
   double gradient_norm = 0;
   double learning_rate = 0;
   double loss_scale = 1;
   int64_t skipped_steps = 0;
   std::optional<double> validation_loss = {};
+  std::chrono::steady_clock::duration validation_time = {};  // Left out of the speed.
 };
 
 struct Summary {
   std::optional<double> initial_validation_loss;
   std::optional<double> final_validation_loss;
-  std::string sample;  // Any bytes.
+  std::optional<std::string> sample;  // Any bytes.
+  int64_t peak_memory_bytes = 0;
 };
 
-// Silent on every rank but 0.
+// Silent on every rank but 0, apart from warnings and downloads. Any thread may call what is const.
 class Reporter {
  public:
   explicit Reporter(Launch launch);
 
+  void Say(std::string_view line) const;
+  void SayForNode(std::string_view line) const;  // From one rank of each node.
+  void Warn(const std::string& warning) const;
+  void WarnOnce(const std::string& warning) const;  // Of what all ranks know.
+
+  void Planned(const MemoryPlan& plan) const;
   void Started(const RunDescription& run);
   void Stepped(const StepReport& report);
   void Saved(const std::string& checkpoint_name) const;
@@ -53,12 +65,11 @@ class Reporter {
  private:
   using Clock = std::chrono::steady_clock;
 
-  void Say(const std::string& line) const;
   void Emit(const std::string& event) const;
 
   Launch launch_;
   RunDescription run_;
-  int64_t last_event_step_ = 0;
+  int64_t tokens_since_event_ = 0;
   Clock::time_point last_event_time_;
 };
 

@@ -1,14 +1,18 @@
 #include "trainer/safetensors.h"
 
 #include <ATen/ops/empty.h>
+#include <c10/util/accumulate.h>
+#include <fcntl.h>
 
+#include <algorithm>
+#include <array>
 #include <bit>
 #include <nlohmann/json.hpp>
 #include <stdexcept>
-#include <string_view>
+#include <utility>
 
+#include "common/training/strings.h"
 #include "trainer/exit.h"
-#include "trainer/files.h"
 
 namespace muster {
 namespace {
@@ -17,71 +21,116 @@ using Json = nlohmann::json;
 
 static_assert(std::endian::native == std::endian::little, "safetensors is little-endian");
 
-std::string_view Slice(std::string_view bytes, uint64_t first, uint64_t count) {
-  if (first > bytes.size() || count > bytes.size() - first) {
-    throw std::runtime_error("it is cut short");
-  }
-  return bytes.substr(first, count);
+constexpr uint64_t kMostHeaderBytes = 100'000'000;  // The format's own limit.
+
+struct Type {
+  std::string_view name;
+  at::ScalarType id;
+};
+constexpr std::array<Type, 3> kTypes = {
+    {{"F32", at::kFloat}, {"BF16", at::kBFloat16}, {"F16", at::kHalf}}};
+
+int64_t ByteCount(const std::vector<int64_t>& shape, at::ScalarType type) {
+  return c10::multiply_integers(shape) * c10::elementSize(type);
 }
 
-void CopyFromFile(std::string_view file, const NamedTensors& tensors) {
-  uint64_t header_size = 0;
-  Slice(file, 0, sizeof header_size)
-      .copy(reinterpret_cast<char*>(&header_size), sizeof header_size);
-  const Json header = Json::parse(Slice(file, sizeof header_size, header_size));
-  const std::string_view data = file.substr(sizeof header_size + header_size);
-
-  for (const auto& [name, tensor] : tensors) {
-    if (!header.contains(name)) throw std::runtime_error("it lacks " + name);
-    const Json& entry = header.at(name);
-    const auto first = entry.at("data_offsets").at(0).get<uint64_t>();
-    const auto end = entry.at("data_offsets").at(1).get<uint64_t>();
-    if (entry.at("dtype") != "F32" || entry.at("shape") != Json(tensor.sizes().vec()) ||
-        end - first != tensor.nbytes()) {
-      throw std::runtime_error(name + " has the wrong type or shape");
-    }
-    const at::Tensor values = at::empty(tensor.sizes(), at::kFloat);
-    Slice(data, first, end - first).copy(static_cast<char*>(values.data_ptr()), values.nbytes());
-    tensor.detach().copy_(values);
-  }
+InputError Damaged(const std::string& path, const std::string& cause) {
+  return InputError(path + " is damaged (" + cause + "): delete it and fetch it again");
 }
 
 }  // namespace
 
-void SaveSafetensors(const std::string& path, const NamedTensors& tensors) {
+std::string SafetensorsHeader(const std::vector<StoredTensor>& tensors) {
   Json header = {{"__metadata__", {{"format", "pt"}}}};
-  std::vector<at::Tensor> on_host;
-  size_t offset = 0;
-  for (const auto& [name, tensor] : tensors) {
-    on_host.push_back(tensor.detach().to(at::kCPU, at::kFloat).contiguous());
-    const size_t end = offset + on_host.back().nbytes();
-    header[name] = {
-        {"dtype", "F32"}, {"shape", tensor.sizes().vec()}, {"data_offsets", {offset, end}}};
+  int64_t offset = 0;
+  for (const auto& [name, shape, type] : tensors) {
+    const int64_t end = offset + ByteCount(shape, type);
+    header[name] = {{"dtype", std::ranges::find(kTypes, type, &Type::id)->name},
+                    {"shape", shape},
+                    {"data_offsets", {offset, end}}};
     offset = end;
   }
-  std::string header_text = header.dump();
-  header_text.resize((header_text.size() + 7) / 8 * 8, ' ');  // Aligns the data for mmap.
-  const uint64_t header_size = header_text.size();
-
-  std::vector<std::string_view> parts = {
-      {reinterpret_cast<const char*>(&header_size), sizeof header_size}, header_text};
-  for (const at::Tensor& values : on_host) {
-    parts.emplace_back(static_cast<const char*>(values.const_data_ptr()), values.nbytes());
-  }
-  WriteFile(path, parts);
+  std::string text = header.dump();
+  text.resize((text.size() + 7) / 8 * 8, ' ');  // Aligns the data for mmap.
+  const auto size = std::bit_cast<std::array<char, 8>>(uint64_t{text.size()});
+  return text.insert(0, size.data(), size.size());
 }
 
-void LoadSafetensors(const std::string& path, const NamedTensors& tensors) {
-  const auto damaged = [&path](const std::exception& cause) {
-    return InputError(path + " is damaged (" + cause.what() + "): use an earlier checkpoint");
-  };
-  try {
-    CopyFromFile(ReadFile(path), tensors);
-  } catch (const std::runtime_error& error) {
-    throw damaged(error);
-  } catch (const Json::exception& error) {
-    throw damaged(error);
+std::string_view BytesOf(const at::Tensor& tensor) {
+  return {static_cast<const char*>(tensor.const_data_ptr()), tensor.nbytes()};
+}
+
+SafetensorsFiles::SafetensorsFiles(const std::vector<std::filesystem::path>& paths)
+    : folder_(paths.at(0).parent_path()) {
+  for (const std::filesystem::path& path : paths) {
+    try {
+      ReadHeader(std::make_shared<FileHandle>(path, O_RDONLY));
+    } catch (const Json::exception&) {
+      throw Damaged(path, "its header is not that of a safetensors file");
+    }
   }
+}
+
+void SafetensorsFiles::ReadHeader(const std::shared_ptr<const FileHandle>& file) {
+  const uint64_t size = file->Size();
+  uint64_t header_size = 0;
+  if (size >= sizeof header_size) file->ReadAt(0, &header_size, sizeof header_size);
+  if (header_size > kMostHeaderBytes) {
+    throw Damaged(file->path(), "it is not a safetensors file; Git LFS leaves such stand-ins");
+  }
+  const uint64_t start = sizeof header_size + header_size;
+  if (start > size) throw Damaged(file->path(), "it is cut short");
+  std::string text(header_size, '\0');
+  file->ReadAt(sizeof header_size, text.data(), header_size);
+
+  const Json header = Json::parse(text);
+  for (const auto& [name, entry] : header.get_ref<const Json::object_t&>()) {
+    if (name == "__metadata__") continue;
+    const auto first = entry.at("data_offsets").at(0).get<uint64_t>();
+    const auto end = entry.at("data_offsets").at(1).get<uint64_t>();
+    if (first > end || end > size - start) throw Damaged(file->path(), "it is cut short");
+    entries_[name] = {.file = file,
+                      .type = entry.at("dtype").get<std::string>(),
+                      .shape = entry.at("shape").get<std::vector<int64_t>>(),
+                      .offset = static_cast<int64_t>(start + first),
+                      .bytes = static_cast<int64_t>(end - first)};
+  }
+}
+
+std::vector<std::string> SafetensorsFiles::Names() const {
+  std::vector<std::string> names;
+  names.reserve(entries_.size());
+  for (const auto& [name, entry] : entries_) names.push_back(name);
+  return names;
+}
+
+at::ScalarType SafetensorsFiles::Check(const std::string& name,
+                                       const std::vector<int64_t>& shape) const {
+  const std::string advice = ": config.json and the weights must be of the same model";
+  if (!Has(name)) throw InputError("the weights in " + folder_ + " lack " + name + advice);
+  const Entry& entry = entries_.at(name);
+  const std::string subject = name + " in " + entry.file->path();
+  const auto type = std::ranges::find(kTypes, entry.type, &Type::name);
+  if (type == kTypes.end()) {
+    throw InputError(subject + " has the type " + Excerpt(entry.type) +
+                     ": choose a model whose weights are F32, BF16 or F16");
+  }
+  if (entry.shape != shape) {
+    throw InputError(subject + " has the shape " + Json(entry.shape).dump() + ", not " +
+                     Json(shape).dump() + advice);
+  }
+  if (entry.bytes != ByteCount(shape, type->id)) {
+    throw Damaged(entry.file->path(), name + " has the wrong number of bytes");
+  }
+  return type->id;
+}
+
+at::Tensor SafetensorsFiles::Read(const std::string& name,
+                                  const std::vector<int64_t>& shape) const {
+  at::Tensor tensor = at::empty(shape, Check(name, shape));
+  const Entry& entry = entries_.at(name);
+  entry.file->ReadAt(entry.offset, tensor.data_ptr(), entry.bytes);
+  return tensor;
 }
 
 }  // namespace muster

@@ -3,28 +3,14 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
-#include <string>
 
-#include "trainer/exit.h"
+#include "common/training/defaults.h"
 
 namespace muster {
 namespace {
 
-constexpr int64_t kDefaultMicroBatchTokens = 32768;
 constexpr int64_t kMostDefaultWarmupSteps = 1000;
 constexpr double kFinalShareOfPeak = 0.1;
-
-// More passes than this over a small text only memorise it; more steps than this are no quick run.
-constexpr double kDefaultEpochs = 16;
-constexpr int64_t kLeastDefaultSteps = 20;
-constexpr int64_t kMostDefaultSteps = 400;
-
-int64_t TotalSteps(const TrainerOptions& options, int64_t sequences_per_epoch) {
-  if (options.steps) return *options.steps;
-  const double sequences = options.epochs.value_or(kDefaultEpochs) * sequences_per_epoch;
-  const auto steps = static_cast<int64_t>(std::ceil(sequences / options.batch_size));
-  return options.epochs ? steps : std::clamp(steps, kLeastDefaultSteps, kMostDefaultSteps);
-}
 
 }  // namespace
 
@@ -35,18 +21,11 @@ double Schedule::LearningRate(int64_t step) const {
   return peak_learning_rate * std::lerp(kFinalShareOfPeak, 1.0, cosine);
 }
 
-Schedule MakeSchedule(const TrainerOptions& options, int64_t sequences_per_epoch) {
-  const int64_t steps = TotalSteps(options, sequences_per_epoch);
-  if (options.warmup_steps > steps) {
-    throw InputError("warmup_steps is " + std::to_string(*options.warmup_steps) +
-                     ", but the run has only " + std::to_string(steps) +
-                     " steps: shorten the warm-up, or set steps");
-  }
+Schedule MakeSchedule(const TrainerOptions& options, int64_t rows_per_epoch) {
+  const int64_t steps = TotalSteps(options, rows_per_epoch);
   return {
       .total_steps = steps,
       .warmup_steps = options.warmup_steps.value_or(std::min(steps / 10, kMostDefaultWarmupSteps)),
-      .micro_batch_size =
-          options.micro_batch_size.value_or(kDefaultMicroBatchTokens / options.sequence_length),
       .peak_learning_rate = options.learning_rate,
   };
 }

@@ -4,15 +4,14 @@
 #include <cstdint>
 #include <vector>
 
+#include "common/dataset/dataset.h"
 #include "common/training/options.h"
-#include "trainer/dataset.h"
 
 namespace muster {
 
 struct Schedule {
   int64_t total_steps = 0;
   int64_t warmup_steps = 0;
-  int64_t micro_batch_size = 0;
   double peak_learning_rate = 0;
 
   // A linear warm-up, then a cosine down to a tenth of the peak. Steps count from 1.
@@ -20,7 +19,7 @@ struct Schedule {
 };
 
 // Fills in what the options leave open. Throws InputError if the warm-up outlasts the run.
-Schedule MakeSchedule(const TrainerOptions& options, int64_t sequences_per_epoch);
+Schedule MakeSchedule(const TrainerOptions& options, int64_t rows_per_epoch);
 
 // True at `milestones` evenly spread steps, the last among them; or at every step of a shorter run.
 bool IsMilestone(int64_t step, int64_t total_steps, int64_t milestones);

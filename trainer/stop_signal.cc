@@ -35,12 +35,12 @@ bool Sleep(const std::stop_token& token, std::chrono::milliseconds duration) {
   return !token.stop_requested();
 }
 
-void WatchRendezvous(const std::stop_token& over) {
+void WatchStartUp(const std::stop_token& over) {
   while (!StopRequested()) {
     if (!Sleep(over, kPollInterval)) return;
   }
   if (!Sleep(over, kPatience)) return;
-  std::fputs("stopped while waiting for the other ranks\n", stderr);
+  std::fputs("stopped while loading, or waiting for the other ranks\n", stderr);
   std::_Exit(static_cast<int>(ExitCode::kStopped));
 }
 
@@ -54,6 +54,6 @@ bool StopRequested() {
 
 void DieOnStopSignal() { MaskStopSignal(SIG_UNBLOCK); }
 
-RendezvousWatchdog::RendezvousWatchdog() : thread_(WatchRendezvous) {}
+StartUpWatchdog::StartUpWatchdog() : thread_(WatchStartUp) {}
 
 }  // namespace muster

@@ -11,11 +11,12 @@ bool StopRequested();
 // For work with nothing to save: SIGTERM ends the process as usual.
 void DieOnStopSignal();
 
-// Guards a wait for other ranks, which may never come. While it lives, a stop request that is still
-// unanswered after a few seconds ends the process; nothing has been trained that could be lost.
-class RendezvousWatchdog {
+// Guards start-up, with its downloads and its wait for ranks that may never come. While it lives, a
+// stop request that is still unanswered after a few seconds ends the process; nothing has been
+// trained that could be lost.
+class StartUpWatchdog {
  public:
-  RendezvousWatchdog();
+  StartUpWatchdog();
 
  private:
   std::jthread thread_;

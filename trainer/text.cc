@@ -1,61 +1,9 @@
 #include "trainer/text.h"
 
-#include <sys/stat.h>
-
 #include <algorithm>
-#include <system_error>
-
-#include "trainer/exit.h"
-#include "trainer/files.h"
 
 namespace muster {
 namespace {
-
-constexpr size_t kLeastTextBytes = 64;
-
-std::string ReadRegularFile(const std::string& path) {
-  if (struct stat status{}; stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode)) {
-    throw InputError(path + (S_ISDIR(status.st_mode) ? " is a folder" : " is not a regular file") +
-                     ": data must name one text file");
-  }
-  try {
-    return ReadFile(path);
-  } catch (const std::system_error& error) {
-    throw InputError(std::string(error.what()) +
-                     ": data must name a text file; a relative path starts at the job's workdir");
-  }
-}
-
-// The name that iconv has for the text's encoding if that is UTF-16 or UTF-32; else empty.
-std::string WideEncoding(std::string_view text) {
-  using std::string_view_literals::operator""sv;
-  if (text.starts_with("\xFF\xFE\0\0"sv) || text.starts_with("\0\0\xFE\xFF"sv)) return "UTF-32";
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) return "UTF-16";
-
-  // Without a mark, Latin script shows itself by a zero in every other byte.
-  text = text.substr(0, 4096);
-  size_t zeros[2] = {0, 0};
-  for (size_t i = 0; i < text.size(); ++i) zeros[i % 2] += text[i] == '\0' ? 1 : 0;
-  if (zeros[0] == 0 && zeros[1] > text.size() / 4) return "UTF-16LE";
-  if (zeros[1] == 0 && zeros[0] > text.size() / 4) return "UTF-16BE";
-  return "";
-}
-
-bool IsBinary(std::string_view text) {
-  // Logs hold escapes and backspaces; compressed or random bytes are a tenth other controls.
-  const size_t controls = std::ranges::count_if(text, [](unsigned char byte) {
-    return byte < '\b' || (byte > '\r' && byte < ' ' && byte != '\x1B');
-  });
-  return text.find('\0') != std::string_view::npos || controls > text.size() / 20;
-}
-
-void Normalize(std::string& text) {
-  size_t kept = 0;
-  for (size_t i = text.starts_with("\xEF\xBB\xBF") ? 3 : 0; i < text.size(); ++i) {
-    if (text[i] != '\r' || text[i + 1] != '\n') text[kept++] = text[i];
-  }
-  text.resize(kept);
-}
 
 // The length of the well-formed, printable character that starts `bytes`; 0 if there is none.
 size_t PrintableLength(std::string_view bytes) {
@@ -76,26 +24,6 @@ size_t PrintableLength(std::string_view bytes) {
 }
 
 }  // namespace
-
-std::string ReadTrainingText(const std::string& path) {
-  std::string text = ReadRegularFile(path);
-  if (const std::string encoding = WideEncoding(text); !encoding.empty()) {
-    throw InputError(path + " is " + encoding + ", not UTF-8: convert it with `iconv -f " +
-                     encoding + " -t UTF-8`");
-  }
-  if (IsBinary(text)) {
-    throw InputError(path + " is binary, not text: unpack it, or export it as plain text");
-  }
-  Normalize(text);
-  if (text.find_first_not_of(" \t\r\n") == std::string::npos) {
-    throw InputError(path + " is empty or blank: data must name a file with text in it");
-  }
-  if (text.size() < kLeastTextBytes) {
-    throw InputError(path + " is too short to train on: it has " + std::to_string(text.size()) +
-                     " bytes and needs at least " + std::to_string(kLeastTextBytes));
-  }
-  return text;
-}
 
 std::string Printable(std::string_view bytes) {
   constexpr std::string_view kHex = "0123456789abcdef";

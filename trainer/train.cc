@@ -1,32 +1,24 @@
 #include "trainer/train.h"
 
-#include <ATen/CPUGeneratorImpl.h>
-#include <ATen/TensorOperators.h>
-#include <ATen/ops/cross_entropy_loss.h>
-#include <ATen/ops/tensor.h>
-#include <c10/core/GradMode.h>
+#include <ATen/Parallel.h>
 
 #include <algorithm>
 #include <chrono>
 #include <cmath>
-#include <memory>
+#include <filesystem>
+#include <future>
 #include <optional>
 #include <stdexcept>
 #include <utility>
 
-#include "trainer/adamw.h"
-#include "trainer/checkpoint.h"
-#include "trainer/dataset.h"
-#include "trainer/device.h"
+#include "common/training/memory_estimate.h"
 #include "trainer/files.h"
-#include "trainer/gang.h"
-#include "trainer/loss_scaler.h"
-#include "trainer/reporter.h"
-#include "trainer/safetensors.h"
-#include "trainer/schedule.h"
+#include "trainer/hash.h"
+#include "trainer/host_memory.h"
+#include "trainer/learner.h"
+#include "trainer/model/tiny.h"
+#include "trainer/outputs.h"
 #include "trainer/stop_signal.h"
-#include "trainer/text.h"
-#include "trainer/tiny_gpt.h"
 
 namespace muster {
 namespace {
@@ -34,266 +26,228 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr int64_t kValidationsPerRun = 4;
-constexpr size_t kSampleBytes = 240;
-constexpr size_t kSampleContextBytes = 128;
-constexpr double kSampleTemperature = 0.7;
-
-// What the ranks agree on after a backward pass, and so all act on alike.
-struct Consensus {
-  double loss;
-  double gradient_norm;  // Unscaled.
-  bool stop;
-  bool checkpoint_due;
-};
 
 // One rank's run.
 class Trainer {
  public:
-  // The members' order is the order of start-up: the cheapest refusals come first.
-  Trainer(TrainerOptions options, Launch launch)
-      : options_(std::move(options)),
-        launch_(std::move(launch)),
+  // The cheapest refusals come first, and all of them before the weights are fetched.
+  Trainer(const TrainerOptions& given, Launch launch)
+      : launch_(std::move(launch)),
+        reporter_(launch_),
         device_(SelectDevice(launch_)),
-        data_(ReadTrainingText(options_.data), options_),
-        schedule_(MakeSchedule(options_, data_.sequences_per_epoch())),
-        identity_(RunIdentity(options_, schedule_, data_.text())),
-        state_(resuming() ? ReadCheckpointState(launch_.resume_from, identity_) : TrainingState()),
-        scaler_(device_.precision, state_.scaler),
-        model_(MakeTinyGpt(options_, device_.id)),
-        optimizer_(model_->parameters(), options_.weight_decay),
-        reporter_(launch_) {
-    if (resuming()) LoadSafetensors(CheckpointTensorsPath(launch_.resume_from), SavedTensors());
+        recipe_(PrepareRecipe(given, at::get_num_threads(), reporter_)) {
+    if (resuming()) FindCheckpointUpTo(kMostTrainingSteps);
     if (launch_.rank == 0) {
       PrepareFolder(launch_.output_dir);
       PrepareFolder(launch_.checkpoint_dir);
     }
+    gang_.emplace(launch_, device_.id);
+    AgreeOnRun();
+    PlanMemory();
+    if (recipe_.source) base_.emplace(FetchWeights(), recipe_.config);
+    learner_.emplace(recipe_, base(), device_, *gang_, *budget_);
+    learner_->Start(checkpoint_);
+    writer_.emplace(WriterSettings());
   }
 
   ExitCode Run() {
-    if (!Rendezvous()) return ExitCode::kStopped;
     const ExitCode code = Loop();
+    writer_->Wait();
     gang_->Leave();  // A launcher ends all ranks when one exits, so wait for rank 0's files.
     return code;
   }
 
  private:
   ExitCode Loop() {
-    if (!resuming()) state_.initial_validation_loss = ValidationLoss();
-    reporter_.Started(Describe());
+    TrainingState state = checkpoint_ ? checkpoint_->state : TrainingState();
+    LossScaler scaler(device_.precision, state.scaler);
+    const Schedule& schedule = recipe_.schedule;
+    if (!resuming()) state.initial_validation_loss = learner_->ValidationLoss();
+    reporter_.Started(Describe(state));
     last_save_time_ = Clock::now();
 
     std::optional<double> validation_loss;
-    while (state_.step < schedule_.total_steps) {
-      const int64_t step = ++state_.step;
-      const double local_loss = ComputeGradients(step);
-      const Consensus agreed = Agree(local_loss);
+    while (state.step < schedule.total_steps) {
+      const int64_t step = ++state.step;
+      const StepOutcome outcome = learner_->Step(step, scaler.scale(), [&] {
+        return Requests{.stop = StopRequested(), .checkpoint = CheckpointDue(step)};
+      });
+      scaler.Update(outcome.applied);
+      state.scaler = scaler.state();
+      writer_->Check();
 
-      const double learning_rate = schedule_.LearningRate(step);
-      const bool finite = std::isfinite(agreed.loss) && std::isfinite(agreed.gradient_norm);
-      if (finite)
-        optimizer_.Step(learning_rate, ClipFactor(agreed.gradient_norm) / scaler_.scale());
-      optimizer_.ZeroGradients();
-      scaler_.Update(finite);
-
-      validation_loss = ValidationDue(step) && !agreed.stop ? ValidationLoss() : std::nullopt;
+      const bool stop = outcome.requests.stop;
+      const bool validate = IsMilestone(step, schedule.total_steps, kValidationsPerRun) && !stop;
+      const Clock::time_point validation_start = Clock::now();
+      validation_loss = validate ? learner_->ValidationLoss() : std::nullopt;
       reporter_.Stepped({.step = step,
-                         .loss = agreed.loss,
-                         .gradient_norm = agreed.gradient_norm,
-                         .learning_rate = learning_rate,
-                         .loss_scale = scaler_.scale(),
-                         .skipped_steps = scaler_.state().skipped_steps,
-                         .validation_loss = validation_loss});
+                         .tokens = outcome.tokens,
+                         .loss = outcome.loss,
+                         .gradient_norm = outcome.gradient_norm,
+                         .learning_rate = schedule.LearningRate(step),
+                         .loss_scale = scaler.scale(),
+                         .skipped_steps = state.scaler.skipped_steps,
+                         .validation_loss = validation_loss,
+                         .validation_time = Clock::now() - validation_start});
 
-      const bool last = step == schedule_.total_steps;
-      const bool damaged = !std::isfinite(agreed.loss + validation_loss.value_or(0));
-      if (scaler_.Collapsed() || (last && damaged)) {
+      const bool last = step == schedule.total_steps;
+      const bool damaged = !std::isfinite(outcome.loss + validation_loss.value_or(0));
+      if (scaler.Collapsed() || (last && damaged)) {
         reporter_.Overflowed(step);
         return ExitCode::kFailed;
       }
-      if ((agreed.checkpoint_due || agreed.stop || last) && !damaged) Save();
-      if (agreed.stop) {
+      if ((outcome.requests.checkpoint || stop || last) && !damaged) Save(state);
+      if (stop) {
+        writer_->Wait();
         reporter_.Stopped(step);
         return ExitCode::kStopped;
       }
     }
 
-    if (!validation_loss) validation_loss = ValidationLoss();  // Resumed from the very end.
-    if (launch_.rank == 0) WriteOutputs(validation_loss);
+    // A run that was resumed from its very end has not measured it.
+    if (!validation_loss) validation_loss = learner_->ValidationLoss();
+    Finish(state, validation_loss);
     return ExitCode::kDone;
   }
 
-  // Returns false if the ranks failed to meet because they are being stopped.
-  bool Rendezvous() {
-    const RendezvousWatchdog watchdog;
-    const std::string agreement =
-        identity_ + std::string(Name(device_.precision)) + std::to_string(state_.step);
-    try {
-      gang_.emplace(launch_, *model_, Fingerprint(agreement));
-    } catch (const std::exception&) {
-      if (StopRequested()) return false;
-      throw;
+  void FindCheckpointUpTo(int64_t step) {
+    checkpoint_ = FindCheckpoint(launch_.resume_from, recipe_.identity, step,
+                                 [this](const std::string& warning) { reporter_.Warn(warning); });
+  }
+
+  void AgreeOnRun() {
+    const auto same = [this](int64_t mine) { return gang_->All(gang_->Least(mine) == mine); };
+    const std::string run = recipe_.identity + std::string(Name(device_.precision));
+    if (!same(static_cast<int64_t>(MixHash(Hash(run), resuming() ? 1 : 0)))) RefuseOtherRanks();
+    // A checkpoint that is damaged on one node only is skipped by all.
+    while (resuming() && !same(checkpoint_->state.step)) {
+      const int64_t step = gang_->Least(checkpoint_->state.step);
+      if (step < checkpoint_->state.step) FindCheckpointUpTo(step);
     }
-    return true;
   }
 
-  // Leaves the scaled gradient of the whole batch's mean loss on every rank.
-  // Returns this rank's part of that loss.
-  double ComputeGradients(int64_t step) {
-    const Rows batch = {.first = (step - 1) * options_.batch_size, .count = options_.batch_size};
-    const std::vector<Rows> pieces = MyMicroBatches(batch);
-    // Every token weighs the same, however uneven the shares. The exchange divides by the ranks.
-    const double weight = scaler_.scale() * launch_.world_size / tokens_per_step();
-    double loss_sum = 0;
-    for (const Rows& rows : pieces) {
-      const at::Tensor loss = SummedLoss(data_.TrainingBatch(rows));
-      gang_->Backward(loss * weight, /*exchange=*/&rows == &pieces.back());
-      loss_sum += loss.item<double>();
-    }
-    return loss_sum / tokens_per_step();
+  [[noreturn]] void RefuseOtherRanks() {
+    gang_->Leave();
+    throw InputError(
+        "the ranks differ in their options, data, precision or checkpoint: give all the same");
   }
 
-  Consensus Agree(double local_loss) {
-    const std::vector<double> sums =
-        gang_->Sum({local_loss, optimizer_.GradientNorm(), StopRequested() ? 1.0 : 0.0,
-                    launch_.rank == 0 && CheckpointDue() ? 1.0 : 0.0});
-    return {.loss = sums[0],
-            .gradient_norm = sums[1] / launch_.world_size / scaler_.scale(),
-            .stop = sums[2] > 0,
-            .checkpoint_due = sums[3] > 0};
+  // A simulated card has its plan carried out on the CPU.
+  void PlanMemory() {
+    const bool on_gpu = !device_.id.is_cpu() || (launch_.simulated && launch_.device_memory);
+    budget_.emplace(Workload{.config = recipe_.config,
+                             .options = recipe_.options,
+                             .precision = device_.precision,
+                             .on_gpu = on_gpu,
+                             .ranks = gang_->size()},
+                    gang_->Least(AvailableBytes(device_, launch_)), reporter_);
   }
 
-  std::optional<double> ValidationLoss() {
-    if (data_.validation_sequences() == 0) return std::nullopt;
-    const c10::NoGradGuard no_grad;
-    double loss_sum = 0;
-    double targets = 0;
-    for (const Rows& rows : MyMicroBatches({.first = 0, .count = data_.validation_sequences()})) {
-      if (rows.count == 0) continue;
-      const Batch batch = data_.ValidationBatch(rows);
-      loss_sum += SummedLoss(batch).item<double>();
-      targets += std::ssize(batch.targets) - std::ranges::count(batch.targets, Batch::kNoTarget);
-    }
-    const std::vector<double> sums = gang_->Sum({loss_sum, targets});
-    return sums[0] / sums[1];
+  // One node's download may outlast any timeout, so the ranks keep in touch meanwhile.
+  std::vector<std::filesystem::path> FetchWeights() {
+    auto fetch = std::async(std::launch::async, [this] { return recipe_.source->Weights(); });
+    std::vector<std::filesystem::path> paths;
+    do {
+      if (fetch.valid() && fetch.wait_for(std::chrono::seconds(1)) == std::future_status::ready) {
+        paths = fetch.get();
+      }
+    } while (!gang_->All(!fetch.valid()));
+    return paths;
   }
 
-  at::Tensor SummedLoss(const Batch& batch) const {
-    const Autocast autocast(device_);
-    const at::Tensor logits = model_->Logits(ToDevice(batch.inputs).view({-1, batch.length}));
-    return at::cross_entropy_loss(logits.flatten(0, 1).to(at::kFloat), ToDevice(batch.targets),
-                                  /*weight=*/{}, at::Reduction::Sum, Batch::kNoTarget);
+  CheckpointWriter::Settings WriterSettings() const {
+    return {.folder = launch_.checkpoint_dir,
+            .identity = recipe_.identity,
+            .keep = recipe_.options.keep_checkpoints,
+            .most_waiting_bytes = device_.id.is_cpu() ? kCpuCheckpointBytes : SpareHostBytes() / 4,
+            .saved = [this](const std::string& name) { reporter_.Saved(name); }};
   }
 
-  void Save() {
-    if (launch_.rank != 0) return;  // All ranks hold the same weights and moments.
-    state_.scaler = scaler_.state();
-    reporter_.Saved(
-        SaveCheckpoint(launch_.checkpoint_dir, identity_, state_,
-                       [this](const std::string& path) { SaveSafetensors(path, SavedTensors()); }));
+  bool CheckpointDue(int64_t step) const {
+    const TrainerOptions& options = recipe_.options;
+    if (launch_.rank != 0) return false;
+    if (options.checkpoint_every_steps) return step % *options.checkpoint_every_steps == 0;
+    const std::chrono::duration<double> elapsed = Clock::now() - last_save_time_;
+    return elapsed.count() >= options.checkpoint_every_seconds;
+  }
+
+  void Save(const TrainingState& state) {
+    if (launch_.rank == 0) writer_->Begin(state);
+    learner_->SaveTensors(*writer_);
+    writer_->End();
     last_save_time_ = Clock::now();
   }
 
-  void WriteOutputs(std::optional<double> validation_loss) const {
-    SaveSafetensors(launch_.output_dir + "/model.safetensors", model_->parameters());
-    WriteFile(launch_.output_dir + "/config.json", model_->Config());
-    reporter_.Finished({.initial_validation_loss = state_.initial_validation_loss,
+  void Finish(const TrainingState& state, std::optional<double> validation_loss) {
+    WriteModel(launch_.output_dir, recipe_, base(), *learner_, launch_.rank);
+    if (launch_.rank != 0) return;
+    std::optional<std::string> sample;
+    if (recipe_.options.is_tiny()) {
+      sample = SampleText(learner_->model(), recipe_.data->TrainingBatch({0, 1}).inputs,
+                          recipe_.options.seed);
+    }
+    writer_->Wait();
+    reporter_.Finished({.initial_validation_loss = state.initial_validation_loss,
                         .final_validation_loss = validation_loss,
-                        .sample = Sample()});
+                        .sample = sample,
+                        .peak_memory_bytes = PeakBytes(device_)});
   }
 
-  // Continues the training text from where it ends. The result holds only generated bytes.
-  std::string Sample() const {
-    const c10::NoGradGuard no_grad;
-    const at::Generator generator = at::detail::createCPUGenerator(options_.seed);
-    const size_t context = std::min<size_t>(
-        {kSampleContextBytes, data_.training_text().size(), size_t(options_.sequence_length)});
-    std::vector<int64_t> window;
-    for (const unsigned char byte :
-         data_.training_text().substr(data_.training_text().size() - context)) {
-      window.push_back(byte);
-    }
-    std::string sample;
-    while (sample.size() < kSampleBytes) {
-      const at::Tensor scores = model_->Logits(ToDevice(window).unsqueeze(0))[0][-1].cpu();
-      const at::Tensor odds = (scores / kSampleTemperature).softmax(0);
-      window.push_back(odds.multinomial(1, /*replacement=*/false, generator).item<int64_t>());
-      window.erase(window.begin());
-      sample.push_back(static_cast<char>(window.back()));
-    }
-    return sample;
-  }
-
-  double ClipFactor(double gradient_norm) const {
-    const double limit = options_.clip_norm;
-    return limit > 0 && gradient_norm > limit ? limit / gradient_norm : 1;
-  }
-
-  bool ValidationDue(int64_t step) const {
-    return IsMilestone(step, schedule_.total_steps, kValidationsPerRun);
-  }
-
-  bool CheckpointDue() const {
-    if (options_.checkpoint_every_steps) return state_.step % *options_.checkpoint_every_steps == 0;
-    const std::chrono::duration<double> elapsed = Clock::now() - last_save_time_;
-    return elapsed.count() >= options_.checkpoint_every_seconds;
-  }
-
-  std::vector<Rows> MyMicroBatches(Rows rows) const {
-    return MicroBatches(rows, launch_.rank, launch_.world_size, schedule_.micro_batch_size);
-  }
-
-  NamedTensors SavedTensors() const {
-    NamedTensors tensors = model_->parameters();
-    tensors.insert(tensors.end(), optimizer_.state().begin(), optimizer_.state().end());
-    return tensors;
-  }
-
-  RunDescription Describe() const {
+  RunDescription Describe(const TrainingState& state) const {
+    const TrainerOptions& options = recipe_.options;
     int64_t parameters = 0;
-    for (const NamedTensor& parameter : model_->parameters())
-      parameters += parameter.tensor.numel();
-    return {.parameters = parameters,
-            .text_bytes = std::ssize(data_.text()),
-            .tokens_per_step = tokens_per_step(),
-            .steps_done = state_.step,
-            .total_steps = schedule_.total_steps,
+    for (const auto& [spec, offset] : learner_->weights().trained()) parameters += spec.size();
+    return {.model = options.is_tiny() ? "" : options.model,
+            .method = options.method,
+            .trained_parameters = parameters,
+            .text_bytes = static_cast<int64_t>(std::filesystem::file_size(options.data)),
+            .steps_done = state.step,
+            .total_steps = recipe_.schedule.total_steps,
             .precision = device_.precision,
             .device = device_.name,
             .backend = gang_->backend()};
   }
 
-  at::Tensor ToDevice(const std::vector<int64_t>& tokens) const {
-    return at::tensor(tokens, at::kLong).to(device_.id);
-  }
-  int64_t tokens_per_step() const { return options_.batch_size * options_.sequence_length; }
+  const Pretrained* base() const { return base_ ? &*base_ : nullptr; }
   bool resuming() const { return !launch_.resume_from.empty(); }
 
-  const TrainerOptions options_;
   const Launch launch_;
-  const Device device_;
-  TextDataset data_;
-  const Schedule schedule_;
-  const std::string identity_;
-  TrainingState state_;
-  LossScaler scaler_;
-  const std::unique_ptr<Model> model_;
-  AdamW optimizer_;
   Reporter reporter_;
+  const Device device_;
+  const Recipe recipe_;
+  std::optional<Checkpoint> checkpoint_;
   std::optional<Gang> gang_;
+  std::optional<MemoryBudget> budget_;
+  std::optional<Pretrained> base_;
+  std::optional<Learner> learner_;
+  std::optional<CheckpointWriter> writer_;
   Clock::time_point last_save_time_;
 };
+
+ExitCode StartAndRun(const TrainerOptions& options, const Launch& launch) {
+  std::optional<Trainer> trainer;
+  try {
+    const StartUpWatchdog watchdog;
+    trainer.emplace(options, launch);
+  } catch (const std::exception&) {
+    if (StopRequested()) return ExitCode::kStopped;  // The other ranks have stopped first.
+    throw;
+  }
+  return trainer->Run();
+}
 
 }  // namespace
 
 ExitCode Train(const TrainerOptions& options, const Launch& launch) {
   try {
-    return Trainer(options, launch).Run();
-  } catch (const c10::OutOfMemoryError& error) {
-    throw std::runtime_error(std::string(error.what_without_backtrace()) +
-                             "\nhint: lower micro_batch_size, which does not change the result");
+    ExitCode code = ExitCode::kFailed;
+    if (FitsInMemory([&] { code = StartAndRun(options, launch); })) return code;
   } catch (const c10::Error& error) {
     throw std::runtime_error(error.what_without_backtrace());
   }
+  throw std::runtime_error(
+      "out of memory for the model's weights: choose `method: qlora`, a smaller model, or a device "
+      "with more memory");
 }
 
 }  // namespace muster

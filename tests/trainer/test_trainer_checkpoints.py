@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from safetensors.numpy import load_file, save_file
-from trainer_ranks import SAMPLE, Job, empty_job, resume_from, simulated, train, wait_until
+from trainer_ranks import SAMPLE, Job, empty_job, renew_sums, resume_from, simulated, train, wait_until
 
 STOPPED = 143
 ENDLESS = 1_000_000
@@ -23,6 +23,21 @@ def step_6(tmp_path: Path, whole_run: Job) -> Path:
     return Path(shutil.copytree(whole_run.checkpoints / "step-6", tmp_path / "step-6"))
 
 
+@pytest.fixture
+def all_steps(tmp_path: Path, whole_run: Job) -> Path:
+    return Path(shutil.copytree(whole_run.checkpoints, tmp_path / "copy"))
+
+
+def cut_short(path: Path) -> None:
+    path.write_bytes(path.read_bytes()[:-10])
+
+
+def flip_a_bit(path: Path) -> None:
+    contents = bytearray(path.read_bytes())
+    contents[-4 if path.suffix == ".json" else len(contents) // 2] ^= 1
+    path.write_bytes(contents)
+
+
 def blocks_sigterm(pid: int) -> bool:
     status = Path(f"/proc/{pid}/status").read_text()
     return bool(int(status.split("SigBlk:")[1].split()[0], 16) >> (signal.SIGTERM - 1) & 1)
@@ -36,6 +51,11 @@ def stop_during_start_up(job: Job, rank: int) -> None:
 def test_announces_each_checkpoint_and_keeps_the_last_three(whole_run: Job) -> None:
     assert whole_run.values("checkpoint") == ["step-3", "step-6", "step-9", "step-12"]
     assert {p.name for p in whole_run.checkpoints.iterdir()} == {"step-6", "step-9", "step-12"}
+
+
+def test_keeps_as_many_as_it_is_told(tmp_path: Path) -> None:
+    job = train(tmp_path, checkpoint_every=3, keep_checkpoints=1)
+    assert [path.name for path in job.checkpoints.iterdir()] == ["step-12"]
 
 
 def test_a_resumed_run_matches_to_the_bit(tmp_path: Path, whole_run: Job, step_6: Path) -> None:
@@ -59,8 +79,9 @@ def test_replaces_what_an_earlier_attempt_left(tmp_path: Path) -> None:
         (folder / leftover).mkdir(parents=True)
         (folder / leftover / "torn").touch()
     train(tmp_path, env={"MUSTER_CHECKPOINT_DIR": str(folder)})
-    files = {str(p.relative_to(folder)) for p in folder.rglob("*")}
-    assert files == {"step-12", "step-12/state.json", "step-12/tensors.safetensors"}
+    assert [path.name for path in folder.iterdir()] == ["step-12"]
+    files = {path.name for path in (folder / "step-12").iterdir()}
+    assert files == {"state.json", "tensors.safetensors", "SHA256SUMS"}
 
 
 def test_refuses_a_checkpoint_of_another_run(tmp_path: Path, step_6: Path) -> None:
@@ -74,17 +95,44 @@ def test_refuses_a_checkpoint_of_another_run(tmp_path: Path, step_6: Path) -> No
 
 
 @pytest.mark.parametrize("name", ["state.json", "tensors.safetensors"])
-def test_refuses_a_torn_checkpoint(tmp_path: Path, step_6: Path, name: str) -> None:
-    (step_6 / name).write_bytes((step_6 / name).read_bytes()[:-10])
+def test_refuses_a_torn_checkpoint_with_none_before_it(tmp_path: Path, step_6: Path, name: str) -> None:
+    cut_short(step_6 / name)
     job = train(tmp_path, env=resume_from(step_6), exit_code=2)
     assert f"{name} is damaged" in job.log("stderr")
 
 
+@pytest.mark.parametrize("damage", [cut_short, flip_a_bit, Path.unlink])
+@pytest.mark.parametrize("name", ["state.json", "tensors.safetensors"])
+def test_skips_a_damaged_checkpoint_for_the_one_before(tmp_path, all_steps, name, damage):
+    damage(all_steps / "step-12" / name)
+    job = train(tmp_path, env=resume_from(all_steps / "step-12"))
+    (warning,) = job.values("warning")
+    assert "step-12" in warning
+    assert name in warning
+    assert f"warning: {warning}" in job.log("stderr")
+    assert job.values("step") == [10, 11, 12]
+
+
+def test_all_ranks_skip_a_checkpoint_that_is_damaged_on_one_node(tmp_path, whole_run, all_steps):
+    flip_a_bit(all_steps / "step-9" / "tensors.safetensors")
+    with empty_job(tmp_path, 2) as job:
+        job.start(0, resume_from(whole_run.checkpoints / "step-9"))
+        job.start(1, resume_from(all_steps / "step-9"))
+        job.wait_for_exit(0)
+    assert "skipping the checkpoint" in job.log("stderr", 1)
+    assert job.values("loss") == whole_run.values("loss")[6:]
+
+
+def test_refuses_a_path_that_is_no_checkpoint(tmp_path, all_steps):
+    job = train(tmp_path, env=resume_from(all_steps), exit_code=2)
+    assert "must name a step-N folder" in job.log("stderr")
+
+
 def test_refuses_a_later_format(tmp_path: Path, step_6: Path) -> None:
     state = step_6 / "state.json"
-    state.write_text(state.read_text().replace('"format_version": 1', '"format_version": 2'))
+    state.write_text(state.read_text().replace('"format_version": 2', '"format_version": 3'))
     job = train(tmp_path, env=resume_from(step_6), exit_code=2)
-    assert "format_version 2" in job.log("stderr")
+    assert "format_version 3" in job.log("stderr")
 
 
 @pytest.mark.parametrize(("precision", "factor"), [("fp16", 1e6), ("fp32", float("nan"))])
@@ -95,6 +143,7 @@ def test_reports_overflow_and_saves_no_damage(
     tensors = load_file(checkpoint / "tensors.safetensors")
     tensors["head.weight"] = tensors["head.weight"] * factor
     save_file(tensors, checkpoint / "tensors.safetensors")
+    renew_sums(checkpoint)
 
     env = resume_from(checkpoint) | simulated(precision)
     job = train(tmp_path / "second", 2, env=env, exit_code=1, steps=60, checkpoint_every=1)

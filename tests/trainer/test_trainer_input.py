@@ -56,7 +56,7 @@ def test_trains_on_text_shorter_than_a_sequence(tmp_path: Path) -> None:
 
 
 def test_refuses_an_unsupported_option(tmp_path: Path) -> None:
-    assert "not supported" in train(tmp_path, exit_code=2, method="lora").log("stderr")
+    assert "needs a pretrained model" in train(tmp_path, exit_code=2, method="lora").log("stderr")
 
 
 @pytest.mark.parametrize(

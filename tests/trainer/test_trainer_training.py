@@ -15,6 +15,7 @@ from trainer_ranks import (
     TIMEOUT_SECONDS,
     TRAINER,
     Job,
+    assert_same_training,
     flags,
     resume_from,
     simulated,
@@ -27,13 +28,6 @@ UNEVEN_BATCH = 7
 @pytest.fixture(scope="module")
 def one_rank(tmp_path_factory: pytest.TempPathFactory) -> Job:
     return train(tmp_path_factory.mktemp("one_rank"), batch_size=UNEVEN_BATCH)
-
-
-def assert_same_training(job: Job, reference: Job) -> None:
-    # AdamW hides a gradient that is wrong by a constant factor; its norm does not.
-    for metric in ("loss", "gradient_norm", "validation_loss"):
-        assert reference.values(metric)
-        assert job.values(metric) == pytest.approx(reference.values(metric), rel=1e-4)
 
 
 @pytest.mark.parametrize(("ranks", "micro_batch_size"), [(2, None), (1, 2), (2, 3)])

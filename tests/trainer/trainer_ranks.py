@@ -1,5 +1,6 @@
 """Starts real muster-trainer ranks as an agent would, and reads what they leave behind."""
 
+import hashlib
 import json
 import os
 import socket
@@ -9,6 +10,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 TRAINER = ROOT / os.environ.get("MUSTER_BUILD_DIR", "build/cpu") / "bin" / "muster-trainer"
@@ -31,7 +34,10 @@ SMALL_RUN = {
 def flags(**options: object) -> list[str]:
     """The small run's flags with `options` on top. None leaves an option out."""
     merged = {**SMALL_RUN, **options}
-    return [f"--{k.replace('_', '-')}={v}" for k, v in merged.items() if v is not None]
+    if "model" in options:
+        merged |= {"layers": None, "width": None, "heads": None}
+    words = {k: str(v).lower() if isinstance(v, bool) else v for k, v in merged.items()}
+    return [f"--{k.replace('_', '-')}={v}" for k, v in words.items() if v is not None]
 
 
 def simulated(precision: str) -> dict[str, str]:
@@ -40,6 +46,15 @@ def simulated(precision: str) -> dict[str, str]:
 
 def resume_from(checkpoint: Path) -> dict[str, str]:
     return {"MUSTER_RESUME_FROM": str(checkpoint)}
+
+
+def renew_sums(checkpoint: Path) -> None:
+    """Makes a checkpoint that a test has edited sound again."""
+    sums = {
+        name: hashlib.sha256((checkpoint / name).read_bytes()).hexdigest()
+        for name in ("state.json", "tensors.safetensors")
+    }
+    (checkpoint / "SHA256SUMS").write_text("".join(f"{sums[name]}  {name}\n" for name in sums))
 
 
 def wait_until(condition: Callable[[], object]) -> None:
@@ -113,7 +128,8 @@ class Job:
         return json.loads((self.output / "summary.json").read_text(encoding="utf-8"))
 
     def model_bytes(self) -> bytes:
-        return (self.output / "model.safetensors").read_bytes()
+        (path,) = self.output.glob("*model.safetensors")
+        return path.read_bytes()
 
 
 @contextmanager
@@ -126,6 +142,13 @@ def empty_job(folder: Path, ranks: int) -> Iterator[Job]:
         for process in job.ranks.values():
             process.kill()
             process.wait()
+
+
+def assert_same_training(job: Job, reference: Job, tolerance: float = 1e-4) -> None:
+    # AdamW hides a gradient that is wrong by a constant factor; its norm does not.
+    for metric in ("loss", "gradient_norm", "validation_loss"):
+        assert reference.values(metric)
+        assert job.values(metric) == pytest.approx(reference.values(metric), rel=tolerance)
 
 
 def train(

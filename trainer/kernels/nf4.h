@@ -1,0 +1,27 @@
+// QLoRA's 4-bit NormalFloat: each block of 64 weights has one fp32 scale, its largest magnitude,
+// and each weight is the nearest of 16 levels that a normal distribution fills evenly.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+#include <vector>
+
+namespace muster {
+
+class Nf4Matrix {
+ public:
+  // `weights` may be anywhere; the result lies on `device`.
+  Nf4Matrix(const at::Tensor& weights, c10::Device device);
+
+  at::Tensor Dequantize(at::ScalarType type) const;
+
+ private:
+  std::vector<int64_t> shape_;
+  at::Tensor levels_;
+  at::Tensor level_pairs_;  // The two levels that each byte stands for.
+  at::Tensor codes_;        // A row for each block, with the earlier weight in a byte's high half.
+  at::Tensor scales_;
+};
+
+}  // namespace muster
