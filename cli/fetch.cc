@@ -107,7 +107,7 @@ Result Fetch(const Arguments& arguments) {
   int exit_code = 0;
   for (const v1::Job& job : jobs) {
     const fs::path folder = to.empty() ? DefaultFetchFolder(job) : to / job.name();
-    const absl::Status status = FetchJob(client, job, folder, arguments.attempt);
+    absl::Status status = FetchJob(client, job, folder, arguments.attempt);
     if (IsTransient(status)) return status;
     if (!status.ok()) exit_code = ExitCodeOf(status);
   }

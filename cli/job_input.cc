@@ -3,6 +3,7 @@
 #include "absl/strings/str_cat.h"
 #include "cli/local_gpus.h"
 #include "cli/terminal.h"
+#include "cli/trainer_input.h"
 #include "cli/transfer_bar.h"
 #include "common/config/yaml.h"
 #include "common/status/macros.h"
@@ -25,38 +26,17 @@ std::string Home() {
   return home != nullptr && *home == '/' ? home : "";
 }
 
-fs::path Expanded(const std::string& path, const fs::path& folder) {
-  const bool is_at_home = (path == "~" || path.starts_with("~/")) && !Home().empty();
-  return is_at_home ? fs::path(Home() + path.substr(1)) : folder / path;
-}
-
 absl::Status CheckIsUtf8(const fs::path& path) {
   if (IsUtf8(path.native())) return absl::OkStatus();
   return absl::InvalidArgumentError(Quoted(path.native()) + " is not UTF-8; rename it");
 }
 
-// Empty if only the nodes may have it.
-absl::StatusOr<fs::path> FindTrainerData(const fs::path& data, const JobFiles& files,
-                                         const fs::path& job_file) {
-  const fs::path& workdir = files.workdir;
-  std::vector<fs::path> candidates = {Expanded(data, workdir), job_file.parent_path() / data};
-  ASSIGN_OR_RETURN(const std::vector<LocatedInput> inputs, LocateInputs(files));
-  const std::string path = NormalizedPath(data.native()).value_or("");
-  for (const LocatedInput& input : inputs) {
-    if (!IsUnder(path, input.path)) continue;
-    candidates.emplace_back(input.location.native() + path.substr(input.path.size()));
-  }
-  std::error_code error;
-  for (const fs::path& candidate : candidates) {
-    if (fs::is_regular_file(candidate, error)) return fs::canonical(candidate, error);
-  }
-  if (data.is_absolute() && !fs::exists(data, error)) return fs::path();
-  return absl::InvalidArgumentError(absl::StrCat(
-      "`trainer.data` names ", Quoted(data.native()), ", but there is no such file in ",
-      Printable(workdir.native()), job_file.empty() ? "" : " or beside the job file"));
-}
-
 }  // namespace
+
+fs::path ExpandedPath(const std::string& path, const fs::path& folder) {
+  const bool is_at_home = (path == "~" || path.starts_with("~/")) && !Home().empty();
+  return is_at_home ? fs::path(Home() + path.substr(1)) : folder / path;
+}
 
 absl::StatusOr<v1::ParseJobRequest> ReadJobRequest(const JobArguments& arguments) {
   const std::string& file = arguments.file;
@@ -81,11 +61,11 @@ absl::StatusOr<v1::ParseJobRequest> ReadJobRequest(const JobArguments& arguments
 }
 
 absl::StatusOr<JobInput> ParseJob(const Client& client, const v1::ParseJobRequest& request,
-                                  const JobArguments& arguments) {
+                                  const JobArguments& arguments, Runs runs) {
   ASSIGN_OR_RETURN(const v1::ParseJobResponse parsed, client.Parse(request));
   const fs::path folder = FolderOf(arguments);
   fs::path named = arguments.workdir;
-  if (named.empty() && !parsed.workdir().empty()) named = Expanded(parsed.workdir(), folder);
+  if (named.empty() && !parsed.workdir().empty()) named = ExpandedPath(parsed.workdir(), folder);
   std::error_code error;
   JobInput input = {.spec = parsed.spec(),
                     .files = {.workdir = fs::canonical(named.empty() ? "." : named, error),
@@ -97,11 +77,10 @@ absl::StatusOr<JobInput> ParseJob(const Client& client, const v1::ParseJobReques
         absl::StrCat("the workdir ", Quoted(named.native()),
                      " is not a folder; in a job file, its path starts at that file's folder"));
   }
-  for (const std::string& path : parsed.inputs()) files.inputs.push_back(Expanded(path, folder));
-  if (input.spec.has_trainer()) {
-    ASSIGN_OR_RETURN(files.trainer_data,
-                     FindTrainerData(input.spec.trainer().data(), files, arguments.file));
-  }
+  for (const std::string& path : parsed.inputs())
+    files.inputs.push_back(ExpandedPath(path, folder));
+  if (input.spec.has_trainer()) RETURN_IF_ERROR(FindTrainerFiles(folder, input));
+  RETURN_IF_ERROR(CheckTrainerJob(input, runs));
   return input;
 }
 
@@ -120,7 +99,6 @@ absl::StatusOr<v1::JobSpec> SpecForThisMachine(JobInput input, const v1::Node& n
   v1::JobSpec& spec = input.spec;
   const JobFiles& files = input.files;
   RETURN_IF_ERROR(CheckIsUtf8(files.workdir));
-  RETURN_IF_ERROR(CheckIsUtf8(files.trainer_data));
   spec.mutable_workdir()->set_path(files.workdir);
   if (!files.trainer_data.empty()) spec.mutable_trainer()->set_data(files.trainer_data);
   ASSIGN_OR_RETURN(const std::vector<LocatedInput> inputs, LocateInputs(files));

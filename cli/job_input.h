@@ -7,16 +7,22 @@
 namespace muster::cli {
 
 struct JobInput {
-  v1::JobSpec spec;  // Without a workdir and inputs.
-  JobFiles files;    // With absolute paths.
+  v1::JobSpec spec;       // Without a workdir and inputs.
+  JobFiles files;         // With absolute paths.
+  fs::path model_folder;  // Empty unless the trainer's model is a folder on this machine.
 };
+
+enum class Runs { kHere, kOnCluster };
+
+// A path as a job file gives it, which may start at `~/`.
+fs::path ExpandedPath(const std::string& path, const fs::path& folder);
 
 // Reads the job file. Nothing is sent yet.
 absl::StatusOr<v1::ParseJobRequest> ReadJobRequest(const JobArguments& arguments);
 
-// Has the coordinator judge the job, and finds its files.
+// Has the coordinator judge the job, finds its files, and checks a trainer's model and data.
 absl::StatusOr<JobInput> ParseJob(const Client& client, const v1::ParseJobRequest& request,
-                                  const JobArguments& arguments);
+                                  const JobArguments& arguments, Runs runs);
 
 // Says what stays behind, uploads the rest, and returns the spec with its workdir and inputs.
 absl::StatusOr<v1::JobSpec> UploadFiles(const Client& client, JobInput input);

@@ -137,7 +137,7 @@ absl::StatusOr<v1::JobSpec> PrepareForThisMachine(const Client& client, v1::Pars
         "--wait-for-hardware needs a cluster that nodes can join; set MUSTER_CONFIG");
   }
   request.set_implies_gpus(true);
-  ASSIGN_OR_RETURN(JobInput input, ParseJob(client, request, arguments));
+  ASSIGN_OR_RETURN(JobInput input, ParseJob(client, request, arguments, Runs::kHere));
   if (!input.spec.after().empty() || !input.spec.resume_from().empty()) {
     return absl::InvalidArgumentError(
         absl::StrCat(input.spec.after().empty() ? "`resume_from`" : "`after`",

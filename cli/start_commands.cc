@@ -30,7 +30,7 @@ absl::StatusOr<ReadyJob> UploadJob(const Arguments& arguments) {
   const JobArguments& job = arguments.new_job;
   ASSIGN_OR_RETURN(const v1::ParseJobRequest request, ReadJobRequest(job));
   ASSIGN_OR_RETURN(const Client client, Connect(arguments));
-  ASSIGN_OR_RETURN(JobInput input, ParseJob(client, request, job));
+  ASSIGN_OR_RETURN(JobInput input, ParseJob(client, request, job, Runs::kOnCluster));
   // A refusal should come before the upload; but a repeated request must get its first answer.
   if (job.request_id.empty()) {
     RETURN_IF_ERROR(BlamingTheJob(client.Plan(input.spec, job.wait_for_hardware)).status());
@@ -63,7 +63,7 @@ Result SubmitAndPrintId(const ReadyJob& ready, const JobArguments& arguments) {
 absl::StatusOr<v1::PlanJobResponse> PlanOnCluster(const Arguments& arguments) {
   ASSIGN_OR_RETURN(const v1::ParseJobRequest request, ReadJobRequest(arguments.new_job));
   ASSIGN_OR_RETURN(const Client client, Connect(arguments));
-  ASSIGN_OR_RETURN(JobInput input, ParseJob(client, request, arguments.new_job));
+  ASSIGN_OR_RETURN(JobInput input, ParseJob(client, request, arguments.new_job, Runs::kOnCluster));
   RETURN_IF_ERROR(CheckFiles(client, input));
   return BlamingTheJob(client.Plan(input.spec, arguments.new_job.wait_for_hardware));
 }

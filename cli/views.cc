@@ -105,6 +105,21 @@ void AddAttemptRows(const v1::Attempt& attempt, std::vector<Row>& rows) {
   }
 }
 
+std::string DescribeMemory(const v1::PlanJobResponse& plan) {
+  if (!plan.has_memory_plan()) return "";
+  std::string text;
+  const v1::TrainerMemoryPlan& memory = plan.memory_plan();
+  absl::StrAppend(&text, "Each rank would take about ", FormatBytes(memory.device_bytes()), " of ",
+                  FormatBytes(memory.available_bytes()), ", with micro-batches of ",
+                  memory.micro_batch_size(),
+                  memory.gradient_checkpointing() ? ", gradient checkpointing" : "",
+                  memory.shard_optimizer() ? ", a sharded optimizer" : "",
+                  memory.offload_optimizer() ? ", the optimizer in host memory" : "");
+  if (memory.host_bytes() > 0)
+    absl::StrAppend(&text, "; and ", FormatBytes(memory.host_bytes()), " beside the GPU");
+  return text + ".\n";
+}
+
 }  // namespace
 
 std::string FormatJobs(const v1::ListJobsResponse& list, absl::Time now) {
@@ -223,7 +238,7 @@ std::string FormatPlan(const v1::PlanJobResponse& plan) {
     rows.push_back(
         {{NodeName(share.node(), share.simulated())}, {RanksOf(share)}, {share.hardware()}});
   }
-  return text + FormatTable(rows);
+  return text + FormatTable(rows) + DescribeMemory(plan);
 }
 
 std::string Title(const v1::Job& job) {

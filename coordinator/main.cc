@@ -13,6 +13,7 @@ using config::Field;
 using Arity = config::DaemonFlag::Arity;
 
 constexpr size_t kMaxSharedFolders = 16;
+constexpr size_t kMaxTrustedModels = 256;
 
 // As other machines are told it: absolute, and without a final slash.
 fs::path ReadFolder(const Field& field) {
@@ -30,6 +31,16 @@ void ReadSharedFolder(const Field& field, std::vector<fs::path>& folders) {
     field.Fail("must be a folder that this machine and every node have mounted");
   }
   if (folders.size() > kMaxSharedFolders) field.Fail("goes past the limit of 16 folders");
+}
+
+void ReadTrustedModel(const Field& field, std::vector<std::string>& patterns) {
+  const std::string& pattern = patterns.emplace_back(field.Text());
+  if (pattern.size() > 256 || Printable(pattern) != pattern ||
+      pattern.find_first_of(", ") != std::string::npos ||
+      pattern.find_first_of("/*") == std::string::npos) {
+    field.Fail("must be one pattern of up to 256 bytes, such as owner/*, owner/name or /models/*");
+  }
+  if (patterns.size() > kMaxTrustedModels) field.Fail("goes past the limit of 256 patterns");
 }
 
 config::DaemonDescription Describe(ServerOptions& options, bool& has_lifeline) {
@@ -66,6 +77,10 @@ config::DaemonDescription Describe(ServerOptions& options, bool& has_lifeline) {
                f.Fail("must be from 1s to 1h");
              }
            }},
+          {"trusted-model", "PATTERN",
+           "Models that the trainer may load, such as owner/*; may be repeated (default: any)",
+           [&](const Field& f) { ReadTrustedModel(f, options.cluster.trusted_models); },
+           Arity::kMany},
           {"secret-key", "FILE",
            "The key to users' secrets, made if missing (default: in --state-dir)",
            [&](const Field& f) { options.secret_key = f.Text(); }},

@@ -2,7 +2,6 @@
 
 #include <unistd.h>
 #include "absl/strings/ascii.h"
-#include "absl/strings/str_replace.h"
 #include "agent/environment/inherited.h"
 #include "agent/hardware/masks.h"
 #include "common/devices/device.h"
@@ -103,6 +102,17 @@ void SetCompute(const v1::Assignment& assignment, const LaunchSite& site, Enviro
   if (threads > 0) env.try_emplace("OMP_NUM_THREADS", absl::StrCat(threads));
 }
 
+// Where the trainer cannot see the limit by itself.
+void SetTrainerMemory(const v1::Assignment& assignment, const LaunchSite& site, Environment& env) {
+  const std::vector<v1::Device> gpus = GpusOf(assignment.share(), site.node);
+  const int64_t reserved = assignment.spec().resources().memory_bytes();
+  if (gpus.empty() && reserved > 0) Set(env, {"MUSTER_DEVICE_MEMORY"}, reserved);
+  if (!gpus.empty() && site.node.simulated()) {
+    Set(env, {"MUSTER_DEVICE_MEMORY"},
+        std::ranges::min(gpus, {}, &v1::Device::memory_bytes).memory_bytes());
+  }
+}
+
 void SetPrecision(const std::string& precision, Environment& env) {
   Set(env, {"MUSTER_PRECISION"}, precision);
   Set(env, {"ACCELERATE_MIXED_PRECISION"}, precision == "fp32" ? "no" : precision);
@@ -171,9 +181,10 @@ std::vector<std::string> CommandOf(const v1::JobSpec& spec, const LaunchSite& si
   const v1::Command& own = spec.command();
   if (!own.shell().empty()) return {"/bin/sh", "-c", own.shell()};
   if (!spec.has_trainer()) return {own.args().begin(), own.args().end()};
-  std::vector<std::string> command = {site.trainer};
-  for (const auto& [name, value] : TrainerSettings(spec.trainer())) {
-    command.push_back(absl::StrCat("--", absl::StrReplaceAll(name, {{"_", "-"}}), "=", value));
+  std::vector<std::string> command = TrainerFlags(spec.trainer());
+  command.insert(command.begin(), site.trainer);
+  for (const std::string& pattern : spec.trainer_findings().trusted_models()) {
+    command.push_back("--trusted-models=" + pattern);
   }
   return command;
 }
@@ -291,6 +302,7 @@ supervisor::Plan PlanLaunch(const v1::Assignment& assignment, const LaunchSite& 
   const v1::JobSpec& spec = assignment.spec();
   Environment env = NodeEnvironment(assignment, site, folder);
   SetGang(assignment, site, env);
+  if (spec.has_trainer()) SetTrainerMemory(assignment, site, env);
   Set(env, {"MUSTER_LAUNCH"}, spec.launch());
   Set(env, {"MUSTER_GRACE_SECONDS"}, absl::ToDoubleSeconds(FromProto(spec.grace())));
   if (!supplies.hook_folder.empty()) SetGuard(assignment, site, env);

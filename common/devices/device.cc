@@ -23,10 +23,10 @@ v1::Device ClassifyDevice(const DeviceFacts& facts, const std::string& model) {
 int64_t AdvertisedMemory(int64_t reported_bytes) {
   constexpr int64_t kSoldGiB[] = {1,  2,  3,  4,  5,  6,  8,   10,  11,  12,  16,  20,  24, 32,
                                   40, 48, 64, 80, 94, 96, 128, 141, 144, 180, 192, 256, 288};
-  // Error correction and firmware reserve up to 8%.
   for (const int64_t size : kSoldGiB) {
     const int64_t sold = size * kGiB;
-    if (reported_bytes <= sold) return reported_bytes >= sold / 100 * 92 ? sold : reported_bytes;
+    if (reported_bytes <= sold)
+      return reported_bytes >= sold / 100 * kLeastUsablePercent ? sold : reported_bytes;
   }
   return reported_bytes;
 }

@@ -49,6 +49,9 @@ inline std::vector<std::string> PathsNeededBy(const v1::JobSpec& spec) {
   const bool may_be_made_later = !spec.image().empty() || !spec.setup().empty();
   if (spec.python_env().starts_with('/') && !may_be_made_later) paths.push_back(spec.python_env());
   if (spec.image().starts_with('/')) paths.push_back(spec.image());
+  for (const std::string* path : {&spec.trainer().model(), &spec.trainer().data()}) {
+    if (path->starts_with('/')) paths.push_back(*path);
+  }
   std::ranges::sort(paths);
   paths.erase(std::ranges::unique(paths).begin(), paths.end());
   return paths;

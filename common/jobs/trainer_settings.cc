@@ -1,5 +1,7 @@
 #include "common/jobs/trainer_settings.h"
 
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 #include "google/protobuf/text_format.h"
 
 namespace muster {
@@ -20,6 +22,14 @@ std::vector<std::pair<std::string, std::string>> TrainerSettings(const v1::Train
     settings.emplace_back(field->name(), std::move(text));
   }
   return settings;
+}
+
+std::vector<std::string> TrainerFlags(const v1::TrainerSpec& trainer) {
+  std::vector<std::string> flags;
+  for (const auto& [name, value] : TrainerSettings(trainer)) {
+    flags.push_back(absl::StrCat("--", absl::StrReplaceAll(name, {{"_", "-"}}), "=", value));
+  }
+  return flags;
 }
 
 }  // namespace muster

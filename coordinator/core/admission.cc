@@ -11,9 +11,10 @@
 #include "common/status/macros.h"
 #include "common/text/names.h"
 #include "common/text/printable.h"
+#include "common/text/words.h"
 #include "coordinator/core/hardware.h"
 #include "coordinator/core/software.h"
-#include "coordinator/spec/validate.h"
+#include "coordinator/spec/trainer.h"
 
 namespace muster {
 namespace {
@@ -62,6 +63,12 @@ void FillInDefaults(Admitted& job, const Fleet& fleet) {
   }
   if (!spec.precision().empty()) return;
   if (resources.gpus() == 0) return SetPrecision(spec, {"bf16", "fp32"});
+  if (const auto workload = WorkloadOf(spec); workload && OverflowsInFp16(workload->config)) {
+    job.notes.push_back(
+        absl::StrCat(workload->config.model_type,
+                     " models are known to overflow in fp16, so it takes bf16 or else fp32"));
+    return SetPrecision(spec, {"bf16", "fp32"});
+  }
   v1::JobSpec in_fp32 = spec;
   SetPrecision(in_fp32, {"fp32"});
   SetPrecision(spec, {"bf16", "fp16"});
@@ -88,6 +95,15 @@ absl::Status Refusal(const v1::JobSpec& spec, bool has_own_precision, const Flee
   info.set_reason(v1::ERROR_REASON_NO_CAPABLE_NODE);
   v1::Explanation& explanation = *info.mutable_explanation();
   explanation = Describe(Explain(FleetView::Idle(fleet), shape));
+  const auto is_too_small = [](const v1::Obstacle& obstacle) {
+    return obstacle.cause() == "gpu_memory";
+  };
+  if (spec.has_trainer() && shape.gpu_memory_bytes == 0 &&
+      std::ranges::any_of(explanation.obstacles(), is_too_small)) {
+    explanation.set_hint(
+        "it would take less memory with `method: qlora`, a shorter `sequence_length` or a smaller "
+        "model");
+  }
   if (explanation.hint().empty()) {
     explanation.set_hint("if suitable nodes are coming, `--wait-for-hardware` queues it for them");
   }
@@ -110,12 +126,15 @@ std::string DefaultName(const v1::JobSpec& spec) {
   return ToValidName(path.stem().native().substr(0, 40), "job");
 }
 
+absl::Status InvalidField(const SpecProblem& problem) {
+  const std::string subject =
+      problem.field.empty() ? "the job" : absl::StrCat("`", Printable(problem.field), "`");
+  return ApiError(v1::ERROR_REASON_INVALID_JOB, absl::StrCat(subject, " ", problem.problem));
+}
+
 absl::Status CheckSpec(const v1::JobSpec& spec) {
   const std::optional<SpecProblem> found = FindProblem(spec);
-  if (!found) return absl::OkStatus();
-  const std::string subject =
-      found->field.empty() ? "the job" : absl::StrCat("`", Printable(found->field), "`");
-  return ApiError(v1::ERROR_REASON_INVALID_JOB, absl::StrCat(subject, " ", found->problem));
+  return found ? InvalidField(*found) : absl::OkStatus();
 }
 
 absl::StatusOr<Admitted> Admit(v1::JobSpec spec, const Fleet& fleet, bool wait_for_hardware) {
@@ -127,6 +146,11 @@ absl::StatusOr<Admitted> Admit(v1::JobSpec spec, const Fleet& fleet, bool wait_f
   if (!CouldEverRun(job.spec, fleet)) {
     if (!wait_for_hardware) return Refusal(job.spec, has_own_precision, fleet);
     job.notes.emplace_back("no known node can run it, so it waits for one to join");
+  }
+  if (const auto& found = job.spec.trainer_findings();
+      found.steps() > 0 && !job.spec.trainer().has_steps()) {
+    job.notes.push_back(absl::StrCat("its epochs come to ", found.steps_estimated() ? "about " : "",
+                                     Count(found.steps(), "step")));
   }
   if (DropsHook(job.spec)) {
     job.notes.emplace_back(

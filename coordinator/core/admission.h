@@ -6,6 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "coordinator/scheduler/fleet.h"
+#include "coordinator/spec/validate.h"
 #include "muster/v1/job.pb.h"
 
 namespace muster {
@@ -16,6 +17,7 @@ struct Admitted {
 };
 
 // INVALID_JOB, naming the field.
+absl::Status InvalidField(const SpecProblem& problem);
 absl::Status CheckSpec(const v1::JobSpec& spec);
 
 // The script that a valid spec's command runs, or else its program.

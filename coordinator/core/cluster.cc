@@ -6,6 +6,7 @@
 #include "coordinator/core/attempt.h"
 #include "coordinator/core/hardware.h"
 #include "coordinator/core/software.h"
+#include "coordinator/core/trainer_memory.h"
 
 namespace muster {
 namespace {
@@ -248,7 +249,16 @@ v1::PlanJobResponse Cluster::Plan(const v1::JobSpec& spec) const {
     *plan.mutable_explanation() = ExplainWait(shape, fleet_);
     placement = FindPlacement(scheduler::FleetView::Idle(fleet_), shape);
   }
-  if (placement) *plan.mutable_placement() = WithDeviceIds(*placement, shape);
+  if (!placement) return plan;
+  *plan.mutable_placement() = WithDeviceIds(*placement, shape);
+  int64_t bytes_per_rank = INT64_MAX;
+  for (const v1::NodeShare& share : plan.placement().nodes()) {
+    const v1::Node& node = nodes_.at(share.node()).record.node();
+    bytes_per_rank = std::min(bytes_per_rank, BytesPerRank(spec, share, node));
+  }
+  if (const auto memory = PlanTrainerMemory(spec, plan.placement(), bytes_per_rank)) {
+    *plan.mutable_memory_plan() = *memory;
+  }
   return plan;
 }
 

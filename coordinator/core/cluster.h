@@ -28,6 +28,7 @@ struct ClusterOptions {
   absl::Duration node_timeout = absl::Seconds(15);
   // How long an ended attempt may go without progress in saving.
   absl::Duration save_timeout = absl::Minutes(10);
+  std::vector<std::string> trusted_models;  // Patterns. Empty: the trainer may load any model.
 };
 
 // What the store holds for a coordinator that is starting.
@@ -87,6 +88,7 @@ class Cluster {
   [[nodiscard]] Effects Settle(absl::Time now);
 
   const scheduler::Fleet& fleet() const { return fleet_; }
+  const ClusterOptions& options() const { return options_; }
   int64_t last_job_sequence() const { return last_job_sequence_; }
   // Null unless the job is unfinished or ended since the last Settle.
   const JobRecord* FindJob(std::string_view id) const;

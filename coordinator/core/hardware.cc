@@ -11,6 +11,7 @@
 #include "common/text/printable.h"
 #include "common/text/units.h"
 #include "coordinator/core/software.h"
+#include "coordinator/core/trainer_memory.h"
 #include "coordinator/scheduler/topology.h"
 
 namespace muster {
@@ -138,6 +139,7 @@ scheduler::Shape ShapeOf(const v1::JobSpec& spec) {
   }
   for (const auto& name : spec.precision()) shape.precisions.push_back(*ParsePrecision(name));
   for (const auto& name : resources.vendors()) shape.vendors.push_back(*ParseVendor(name));
+  AddTrainerMemory(spec, shape);
   return shape;
 }
 

@@ -96,6 +96,15 @@ std::string WhyNotThisModel(const DeviceClass& model, const Shape& shape) {
   return "is not model " + AnyOf(shape.models);
 }
 
+std::string WhyTooSmall(const DeviceClass& model, const Shape& shape) {
+  std::string text = "has only " + FormatBytes(model.memory_bytes);
+  if (model.memory_bytes < shape.gpu_memory_bytes) return text;
+  const auto runs = [&](Precision precision) { return model.Runs(precision); };
+  const Precision precision = *std::ranges::find_if(shape.precisions, runs);
+  return absl::StrCat(text, ", and the trainer needs ", FormatBytes(shape.GpuMemoryIn(precision)),
+                      " in ", muster::Name(precision), " even at its most frugal");
+}
+
 Finding JudgeModel(const DeviceClass& model, const Shape& shape) {
   const Cause cause = JudgeClass(model, shape);
   if (cause == Cause::kVendor) {
@@ -109,7 +118,7 @@ Finding JudgeModel(const DeviceClass& model, const Shape& shape) {
   }
   if (cause == Cause::kSlice) return {cause, "is a MIG slice, which takes only jobs of one rank"};
   if (cause == Cause::kFp8) return {cause, "has no native fp8"};
-  if (cause == Cause::kGpuMemory) return {cause, "has only " + FormatBytes(model.memory_bytes)};
+  if (cause == Cause::kGpuMemory) return {cause, WhyTooSmall(model, shape)};
   if (cause == Cause::kFits) return {cause, ""};
   std::vector<std::string_view> reasons;
   for (const Precision precision : shape.precisions) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <map>
 #include <string>
@@ -20,6 +21,7 @@ struct Shape {
   int nodes = 0;                      // 0 is as few as possible.
   bool uneven = false;
   int64_t gpu_memory_bytes = 0;
+  std::array<int64_t, 3> least_gpu_bytes = {};  // By Precision: what its model is known to need.
   // Per rank.
   int64_t cpus = 0;  // 0 is one in a CPU job and none in a GPU job.
   int64_t memory_bytes = 0;
@@ -33,6 +35,9 @@ struct Shape {
   SoftwareNeeds software;
 
   bool wants_gpus() const { return gpus > 0; }
+  int64_t GpuMemoryIn(Precision precision) const {
+    return std::max(gpu_memory_bytes, least_gpu_bytes[static_cast<int>(precision)]);
+  }
   int ranks() const { return wants_gpus() ? gpus : procs > 0 ? procs : std::max(nodes, 1); }
   auto operator<=>(const Shape&) const = default;
 };

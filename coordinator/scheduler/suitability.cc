@@ -30,7 +30,7 @@ Cause JudgeClass(const DeviceClass& device_class, const Shape& shape, Precision 
   if (device_class.is_slice && shape.ranks() > 1) return Cause::kSlice;
   if (!device_class.Runs(precision)) return Cause::kPrecision;
   if (shape.fp8 && !device_class.fp8) return Cause::kFp8;
-  if (device_class.memory_bytes < shape.gpu_memory_bytes) return Cause::kGpuMemory;
+  if (device_class.memory_bytes < shape.GpuMemoryIn(precision)) return Cause::kGpuMemory;
   return Cause::kFits;
 }
 

@@ -11,6 +11,7 @@
 #include "coordinator/core/software.h"
 #include "coordinator/spec/job_file.h"
 #include "coordinator/spec/sweep.h"
+#include "coordinator/spec/trainer.h"
 #include "google/protobuf/io/coded_stream.h"
 #include "google/protobuf/io/zero_copy_stream_impl_lite.h"
 
@@ -20,7 +21,8 @@ namespace {
 constexpr size_t kMaxRequestIdBytes = 128;
 constexpr int kPathPatienceMs = 2000;
 
-std::string DigestOfSpec(const v1::JobSpec& spec) {
+std::string DigestOfSpec(v1::JobSpec spec) {
+  spec.clear_trainer_findings();  // The hub may be in reach for only one of two tries.
   std::string bytes;
   {
     google::protobuf::io::StringOutputStream stream(&bytes);
@@ -136,6 +138,8 @@ absl::StatusOr<NewJobs> AdmitAll(EngineState& state, const Vault& vault, const s
       point.spec.set_name(absl::StrCat(job.sweep().name().substr(0, 120), "-", result.jobs.size()));
       job.mutable_sweep()->mutable_values()->insert(point.values.begin(), point.values.end());
     }
+    const std::vector<std::string>& trusted = state.cluster.options().trusted_models;
+    if (const auto problem = ApplyTrustedModels(trusted, point.spec)) return InvalidField(*problem);
     ASSIGN_OR_RETURN(Admitted admitted,
                      Admit(std::move(point.spec), state.cluster.fleet(), wait_for_hardware));
     *job.mutable_spec() = std::move(admitted.spec);

@@ -209,7 +209,13 @@ void ReadTrainer(const Field& block, v1::TrainerSpec& trainer) {
   for (int i = 0; i < v1::TrainerSpec::descriptor()->field_count(); ++i) {
     const FieldDescriptor* field = v1::TrainerSpec::descriptor()->field(i);
     keys.push_back({field->name(), [=, &trainer](const Field& value) {
-                      if (field->cpp_type() == FieldDescriptor::CPPTYPE_STRING) {
+                      if (field->name() == "lora_targets") {
+                        google::protobuf::RepeatedPtrField<std::string> names;
+                        ReadNames(value, names);
+                        trainer.set_lora_targets(absl::StrJoin(names, ","));
+                      } else if (field->cpp_type() == FieldDescriptor::CPPTYPE_BOOL) {
+                        reflection->SetBool(&trainer, field, value.Boolean());
+                      } else if (field->cpp_type() == FieldDescriptor::CPPTYPE_STRING) {
                         reflection->SetString(&trainer, field, value.Text());
                       } else if (field->cpp_type() == FieldDescriptor::CPPTYPE_DOUBLE) {
                         reflection->SetDouble(&trainer, field, value.Number());

@@ -9,6 +9,7 @@
 #include "common/status/macros.h"
 #include "common/text/printable.h"
 #include "coordinator/spec/job_fields.h"
+#include "coordinator/spec/trainer.h"
 #include "coordinator/spec/validate.h"
 
 namespace muster {
@@ -89,6 +90,7 @@ absl::StatusOr<v1::ParseJobResponse> ReadAndCheck(const v1::ParseJobRequest& req
   v1::ParseJobResponse job;
   v1::JobSpec& spec = *job.mutable_spec() = base;
   ReadJob(document.root(), job);
+  ForgetStaleFindings(base.trainer(), spec);
   ResolvePython(request, spec);
   if (request.implies_gpus()) ImplyGpus(*spec.mutable_resources());
   if (const auto found = FindProblem(job.spec())) document.FailAt(found->field, found->problem);

@@ -8,6 +8,7 @@
 #include "absl/strings/strip.h"
 #include "common/text/printable.h"
 #include "common/text/units.h"
+#include "coordinator/spec/trainer.h"
 
 namespace muster {
 namespace {
@@ -28,8 +29,12 @@ bool SetOption(v1::TrainerSpec& trainer, const FieldDescriptor* option, const st
   const google::protobuf::Reflection* reflection = v1::TrainerSpec::GetReflection();
   double number = 0;
   int64_t integer = 0;
+  bool flag = false;
   if (option->cpp_type() == FieldDescriptor::CPPTYPE_STRING) {
     reflection->SetString(&trainer, option, value);
+  } else if (option->cpp_type() == FieldDescriptor::CPPTYPE_BOOL) {
+    if (!absl::SimpleAtob(value, &flag)) return false;
+    reflection->SetBool(&trainer, option, flag);
   } else if (option->cpp_type() == FieldDescriptor::CPPTYPE_DOUBLE) {
     if (!absl::SimpleAtod(value, &number)) return false;
     reflection->SetDouble(&trainer, option, number);
@@ -80,7 +85,11 @@ std::optional<std::string> ProblemWithAxis(const v1::JobSpec& spec, const v1::Sw
   v1::JobSpec scratch;
   for (const std::string& value : axis.values()) {
     if (value.size() > kMaxValueBytes) return "has a value past the limit of 1024 bytes";
-    if (!Apply(scratch, axis.name(), value)) return "must list numbers, not " + Quoted(value);
+    if (!Apply(scratch, axis.name(), value)) {
+      const bool is_flag = TrainerOption(axis.name())->cpp_type() == FieldDescriptor::CPPTYPE_BOOL;
+      return absl::StrCat("must list ", is_flag ? "true or false" : "numbers", ", not ",
+                          Quoted(value));
+    }
   }
   return std::nullopt;
 }
@@ -128,7 +137,10 @@ std::vector<SweepPoint> ExpandSweep(const v1::JobSpec& spec) {
       }
     }
   }
-  for (SweepPoint& point : points) FillInArguments(point);
+  for (SweepPoint& point : points) {
+    FillInArguments(point);
+    ForgetStaleFindings(spec.trainer(), point.spec);
+  }
   return points;
 }
 

@@ -9,15 +9,14 @@
 #include "common/files/digest.h"
 #include "common/files/tree.h"
 #include "common/jobs/launch.h"
-#include "common/jobs/trainer_settings.h"
 #include "common/precision/precision.h"
 #include "common/rpc/time.h"
 #include "common/text/names.h"
 #include "common/text/printable.h"
 #include "common/text/words.h"
-#include "common/training/options.h"
 #include "coordinator/spec/requirements.h"
 #include "coordinator/spec/sweep.h"
+#include "coordinator/spec/trainer.h"
 
 namespace muster {
 namespace {
@@ -115,6 +114,7 @@ class Checker {
 
   void CheckProgram() {
     if (spec_.has_trainer()) return CheckTrainer();
+    Require(!spec_.has_trainer_findings(), "trainer_findings", "is for the built-in trainer");
     const v1::Command& command = spec_.command();
     const bool has_shell = !absl::StripAsciiWhitespace(command.shell()).empty();
     const bool has_args = !command.args().empty() && !command.args(0).empty();
@@ -194,15 +194,7 @@ class Checker {
   }
 
   void CheckTrainer() {
-    TrainerOptions options;
-    const auto record = [&](const std::optional<TrainerOptionError>& error) {
-      if (error) Require(false, "trainer." + error->option, error->problem);
-    };
-    for (const auto& [name, text] : TrainerSettings(spec_.trainer())) {
-      CheckArgument("trainer." + name, text);
-      record(SetTrainerOption(options, name, text));
-    }
-    record(CheckTrainerOptions(options));
+    if (!first_) first_ = FindTrainerProblem(spec_);
   }
 
   void CheckFiles() {

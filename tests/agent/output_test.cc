@@ -36,7 +36,7 @@ TEST(Masker, MasksTheRestOfASecretWhoseStartWasGivenUp) {
 
 // With two letters, secrets overlap each other and themselves all the time.
 TEST(Masker, KeepsExactlyTheBytesThatAreInNoSecret) {
-  std::mt19937 random(4);
+  std::mt19937 random(4);  // NOLINT(bugprone-random-generator-seed)
   const auto word = [&](size_t size) {
     std::string text;
     while (text.size() < size) text += "ab"[random() % 2];

@@ -36,6 +36,8 @@ requires: {cuda: 11.8, rocm: ">=6.0", python: ["torch>=2.4"]}
 grace: 90
 sweep: {LR: [1e-3, 0.1], precision: [bf16], max_running: 2}
 trainer: {data: a.txt, learning_rate: 2e-4, epochs: 0.5, checkpoint_every: 10m}
+trainer: {data: a.csv, model: gpt2, lora_targets: [c_attn], packing: false, output: merged}
+{trainer: {data: a.txt, model: a/b}, sweep: {trainer.gradient_checkpointing: [true, false]}}
 {trainer: {data: a.txt, checkpoint_every: 100}, sweep: {trainer.seed: [1, 2]}}
 """
 BAD = """
@@ -84,7 +86,8 @@ sweep: {precision: [fp8]}
 sweep: {N: [1], max_running: 0}
 trainer: {steps: 1}
 trainer: {data: a.txt, steps: 1, epochs: 1}
-trainer: {data: a.txt, model: gpt2}
+trainer: {data: a.txt, model: gpt2, method: dora}
+trainer: {data: a.txt, packing: 2}
 {trainer: {data: a.txt}, sweep: {trainer.data: [b.txt]}}
 """
 

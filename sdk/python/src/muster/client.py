@@ -99,9 +99,8 @@ class Client:
         """Where the job would run, in which precision and why. Changes nothing."""
         given = _describe(spec, workdir, overrides)
         parsed = self._parse(given)
-        plan = self._plan(parsed.spec, wait_for_hardware)
-        JobFiles(self._link, given, parsed)  # For its errors and warnings.
-        return plan
+        JobFiles(self._link, given, parsed)  # For its errors, warnings and findings.
+        return self._plan(parsed.spec, wait_for_hardware)
 
     def job(self, job: str) -> Job:
         """By id, or by name, which means the newest of that name."""
@@ -173,10 +172,11 @@ class Client:
     ) -> api.SubmitJobRequest:
         """Has the job checked, and uploads its files."""
         parsed = self._parse(given)
+        files = JobFiles(self._link, given, parsed)
         # A refusal should come before the upload; but a repeated request must get its first answer.
         if not request_id:
             self._plan(parsed.spec, wait_for_hardware)
-        JobFiles(self._link, given, parsed).upload(self._progress)
+        files.upload(self._progress)
         return api.SubmitJobRequest(
             spec=parsed.spec,
             request_id=request_id or uuid.uuid4().hex,
@@ -200,6 +200,9 @@ class Client:
 
     def _plan(self, spec: api.JobSpec, wait_for_hardware: bool) -> api.PlanJobResponse:
         request = api.PlanJobRequest(spec=spec, wait_for_hardware=wait_for_hardware)
+        known = [given for given in spec.inputs if given.tree or given.source]
+        del request.spec.inputs[:]  # Those that are yet to be uploaded have no digest.
+        request.spec.inputs.extend(known)
         return self._link.call(request, api.PlanJobResponse)
 
     def _handle(self, job: api.Job) -> Job:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import posixpath
 import stat
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -56,6 +57,18 @@ def resolved(path: Path) -> Path:
 def path_within(path: Path, folder: Path) -> str | None:
     """A dot for the folder itself."""
     return path.relative_to(folder).as_posix() if path.is_relative_to(folder) else None
+
+
+def expanded(path: str, folder: Path) -> Path:
+    return folder / (os.path.expanduser(path) if path == "~" or path.startswith("~/") else path)
+
+
+def path_in_inputs(path: Path, inputs: Sequence[Input]) -> str | None:
+    """Where the nodes will see something that an input holds."""
+    for found in inputs:
+        if (inner := path_within(path, found.location)) and is_utf8(inner):
+            return posixpath.normpath(f"{found.path.decode()}/{inner}")
+    return None
 
 
 def locate_inputs(written: Sequence[Path], workdir: Path) -> list[Input]:

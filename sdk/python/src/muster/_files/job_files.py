@@ -11,13 +11,15 @@ from pathlib import Path
 from .. import api
 from .._job_input import JobInput
 from .._link import Link, log
+from .._preflight import check_trainer_job
 from .._text import is_utf8, printable, quoted
 from ..errors import FileError, InvalidJob
 from .hashing import DigestCache, hash_files
-from .inputs import Input, locate_inputs, path_within, resolved
+from .inputs import Input, expanded, locate_inputs, path_in_inputs, path_within, resolved
 from .paths import is_under, parents
 from .progress import ProgressCallback
 from .scan import LocalFile, Tree
+from .trainer_files import find_trainer_files
 from .upload import upload
 from .workdir import Workdir
 
@@ -31,23 +33,32 @@ class JobFiles:
         self._bundles: list[tuple[Path, Tree, api.Workdir | api.Input]] = []
 
         folder = resolved(given.folder)
-        named = given.workdir or (_expanded(parsed.workdir, folder) if parsed.workdir else None)
+        named = given.workdir or (expanded(parsed.workdir, folder) if parsed.workdir else None)
         if named and not os.path.isdir(named):
             raise InvalidJob(
                 f"the workdir {quoted(named)} is not a folder; in a job file, its path starts at "
                 "that file's folder"
             )
         root = resolved(named or (Path() if given.ships_current_folder else folder))
-        inputs = locate_inputs([_expanded(path, folder) for path in parsed.inputs], root)
+        inputs = locate_inputs([expanded(path, folder) for path in parsed.inputs], root)
         is_trainer = self._spec.HasField("trainer")
+        data = None
+        if is_trainer and (named or not given.base_job):
+            data, model = find_trainer_files(self._spec, root, folder, inputs)
+            check_trainer_job(self._spec, data, model)
+            if model:
+                if not path_in_inputs(model, inputs):
+                    inputs = locate_inputs(
+                        [*(expanded(p, folder) for p in parsed.inputs), model], root
+                    )
+                self._spec.trainer.model = f"./{path_in_inputs(model, inputs)}"
         files: Tree = {}
         # The trainer reads nothing but its data.
         if named or (given.ships_current_folder and not is_trainer):
             files = _choose_workdir(root, inputs, self._spec.command)
-        if is_trainer and (named or not given.base_job):
+        if data:
             written = self._spec.trainer.data
-            if data := _find_trainer_data(written, root, folder, inputs):
-                self._spec.trainer.data = _add_trainer_data(data, written, root, inputs, files)
+            self._spec.trainer.data = _add_trainer_data(data, written, root, inputs, files)
         if files:
             self._bundles.append((root, files, self._spec.workdir))
         if inputs:
@@ -74,10 +85,6 @@ class JobFiles:
                 files, left_out = found.scan()
                 _note_left_out(f"the input {printable(found.path)}", left_out)
                 self._bundles.append((found.location, files, self._spec.inputs[-1]))
-
-
-def _expanded(path: str, folder: Path) -> Path:
-    return folder / (os.path.expanduser(path) if path == "~" or path.startswith("~/") else path)
 
 
 def _collides(tree: Tree, path: bytes) -> bool:
@@ -121,32 +128,12 @@ def _paths_in(command: api.Command) -> list[bytes]:
     return sorted({posixpath.normpath(word).encode() for word in words})
 
 
-def _find_trainer_data(
-    written: str, root: Path, folder: Path, inputs: Sequence[Input]
-) -> Path | None:
-    """None if only the nodes may have it."""
-    candidates = [_expanded(written, root), folder / written]
-    for found in inputs:
-        if inner := path_within(Path(os.path.normpath(written)), Path(found.path.decode())):
-            candidates.append(found.location / inner)
-    for candidate in candidates:
-        if os.path.isfile(candidate):
-            return resolved(candidate)
-    if written.startswith("/") and not os.path.exists(written):
-        return None
-    raise InvalidJob(
-        f"`trainer.data` names {quoted(written)}, but there is no such file in {printable(root)}"
-        + (" or beside the job file" if folder != root else "")
-    )
-
-
 def _add_trainer_data(
     data: Path, written: str, root: Path, inputs: Sequence[Input], files: Tree
 ) -> str:
     """Returns its path as the nodes will see it."""
-    for found in inputs:
-        if (inner := path_within(data, found.location)) and is_utf8(inner):
-            return posixpath.normpath(f"{found.path.decode()}/{inner}")
+    if inner := path_in_inputs(data, inputs):
+        return inner
     if (inner := path_within(data, root)) and is_utf8(inner) and inner.encode() in files:
         return inner
     taken = {**files, **{found.path: LocalFile() for found in inputs}}
