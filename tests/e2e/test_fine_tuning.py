@@ -99,7 +99,7 @@ def test_faults_are_found_before_the_queue_and_the_weights(cluster, hub):
     assert "/no/such/model" in refusal(3, model="/no/such/model")
     assert "c_attn" in refusal(lora_targets="c_attn")
     cluster.write("bad.jsonl", '{"text": "fine"}\n{"text": \n')
-    assert "line 2" in refusal(data="bad.jsonl")
+    assert "bad.jsonl:2" in refusal(data="bad.jsonl")
     reshape(hub, model_type="mamba")
     hub.refs["main"] = "c1" * 20
     assert "mamba" in refusal()

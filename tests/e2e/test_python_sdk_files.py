@@ -7,7 +7,7 @@ import shutil
 
 import muster
 import pytest
-from harness import SAMPLE_TEXT, wait_until
+from harness import BIN, SAMPLE_TEXT, wait_until
 from sdk_client import connect
 
 client = pytest.fixture(connect)
@@ -103,9 +103,12 @@ def test_both_clients_choose_the_same_files(cluster, client, caplog):
         ({"trainer": {"data": "/only/on/nodes"}}, "/only/on/nodes"),
     ],
 )
-def test_both_clients_send_the_trainers_data_alike(cluster, client, fields, arrives_as):
+def test_both_clients_send_the_trainers_data_alike(
+    cluster, client, monkeypatch, fields, arrives_as
+):
+    monkeypatch.setenv("PATH", str(BIN))
     cluster.write("sample.txt", "another")
-    cluster.write("texts/a.txt", "text")
+    cluster.write("texts/a.txt", "text " * 100)
     cluster.write("job.yaml", fields)
     assert same_spec_from_both(cluster, client, "job.yaml").trainer.data == arrives_as
 

@@ -124,6 +124,8 @@ def job_of(fields):
 
 def nested(path, value):
     fields = {"data": "a.txt", "steps": 10**9} if path[0] == "trainer" and path[1:] else {}
+    if path[1:] == ("sequence_length",):  # That of `tiny` is shorter.
+        fields["model"] = "a/b"
     for key in reversed(path[1:]):
         value = {key: value}
     return job_of({path[0]: {**fields, **value} if fields else value})

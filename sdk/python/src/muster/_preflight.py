@@ -30,7 +30,8 @@ def check_trainer_job(spec: api.JobSpec, data: Path | None, model_folder: Path |
     """Enters the findings in the spec. The paths are those on this machine, if it has them."""
     if any(axis.name in ("trainer.model", "trainer.revision") for axis in spec.sweep.axes):
         return
-    options = {field.name: value for field, value in spec.trainer.ListFields()}
+    given = spec.trainer.ListFields()  # type: ignore[attr-defined]
+    options = {field.name: value for field, value in given}
     options.update({k: v for k, v in (("data", data), ("model", model_folder)) if v})
     env = _hub_environment(spec)
     try:
