@@ -30,11 +30,10 @@ def flags_of(entry: dict[str, str]) -> list[str]:
     ]
 
 
-def precompile(entries: list[dict[str, str]], tree: Path) -> dict[str, list[str]]:
-    """Clang's own copy of the API's precompiled header; returns the flags for each of its users."""
-    (source,) = (entry for entry in entries if entry["file"].endswith("cmake_pch.hxx.cxx"))
+def precompile(source: dict[str, str], entries: list[dict[str, str]]) -> dict[str, list[str]]:
+    """Clang's own copy of a precompiled header; returns the flags for each of its users."""
     header = source["file"].removesuffix(".cxx")
-    compiled = str(tree / "tidy.pch")
+    compiled = header + ".tidy"
     flags = [flag for flag in flags_of(source) if flag not in ("-x", "c++-header")]
     subprocess.run(
         [
@@ -63,7 +62,10 @@ def tidy(entry: dict[str, str], extra_flags: list[str]) -> bool:
 def main() -> int:
     tree = Path(sys.argv[1]).resolve()
     entries = json.loads((tree / "compile_commands.json").read_text())
-    extra_flags = precompile(entries, tree)
+    extra_flags: dict[str, list[str]] = {}
+    for entry in entries:
+        if entry["file"].endswith("cmake_pch.hxx.cxx"):
+            extra_flags |= precompile(entry, entries)
     only = os.environ.get("TIDY_ONLY", "")
     ours = [
         e for e in entries if tree not in Path(e["file"]).parents and re.search(only, e["file"])

@@ -1,5 +1,6 @@
 #include <malloc.h>
 
+#include <cstdlib>
 #include <exception>
 #include <iostream>
 #include <string_view>
@@ -20,6 +21,7 @@ namespace {
 // glibc would hand each step's activations back to the kernel and fault them in again.
 void KeepFreedMemory() {
 #ifdef __GLIBC__
+  if (std::getenv("MALLOC_MMAP_THRESHOLD_") != nullptr) return;  // The user has tuned it.
   mallopt(M_MMAP_THRESHOLD, 32 << 20);
   mallopt(M_TRIM_THRESHOLD, 1 << 30);
 #endif

@@ -8,8 +8,9 @@ namespace muster {
 namespace {
 
 constexpr double kMebibyte = 1 << 20;
-constexpr double kProcessBytes = 170 * kMebibyte;      // LibTorch, the tokenizer and the data.
-constexpr double kGpuProcessBytes = 1500 * kMebibyte;  // The same with CUDA's libraries.
+constexpr double kProcessBytes = 200 * kMebibyte;       // LibTorch, the tokenizer and the data.
+constexpr double kGpuProcessBytes = 1500 * kMebibyte;   // The same with CUDA's libraries.
+constexpr double kGeneratedCodeBytes = 60 * kMebibyte;  // Of oneDNN, for 16 bits on a CPU.
 constexpr double kNf4BytesPerWeight = 0.5 + 4.0 / 64;
 constexpr double kAllocatorSlack = 1.08;  // Gaps between tensors that come and go.
 
@@ -111,7 +112,10 @@ MemoryUse EstimateMemory(const Workload& workload, const MemorySettings& setting
   }
   const double checkpoint =
       std::min(12 * counts.trained, kCpuCheckpointBytes + 4 * counts.largest_trained);
-  return {.device_bytes = ToBytes(device + pass + checkpoint + kProcessBytes)};
+  // A checkpoint is copied into what the last pass has freed, and drains during the next.
+  const double passing = std::max(pass, checkpoint) + std::min(pass, checkpoint) / 4;
+  const double process = kProcessBytes + (value == 2 ? kGeneratedCodeBytes : 0);
+  return {.device_bytes = ToBytes(device + passing + process)};
 }
 
 double RelativeStepTime(const Workload& workload, const MemorySettings& settings) {

@@ -11,7 +11,7 @@ namespace muster {
 inline constexpr int64_t kGpuContextBytes = 500 << 20;
 
 // On a CPU, the most of a checkpoint that waits in memory for the disk.
-inline constexpr int64_t kCpuCheckpointBytes = 128 << 20;
+inline constexpr int64_t kCpuCheckpointBytes = 64 << 20;
 
 // The most tokens whose logits are held at once.
 int64_t LossChunkTokens(const ModelConfig& config, bool on_gpu);

@@ -1,18 +1,20 @@
-"""Merges a LoRA adapter into a SmolLM2 model, and writes it as an 8-bit GGUF file.
+"""Writes a fine-tuned SmolLM2 model as an 8-bit GGUF file.
 
-Usage: export.py ADAPTER_FOLDER OUTPUT_FILE
+Usage: export.py FOLDER OUTPUT_FILE
 
+The folder holds a whole model, or a LoRA adapter, which is merged into its model first.
 For other families of models, run llama.cpp's convert_hf_to_gguf.py on the merged model.
 """
 
 import json
 import sys
+from pathlib import Path
 from typing import Any
 
 import gguf
 import torch
 from peft import AutoPeftModelForCausalLM
-from transformers import AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 ARCHITECTURE = gguf.MODEL_ARCH.LLAMA
 QUANTIZATION = gguf.GGMLQuantizationType.Q8_0
@@ -71,10 +73,12 @@ def add_weights(writer: Any, model: Any) -> None:
 def main() -> None:
     if len(sys.argv) != 3:
         sys.exit(__doc__)
-    adapter, output = sys.argv[1:]
-    model = AutoPeftModelForCausalLM.from_pretrained(
-        adapter, dtype=torch.float32
-    ).merge_and_unload()
+    folder, output = sys.argv[1:]
+    if Path(folder, "config.json").exists():
+        model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    else:
+        adapted = AutoPeftModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+        model = adapted.merge_and_unload()
     tokenizer = AutoTokenizer.from_pretrained(model.name_or_path)
     if model.config.model_type != "llama" or len(tokenizer) != 49152:
         sys.exit(f"{model.name_or_path} is not a SmolLM2 model\n\n{__doc__}")

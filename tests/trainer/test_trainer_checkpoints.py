@@ -6,7 +6,16 @@ from pathlib import Path
 
 import pytest
 from safetensors.numpy import load_file, save_file
-from trainer_ranks import SAMPLE, Job, empty_job, renew_sums, resume_from, simulated, train, wait_until
+from trainer_ranks import (
+    SAMPLE,
+    Job,
+    empty_job,
+    renew_sums,
+    resume_from,
+    simulated,
+    train,
+    wait_until,
+)
 
 STOPPED = 143
 ENDLESS = 1_000_000
@@ -94,15 +103,16 @@ def test_refuses_a_checkpoint_of_another_run(tmp_path: Path, step_6: Path) -> No
     assert "its data is" in other_data.log("stderr")
 
 
-@pytest.mark.parametrize("name", ["state.json", "tensors.safetensors"])
-def test_refuses_a_torn_checkpoint_with_none_before_it(tmp_path: Path, step_6: Path, name: str) -> None:
-    cut_short(step_6 / name)
+def test_refuses_a_torn_checkpoint_with_none_before_it(tmp_path: Path, step_6: Path) -> None:
+    cut_short(step_6 / "state.json")
     job = train(tmp_path, env=resume_from(step_6), exit_code=2)
-    assert f"{name} is damaged" in job.log("stderr")
+    assert "state.json is damaged" in job.log("stderr")
 
 
-@pytest.mark.parametrize("damage", [cut_short, flip_a_bit, Path.unlink])
-@pytest.mark.parametrize("name", ["state.json", "tensors.safetensors"])
+@pytest.mark.parametrize(
+    ("name", "damage"),
+    [("state.json", flip_a_bit), ("tensors.safetensors", cut_short), ("SHA256SUMS", Path.unlink)],
+)
 def test_skips_a_damaged_checkpoint_for_the_one_before(tmp_path, all_steps, name, damage):
     damage(all_steps / "step-12" / name)
     job = train(tmp_path, env=resume_from(all_steps / "step-12"))

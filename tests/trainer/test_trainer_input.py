@@ -1,6 +1,5 @@
 """What the trainer accepts, and how it refuses the rest."""
 
-import codecs
 import gzip
 import socket
 import subprocess
@@ -24,8 +23,6 @@ def test_help_and_version() -> None:
         pytest.param(b"", "is empty", id="empty"),
         pytest.param(b"hello\n", "it has 6 bytes and needs at least 64", id="tiny"),
         pytest.param(gzip.compress(TEXT.encode()), "is binary", id="binary"),
-        pytest.param(TEXT.encode("utf-16"), "iconv -f UTF-16 ", id="utf-16"),
-        pytest.param(TEXT.encode("utf-16-be"), "iconv -f UTF-16BE ", id="utf-16-unmarked"),
     ],
 )
 def test_refuses_data_that_is_not_text(tmp_path: Path, contents: bytes | None, cause: str) -> None:
@@ -41,11 +38,12 @@ def test_refuses_a_folder_as_data(tmp_path: Path) -> None:
     assert "is a folder" in train(tmp_path, exit_code=2, data=tmp_path).log("stderr")
 
 
-def test_a_byte_order_mark_and_crlf_read_like_clean_text(tmp_path: Path) -> None:
-    data = tmp_path / "windows.txt"
-    data.write_bytes(codecs.BOM_UTF8 + TEXT.replace("\n", "\r\n").encode())
-    windows, clean = train(tmp_path / "windows", data=data), train(tmp_path / "clean")
-    assert windows.model_bytes() == clean.model_bytes()
+def test_files_from_windows_read_like_clean_text(tmp_path: Path) -> None:
+    clean = train(tmp_path / "clean")
+    for encoding in ("utf-8-sig", "utf-16"):
+        data = tmp_path / f"{encoding}.txt"
+        data.write_bytes(TEXT.replace("\n", "\r\n").encode(encoding))
+        assert train(tmp_path / encoding, data=data).model_bytes() == clean.model_bytes()
 
 
 def test_trains_on_text_shorter_than_a_sequence(tmp_path: Path) -> None:

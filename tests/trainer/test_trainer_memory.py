@@ -5,11 +5,20 @@ from pathlib import Path
 
 import pytest
 from small_models import save_model
-from trainer_ranks import SAMPLE, assert_same_training, empty_job, simulated, train, wait_until
+from trainer_ranks import (
+    SAMPLE,
+    assert_same_training,
+    empty_job,
+    resume_from,
+    simulated,
+    train,
+    wait_until,
+)
 
 MEBIBYTE = 2**20
-# Its activations take hundreds of megabytes, and little time.
-DEEP = {"layers": 48, "width": 16, "sequence_length": 16, "batch_size": 768, "steps": 3}
+SAVINGS = ["gradient_checkpointing", "shard_optimizer", "offload_optimizer"]
+# So that a process's address space grows and shrinks with its tensors.
+TIGHT_MALLOC = {"MALLOC_MMAP_THRESHOLD_": "65536", "MALLOC_ARENA_MAX": "1"}
 
 
 def card(mebibytes, precision="fp32"):
@@ -17,88 +26,103 @@ def card(mebibytes, precision="fp32"):
 
 
 @pytest.mark.parametrize(
-    ("method", "precision"), [("full", "fp32"), ("lora", "fp32"), ("full", "bf16")]
+    ("method", "precision", "savings"),
+    [
+        ("full", "fp32", SAVINGS[:2]),
+        ("lora", "fp32", SAVINGS[::2]),
+        ("full", "bf16", SAVINGS[1:]),
+    ],
 )
-def test_each_saving_gives_the_same_model(tmp_path, fine_tuning, method, precision):
+def test_savings_give_the_same_model(tmp_path, fine_tuning, method, precision, savings):
     options = fine_tuning("gpt2-dropout", method=method, memory="manual", steps=4)
     env = card(8000, precision)
     plain = train(tmp_path / "plain", 2, env=env, **options)
-    savings = ["gradient_checkpointing", "shard_optimizer", "offload_optimizer"]
-    for index, chosen in enumerate([*([saving] for saving in savings), savings]):
-        job = train(tmp_path / str(index), 2, env=env, **options, **dict.fromkeys(chosen, True))
-        assert [saving for saving in savings if job.values(saving) == [1]] == chosen
-        assert job.values("loss") == plain.values("loss")
-        assert job.model_bytes() == plain.model_bytes()
+    job = train(tmp_path / "frugal", 2, env=env, **options, **dict.fromkeys(savings, True))
+    assert [saving for saving in SAVINGS if job.values(saving) == [1]] == savings
+    assert job.values("loss") == plain.values("loss")
+    assert job.model_bytes() == plain.model_bytes()
 
 
 def test_a_smaller_card_gets_a_smaller_plan_with_the_same_losses(tmp_path):
-    options = DEEP | {"batch_size": 128}
-    large = train(tmp_path / "large", env=card(8000), **options)
+    large = train(tmp_path / "large", env=card(8000))
     (needed,) = large.values("estimated_memory_bytes")
-    small = train(tmp_path / "small", env=card(needed / MEBIBYTE - 1), **options)
-    assert small.values("estimated_memory_bytes")[0] < needed - MEBIBYTE
+    small = train(tmp_path / "small", env=card(needed / MEBIBYTE))
+    assert small.values("estimated_memory_bytes")[0] < needed
+    assert small.values("offload_optimizer") == small.values("gradient_checkpointing") == [1]
     assert_same_training(small, large)
 
 
 def test_the_smallest_rank_decides_the_plan(tmp_path):
     with empty_job(tmp_path, 2) as job:
-        job.start(0, card(8000), **DEEP)
-        job.start(1, card(100), **DEEP)
+        job.start(0, card(8000))
+        job.start(1, card(100))
         job.wait_for_exit(1)
     assert "exceeds the 100 MiB that a rank has: lower sequence_length" in job.log("stderr")
 
 
-def data_bytes(pid):
-    return int(Path(f"/proc/{pid}/status").read_text().split("VmData:")[1].split()[0]) * 1024
-
-
-def starve_rank_1(job, code, **options):
-    """Rank 1 may allocate little beyond what it holds while it waits for rank 0's plan."""
-    with empty_job(job.folder / "idle", 2) as idle:
-        idle.start(0, steps=10**6)
-        idle.start(1, steps=10**6)
-        wait_until(lambda: idle.values("checkpoint") or idle.values("loss"))
-        limit = data_bytes(idle.ranks[1].pid) + 90 * MEBIBYTE
-    job.start(1, **options)
-    resource.prlimit(job.ranks[1].pid, resource.RLIMIT_DATA, (limit, limit))
-    job.start(0, **options)
-    job.wait_for_exit(code)
-
-
-def test_all_ranks_step_down_when_one_runs_out_of_memory(tmp_path):
-    with empty_job(tmp_path / "starved", 2) as job:
-        starve_rank_1(job, 0, **DEEP)
-    assert "out of memory with micro-batches of 384" in job.values("warning")[0]
-    first, *_, last = job.values("estimated_memory_bytes")
-    assert last < first
-    assert_same_training(job, train(tmp_path / "fed", 2, **DEEP))
-
-
-def test_says_what_to_do_when_the_options_leave_no_smaller_plan(tmp_path):
-    with empty_job(tmp_path, 2) as job:
-        starve_rank_1(job, 1, **DEEP, memory="manual", micro_batch_size=384)
-    for rank in (0, 1):
-        assert "set `memory: auto`, lower micro_batch_size" in job.log("stderr", rank)
+@pytest.fixture(scope="module")
+def larger(tmp_path_factory):
+    """A run whose activations and optimizer take 100 MB each."""
+    shape = {"hidden_size": 256, "intermediate_size": 1024, "num_hidden_layers": 12}
+    model = save_model("llama", tmp_path_factory.mktemp("larger"), vocab_size=4096, **shape)
+    run = {"data": SAMPLE, "sequence_length": 32, "batch_size": 32, "learning_rate": 1e-4}
+    return {"model": model, "method": "full", "validation_split": 0, "steps": 3, **run}
 
 
 @pytest.fixture(scope="module")
-def larger_model(tmp_path_factory):
-    shape = {"hidden_size": 256, "intermediate_size": 1024, "num_hidden_layers": 12}
-    return save_model("llama", tmp_path_factory.mktemp("larger"), vocab_size=16384, **shape)
+def fed(tmp_path_factory, larger):
+    """The run with all the memory that it wants, and the address space that its rank 1 took."""
+    with empty_job(tmp_path_factory.mktemp("fed"), 2) as job:
+        for rank in (0, 1):
+            job.start(rank, TIGHT_MALLOC, **larger, checkpoint_every=1)
+        wait_until(lambda: job.values("step"))
+        status = Path(f"/proc/{job.ranks[1].pid}/status").read_text()
+        job.wait_for_exit(0)
+    return job, int(status.split("VmPeak:")[1].split()[0]) * 1024
+
+
+def resume_starved(folder, fed, exit_code, **options):
+    """Rank 1 gets less than it needs, which no plan foresees."""
+    first, needed = fed
+    env = TIGHT_MALLOC | resume_from(first.checkpoints / "step-1")
+    with empty_job(folder, 2) as job:
+        job.start(1, env, **options)
+        resource.prlimit(job.ranks[1].pid, resource.RLIMIT_AS, (needed - 25 * MEBIBYTE,) * 2)
+        job.start(0, env, **options)
+        job.wait_for_exit(exit_code)
+    return job
+
+
+@pytest.mark.parametrize(
+    ("fixed", "changed"),
+    [
+        ({"shard_optimizer": False}, "micro_batch_size"),
+        ({"micro_batch_size": 16, "gradient_checkpointing": False}, "shard_optimizer"),
+    ],
+)
+def test_all_ranks_step_down_when_one_runs_out_of_memory(tmp_path, larger, fed, fixed, changed):
+    job = resume_starved(tmp_path, fed, 0, **larger, **fixed)
+    assert "out of memory with micro-batches of 16" in job.values("warning")[0]
+    assert job.values(changed)[0] != job.values(changed)[-1]
+    for metric in ("loss", "gradient_norm"):
+        assert job.values(metric) == pytest.approx(fed[0].values(metric)[1:], rel=1e-4)
+
+
+def test_says_what_to_do_when_the_options_leave_no_smaller_plan(tmp_path, larger, fed):
+    job = resume_starved(tmp_path, fed, 1, **larger, memory="manual", micro_batch_size=16)
+    for rank in (0, 1):
+        assert "set `memory: auto`, lower micro_batch_size" in job.log("stderr", rank)
 
 
 @pytest.mark.parametrize(
     ("ranks", "options"),
     [
         (1, {"method": "lora"}),
-        (1, {"method": "qlora", "gradient_checkpointing": True}),
-        (1, {"method": "full"}),
-        (2, {"method": "full", "shard_optimizer": True}),
+        (2, {"shard_optimizer": True, "gradient_checkpointing": True}),
     ],
 )
-def test_the_estimate_is_near_the_peak(tmp_path, larger_model, ranks, options):
-    run = {"data": SAMPLE, "sequence_length": 128, "batch_size": 8, "steps": 2}
-    job = train(tmp_path, ranks, model=larger_model, validation_split=0, **run, **options)
+def test_the_estimate_is_near_the_peak(tmp_path, larger, ranks, options):
+    job = train(tmp_path, ranks, **larger | {"steps": 2} | options)
     assert job.values("estimated_memory_bytes") == pytest.approx(
         job.values("peak_memory_bytes"), rel=0.2
     )

@@ -6,7 +6,6 @@ import shutil
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-
 from trainer_ranks import resume_from, simulated, train
 
 NORM = "model.norm.weight"

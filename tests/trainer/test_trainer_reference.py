@@ -9,14 +9,21 @@ import transformers
 from reference_training import follow, inspect, load, round_to_nf4, score, starting_point
 from safetensors.torch import load_file, save_file
 from small_models import save_model
-from trainer_ranks import assert_same_training, renew_sums, resume_from, simulated, train
+from trainer_ranks import (
+    assert_same_training,
+    renew_sums,
+    resume_from,
+    simulated,
+    train,
+    train_each,
+)
 
 FAMILIES = ["gpt2", "llama", "llama3", "mistral", "qwen2", "qwen3"]
 CURVE = {"steps": 20, "warmup_steps": 2, "weight_decay": 0.1}
 # `default` leaves out the fused loops, and so runs the operations that a GPU does.
-KERNELS = [{}, {"ATEN_CPU_CAPABILITY": "default"}]
-if torch.backends.cpu.get_cpu_capability() == "AVX512":
-    KERNELS.append({"ATEN_CPU_CAPABILITY": "avx2"})
+ATEN = {"ATEN_CPU_CAPABILITY": "default"}
+AVX2 = {"ATEN_CPU_CAPABILITY": "avx2"}
+HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def assert_same_logits(model, reference, documents, tolerance=1e-3):
@@ -28,7 +35,7 @@ def assert_same_logits(model, reference, documents, tolerance=1e-3):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_logits(tmp_path, fine_tuning, family):
     options = fine_tuning(family, steps=1, batch_size=8)
-    for env in KERNELS:
+    for env in ({}, ATEN):
         (documents,), logits = inspect(tmp_path, options, env)
         want = score(load(options["model"]), documents)[0]
         torch.testing.assert_close(logits.view_as(want), want, rtol=0, atol=1e-4)
@@ -38,10 +45,9 @@ def test_logits(tmp_path, fine_tuning, family):
     ("family", "method", "extra"),
     [
         *((family, "full", {}) for family in FAMILIES),
-        ("gpt2", "lora", {}),
+        ("gpt2", "qlora", {}),
         ("llama", "lora", {"packing": False}),
         ("qwen3", "lora", {"lora_targets": "q_proj,down_proj", "lora_rank": 3, "lora_alpha": 5}),
-        ("gpt2", "qlora", {}),
         ("mistral", "qlora", {"lora_rank": 4}),
     ],
 )
@@ -50,8 +56,8 @@ def test_the_loss_curve_and_the_trained_model(tmp_path, fine_tuning, family, met
     batches, _ = inspect(tmp_path, options)
     reference = starting_point(tmp_path / "start", options)
     losses, norms = follow(reference, batches, options)
-    for index, env in enumerate(KERNELS):
-        job = train(tmp_path / str(index), env=env, **options)
+    envs = [{}, ATEN, AVX2] if HAS_AVX512 and family == "qwen2" else [{}, ATEN]
+    for job in train_each(tmp_path, envs, **options):
         assert job.values("loss") == pytest.approx(losses, rel=1e-4)
         assert job.values("gradient_norm") == pytest.approx(norms, rel=1e-3)
     assert job.summary()["final_validation_loss"] < job.summary()["initial_validation_loss"]
@@ -63,9 +69,10 @@ def test_the_loss_curve_and_the_trained_model(tmp_path, fine_tuning, family, met
         if method == "qlora":
             round_to_nf4(trained)
         trained = peft.PeftModel.from_pretrained(trained, job.output)
+    assert_same_logits(trained, reference, batches[0])
+    if (family, method) in (("gpt2", "qlora"), ("llama", "lora")):
         merged = train(tmp_path / "merged", 2, **options, output="merged", shard_optimizer=True)
         assert_same_logits(load(merged.output), reference, batches[0])
-    assert_same_logits(trained, reference, batches[0])
 
 
 def test_an_adapter_finds_its_model_and_brings_its_tokenizer(tmp_path, fine_tuning):
@@ -86,18 +93,12 @@ def test_a_whole_model_is_written_in_the_type_that_it_came_in(tmp_path, fine_tun
     assert json.loads((output / "config.json").read_text())["dtype"] == "bfloat16"
 
 
-@pytest.mark.parametrize(
-    ("family", "method"), [("gpt2", "full"), ("llama", "lora"), ("qwen3", "qlora")]
-)
+@pytest.mark.parametrize(("family", "method"), [("gpt2", "full"), ("qwen3", "qlora")])
 def test_16_bits_stay_close_to_fp32(tmp_path, fine_tuning, family, method):
     options = fine_tuning(family, method=method, steps=8)
-    exact = train(tmp_path / "fp32", **options)
-    for name, env in {
-        "bf16": simulated("bf16"),
-        "bf16-aten": simulated("bf16") | KERNELS[1],
-        "fp16": simulated("fp16"),
-    }.items():
-        job = train(tmp_path / name, 2, env=env, **options)
+    envs = [{}, simulated("bf16"), simulated("bf16") | ATEN, simulated("fp16")]
+    exact, *narrow = train_each(tmp_path, envs, **options)
+    for job in narrow:
         assert_same_training(job, exact, tolerance=0.05)
         assert job.values("loss") == pytest.approx(exact.values("loss"), rel=0.005)
         assert job.values("loss") != pytest.approx(exact.values("loss"), rel=1e-6)

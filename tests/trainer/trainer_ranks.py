@@ -7,6 +7,7 @@ import socket
 import subprocess
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -165,3 +166,10 @@ def train(
             job.start(rank, env, **options)
         job.wait_for_exit(exit_code)
     return job
+
+
+def train_each(folder: Path, envs: list[dict[str, str]], **options: object) -> list[Job]:
+    """One rank in each environment, side by side."""
+    with ThreadPoolExecutor() as pool:
+        runs = [pool.submit(train, folder / str(i), env=e, **options) for i, e in enumerate(envs)]
+    return [run.result() for run in runs]
