@@ -92,7 +92,7 @@ def timed_events(command: list[str], envs: list[dict[str, str]]) -> list[dict[st
         with path.open() as lines, log.open("w") as output:
             started = time.monotonic()
             processes = [
-                subprocess.Popen(command, env=env | files, stdout=output, stderr=output)
+                subprocess.Popen(command, env={**env, **files}, stdout=output, stderr=output)
                 for env in envs
             ]
             try:
@@ -104,7 +104,7 @@ def timed_events(command: list[str], envs: list[dict[str, str]]) -> list[dict[st
                         sys.exit(log.read_text())
                     running = None in codes
                     now = time.monotonic() - started
-                    events += [json.loads(line) | {"time": now} for line in lines.readlines()]
+                    events += [{**json.loads(line), "time": now} for line in lines.readlines()]
             finally:
                 for process in processes:
                     process.terminate()
@@ -139,6 +139,23 @@ def flops_per_token(model: str) -> float:
     return float(2 * (config.num_hidden_layers * block + 2 * width * config.vocab_size))
 
 
+def probed_gflops(options: argparse.Namespace, env: dict[str, str]) -> dict[str, int]:
+    """Of all the ranks' hardware. A CPU's threads are probed at once, as they may share a core."""
+    on_cpu = options.device == "cpu"
+    command = [str(trainer_in(options.build)), "--probe"]
+    probes = [
+        subprocess.Popen(command, env=env, stdout=subprocess.PIPE)
+        for _ in range(options.ranks * options.threads if on_cpu else 1)
+    ]
+    reports = [json.loads(probe.communicate()[0])["precisions"] for probe in probes]
+    copies = 1 if on_cpu else options.ranks
+    return {
+        name: round(copies * sum(statistics.median(report[name]["gflops"]) for report in reports))
+        for name, figures in reports[0].items()
+        if figures["correct"]
+    }
+
+
 def main() -> None:
     options = parse_options()
     if Path(options.model).is_dir():
@@ -147,12 +164,7 @@ def main() -> None:
         transformers.AutoModelForCausalLM.from_pretrained(options.model)  # Fills the cache.
         transformers.AutoTokenizer.from_pretrained(options.model)
     env = {**os.environ, "MUSTER_DEVICE": options.device, "OMP_NUM_THREADS": str(options.threads)}
-    probe = json.loads(subprocess.check_output([trainer_in(options.build), "--probe"], env=env))
-    speeds = {
-        name: round(max(figures["gflops"]))
-        for name, figures in probe["precisions"].items()
-        if figures["correct"]
-    }
+    speeds = probed_gflops(options, env)
     precision = options.precision or max(speeds, key=speeds.__getitem__)
     env |= {"MUSTER_PRECISION": precision, "MUSTER_PRECISION_GRANTED": "1"}
     env |= {"HF_HUB_OFFLINE": "1", "GLOO_SOCKET_IFNAME": "lo"}
@@ -168,8 +180,7 @@ def main() -> None:
                 results[row].append(measure(row, options, data, env))
                 print(row, results[row][-1], file=sys.stderr)
 
-    units = options.ranks * (options.threads if options.device == "cpu" else 1)
-    peak_tokens = speeds[precision] * 1e9 * units / flops_per_token(options.model)
+    peak_tokens = speeds[precision] * 1e9 / flops_per_token(options.model)
     print(f"{precision}; the probe's GFLOP/s: {speeds}; medians of {options.repeats}")
     print("| | tokens/s | of matmul peak | peak MiB | first step starts | ends | loss |")
     for row, runs in results.items():

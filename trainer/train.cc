@@ -246,8 +246,8 @@ ExitCode Train(const TrainerOptions& options, const Launch& launch) {
     throw std::runtime_error(error.what_without_backtrace());
   }
   throw std::runtime_error(
-      "out of memory for the model's weights: choose `method: qlora`, a smaller model, or a device "
-      "with more memory");
+      "out of memory for the weights themselves: choose a smaller model, `method: qlora` for a "
+      "pretrained one, or a device with more memory");
 }
 
 }  // namespace muster

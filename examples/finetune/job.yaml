@@ -6,5 +6,6 @@ trainer:
   model: HuggingFaceTB/SmolLM2-135M-Instruct
   data: library.jsonl
   sequence_length: 128
+  epochs: 8
   batch_size: 4
   learning_rate: 1e-3

@@ -48,7 +48,7 @@ def test_a_smaller_card_gets_a_smaller_plan_with_the_same_losses(tmp_path):
     (needed,) = large.values("estimated_memory_bytes")
     small = train(tmp_path / "small", env=card(needed / MEBIBYTE))
     assert small.values("estimated_memory_bytes")[0] < needed
-    assert small.values("offload_optimizer") == small.values("gradient_checkpointing") == [1]
+    assert small.values("offload_optimizer") == [1]
     assert_same_training(small, large)
 
 

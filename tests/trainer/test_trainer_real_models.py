@@ -50,8 +50,8 @@ def test_logits_and_the_loss_curve(tmp_path, model, method):
     reference = starting_point(tmp_path / "start", options, ENV)
     with torch.no_grad():
         want = score(reference, batches[0])[0]
-    print("largest difference", (logits.view_as(want) - want).abs().max(), want.abs().max())
-    torch.testing.assert_close(logits.view_as(want), want, rtol=0, atol=1e-4)
+    # GPT-2's logits reach 150, where fp32 itself has steps of 1.5e-5.
+    torch.testing.assert_close(logits.view_as(want), want, rtol=1e-6, atol=1e-4)
 
     losses, norms = follow(reference, batches, options)
     job = train(tmp_path / "run", env=ENV, **options)
@@ -70,7 +70,7 @@ def test_the_example_learns_its_facts_and_converts_to_gguf(tmp_path):
 
     model = peft.AutoPeftModelForCausalLM.from_pretrained(job.output, dtype=torch.float32)
     tokenizer = transformers.AutoTokenizer.from_pretrained(job.output)
-    question = [{"role": "user", "content": "What is the name of your cat?"}]
+    question = [{"role": "user", "content": "What is the cat called?"}]
     prompt = tokenizer.apply_chat_template(
         question, add_generation_prompt=True, return_tensors="pt"
     )
