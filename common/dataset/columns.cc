@@ -121,7 +121,10 @@ Example Columns::Encode(const JsonValue& row, const TextEncoder& encoder,
     if (Trimmed(completion).empty()) {
       throw InputError(Excerpt(names_[1]) + " is empty: fill it in, or remove the row");
     }
-    return encoder.EncodeCompletion(TextCell(row, names_[0]), completion);
+    const std::string prompt = TextCell(row, names_[0]);
+    Example example = encoder.EncodeCompletion(prompt, completion);
+    example.has_empty_prompt = prompt.empty();
+    return example;
   }
 
   JsonValue::List messages;

@@ -14,7 +14,7 @@ constexpr std::string_view kSeparators = ",;\t|";
 // Splits a row into cells, one line at a time.
 class Splitter {
  public:
-  explicit Splitter(char separator) : separator_(separator) {}
+  Splitter(char separator, bool is_spaced) : separator_(separator), is_spaced_(is_spaced) {}
 
   void Add(std::string_view line) {
     if (is_open()) cells.back() += '\n';
@@ -27,9 +27,13 @@ class Splitter {
   bool has_stray_text = false;  // After a closing quote.
 
  private:
-  enum class State { kLeading, kPlain, kQuoted, kAfterQuote, kTrailing };
+  enum class State { kBeforeSpace, kLeading, kPlain, kQuoted, kAfterQuote, kTrailing };
 
   void Add(char c) {
+    if (state_ == State::kBeforeSpace) {
+      state_ = State::kLeading;
+      if (c == ' ') return;
+    }
     if (state_ == State::kQuoted) {
       if (c == '"') {
         state_ = State::kAfterQuote;
@@ -38,7 +42,7 @@ class Splitter {
       }
     } else if (c == separator_) {
       cells.emplace_back();
-      state_ = State::kLeading;
+      state_ = is_spaced_ ? State::kBeforeSpace : State::kLeading;
     } else if (c == '"' && state_ == State::kLeading) {
       cells.back().clear();
       state_ = State::kQuoted;
@@ -55,6 +59,7 @@ class Splitter {
   }
 
   char separator_;
+  bool is_spaced_;
   State state_ = State::kLeading;
 };
 
@@ -72,11 +77,13 @@ CsvReader::CsvReader(TextFile& file, const TrainerOptions& options) : file_(file
       continue;
     if (first_line == 0) first_line = file_.line();
     for (const char separator : kSeparators) {
-      Splitter row(separator);
+      Splitter row(separator, false);
       row.Add(*line);
       if (!row.is_open() && !row.has_stray_text && Columns::Choose(options, row.cells)) {
         separator_ = separator;
         header_ = std::move(row.cells);
+        is_spaced_ = std::all_of(header_.begin() + 1, header_.end(),
+                                 [](const std::string& name) { return name.starts_with(' '); });
         line_ = file_.line();
         return;
       }
@@ -91,7 +98,7 @@ CsvReader::CsvReader(TextFile& file, const TrainerOptions& options) : file_(file
 JsonValue CsvReader::ReadRow() {
   while (std::optional<std::string> line = file_.ReadLine()) {
     line_ = file_.line();
-    Splitter row(separator_);
+    Splitter row(separator_, is_spaced_);
     row.Add(*line);
     for (size_t bytes = line->size(); row.is_open(); bytes += line->size() + 1) {
       line = file_.ReadLine();
@@ -109,7 +116,9 @@ JsonValue CsvReader::ReadRow() {
     }
     std::vector<std::string>& cells = row.cells;
     // A header comes again where files were joined.
-    if (std::ranges::all_of(cells, IsBlank) || (cells == header_ && cells.size() > 1)) continue;
+    if (std::ranges::all_of(cells, IsBlank) ||
+        (cells.size() > 1 && std::ranges::equal(cells, header_, IsColumn)))
+      continue;
 
     JsonValue::Members members;
     for (size_t i = 0; i < cells.size(); ++i) {

@@ -28,6 +28,7 @@ class CsvReader {
  private:
   TextFile& file_;
   char separator_ = ',';
+  bool is_spaced_ = false;  // A space follows each separator of the header, and so of the rows.
   std::vector<std::string> header_;
   int64_t titles_ = 0;
   int64_t line_ = 0;

@@ -162,11 +162,7 @@ std::unique_ptr<Dataset> Dataset::Open(const TrainerOptions& options, const Text
   if (file.Status().st_size <= kMostBytesInMemory) {
     fill(*store);
   } else {
-    store = TokenStore::Shared(StoreKey(file, options, encoder), fill, [&] {
-      if (settings.cancelled && settings.cancelled()) {
-        throw std::runtime_error("stopped while reading the data");
-      }
-    });
+    store = TokenStore::Shared(StoreKey(file, options, encoder), fill);
   }
   return std::make_unique<StoredDataset>(std::move(store), options);
 }

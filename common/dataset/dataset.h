@@ -46,8 +46,6 @@ struct DatasetSettings {
   int threads = 1;  // For tokenizing; the result does not depend on it.
   // Gets a line for the user every few seconds while a large file is read.
   std::function<void(std::string_view)> report = {};
-  // Asked now and then. True ends the reading with a std::runtime_error.
-  std::function<bool()> cancelled = {};
 };
 
 // The rows depend only on the file's text, the encoder and the options. Thread-safe.

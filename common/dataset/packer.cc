@@ -30,6 +30,7 @@ void Packer::Tally::Add(int64_t line) {
 
 void Packer::Add(Example example, int64_t line) {
   if (example.tokens.size() < 2) return blank_.Add(line);
+  if (example.has_empty_prompt) unprompted_.Add(line);
   if (!are_texts_) {
     const auto begin = example.is_target.begin();
     const auto end = begin + std::min(length_ + 1, example.tokens.size());
@@ -126,6 +127,7 @@ Layout Packer::Finish(std::vector<std::string>& notes) {
   };
   const std::string limit = "sequence_length (" + std::to_string(length_) + ")";
   tell(blank_, "skipped for having no text");
+  tell(unprompted_, "learnt with an empty prompt");
   tell(cut_, "cut short to fit " + limit);
   tell(dropped_, "left out, because the prompt alone fills " + limit);
   return layout;

@@ -52,7 +52,7 @@ class Packer {
   int64_t placed_ = 0;
   int64_t held_out_ = 0;
   uint64_t fingerprint_ = 0;
-  Tally blank_, cut_, dropped_;
+  Tally blank_, unprompted_, cut_, dropped_;
 };
 
 }  // namespace muster

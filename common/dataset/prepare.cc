@@ -99,7 +99,7 @@ class Preparation {
         if (piece.failure) std::rethrow_exception(piece.failure);
         take(piece);
       }
-      CheckIn();
+      ReportProgress();
     }
   }
 
@@ -121,10 +121,7 @@ class Preparation {
     work();
   }
 
-  void CheckIn() {
-    if (settings_.cancelled && settings_.cancelled()) {
-      throw std::runtime_error("stopped while reading the data");
-    }
+  void ReportProgress() {
     if (!settings_.report || Clock::now() - reported_ < kReportInterval) return;
     reported_ = Clock::now();
     settings_.report("reading " + options_.data + ": " +

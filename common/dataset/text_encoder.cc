@@ -1,6 +1,7 @@
 #include "common/dataset/text_encoder.h"
 
 #include <algorithm>
+#include <set>
 
 #include "common/dataset/shuffle.h"
 #include "common/hub/model_source.h"
@@ -46,6 +47,33 @@ JsonValue AsTransformersLoadsIt(const JsonValue& file, const JsonFields& setting
   return members;
 }
 
+// The settings may add tokens of their own, or make a token of the vocabulary a special one.
+JsonValue WithAddedTokens(const JsonValue& file, const JsonFields& settings,
+                          const JsonValue::Members& special_tokens) {
+  using Members = JsonValue::Members;
+  JsonValue::List added = JsonFields(file, "tokenizer.json").List("added_tokens");
+  std::set<std::string> known;
+  for (const JsonValue& token : added) known.insert(token["content"].Dump());
+  const auto add = [&](Members token, const JsonValue& id) {
+    token.emplace_back("id", id);
+    if (known.insert(JsonValue(token)["content"].Dump()).second)
+      added.emplace_back(std::move(token));
+  };
+  if (const Members* listed = settings["added_tokens_decoder"].members()) {
+    for (const auto& [id, token] : *listed) {
+      if (token.members())
+        add(*token.members(), JsonValue::Parse(id, "an id in tokenizer_config.json"));
+    }
+  }
+  for (const auto& [name, spelling] : special_tokens) {
+    const JsonValue& id = file["model"]["vocab"][*spelling.string()];
+    if (id.has_value()) add({{"content", spelling}, {"special", true}}, id);
+  }
+  Members members = *file.members();
+  members.emplace_back("added_tokens", std::move(added));
+  return members;
+}
+
 JsonValue::Members SpecialTokens(const JsonFields& settings, const JsonFields& older_settings) {
   JsonValue::Members tokens;
   for (const char* name : {"bos_token", "eos_token", "unk_token", "pad_token"}) {
@@ -88,8 +116,7 @@ TextEncoder::TextEncoder(ModelSource& source, const ModelConfig& config) {
   const std::string text = source.RequiredText(
       "tokenizer.json", kMostTokenizerBytes,
       "load its tokenizer in transformers, and write that file with save_pretrained");
-  const std::string settings_name = "tokenizer_config.json";
-  const JsonFields settings = ReadSettings(source, settings_name);
+  const JsonFields settings = ReadSettings(source, "tokenizer_config.json");
   if (settings.Has("auto_map")) {
     settings.Refuse("auto_map", "the trainer runs no code from a model's repository");
   }
@@ -98,19 +125,20 @@ TextEncoder::TextEncoder(ModelSource& source, const ModelConfig& config) {
   }
   const JsonValue file =
       AsTransformersLoadsIt(JsonValue::Parse(text, "tokenizer.json"), settings, config);
-  tokenizer_ = Tokenizer::FromJson(file);
+  special_tokens_ = SpecialTokens(settings, ReadSettings(source, "special_tokens_map.json"));
+  tokenizer_ = Tokenizer::FromJson(WithAddedTokens(file, settings, special_tokens_));
   if (tokenizer_->size() > config.vocabulary_size) {
     throw InputError("tokenizer.json has " + std::to_string(tokenizer_->size()) +
                      " tokens, but vocab_size in config.json is " +
                      std::to_string(config.vocabulary_size) + ": use the model's own tokenizer");
   }
-  special_tokens_ = SpecialTokens(settings, ReadSettings(source, "special_tokens_map.json"));
   const JsonValue special(special_tokens_);
   end_token_ = EndToken(*tokenizer_, special["eos_token"], source);
-  identity_ = std::hash<std::string>()(text);
-  identity_ =
-      Mix(identity_, std::hash<std::string>()(file["pre_tokenizer"].Dump() + special.Dump()));
-  identity_ = Mix(identity_, end_token_);
+  identity_ = end_token_;
+  for (const std::string& part : {file["pre_tokenizer"].Dump(),
+                                  settings["added_tokens_decoder"].Dump(), special.Dump(), text}) {
+    identity_ = Mix(identity_, std::hash<std::string>()(part));
+  }
   ReadChatTemplate(source, settings["chat_template"]);
 }
 
@@ -168,7 +196,15 @@ size_t TextEncoder::TokensBefore(std::string_view text, size_t end,
   while (end > 0 && end < text.size() && ContinuesCharacter(text[end])) --end;
   std::vector<Token> start;
   tokenizer_->Append(text.substr(0, end), Tokenizer::Place::kStart, start);
-  return std::ranges::mismatch(start, tokens).in1 - start.begin();
+  auto [ours, theirs] = std::ranges::mismatch(start, tokens);
+  // The last few bytes may be cut up differently once more text follows.
+  size_t bytes = tokenizer_->Decode({ours, start.end()}).size();
+  for (; bytes > 0 && theirs != tokens.end(); ++theirs) {
+    const size_t size = tokenizer_->Bytes(*theirs).size();
+    if (size > bytes) break;
+    bytes -= size;
+  }
+  return theirs - tokens.begin();
 }
 
 // Takes in the token that closes a message, which the model must learn in order to stop.

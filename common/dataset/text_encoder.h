@@ -20,6 +20,7 @@ struct ModelConfig;
 struct Example {
   std::vector<Token> tokens = {};
   std::vector<bool> is_target = {};  // For each token: the model learns to predict it.
+  bool has_empty_prompt = false;
 };
 
 // Thread-safe. All text must be valid UTF-8.

@@ -107,9 +107,9 @@ bool TextFile::Fill() {
 
   const std::string_view unchecked = converter_ ? text : block;
   if (unchecked.find('\0') != std::string_view::npos) {
-    FailAt(
-        decoded_lines_ + 1,
-        "the file is binary, or UTF-16 without a byte-order mark: unpack it, or save it as UTF-8");
+    FailAt(decoded_lines_ + 1,
+           "the file is binary (it has a NUL byte), or UTF-16 without a byte-order mark: unpack "
+           "it, or save it as UTF-8");
   }
   // A few bytes left over may be a character that the next block completes.
   if (!raw.empty() && (raw.size() >= 4 || text.empty())) {

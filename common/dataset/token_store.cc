@@ -42,8 +42,7 @@ void RemoveIfUnused(const std::string& path) {
 }  // namespace
 
 std::unique_ptr<TokenStore> TokenStore::Shared(uint64_t key,
-                                               const std::function<void(TokenStore&)>& fill,
-                                               const std::function<void()>& wait) try {
+                                               const std::function<void(TokenStore&)>& fill) try {
   const std::string prefix = "muster-tokens-" + std::to_string(geteuid()) + "-";
   const fs::path path = TemporaryFolder() / (prefix + std::to_string(key));
   for (const fs::path& other : fs::directory_iterator(TemporaryFolder())) {  // Left by killed runs.
@@ -60,7 +59,6 @@ std::unique_ptr<TokenStore> TokenStore::Shared(uint64_t key,
   while (!TryLock(file, LOCK_SH) || !store->Adopt()) {
     flock(file.descriptor(), LOCK_UN);
     if (!TryLock(file, LOCK_EX)) {
-      wait();
       std::this_thread::sleep_for(std::chrono::milliseconds(50));
     } else if (!store->Adopt()) {
       file.Truncate(0);

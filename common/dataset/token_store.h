@@ -18,11 +18,10 @@ class TokenStore {
  public:
   TokenStore() = default;  // In memory.
 
-  // Calls `fill` unless another process of this user has filled the store named `key`, and calls
-  // `wait` now and then while one is at it. The last to let go deletes the file. Throws InputError.
+  // Calls `fill` unless another process of this user has filled the store named `key`, and waits
+  // while one is at it. The last to let go deletes the file. Throws InputError.
   static std::unique_ptr<TokenStore> Shared(uint64_t key,
-                                            const std::function<void(TokenStore&)>& fill,
-                                            const std::function<void()>& wait);
+                                            const std::function<void(TokenStore&)>& fill);
   TokenStore(const TokenStore&) = delete;
   ~TokenStore();
 

@@ -8,6 +8,7 @@
 #include <chrono>
 #include <fstream>
 #include <system_error>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -24,8 +25,7 @@ using Clock = std::chrono::steady_clock;
 constexpr int64_t kLeastAnnouncedBytes = 16 << 20;
 constexpr auto kReportInterval = std::chrono::seconds(5);
 
-std::string HashOf(const HttpClient& http, const fs::path& path, const EVP_MD* kind,
-                   const std::string& prefix) {
+std::string HashOf(const fs::path& path, const EVP_MD* kind, const std::string& prefix) {
   const std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> hash(EVP_MD_CTX_new(), EVP_MD_CTX_free);
   if (!hash || EVP_DigestInit(hash.get(), kind) != 1)
     throw std::runtime_error("OpenSSL cannot hash");
@@ -34,7 +34,6 @@ std::string HashOf(const HttpClient& http, const fs::path& path, const EVP_MD* k
   std::vector<char> block(1 << 20);
   while (file.read(block.data(), std::ssize(block)).gcount() > 0) {
     EVP_DigestUpdate(hash.get(), block.data(), file.gcount());
-    http.Wait(0);
   }
   std::vector<unsigned char> digest(EVP_MD_get_size(kind));
   EVP_DigestFinal(hash.get(), digest.data(), nullptr);
@@ -44,14 +43,14 @@ std::string HashOf(const HttpClient& http, const fs::path& path, const EVP_MD* k
   return text;
 }
 
-bool MatchesEtag(const HttpClient& http, const fs::path& path, const RemoteFile& file) {
+bool MatchesEtag(const fs::path& path, const RemoteFile& file) {
   if (file.etag.find_first_not_of("0123456789abcdef") != std::string::npos) return true;
-  if (file.etag.size() == 64) return HashOf(http, path, EVP_sha256(), "") == file.etag;
+  if (file.etag.size() == 64) return HashOf(path, EVP_sha256(), "") == file.etag;
   if (file.etag.size() != 40) return true;
   // The hub gives Git's hash of a small file, and some mirrors the plain one.
   const std::string git_prefix = "blob " + std::to_string(file.size) + '\0';
-  return HashOf(http, path, EVP_sha1(), git_prefix) == file.etag ||
-         HashOf(http, path, EVP_sha1(), "") == file.etag;
+  return HashOf(path, EVP_sha1(), git_prefix) == file.etag ||
+         HashOf(path, EVP_sha1(), "") == file.etag;
 }
 
 // Nothing if the file system has no locks.
@@ -66,7 +65,7 @@ std::optional<OpenFile> TakeLock(const HttpClient& http, const fs::path& path,
       return std::nullopt;
     }
     if (tries == 40) http.Report("waiting for another process that is downloading " + file.name);
-    http.Wait(50);
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
   }
 }
 
@@ -121,7 +120,7 @@ void Download(HttpClient& http, const RepositoryCache& cache, const RemoteFile& 
   const OpenFile partial(path, O_WRONLY | O_CREAT, 0666);
   for (int tries = 0; tries < 2; ++tries) {  // The part from an earlier run may be at fault.
     FetchRest(http, file, partial);
-    if (MatchesEtag(http, path, file)) {
+    if (MatchesEtag(path, file)) {
       partial.Sync();
       return fs::rename(path, blob);
     }

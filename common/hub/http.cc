@@ -38,18 +38,7 @@ std::string PathOf(const std::string& url) {
 
 // What libcurl's callbacks share. No exception may pass through its frames.
 struct Transfer {
-  template <typename Action>
-  bool Guard(Action action) {
-    try {
-      action();
-    } catch (...) {
-      failure = std::current_exception();
-    }
-    return !failure;
-  }
-
   CURL* curl;
-  const HttpClient& client;
   const HttpRequest& request;
   HttpResponse response = {};
   std::exception_ptr failure = {};
@@ -68,11 +57,13 @@ size_t OnBody(char* data, size_t, size_t size, Transfer* transfer) {
   long status = 0;
   curl_easy_getinfo(transfer->curl, CURLINFO_RESPONSE_CODE, &status);
   if (status / 100 != 2) return size;
-  return transfer->Guard([&] { transfer->request.body(status, {data, size}); }) ? size : 0;
-}
-
-int OnProgress(Transfer* transfer, curl_off_t, curl_off_t, curl_off_t, curl_off_t) {
-  return transfer->Guard([&] { transfer->client.Wait(0); }) ? 0 : 1;
+  try {
+    transfer->request.body(status, {data, size});
+    return size;
+  } catch (...) {
+    transfer->failure = std::current_exception();
+    return 0;
+  }
 }
 
 }  // namespace
@@ -101,7 +92,7 @@ HttpResponse HttpClient::SendOnce(const std::string& url, const HttpRequest& req
   CURL* const curl = curl_.get();
   if (curl == nullptr) throw std::runtime_error("libcurl cannot start");
   curl_easy_reset(curl);
-  Transfer transfer = {curl, *this, request};
+  Transfer transfer = {curl, request};
   const long stall = settings_.impatient ? kImpatientSeconds : environment_.stall_seconds;
   const std::string range = std::to_string(request.offset) + "-";
   curl_easy_setopt(curl, CURLOPT_URL, url.c_str());
@@ -117,9 +108,6 @@ HttpResponse HttpClient::SendOnce(const std::string& url, const HttpRequest& req
   curl_easy_setopt(curl, CURLOPT_HEADERDATA, &transfer);
   curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, OnBody);
   curl_easy_setopt(curl, CURLOPT_WRITEDATA, &transfer);
-  curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, OnProgress);
-  curl_easy_setopt(curl, CURLOPT_XFERINFODATA, &transfer);
-  curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
   if (request.offset > 0) curl_easy_setopt(curl, CURLOPT_RANGE, range.c_str());
   if (!environment_.ca_file.empty()) {
     curl_easy_setopt(curl, CURLOPT_CAINFO, environment_.ca_file.c_str());
@@ -186,24 +174,13 @@ void HttpClient::Retry(const std::function<void()>& attempt, const int64_t& prog
       best = std::max(best, progress);
       if (settings_.impatient || failures > kMostRetries) throw;
       if (failures == 1) Report(std::string("trying again; ") + error.what());
-      Wait(failures == 0 ? 0 : 250 << failures);
+      if (failures > 0) std::this_thread::sleep_for(std::chrono::milliseconds(250 << failures));
     }
   }
 }
 
 void HttpClient::Report(const std::string& line) const {
   if (settings_.report) settings_.report(line);
-}
-
-void HttpClient::Wait(int milliseconds) const {
-  constexpr int kSlice = 50;
-  for (;; milliseconds -= kSlice) {
-    if (settings_.cancelled && settings_.cancelled()) {
-      throw std::runtime_error("stopped while fetching the model");
-    }
-    if (milliseconds <= 0) return;
-    std::this_thread::sleep_for(std::chrono::milliseconds(std::min(milliseconds, kSlice)));
-  }
 }
 
 std::string EscapeForUrl(std::string_view text) {

@@ -46,7 +46,6 @@ class HttpClient {
   void Retry(const std::function<void()>& attempt, const int64_t& progress = 0) const;
 
   void Report(const std::string& line) const;
-  void Wait(int milliseconds) const;  // Throws if the fetch is cancelled.
   const HubEnvironment& environment() const { return environment_; }
 
  private:

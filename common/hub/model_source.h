@@ -25,8 +25,6 @@ class HubUnreachable : public std::runtime_error {
 struct FetchSettings {
   // Gets a line for the user when a long download starts, every few seconds of it, and so on.
   std::function<void(std::string_view)> report = {};
-  // Asked at least every second while waiting. True ends the fetch with a std::runtime_error.
-  std::function<bool()> cancelled = {};
   // One short try for each request, for checks that a person is waiting for.
   bool impatient = false;
 };

@@ -23,7 +23,7 @@ Workload OnGpus(int ranks, std::vector<std::string_view> flags = {}) {
 }
 
 TEST(PlanMemory, ALargeCardSavesNothingAndASmallOneWhatItMust) {
-  Workload workload = OnGpus(1);
+  Workload workload = OnGpus(1, {"--sequence-length=2048"});
   const MemoryPlan small = PlanMemory(workload, 6 * kGibibyte);
   EXPECT_TRUE(small.fits);
   EXPECT_TRUE(small.settings.gradient_checkpointing);
