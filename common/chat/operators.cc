@@ -19,7 +19,7 @@ std::string Representation(const Value& value) {
   std::string result(1, quote);
   for (const unsigned char c : text) {
     constexpr std::string_view kHex = "0123456789abcdef";
-    if (c == quote || c == '\\') {
+    if (c == static_cast<unsigned char>(quote) || c == '\\') {
       result += {'\\', static_cast<char>(c)};
     } else if (const size_t at = std::string_view("\n\r\t").find(c); at != text.npos) {
       result += {'\\', "nrt"[at]};

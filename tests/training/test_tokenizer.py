@@ -131,7 +131,6 @@ def test_decoding_gives_the_text_back() -> None:
         {"tokenizer_class": "PreTrainedTokenizerFast"},
         {"tokenizer_class": "PreTrainedTokenizerFast", "pad_token": "a"},
         {"tokenizer_class": "LlamaTokenizer"},
-        {"tokenizer_class": "LlamaTokenizer", "added_tokens_decoder": {"900": THINK}},
         {"tokenizer_class": "LlamaTokenizerFast", "legacy": True},
         {"tokenizer_class": "LlamaTokenizer", "add_prefix_space": False},
         {"tokenizer_class": "GPT2Tokenizer", "unk_token": "<unk>"},
@@ -140,7 +139,10 @@ def test_decoding_gives_the_text_back() -> None:
 def test_a_folder_reads_as_in_transformers(tmp_path: Path, settings: Json) -> None:
     is_gpt2 = settings["tokenizer_class"] == "GPT2Tokenizer"
     file = byte_level_tokenizer() if is_gpt2 else changed(sentencepiece_tokenizer(), OLD_LLAMA)
-    folder = write_model(tmp_path, model_files(file, **settings))
+    listed = {token["id"]: token for token in file["added_tokens"]}
+    listed[len(file["model"]["vocab"])] = THINK
+    decoder = {key: {k: v for k, v in token.items() if k != "id"} for key, token in listed.items()}
+    folder = write_model(tmp_path, model_files(file, added_tokens_decoder=decoder, **settings))
     texts = mixed_texts(50)
     ours = [one["ids"] for one in drive("tokenize", texts, model=folder)]
     assert ours == AutoTokenizer.from_pretrained(folder)(texts)["input_ids"]
