@@ -49,6 +49,7 @@ endfunction()
 
 add_subdirectory(common)
 add_subdirectory(coordinator)
+add_subdirectory(simulator)
 add_subdirectory(agent)
 add_subdirectory(sdk/cpp)
 add_subdirectory(cli)

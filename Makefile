@@ -8,7 +8,8 @@ PREFIX ?= $(HOME)/.local
 
 DEPS := $(CURDIR)/.deps/$(FLAVOR)
 TREE := build/$(FLAVOR)
-PROGRAMS := muster muster-coordinator muster-agent muster-supervisor muster-survey muster-trainer
+PROGRAMS := muster muster-coordinator muster-agent muster-simulate muster-supervisor muster-survey \
+	muster-trainer
 
 # Recipes name their tools through IN_DEPS, so that the search for a conda tool sees the user's PATH.
 IN_DEPS := env PATH="$(DEPS)/bin:$(PATH)" CONDA_PREFIX="$(DEPS)" \
@@ -50,8 +51,10 @@ format: deps
 	@$(IN_DEPS) .ci/lint --format
 
 bench: build
-	@$(BUILD) --target submit_latency
+	@$(BUILD) --target scheduler_scale submit_latency
 	$(IN_DEPS) python bench/control_plane.py $(TREE)
+	$(TREE)/bin/scheduler_scale
+	$(if $(TRACES),$(IN_DEPS) python bench/scheduling_traces.py $(TREE)/bin/muster-simulate "$(TRACES)")
 
 install: build
 	@$(IN_DEPS) cmake --install $(TREE) --prefix "$(PREFIX)"

@@ -1,17 +1,26 @@
 add_subdirectory(requirements)
 
+# What needs neither Protocol Buffers nor gRPC.
+add_library(muster_base STATIC
+    config/document.cc config/yaml.cc
+    os/files.cc
+    text/names.cc text/printable.cc text/units.cc text/utf16.cc text/words.cc)
+target_link_libraries(muster_base
+    PUBLIC muster_precision absl::btree absl::flat_hash_map absl::flat_hash_set absl::statusor
+        absl::str_format absl::time
+    PRIVATE Iconv::Iconv yaml-cpp::yaml-cpp)
+
 # precision/ and training/ need only the standard library, and are added by whoever uses them.
 add_library(muster_common STATIC
-    config/connection.cc config/daemon_flags.cc config/document.cc config/yaml.cc
+    config/connection.cc config/daemon_flags.cc
     devices/device.cc
     jobs/events.cc jobs/explanation.cc jobs/trainer_settings.cc
-    os/daemon.cc os/files.cc os/host_lock.cc os/network.cc os/process.cc os/signals.cc
+    os/daemon.cc os/host_lock.cc os/network.cc os/process.cc os/signals.cc
     rpc/channel.cc rpc/errors.cc
-    text/names.cc text/printable.cc text/units.cc text/utf16.cc text/words.cc
     version.cc)
 muster_use_api(muster_common)
 target_link_libraries(muster_common
-    PUBLIC muster_precision
+    PUBLIC muster_base
     PRIVATE CLI11::CLI11 Iconv::Iconv nlohmann_json::nlohmann_json OpenSSL::Crypto yaml-cpp::yaml-cpp)
 set_source_files_properties(version.cc PROPERTIES
     COMPILE_DEFINITIONS MUSTER_VERSION="${PROJECT_VERSION}" SKIP_PRECOMPILE_HEADERS ON)

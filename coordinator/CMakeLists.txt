@@ -1,8 +1,4 @@
-# Needs neither Protocol Buffers nor gRPC.
-add_library(muster_scheduler STATIC
-    scheduler/explain.cc scheduler/fleet.cc scheduler/hint.cc scheduler/schedule.cc
-    scheduler/search.cc scheduler/software.cc scheduler/suitability.cc scheduler/topology.cc)
-target_link_libraries(muster_scheduler PUBLIC muster_common muster_requirements)
+add_subdirectory(scheduler)
 
 # Does no I/O.
 add_library(muster_coordinator_core STATIC
@@ -10,7 +6,8 @@ add_library(muster_coordinator_core STATIC
     core/cluster_nodes.cc core/cluster_requests.cc core/hardware.cc core/job_view.cc core/software.cc
     spec/job_file.cc spec/requirements.cc spec/sweep.cc spec/validate.cc)
 muster_use_api(muster_coordinator_core)
-target_link_libraries(muster_coordinator_core PUBLIC muster_scheduler muster_training_options)
+target_link_libraries(muster_coordinator_core
+    PUBLIC muster_common muster_scheduler muster_training_options)
 
 add_library(muster_coordinator_store STATIC
     store/blob_store.cc store/job_files.cc store/log_store.cc store/sqlite.cc store/store.cc)

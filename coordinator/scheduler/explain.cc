@@ -120,8 +120,9 @@ Finding JudgeModel(const DeviceClass& model, const Shape& shape) {
 }
 
 // Whether one rank would fit beside the device.
-Finding JudgeHost(const FleetView& view, const Node& node, const Shape& shape, const Gpu& device,
-                  const Objection* objection) {
+Finding JudgeHost(const FleetView& view, NodeId id, const Shape& shape, const Gpu& device,
+                  bool is_free, const Objection* objection) {
+  const Node& node = view.node(id);
   if (!HasLabels(node, shape)) return {Cause::kLabels, "is not labelled " + Labels(shape)};
   if (objection != nullptr && objection->kind != Objection::Kind::kPending) {
     return {Cause::kSoftware, objection->reason};
@@ -138,12 +139,12 @@ Finding JudgeHost(const FleetView& view, const Node& node, const Shape& shape, c
   if (!view.idle() && !node.unavailable_reason.empty()) {
     return {Cause::kUnavailable, "is on a node that " + node.unavailable_reason};
   }
-  if (!view.IsFree(device)) {
+  if (!is_free) {
     if (device.unavailable_reason.empty()) return {Cause::kBusy, "is busy"};
     return {Cause::kUnavailable, device.unavailable_reason};
   }
   if (objection != nullptr) return {Cause::kUnavailable, objection->reason};
-  HostResources left = view.Free(node);
+  HostResources left = view.occupancy(id).free;
   left -= Reserved(shape, 1, node.total);
   if (left.cpus < 0 || left.memory_bytes < 0 || left.disk_bytes < 0) {
     return {Cause::kBusy, "is on a node whose cores, memory or disk are busy"};
@@ -161,6 +162,9 @@ std::string WhyNotEnough(const FleetView& view, const Shape& shape, int fitting)
   if (fitting == 1) return absl::StrCat("fits, but is the only one", free);
   if (fitting < shape.gpus) return absl::StrCat("fits, but there are only ", fitting, free);
   Shape any_layout = shape;
+  any_layout.mix_models = MixModels::kAlways;
+  if (FindPlacement(view, any_layout))
+    return absl::StrCat("fits, but too few of one model are", view.idle() ? " there" : free);
   any_layout.nodes = 0;
   any_layout.uneven = true;
   if (FindPlacement(view, any_layout)) {
@@ -189,10 +193,11 @@ std::vector<Obstacle> Tally(const FleetView& view, const Shape& shape) {
     const Finding of_model = JudgeModel(model, shape);
     for (const NodeId node_id : view.fleet().NodesWith(id)) {
       const Node& node = view.node(node_id);
-      const auto count = [&](const Gpu& device) {
+      const Occupancy& occupancy = view.occupancy(node_id);
+      const auto count = [&](const Gpu& device, bool is_free) {
         const Finding finding =
             of_model.cause == Cause::kFits
-                ? JudgeHost(view, node, shape, device, software.Against(node, id))
+                ? JudgeHost(view, node_id, shape, device, is_free, software.Against(node, id))
                 : of_model;
         Counted& counted = counts[{HardwareName(model), finding.cause, finding.reason}];
         ++counted.devices;
@@ -200,9 +205,9 @@ std::vector<Obstacle> Tally(const FleetView& view, const Shape& shape) {
         counted.nodes.insert(node_id);
         fitting += finding.cause == Cause::kFits ? 1 : 0;
       };
-      if (!shape.wants_gpus()) count({.free = view.Free(node).cpus > 0});
-      for (const Gpu& gpu : node.gpus) {
-        if (gpu.device_class == id) count(gpu);
+      if (!shape.wants_gpus()) count({}, occupancy.free.cpus > 0);
+      for (size_t i = 0; i < node.gpus.size(); ++i) {
+        if (node.gpus[i].device_class == id) count(node.gpus[i], occupancy.takers[i] <= 0);
       }
     }
   }

@@ -1,23 +1,33 @@
 #include "coordinator/scheduler/fleet.h"
 
 #include <algorithm>
+#include <tuple>
+
+#include "coordinator/scheduler/speed.h"
 
 namespace muster::scheduler {
-namespace {
 
-// Calls `visit(class, is_free)` for the node's CPU and each of its GPUs.
-template <typename Visit>
-void ForEachDevice(const Node& node, Visit visit) {
-  visit(node.cpu_class, node.free.cpus > 0);
-  for (const Gpu& gpu : node.gpus) visit(gpu.device_class, gpu.free);
+ClassCounts FreeDevices(const Node& node, const Occupancy& occupancy) {
+  ClassCounts counts = {{node.cpu_class, occupancy.free.cpus > 0 ? 1 : 0}};
+  for (size_t i = 0; i < node.gpus.size(); ++i) {
+    const ClassId id = node.gpus[i].device_class;
+    auto* count = std::ranges::find(counts, id, &ClassCounts::value_type::first);
+    if (count == counts.end()) count = &counts.emplace_back(id, 0);
+    count->second += occupancy.takers[i] <= 0 ? 1 : 0;
+  }
+  return counts;
 }
-
-}  // namespace
 
 ClassId Fleet::AddClass(const DeviceClass& device_class) {
   const auto found = std::ranges::find(classes_, device_class, &IndexedClass::facts);
   const auto id = static_cast<ClassId>(found - classes_.begin());
-  if (found == classes_.end()) classes_.push_back({.facts = device_class});
+  if (found != classes_.end()) return id;
+  const auto model_of = [](const DeviceClass& c) {
+    return std::tie(c.simulated, c.vendor, c.model, c.arch, c.memory_bytes, c.speed);
+  };
+  ClassId model = 0;
+  while (model < id && model_of(classes_[model].facts) != model_of(device_class)) ++model;
+  classes_.push_back({.facts = device_class, .speed = SpeedOf(device_class), .model = model});
   return id;
 }
 
@@ -37,18 +47,68 @@ NodeId Fleet::Put(Node node) {
   const NodeId id = entry->second;
   if (is_new) {
     nodes_.emplace_back();
+    indexed_.emplace_back();
   } else {
-    ForEachDevice(nodes_[id], [&](ClassId device_class, bool) {
-      classes_[device_class].nodes.erase(id);
-      classes_[device_class].open_nodes.erase(id);
-    });
+    Index(id, /*adds=*/false);
   }
-  ForEachDevice(node, [&](ClassId device_class, bool is_free) {
-    classes_[device_class].nodes.insert(id);
-    if (is_free && node.unavailable_reason.empty()) classes_[device_class].open_nodes.insert(id);
-  });
+  const bool may_have_moved = is_new || nodes_[id].labels != node.labels;
+  IndexedNode& indexed = indexed_[id];
+  indexed.idle.free = node.total;
+  indexed.idle.takers.assign(node.gpus.size(), 0);
+  indexed.current.free = node.free;
+  indexed.current.takers.clear();
+  for (const Gpu& gpu : node.gpus) {
+    // A card that is out of service stays so when the job on it leaves.
+    indexed.current.takers.push_back(gpu.free ? 0 : gpu.unavailable_reason.empty() ? 1 : 2);
+  }
   nodes_[id] = std::move(node);
+  Index(id, /*adds=*/true);
+  if (may_have_moved) AssignRack(id);
   return id;
+}
+
+void Fleet::SetTopologyLabels(std::vector<std::string> labels) {
+  topology_labels_ = std::move(labels);
+  largest_rack_ = 0;
+  for (NodeId id = 0; id < std::ssize(nodes_); ++id) AssignRack(id);
+}
+
+void Fleet::Index(NodeId id, bool adds) {
+  const Node& node = nodes_[id];
+  const auto move = [&](NodeBuckets& buckets, int count) {
+    buckets.Move(id, adds ? 0 : count, adds ? count : 0);
+  };
+  for (const auto& [device_class, count] : FreeDevices(node, indexed_[id].idle)) {
+    move(classes_[device_class].idle, count);
+    if (adds) {
+      classes_[device_class].nodes.insert(id);
+    } else {
+      classes_[device_class].nodes.erase(id);
+    }
+  }
+  if (!node.unavailable_reason.empty()) return;
+  for (const auto& [device_class, count] : FreeDevices(node, indexed_[id].current)) {
+    move(classes_[device_class].open, count);
+  }
+}
+
+void Fleet::AssignRack(NodeId id) {
+  const Node& node = nodes_[id];
+  std::vector<std::string> path;
+  for (const std::string& key : topology_labels_) {
+    const auto label = node.labels.find(key);
+    path.push_back(label != node.labels.end() ? label->second : "");
+  }
+  const std::vector<std::string> zone(path.begin(), path.end() - (path.empty() ? 0 : 1));
+  if (std::ranges::all_of(path, &std::string::empty)) path.push_back(node.name);
+  const auto [entry, is_new] = rack_ids_.try_emplace(path, racks_.size());
+  if (is_new) racks_.push_back({zone_ids_.try_emplace(zone, zone_ids_.size()).first->second});
+  int& rack = indexed_[id].rack;
+  if (rack >= 0) std::erase(racks_[rack].nodes, id);
+  rack = entry->second;
+  std::vector<NodeId>& members = racks_[rack].nodes;
+  members.insert(std::ranges::lower_bound(members, id), id);
+  largest_rack_ = std::max(largest_rack_, static_cast<int>(members.size()));
 }
 
 }  // namespace muster::scheduler

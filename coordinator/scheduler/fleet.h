@@ -9,13 +9,14 @@
 #include <vector>
 
 #include "absl/container/btree_set.h"
+#include "absl/container/inlined_vector.h"
 #include "common/precision/precision.h"
+#include "coordinator/scheduler/buckets.h"
 #include "coordinator/scheduler/software.h"
 
 namespace muster::scheduler {
 
 using ClassId = int;
-using NodeId = int;
 
 // Devices that are interchangeable for any job.
 struct DeviceClass {
@@ -28,6 +29,7 @@ struct DeviceClass {
   std::array<std::string, 3> reasons = {};  // Likewise.
   bool fp8 = false;
   bool is_slice = false;  // Of a MIG card.
+  double speed = 0;       // In V100s; 0 is what is usual for the architecture.
 
   bool Runs(Precision precision) const { return native[static_cast<int>(precision)]; }
   const std::string& Reason(Precision precision) const {
@@ -68,6 +70,24 @@ struct Node {
   std::shared_ptr<const Software> software;  // From AddSoftware. Put takes null for none.
 };
 
+// What is taken of one node.
+struct Occupancy {
+  HostResources free;
+  // For each GPU, the jobs that run on it or wait for it, and one more if it is out of service.
+  absl::InlinedVector<int8_t, 16> takers;
+};
+
+using ClassCounts = absl::InlinedVector<std::pair<ClassId, int>, 2>;
+
+// The free devices of each of the node's classes, always in the same order. Its CPUs count as one.
+ClassCounts FreeDevices(const Node& node, const Occupancy& occupancy);
+
+// Nodes with equal values for the topology labels. A node with none of them is a rack of its own.
+struct Rack {
+  int zone = 0;  // Shared by racks that differ in the last label alone.
+  std::vector<NodeId> nodes;
+};
+
 class Fleet {
  public:
   // Returns the same id for equal classes.
@@ -76,26 +96,61 @@ class Fleet {
   std::shared_ptr<const Software> AddSoftware(Software software);
   // Adds the node, or replaces the one of its name and keeps its id.
   NodeId Put(Node node);
+  // Widest first. They are `zone` and `rack` until this is called.
+  void SetTopologyLabels(std::vector<std::string> labels);
 
   int class_count() const { return static_cast<int>(classes_.size()); }
   const DeviceClass& device_class(ClassId id) const { return classes_[id].facts; }
+  // In V100s.
+  double speed(ClassId id) const { return classes_[id].speed; }
+  // The first class of the same model. One model's cards can differ in what a probe found.
+  ClassId model(ClassId id) const { return classes_[id].model; }
   const std::vector<Node>& nodes() const { return nodes_; }
-
   const absl::btree_set<NodeId>& NodesWith(ClassId id) const { return classes_[id].nodes; }
-  // Only those that take jobs and have a device of the class free.
-  const absl::btree_set<NodeId>& OpenNodesWith(ClassId id) const { return classes_[id].open_nodes; }
+
+  // As they are, or as they would be with every node up and `idle`. A node that takes no jobs is
+  // in no bucket.
+  const NodeBuckets& ByFreeDevices(ClassId id, bool idle) const {
+    return idle ? classes_[id].idle : classes_[id].open;
+  }
+  const Occupancy& occupancy(NodeId id, bool idle) const {
+    return idle ? indexed_[id].idle : indexed_[id].current;
+  }
+
+  int rack_of(NodeId id) const { return indexed_[id].rack; }
+  const Rack& rack(int id) const { return racks_[id]; }
+  // In nodes; no rack has more.
+  int largest_rack() const { return largest_rack_; }
 
  private:
   struct IndexedClass {
     DeviceClass facts;
+    double speed = 0;
+    ClassId model = 0;
     absl::btree_set<NodeId> nodes;
-    absl::btree_set<NodeId> open_nodes;
+    NodeBuckets idle;
+    NodeBuckets open;
   };
+
+  struct IndexedNode {
+    Occupancy idle;
+    Occupancy current;
+    int rack = -1;
+  };
+
+  void Index(NodeId id, bool adds);
+  void AssignRack(NodeId id);
 
   std::vector<IndexedClass> classes_;
   std::vector<std::weak_ptr<const Software>> software_;
   std::vector<Node> nodes_;
+  std::vector<IndexedNode> indexed_;
   std::map<std::string, NodeId> node_ids_;
+  std::vector<std::string> topology_labels_ = {"zone", "rack"};
+  std::vector<Rack> racks_;
+  std::map<std::vector<std::string>, int> rack_ids_;
+  std::map<std::vector<std::string>, int> zone_ids_;
+  int largest_rack_ = 0;
 };
 
 }  // namespace muster::scheduler

@@ -112,14 +112,21 @@ std::vector<Change> Changes(const Shape& shape, const Fleet& fleet) {
 }  // namespace
 
 std::string Hint(const FleetView& view, const Shape& shape) {
+  const FleetView now = FleetView::AsItIs(view.fleet());
+  return Hint(view, shape, [&](const Shape& changed) { return FindPlacement(now, changed); });
+}
+
+std::string Hint(const FleetView& view, const Shape& shape,
+                 const std::function<std::optional<Placement>(const Shape&)>& place_now) {
   const Fleet& fleet = view.fleet();
   for (const Change& change : Changes(shape, fleet)) {
     if (change.is_on_the_nodes) {
-      const std::optional<Placement> placement = FindPlacement(view, change.shape);
+      const std::optional<Placement> placement =
+          view.idle() ? FindPlacement(view, change.shape) : place_now(change.shape);
       if (placement) return WhatToInstall(view, shape, *placement);
       continue;
     }
-    if (const auto placement = FindPlacement(FleetView::AsItIs(fleet), change.shape)) {
+    if (const auto placement = place_now(change.shape)) {
       const size_t others = placement->shares.size() - 1;
       return absl::StrCat(change.description, " would start it now on ",
                           fleet.nodes()[placement->shares.front().node].name,

@@ -1,40 +1,15 @@
 #include "coordinator/scheduler/schedule.h"
 
-#include <queue>
+#include "coordinator/scheduler/pass.h"
 
 namespace muster::scheduler {
 
-void Queue::Remove(const Shape& shape, const Ticket& ticket) {
-  const auto line = lines_.find(shape);
-  if (line == lines_.end()) return;
-  line->second.erase(ticket);
-  if (line->second.empty()) lines_.erase(line);
-}
+Decisions Decide(const State& state, absl::Time now) { return Pass(state, now).Run(); }
 
 std::vector<Start> Schedule(const Fleet& fleet, const Queue& queue) {
-  struct Head {
-    const Shape* shape;
-    Queue::Line::const_iterator ticket;
-    Queue::Line::const_iterator end;
-
-    bool operator<(const Head& other) const { return *other.ticket < *ticket; }
-  };
-  std::priority_queue<Head> heads;
-  for (const auto& [shape, line] : queue.lines()) heads.push({&shape, line.begin(), line.end()});
-
-  FleetView view = FleetView::AsItIs(fleet);
-  std::vector<Start> starts;
-  while (!heads.empty()) {
-    Head head = heads.top();
-    heads.pop();
-    // If this job does not fit, the rest of its line does not either.
-    std::optional<Placement> placement = FindPlacement(view, *head.shape);
-    if (!placement) continue;
-    view.Take(*head.shape, *placement);
-    starts.push_back({head.ticket->job_id, *std::move(placement)});
-    if (++head.ticket != head.end) heads.push(head);
-  }
-  return starts;
+  const Running none;
+  const Policy policy = {.reserve_after = absl::InfiniteDuration()};
+  return Decide({fleet, queue, none, policy}, absl::UnixEpoch()).starts;
 }
 
 }  // namespace muster::scheduler

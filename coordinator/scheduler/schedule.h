@@ -1,51 +1,30 @@
-// Decides which waiting jobs start.
+// Decides which jobs start, stop and move. docs/scheduling.md gives the rules.
 #pragma once
 
-#include <cstdint>
-#include <map>
-#include <string>
 #include <vector>
 
-#include "absl/container/btree_set.h"
+#include "coordinator/scheduler/decisions.h"
+#include "coordinator/scheduler/policy.h"
+#include "coordinator/scheduler/queue.h"
+#include "coordinator/scheduler/running.h"
 #include "coordinator/scheduler/search.h"
 
 namespace muster::scheduler {
 
-struct Ticket {
-  int priority = 0;
-  int64_t sequence = 0;  // Unique; rises with submission.
-  std::string job_id;
-
-  // Whether this one goes first.
-  bool operator<(const Ticket& other) const {
-    return priority != other.priority ? priority > other.priority : sequence < other.sequence;
-  }
+struct State {
+  const Fleet& fleet;  // With the running jobs' devices marked as busy.
+  const Queue& queue;
+  const Running& running;
+  const Policy& policy;
 };
 
-// The waiting jobs, by shape.
-class Queue {
- public:
-  using Line = absl::btree_set<Ticket>;
+// No I/O, clock or locks: equal inputs give equal results. The caller passes them to
+// Running::Apply, signals the victims, moves each started job from the queue to Running::Add, and
+// calls again after any event and at `wake_at`.
+[[nodiscard]] Decisions Decide(const State& state, absl::Time now);
 
-  void Add(const Shape& shape, Ticket ticket) { lines_[shape].insert(std::move(ticket)); }
-  void Remove(const Shape& shape, const Ticket& ticket);
-
-  // No line is empty.
-  const std::map<Shape, Line>& lines() const { return lines_; }
-
- private:
-  std::map<Shape, Line> lines_;
-};
-
-struct Start {
-  std::string job_id;
-  Placement placement;
-
-  bool operator==(const Start&) const = default;
-};
-
-// No I/O, clock or locks: equal inputs give equal results. Jobs are tried in ticket order, and one
-// that does not fit holds up none of another shape.
+// Decide with one queue and no knowledge of the running jobs, so with no preemption and no
+// reservations: a job that does not fit holds up none of another shape.
 [[nodiscard]] std::vector<Start> Schedule(const Fleet& fleet, const Queue& queue);
 
 }  // namespace muster::scheduler

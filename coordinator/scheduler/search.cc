@@ -1,7 +1,6 @@
 #include "coordinator/scheduler/search.h"
 
 #include <algorithm>
-#include <span>
 #include <tuple>
 
 #include "coordinator/scheduler/topology.h"
@@ -12,176 +11,179 @@ namespace {
 // The most ranks on a core, for a CPU job that has more ranks than any nodes have cores.
 constexpr int kRanksPerSharedCore = 8;
 
-enum class Cores { kOwn, kShared };
+}  // namespace
 
-// Device classes that one gang may draw from.
-using Pool = std::vector<ClassId>;
-
-struct Candidate {
-  NodeId node;
-  int capacity;  // In ranks.
-};
-
-int64_t CpusPerRank(const Shape& shape) {
-  return shape.cpus > 0 ? shape.cpus : shape.wants_gpus() ? 0 : 1;
-}
-
-// What stays the same while pools and precisions are tried.
-struct Query {
-  const FleetView& view;
-  const Shape& shape;
-  Cores cores;
-  SoftwareJudge software = {view.fleet(), shape, view.idle()};
-};
-
-std::vector<int> FreeGpus(Query& query, const Node& node, const Pool& pool) {
-  std::vector<int> free;
-  for (int i = 0; i < std::ssize(node.gpus); ++i) {
-    const Gpu& gpu = node.gpus[i];
-    if (query.view.IsFree(gpu) && std::ranges::count(pool, gpu.device_class) > 0 &&
-        query.software.Against(node, gpu.device_class) == nullptr) {
-      free.push_back(i);
-    }
+Seeker::Seeker(const Fleet& fleet, const Shape& shape)
+    : fleet_(fleet),
+      shape_(shape),
+      software_(fleet, shape, /*idle=*/false),
+      idle_software_(fleet, shape, /*idle=*/true) {
+  options_.reserve(fleet.class_count() + 1);
+  for (int choice = 0; choice < std::ssize(shape.precisions); ++choice) AddOptions(choice);
+  std::ranges::sort(options_, {}, [&](const Option& option) {
+    const DeviceClass& first = fleet.device_class(option.pool.front());
+    return std::tuple(option.choice, first.simulated, option.is_mix, -option.speed,
+                      option.pool.front());
+  });
+  for (int i = 0; i < std::ssize(options_); ++i) options_[i].index = i;
+  is_possible_.resize(options_.size());
+  if (!shape.wants_gpus() && shape.cpus == 0 && shape.ranks() > 1) {
+    shares_cores_ = std::ranges::all_of(options_, [&](const Option& option) {
+      return Shares(FleetView::Idle(fleet), option).empty();
+    });
   }
-  return free;
 }
 
-int Capacity(Query& query, const Node& node, const Pool& pool) {
-  const Shape& shape = query.shape;
-  if (!HasLabels(node, shape)) return 0;
-  if (!shape.wants_gpus() && query.software.Against(node, node.cpu_class) != nullptr) return 0;
-  const HostResources& free = query.view.Free(node);
-  int64_t ranks = shape.wants_gpus() ? std::ssize(FreeGpus(query, node, pool)) : INT32_MAX;
+void Seeker::AddOptions(int choice) {
+  const Precision precision = shape_.precisions[choice];
+  Pool usable;
+  for (ClassId id = 0; id < fleet_.class_count(); ++id) {
+    if (JudgeClass(fleet_.device_class(id), shape_, precision) == Cause::kFits)
+      usable.push_back(id);
+  }
+  // Adds the classes that `key` finds equal to `first`, if it is the first of them.
+  const auto add = [&](ClassId first, bool is_mix, auto key) {
+    Option option = {.choice = choice, .precision = precision, .is_mix = is_mix};
+    option.speed = fleet_.speed(first);
+    for (const ClassId id : usable) {
+      if (key(id) != key(first)) continue;
+      if (id < first) return;
+      option.pool.push_back(id);
+      option.speed = std::min(option.speed, fleet_.speed(id));
+      option.wastes_bf16 |= shape_.wants_gpus() && precision != Precision::kBf16 &&
+                            fleet_.device_class(id).Runs(Precision::kBf16);
+    }
+    // Devices that an earlier option has, in a precision that the job likes better, add nothing.
+    if (std::ranges::count(options_, option.pool, &Option::pool) == 0) options_.push_back(option);
+  };
+  const auto model = [&](ClassId id) { return fleet_.model(id); };
+  const auto maker = [&](ClassId id) {
+    return std::pair(fleet_.device_class(id).simulated, fleet_.device_class(id).vendor);
+  };
+  // CPU models differ too little to keep a job on one.
+  if (!shape_.wants_gpus()) {
+    for (const ClassId id : usable) add(id, /*is_mix=*/false, maker);
+    return;
+  }
+  for (const ClassId id : usable) add(id, /*is_mix=*/false, model);
+  if (shape_.gpus == 1 || shape_.mix_models == MixModels::kNever) return;
+  for (const ClassId id : usable) add(id, /*is_mix=*/true, maker);
+}
+
+bool Seeker::MayMix(const Option& option) {
+  return shape_.mix_models == MixModels::kAlways ||
+         std::ranges::none_of(options_, [&](const Option& other) {
+           return !other.is_mix && other.choice <= option.choice && IsPossible(other);
+         });
+}
+
+bool Seeker::IsPossible(const Option& option) {
+  std::optional<bool>& known = is_possible_[option.index];
+  if (!known) {
+    known = (!option.is_mix || MayMix(option)) && !Shares(FleetView::Idle(fleet_), option).empty();
+  }
+  return *known;
+}
+
+bool Seeker::CanUse(const FleetView& view, const Node& node, ClassId device_class,
+                    const Option& option) {
+  return std::ranges::count(option.pool, device_class) > 0 &&
+         (view.idle() ? idle_software_ : software_).Against(node, device_class) == nullptr;
+}
+
+int Seeker::Capacity(const FleetView& view, NodeId id, const Occupancy& occupancy,
+                     const Option& option) {
+  const Node& node = view.node(id);
+  int64_t ranks = 0;
+  if (shape_.wants_gpus()) {
+    ClassId judged = -1;
+    bool is_usable = false;
+    for (size_t i = 0; i < occupancy.takers.size(); ++i) {
+      if (occupancy.takers[i] > 0) continue;
+      const ClassId device_class = node.gpus[i].device_class;
+      if (device_class != judged) is_usable = CanUse(view, node, judged = device_class, option);
+      ranks += is_usable ? 1 : 0;
+    }
+  } else if (CanUse(view, node, node.cpu_class, option)) {
+    ranks = INT32_MAX;
+  }
+  if (ranks == 0 || !view.TakesJobs(id) || !HasLabels(node, shape_)) return 0;
   const auto limit = [&](int64_t available, int64_t per_rank) {
     if (per_rank > 0) ranks = std::min(ranks, std::max<int64_t>(available, 0) / per_rank);
   };
-  const bool shares = query.cores == Cores::kShared && free.cpus == node.total.cpus;
-  limit(free.cpus * (shares ? kRanksPerSharedCore : 1), CpusPerRank(shape));
-  limit(free.memory_bytes, shape.memory_bytes);
-  limit(free.disk_bytes, shape.disk_bytes);
+  const HostResources& free = occupancy.free;
+  const HostResources each = PerRank(shape_);
+  const bool shares = shares_cores_ && free.cpus == node.total.cpus;
+  limit(free.cpus * (shares ? kRanksPerSharedCore : 1), each.cpus);
+  limit(free.memory_bytes, each.memory_bytes);
+  limit(free.disk_bytes, each.disk_bytes);
   return static_cast<int>(ranks);
 }
 
-// Roomiest first.
-std::vector<Candidate> Candidates(Query& query, const Pool& pool) {
-  const FleetView& view = query.view;
-  std::vector<NodeId> nodes;
-  for (const ClassId id : pool) {
-    const auto& indexed = view.idle() ? view.fleet().NodesWith(id) : view.fleet().OpenNodesWith(id);
-    nodes.insert(nodes.end(), indexed.begin(), indexed.end());
-  }
-  std::ranges::sort(nodes);
-  nodes.erase(std::ranges::unique(nodes).begin(), nodes.end());
-  std::vector<Candidate> candidates;
-  for (const NodeId id : nodes) {
-    const int capacity = Capacity(query, view.node(id), pool);
-    if (capacity > 0) candidates.push_back({id, capacity});
-  }
-  std::ranges::stable_sort(candidates, std::greater(), &Candidate::capacity);
-  return candidates;
+std::vector<Share> Seeker::Shares(const FleetView& view, const Option& option) {
+  return LayOut(view, shape_, option.pool,
+                [&](NodeId id) { return Capacity(view, id, view.occupancy(id), option); });
 }
 
-std::vector<Share> SpreadEvenly(std::vector<Candidate> candidates, const Shape& shape) {
-  const int most_nodes = std::min(shape.ranks(), static_cast<int>(candidates.size()));
-  for (int count = 1; count <= most_nodes; ++count) {
-    if (shape.ranks() % count != 0 || (shape.nodes > 0 && count != shape.nodes)) continue;
-    const int each = shape.ranks() / count;
-    if (candidates[count - 1].capacity < each) continue;
-    // GPUs are packed, to keep whole nodes free. CPU jobs go where they disturb least.
-    if (shape.wants_gpus()) {
-      std::erase_if(candidates, [&](const Candidate& c) { return c.capacity < each; });
-      std::ranges::stable_sort(candidates, std::less(), &Candidate::capacity);
-    }
-    std::vector<Share> shares;
-    for (const Candidate& c : std::span(candidates).first(count)) shares.push_back({c.node, each});
-    return shares;
-  }
-  return {};
-}
-
-std::vector<Share> SpreadUnevenly(const std::vector<Candidate>& candidates, const Shape& shape) {
-  std::vector<Share> shares;
-  int left = shape.ranks();
-  for (const Candidate& candidate : candidates) {
-    // With a fixed number of nodes, each later one must still get a rank.
-    const int later_nodes = shape.nodes > 0 ? shape.nodes - static_cast<int>(shares.size()) - 1 : 0;
-    if (later_nodes < 0) break;
-    shares.push_back({candidate.node, std::min(candidate.capacity, left - later_nodes)});
-    left -= shares.back().ranks;
-    if (left == 0) return shares;
-  }
-  return {};
-}
-
-// Each usable class alone, then those of each vendor together.
-std::vector<Pool> Pools(const Fleet& fleet, const Shape& shape, Precision precision) {
-  std::vector<Pool> pools;
-  std::map<std::pair<bool, Vendor>, Pool> mixes;
-  for (ClassId id = 0; id < fleet.class_count(); ++id) {
-    const DeviceClass& device_class = fleet.device_class(id);
-    if (JudgeClass(device_class, shape, precision) != Cause::kFits) continue;
-    // CPU models differ too little to keep a job on one.
-    if (shape.wants_gpus()) pools.push_back({id});
-    mixes[{device_class.simulated, device_class.vendor}].push_back(id);
-  }
-  for (auto& [key, mix] : mixes) {
-    if (mix.size() > 1 || !shape.wants_gpus()) pools.push_back(std::move(mix));
-  }
-  return pools;
-}
-
-std::optional<Placement> Search(const FleetView& view, const Shape& shape, Cores cores) {
-  Query query = {view, shape, cores};
-  for (const Precision precision : shape.precisions) {
-    std::optional<Placement> best;
-    std::tuple<bool, bool, size_t, int64_t, int64_t> best_cost;
-    for (const Pool& pool : Pools(view.fleet(), shape, precision)) {
-      std::vector<Candidate> candidates = Candidates(query, pool);
-      std::vector<Share> shares = shape.uneven ? SpreadUnevenly(candidates, shape)
-                                               : SpreadEvenly(std::move(candidates), shape);
-      if (shares.empty()) continue;
-      const DeviceClass& first = view.fleet().device_class(pool.front());
-      const auto cost = std::tuple(first.simulated, pool.size() > 1, shares.size(),
-                                   std::ranges::count(first.native, true), first.memory_bytes);
-      if (best && best_cost <= cost) continue;
-      for (Share& share : shares) {
-        if (!shape.wants_gpus()) break;
-        const Node& node = view.node(share.node);
-        share.gpus = BestConnected(node, FreeGpus(query, node, pool), share.ranks);
+std::optional<Placement> Seeker::Place(const FleetView& view, const Option& option) {
+  int free = 0;
+  for (const ClassId id : option.pool) free += view.ByFreeDevices(id).sum();
+  if (free < std::max(shape_.gpus, 1) || (option.is_mix && !MayMix(option))) return std::nullopt;
+  std::vector<Share> shares = Shares(view, option);
+  if (shares.empty()) return std::nullopt;
+  std::vector<int> gpus;
+  for (Share& share : shares) {
+    if (!shape_.wants_gpus()) break;
+    const Node& node = view.node(share.node);
+    const Occupancy& occupancy = view.occupancy(share.node);
+    gpus.clear();
+    for (int i = 0; i < std::ssize(node.gpus); ++i) {
+      if (occupancy.takers[i] <= 0 && CanUse(view, node, node.gpus[i].device_class, option)) {
+        gpus.push_back(i);
       }
-      best = {precision, first.vendor, std::move(shares)};
-      best_cost = cost;
     }
-    if (best) return best;
+    share.gpus = BestConnected(node, gpus, share.ranks);
   }
-  return std::nullopt;
+  return Placement{option.precision, fleet_.device_class(option.pool.front()).vendor,
+                   std::move(shares)};
 }
 
-}  // namespace
-
-const Node& FleetView::node(NodeId id) const {
-  const auto changed = changed_.find(id);
-  return changed != changed_.end() ? changed->second : fleet_->nodes()[id];
-}
-
-void FleetView::Take(const Shape& shape, const Placement& placement) {
-  for (const Share& share : placement.shares) {
-    Node& node = changed_.try_emplace(share.node, fleet_->nodes()[share.node]).first->second;
-    node.free -= Reserved(shape, share.ranks, node.total);
-    for (const int gpu : share.gpus) node.gpus[gpu].free = false;
+std::optional<Placement> Seeker::Best(
+    absl::FunctionRef<std::optional<Placement>(const Option&)> place, Filter spared) const {
+  std::optional<Placement> best;
+  std::tuple<int, bool, bool, bool, double> best_kind;
+  std::pair<size_t, int64_t> best_size;
+  for (const Option& option : options_) {
+    const DeviceClass& first = fleet_.device_class(option.pool.front());
+    auto kind = std::tuple(option.choice, first.simulated, option.is_mix, false, -option.speed);
+    if (best && best_kind < kind) continue;
+    std::optional<Placement> placement = place(option);
+    if (!placement) continue;
+    std::get<3>(kind) = option.wastes_bf16 && spared(option);
+    const auto size = std::pair(placement->shares.size(), first.memory_bytes);
+    if (best && std::tie(best_kind, best_size) <= std::tie(kind, size)) continue;
+    best = std::move(placement);
+    best_kind = kind;
+    best_size = size;
   }
+  return best;
 }
 
-HostResources Reserved(const Shape& shape, int ranks, const HostResources& total) {
-  return {std::min(CpusPerRank(shape) * ranks, total.cpus), shape.memory_bytes * ranks,
-          shape.disk_bytes * ranks};
+bool Bf16IsScarce(const FleetView& view, const Pool& pool) {
+  int free = 0;
+  int all = 0;
+  for (const ClassId id : pool) {
+    if (!view.fleet().device_class(id).Runs(Precision::kBf16)) continue;
+    free += view.ByFreeDevices(id).sum();
+    all += view.fleet().ByFreeDevices(id, /*idle=*/true).sum();
+  }
+  return 2 * free <= all;
 }
 
 std::optional<Placement> FindPlacement(const FleetView& view, const Shape& shape) {
-  if (std::optional<Placement> placement = Search(view, shape, Cores::kOwn)) return placement;
-  const bool may_share_cores = !shape.wants_gpus() && shape.cpus == 0 && shape.ranks() > 1 &&
-                               !Search(FleetView::Idle(view.fleet()), shape, Cores::kOwn);
-  return may_share_cores ? Search(view, shape, Cores::kShared) : std::nullopt;
+  Seeker seeker(view.fleet(), shape);
+  return seeker.Best([&](const Option& option) { return seeker.Place(view, option); },
+                     [&](const Option& option) { return Bf16IsScarce(view, option.pool); });
 }
 
 }  // namespace muster::scheduler

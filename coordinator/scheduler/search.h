@@ -4,60 +4,69 @@
 #include <optional>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
-#include "coordinator/scheduler/fleet.h"
-#include "coordinator/scheduler/shape.h"
+#include "absl/functional/function_ref.h"
+#include "coordinator/scheduler/layout.h"
 #include "coordinator/scheduler/suitability.h"
+#include "coordinator/scheduler/view.h"
 
 namespace muster::scheduler {
 
-struct Share {
-  NodeId node = 0;
-  int ranks = 0;
-  std::vector<int> gpus;  // Indexes into the node's GPUs, ascending.
-
-  bool operator==(const Share&) const = default;
-};
-
-// One vendor, one precision, and all nodes real or all simulated.
-struct Placement {
+// One way to run a shape: a precision, and the model or mix of models that runs it natively.
+struct Option {
+  int index = 0;   // Among the shape's options.
+  int choice = 0;  // The precision's place in the shape's list.
   Precision precision = Precision::kFp32;
-  Vendor vendor = Vendor::kCpu;
-  std::vector<Share> shares;
-
-  bool operator==(const Placement&) const = default;
+  Pool pool;
+  bool is_mix = false;
+  double speed = 0;          // Of its slowest class.
+  bool wastes_bf16 = false;  // It has cards with native bf16, and does not use that.
 };
 
-// A fleet under an assumption, with tentative placements on top. The fleet itself is not changed,
-// and must outlive the view.
-class FleetView {
+// A shape's options on one fleet. Both must outlive it, and not change.
+class Seeker {
  public:
-  static FleetView AsItIs(const Fleet& fleet) { return {fleet, false}; }
-  // Every known node is up and has no jobs.
-  static FleetView Idle(const Fleet& fleet) { return {fleet, true}; }
+  using Filter = absl::FunctionRef<bool(const Option&)>;
 
-  const Fleet& fleet() const { return *fleet_; }
-  bool idle() const { return idle_; }
-  const Node& node(NodeId id) const;
-  const HostResources& Free(const Node& node) const { return idle_ ? node.total : node.free; }
-  bool IsFree(const Gpu& gpu) const { return idle_ || gpu.free; }
+  Seeker(const Fleet& fleet, const Shape& shape);
 
-  void Take(const Shape& shape, const Placement& placement);
+  const Shape& shape() const { return shape_; }
+  // By precision, then real before simulated, one model before a mix, and the fastest first.
+  const std::vector<Option>& options() const { return options_; }
+
+  // Whether the option would hold the job on the idle fleet, and `mix_models` allows it.
+  bool IsPossible(const Option& option);
+
+  // The ranks that fit on a node in this state.
+  int Capacity(const FleetView& view, NodeId id, const Occupancy& occupancy, const Option& option);
+
+  std::optional<Placement> Place(const FleetView& view, const Option& option);
+
+  // The best of the options, each of which is tried by `place`. Those to be `spared` come after
+  // the others of their precision. Among equals it takes the fewest nodes and the smallest cards.
+  std::optional<Placement> Best(absl::FunctionRef<std::optional<Placement>(const Option&)> place,
+                                Filter spared) const;
 
  private:
-  FleetView(const Fleet& fleet, bool idle) : fleet_(&fleet), idle_(idle) {}
+  void AddOptions(int choice);
+  bool MayMix(const Option& option);
+  bool CanUse(const FleetView& view, const Node& node, ClassId device_class, const Option& option);
+  std::vector<Share> Shares(const FleetView& view, const Option& option);
 
-  const Fleet* fleet_;
-  bool idle_;
-  absl::flat_hash_map<NodeId, Node> changed_;
+  const Fleet& fleet_;
+  const Shape& shape_;
+  SoftwareJudge software_;
+  SoftwareJudge idle_software_;
+  std::vector<Option> options_;
+  absl::InlinedVector<std::optional<bool>, 8> is_possible_;  // By option.
+  bool shares_cores_ = false;
 };
 
-// What `ranks` ranks hold on a node that has `total`.
-HostResources Reserved(const Shape& shape, int ranks, const HostResources& total);
+// Whether half of the pool's bf16 cards are taken, which leaves the rest for jobs that need them.
+bool Bf16IsScarce(const FleetView& view, const Pool& pool);
 
 // Takes the first of the shape's precisions that some set of free devices runs natively. Among
-// those sets it prefers real nodes, one model, few nodes, and the least capable model; and on
-// each node, the GPUs that are best connected.
+// those sets it prefers real nodes, one model, cards without bf16 while that is scarce and unused,
+// and then the fastest; and on each node, the GPUs that are best connected.
 std::optional<Placement> FindPlacement(const FleetView& view, const Shape& shape);
 
 }  // namespace muster::scheduler

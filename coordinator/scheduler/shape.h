@@ -13,12 +13,20 @@
 
 namespace muster::scheduler {
 
+// Whether a gang may have GPUs of several models. It then runs at the pace of the slowest.
+enum class MixModels {
+  kIfNeeded,  // Only if no one model could ever hold it.
+  kAlways,    // Rather than wait.
+  kNever,
+};
+
 struct Shape {
   std::vector<Precision> precisions;  // Best first.
   int gpus = 0;                       // 0 is a CPU job.
   int procs = 0;                      // A CPU job's ranks; 0 is one per node.
   int nodes = 0;                      // 0 is as few as possible.
   bool uneven = false;
+  MixModels mix_models = MixModels::kIfNeeded;
   int64_t gpu_memory_bytes = 0;
   // Per rank.
   int64_t cpus = 0;  // 0 is one in a CPU job and none in a GPU job.

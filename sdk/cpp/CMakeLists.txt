@@ -9,7 +9,7 @@ set_target_properties(muster_sdk PROPERTIES EXPORT_NAME client)
 # What follows is the package that find_package(Muster) finds.
 include(CMakePackageConfigHelpers)
 set(package_folder lib/cmake/Muster)
-set(libraries muster_sdk muster_common muster_precision muster_proto)
+set(libraries muster_sdk muster_base muster_common muster_precision muster_proto)
 
 # These folders are in the checkout, so an installed library must not name them.
 foreach(library IN LISTS libraries)

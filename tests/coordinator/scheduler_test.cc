@@ -38,7 +38,7 @@ TEST(FindPlacement, Cases) {
   EXPECT_EQ(Place({{kT4}, {kA100}}, MakeSpec(2)), "fp16 0:1 1:1");
   EXPECT_EQ(Place({{kT4}}, MakeSpec(1, {"bf16"})), "nowhere");
   EXPECT_EQ(Place({{kMi210}, {kA100}}, MakeSpec(2)), "nowhere");
-  EXPECT_EQ(Place({{kA100}, {kT4}}, MakeSpec(1, {"fp16"})), "fp16 1:1");
+  EXPECT_EQ(Place({{kA100}, {kT4}}, MakeSpec(1, {"fp16"})), "fp16 0:1");
   EXPECT_EQ(Place({{kT4, kT4}, {kT4}}, MakeSpec(1)), "fp16 1:1");
   v1::JobSpec three = MakeSpec(3);
   EXPECT_EQ(Place({{kT4, kT4}, {kT4}}, three), "nowhere");
@@ -139,7 +139,9 @@ TEST(Schedule, GivesEachJobInTurnItsFirstPossiblePrecisionOnCardsOfItsOwn) {
                                         std::end(kPrecisionsBestFirst));
       std::ranges::shuffle(precisions, random);
       precisions.resize(1 + random() % 3);
-      shapes.push_back({.precisions = precisions, .gpus = static_cast<int>(1 + random() % 4)});
+      shapes.push_back({.precisions = precisions,
+                        .gpus = static_cast<int>(1 + random() % 4),
+                        .mix_models = MixModels::kAlways});
       queue.Add(shapes.back(), {0, job, absl::StrCat(job)});
     }
     const std::vector<Start> starts = Schedule(fleet, queue);

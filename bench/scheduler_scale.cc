@@ -1,0 +1,143 @@
+// Times the scheduler on fleets of 1,000 to 10,000 nodes, with ten waiting jobs for each node.
+#include <algorithm>
+#include <chrono>
+#include <random>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "common/text/units.h"
+#include "coordinator/scheduler/books.h"
+
+namespace muster::scheduler {
+namespace {
+
+constexpr int kQueues = 8;
+constexpr int kUsers = 200;
+constexpr int kEvents = 200;
+
+// Thirds of A100, V100 and T4, eight to a node, in racks of 32 nodes.
+Books MakeCluster(int nodes) {
+  Books books;
+  Fleet& fleet = books.fleet;
+  const ClassId cpu = fleet.AddClass({.model = "CPU"});
+  const auto gpu = [&](const char* model, const char* arch, bool bf16, int gib) {
+    return fleet.AddClass({.vendor = Vendor::kNvidia,
+                           .model = model,
+                           .arch = arch,
+                           .memory_bytes = gib * kGiB,
+                           .native = {bf16, true, true}});
+  };
+  const ClassId models[] = {gpu("A100", "8.0", true, 40), gpu("V100", "7.0", false, 32),
+                            gpu("T4", "7.5", false, 16)};
+  for (int i = 0; i < nodes; ++i) {
+    Node node = {.name = absl::StrCat("node-", i),
+                 .labels = {{"rack", absl::StrCat(i / 32)}},
+                 .cpu_class = cpu,
+                 .total = {96, 768 * kGiB, 0},
+                 .free = {96, 768 * kGiB, 0}};
+    for (int from = 0; from < 8; ++from) {
+      Gpu& card = node.gpus.emplace_back(Gpu{.device_class = models[i / 32 % 3]});
+      for (int to = 0; to < 8; ++to) card.distances.push_back(from / 4 == to / 4 ? 0 : 5);
+    }
+    fleet.Put(std::move(node));
+  }
+  for (int queue = 0; queue < kQueues; ++queue) {
+    books.policy.queues[absl::StrCat("queue-", queue)] = {
+        .total = {.guaranteed = nodes * 3 / 4, .max = nodes * 2},
+        .models = {{"A100", {.guaranteed = nodes / 4}}}};
+  }
+  return books;
+}
+
+// Widths as in the Philly traces, in 42 shapes, with three priorities and three time limits.
+void Submit(Books& books, int64_t sequence, absl::Time now, std::mt19937& random) {
+  using enum Precision;
+  const std::vector<Precision> lists[] = {{kBf16}, {kBf16, kFp16}, {kFp16, kBf16, kFp32}};
+  constexpr int kWidths[] = {1, 2, 4, 8, 16, 32, 64};
+  constexpr int kPermilleUpTo[] = {720, 770, 880, 975, 990, 997, 1000};
+  const int width = std::ranges::upper_bound(kPermilleUpTo, random() % 1000) - kPermilleUpTo;
+  const Shape shape = {.precisions = lists[random() % 3],
+                       .gpus = kWidths[width],
+                       .gpu_memory_bytes = random() % 4 == 0 ? 24 * kGiB : 0,
+                       .cpus = 8,
+                       .memory_bytes = 64 * kGiB};
+  const absl::Duration limits[] = {absl::Hours(4), absl::Hours(24), absl::InfiniteDuration()};
+  const int user = static_cast<int>(random() % kUsers);
+  books.queue.Add(shape, {.priority = random() % 10 == 0 ? 1 + user % 2 : 0,
+                          .sequence = sequence,
+                          .job_id = absl::StrCat("j-", sequence),
+                          .queue = absl::StrCat("queue-", user % kQueues),
+                          .user = absl::StrCat("user-", user),
+                          .waiting_since = now,
+                          .time_limit = limits[random() % 3],
+                          .preemptible = random() % 10 > 0,
+                          .saves = random() % 2 == 0,
+                          .moves = random() % 4 == 0});
+}
+
+// Returns the seconds that it took.
+double TimePass(const Books& books, absl::Time now, Decisions& decisions) {
+  const auto start = std::chrono::steady_clock::now();
+  decisions = Decide(books.state(), now);
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+// Acts on the decisions, with victims that leave at once. Returns whether there were any.
+bool Enact(Books& books, const Decisions& decisions, absl::Time now) {
+  books.Apply(decisions, now);
+  const absl::btree_set<int64_t> leaving = books.running.leaving();
+  for (const int64_t job : leaving) books.Requeue(job, now, books.running.Find(job)->ticket.saves);
+  return !decisions.evictions.empty();
+}
+
+void Measure(int nodes) {
+  std::mt19937 random(nodes);
+  Books books = MakeCluster(nodes);
+  absl::Time now = absl::UnixEpoch();
+  int64_t submitted = 0;
+  const auto fill_queue = [&] {
+    while (std::ssize(books.queue) < 10 * nodes) Submit(books, submitted++, now, random);
+  };
+  fill_queue();
+  Decisions decisions;
+  std::vector<double> fills(3);
+  for (double& seconds : fills) seconds = TimePass(books, now, decisions);
+  std::ranges::sort(fills);
+  const size_t placed = decisions.starts.size();
+  Enact(books, decisions, now);
+
+  // Late enough for every rule to be in play, and with the queue as long as before.
+  now += absl::Hours(1);
+  fill_queue();
+  do {
+    decisions = Decide(books.state(), now);
+  } while (Enact(books, decisions, now));
+
+  std::vector<double> passes;
+  for (int event = 0; event < kEvents; ++event) {
+    now += absl::Milliseconds(100);
+    if (event % 2 == 0) {
+      Submit(books, submitted++, now, random);
+    } else {
+      int64_t job = 0;
+      while (books.running.Find(job = random() % submitted) == nullptr) continue;
+      books.End(job, now);
+    }
+    passes.push_back(TimePass(books, now, decisions));
+    Enact(books, decisions, now);
+  }
+  std::ranges::sort(passes);
+  absl::PrintF("| %d | %d | %d | %.0f | %.2f ms | %.2f ms |\n", nodes, 10 * nodes, placed,
+               placed / fills[1], 1e3 * passes[kEvents / 2], 1e3 * passes[kEvents * 99 / 100 - 1]);
+}
+
+}  // namespace
+}  // namespace muster::scheduler
+
+int main() {
+  absl::PrintF(
+      "| nodes | waiting jobs | placed in one pass | placements a second "
+      "| pass after an event, median | 99th percentile |\n|--:|--:|--:|--:|--:|--:|\n");
+  for (const int nodes : {1000, 3000, 10000}) muster::scheduler::Measure(nodes);
+  absl::PrintF("\nThe targets at 10,000 nodes are 20,000 placements a second, and 5 ms.\n");
+}

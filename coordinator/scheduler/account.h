@@ -1,0 +1,59 @@
+// One queue's rules, set against what its jobs hold.
+#pragma once
+
+#include <algorithm>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "coordinator/scheduler/layout.h"
+#include "coordinator/scheduler/policy.h"
+#include "coordinator/scheduler/running.h"
+
+namespace muster::scheduler {
+
+// A gang from a pool of several classes is judged as if any one of them had to give all its GPUs.
+class Account {
+ public:
+  // The policy must outlive it.
+  Account(const Fleet& fleet, const Policy& policy, std::string_view queue,
+          std::span<const Held> held);
+
+  const QueueRules& rules() const { return *rules_; }
+  int Capped(int priority) const { return std::min(priority, rules_->max_priority); }
+  const Held& total() const { return total_; }
+
+  // Adds `change`, times each class's count.
+  void Add(const ClassCounts& classes, Held change);
+
+  // By how many GPUs this many more would pass a maximum: now, or once the leaving jobs are gone.
+  int Excess(const Pool& pool, int gpus, bool once_left) const;
+  // Whether this many more would be within the guarantee.
+  bool Guarantees(const Pool& pool, int gpus) const;
+  // Whether the guarantee has room for this many more that cannot be preempted.
+  bool MayOptOut(const Pool& pool, int gpus) const;
+  // Whether the rules would allow them if the queue held nothing.
+  bool EverAllows(const Pool& pool, int gpus, bool preemptible) const;
+  // The GPUs held beyond the guarantee that this class counts under.
+  int Borrowed(ClassId id) const;
+
+ private:
+  struct Limit {
+    int gpus = 0;
+    Held held;
+  };
+
+  const Limit& Guarantee(ClassId id) const { return guarantees_[guarantee_of_[id]]; }
+  const Limit& Maximum(ClassId id) const { return maxima_[maximum_of_[id]]; }
+
+  const QueueRules* rules_;
+  Held total_;
+  // One for each model quota, and a last one for all other cards.
+  absl::InlinedVector<Limit, 4> guarantees_;
+  absl::InlinedVector<Limit, 4> maxima_;
+  // By class.
+  absl::InlinedVector<int, 8> guarantee_of_;
+  absl::InlinedVector<int, 8> maximum_of_;
+};
+
+}  // namespace muster::scheduler

@@ -1,0 +1,46 @@
+#include "coordinator/scheduler/books.h"
+
+namespace muster::scheduler {
+namespace {
+
+void Mark(Fleet& fleet, const Shape& shape, const Placement& placement, bool busy) {
+  for (const Share& share : placement.shares) {
+    Node node = fleet.nodes()[share.node];
+    Occupancy host = {node.free};
+    Occupy(host, node, shape, share, busy ? 1 : -1);
+    node.free = host.free;
+    for (const int index : share.gpus) {
+      if (index >= std::ssize(node.gpus)) continue;
+      node.gpus[index].free = !busy && node.gpus[index].unavailable_reason.empty();
+    }
+    fleet.Put(std::move(node));
+  }
+}
+
+}  // namespace
+
+void Books::Apply(const Decisions& decisions, absl::Time now) {
+  running.Apply(decisions, queue);
+  for (const Start& start : decisions.starts) {
+    const Job& job = *queue.Find(start.sequence);
+    Mark(fleet, *job.shape, start.placement, /*busy=*/true);
+    running.Add(job, start, fleet, now);
+    queue.Remove(start.sequence);
+  }
+}
+
+void Books::End(int64_t sequence, absl::Time now) {
+  const RunningJob& job = *running.Find(sequence);
+  Mark(fleet, *job.shape, job.start.placement, /*busy=*/false);
+  running.Remove(sequence, now);
+  running.DropClaim(sequence);
+}
+
+void Books::Requeue(int64_t sequence, absl::Time now, bool saved) {
+  const RunningJob& job = *running.Find(sequence);
+  Mark(fleet, *job.shape, job.start.placement, /*busy=*/false);
+  queue.Add(*job.shape, TicketAfter(job, now, saved));
+  running.Remove(sequence, now);
+}
+
+}  // namespace muster::scheduler

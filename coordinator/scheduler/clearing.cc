@@ -1,0 +1,170 @@
+#include "coordinator/scheduler/clearing.h"
+
+#include <algorithm>
+#include <ranges>
+
+namespace muster::scheduler {
+namespace {
+
+const Share& ShareOn(const RunningJob& job, NodeId node) {
+  return *std::ranges::find(job.start.placement.shares, node, &Share::node);
+}
+
+void SortCheapestFirst(Occupants& occupants) {
+  std::ranges::sort(occupants, {},
+                    [](const Occupant& o) { return std::pair(o.price, o.job->ticket.sequence); });
+}
+
+struct Site {
+  NodeId node = 0;
+  int capacity = 0;     // With all of its occupants gone.
+  Occupants occupants;  // Cheapest first.
+};
+
+struct Bid {
+  Price price;
+  Occupants leavers;
+
+  void Add(const Bid& other) {
+    price += other.price;
+    leavers.insert(leavers.end(), other.leavers.begin(), other.leavers.end());
+  }
+};
+
+class Clearer {
+ public:
+  Clearer(const FleetView& view, Seeker& seeker, const Option& option)
+      : view_(view), seeker_(seeker), option_(option) {}
+
+  void AddSite(NodeId node, Occupants occupants) {
+    Occupancy state = view_.occupancy(node);
+    for (const Occupant& occupant : occupants) Change(state, node, occupant, -1);
+    const int capacity = seeker_.Capacity(view_, node, state, option_);
+    if (capacity == 0) return;
+    SortCheapestFirst(occupants);
+    sites_.push_back({node, capacity, std::move(occupants)});
+  }
+
+  // The cheapest over all the layouts that the job may have. A tie goes to fewer nodes.
+  std::optional<Bid> Cheapest() {
+    const Shape& shape = seeker_.shape();
+    std::optional<Bid> best;
+    const auto consider = [&](std::optional<Bid> bid) {
+      if (bid && (!best || bid->price < best->price)) best = std::move(bid);
+    };
+    for (int count = 1; count <= std::min<int>(shape.ranks(), sites_.size()); ++count) {
+      if (SplitsOver(shape, count)) consider(Evenly(count, shape.ranks() / count));
+    }
+    if (shape.uneven) consider(Unevenly());
+    return best;
+  }
+
+ private:
+  void Change(Occupancy& state, NodeId node, const Occupant& occupant, int change) const {
+    Occupy(state, view_.node(node), *occupant.job->shape, ShareOn(*occupant.job, node), change);
+  }
+
+  // Takes the cheapest until the ranks fit, and then spares those that a later one made needless.
+  Bid BidFor(const Site& site, int ranks) {
+    Occupancy state = view_.occupancy(site.node);
+    const auto fits = [&] { return seeker_.Capacity(view_, site.node, state, option_) >= ranks; };
+    int taken = 0;
+    while (!fits()) Change(state, site.node, site.occupants[taken++], -1);
+    Bid bid;
+    for (int i = taken - 1; i >= 0; --i) {
+      const Occupant& occupant = site.occupants[i];
+      if (i < taken - 1) {
+        Change(state, site.node, occupant, 1);
+        if (fits()) continue;
+        Change(state, site.node, occupant, -1);
+      }
+      // A gang's price is shared among the nodes on which its departure could help.
+      const double helpful = std::min(occupant.job->shape->ranks(), seeker_.shape().ranks());
+      const double part = std::min(ShareOn(*occupant.job, site.node).ranks, ranks) / helpful;
+      bid.price += {occupant.price.ready, occupant.price.work * part, occupant.price.regret * part};
+      bid.leavers.push_back(occupant);
+    }
+    return bid;
+  }
+
+  std::optional<Bid> Evenly(int count, int each) {
+    const auto holds = [&](const Site& site) { return site.capacity >= each; };
+    if (std::ranges::count_if(sites_, holds) < count) return std::nullopt;
+    std::vector<Bid> bids;
+    std::vector<std::pair<Price, size_t>> order;
+    bids.reserve(sites_.size());
+    for (const Site& site : sites_ | std::views::filter(holds)) {
+      const Price price = bids.emplace_back(BidFor(site, each)).price;
+      order.emplace_back(price, order.size());
+    }
+    std::ranges::sort(order);
+    Bid sum;
+    for (int i = 0; i < count; ++i) sum.Add(bids[order[i].second]);
+    return sum;
+  }
+
+  std::optional<Bid> Unevenly() {
+    std::vector<Candidate> candidates;  // Their `node` is an index into the sites.
+    for (const Site& site : sites_) {
+      candidates.push_back({static_cast<int>(candidates.size()), site.capacity});
+    }
+    std::ranges::stable_sort(candidates, std::greater(), &Candidate::capacity);
+    const std::vector<Share> shares = SpreadUnevenly(candidates, seeker_.shape());
+    if (shares.empty()) return std::nullopt;
+    Bid sum;
+    for (const Share& share : shares) sum.Add(BidFor(sites_[share.node], share.ranks));
+    return sum;
+  }
+
+  const FleetView& view_;
+  Seeker& seeker_;
+  const Option& option_;
+  std::vector<Site> sites_;
+};
+
+}  // namespace
+
+Price& Price::operator+=(const Price& other) {
+  ready = std::max(ready, other.ready);
+  work += other.work;
+  regret += other.regret;
+  return *this;
+}
+
+std::optional<Clearing> FindClearing(FleetView& view, Seeker& seeker, const Option& option,
+                                     std::span<const NodeId> nodes,
+                                     absl::FunctionRef<Occupants(NodeId)> movable) {
+  Clearer clearer(view, seeker, option);
+  for (const NodeId node : nodes) clearer.AddSite(node, movable(node));
+  std::optional<Bid> bid = clearer.Cheapest();
+  if (!bid) return std::nullopt;
+  Occupants& leavers = bid->leavers;
+  SortCheapestFirst(leavers);
+  leavers.erase(std::ranges::unique(leavers, {}, &Occupant::job).begin(), leavers.end());
+
+  const auto take = [&](const Occupant& o) { view.Take(*o.job->shape, o.job->start.placement); };
+  const auto release = [&](const Occupant& o) {
+    view.Release(*o.job->shape, o.job->start.placement);
+  };
+  std::ranges::for_each(leavers, release);
+  std::optional<Placement> placement = seeker.Place(view, option);
+  // A gang frees more than was bid for, which may spare others. The dearest get the first chance.
+  Clearing clearing;
+  for (const Occupant& leaver : leavers | std::views::reverse) {
+    take(leaver);
+    if (!placement || view.HasRoom(seeker.shape(), *placement)) continue;
+    if (std::optional<Placement> other = seeker.Place(view, option)) {
+      placement = std::move(other);
+      continue;
+    }
+    release(leaver);
+    clearing.leavers.push_back(leaver);
+    clearing.price += leaver.price;
+  }
+  std::ranges::for_each(clearing.leavers, take);
+  if (!placement) return std::nullopt;
+  clearing.placement = *std::move(placement);
+  return clearing;
+}
+
+}  // namespace muster::scheduler

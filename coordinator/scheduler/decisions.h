@@ -1,0 +1,72 @@
+// What one pass of the scheduler wants done.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "coordinator/scheduler/view.h"
+
+namespace muster::scheduler {
+
+inline constexpr int64_t kNoJob = -1;
+
+struct Start {
+  std::string job_id;
+  Placement placement;
+  int64_t sequence = 0;
+  absl::Time deadline = absl::InfiniteFuture();  // By the job's time limit, or its queue's.
+  int64_t backfills = kNoJob;  // The job whose reserved devices it takes, and must give back.
+
+  bool operator==(const Start&) const = default;
+};
+
+// Why a running job must save and stop.
+enum class Grounds {
+  kBackfill,  // It ran on devices that were reserved for the other job.
+  kReclaim,   // It ran on borrowed quota.
+  kPriority,
+  kTurn,  // It has had much more GPU time.
+  kMove,  // Better devices are kept for it.
+};
+
+struct Victim {
+  std::string job_id;
+  int64_t sequence = 0;
+  Grounds grounds = Grounds::kPriority;
+
+  bool operator==(const Victim&) const = default;
+};
+
+// Devices that are kept for a job until the jobs on them have left; a later pass then starts it.
+// A job that moves is its own victim. There is none where the devices were being left anyway.
+struct Eviction {
+  Start start;
+  std::vector<Victim> victims;
+
+  bool operator==(const Eviction&) const = default;
+};
+
+// Devices that a blocked job is collecting. Each pass works them out anew.
+struct Reservation {
+  std::string job_id;
+  int64_t sequence = 0;
+  Placement placement;
+  absl::Time start;  // At the latest; infinite if a job in its way has no limit.
+
+  bool operator==(const Reservation&) const = default;
+};
+
+struct Decisions {
+  std::vector<Start> starts;
+  std::vector<Eviction> evictions;
+  std::vector<int64_t> timed_out;      // Running jobs that are to be stopped for good.
+  std::vector<int64_t> lapsed_claims;  // Jobs whose kept devices are no longer to be had.
+  std::vector<Reservation> reservations;
+  absl::Time wake_at = absl::InfiniteFuture();  // For the next pass, if no event comes first.
+
+  bool operator==(const Decisions&) const = default;
+};
+
+}  // namespace muster::scheduler

@@ -1,0 +1,216 @@
+#include "coordinator/scheduler/forecast.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "common/text/units.h"
+#include "common/text/words.h"
+#include "coordinator/scheduler/books.h"
+#include "coordinator/scheduler/hint.h"
+#include "coordinator/scheduler/pass.h"
+
+namespace muster::scheduler {
+namespace {
+
+// An estimate looks no further ahead than this.
+constexpr int kPassesAhead = 64;
+
+const Start* StartIn(const Decisions& decisions, int64_t sequence) {
+  const auto start = std::ranges::find(decisions.starts, sequence, &Start::sequence);
+  return start != decisions.starts.end() ? &*start : nullptr;
+}
+
+// Plays the policy forward on a copy, where jobs end at their limits and victims leave at once.
+std::optional<absl::Time> EstimateStart(const State& state, Decisions decisions, int64_t sequence,
+                                        absl::Time now) {
+  if (decisions.wake_at == absl::InfiniteFuture() && decisions.evictions.empty() &&
+      decisions.timed_out.empty() && state.running.leaving().empty()) {
+    return std::nullopt;
+  }
+  Books books = {state.fleet, state.queue, state.running, state.policy};
+  for (int i = 0; i < kPassesAhead; ++i) {
+    books.Apply(decisions, now);
+    const absl::btree_set<int64_t> leaving = books.running.leaving();
+    for (const int64_t leaver : leaving) {
+      const RunningJob& job = *books.running.Find(leaver);
+      if (job.start.deadline <= now) {
+        books.End(leaver, now);
+      } else {
+        books.Requeue(leaver, now, job.ticket.saves);
+      }
+    }
+    if (leaving.empty()) now = decisions.wake_at;
+    if (now == absl::InfiniteFuture()) break;
+    decisions = Decide(books.state(), now);
+    if (StartIn(decisions, sequence) != nullptr) return now;
+  }
+  return std::nullopt;
+}
+
+int PlaceInLine(const State& state, const Job& job, const Decisions& decisions, absl::Time now) {
+  Pass pass(state, now);
+  Pass::Demand own(state.fleet, *job.shape, 1);
+  std::vector<bool> is_wanted(state.fleet.class_count());
+  for (const Option& option : own.seeker.options()) {
+    for (const ClassId id : option.pool) is_wanted[id] = true;
+  }
+  absl::flat_hash_set<int64_t> starting;
+  for (const Start& start : decisions.starts) starting.insert(start.sequence);
+  const Queue::Kind own_kind = Queue::KindOf(job);
+  const Pass::Rank rank = pass.RankOf(own, own_kind, Queue::PlaceOf(job));
+  int place = 1;
+  for (const auto& [shape, lines] : state.queue.lines()) {
+    Pass::Demand demand(state.fleet, shape, lines.jobs);
+    const auto competes = [&](const Option& option) {
+      return std::ranges::any_of(option.pool, [&](ClassId id) { return is_wanted[id]; }) &&
+             demand.seeker.IsPossible(option);
+    };
+    if (std::ranges::none_of(demand.seeker.options(), competes)) continue;
+    for (const auto& [kind, line] : lines.by_kind) {
+      Pass::Rank other = pass.RankOf(demand, kind, *line.begin());
+      for (const Queue::Place& other_place : line) {
+        other.place = other_place;
+        if (other >= rank) break;
+        place += starting.contains(other_place.second) ? 0 : 1;
+      }
+    }
+  }
+  return place;
+}
+
+// The job for which devices are kept that would otherwise take this one.
+const Job* FindHolder(Pass& pass, const Pass::Waiter& waiter) {
+  FleetView view = pass.view();
+  Seeker& seeker = waiter.demand.seeker;
+  for (const auto& [job, placement] : pass.Holds()) {
+    view.Release(*job->shape, *placement);
+    for (const Option& option : seeker.options()) {
+      if (pass.BarTo(waiter, option) == Pass::Bar::kNone && seeker.Place(view, option)) return job;
+    }
+  }
+  return nullptr;
+}
+
+std::pair<Wait, std::string> Diagnose(Pass& pass, const Pass::Waiter& waiter, absl::Time now) {
+  const Ticket& ticket = waiter.job.ticket;
+  const int gpus = waiter.job.shape->gpus;
+  Seeker& seeker = waiter.demand.seeker;
+  bool is_possible = false;
+  bool is_allowed = false;
+  std::optional<Pass::Bar> furthest;
+  std::optional<Pass::Bar> of_free;  // What keeps it from devices that are free.
+  for (const Option& option : seeker.options()) {
+    if (!seeker.IsPossible(option)) continue;
+    is_possible = true;
+    if (!waiter.account.EverAllows(option.pool, gpus, ticket.preemptible)) continue;
+    is_allowed = true;
+    const Pass::Bar bar = pass.BarTo(waiter, option);
+    furthest = std::max(furthest, std::optional(bar));
+    if (!of_free && seeker.Place(pass.view(), option)) of_free = bar;
+  }
+  const std::string queue = "queue " + ticket.queue;
+  if (!is_possible) return {Wait::kHardware, "no known nodes could run it"};
+  if (!is_allowed) {
+    return {Wait::kRules,
+            absl::StrCat(queue, " does not allow ", Count(gpus, "GPU"), " of a model that suits it",
+                         ticket.preemptible ? "" : " to a job that is not preemptible")};
+  }
+  switch (of_free.value_or(*furthest)) {
+    case Pass::Bar::kOptOut:
+      return {Wait::kOptOut, "it is not preemptible, and such jobs fill the guarantee of " + queue};
+    case Pass::Bar::kMaximum:
+      return {Wait::kQuota, absl::StrCat(queue, " holds ", Count(waiter.account.total().all, "GPU"),
+                                         ", and ", gpus, " more would pass a maximum")};
+    case Pass::Bar::kFallback: {
+      const absl::Duration left = ticket.waiting_since + ticket.fallback_after - now;
+      return {Wait::kFirstChoice,
+              absl::StrCat("it waits for ", Name(waiter.job.shape->precisions.front()),
+                           left < absl::InfiniteDuration()
+                               ? ", and falls back in " + FormatElapsed(left)
+                               : ", and never falls back")};
+    }
+    case Pass::Bar::kNone:
+      break;
+  }
+  const Job* holder = FindHolder(pass, waiter);
+  if (holder != nullptr && holder->ticket.sequence != ticket.sequence) {
+    return {Wait::kHeld, "the free devices that suit it are kept for job " + holder->ticket.job_id};
+  }
+  return {Wait::kBusy, "too few devices that suit it are free"};
+}
+
+std::string MildestChange(Pass& pass, const State& state, const Job& job,
+                          const Decisions& decisions, absl::Time now) {
+  pass.Unreserve(job.ticket.sequence);
+  const auto place = [&](const Job& changed) -> std::optional<Placement> {
+    Pass::Demand demand(state.fleet, *changed.shape, 1);
+    std::optional<Start> start =
+        pass.FindStart({changed, demand, pass.AccountOf(job.ticket.queue)});
+    return start ? std::optional(std::move(start->placement)) : std::nullopt;
+  };
+  std::vector<std::pair<std::string, Job>> changes;
+  changes.emplace_back("`fallback_after: 0s`", job).second.ticket.fallback_after = {};
+  for (const Reservation& reservation : decisions.reservations) {
+    const absl::Duration gap = absl::Floor(reservation.start - now, absl::Minutes(1));
+    if (gap < absl::Minutes(1) || gap == absl::InfiniteDuration()) continue;
+    const int64_t minutes = absl::ToInt64Minutes(gap + job.ticket.ran);
+    changes.emplace_back(absl::StrCat("`time_limit: ", minutes, "m`"), job)
+        .second.ticket.time_limit = absl::Minutes(minutes);
+  }
+  changes.emplace_back("`preemptible: true`", job).second.ticket.preemptible = true;
+  for (const auto& [description, changed] : changes) {
+    if (place(changed)) return description + " would start it now";
+  }
+  return Hint(pass.view(), *job.shape, [&](const Shape& shape) {
+    return place({std::make_shared<const Shape>(shape), job.ticket});
+  });
+}
+
+}  // namespace
+
+std::string_view Name(Wait wait) {
+  constexpr std::string_view kNames[] = {"none",  "evicting",     "hardware", "rules", "opt_out",
+                                         "quota", "first_choice", "held",     "busy"};
+  static_assert(std::size(kNames) == static_cast<size_t>(Wait::kBusy) + 1);
+  return kNames[static_cast<int>(wait)];
+}
+
+Forecast Foresee(const State& state, int64_t sequence, absl::Time now) {
+  const Job& job = *state.queue.Find(sequence);
+  Pass pass(state, now);
+  const Decisions decisions = pass.Run();
+  if (const Start* start = StartIn(decisions, sequence)) {
+    return {.placement = start->placement, .place = 1, .start = now};
+  }
+  Forecast forecast;
+  for (const auto& [holder, placement] : pass.Holds()) {
+    if (holder->ticket.sequence == sequence) forecast.placement = *placement;
+  }
+  if (forecast.placement &&
+      std::ranges::count(decisions.reservations, sequence, &Reservation::sequence) == 0) {
+    forecast.wait = Wait::kEvicting;
+    forecast.reason = "devices are kept for it until the jobs on them have saved and stopped";
+    forecast.place = 1;
+    forecast.start = now;
+    for (const Eviction& eviction : decisions.evictions) {
+      if (eviction.start.sequence == sequence) forecast.victims = eviction.victims;
+    }
+    return forecast;
+  }
+  Pass::Demand demand(state.fleet, *job.shape, 1);
+  std::tie(forecast.wait, forecast.reason) =
+      Diagnose(pass, {job, demand, pass.AccountOf(job.ticket.queue)}, now);
+  forecast.hint = MildestChange(pass, state, job, decisions, now);
+  if (forecast.wait == Wait::kHardware || forecast.wait == Wait::kRules) return forecast;
+  forecast.place = PlaceInLine(state, job, decisions, now);
+  forecast.start = EstimateStart(state, decisions, sequence, now);
+  return forecast;
+}
+
+Forecast Preview(const State& state, const Shape& shape, const Ticket& ticket, absl::Time now) {
+  Queue queue = state.queue;
+  queue.Add(shape, ticket);
+  return Foresee({state.fleet, queue, state.running, state.policy}, ticket.sequence, now);
+}
+
+}  // namespace muster::scheduler

@@ -1,0 +1,44 @@
+// What the policy will do with one job, and why: for `why` and `plan`. Worked out on demand.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "coordinator/scheduler/schedule.h"
+
+namespace muster::scheduler {
+
+enum class Wait {
+  kNone,         // It starts now.
+  kEvicting,     // Devices are kept for it, and the jobs on them are saving.
+  kHardware,     // No known nodes could run it.
+  kRules,        // Its queue's rules would never let it start.
+  kOptOut,       // It is not preemptible, and its queue's guarantee is used up.
+  kQuota,        // Its queue is at a maximum.
+  kFirstChoice,  // It could fall back, but `fallback_after` has yet to pass.
+  kHeld,         // The devices that it could use are kept for a job ahead of it.
+  kBusy,
+};
+
+std::string_view Name(Wait wait);
+
+struct Forecast {
+  Wait wait = Wait::kNone;
+  std::string reason;  // Explain counts the devices by cause, for kHardware and kBusy.
+  // Where it starts, or the devices that are kept or reserved for it.
+  std::optional<Placement> placement;
+  std::vector<Victim> victims;  // Those that it would evict now.
+  int place = 0;                // From 1, among the jobs that wait for any of the same devices.
+  // If every job ran to its time limit and no other came. Unset if that does not settle it.
+  std::optional<absl::Time> start;
+  std::string hint;  // The mildest change to the job that would start it now.
+};
+
+// The job must be in the queue.
+Forecast Foresee(const State& state, int64_t sequence, absl::Time now);
+
+// For a job that would be submitted now, with the next sequence. It takes a copy of the queue.
+Forecast Preview(const State& state, const Shape& shape, const Ticket& ticket, absl::Time now);
+
+}  // namespace muster::scheduler

@@ -1,0 +1,98 @@
+// Pass: which running jobs a waiting one may stop, from when, and at what price.
+#include <algorithm>
+
+#include "coordinator/scheduler/pass.h"
+
+namespace muster::scheduler {
+namespace {
+
+// What saving, loading and warming up again are taken to cost any victim.
+constexpr double kRestartSeconds = 120;
+// Shares drift with no event to mark it, so a turn that they deny is looked at again after this.
+constexpr absl::Duration kShareReview = absl::Hours(1);
+
+}  // namespace
+
+std::optional<Grounds> Pass::GroundsAgainst(const Waiter& waiter, const Option& option,
+                                            const Running::Peers& peers, ClassId device_class) {
+  const Ticket& ticket = waiter.job.ticket;
+  const int gpus = waiter.job.shape->gpus;
+  const Account* theirs = &waiter.account;
+  if (peers.queue != ticket.queue) {
+    theirs = &AccountOf(peers.queue);
+    if (peers.gpus == 0 || theirs->Borrowed(device_class) == 0) return std::nullopt;
+    if (gpus > 0 && waiter.account.Guarantees(option.pool, gpus)) return Grounds::kReclaim;
+  }
+  const int lead = waiter.account.Capped(ticket.priority) - theirs->Capped(peers.priority);
+  if (lead > 0) return Grounds::kPriority;
+  const bool takes_turns = state_.policy.turn < absl::InfiniteDuration();
+  if (lead == 0 && takes_turns && peers.saves && peers.gpus > 0 && gpus > 0) return Grounds::kTurn;
+  return std::nullopt;
+}
+
+absl::Time Pass::TurnEnds(const Waiter& waiter, const RunningJob& job) const {
+  const absl::Duration due =
+      2 * ServiceLevel(waiter.job) + waiter.job.shape->gpus * state_.policy.turn;
+  return job.started_at - job.ticket.ran + due / job.shape->gpus;
+}
+
+absl::Time Pass::ProtectedUntil(const RunningJob& job) const {
+  return job.started_at + job.ticket.interruptions * state_.policy.min_run + 2 * job.ticket.lost;
+}
+
+Pass::Right Pass::RightOver(const Waiter& waiter, const Option& option, const RunningJob& job) {
+  const Ticket& mine = waiter.job.ticket;
+  const Ticket& theirs = job.ticket;
+  if (!theirs.preemptible || job.classes.empty()) return {};
+  if (job.start.backfills == mine.sequence && job.started_at >= mine.waiting_since) {
+    return {now_, Grounds::kBackfill};
+  }
+  const auto* shared =
+      std::ranges::find_first_of(job.classes, option.pool, {}, &ClassCounts::value_type::first);
+  const ClassId device_class = shared != job.classes.end() ? shared->first : job.classes[0].first;
+  const std::optional<Grounds> grounds = GroundsAgainst(
+      waiter, option, {theirs.queue, theirs.priority, job.shape->gpus, theirs.saves}, device_class);
+  if (!grounds) return {};
+  if (*grounds != Grounds::kTurn) return {ProtectedUntil(job), *grounds};
+  if (mine.user != theirs.user && UsageOf(mine.user) > UsageOf(theirs.user)) {
+    WakeAt(now_ + kShareReview);
+    return {};
+  }
+  return {std::max(ProtectedUntil(job) + state_.policy.min_run, TurnEnds(waiter, job)), *grounds};
+}
+
+Price Pass::PriceOf(const RunningJob& job) const {
+  if (IsLeaving(job)) return {now_};
+  const double size = job.shape->ranks();
+  const double unsaved = job.ticket.saves ? 0 : absl::ToDoubleSeconds(now_ - job.saved_at);
+  const double ran = absl::ToDoubleSeconds(job.ticket.ran + (now_ - job.started_at));
+  return {now_, size * (kRestartSeconds + std::max(unsaved, 0.0)), 1 / std::max(size * ran, 1.0)};
+}
+
+bool Pass::IsLeaving(const RunningJob& job) const {
+  return job.leaving || stopped_.contains(job.ticket.sequence);
+}
+
+// Each victim of another queue must still be a borrower when those before it have gone.
+bool Pass::TakesOnlyBorrowed(const Waiter& waiter, const Option& option, const Occupants& leavers) {
+  std::vector<const RunningJob*> others;
+  for (const Occupant& leaver : leavers) {
+    const RunningJob& job = *leaver.job;
+    if (!IsLeaving(job) && job.ticket.queue != waiter.job.ticket.queue &&
+        RightOver(waiter, option, job).grounds != Grounds::kBackfill) {
+      others.push_back(&job);
+    }
+  }
+  std::ranges::stable_sort(others, {}, [](const RunningJob* job) { return job->shape->gpus; });
+  bool all_borrow = true;
+  for (const RunningJob* job : others) {
+    all_borrow = all_borrow && RightOver(waiter, option, *job).from <= now_;
+    AccountOf(job->ticket.queue).Add(job->classes, {.leaving = 1});
+  }
+  for (const RunningJob* job : others) {
+    AccountOf(job->ticket.queue).Add(job->classes, {.leaving = -1});
+  }
+  return all_borrow;
+}
+
+}  // namespace muster::scheduler

@@ -1,0 +1,53 @@
+// The operator's rules for sharing a cluster. Each pass takes them anew, so they can change at
+// will.
+#pragma once
+
+#include <limits>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "absl/time/time.h"
+
+namespace muster::config {
+class Field;
+}
+
+namespace muster::scheduler {
+
+inline constexpr int kUnlimited = std::numeric_limits<int>::max() / 2;
+
+// In GPUs.
+struct Quota {
+  int guaranteed = 0;
+  int max = kUnlimited;
+};
+
+struct QueueRules {
+  Quota total;
+  // By model pattern; a card counts under the first that it matches. What these guarantee is part
+  // of the total, and cannot be spent on other cards.
+  std::vector<std::pair<std::string, Quota>> models;
+  int max_priority = kUnlimited;
+  absl::Duration time_limit = absl::InfiniteDuration();
+};
+
+struct Policy {
+  // With none, all jobs are within their guarantee. Else a job whose queue is not here, as after a
+  // change, may only borrow.
+  std::map<std::string, QueueRules, std::less<>> queues;
+  // A preempted job runs undisturbed for this long times its interruptions, plus twice the time
+  // that it has lost.
+  absl::Duration min_run = absl::Minutes(10);
+  // A job that saves gives way to one of its priority once it has had twice that one's GPU time,
+  // plus this much for each GPU that the other asks for. Infinite is never.
+  absl::Duration turn = absl::Minutes(30);
+  // How long a job waits before devices are kept for it. Infinite is never.
+  absl::Duration reserve_after;
+};
+
+// Reads `queues`, `min_run`, `turn` and `reserve_after` from a map. Any fault is recorded in the
+// field's document, and the result must then be dropped whole.
+Policy ReadPolicy(const config::Field& field);
+
+}  // namespace muster::scheduler

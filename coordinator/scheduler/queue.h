@@ -1,0 +1,92 @@
+// The waiting jobs, indexed so that a pass looks at one job of each kind.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "absl/container/btree_map.h"
+#include "absl/container/btree_set.h"
+#include "absl/container/node_hash_map.h"
+#include "absl/time/time.h"
+#include "coordinator/scheduler/shape.h"
+
+namespace muster::scheduler {
+
+inline constexpr char kDefaultQueue[] = "default";
+
+// All that the policy knows of a job besides its shape.
+struct Ticket {
+  int priority = 0;
+  int64_t sequence = 0;  // Unique; rises with submission. It names the job in every index.
+  std::string job_id;
+  std::string queue = kDefaultQueue;
+  std::string user;
+  absl::Time waiting_since;       // Its submission, or the end of its last attempt.
+  absl::Duration fallback_after;  // Infinite is never.
+  absl::Duration time_limit = absl::InfiniteDuration();  // For `ran`, and the attempt under way.
+  bool preemptible = false;
+  bool saves = false;  // It is known to save on SIGTERM, so stopping it costs only a restart.
+  bool moves = false;  // `repick: when_better`.
+  // Its earlier attempts, as TicketAfter counts them.
+  int interruptions = 0;
+  absl::Duration ran;   // Whose work was kept.
+  absl::Duration lost;  // Whose work was not.
+};
+
+struct Job {
+  std::shared_ptr<const Shape> shape;
+  Ticket ticket;
+};
+
+// The job's GPU time so far, rounded up to a power of two minutes so that lines stay few.
+absl::Duration ServiceLevel(const Job& job);
+
+class Queue {
+ public:
+  // Jobs of one shape that agree in this have the same rights: if the first cannot start, none can.
+  struct Kind {
+    std::string queue;
+    std::string user;
+    int priority = 0;
+    bool preemptible = false;
+    bool has_lost_work = false;
+    absl::Duration service_level;
+    absl::Duration fallback_after;
+    absl::Duration time_limit;
+    int64_t only_job = -1;  // For one whose clocks are out of step with its place.
+
+    auto operator<=>(const Kind&) const = default;
+  };
+  // A time and a sequence. The time is when the job began to wait, put off by the GPU time that it
+  // has had: so it gives way to newcomers, but not for ever.
+  using Place = std::pair<absl::Time, int64_t>;
+  using Line = absl::btree_set<Place>;
+  struct Lines {
+    std::shared_ptr<const Shape> shape;
+    absl::btree_map<Kind, Line> by_kind;
+    int jobs = 0;
+  };
+
+  // Replaces any job of the same sequence.
+  void Add(const Shape& shape, Ticket ticket);
+  void Remove(int64_t sequence);
+  void Remove(const Shape&, const Ticket& ticket) { Remove(ticket.sequence); }
+
+  // Null if it does not wait. Valid until it is removed.
+  const Job* Find(int64_t sequence) const;
+  size_t size() const { return jobs_.size(); }
+  // None is empty.
+  const std::map<Shape, Lines>& lines() const { return lines_; }
+
+  static Kind KindOf(const Job& job);
+  static Place PlaceOf(const Job& job);
+
+ private:
+  absl::node_hash_map<int64_t, Job> jobs_;
+  std::map<Shape, Lines> lines_;
+};
+
+}  // namespace muster::scheduler

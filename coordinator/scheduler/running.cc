@@ -1,0 +1,151 @@
+#include "coordinator/scheduler/running.h"
+
+#include <algorithm>
+
+namespace muster::scheduler {
+namespace {
+
+template <typename Set>
+void Toggle(Set& set, const typename Set::value_type& value, bool adds) {
+  if (adds) {
+    set.insert(value);
+  } else {
+    set.erase(value);
+  }
+}
+
+// Leaves no empty timeline behind.
+template <typename Map>
+void ToggleIn(Map& map, const typename Map::key_type& key, absl::Time time, int64_t sequence,
+              bool adds) {
+  const auto entry = map.try_emplace(key).first;
+  Toggle(entry->second, {time, sequence}, adds);
+  if (entry->second.empty()) map.erase(entry);
+}
+
+}  // namespace
+
+Ticket TicketAfter(const RunningJob& job, absl::Time now, bool saved_on_signal) {
+  Ticket ticket = job.ticket;
+  const absl::Time kept_until = saved_on_signal ? now : job.saved_at;
+  ticket.waiting_since = now;
+  ticket.saves = saved_on_signal;
+  ticket.ran += kept_until - job.started_at;
+  ticket.lost += now - kept_until;
+  ++ticket.interruptions;
+  return ticket;
+}
+
+void Running::Add(Job job, Start start, const Fleet& fleet, absl::Time now) {
+  const int64_t sequence = job.ticket.sequence;
+  Remove(sequence, now);
+  DropClaim(sequence);
+  RunningJob& added = jobs_[sequence] = {std::move(job), std::move(start), now, now};
+  added.classes = ClassesOf(fleet, added.start.placement);
+  std::ranges::sort(added.classes, {}, [&](auto c) { return std::pair(fleet.speed(c.first), c); });
+  for (const auto& [id, gpus] : added.classes) added.speed += gpus * fleet.speed(id);
+  on_node_.resize(fleet.nodes().size());
+  classes_.resize(fleet.class_count());
+  for (const Share& share : added.start.placement.shares) on_node_[share.node].push_back(sequence);
+  usage_.Hold(added.ticket.user, added.speed, now);
+  Index(added, /*adds=*/true);
+}
+
+void Running::NoteSave(int64_t sequence, absl::Time now, bool on_signal) {
+  const auto found = jobs_.find(sequence);
+  if (found == jobs_.end()) return;
+  Index(found->second, /*adds=*/false);
+  found->second.saved_at = now;
+  found->second.ticket.saves = on_signal;
+  Index(found->second, /*adds=*/true);
+}
+
+void Running::Leave(int64_t sequence) {
+  const auto found = jobs_.find(sequence);
+  if (found == jobs_.end()) return;
+  Index(found->second, /*adds=*/false);
+  found->second.leaving = true;
+  Index(found->second, /*adds=*/true);
+}
+
+void Running::Remove(int64_t sequence, absl::Time now) {
+  const auto found = jobs_.find(sequence);
+  if (found == jobs_.end()) return;
+  const RunningJob& job = found->second;
+  Index(job, /*adds=*/false);
+  usage_.Hold(job.ticket.user, -job.speed, now);
+  for (const Share& share : job.start.placement.shares) std::erase(on_node_[share.node], sequence);
+  jobs_.erase(found);
+}
+
+void Running::Apply(const Decisions& decisions, const Queue& queue) {
+  for (const int64_t sequence : decisions.timed_out) Leave(sequence);
+  for (const int64_t sequence : decisions.lapsed_claims) DropClaim(sequence);
+  for (const auto& [start, victims] : decisions.evictions) {
+    const Job* waiting = queue.Find(start.sequence);
+    claims_[start.sequence] = {waiting != nullptr ? *waiting : *Find(start.sequence), start};
+    for (const Victim& victim : victims) Leave(victim.sequence);
+  }
+}
+
+void Running::Index(const RunningJob& job, bool adds) {
+  const Ticket& ticket = job.ticket;
+  std::vector<Held>& held = held_[ticket.queue];
+  held.resize(classes_.size());
+  for (const auto& [id, gpus] : job.classes) {
+    const int change = adds ? gpus : -gpus;
+    held[id].all += change;
+    if (job.leaving) held[id].leaving += change;
+    if (!ticket.preemptible) held[id].fixed += change;
+  }
+  if (job.leaving) return Toggle(leaving_, ticket.sequence, adds);
+  // Of those that save, the one that has run longest; of the others, the one that saved last.
+  const absl::Time order = ticket.saves ? job.started_at - ticket.ran
+                                        : absl::UnixEpoch() - (job.saved_at - absl::UnixEpoch());
+  for (const auto& [id, gpus] : job.classes) {
+    if (ticket.preemptible) {
+      ToggleIn(classes_[id].preemptible,
+               {ticket.queue, ticket.priority, job.shape->gpus, ticket.saves}, order,
+               ticket.sequence, adds);
+    }
+    if (job.start.deadline < absl::InfiniteFuture()) {
+      Toggle(classes_[id].deadlines, {job.start.deadline, ticket.sequence}, adds);
+    }
+  }
+  if (job.start.backfills != kNoJob) {
+    Toggle(backfills_, {job.start.backfills, ticket.sequence}, adds);
+  }
+  if (ticket.moves && ticket.saves && !job.classes.empty()) {
+    const auto movers = movers_.try_emplace(*job.shape).first;
+    ToggleIn(movers->second, {job.start.placement.precision, job.classes.front().first},
+             job.started_at, ticket.sequence, adds);
+    if (movers->second.empty()) movers_.erase(movers);
+  }
+}
+
+const RunningJob* Running::Find(int64_t sequence) const {
+  const auto found = jobs_.find(sequence);
+  return found != jobs_.end() ? &found->second : nullptr;
+}
+
+std::span<const int64_t> Running::On(NodeId node) const {
+  return node < std::ssize(on_node_) ? on_node_[node] : std::span<const int64_t>();
+}
+
+std::span<const Held> Running::HeldBy(std::string_view queue) const {
+  const auto found = held_.find(queue);
+  return found != held_.end() ? found->second : std::span<const Held>();
+}
+
+const Running::OfClass& Running::Of(ClassId id) const {
+  static const OfClass kNone;
+  return id < std::ssize(classes_) ? classes_[id] : kNone;
+}
+
+const std::map<Running::Peers, Running::Timeline>& Running::Preemptible(ClassId id) const {
+  return Of(id).preemptible;
+}
+
+const Running::Timeline& Running::Deadlines(ClassId id) const { return Of(id).deadlines; }
+
+}  // namespace muster::scheduler

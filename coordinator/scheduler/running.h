@@ -1,0 +1,112 @@
+// The jobs that hold devices, indexed so that a pass finds the few that matter to it.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/container/btree_set.h"
+#include "absl/container/node_hash_map.h"
+#include "coordinator/scheduler/decisions.h"
+#include "coordinator/scheduler/queue.h"
+#include "coordinator/scheduler/usage.h"
+
+namespace muster::scheduler {
+
+struct RunningJob : Job {
+  Start start;
+  absl::Time started_at;
+  absl::Time saved_at;   // Of its last checkpoint; `started_at` before the first.
+  bool leaving = false;  // It has been told to stop.
+  ClassCounts classes;
+  double speed = 0;  // The sum of its cards'.
+};
+
+// The ticket with which a job that was preempted or moved waits again.
+Ticket TicketAfter(const RunningJob& job, absl::Time now, bool saved_on_signal);
+
+// The outcome of an Eviction.
+struct Claim {
+  Job job;
+  Start start;
+};
+
+// A queue's GPUs of one class.
+struct Held {
+  int all = 0;
+  int leaving = 0;
+  int fixed = 0;  // By jobs that are not preemptible.
+};
+
+// It does not mark devices as busy: that is the Fleet's part.
+class Running {
+ public:
+  // Times with the sequences of their jobs.
+  using Timeline = absl::btree_set<std::pair<absl::Time, int64_t>>;
+  // Preemptible jobs that the same waiting jobs may evict. The best victim comes first.
+  struct Peers {
+    std::string queue;
+    int priority = 0;
+    int gpus = 0;
+    bool saves = false;
+
+    auto operator<=>(const Peers&) const = default;
+  };
+  // Jobs that would move, by their precision and their slowest class, in order of their starts.
+  using Movers = std::map<std::pair<Precision, ClassId>, Timeline>;
+
+  // Ends the job's claim too. For a job that is restored, `now` is when it started.
+  void Add(Job job, Start start, const Fleet& fleet, absl::Time now);
+  // The next three change nothing for a job that is not here.
+  // After a checkpoint. `on_signal` is whether it is now known to save on SIGTERM.
+  void NoteSave(int64_t sequence, absl::Time now, bool on_signal);
+  // Once its ranks are told to stop, or the first of them ends.
+  void Leave(int64_t sequence);
+  // Once its devices are free.
+  void Remove(int64_t sequence, absl::Time now);
+  // Must be called when a job ends for good.
+  void DropClaim(int64_t sequence) { claims_.erase(sequence); }
+  // Takes note of all but the starts. `queue` is the one that they were decided on.
+  void Apply(const Decisions& decisions, const Queue& queue);
+
+  // Null if it does not run. Valid until it is removed.
+  const RunningJob* Find(int64_t sequence) const;
+  std::span<const int64_t> On(NodeId node) const;
+  const std::map<int64_t, Claim>& claims() const { return claims_; }
+  const absl::btree_set<int64_t>& leaving() const { return leaving_; }
+  // By class; those beyond the end are not held.
+  std::span<const Held> HeldBy(std::string_view queue) const;
+  Usage& usage() { return usage_; }
+  const Usage& usage() const { return usage_; }
+
+  // These leave out the jobs that are leaving.
+  const std::map<Peers, Timeline>& Preemptible(ClassId id) const;
+  const Timeline& Deadlines(ClassId id) const;
+  // Pairs of the job with the reservation and the job that uses its devices.
+  const absl::btree_set<std::pair<int64_t, int64_t>>& backfills() const { return backfills_; }
+  const std::map<Shape, Movers>& movers() const { return movers_; }
+
+ private:
+  struct OfClass {
+    std::map<Peers, Timeline> preemptible;
+    Timeline deadlines;
+  };
+
+  const OfClass& Of(ClassId id) const;
+  void Index(const RunningJob& job, bool adds);
+
+  absl::node_hash_map<int64_t, RunningJob> jobs_;
+  std::vector<std::vector<int64_t>> on_node_;
+  std::vector<OfClass> classes_;
+  std::map<std::string, std::vector<Held>, std::less<>> held_;
+  absl::btree_set<int64_t> leaving_;
+  absl::btree_set<std::pair<int64_t, int64_t>> backfills_;
+  std::map<Shape, Movers> movers_;
+  std::map<int64_t, Claim> claims_;
+  Usage usage_;
+};
+
+}  // namespace muster::scheduler

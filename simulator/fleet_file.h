@@ -1,0 +1,19 @@
+// A fleet file: `nodes:` with a list of inventories, each with a `count`.
+#pragma once
+
+#include "absl/status/statusor.h"
+#include "common/config/document.h"
+#include "coordinator/scheduler/fleet.h"
+#include "coordinator/scheduler/policy.h"
+
+namespace muster::simulator {
+
+struct Cluster {
+  scheduler::Fleet fleet;  // Idle, and with at least one GPU.
+  scheduler::Policy policy;
+};
+
+// INVALID_ARGUMENT, with the line and the fix.
+absl::StatusOr<Cluster> ReadCluster(config::Document document);
+
+}  // namespace muster::simulator

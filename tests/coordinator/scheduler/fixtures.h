@@ -1,0 +1,103 @@
+// A small cluster to drive the policy on.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "common/text/units.h"
+#include "coordinator/scheduler/books.h"
+#include "coordinator/scheduler/forecast.h"
+
+namespace muster::scheduler {
+
+inline const DeviceClass kH100 = {false, Vendor::kNvidia, "H100", "9.0", 0, {true, true, true}};
+inline const DeviceClass kA100 = {false, Vendor::kNvidia, "A100", "8.0", 0, {true, true, true}};
+inline const DeviceClass kV100 = {false, Vendor::kNvidia, "V100", "7.0", 0, {false, true, true}};
+inline const DeviceClass kT4 = {false, Vendor::kNvidia, "T4", "7.5", 0, {false, true, true}};
+inline const DeviceClass kP40 = {false, Vendor::kNvidia, "P40", "6.1", 0, {false, false, true}};
+inline const DeviceClass kMi210 = {false, Vendor::kAmd, "MI210", "gfx90a", 0, {true, true, true}};
+
+inline void AddNode(Fleet& fleet, const std::vector<DeviceClass>& gpus,
+                    const std::map<std::string, std::string>& labels = {}) {
+  Node node = {.name = absl::StrCat("n", fleet.nodes().size()),
+               .labels = labels,
+               .cpu_class = fleet.AddClass({.model = "CPU", .native = {false, false, true}}),
+               .total = {16, 64 * kGiB, 0},
+               .free = {16, 64 * kGiB, 0}};
+  for (const DeviceClass& gpu : gpus) node.gpus.push_back({.device_class = fleet.AddClass(gpu)});
+  fleet.Put(node);
+}
+
+inline Shape Bf16(int gpus) { return {.precisions = {Precision::kBf16}, .gpus = gpus}; }
+inline Shape Fp16(int gpus) { return {.precisions = {Precision::kFp16}, .gpus = gpus}; }
+inline Shape Either(int gpus) {
+  return {.precisions = {Precision::kBf16, Precision::kFp16}, .gpus = gpus};
+}
+
+class PolicyTest : public testing::Test {
+ protected:
+  void Nodes(int count, int gpus, const DeviceClass& model,
+             const std::map<std::string, std::string>& labels = {}) {
+    for (; count > 0; --count) AddNode(books_.fleet, std::vector(gpus, model), labels);
+  }
+
+  int64_t Enqueue(const Shape& shape, Ticket ticket = {}) {
+    ticket.sequence = next_;
+    ticket.job_id = absl::StrCat("j", next_);
+    ticket.waiting_since = now_;
+    books_.queue.Add(shape, ticket);
+    return next_++;
+  }
+
+  int64_t Submit(const Shape& shape, const Ticket& ticket = {}) {
+    const int64_t job = Enqueue(shape, ticket);
+    Step();
+    return job;
+  }
+
+  void Step() { books_.Apply(last_ = Decide(books_.state(), now_), now_); }
+
+  void Pass(absl::Duration time) {
+    now_ += time;
+    Step();
+  }
+
+  void End(int64_t job) {
+    books_.End(job, now_);
+    Step();
+  }
+
+  std::vector<int64_t> Leaving() const {
+    return {books_.running.leaving().begin(), books_.running.leaving().end()};
+  }
+
+  void LetVictimsGo() {
+    for (const int64_t job : Leaving()) {
+      books_.Requeue(job, now_, books_.running.Find(job)->ticket.saves);
+    }
+    Step();
+  }
+
+  // "fp16 0:2 1:2" is two ranks on each of the first two nodes.
+  std::string Where(int64_t job) const {
+    const RunningJob* running = books_.running.Find(job);
+    if (running == nullptr) return "waits";
+    std::string text(Name(running->start.placement.precision));
+    for (const Share& share : running->start.placement.shares) {
+      absl::StrAppend(&text, " ", share.node, ":", share.ranks);
+    }
+    return text;
+  }
+
+  Forecast Why(int64_t job) const { return Foresee(books_.state(), job, now_); }
+
+  Books books_;
+  Decisions last_;
+  absl::Time now_ = absl::FromUnixSeconds(1'000'000);
+  int64_t next_ = 0;
+};
+
+}  // namespace muster::scheduler

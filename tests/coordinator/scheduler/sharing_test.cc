@@ -1,0 +1,247 @@
+#include <gmock/gmock.h>
+
+#include "common/config/document.h"
+#include "tests/coordinator/scheduler/fixtures.h"
+
+namespace muster::scheduler {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsEmpty;
+
+const Ticket kYielding = {.preemptible = true};
+const Ticket kSaving = {.preemptible = true, .saves = true};
+
+Ticket In(const char* queue, int priority = 0) {
+  return {.priority = priority, .queue = queue, .preemptible = true};
+}
+
+absl::StatusOr<Policy> Read(std::string_view text) {
+  absl::StatusOr<config::Document> document = config::Document::Parse(text, "policy.yaml");
+  Policy policy = ReadPolicy(document->root());
+  if (!document->status().ok()) return document->status();
+  return policy;
+}
+
+using Sharing = PolicyTest;
+using Preempting = PolicyTest;
+using Reserving = PolicyTest;
+
+TEST(ReadPolicy, NamesTheFault) {
+  const std::pair<const char*, const char*> cases[] = {
+      {"queues: {a: {guaranteed: 4, max: 2}}", "`queues.a` guarantees more GPUs than its `max`"},
+      {"queues: {a: {guaranteed: 4, models: {T4: {guaranteed: 5}}}}", "more than its total"},
+      {"queues: {a: {guaranted: 4}}", "guaranteed"},
+      {"queues: {'a b': {max: 1}}", "needs a name"},
+      {"min_run: 0s", "at least 1s"}};
+  for (const auto& [text, want] : cases)
+    EXPECT_THAT(Read(text).status().message(), HasSubstr(want));
+  EXPECT_EQ(Read("turn: never")->turn, absl::InfiniteDuration());
+}
+
+TEST_F(Sharing, IdleQuotaIsLentAndReclaimedDownToTheGuarantee) {
+  Nodes(1, 4, kT4);
+  books_.policy = *Read("queues: {a: {guaranteed: 2}, b: {guaranteed: 3}}");
+  for (int i = 0; i < 4; ++i) Submit(Fp16(1), In("a", 5)), Pass(absl::Minutes(1));
+  const int64_t too_wide = Submit(Fp16(3), In("b"));
+  EXPECT_THAT(Leaving(), IsEmpty());
+  books_.queue.Remove(too_wide);
+  const int64_t owner = Submit(Fp16(2), In("b"));
+  EXPECT_THAT(Leaving(), ElementsAre(2, 3));  // Which have run least.
+  EXPECT_EQ(last_.evictions.at(0).victims.at(0).grounds, Grounds::kReclaim);
+  LetVictimsGo();
+  EXPECT_EQ(Where(owner), "fp16 0:2");
+  EXPECT_THAT(Leaving(), IsEmpty());
+}
+
+TEST_F(Sharing, AShareOfOneModelIsNotSpentOnAnother) {
+  Nodes(1, 2, kA100);
+  Nodes(1, 2, kT4);
+  books_.policy = *Read("queues: {a: {guaranteed: 2, models: {A100: {guaranteed: 2}}}}");
+  const int64_t borrower = Submit(Bf16(2), In("b"));
+  Shape on_t4 = Fp16(2);
+  on_t4.models = {"T4"};
+  EXPECT_EQ(Where(Submit(on_t4, In("a"))), "fp16 1:2");
+  Submit(Bf16(2), In("a"));
+  EXPECT_THAT(Leaving(), ElementsAre(borrower));
+}
+
+TEST_F(Sharing, MaximaHoldAndChangeAtOnce) {
+  Nodes(1, 4, kA100);
+  Nodes(1, 4, kT4);
+  books_.policy = *Read("queues: {a: {max: 2, models: {A100: {max: 1}}}}");
+  EXPECT_EQ(Where(Submit(Either(1), In("a"))), "bf16 0:1");
+  EXPECT_EQ(Where(Submit(Either(1), In("a"))), "fp16 1:1");
+  const int64_t third = Submit(Either(1), In("a"));
+  EXPECT_EQ(Why(third).wait, Wait::kQuota);
+  EXPECT_EQ(Why(Submit(Bf16(2), In("a"))).wait, Wait::kRules);
+  books_.policy = *Read("queues: {a: {max: 3}}");
+  Step();
+  EXPECT_EQ(Where(third), "bf16 0:1");
+}
+
+TEST_F(Sharing, AQueueAtItsMaximumPreemptsItsOwn) {
+  Nodes(1, 4, kT4);
+  books_.policy = *Read("queues: {a: {max: 1}}");
+  const int64_t low = Submit(Fp16(1), In("a"));
+  const int64_t high = Submit(Fp16(1), In("a", 1));
+  EXPECT_THAT(Leaving(), ElementsAre(low));
+  Step();
+  EXPECT_EQ(Where(high), "waits");
+  LetVictimsGo();
+  EXPECT_EQ(Where(high), "fp16 0:1");
+}
+
+TEST_F(Sharing, JobsOptOutOnlyWithinTheGuarantee) {
+  Nodes(1, 4, kT4);
+  books_.policy = *Read("queues: {a: {guaranteed: 1}}");
+  EXPECT_EQ(Where(Submit(Fp16(1), {.queue = "a"})), "fp16 0:1");
+  const Forecast why = Why(Submit(Fp16(1), {.queue = "a"}));
+  EXPECT_EQ(why.wait, Wait::kOptOut);
+  EXPECT_EQ(why.hint, "`preemptible: true` would start it now");
+}
+
+TEST_F(Sharing, AQueueCapsPrioritiesAndTime) {
+  Nodes(1, 1, kT4);
+  books_.policy = *Read("queues: {a: {max_priority: 1, time_limit: 2h}}");
+  const int64_t first = Submit(Fp16(1), In("a", 1));
+  EXPECT_EQ(Why(Submit(Fp16(1), In("a", 100))).start, now_ + absl::Hours(2));
+  EXPECT_THAT(Leaving(), IsEmpty());
+  Pass(absl::Hours(2));
+  EXPECT_THAT(last_.timed_out, ElementsAre(first));
+}
+
+TEST_F(Sharing, UsersAlternateAndOldUseFades) {
+  Nodes(1, 2, kT4);
+  for (const char* user : {"ann", "ann", "bob", "bob"}) Enqueue(Fp16(1), {.user = user});
+  Step();
+  EXPECT_EQ(Where(2), "fp16 0:1");
+  EXPECT_EQ(Where(1), "waits");
+  Pass(absl::Hours(1));
+  const int64_t newcomer = Submit(Fp16(1), {.user = "cy"});
+  EXPECT_EQ(Why(newcomer).place, 1);
+  EXPECT_EQ(Why(3).place, 3);
+  End(0);
+  EXPECT_EQ(Where(newcomer), "fp16 0:1");
+  const Usage& usage = books_.running.usage();
+  EXPECT_NEAR(usage.Past("ann", now_), 3600 * 0.4, 25);
+  EXPECT_NEAR(usage.Past("ann", now_ + absl::Hours(24)), usage.Past("ann", now_) / 2, 1e-6);
+}
+
+TEST_F(Preempting, TheVictimLosesLeastAndItsCardIsKept) {
+  Nodes(3, 1, kT4);
+  for (int i = 0; i < 3; ++i) Submit(Fp16(1), kYielding);
+  Pass(absl::Hours(1));
+  books_.running.NoteSave(1, now_, /*on_signal=*/false);
+  Pass(absl::Minutes(1));
+  const int64_t urgent = Submit(Fp16(1), {.priority = 1});
+  EXPECT_THAT(Leaving(), ElementsAre(1));
+  EXPECT_EQ(Why(urgent).wait, Wait::kEvicting);
+  Enqueue(Fp16(1), {.priority = 2});
+  LetVictimsGo();
+  EXPECT_EQ(Where(urgent), "fp16 1:1");
+}
+
+TEST_F(Preempting, NobodyIsEvictedInVain) {
+  Nodes(1, 2, kA100);
+  Nodes(1, 2, kT4);
+  Submit(Bf16(1));
+  const int64_t beside_it = Submit(Bf16(1), kYielding);
+  Submit(Fp16(2), kYielding);
+  const int64_t wide = Submit(Bf16(2), {.priority = 1});
+  EXPECT_THAT(Leaving(), IsEmpty());
+  books_.queue.Remove(wide);
+  Submit(Bf16(1), {.priority = 1});
+  EXPECT_THAT(Leaving(), ElementsAre(beside_it));
+}
+
+TEST_F(Preempting, AClaimLapsesWithItsNode) {
+  Nodes(1, 1, kT4);
+  Submit(Fp16(1), kYielding);
+  const int64_t urgent = Submit(Fp16(1), {.priority = 1});
+  Node node = books_.fleet.nodes().front();
+  node.unavailable_reason = "is lost";
+  books_.fleet.Put(node);
+  Nodes(1, 1, kT4);
+  Step();
+  EXPECT_THAT(last_.lapsed_claims, ElementsAre(urgent));
+  EXPECT_EQ(Where(urgent), "fp16 1:1");
+}
+
+TEST_F(Preempting, AJobThatNeverSavesFinishesUnderConstantPressure) {
+  Nodes(1, 1, kT4);
+  const int64_t job = Submit(Fp16(1), kYielding);
+  absl::Duration longest;
+  for (int round = 0; round < 8; ++round) {
+    const absl::Time started = now_;
+    const int64_t urgent = Submit(Fp16(1), {.priority = 1});
+    if (Leaving().empty()) Pass(last_.wake_at - now_);
+    ASSERT_THAT(Leaving(), ElementsAre(job));
+    EXPECT_GE(now_ - started, 2 * longest);
+    longest = now_ - started;
+    LetVictimsGo();
+    End(urgent);
+  }
+  EXPECT_GT(longest, absl::Hours(48));
+}
+
+TEST_F(Preempting, OnlyJobsThatSaveTakeTurns) {
+  Nodes(2, 1, kT4);
+  Submit(Fp16(1), kYielding);
+  const int64_t saver = Submit(Fp16(1), kSaving);
+  const int64_t newcomer = Submit(Fp16(1), kSaving);
+  ASSERT_EQ(last_.wake_at, now_ + books_.policy.turn);
+  Pass(books_.policy.turn);
+  ASSERT_THAT(Leaving(), ElementsAre(saver));
+  LetVictimsGo();
+  EXPECT_EQ(Where(newcomer), "fp16 1:1");
+  Pass(books_.policy.turn);
+  EXPECT_THAT(Leaving(), IsEmpty());
+}
+
+TEST_F(Reserving, OnlyJobsThatCannotDelayAWideOneBackfill) {
+  Nodes(1, 4, kA100);
+  Nodes(1, 1, kT4);
+  const int64_t first = Submit(Bf16(1), {.time_limit = absl::Hours(2)});
+  const int64_t wide = Submit(Bf16(4));
+  EXPECT_EQ(Why(wide).start, now_ + absl::Hours(2));
+  const int64_t endless = Submit(Bf16(1));
+  const Forecast why = Why(endless);
+  EXPECT_EQ(why.wait, Wait::kHeld);
+  EXPECT_EQ(why.place, 2);
+  EXPECT_EQ(why.hint, "`time_limit: 120m` would start it now");
+  EXPECT_EQ(Where(Submit(Bf16(1), {.time_limit = absl::Hours(3)})), "waits");
+  const int64_t brief = Submit(Bf16(1), {.time_limit = absl::Hours(1)});
+  EXPECT_EQ(Where(brief), "bf16 0:1");
+  const int64_t yielding = Submit(Bf16(2), kYielding);
+  EXPECT_EQ(Where(yielding), "bf16 0:2");
+  EXPECT_EQ(Where(Submit(Either(1))), "fp16 1:1");
+  End(brief);
+  End(first);
+  ASSERT_THAT(Leaving(), ElementsAre(yielding));
+  LetVictimsGo();
+  EXPECT_EQ(Where(wide), "bf16 0:4");
+}
+
+TEST_F(Reserving, AStreamOfSmallJobsDoesNotStarveAWideOne) {
+  for (const Ticket& small : {Ticket(), kYielding, kSaving}) {
+    books_ = {};
+    Nodes(3, 4, kT4);
+    const int64_t oldest = next_;
+    for (int i = 0; i < 12; ++i) Submit(Fp16(1), small);
+    const int64_t wide = Submit(Fp16(8));
+    EXPECT_EQ(Why(wide).wait, Wait::kBusy);
+    // Each of the first jobs ends in turn, and two more come.
+    for (int i = 0; i < 12 && Where(wide) == "waits"; ++i) {
+      End(oldest + i * 5 % 12);
+      Submit(Fp16(1), small);
+      Submit(Fp16(1), small);
+      LetVictimsGo();
+    }
+    EXPECT_NE(Where(wide), "waits");
+  }
+}
+
+}  // namespace
+}  // namespace muster::scheduler
