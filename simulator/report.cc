@@ -47,6 +47,8 @@ std::string Setting(const Report& report) {
                                workload.load ? absl::StrFormat("a load of %.3g", *workload.load)
                                              : "so no load applies",
                                assumed.seed));
+  line("", "each alone on the fastest cards, they would take a mean of " +
+               FormatElapsed(absl::Seconds(workload.least_mean_completion)));
   if (workload.refused > 0) {
     line("", "left out: " + Count(workload.refused, "job") + " that this cluster could never run");
   }
@@ -199,6 +201,7 @@ std::string AsJson(const Report& report) {
       {"cpu_jobs_left_out", Number(trace.cpu_jobs)},
       {"unused_columns", List(trace.unused_columns, String)},
       {"load", workload.load ? Number(*workload.load) : "null"},
+      {"least_mean_completion_seconds", Number(workload.least_mean_completion)},
       {"seed", absl::StrCat(assumed.seed)},
       {"fleet", List(models, of_model)},
       {"assumptions", Object({{"jobs_with_own_precision", Number(workload.with_own_precision)},

@@ -1,5 +1,6 @@
 #include "simulator/workload.h"
 
+#include <algorithm>
 #include <random>
 
 #include "coordinator/scheduler/account.h"
@@ -64,10 +65,13 @@ absl::StatusOr<Workload> Prepare(const Trace& trace, const Cluster& cluster,
         .precisions = job.precisions, .gpus = job.gpus, .gpu_memory_bytes = job.gpu_memory_bytes};
     // As its user would, on being refused.
     job.shape.uneven = WaysToRun(cluster, job).empty();
-    if (job.shape.uneven && WaysToRun(cluster, job).empty()) {
+    const std::vector<scheduler::Option> ways = WaysToRun(cluster, job);
+    if (ways.empty()) {
       ++workload.refused;
       continue;
     }
+    workload.least_mean_completion +=
+        job.work / std::ranges::max(ways, {}, &scheduler::Option::speed).speed;
     workload.with_own_precision += row.precisions.empty() ? 0 : 1;
     workload.jobs.push_back(std::move(job));
   }
@@ -76,6 +80,7 @@ absl::StatusOr<Workload> Prepare(const Trace& trace, const Cluster& cluster,
         "the cluster could run none of the trace's jobs; give it as many GPUs as they need, in "
         "their precisions and within their queues' maxima");
   }
+  workload.least_mean_completion /= workload.jobs.size();
   ScaleArrivals(workload, cluster.fleet, assumptions.load);
   return workload;
 }

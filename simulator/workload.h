@@ -39,6 +39,7 @@ struct Workload {
   std::vector<SimulatedJob> jobs;  // In order of arrival, the first at 0; never empty.
   int refused = 0;                 // Left out, since the cluster could never run them.
   int with_own_precision = 0;
+  double least_mean_completion = 0;  // If each job had the fastest cards that suit it, at once.
   // The work that arrives, over what the fleet could do meanwhile. Unset if it all comes at once.
   std::optional<double> load;
 };

@@ -66,6 +66,12 @@ bool Account::Guarantees(const Pool& pool, int gpus) const {
          });
 }
 
+bool Account::HasGuaranteeLeft() const {
+  return std::ranges::any_of(guarantees_, [](const Limit& guarantee) {
+    return guarantee.held.all - guarantee.held.leaving < guarantee.gpus;
+  });
+}
+
 bool Account::MayOptOut(const Pool& pool, int gpus) const {
   return gpus == 0 || std::ranges::all_of(pool, [&](ClassId id) {
            return Guarantee(id).held.fixed + gpus <= Guarantee(id).gpus;

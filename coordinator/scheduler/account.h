@@ -30,6 +30,8 @@ class Account {
   int Excess(const Pool& pool, int gpus, bool once_left) const;
   // Whether this many more would be within the guarantee.
   bool Guarantees(const Pool& pool, int gpus) const;
+  // Whether any part of the guarantee is unused.
+  bool HasGuaranteeLeft() const;
   // Whether the guarantee has room for this many more that cannot be preempted.
   bool MayOptOut(const Pool& pool, int gpus) const;
   // Whether the rules would allow them if the queue held nothing.

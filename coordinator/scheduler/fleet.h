@@ -117,6 +117,8 @@ class Fleet {
     return idle ? indexed_[id].idle : indexed_[id].current;
   }
 
+  // Whether some nodes are closer together than others.
+  bool has_topology() const { return largest_rack_ > 1 || zone_ids_.size() > 1; }
   int rack_of(NodeId id) const { return indexed_[id].rack; }
   const Rack& rack(int id) const { return racks_[id]; }
   // In nodes; no rack has more.

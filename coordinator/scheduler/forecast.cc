@@ -49,25 +49,24 @@ std::optional<absl::Time> EstimateStart(const State& state, Decisions decisions,
 
 int PlaceInLine(const State& state, const Job& job, const Decisions& decisions, absl::Time now) {
   Pass pass(state, now);
-  Pass::Demand own(state.fleet, *job.shape, 1);
+  const Pass::Demand& own = pass.DemandOf(job.shape.get());
   std::vector<bool> is_wanted(state.fleet.class_count());
   for (const Option& option : own.seeker.options()) {
     for (const ClassId id : option.pool) is_wanted[id] = true;
   }
   absl::flat_hash_set<int64_t> starting;
   for (const Start& start : decisions.starts) starting.insert(start.sequence);
-  const Queue::Kind own_kind = Queue::KindOf(job);
-  const Pass::Rank rank = pass.RankOf(own, own_kind, Queue::PlaceOf(job));
+  const Pass::Rank rank = pass.RankOf(own, Queue::OwnerOf(job), Queue::PlaceOf(job));
   int place = 1;
-  for (const auto& [shape, lines] : state.queue.lines()) {
-    Pass::Demand demand(state.fleet, shape, lines.jobs);
-    const auto competes = [&](const Option& option) {
-      return std::ranges::any_of(option.pool, [&](ClassId id) { return is_wanted[id]; }) &&
-             demand.seeker.IsPossible(option);
-    };
-    if (std::ranges::none_of(demand.seeker.options(), competes)) continue;
-    for (const auto& [kind, line] : lines.by_kind) {
-      Pass::Rank other = pass.RankOf(demand, kind, *line.begin());
+  for (const auto& [owner, lines] : state.queue.by_owner()) {
+    for (const auto& [kind, line] : lines) {
+      Pass::Demand& demand = pass.DemandOf(kind.shape);
+      const auto competes = [&](const Option& option) {
+        return std::ranges::any_of(option.pool, [&](ClassId id) { return is_wanted[id]; }) &&
+               demand.seeker.IsPossible(option);
+      };
+      if (std::ranges::none_of(demand.seeker.options(), competes)) continue;
+      Pass::Rank other = pass.RankOf(demand, owner, *line.begin());
       for (const Queue::Place& other_place : line) {
         other.place = other_place;
         if (other >= rank) break;

@@ -121,7 +121,7 @@ class Spreader {
   // `count` nodes with room for `each` ranks, or none.
   Candidates Choose(int count, int each) const {
     if (NodesWithAtLeast(each) < count) return {};
-    if (count > 1 && view_.fleet().largest_rack() > 1) return ChooseByRack(count, each);
+    if (count > 1 && view_.fleet().has_topology()) return ChooseByRack(count, each);
     Candidates nodes;
     Walk(each, [&](Candidate c) { return nodes.push_back(c), std::ssize(nodes) == count; });
     if (std::ssize(nodes) < count) nodes.clear();
@@ -186,7 +186,7 @@ std::vector<Share> LayOut(const FleetView& view, const Shape& shape, const Pool&
   std::vector<Share> shares = shape.uneven ? spreader.Unevenly() : spreader.Evenly();
   const Fleet& fleet = view.fleet();
   // Neighbouring ranks talk most, so a ring crosses between two racks only once.
-  if (shares.size() > 2 && fleet.largest_rack() > 1) {
+  if (shares.size() > 2 && fleet.has_topology()) {
     std::ranges::stable_sort(shares, {}, [&](const Share& share) {
       const int rack = fleet.rack_of(share.node);
       return std::pair(fleet.rack(rack).zone, rack);

@@ -1,4 +1,4 @@
-// Pass: the order of the waiting jobs, and their starts.
+// Pass: time limits, claims and starts.
 #include "coordinator/scheduler/pass.h"
 
 #include <algorithm>
@@ -13,15 +13,6 @@ constexpr double kSecondsAhead = 3600;
 
 }  // namespace
 
-struct Pass::Head {
-  Rank rank;
-  Demand* demand;
-  const Queue::Kind* kind;
-  const Queue::Line* line;
-
-  bool operator<(const Head& other) const { return other.rank < rank; }
-};
-
 Pass::Pass(const State& state, absl::Time now)
     : state_(state),
       now_(now),
@@ -31,7 +22,8 @@ Pass::Pass(const State& state, absl::Time now)
       patience_(state.fleet.class_count(), kPatience) {
   for (const auto& [shape, lines] : state.queue.lines()) {
     Demand& demand = demands_.emplace_back(state.fleet, shape, lines.jobs);
-    if (shape.wants_gpus() && shape.precisions.front() == Precision::kBf16) {
+    demand_of_[lines.shape.get()] = &demand;
+    if (shape.wants_gpus() && !shape.precisions.empty() && shape.precisions[0] == Precision::kBf16) {
       bf16_demands_.push_back(&demand);
     }
   }
@@ -132,58 +124,6 @@ bool Pass::IsLapsed(const Claim& claim, const Job& job) {
   return !has_room;
 }
 
-void Pass::ServeLines() {
-  std::vector<Head> heads;
-  auto demand = demands_.begin();
-  for (const auto& [shape, lines] : state_.queue.lines()) {
-    for (const auto& [kind, line] : lines.by_kind) {
-      heads.push_back({RankOf(*demand, kind, *line.begin()), &*demand, &kind, &line});
-    }
-    ++demand;
-  }
-  std::make_heap(heads.begin(), heads.end());
-  size_t blocked = 0;
-  while (!heads.empty()) {
-    std::pop_heap(heads.begin(), heads.end());
-    Head& head = heads.back();
-    // Starts since it was ranked may have used up its queue's guarantee or its user's share.
-    Rank rank = RankOf(*head.demand, *head.kind, head.rank.place);
-    if (rank <= head.rank) {
-      const int64_t sequence = rank.place.second;
-      const Job& job = *state_.queue.Find(sequence);
-      const bool is_served =
-          served_.contains(sequence) || Serve({job, *head.demand, AccountOf(job.ticket.queue)});
-      if (is_served) --head.demand->waiting;
-      const auto next = is_served ? head.line->upper_bound(rank.place) : head.line->end();
-      if (next == head.line->end()) {
-        heads.pop_back();
-        // Now and then, drop all the lines that are not worth putting in order.
-        if (is_served || ++blocked < 64 + heads.size() / 64) continue;
-        blocked = 0;
-        absl::flat_hash_set<const Demand*> hopeless;
-        for (Demand& other : demands_) {
-          if (IsHopeless(other)) hopeless.insert(&other);
-        }
-        if (std::erase_if(heads, [&](const Head& h) { return hopeless.contains(h.demand); }) > 0) {
-          std::make_heap(heads.begin(), heads.end());
-        }
-        continue;
-      }
-      rank = RankOf(*head.demand, *head.kind, *next);
-    }
-    head.rank = rank;
-    std::push_heap(heads.begin(), heads.end());
-  }
-}
-
-Pass::Rank Pass::RankOf(Demand& demand, const Queue::Kind& kind, Queue::Place place) {
-  const Account& account = AccountOf(kind.queue);
-  const bool is_within = std::ranges::any_of(demand.seeker.options(), [&](const Option& option) {
-    return account.Guarantees(option.pool, demand.seeker.shape().gpus);
-  });
-  return {!is_within, -account.Capped(kind.priority), UsageOf(kind.user), place};
-}
-
 bool Pass::Serve(const Waiter& waiter) {
   if (std::optional<Start> start = FindStart(waiter)) {
     Begin(waiter.job, *std::move(start));
@@ -200,23 +140,6 @@ bool Pass::Serve(const Waiter& waiter) {
   }
   Reserve(waiter);
   return false;
-}
-
-// Whether none of its jobs could start or evict any more.
-bool Pass::IsHopeless(Demand& demand) {
-  if (demand.waiting == 0) return true;
-  const auto& options = demand.seeker.options();
-  if (std::ranges::any_of(options, [&](const Option& option) {
-        return patience_[option.pool.front()] > 0 && demand.seeker.IsPossible(option);
-      })) {
-    return false;
-  }
-  for (const Reserved& r : reserved_) view_.Release(*r.job->shape, r.reservation.placement);
-  const bool fits = std::ranges::any_of(options, [&](const Option& option) {
-    return demand.seeker.Place(view_, option).has_value();
-  });
-  for (const Reserved& r : reserved_) view_.Take(*r.job->shape, r.reservation.placement);
-  return !fits;
 }
 
 Pass::Bar Pass::BarTo(const Waiter& waiter, const Option& option) {

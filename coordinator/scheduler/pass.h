@@ -1,5 +1,4 @@
-// One pass of the policy, for Decide and for forecasts. pass.cc has the order and the starts,
-// pass_rights.cc who may stop whom, pass_room.cc evictions and reservations, pass_moves.cc moves.
+// One pass of the policy, for Decide and for forecasts. Its parts are in the files named below.
 #pragma once
 
 #include <deque>
@@ -36,6 +35,7 @@ class Pass {
 
     Seeker seeker;
     int waiting;
+    bool is_hopeless = false;  // None of its jobs can start or evict in the rest of the pass.
     absl::InlinedVector<bool, 8> is_full;  // By option. Free devices only dwindle within a pass.
     std::vector<const Job*> failed_evictors;
   };
@@ -57,7 +57,8 @@ class Pass {
 
   // The rest is for forecasts, which ask about the state that Run has left.
   Account& AccountOf(std::string_view queue);
-  Rank RankOf(Demand& demand, const Queue::Kind& kind, Queue::Place place);
+  Demand& DemandOf(const Shape* queued_shape) { return *demand_of_.at(queued_shape); }
+  Rank RankOf(const Demand& demand, const Queue::Owner& owner, Queue::Place place);
   Bar BarTo(const Waiter& waiter, const Option& option);
   // On free devices, or on reserved ones that it would not keep from their job.
   std::optional<Start> FindStart(const Waiter& waiter);
@@ -70,6 +71,7 @@ class Pass {
 
  private:
   struct Head;
+  struct Party;
   struct Reserved {
     const Job* job;
     Reservation reservation;
@@ -85,9 +87,7 @@ class Pass {
   void StopOverdueJobs();
   void SettleClaims();
   bool IsLapsed(const Claim& claim, const Job& job);
-  void ServeLines();
   bool Serve(const Waiter& waiter);
-  bool IsHopeless(Demand& demand);
   std::optional<Placement> PlaceOnFree(Demand& demand, const Option& option);
   bool Bf16IsWanted(const Waiter& waiter, const Option& option);
   // Whom the job would have to yield to on the reserved devices; nothing if it may not use them.
@@ -98,6 +98,12 @@ class Pass {
   void Begin(const Job& job, Start start);
   double& UsageOf(std::string_view user);
   void WakeAt(absl::Time time);
+
+  // pass_order.cc
+  void ServeLines();
+  void Gather(Party& party);
+  bool Rerank(Party& party);
+  bool MarkHopeless();
 
   // pass_rights.cc
   std::optional<Grounds> GroundsAgainst(const Waiter& waiter, const Option& option,
@@ -127,7 +133,8 @@ class Pass {
   const absl::Time now_;
   FleetView view_;
   Decisions decisions_;
-  std::deque<Demand> demands_;  // In the order of the queue's shapes.
+  std::deque<Demand> demands_;
+  absl::flat_hash_map<const Shape*, Demand*> demand_of_;
   std::vector<Demand*> bf16_demands_;
   absl::node_hash_map<std::string_view, Account> accounts_;
   absl::node_hash_map<std::string_view, double> usage_;

@@ -294,6 +294,7 @@ void Pass::Reserve(const Waiter& waiter) {
       continue;
     }
     std::optional<Clearing> clearing = FindReservation(waiter, option);
+    if (!clearing) patience_[option.pool.front()] -= kNodesWeighed;
     if (clearing && (!best || clearing->price < best->price)) {
       best = std::move(clearing);
       chosen = &option;

@@ -4,21 +4,13 @@
 #include <bit>
 
 namespace muster::scheduler {
+namespace {
 
-absl::Duration ServiceLevel(const Job& job) {
-  const absl::Duration served = job.ticket.ran * job.shape->gpus;
-  if (served <= absl::ZeroDuration()) return absl::ZeroDuration();
-  const uint64_t minutes = std::min<int64_t>(absl::ToInt64Minutes(served), int64_t{1} << 40);
-  return absl::Minutes(static_cast<int64_t>(std::bit_ceil(minutes + 1)));
-}
-
-Queue::Kind Queue::KindOf(const Job& job) {
+Queue::Kind KindOf(const Job& job) {
   const Ticket& ticket = job.ticket;
   const bool has_clocks =
       ticket.fallback_after > absl::ZeroDuration() || ticket.time_limit < absl::InfiniteDuration();
-  return {.queue = ticket.queue,
-          .user = ticket.user,
-          .priority = ticket.priority,
+  return {.shape = job.shape.get(),
           .preemptible = ticket.preemptible,
           .has_lost_work = ticket.lost > absl::ZeroDuration(),
           .service_level = ServiceLevel(job),
@@ -27,30 +19,45 @@ Queue::Kind Queue::KindOf(const Job& job) {
           .only_job = has_clocks && ticket.ran > absl::ZeroDuration() ? ticket.sequence : -1};
 }
 
+}  // namespace
+
+absl::Duration ServiceLevel(const Job& job) {
+  const absl::Duration served = job.ticket.ran * job.shape->gpus;
+  if (served <= absl::ZeroDuration()) return absl::ZeroDuration();
+  const uint64_t minutes = std::min<int64_t>(absl::ToInt64Minutes(served), int64_t{1} << 40);
+  return absl::Minutes(static_cast<int64_t>(std::bit_ceil(minutes + 1)));
+}
+
+Queue::Owner Queue::OwnerOf(const Job& job) {
+  return {job.ticket.queue, job.ticket.user, job.ticket.priority};
+}
+
 Queue::Place Queue::PlaceOf(const Job& job) {
   return {job.ticket.waiting_since + job.ticket.ran * job.shape->gpus, job.ticket.sequence};
 }
 
 void Queue::Add(const Shape& shape, Ticket ticket) {
   const int64_t sequence = ticket.sequence;
-  const auto [entry, is_new] = lines_.try_emplace(shape);
-  Lines& lines = entry->second;
-  if (is_new) lines.shape = std::make_shared<const Shape>(shape);
-  ++lines.jobs;  // First, so that the removal cannot take these lines with it.
+  OfShape& of_shape = shapes_[shape];
+  if (of_shape.shape == nullptr) of_shape.shape = std::make_shared<const Shape>(shape);
+  ++of_shape.jobs;  // First, so that the removal cannot take this entry with it.
   Remove(sequence);
-  const Job& job = jobs_[sequence] = {lines.shape, std::move(ticket)};
-  lines.by_kind[KindOf(job)].insert(PlaceOf(job));
+  const Job& job = jobs_[sequence] = {of_shape.shape, std::move(ticket)};
+  by_owner_[OwnerOf(job)][KindOf(job)].insert(PlaceOf(job));
 }
 
 void Queue::Remove(int64_t sequence) {
   const auto found = jobs_.find(sequence);
   if (found == jobs_.end()) return;
   const Job& job = found->second;
-  const auto lines = lines_.find(*job.shape);
-  const auto line = lines->second.by_kind.find(KindOf(job));
+  const auto lines = by_owner_.find(OwnerOf(job));
+  const auto line = lines->second.find(KindOf(job));
   line->second.erase(PlaceOf(job));
-  if (line->second.empty()) lines->second.by_kind.erase(line);
-  if (--lines->second.jobs == 0) lines_.erase(lines);
+  if (line->second.empty()) lines->second.erase(line);
+  if (lines->second.empty()) by_owner_.erase(lines);
+  if (const auto of_shape = shapes_.find(*job.shape); --of_shape->second.jobs == 0) {
+    shapes_.erase(of_shape);
+  }
   jobs_.erase(found);
 }
 

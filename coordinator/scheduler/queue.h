@@ -46,11 +46,16 @@ absl::Duration ServiceLevel(const Job& job);
 
 class Queue {
  public:
-  // Jobs of one shape that agree in this have the same rights: if the first cannot start, none can.
-  struct Kind {
+  struct Owner {
     std::string queue;
     std::string user;
     int priority = 0;
+
+    auto operator<=>(const Owner&) const = default;
+  };
+  // An owner's jobs that agree in this have the same rights: if the first cannot start, none can.
+  struct Kind {
+    const Shape* shape = nullptr;  // No decision depends on the order of kinds.
     bool preemptible = false;
     bool has_lost_work = false;
     absl::Duration service_level;
@@ -64,9 +69,9 @@ class Queue {
   // has had: so it gives way to newcomers, but not for ever.
   using Place = std::pair<absl::Time, int64_t>;
   using Line = absl::btree_set<Place>;
-  struct Lines {
-    std::shared_ptr<const Shape> shape;
-    absl::btree_map<Kind, Line> by_kind;
+  using Lines = absl::btree_map<Kind, Line>;
+  struct OfShape {
+    std::shared_ptr<const Shape> shape;  // The one that its jobs and kinds point to.
     int jobs = 0;
   };
 
@@ -78,15 +83,17 @@ class Queue {
   // Null if it does not wait. Valid until it is removed.
   const Job* Find(int64_t sequence) const;
   size_t size() const { return jobs_.size(); }
-  // None is empty.
-  const std::map<Shape, Lines>& lines() const { return lines_; }
+  // Neither has an empty entry.
+  const std::map<Shape, OfShape>& lines() const { return shapes_; }
+  const std::map<Owner, Lines>& by_owner() const { return by_owner_; }
 
-  static Kind KindOf(const Job& job);
+  static Owner OwnerOf(const Job& job);
   static Place PlaceOf(const Job& job);
 
  private:
   absl::node_hash_map<int64_t, Job> jobs_;
-  std::map<Shape, Lines> lines_;
+  std::map<Shape, OfShape> shapes_;
+  std::map<Owner, Lines> by_owner_;
 };
 
 }  // namespace muster::scheduler

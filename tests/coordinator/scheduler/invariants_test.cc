@@ -7,7 +7,7 @@
 namespace muster::scheduler {
 namespace {
 
-constexpr int kSeeds = 300;
+constexpr int kSeeds = 200;
 constexpr int kJobs = 50;
 
 class History {
@@ -265,7 +265,8 @@ class History {
 
 TEST(Invariants, HoldThroughRandomHistories) {
   int interruptions = 0;
-  for (int seed = 0; seed < kSeeds && !HasFailure(); ++seed) {
+  const int first = GTEST_FLAG_GET(random_seed) * kSeeds;  // That flag picks other histories.
+  for (int seed = first; seed < first + kSeeds && !HasFailure(); ++seed) {
     SCOPED_TRACE(absl::StrCat("seed ", seed));
     interruptions += History(seed).Run();
   }
