@@ -23,15 +23,14 @@ class Hours:
 @dataclass
 class Result:
     jobs: int
+    least_mean: float
     by_policy: dict[str, Hours]
 
-    def change(self) -> tuple[float, float]:
-        """Of the mean and the p95, each against whichever baseline is better at it."""
+    def changes(self) -> tuple[float, float, float]:
+        """Of the mean, the p95 and the least possible mean, each against its better baseline."""
         own, baselines = self.by_policy["muster"], [self.by_policy[p] for p in ("blind", "pinned")]
-        return (
-            own.mean / min(other.mean for other in baselines) - 1,
-            own.p95 / min(other.p95 for other in baselines) - 1,
-        )
+        mean, p95 = min(other.mean for other in baselines), min(other.p95 for other in baselines)
+        return own.mean / mean - 1, own.p95 / p95 - 1, self.least_mean / mean - 1
 
 
 def measure(command: list[str], seeds: int) -> Result:
@@ -43,6 +42,7 @@ def measure(command: list[str], seeds: int) -> Result:
             runs.setdefault(run["policy"], []).append(Hours(mean / 3600, p95 / 3600))
     return Result(
         report["jobs"],
+        report["least_mean_completion_seconds"] / 3600,
         {
             policy: Hours(statistics.mean(h.mean for h in of), statistics.mean(h.p95 for h in of))
             for policy, of in runs.items()
@@ -68,24 +68,23 @@ def main() -> None:
         parser.error("it needs a seed, and a folder with a CSV file that has the column arrival_s")
     command = [options.program, f"--cluster={options.cluster}", "--compare", "-o=json", *passed_on]
 
-    print("| load | trace | jobs | muster | blind | pinned | mean | p95 |")
-    print("|--:|---|--:|--:|--:|--:|--:|--:|")
+    print("| load | trace | jobs | muster | blind | pinned | mean | p95 | bound |")
+    print("|--:|---|--:|--:|--:|--:|--:|--:|--:|")
     for load in options.loads:
-        changes = []
+        large = []
         for trace in traces:
             result = measure([*command, f"--trace={trace}", f"--load={load}"], options.seeds)
-            hours = " | ".join(f"{h.mean:.1f} / {h.p95:.0f}" for h in result.by_policy.values())
-            mean, p95 = result.change()
+            hours = " | ".join(f"{h.mean:.1f} / {h.p95:.1f}" for h in result.by_policy.values())
+            changes = " | ".join(f"{change:+.0%}" for change in result.changes())
             print(
-                f"| {load:.0%} | {trace.stem} | {result.jobs} | {hours} "
-                f"| {mean:+.0%} | {p95:+.0%} |",
-                flush=True,
+                f"| {load:.0%} | {trace.stem} | {result.jobs} | {hours} | {changes} |", flush=True
             )
             if result.jobs >= LARGE:
-                changes.append((mean, p95))
-        if changes:
-            mean, p95 = (statistics.mean(column) for column in zip(*changes, strict=True))
-            print(f"| {load:.0%} | **large traces** | | | | | **{mean:+.0%}** | **{p95:+.0%}** |")
+                large.append(result.changes())
+        if large:
+            means = (statistics.mean(column) for column in zip(*large, strict=True))
+            changes = " | ".join(f"**{change:+.1%}**" for change in means)
+            print(f"| {load:.0%} | **large traces** | | | | | {changes} |")
 
 
 if __name__ == "__main__":

@@ -7,7 +7,9 @@
 #include <span>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
@@ -54,9 +56,13 @@ class TraceParser {
   absl::StatusOr<Trace> Parse() {
     Trace trace;
     RETURN_IF_ERROR(ReadHeader(trace));
+    int64_t gpus = 0;  // So far; a spreadsheet may end with a row of sums.
     while (status_.ok() && !(row_ = reader_->Next()).empty()) {
       if (row_ == header_ || row_.front().starts_with('#')) continue;
+      if (absl::EqualsIgnoreCase(row_.front(), "total") && Cell(kGpus) == absl::StrCat(gpus))
+        continue;
       TraceJob job = ReadJob();
+      gpus += job.gpus;
       if (job.gpus == 0) {
         ++trace.cpu_jobs;
       } else if (std::ssize(trace.jobs) < kMaxTraceJobs) {

@@ -40,7 +40,10 @@ class Spreader {
     for (const ClassId id : pool) {
       const NodeBuckets& open = view.ByFreeDevices(id);
       for (int count = 1; count <= open.most(); ++count) {
-        open.Any(count, [&](NodeId node) { return nodes.push_back(node), false; });
+        open.Any(count, [&](NodeId node) {
+          nodes.push_back(node);
+          return false;
+        });
       }
     }
     std::ranges::sort(nodes);
@@ -109,7 +112,10 @@ class Spreader {
       const bool is_enough = buckets_->Any(free, [&](NodeId id) {
         const int ranks = capacity_(id);
         if (ranks > 0) nodes.push_back({id, ranks});
-        if (ranks == free) full += ranks, ++full_nodes;
+        if (ranks == free) {
+          full += ranks;
+          ++full_nodes;
+        }
         return full >= shape_.ranks() && full_nodes >= shape_.nodes;
       });
       if (is_enough) break;
@@ -123,7 +129,10 @@ class Spreader {
     if (NodesWithAtLeast(each) < count) return {};
     if (count > 1 && view_.fleet().has_topology()) return ChooseByRack(count, each);
     Candidates nodes;
-    Walk(each, [&](Candidate c) { return nodes.push_back(c), std::ssize(nodes) == count; });
+    Walk(each, [&](Candidate c) {
+      nodes.push_back(c);
+      return std::ssize(nodes) == count;
+    });
     if (std::ssize(nodes) < count) nodes.clear();
     return nodes;
   }

@@ -23,7 +23,8 @@ Pass::Pass(const State& state, absl::Time now)
   for (const auto& [shape, lines] : state.queue.lines()) {
     Demand& demand = demands_.emplace_back(state.fleet, shape, lines.jobs);
     demand_of_[lines.shape.get()] = &demand;
-    if (shape.wants_gpus() && !shape.precisions.empty() && shape.precisions[0] == Precision::kBf16) {
+    if (shape.wants_gpus() && !shape.precisions.empty() &&
+        shape.precisions[0] == Precision::kBf16) {
       bf16_demands_.push_back(&demand);
     }
   }

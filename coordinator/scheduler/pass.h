@@ -108,7 +108,8 @@ class Pass {
   // pass_rights.cc
   std::optional<Grounds> GroundsAgainst(const Waiter& waiter, const Option& option,
                                         const Running::Peers& peers, ClassId device_class);
-  absl::Time TurnEnds(const Waiter& waiter, const RunningJob& job) const;
+  // The GPU time after which a job that saves gives way to this one.
+  absl::Duration TurnFor(const Waiter& waiter) const;
   Right RightOver(const Waiter& waiter, const Option& option, const RunningJob& job);
   absl::Time ProtectedUntil(const RunningJob& job) const;
   Price PriceOf(const RunningJob& job) const;

@@ -44,7 +44,9 @@ void Pass::ServeLines() {
   for (const auto& [owner, lines] : state_.queue.by_owner()) {
     Account& account = AccountOf(owner.queue);
     const double& usage = UsageOf(owner.user);
-    const Rank best = {!account.HasGuaranteeLeft(), -account.Capped(owner.priority), usage,
+    const Rank best = {!account.HasGuaranteeLeft(),
+                       -account.Capped(owner.priority),
+                       usage,
                        {absl::InfinitePast(), std::ssize(all)}};
     parties.push_back(&all.emplace_back(Party{&lines, &account, &usage, best}));
   }

@@ -30,10 +30,8 @@ std::optional<Grounds> Pass::GroundsAgainst(const Waiter& waiter, const Option& 
   return std::nullopt;
 }
 
-absl::Time Pass::TurnEnds(const Waiter& waiter, const RunningJob& job) const {
-  const absl::Duration due =
-      2 * ServiceLevel(waiter.job) + waiter.job.shape->gpus * state_.policy.turn;
-  return job.started_at - job.ticket.ran + due / job.shape->gpus;
+absl::Duration Pass::TurnFor(const Waiter& waiter) const {
+  return 2 * ServiceLevel(waiter.job) + waiter.job.shape->gpus * state_.policy.turn;
 }
 
 absl::Time Pass::ProtectedUntil(const RunningJob& job) const {
@@ -58,7 +56,8 @@ Pass::Right Pass::RightOver(const Waiter& waiter, const Option& option, const Ru
     WakeAt(now_ + kShareReview);
     return {};
   }
-  return {std::max(ProtectedUntil(job) + state_.policy.min_run, TurnEnds(waiter, job)), *grounds};
+  const absl::Time turn_ends = job.started_at - theirs.ran + TurnFor(waiter) / job.shape->gpus;
+  return {std::max(ProtectedUntil(job) + state_.policy.min_run, turn_ends), *grounds};
 }
 
 Price Pass::PriceOf(const RunningJob& job) const {

@@ -3,61 +3,13 @@
 #include <ranges>
 
 #include "coordinator/scheduler/pass.h"
+#include "coordinator/scheduler/shortlist.h"
 
 namespace muster::scheduler {
 namespace {
 
-// A search weighs this many nodes of each kind, and one more for each rank. So it is complete on a
-// small cluster, and costs no more on a huge one.
-constexpr int kNodesWeighed = 32;
-// And it looks at no more than this many preemptible jobs, and four more for each rank.
+// A search looks at no more than this many preemptible jobs, and four more for each rank.
 constexpr int kJobsLookedAt = 1024;
-
-// Nodes on which the job could run, without repeats and in the order of their discovery.
-class Shortlist {
- public:
-  Shortlist(const FleetView& view, Seeker& seeker, const Option& option)
-      : view_(view), seeker_(seeker), option_(option) {}
-
-  const std::vector<NodeId>& nodes() const { return nodes_; }
-
-  // Makes room for another kind of node.
-  void Extend() { limit_ = nodes_.size() + kNodesWeighed + seeker_.shape().ranks(); }
-
-  // These return whether the list is full.
-  bool Add(NodeId id) {
-    if (seen_.insert(id).second && Suits(id)) nodes_.push_back(id);
-    return nodes_.size() >= limit_;
-  }
-  bool Add(const RunningJob& job) {
-    return std::ranges::any_of(job.start.placement.shares, [&](auto& s) { return Add(s.node); });
-  }
-
-  void AddEmptiest() {
-    for (const ClassId id : option_.pool) {
-      Extend();
-      const NodeBuckets& open = view_.ByFreeDevices(id);
-      for (int free = open.most(); free > 0; --free) {
-        if (open.Any(free, [&](NodeId node) { return Add(node); })) break;
-      }
-    }
-  }
-
-  bool Suits(NodeId id) {
-    const Shape& shape = seeker_.shape();
-    const int least = shape.nodes > 0 && !shape.uneven ? shape.ranks() / shape.nodes : 1;
-    return seeker_.Capacity(view_, id, view_.fleet().occupancy(id, /*idle=*/true), option_) >=
-           least;
-  }
-
- private:
-  const FleetView& view_;
-  Seeker& seeker_;
-  const Option& option_;
-  absl::flat_hash_set<NodeId> seen_;
-  std::vector<NodeId> nodes_;
-  size_t limit_ = 0;
-};
 
 auto BackfillsOf(const Running& running, int64_t sequence) {
   const auto& all = running.backfills();
@@ -141,15 +93,20 @@ Occupants Pass::FindVictims(const Waiter& waiter, const Option& option) {
   struct Source {
     Price price;  // Of its first job.
     const Running::Timeline* jobs;
-    Grounds grounds;
+    absl::Duration turn;  // The run time that a job must have had.
   };
   absl::InlinedVector<Source, 16> sources;
+  const absl::Duration turn = TurnFor(waiter);
   for (const ClassId id : option.pool) {
     for (const auto& [peers, jobs] : running.Preemptible(id)) {
       ++looks_;
-      if (const std::optional<Grounds> grounds = GroundsAgainst(waiter, option, peers, id)) {
-        sources.push_back({PriceOf(*running.Find(jobs.begin()->second)), &jobs, *grounds});
-      }
+      const std::optional<Grounds> grounds = GroundsAgainst(waiter, option, peers, id);
+      if (!grounds) continue;
+      const absl::Duration least =
+          *grounds == Grounds::kTurn ? turn / peers.gpus : -absl::InfiniteDuration();
+      const auto& [order, first] = *jobs.begin();
+      WakeAt(order + least);
+      if (order + least <= now_) sources.push_back({PriceOf(*running.Find(first)), &jobs, least});
     }
   }
   std::ranges::stable_sort(sources, {}, &Source::price);
@@ -170,14 +127,12 @@ Occupants Pass::FindVictims(const Waiter& waiter, const Option& option) {
   int looks_left = kJobsLookedAt + 4 * ranks;
   for (const Source& source : sources) {
     for (const auto& [order, sequence] : *source.jobs) {
-      if (--looks_left < 0) break;
+      WakeAt(order + source.turn);
+      // Those further on have run for less time still.
+      if (order + source.turn > now_ || --looks_left < 0) break;
       ++looks_;
       const RunningJob& job = *running.Find(sequence);
       if (IsLeaving(job)) continue;
-      if (source.grounds == Grounds::kTurn && TurnEnds(waiter, job) > now_) {
-        WakeAt(TurnEnds(waiter, job));
-        break;  // The rest have had less GPU time still.
-      }
       const Right right = RightOver(waiter, option, job);
       WakeAt(right.from);
       if (right.from <= now_ && right.grounds != Grounds::kBackfill && add(job)) looks_left = 0;
@@ -212,7 +167,7 @@ std::optional<Clearing> Pass::ClearFor(const Waiter& waiter, const Option& optio
   if (stays_over) return std::nullopt;
 
   Shortlist shortlist(view_, waiter.demand.seeker, option);
-  for (const Occupant& victim : victims) shortlist.Extend(), shortlist.Add(*victim.job);
+  for (const Occupant& victim : victims) shortlist.AddAll(*victim.job);
   shortlist.Extend();
   for (const int64_t sequence : running.leaving() | std::views::take(kJobsLookedAt)) {
     ++looks_;
@@ -315,7 +270,7 @@ std::optional<Clearing> Pass::FindReservation(const Waiter& waiter, const Option
   const Running& running = state_.running;
   Shortlist shortlist(view_, waiter.demand.seeker, option);
   for (const int64_t sequence : BackfillsOf(running, waiter.job.ticket.sequence)) {
-    shortlist.Extend(), shortlist.Add(*running.Find(sequence));
+    shortlist.AddAll(*running.Find(sequence));
   }
   shortlist.AddEmptiest();
   for (const ClassId id : option.pool) {
@@ -323,7 +278,7 @@ std::optional<Clearing> Pass::FindReservation(const Waiter& waiter, const Option
     for (const auto& [time, sequence] : running.Deadlines(id) | std::views::take(kJobsLookedAt)) {
       if (shortlist.Add(*running.Find(sequence))) break;
     }
-    shortlist.Extend();
+    if (!shortlist.Pad()) continue;
     for (const NodeId node : state_.fleet.NodesWith(id)) {
       if (shortlist.Add(node)) break;
     }

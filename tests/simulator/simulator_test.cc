@@ -34,7 +34,8 @@ Outcome Play(std::string_view fleet, std::string_view rows, const std::vector<St
 
 TEST(Trace, IsReadAsSpreadsheetsSaveIt) {
   for (const std::string_view text :
-       {"arrival_s,gpus,duration_s,precision,speed\n9,1,5,,\n7,2,30,bf16 fp16,2\n8,0,1,,\n",
+       {"arrival_s,gpus,duration_s,precision,speed\n9,1,5,,\n7,2,30,bf16 "
+        "fp16,2\n8,0,1,,\nTotal,3,36\n",
         "\xEF\xBB\xBFJobs in May\r\n\r\nGPUs;Duration s;Arrival-S;precision;note\r\n"
         "2.0; 60 ;7;\"BF16;fp16\";\"a \"\"b\"\"\r\nc\"\r\n;;;;\r\n1;5;9\r\n0;1;8"}) {
     const absl::StatusOr<Trace> trace = ParseTrace(text, "t.csv");

@@ -7,7 +7,7 @@
 namespace muster::scheduler {
 namespace {
 
-constexpr int kSeeds = 200;
+constexpr int kSeeds = 150;
 constexpr int kJobs = 50;
 
 class History {

@@ -43,7 +43,10 @@ TEST(ReadPolicy, NamesTheFault) {
 TEST_F(Sharing, IdleQuotaIsLentAndReclaimedDownToTheGuarantee) {
   Nodes(1, 4, kT4);
   books_.policy = *Read("queues: {a: {guaranteed: 2}, b: {guaranteed: 3}}");
-  for (int i = 0; i < 4; ++i) Submit(Fp16(1), In("a", 5)), Pass(absl::Minutes(1));
+  for (int i = 0; i < 4; ++i) {
+    Submit(Fp16(1), In("a", 5));
+    Pass(absl::Minutes(1));
+  }
   const int64_t too_wide = Submit(Fp16(3), In("b"));
   EXPECT_THAT(Leaving(), IsEmpty());
   books_.queue.Remove(too_wide);
