@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "absl/strings/str_format.h"
 
@@ -48,10 +49,10 @@ std::string PlotAsText(std::span<const Outcome> outcomes) {
   const TimeAxis axis(outcomes);
   std::vector<std::string> rows(kRows, std::string(kColumns, ' '));
   // The first policy is drawn last, so that nothing hides it.
-  for (auto outcome = outcomes.rbegin(); outcome != outcomes.rend(); ++outcome) {
+  for (const Outcome& outcome : std::views::reverse(outcomes)) {
     for (int x = 0; x < kColumns; ++x) {
-      const double share = axis.ShareDone(*outcome, x / (kColumns - 1.0));
-      rows[std::lround((1 - share) * (kRows - 1))][x] = Name(outcome->strategy.policy).front();
+      const double share = axis.ShareDone(outcome, x / (kColumns - 1.0));
+      rows[std::lround((1 - share) * (kRows - 1))][x] = Name(outcome.strategy.policy).front();
     }
   }
   std::string text = absl::StrFormat("%s\n", kTitle);

@@ -65,7 +65,8 @@ std::string Strategy::Describe() const {
 
 std::vector<Strategy> Tunings(Policy baseline) {
   std::vector<Strategy> all;
-  for (const absl::Duration wait : {absl::InfiniteDuration(), absl::Hours(24), absl::Hours(0)}) {
+  for (const absl::Duration wait :
+       {absl::InfiniteDuration(), absl::Hours(24), absl::ZeroDuration()}) {
     Strategy strategy = {baseline, false, false, wait};
     if (baseline == Policy::kBlind) {
       for (const bool mixes : {false, true}) all.emplace_back(strategy).mixes_models = mixes;

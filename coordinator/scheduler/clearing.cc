@@ -105,6 +105,7 @@ class Clearer {
 
   std::optional<Bid> Unevenly() {
     std::vector<Candidate> candidates;  // Their `node` is an index into the sites.
+    candidates.reserve(sites_.size());
     for (const Site& site : sites_) {
       candidates.push_back({static_cast<int>(candidates.size()), site.capacity});
     }
