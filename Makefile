@@ -8,8 +8,8 @@ PREFIX ?= $(HOME)/.local
 
 DEPS := $(CURDIR)/.deps/$(FLAVOR)
 TREE := build/$(FLAVOR)
-PROGRAMS := muster muster-coordinator muster-agent muster-preflight muster-supervisor \
-	muster-survey muster-trainer
+PROGRAMS := muster muster-coordinator muster-agent muster-preflight muster-simulate \
+	muster-supervisor muster-survey muster-trainer
 
 # Recipes name their tools through IN_DEPS, so that the search for a conda tool sees the user's PATH.
 IN_DEPS := env PATH="$(DEPS)/bin:$(PATH)" CONDA_PREFIX="$(DEPS)" \
@@ -18,7 +18,7 @@ IN_DEPS := env PATH="$(DEPS)/bin:$(PATH)" CONDA_PREFIX="$(DEPS)" \
 	CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime
 BUILD := $(IN_DEPS) cmake --build $(TREE) --parallel $(JOBS)
 
-.PHONY: build demo test test-all lint format bench install clean deps cuda-trainer
+.PHONY: build build-tests demo test test-all lint format bench install clean deps cuda-trainer
 .NOTPARALLEL:
 
 build: deps $(TREE)/build.ninja
@@ -28,8 +28,10 @@ build: deps $(TREE)/build.ninja
 demo: build
 	@$(IN_DEPS) python examples/demo/demo.py build/bin
 
-test: build
+build-tests: build
 	@$(BUILD)
+
+test: build-tests
 	$(IN_DEPS) ctest --test-dir $(TREE) --output-on-failure --parallel $(JOBS)
 	$(IN_DEPS) MUSTER_BUILD_DIR=$(TREE) pytest -m "$(if $(SLOW),,not slow)"
 
@@ -51,11 +53,15 @@ format: deps
 	@$(IN_DEPS) .ci/lint --format
 
 bench: build
-	@$(BUILD) --target submit_latency
+	@$(BUILD) --target scheduler_scale submit_latency
 	$(IN_DEPS) python bench/control_plane.py $(TREE)
 	$(IN_DEPS) python bench/transfer.py $(TREE)
 	$(IN_DEPS) python bench/output.py $(TREE)
 	$(IN_DEPS) python bench/python_hook.py
+	$(IN_DEPS) python bench/trainer.py $(TREE)
+	$(IN_DEPS) python bench/trainer_memory.py $(TREE)
+	$(TREE)/bin/scheduler_scale
+	$(if $(TRACES),$(IN_DEPS) python bench/scheduling_traces.py $(TREE)/bin/muster-simulate "$(TRACES)")
 
 install: build
 	@$(IN_DEPS) cmake --install $(TREE) --prefix "$(PREFIX)"
