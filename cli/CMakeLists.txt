@@ -13,8 +13,8 @@ file(CONFIGURE OUTPUT generated/cli/job_schema.h @ONLY
 add_executable(muster
     command_line.cc command_table.cc completion.cc display.cc doctor.cc exec.cc fetch.cc follow.cc
     interrupts.cc job_commands.cc job_input.cc local_cluster.cc local_gpus.cc main.cc metrics.cc
-    narrator.cc node_commands.cc parameters.cc private_run.cc secret_commands.cc start_commands.cc
-    terminal_mode.cc trainer_input.cc up.cc)
+    narrator.cc node_commands.cc parameters.cc private_run.cc secret_commands.cc simulate.cc
+    start_commands.cc    terminal_mode.cc trainer_input.cc up.cc)
 target_include_directories(muster PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 muster_use_api(muster)
 target_link_libraries(muster PUBLIC

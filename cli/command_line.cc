@@ -22,7 +22,7 @@ absl::Status CheckCommandName(const std::vector<std::string>& words) {
     if (command.name == words[0]) return absl::OkStatus();
     if (!command.summary.empty()) names.push_back(command.name);
   }
-  constexpr std::string_view kUnsupported[] = {"queues", "simulate", "usage", "user"};
+  constexpr std::string_view kUnsupported[] = {"queues", "usage", "user"};
   if (std::ranges::count(kUnsupported, words[0]) > 0) {
     return absl::InvalidArgumentError("`muster " + words[0] +
                                       "` is not supported by this version of Muster");
@@ -156,6 +156,9 @@ class CommandLine {
 
 }  // namespace
 
-Result Dispatch(std::vector<std::string> words) { return CommandLine().Run(std::move(words)); }
+Result Dispatch(std::vector<std::string> words) {
+  if (!words.empty() && words[0] == kSimulateCommand) return Simulate(std::move(words));
+  return CommandLine().Run(std::move(words));
+}
 
 }  // namespace muster::cli

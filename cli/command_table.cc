@@ -205,6 +205,13 @@ std::vector<Command> LocalCommands() {
                [](Arguments& to, int n) { to.up.agents = n; }),
         {"--listen", "HOST:PORT", "Default: 127.0.0.1:7420, or a free port",
          IntoPath([](Arguments& to) -> auto& { return to.up.listen; })}}},
+      {kSimulateCommand,
+       nullptr,
+       "Replay a trace of jobs on a described fleet",
+       "muster simulate --cluster fleet.yaml --trace jobs.csv",
+       // For completion alone: muster-simulate has the help, and more flags.
+       {{"--cluster", "FILE", "The fleet", IntoText(&Arguments::name), kFiles},
+        {"--trace", "FILE", "The jobs", IntoText(&Arguments::name), kFiles}}},
       {"completion",
        Completion,
        "Print a script that makes a shell complete these commands",

@@ -18,6 +18,11 @@ Result Resubmit(const Arguments& arguments);
 absl::Status ResubmitKeepsFiles();
 Result Schema(const Arguments& arguments);
 
+// simulate.cc
+inline constexpr char kSimulateCommand[] = "simulate";
+// Becomes muster-simulate, which reads the words itself.
+Result Simulate(std::vector<std::string> words);
+
 // job_commands.cc
 Result Jobs(const Arguments& arguments);
 Result Status(const Arguments& arguments);

@@ -26,12 +26,12 @@ std::string Home() {
   return home != nullptr && *home == '/' ? home : "";
 }
 
+}  // namespace
+
 absl::Status CheckIsUtf8(const fs::path& path) {
   if (IsUtf8(path.native())) return absl::OkStatus();
   return absl::InvalidArgumentError(Quoted(path.native()) + " is not UTF-8; rename it");
 }
-
-}  // namespace
 
 fs::path ExpandedPath(const std::string& path, const fs::path& folder) {
   const bool is_at_home = (path == "~" || path.starts_with("~/")) && !Home().empty();

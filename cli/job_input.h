@@ -1,18 +1,22 @@
 // From a command line to a job that is ready to submit.
 #pragma once
 
+#include <set>
+
 #include "cli/arguments.h"
 #include "sdk/cpp/workdir.h"
 
 namespace muster::cli {
 
 struct JobInput {
-  v1::JobSpec spec;       // Without a workdir and inputs.
-  JobFiles files;         // With absolute paths.
-  fs::path model_folder;  // Empty unless the trainer's model is a folder on this machine.
+  v1::JobSpec spec;                     // Without a workdir and inputs.
+  JobFiles files;                       // With absolute paths.
+  std::set<std::string> model_folders;  // Those of the trainer's models that lie on this machine.
 };
 
 enum class Runs { kHere, kOnCluster };
+
+absl::Status CheckIsUtf8(const fs::path& path);
 
 // A path as a job file gives it, which may start at `~/`.
 fs::path ExpandedPath(const std::string& path, const fs::path& folder);

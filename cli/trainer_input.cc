@@ -12,6 +12,7 @@
 #include "common/os/process.h"
 #include "common/status/macros.h"
 #include "common/text/printable.h"
+#include "common/training/data_format.h"
 #include "common/training/json.h"
 #include "coordinator/spec/sweep.h"
 
@@ -23,7 +24,9 @@ constexpr size_t kMostModelsChecked = 16;  // Of a sweep's.
 // Where a path in a `trainer:` block may lead on this machine, likeliest first.
 std::vector<fs::path> PlacesOf(const std::string& written, const JobFiles& files,
                                const std::vector<LocatedInput>& inputs, const fs::path& folder) {
-  std::vector<fs::path> places = {ExpandedPath(written, files.workdir), folder / written};
+  std::vector<fs::path> places = {ExpandedPath(written, files.workdir),
+                                  ExpandedPath(written, folder)};
+  if (!files.sends_workdir) std::swap(places[0], places[1]);  // None was named.
   const std::string path = NormalizedPath(written).value_or("");
   for (const LocatedInput& input : inputs) {
     if (!IsUnder(path, input.path)) continue;
@@ -69,8 +72,22 @@ absl::StatusOr<std::string> AddModelFolder(const fs::path& model, JobFiles& file
       return absl::StrCat("./", input.path, *inner == "." ? "" : "/" + *inner);
     }
     if (is_added) return absl::InvalidArgumentError("the model's path is not UTF-8; rename it");
-    files.inputs.push_back(model);
+    // A snapshot in the hub's cache is only links, to files two folders up.
+    const bool is_snapshot = model.parent_path().filename() == "snapshots";
+    files.inputs.push_back(is_snapshot ? model.parent_path().parent_path() : model);
   }
+}
+
+// The job's model, and those that its sweep lists.
+std::vector<std::string*> ModelsOf(v1::JobSpec& spec) {
+  std::vector<std::string*> models;
+  if (spec.trainer().has_model()) models.push_back(spec.mutable_trainer()->mutable_model());
+  for (int i = 0; i < spec.sweep().axes_size(); ++i) {
+    v1::SweepAxis& axis = *spec.mutable_sweep()->mutable_axes(i);
+    if (axis.name() != "trainer.model") continue;
+    for (std::string& value : *axis.mutable_values()) models.push_back(&value);
+  }
+  return models;
 }
 
 absl::StatusOr<JsonValue> RunPreflight(const v1::TrainerSpec& trainer, Environment environment) {
@@ -93,8 +110,12 @@ absl::StatusOr<JsonValue> RunPreflight(const v1::TrainerSpec& trainer, Environme
 // With the token that the ranks will have, as nearly as this machine can tell.
 absl::StatusOr<JsonValue> Check(const v1::JobSpec& spec, Runs runs) {
   Environment environment = CurrentEnvironment();
-  for (const char* name : {"HF_ENDPOINT", "HF_TOKEN"}) {
-    if (spec.env().contains(name)) environment[name] = spec.env().at(name);
+  for (const auto& [name, value] : spec.env()) {
+    // The others are paths on the nodes.
+    const bool holds_anywhere =
+        name == "HF_ENDPOINT" || name == "HF_TOKEN" || name == "HF_HUB_OFFLINE";
+    if (holds_anywhere || (runs == Runs::kHere && name.starts_with("HF_")))
+      environment[name] = value;
   }
   const bool has_secret = std::ranges::count(spec.secrets(), "HF_TOKEN") > 0;
   if (runs == Runs::kOnCluster && !has_secret && !spec.env().contains("HF_TOKEN")) {
@@ -123,26 +144,35 @@ absl::Status FindTrainerFiles(const fs::path& folder, JobInput& input) {
     if (files.trainer_data.empty() && !may_be_on_nodes) {
       return NotFound("data", data, "file", files, folder);
     }
+    // A link may lead to a file of another name.
+    const bool is_by_name =
+        !trainer.has_data_format() || absl::EqualsIgnoreCase(trainer.data_format(), "auto");
+    if (is_by_name && !files.trainer_data.empty() &&
+        FormatByName(data) != FormatByName(files.trainer_data)) {
+      trainer.set_data_format(Name(FormatByName(data)));
+    }
+    RETURN_IF_ERROR(CheckIsUtf8(files.trainer_data));
   }
-  const std::string model = trainer.model();
-  if (model.empty() || model == "tiny" || IsMounted(model, input.spec)) return absl::OkStatus();
-  input.model_folder =
-      FirstOfType(fs::file_type::directory, PlacesOf(model, files, inputs, folder));
-  if (input.model_folder.empty() && (model.starts_with('.') || model.starts_with('~'))) {
-    return NotFound("model", model, "folder", files, folder);
+  for (std::string* model : ModelsOf(input.spec)) {
+    if (*model == "tiny" || IsMounted(*model, input.spec)) continue;
+    const fs::path found =
+        FirstOfType(fs::file_type::directory, PlacesOf(*model, files, inputs, folder));
+    RETURN_IF_ERROR(CheckIsUtf8(found));
+    if (!found.empty()) {
+      input.model_folders.insert(*model = found);
+    } else if (model->starts_with('.') || model->starts_with('~')) {
+      return NotFound("model", *model, "folder", files, folder);
+    }
   }
   return absl::OkStatus();
 }
 
 absl::Status CheckTrainerJob(JobInput& input, Runs runs) {
   if (!input.spec.has_trainer()) return absl::OkStatus();
-  if (!IsUtf8(input.files.trainer_data.native()) || !IsUtf8(input.model_folder.native())) {
-    return absl::InvalidArgumentError("the path of the data or the model is not UTF-8; rename it");
-  }
   v1::JobSpec local = input.spec;
-  if (!input.files.trainer_data.empty())
+  if (!input.files.trainer_data.empty()) {
     local.mutable_trainer()->set_data(input.files.trainer_data);
-  if (!input.model_folder.empty()) local.mutable_trainer()->set_model(input.model_folder);
+  }
   std::set<std::pair<std::string, std::string>> checked;
   for (const SweepPoint& point : ExpandSweep(local)) {
     const v1::TrainerSpec& trainer = point.spec.trainer();
@@ -159,12 +189,10 @@ absl::Status CheckTrainerJob(JobInput& input, Runs runs) {
     findings.set_steps(*found["steps"].integer());
     findings.set_steps_estimated(*found["steps_estimated"].boolean());
   }
-  if (input.model_folder.empty()) return absl::OkStatus();
-  std::string& model = *input.spec.mutable_trainer()->mutable_model();
-  if (runs == Runs::kHere && !input.spec.has_sweep()) {
-    model = input.model_folder;
-  } else {
-    ASSIGN_OR_RETURN(model, AddModelFolder(input.model_folder, input.files));
+  if (runs == Runs::kHere && !input.spec.has_sweep()) return absl::OkStatus();
+  for (std::string* model : ModelsOf(input.spec)) {
+    if (!input.model_folders.contains(*model)) continue;
+    ASSIGN_OR_RETURN(*model, AddModelFolder(*model, input.files));
   }
   return absl::OkStatus();
 }

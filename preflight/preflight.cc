@@ -77,6 +77,11 @@ Findings Preflight(TrainerOptions options) {
                              " were checked here; the node will check the rest");
     options.warmup_steps.reset();  // An estimate is no ground for a refusal.
   }
+  if (!survey.estimated && survey.rows_per_epoch < options.batch_size) {
+    findings.notes.push_back("the data fills only " + std::to_string(survey.rows_per_epoch) +
+                             " sequences, so each batch of " + std::to_string(options.batch_size) +
+                             " repeats some; lower batch_size or sequence_length");
+  }
   findings.steps = TotalSteps(options, survey.rows_per_epoch);
   findings.steps_estimated = survey.estimated && !options.steps;
   return findings;

@@ -13,6 +13,7 @@
 #include "common/dataset/layout.h"
 #include "common/dataset/packer.h"
 #include "common/dataset/shuffle.h"
+#include "common/training/data_format.h"
 #include "common/training/input_error.h"
 #include "common/training/strings.h"
 
@@ -37,10 +38,8 @@ struct Piece {
 };
 
 DataFormat FormatOf(const TrainerOptions& options) {
-  if (options.data_format != DataFormat::kAuto) return options.data_format;
-  const std::string suffix = AsciiLower(std::filesystem::path(options.data).extension().string());
-  if (suffix == ".jsonl" || suffix == ".ndjson" || suffix == ".json") return DataFormat::kJsonl;
-  return suffix == ".csv" || suffix == ".tsv" ? DataFormat::kCsv : DataFormat::kText;
+  return options.data_format != DataFormat::kAuto ? options.data_format
+                                                  : FormatByName(options.data);
 }
 
 JsonValue ParseRow(std::string_view line) {

@@ -233,7 +233,9 @@ Example TextEncoder::EncodeChat(const JsonValue::List& messages, const JsonValue
     marked[i] = JsonValue::Members{{"role", "assistant"}, {"content", "\uFDD0"}};
     const std::string other = Render(std::move(marked), tools);
     if (other == text) continue;
-    const size_t start = std::ranges::mismatch(text, other).in1 - text.begin();
+    // The mark may share its first or last bytes with a character of the message.
+    size_t start = std::ranges::mismatch(text, other).in1 - text.begin();
+    while (start > 0 && ContinuesCharacter(text[start])) --start;
     const auto last =
         std::mismatch(text.rbegin(), text.rend() - start, other.rbegin(), other.rend() - start);
     const size_t first = TokensBefore(text, start, example.tokens);
@@ -241,7 +243,9 @@ Example TextEncoder::EncodeChat(const JsonValue::List& messages, const JsonValue
       example.is_target.back() = true;  // Shows that a target is lost when the example is cut.
       break;
     }
-    const size_t end = TokensBefore(text, text.rend() - last.first, example.tokens);
+    size_t end_byte = text.rend() - last.first;
+    while (ContinuesCharacter(text[end_byte])) ++end_byte;
+    const size_t end = TokensBefore(text, end_byte, example.tokens);
     for (size_t at = first, stop = EndOfTurn(example.tokens, end); at < stop; ++at) {
       example.is_target[at] = true;
     }

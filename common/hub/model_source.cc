@@ -20,6 +20,13 @@ namespace fs = std::filesystem;
 constexpr int64_t kMostIndexBytes = 16 << 20;
 constexpr size_t kMostShards = 1000;
 
+bool IsLfsPointer(const fs::path& file) {
+  constexpr std::string_view kStart = "version https://git-lfs";
+  std::string start(kStart.size(), '\0');
+  std::ifstream(file).read(start.data(), std::ssize(start));
+  return start == kStart;
+}
+
 class FolderSource final : public ModelSource {
  public:
   explicit FolderSource(const std::string& folder) : ModelSource(folder), folder_(folder) {}
@@ -38,6 +45,9 @@ class FolderSource final : public ModelSource {
     if (!fs::is_regular_file(status) || !std::ifstream(folder_ / name)) {
       throw InputError("cannot read " + (folder_ / name).string() +
                        ": it must be a file that this user may read");
+    }
+    if (name.ends_with(".safetensors") && IsLfsPointer(folder_ / name)) {
+      throw InputError((folder_ / name).string() + " is only a pointer: run `git lfs pull` there");
     }
     return true;
   }

@@ -100,9 +100,14 @@ absl::Status Refusal(const v1::JobSpec& spec, bool has_own_precision, const Flee
   };
   if (spec.has_trainer() && shape.gpu_memory_bytes == 0 &&
       std::ranges::any_of(explanation.obstacles(), is_too_small)) {
-    explanation.set_hint(
-        "it would take less memory with `method: qlora`, a shorter `sequence_length` or a smaller "
-        "model");
+    const v1::TrainerSpec& trainer = spec.trainer();
+    const bool is_bound = trainer.has_memory() || trainer.has_micro_batch_size() ||
+                          trainer.has_gradient_checkpointing() || trainer.has_shard_optimizer() ||
+                          trainer.has_offload_optimizer();
+    explanation.set_hint(absl::StrCat("it would take less memory with ",
+                                      is_bound ? "the memory options left to `memory: auto`, " : "",
+                                      trainer.method() == "qlora" ? "" : "`method: qlora`, ",
+                                      "a shorter `sequence_length` or a smaller model"));
   }
   if (explanation.hint().empty()) {
     explanation.set_hint("if suitable nodes are coming, `--wait-for-hardware` queues it for them");

@@ -15,6 +15,22 @@ scheduler::Ticket TicketOf(const JobRecord& job) {
   return {job.spec().priority(), job.sequence(), job.id()};
 }
 
+// Through the same pass as a submitted job, since what waits affects which cards it gets.
+std::optional<scheduler::Placement> PlaceNewcomer(const scheduler::Fleet& fleet,
+                                                  const scheduler::Queue& queue,
+                                                  const scheduler::Shape& shape, int priority) {
+  constexpr int64_t kNewest = INT64_MAX;
+  scheduler::Queue trial;
+  int64_t sequence = 0;
+  // None of them fits, so one job stands for each shape.
+  for (const auto& [waiting, jobs] : queue.lines()) trial.Add(waiting, {.sequence = ++sequence});
+  trial.Add(shape, {.priority = priority, .sequence = kNewest});
+  for (scheduler::Start& start : Schedule(fleet, trial)) {
+    if (start.sequence == kNewest) return std::move(start.placement);
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 Cluster::Cluster(const ClusterOptions& options, StoredState state, absl::Time now)
@@ -243,7 +259,7 @@ v1::PlanJobResponse Cluster::Plan(const v1::JobSpec& spec) const {
   const scheduler::Shape shape = ShapeOf(spec);
   v1::PlanJobResponse plan;
   std::optional<scheduler::Placement> placement =
-      FindPlacement(scheduler::FleetView::AsItIs(fleet_), shape);
+      PlaceNewcomer(fleet_, queue_, shape, spec.priority());
   plan.set_starts_now(placement.has_value());
   if (!placement) {
     *plan.mutable_explanation() = ExplainWait(shape, fleet_);

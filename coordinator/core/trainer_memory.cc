@@ -20,13 +20,15 @@ void AddTrainerMemory(const v1::JobSpec& spec, scheduler::Shape& shape) {
   if (!workload) return;
   workload->on_gpu = shape.wants_gpus();
   workload->ranks = shape.ranks();
-  for (const Precision precision : shape.precisions) {
+  // For GPUs in every precision, since explanations try the others too.
+  for (const Precision precision : kPrecisionsBestFirst) {
     workload->precision = precision;
     const int64_t least = LeastDeviceBytes(*workload);
     if (shape.wants_gpus()) {
       shape.least_gpu_bytes[static_cast<int>(precision)] =
           RoundedUp(least / kLeastUsablePercent * 100);
-    } else if (spec.resources().memory_bytes() == 0) {
+    } else if (spec.resources().memory_bytes() == 0 &&
+               std::ranges::count(shape.precisions, precision) > 0) {
       shape.memory_bytes = std::max(shape.memory_bytes, RoundedUp(least));
     }
   }

@@ -102,7 +102,7 @@ std::string WhyTooSmall(const DeviceClass& model, const Shape& shape) {
   const auto runs = [&](Precision precision) { return model.Runs(precision); };
   const Precision precision = *std::ranges::find_if(shape.precisions, runs);
   return absl::StrCat(text, ", and the trainer needs ", FormatBytes(shape.GpuMemoryIn(precision)),
-                      " in ", muster::Name(precision), " even at its most frugal");
+                      " in ", muster::Name(precision), " at the least");
 }
 
 Finding JudgeModel(const DeviceClass& model, const Shape& shape) {

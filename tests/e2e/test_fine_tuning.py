@@ -88,6 +88,30 @@ def test_a_models_folder_reaches_the_node(one_node, saved, where):
     assert "adapter_model.safetensors" in one_node.fetch("tune")
 
 
+@pytest.mark.parametrize("sender", ["command", "sdk"])
+def test_links_in_caches_and_a_sweeps_folders_arrive(one_node, client, saved, sender):
+    project = one_node.work / "project"
+    blobs = shutil.copytree(saved, project / "models--lab--model/blobs")
+    snapshot = blobs.parent / "snapshots/c0"
+    snapshot.mkdir(parents=True)
+    for blob in list(blobs.iterdir()):
+        (snapshot / blob.name).symlink_to(f"../../blobs/{blob.name}")
+    (project / "rows.jsonl").symlink_to(save_examples(project / "77"))
+    one_node.write("rows.jsonl", "not the one beside the job file")
+    trainer = {
+        "data": "rows.jsonl",
+        "prompt_column": "prompt",
+        "completion_column": "completion",
+        "steps": 1,
+    }
+    sweep = {"trainer.model": [str(saved), str(snapshot.relative_to(project))]}
+    file = one_node.write("project/job.yaml", {"name": "s", "trainer": trainer, "sweep": sweep})
+    client.submit(file) if sender == "sdk" else one_node.muster("submit", file)
+    first, second = (job.spec.trainer.model for job in client.sweep("s").wait(check=True))
+    assert first == "./model"
+    assert second.endswith("/models--lab--model/snapshots/c0")
+
+
 def test_faults_are_found_before_the_queue_and_the_weights(cluster, hub):
     cluster.start_agent("a")
 
@@ -149,12 +173,16 @@ def test_each_card_gets_its_own_plan_or_is_passed_over(cluster, hub):
     assert int(small["memory_plan"]["device_bytes"]) < 6 << 30
     assert "the optimizer in host memory" in cluster.muster("plan", file).stdout
 
-    unaided = ("--set", "trainer.offload_optimizer=false", "--precision", "fp32")
+    unaided = ("--set", "trainer.offload_optimizer=false")
     refused = cluster.muster("submit", file, *unaided, code=3).stderr
     assert "has only 6 GiB, and the trainer needs" in refused
+    assert "`memory: auto`" in refused
 
     cluster.start_agent("a100", inventory=A100)
-    assert cluster.json("plan", file, *unaided)["placement"]["nodes"][0]["node"] == "a100"
+    assert (
+        cluster.json("plan", file, *unaided, "--precision", "fp32")["placement"]["nodes"][0]["node"]
+        == "a100"
+    )
     large = cluster.json("plan", file)
     assert large["placement"]["precision"] == "bf16"
     assert not large["memory_plan"]["offload_optimizer"]

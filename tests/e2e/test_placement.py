@@ -1,6 +1,9 @@
 """Where a job runs, in which precision, and what it is told when it cannot."""
 
-from harness import A100, T4, nodes_of
+import json
+
+import yaml
+from harness import A100, ROOT, T4, nodes_of
 
 SHOW = "echo $MUSTER_PRECISION $CUDA_VISIBLE_DEVICES"
 
@@ -96,3 +99,27 @@ def test_labels_and_priority(cluster):
     gate.open()
     cluster.finish(low)
     assert order.read_text().split() == ["high", "high", "low", "low"]
+
+
+def test_plan_agrees_with_submit_while_a_bf16_job_waits(cluster):
+    cards = yaml.safe_load(A100.read_text())
+    cards["devices"][0]["count"] = 8
+    cluster.start_agent("a100", inventory=cluster.write("a100.yaml", cards))
+    cluster.start_agent("t4", inventory=T4)
+    flags = ("--gpus", 1, "--precision", "fp16")
+
+    def planned():
+        return cluster.json("plan", *flags, "--", "true")["placement"]["nodes"][0]["node"]
+
+    cluster.submit(cluster.gate().wait, "--gpus", 1, "--precision", "bf16")
+    assert planned() == "a100"
+    cluster.submit("true", "--gpus", 8, "--precision", "bf16")
+    assert [planned()] == nodes_of(cluster.finish(cluster.submit("true", *flags))) == ["t4"]
+
+
+def test_simulate_needs_no_cluster(machine):
+    machine.write("jobs.csv", "arrival_s,gpus,duration_s,precision\n0,1,3600,bf16\n")
+    files = ("--cluster", ROOT / "examples/fleets/thirds-96.yaml", "--trace", "jobs.csv")
+    report = json.loads(machine.muster("simulate", *files, "-o", "json").stdout)
+    assert report["mean_completion_seconds"] == 1800  # An A100 is taken for two V100s.
+    assert "--policy" in machine.muster("simulate", *files, "--polcy", "blind", code=2).stderr

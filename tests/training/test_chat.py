@@ -63,6 +63,13 @@ def test_learns_each_answer_and_its_end(tmp_path: Path, name: str, first: int) -
     assert learnt(tmp_path, {"messages": CHAT[first:]}) == want
 
 
+@pytest.mark.parametrize("answer", ["Fine 😐", "很快乐", "\ufdfa first", "\uff21\u0410"])
+def test_learns_characters_that_share_bytes_with_the_mark(tmp_path: Path, answer: str) -> None:
+    write_model(tmp_path, model_files())
+    chat = [CHAT[1], {"role": "assistant", "content": answer}]
+    assert learnt(tmp_path, {"messages": chat}) == [f"{answer}<|end|>"]
+
+
 @pytest.mark.parametrize("kind", [byte_level_tokenizer, sentencepiece_tokenizer])
 def test_learns_answers_between_brackets(tmp_path: Path, kind: Any) -> None:
     files = (

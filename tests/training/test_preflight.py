@@ -99,6 +99,15 @@ def test_refuses_a_faulty_model(hub: Hub, name: str, content: bytes | None, caus
     assert cause in refusal(preflight(hub, model=write_model(Path("folder"), hub.files)))
 
 
+def test_refuses_a_clone_without_its_weights(hub: Hub) -> None:
+    files = {**hub.files, "model.safetensors": b"version https://git-lfs.github.com/spec/v1\n"}
+    assert "git lfs pull" in refusal(preflight(hub, model=write_model(Path("clone"), files)))
+
+
+def test_tells_of_a_batch_that_is_larger_than_the_data(hub: Hub) -> None:
+    assert "repeats" in str(answer(preflight(hub, batch_size=4096))["notes"])
+
+
 def test_a_gated_model_needs_the_token_even_when_cached(hub: Hub) -> None:
     hub.is_gated = True
     assert answer(preflight(hub, {"HF_TOKEN": TOKEN}))["notes"] == []

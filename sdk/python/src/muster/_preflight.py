@@ -26,19 +26,20 @@ _HUB_SECONDS = 10
 _HUB_NAME = re.compile(r"[\w-][\w.-]*(/[\w-][\w.-]*)?")
 
 
-def check_trainer_job(spec: api.JobSpec, data: Path | None, model_folder: Path | None) -> None:
-    """Enters the findings in the spec. The paths are those on this machine, if it has them."""
+def check_trainer_job(spec: api.JobSpec, data: Path | None) -> None:
+    """Enters the findings in the spec. `data` is the file on this machine, if it has it."""
     if any(axis.name in ("trainer.model", "trainer.revision") for axis in spec.sweep.axes):
         return
     given = spec.trainer.ListFields()  # type: ignore[attr-defined]
     options = {field.name: value for field, value in given}
-    options.update({k: v for k, v in (("data", data), ("model", model_folder)) if v})
+    if data:
+        options["data"] = data
     env = _hub_environment(spec)
     try:
         if (program := shutil.which("muster-preflight")) and not spec.HasField("sweep"):
             _run(program, options, env, spec.trainer_findings)
-        elif model_folder:
-            spec.trainer_findings.model_config = _read_config(model_folder)
+        elif spec.trainer.model.startswith("/") and os.path.isdir(spec.trainer.model):
+            spec.trainer_findings.model_config = _read_config(Path(spec.trainer.model))
         elif spec.trainer.model != "tiny" and _HUB_NAME.fullmatch(spec.trainer.model):
             _fetch_config(spec.trainer, env, spec.trainer_findings)
     except InvalidJob as error:
@@ -49,7 +50,8 @@ def check_trainer_job(spec: api.JobSpec, data: Path | None, model_folder: Path |
 
 def _hub_environment(spec: api.JobSpec) -> dict[str, str]:
     """With the token that the ranks will have, as nearly as this machine can tell."""
-    env = {**os.environ, **{k: spec.env[k] for k in ("HF_ENDPOINT", "HF_TOKEN") if k in spec.env}}
+    hold_anywhere = ("HF_ENDPOINT", "HF_HUB_OFFLINE", "HF_TOKEN")
+    env = {**os.environ, **{name: spec.env[name] for name in hold_anywhere if name in spec.env}}
     if "HF_TOKEN" not in spec.secrets and "HF_TOKEN" not in spec.env:
         env.pop("HF_TOKEN", None)
         env["HF_HUB_DISABLE_IMPLICIT_TOKEN"] = "1"

@@ -19,7 +19,7 @@ from .inputs import Input, expanded, locate_inputs, path_in_inputs, path_within,
 from .paths import is_under, parents
 from .progress import ProgressCallback
 from .scan import LocalFile, Tree
-from .trainer_files import find_trainer_files
+from .trainer_files import find_trainer_files, input_for, rename_models
 from .upload import upload
 from .workdir import Workdir
 
@@ -40,18 +40,20 @@ class JobFiles:
                 "that file's folder"
             )
         root = resolved(named or (Path() if given.ships_current_folder else folder))
-        inputs = locate_inputs([expanded(path, folder) for path in parsed.inputs], root)
+        listed = [expanded(path, folder) for path in parsed.inputs]
+        inputs = locate_inputs(listed, root)
         is_trainer = self._spec.HasField("trainer")
         data = None
         if is_trainer and (named or not given.base_job):
-            data, model = find_trainer_files(self._spec, root, folder, inputs)
-            check_trainer_job(self._spec, data, model)
-            if model:
+            starts = [root, folder] if named else [folder, root]
+            data, models = find_trainer_files(self._spec, starts, inputs)
+            check_trainer_job(self._spec, data)
+            for model in models:
                 if not path_in_inputs(model, inputs):
-                    inputs = locate_inputs(
-                        [*(expanded(p, folder) for p in parsed.inputs), model], root
-                    )
-                self._spec.trainer.model = f"./{path_in_inputs(model, inputs)}"
+                    listed.append(input_for(model))
+                    inputs = locate_inputs(listed, root)
+            on_nodes = {str(model): f"./{path_in_inputs(model, inputs)}" for model in models}
+            rename_models(self._spec, lambda model: on_nodes.get(model, model))
         files: Tree = {}
         # The trainer reads nothing but its data.
         if named or (given.ships_current_folder and not is_trainer):
