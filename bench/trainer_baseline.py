@@ -90,7 +90,11 @@ def main() -> None:
     optimizer = torch.optim.AdamW(trained, 2e-4, betas=(0.9, 0.95), weight_decay=0, fused=True)
     scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
     if options.compile:
-        model = torch.compile(model)
+        # Block by block, so that one graph serves all: the whole model takes many minutes.
+        base = model.get_base_model()
+        for block in base.model.layers:
+            block.compile()
+        base.loss_function = torch.compile(base.loss_function)
     if ranks > 1:
         distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
         model = torch.nn.parallel.DistributedDataParallel(

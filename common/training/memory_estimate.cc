@@ -8,9 +8,10 @@ namespace muster {
 namespace {
 
 constexpr double kMebibyte = 1 << 20;
-constexpr double kProcessBytes = 200 * kMebibyte;       // LibTorch, the tokenizer and the data.
+constexpr double kProcessBytes = 165 * kMebibyte;       // Mostly LibTorch.
 constexpr double kGpuProcessBytes = 1500 * kMebibyte;   // The same with CUDA's libraries.
-constexpr double kGeneratedCodeBytes = 60 * kMebibyte;  // Of oneDNN, for 16 bits on a CPU.
+constexpr double kGeneratedCodeBytes = 35 * kMebibyte;  // Of oneDNN, for 16 bits on a CPU.
+constexpr double kTokenizerBytesPerToken = 800;
 constexpr double kNf4BytesPerWeight = 0.5 + 4.0 / 64;
 constexpr double kAllocatorSlack = 1.08;  // Gaps between tensors that come and go.
 
@@ -110,11 +111,13 @@ MemoryUse EstimateMemory(const Workload& workload, const MemorySettings& setting
     return {.device_bytes = ToBytes(device + pass + kGpuContextBytes),
             .host_bytes = ToBytes(kGpuProcessBytes + offloaded + 8 * counts.largest_trained)};
   }
+  // How much of a checkpoint waits depends on the disk, so this takes the middle.
   const double checkpoint =
-      std::min(12 * counts.trained, kCpuCheckpointBytes + 4 * counts.largest_trained);
+      std::min<double>(12 * counts.trained, kCpuCheckpointBytes) / 2 + 4 * counts.largest_trained;
   // A checkpoint is copied into what the last pass has freed, and drains during the next.
   const double passing = std::max(pass, checkpoint) + std::min(pass, checkpoint) / 4;
-  const double process = kProcessBytes + (value == 2 ? kGeneratedCodeBytes : 0);
+  const double process = kProcessBytes + kTokenizerBytesPerToken * workload.config.vocabulary_size +
+                         (value == 2 ? kGeneratedCodeBytes : 0);
   return {.device_bytes = ToBytes(device + passing + process)};
 }
 

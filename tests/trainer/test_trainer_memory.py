@@ -118,6 +118,7 @@ def test_says_what_to_do_when_the_options_leave_no_smaller_plan(tmp_path, larger
     ("ranks", "options"),
     [
         (1, {"method": "lora"}),
+        (1, {"method": "qlora", "batch_size": 1}),
         (2, {"shard_optimizer": True, "gradient_checkpointing": True}),
     ],
 )

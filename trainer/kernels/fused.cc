@@ -47,10 +47,10 @@ struct Loops {
       if (shift == nullptr) {
 #pragma omp simd
         for (int64_t i = 0; i < width; ++i) Store(y[i], scaled(i));
-      } else {
-#pragma omp simd
-        for (int64_t i = 0; i < width; ++i) Store(y[i], scaled(i) + Load(Values(shift)[i]));
+        continue;
       }
+#pragma omp simd
+      for (int64_t i = 0; i < width; ++i) Store(y[i], scaled(i) + Load(Values(shift)[i]));
     }
   }
 

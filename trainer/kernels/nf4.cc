@@ -5,6 +5,7 @@
 #include <ATen/ops/constant_pad_nd.h>
 
 #include <limits>
+#include <utility>
 
 #include "trainer/kernels/dispatch.h"
 #include "trainer/kernels/upload.h"
@@ -23,16 +24,20 @@ constexpr int64_t kBlocksAtOnce = 1 << 14;  // Bounds the temporaries.
 
 }  // namespace
 
-Nf4Matrix::Nf4Matrix(const at::Tensor& weights, c10::Device device)
-    : shape_(weights.sizes().vec()),
+Nf4Matrix::Nf4Matrix(std::vector<int64_t> shape, c10::Device device)
+    : shape_(std::move(shape)),
       levels_(Upload(Levels(), device)),
       level_pairs_(at::cartesian_prod({levels_, levels_})) {
-  const int64_t blocks = (weights.numel() + kNf4BlockSize - 1) / kNf4BlockSize;
+  const int64_t blocks = (shape_[0] * shape_[1] + kNf4BlockSize - 1) / kNf4BlockSize;
   codes_ = levels_.new_empty({blocks, kNf4BlockSize / 2}, at::kByte);
   scales_ = levels_.new_empty({blocks, 1});
+}
+
+void Nf4Matrix::Quantize(const at::Tensor& weights) {
+  const c10::Device device = codes_.device();
   const at::Tensor borders = levels_.slice(0, 1).add(levels_.slice(0, 0, -1)).div_(2);
   const at::Tensor flat = weights.flatten();
-  for (int64_t first = 0; first < blocks; first += kBlocksAtOnce) {
+  for (int64_t first = 0; first < codes_.size(0); first += kBlocksAtOnce) {
     const int64_t end = first + kBlocksAtOnce;
     const at::Tensor part = flat.slice(0, first * kNf4BlockSize, end * kNf4BlockSize);
     const at::Tensor values =

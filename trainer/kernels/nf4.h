@@ -11,8 +11,10 @@ namespace muster {
 
 class Nf4Matrix {
  public:
-  // `weights` may be anywhere; the result lies on `device`.
-  Nf4Matrix(const at::Tensor& weights, c10::Device device);
+  Nf4Matrix(std::vector<int64_t> shape, c10::Device device);
+
+  // Gives it its values. `weights` may be on any device.
+  void Quantize(const at::Tensor& weights);
 
   at::Tensor Dequantize(at::ScalarType type) const;
 

@@ -40,12 +40,18 @@ Weights::Weights(const ModelConfig& config, const TrainerOptions& options,
                            gradients_.narrow(0, offset, spec.size()).view(spec.shape)};
   }
   if (options.method == Method::kFull) return;
-  for (const TensorSpec& spec : BaseTensors(config)) {
+  const std::vector<TensorSpec> frozen = BaseTensors(config);
+  for (const TensorSpec& spec : frozen) {
     if (options.method == Method::kQlora && spec.is_linear) {
-      quantized_.try_emplace(spec.name, base(spec), like.device());
+      quantized_.try_emplace(spec.name, spec.shape, like.device());
     } else {
       by_name_[spec.name] = {.value = base(spec).to(like)};
     }
+  }
+  // Only now, because lasting allocations between the temporaries would keep the heap from reusing
+  // them, and it would grow beyond the size of the unquantized model.
+  for (const TensorSpec& spec : frozen) {
+    if (quantized_.contains(spec.name)) quantized_.at(spec.name).Quantize(base(spec));
   }
 }
 
