@@ -193,6 +193,25 @@ std::string SaveCheckpoint(const std::string& parent, const std::string& identit
   return name;
 }
 
+std::string SavedCommit(const std::string& path, const std::string& repository) {
+  const fs::path named = (fs::absolute(path) / "").lexically_normal().parent_path();
+  if (!fs::is_directory(named)) return "";
+  std::vector<fs::path> candidates =
+      CheckpointsBefore(named.parent_path(), StepInName(named.filename().string()).value_or(0));
+  candidates.insert(candidates.begin(), named);
+  for (const fs::path& candidate : candidates) {
+    try {
+      const std::string sums = ReadFile(candidate / kSumsFile);
+      if (sums.find(SumLine(candidate / kStateFile)) == std::string::npos) continue;
+      const Json run = Json::parse(ReadFile(candidate / kStateFile)).at("run");
+      return run.at("model") == repository ? run.value("revision", "") : "";
+    } catch (const std::exception&) {
+      continue;  // FindCheckpoint tells of the damage.
+    }
+  }
+  return "";
+}
+
 Checkpoint FindCheckpoint(const std::string& path, const std::string& identity, int64_t latest_step,
                           const std::function<void(const std::string&)>& warn) {
   fs::path named = fs::absolute(path).lexically_normal();

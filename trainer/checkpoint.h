@@ -30,6 +30,9 @@ std::string SaveCheckpoint(const std::string& parent, const std::string& identit
                            const TrainingState& state, int64_t keep,
                            const std::function<std::optional<std::string_view>()>& next_bytes);
 
+// The commit of `repository` that the run which wrote `path` began with; empty if there is none.
+std::string SavedCommit(const std::string& path, const std::string& repository);
+
 // The checkpoint at `path`, or else the newest sound one before it in the same folder, up to
 // `latest_step`. `warn` hears of each damaged one. Throws InputError if none is sound, or names the
 // field in which its run differs from `identity`.

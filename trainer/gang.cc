@@ -22,15 +22,17 @@ namespace {
 
 using c10d::ProcessGroup;
 
-// How long a rank waits for the others, to meet or in a collective.
+// How long a rank waits for the others in a collective.
 constexpr std::chrono::minutes kTimeout(10);
+// And to meet, since each node first prepares all of the data, at its own pace.
+constexpr std::chrono::hours kMeetingTimeout(24);
 
 c10::intrusive_ptr<c10d::Store> ConnectToStore(const Launch& launch) {
   c10d::TCPStoreOptions options;
   options.port = launch.master_port;
   options.isServer = launch.rank == 0 && !launch.launcher_hosts_store;
   options.waitWorkers = false;
-  options.timeout = kTimeout;
+  options.timeout = kMeetingTimeout;
   // A launcher's store may still hold the addresses of an earlier attempt.
   return c10::make_intrusive<c10d::PrefixStore>(
       "muster/" + std::to_string(launch.restart_count),
@@ -50,6 +52,8 @@ c10::intrusive_ptr<c10d::Backend> MakeGloo(const c10::intrusive_ptr<c10d::Store>
 
 c10::intrusive_ptr<ProcessGroup> MakeGroup(const Launch& launch, c10::Device device) {
   const c10::intrusive_ptr<c10d::Store> store = ConnectToStore(launch);
+  if (store->add("arrived", 1) == launch.world_size) store->add("all", 1);
+  store->wait({"all"}, kMeetingTimeout);
   auto group = c10::make_intrusive<ProcessGroup>(store, launch.rank, launch.world_size);
 #ifdef MUSTER_CUDA
   if (device.is_cuda()) {

@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "common/training/defaults.h"
+#include "trainer/checkpoint.h"
 #include "trainer/files.h"
 #include "trainer/hash.h"
 
@@ -29,6 +30,19 @@ uint64_t FolderHash(ModelSource& source) {
     }
   }
   return hash;
+}
+
+// A resumed run stays with its commit, since a branch moves with any edit to the repository.
+std::unique_ptr<ModelSource> OpenModel(TrainerOptions options, const std::string& resume_from,
+                                       const FetchSettings& settings) {
+  std::unique_ptr<ModelSource> source = ModelSource::Open(options, settings);
+  const bool is_pinned = options.revision == source->commit();
+  if (resume_from.empty() || source->repository().empty() || is_pinned) return source;
+  options.revision = SavedCommit(resume_from, source->repository());
+  if (options.revision.empty() || options.revision == source->commit()) return source;
+  settings.report("the model's branch has moved; going on with the checkpoint's commit, " +
+                  options.revision);
+  return ModelSource::Open(options, settings);
 }
 
 // Fetched now, so that the end of a long run does not depend on the hub.
@@ -84,13 +98,14 @@ std::string Identity(const Recipe& recipe) {
 
 }  // namespace
 
-Recipe PrepareRecipe(const TrainerOptions& given, int threads, const Reporter& reporter) {
+Recipe PrepareRecipe(const TrainerOptions& given, const std::string& resume_from, int threads,
+                     const Reporter& reporter) {
   const auto report = [&reporter](std::string_view line) { reporter.SayForNode(line); };
   Recipe recipe;
   if (given.is_tiny()) {
     recipe.config = TinyModelConfig(given);
   } else {
-    recipe.source = ModelSource::Open(given, {.report = report});
+    recipe.source = OpenModel(given, resume_from, {.report = report});
     recipe.config = ParseModelConfig(recipe.source->ConfigText());
     recipe.source->CheckWeights();
   }

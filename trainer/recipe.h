@@ -28,6 +28,7 @@ struct Recipe {
 };
 
 // `reporter` must outlive the result. Throws InputError or HubUnreachable.
-Recipe PrepareRecipe(const TrainerOptions& given, int threads, const Reporter& reporter);
+Recipe PrepareRecipe(const TrainerOptions& given, const std::string& resume_from, int threads,
+                     const Reporter& reporter);
 
 }  // namespace muster

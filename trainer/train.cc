@@ -35,7 +35,7 @@ class Trainer {
       : launch_(std::move(launch)),
         reporter_(launch_),
         device_(SelectDevice(launch_)),
-        recipe_(PrepareRecipe(given, at::get_num_threads(), reporter_)) {
+        recipe_(PrepareRecipe(given, launch_.resume_from, at::get_num_threads(), reporter_)) {
     if (resuming()) FindCheckpointUpTo(kMostTrainingSteps);
     if (launch_.rank == 0) {
       PrepareFolder(launch_.output_dir);

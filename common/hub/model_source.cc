@@ -47,7 +47,8 @@ class FolderSource final : public ModelSource {
                        ": it must be a file that this user may read");
     }
     if (name.ends_with(".safetensors") && IsLfsPointer(folder_ / name)) {
-      throw InputError((folder_ / name).string() + " is only a pointer: run `git lfs pull` there");
+      throw InputError((folder_ / name).string() +
+                       " is only a Git LFS pointer: run `git lfs pull` there");
     }
     return true;
   }

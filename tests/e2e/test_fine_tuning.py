@@ -130,6 +130,15 @@ def test_faults_are_found_before_the_queue_and_the_weights(cluster, hub):
     assert (cluster.json("jobs")["jobs"], hub.storage.requests) == ([], [])
 
 
+def test_a_resumed_job_keeps_its_commit_when_the_branch_moves(cluster, hub):
+    cluster.start_agent("a")
+    cluster.muster("run", job_file(cluster))
+    hub.refs.update(old=hub.refs["main"], main="c1" * 20)
+    job = cluster.muster("resubmit", "tune", "--resume").stdout.strip()
+    cluster.finish(job)
+    assert json.loads(cluster.fetch(job)["adapter_config.json"])["revision"] == hub.refs["old"]
+
+
 def test_a_gated_model_needs_the_token_that_the_job_will_have(cluster, hub):
     hub.is_gated = True
     cluster.start_agent("a", env={"HF_HOME": cluster.folder / "cache"})

@@ -19,7 +19,7 @@ void Inspect(const std::vector<std::string_view>& flags) {
   Launch silent;
   silent.rank = silent.local_rank = 1;
   const Reporter reporter(silent);
-  const Recipe recipe = PrepareRecipe(ParseTrainerFlags(flags), /*threads=*/1, reporter);
+  const Recipe recipe = PrepareRecipe(ParseTrainerFlags(flags), "", /*threads=*/1, reporter);
   const int64_t rows = recipe.options.batch_size;
   for (int64_t step = 0; step < recipe.schedule.total_steps; ++step) {
     const Batch batch = recipe.data->TrainingBatch({step * rows, rows});
