@@ -78,9 +78,10 @@ void FillInDefaults(Admitted& job, const Fleet& fleet) {
   }
 }
 
-// Whether the job would have been given fp32 if the nodes' software had suited it.
-bool OnlySoftwareBarsFp32(scheduler::Shape shape, const Fleet& fleet) {
+// Whether the job would have been given fp32 if the nodes' software and memory had suited it.
+bool WouldFallToFp32(scheduler::Shape shape, const Fleet& fleet) {
   shape.software = {};
+  shape.least_gpu_bytes = {};
   if (FindPlacement(FleetView::Idle(fleet), shape)) return false;
   shape.precisions = {Precision::kFp32};
   return FindPlacement(FleetView::Idle(fleet), shape).has_value();
@@ -88,7 +89,7 @@ bool OnlySoftwareBarsFp32(scheduler::Shape shape, const Fleet& fleet) {
 
 absl::Status Refusal(const v1::JobSpec& spec, bool has_own_precision, const Fleet& fleet) {
   scheduler::Shape shape = ShapeOf(spec);
-  if (!has_own_precision && OnlySoftwareBarsFp32(shape, fleet)) {
+  if (!has_own_precision && WouldFallToFp32(shape, fleet)) {
     shape.precisions.push_back(Precision::kFp32);
   }
   v1::ErrorInfo info;

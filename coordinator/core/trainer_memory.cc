@@ -51,7 +51,7 @@ std::optional<v1::TrainerMemoryPlan> PlanTrainerMemory(const v1::JobSpec& spec,
                                                        const v1::Placement& placement,
                                                        int64_t bytes_per_rank) {
   std::optional<Workload> workload = WorkloadOf(spec);
-  if (!workload) return std::nullopt;
+  if (!workload || bytes_per_rank == 0) return std::nullopt;
   workload->precision = *ParsePrecision(placement.precision());
   workload->on_gpu = spec.resources().gpus() > 0;
   workload->ranks = placement.world_size();

@@ -30,7 +30,10 @@ Cause JudgeClass(const DeviceClass& device_class, const Shape& shape, Precision 
   if (device_class.is_slice && shape.ranks() > 1) return Cause::kSlice;
   if (!device_class.Runs(precision)) return Cause::kPrecision;
   if (shape.fp8 && !device_class.fp8) return Cause::kFp8;
-  if (device_class.memory_bytes < shape.GpuMemoryIn(precision)) return Cause::kGpuMemory;
+  // An estimate is no reason to refuse a card that does not tell its size.
+  const int64_t needed =
+      device_class.memory_bytes > 0 ? shape.GpuMemoryIn(precision) : shape.gpu_memory_bytes;
+  if (device_class.memory_bytes < needed) return Cause::kGpuMemory;
   return Cause::kFits;
 }
 

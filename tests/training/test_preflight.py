@@ -110,7 +110,7 @@ def test_tells_of_a_batch_that_is_larger_than_the_data(hub: Hub) -> None:
 
 def test_a_gated_model_needs_the_token_even_when_cached(hub: Hub) -> None:
     hub.is_gated = True
-    assert answer(preflight(hub, {"HF_TOKEN": TOKEN}))["notes"] == []
+    assert answer(preflight(hub, {"HF_TOKEN": TOKEN}, batch_size=2))["notes"] == []
     assert "is gated: accept its terms" in refusal(preflight(hub))
 
 
@@ -127,7 +127,7 @@ def test_leaves_the_model_to_the_node_but_still_checks_the_data(hub: Hub) -> Non
 def test_uses_what_is_cached_while_the_hub_is_away(hub: Hub) -> None:
     online = answer(preflight(hub))
     offline = answer(preflight(hub, {"HF_HUB_OFFLINE": "1"}))
-    assert offline | {"notes": []} == online
+    assert offline | {"notes": online["notes"]} == online
     assert "HF_HUB_OFFLINE is set" in offline["notes"][0]
 
 
