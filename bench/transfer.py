@@ -51,6 +51,7 @@ def measure(muster: Path, cluster: Path, size: int, input_only: bool) -> bool:
             sys.exit(f"error: `muster {arguments[0]}` failed")
         report(what, time.monotonic() - start, "s")
         peaks.append(usage.ru_maxrss * 1024 / 1e6)
+        report("  its peak resident", peaks[-1], "MB")
 
     submit = ("--name", "bench", "--set", "inputs=[data]", "--", "sh", "-c")
     has_size = f"test $(wc -c < data) = {size}"
