@@ -155,7 +155,7 @@ def test_a_private_run_uses_inputs_where_they_are(machine):
 
 
 def test_the_trainers_data_is_found_in_an_input(cluster):
-    cluster.write("../home/corpus/text.txt", "text")
+    cluster.write("../home/corpus/text.txt", "text " * 100)
     cluster.write("job.yaml", {"trainer": {"data": "corpus/text.txt"}, "inputs": ["~/corpus"]})
     job = cluster.muster("submit", "--wait-for-hardware", "job.yaml").stdout.strip()
     spec = cluster.status(job)["spec"]

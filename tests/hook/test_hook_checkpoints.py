@@ -148,7 +148,9 @@ def test_lightning_announces_each_checkpoint_and_remembers_its_best(job, plugins
     source = f"""
         from lightning.pytorch.plugins import AsyncCheckpointIO
         worst = ModelCheckpoint("out", monitor="val_loss", mode="max", save_last=True)
-        weights = ModelCheckpoint("out/weights", every_n_train_steps=3, save_weights_only=True)
+        # Keeps all, since Lightning would delete one that it is still writing.
+        weights = ModelCheckpoint(
+            "out/weights", every_n_train_steps=3, save_weights_only=True, save_top_k=-1)
         callbacks = [worst, weights]
         with_lightning.train(enable_checkpointing=True, callbacks=callbacks, plugins={plugins})
         witness.tell(best=os.path.relpath(worst.best_model_path))"""

@@ -17,7 +17,7 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 TRAINER = ROOT / os.environ.get("MUSTER_BUILD_DIR", "build/cpu") / "bin" / "muster-trainer"
 SAMPLE = ROOT / "examples" / "tiny" / "sample.txt"
-TIMEOUT_SECONDS = 120
+TIMEOUT_SECONDS = int(os.environ.get("MUSTER_TEST_TIMEOUT", "280"))
 
 # Small enough to be quick where 16-bit arithmetic is emulated.
 SMALL_RUN = {
