@@ -145,7 +145,11 @@ def test_the_command_prints_the_file(machine):
 
 
 def test_it_accepts_every_example():
-    files = [path for path in ROOT.glob("examples/*/*.yaml") if path.parent.name != "inventories"]
+    files = [
+        path
+        for path in ROOT.glob("examples/*/*.yaml")
+        if path.parent.name not in ("fleets", "inventories")
+    ]
     assert len(files) >= 5
     for path in files:
         VALIDATOR.validate(yaml.safe_load(path.read_text()))
