@@ -19,7 +19,6 @@
 #ifdef MUSTER_CUDA
 #include <ATen/cuda/CUDAContextLight.h>
 #include <c10/cuda/CUDACachingAllocator.h>
-#include <c10/cuda/CUDAException.h>
 #include <c10/cuda/CUDAFunctions.h>
 #endif
 
@@ -70,9 +69,9 @@ Hardware OpenGpu(int local_rank) {
 
 // What is in use beyond our own context belongs to other programs, such as a desktop.
 int64_t AvailableGpuBytes() {
-  size_t free = 0;
-  size_t total = 0;
-  C10_CUDA_CHECK(cudaMemGetInfo(&free, &total));
+  // Through LibTorch, since the trainer does not link CUDA's runtime itself.
+  const auto [free, total] =
+      c10::getDeviceAllocator(c10::kCUDA)->getMemoryInfo(c10::cuda::current_device());
   return std::min<int64_t>(total, free + kGpuContextBytes);
 }
 
