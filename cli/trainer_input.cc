@@ -8,6 +8,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
 #include "cli/terminal.h"
+#include "common/files/path_within.h"
 #include "common/jobs/trainer_settings.h"
 #include "common/os/process.h"
 #include "common/status/macros.h"
@@ -44,15 +45,9 @@ fs::path FirstOfType(fs::file_type type, const std::vector<fs::path>& places) {
   return {};
 }
 
-// Nothing unless `path` is `folder` or lies under it.
-std::optional<std::string> Within(const fs::path& path, const fs::path& folder) {
-  const fs::path relative = path.lexically_normal().lexically_relative(folder.lexically_normal());
-  return relative.empty() ? std::nullopt : NormalizedPath(relative.native());
-}
-
 bool IsMounted(const std::string& path, const v1::JobSpec& spec) {
   return std::ranges::any_of(
-      spec.mounts(), [&](const std::string& mount) { return Within(path, mount).has_value(); });
+      spec.mounts(), [&](const std::string& mount) { return PathWithin(path, mount).has_value(); });
 }
 
 absl::Status NotFound(std::string_view option, const std::string& written, std::string_view kind,
@@ -67,7 +62,7 @@ absl::StatusOr<std::string> AddModelFolder(const fs::path& model, JobFiles& file
   for (bool is_added = false;; is_added = true) {
     ASSIGN_OR_RETURN(const std::vector<LocatedInput> inputs, LocateInputs(files));
     for (const LocatedInput& input : inputs) {
-      const std::optional<std::string> inner = Within(model, input.location);
+      const std::optional<std::string> inner = PathWithin(model, input.location);
       if (!inner || !IsUtf8(*inner)) continue;
       return absl::StrCat("./", input.path, *inner == "." ? "" : "/" + *inner);
     }

@@ -19,12 +19,12 @@ namespace fs = std::filesystem;
 
 constexpr int64_t kMostIndexBytes = 16 << 20;
 constexpr size_t kMostShards = 1000;
+constexpr std::string_view kLfsPointerStart = "version https://git-lfs";
 
 bool IsLfsPointer(const fs::path& file) {
-  constexpr std::string_view kStart = "version https://git-lfs";
-  std::string start(kStart.size(), '\0');
+  std::string start(kLfsPointerStart.size(), '\0');
   std::ifstream(file).read(start.data(), std::ssize(start));
-  return start == kStart;
+  return start == kLfsPointerStart;
 }
 
 class FolderSource final : public ModelSource {
@@ -105,7 +105,7 @@ std::optional<std::string> ModelSource::Text(const std::string& name, int64_t mo
   if (!std::ifstream(*path, std::ios::binary).read(text.data(), size)) {
     throw InputError("cannot read " + path->string() + ": check its permissions");
   }
-  if (text.starts_with("version https://git-lfs")) {
+  if (text.starts_with(kLfsPointerStart)) {
     throw InputError(path->string() + " is only a Git LFS pointer: run `git lfs pull` there");
   }
   return text;

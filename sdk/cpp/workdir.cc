@@ -4,6 +4,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "common/files/digest_cache.h"
+#include "common/files/path_within.h"
 #include "common/status/macros.h"
 #include "common/text/printable.h"
 
@@ -27,12 +28,6 @@ fs::path Normal(const fs::path& path) {
 fs::path Resolved(const fs::path& path) {
   std::error_code ignored;
   return fs::canonical(path, ignored);
-}
-
-// Nothing unless `path` is `folder` or lies under it.
-std::optional<std::string> PathWithin(const fs::path& path, const fs::path& folder) {
-  const fs::path relative = path.lexically_relative(folder);
-  return relative.empty() ? std::nullopt : NormalizedPath(relative.native());
 }
 
 absl::Status BadInput(const fs::path& input, std::string_view problem) {
