@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(Muster VERSION 0.1.0 LANGUAGES C CXX)
+project(Muster VERSION 0.2.0 LANGUAGES C CXX)
 
 option(MUSTER_BUILD_TRAINER "Build muster-trainer, which needs LibTorch" ON)
 option(MUSTER_BUILD_TESTS "Build the tests and benchmarks, which need GoogleTest" ON)

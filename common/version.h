@@ -2,7 +2,7 @@
 
 namespace muster {
 
-// The release that this program belongs to: "0.1.0".
+// The release that this program belongs to: "0.2.0".
 const char* Version();
 
 }  // namespace muster

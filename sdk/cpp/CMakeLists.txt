@@ -27,7 +27,7 @@ install(EXPORT Muster NAMESPACE muster:: FILE MusterTargets.cmake
     DESTINATION ${package_folder} COMPONENT sdk)
 
 configure_file(MusterConfig.cmake.in MusterConfig.cmake @ONLY)
-write_basic_package_version_file(MusterConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(MusterConfigVersion.cmake COMPATIBILITY SameMajorVersion)
 install(FILES
     ${CMAKE_CURRENT_BINARY_DIR}/MusterConfig.cmake
     ${CMAKE_CURRENT_BINARY_DIR}/MusterConfigVersion.cmake

@@ -33,7 +33,7 @@ from .training import (
     should_stop,
 )
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from . import api as api

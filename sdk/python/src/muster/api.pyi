@@ -157,6 +157,19 @@ class JobSpec(Message):
     preemptible: bool
     hang_timeout: _Duration
     never_hung: bool
+    script_findings: ScriptFindings
+
+class ScriptFindings(Message):
+    default_precision: bool
+    default_launch: bool
+    findings: MutableSequence[Finding]
+
+class Finding(Message):
+    kind: str
+    evidence: str
+    action: str
+    job_id: str
+    launch: str
 
 class Input(Message):
     path: str
@@ -183,6 +196,7 @@ class Command(Message):
 class Workdir(Message):
     tree: str
     path: str
+    left_out: MutableMapping[str, str]
 
 class Resources(Message):
     gpus: int
