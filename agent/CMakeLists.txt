@@ -5,10 +5,16 @@ add_subdirectory(probe)
 add_subdirectory(python)
 
 add_library(muster_supervision STATIC
-    supervisor/output.cc supervisor/process_tree.cc supervisor/protocol.cc)
+    supervisor/output.cc supervisor/process_tree.cc supervisor/protocol.cc supervisor/variables.cc)
 
 # With no library to load, it starts in under a millisecond and runs in any container image.
-add_executable(muster-supervisor supervisor/children.cc supervisor/main.cc)
+add_executable(muster-supervisor
+    supervisor/background.cc supervisor/children.cc supervisor/main.cc supervisor/process_facts.cc
+    supervisor/shell.cc)
+file(READ supervisor/shell_rules.bash SHELL_RULES)
+file(CONFIGURE OUTPUT shell_rules.inc CONTENT "R\"bash(@SHELL_RULES@)bash\"" @ONLY)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS supervisor/shell_rules.bash)
+target_include_directories(muster-supervisor PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(muster-supervisor PRIVATE muster_supervision)
 if(NOT MUSTER_SANITIZE)
   target_link_options(muster-supervisor PRIVATE -no-pie -static)
@@ -34,7 +40,7 @@ add_library(muster_agent_core STATIC
     attempt/checkpoint_saver.cc attempt/event_masking.cc attempt/events.cc
     attempt/file_watcher.cc attempt/files.cc attempt/follower.cc attempt/launch_plan.cc
     attempt/leftovers.cc attempt/log_shipper.cc attempt/preparation.cc attempt/reservation.cc
-    attempt/runner.cc attempt/supervised.cc
+    attempt/idle_warning.cc attempt/runner.cc attempt/supervised.cc
     diagnosis/examination.cc diagnosis/hang_judge.cc diagnosis/known_errors.cc
     diagnosis/last_words.cc diagnosis/output_tail.cc diagnosis/processes.cc diagnosis/root_cause.cc
     diagnosis/vital_signs.cc

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "agent/attempt/event_masking.h"
+#include "agent/attempt/idle_warning.h"
 #include "agent/attempt/reservation.h"
 #include "agent/diagnosis/examination.h"
 #include "agent/steady_clock.h"
@@ -245,6 +246,7 @@ void Follower::ReportEnd(const supervisor::Journal& journal, v1::AttemptReport& 
   if (journal.log_error != 0) {
     report.add_warnings(absl::StrCat("some output was lost: ", ::strerror(journal.log_error)));
   }
+  if (!journal.ended_idle.empty()) report.add_warnings(WarningAboutIdle(journal));
   if (journal.failure && !setting_.warning_on_failure.empty()) {
     report.add_warnings(setting_.warning_on_failure);
   }

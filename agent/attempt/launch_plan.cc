@@ -179,7 +179,6 @@ Environment RankEnvironment(int rank, int local_rank, const AttemptFolder& folde
 
 std::vector<std::string> CommandOf(const v1::JobSpec& spec, const LaunchSite& site) {
   const v1::Command& own = spec.command();
-  if (!own.shell().empty()) return {"/bin/sh", "-c", own.shell()};
   if (!spec.has_trainer()) return {own.args().begin(), own.args().end()};
   std::vector<std::string> command = TrainerFlags(spec.trainer());
   command.insert(command.begin(), site.trainer);
@@ -248,7 +247,7 @@ supervisor::Plan PlanWith(Environment env, const v1::Assignment& assignment, con
                            .workdir = workdir,
                            .log_limit_kib = static_cast<int>(site.log_limit_bytes / kKiB)};
   Set(env, {"PWD"}, plan.workdir);
-  for (const auto& [name, value] : spec.env()) env[name] = value;
+  plan.job_environment = Flattened(Environment(spec.env().begin(), spec.env().end()));
   for (const auto& [name, value] : supplies.secrets) plan.secrets.push_back(env[name] = value);
   if (const fs::path python = PythonFolder(spec, site, workdir); !python.empty()) {
     plan.search_first.push_back("PATH=" + python.native());
@@ -325,6 +324,7 @@ supervisor::Plan PlanLaunch(const v1::Assignment& assignment, const LaunchSite& 
   supervisor::Plan plan =
       PlanWith(std::move(env), assignment, site, folder, supplies, folder.workdir());
   plan.command = CommandOf(spec, site);
+  plan.script = spec.command().shell();
   if (!StartsEachRank(spec)) {
     plan.ranks = {{assignment.share().first_rank()}};
     return plan;

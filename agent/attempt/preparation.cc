@@ -21,11 +21,12 @@ namespace {
 // Both are shell scripts, so that they find the Python that the ranks will, in a container too.
 constexpr char kRunSetup[] = R"sh(
 python=$(command -v python || command -v python3) || python=
-if [ -n "$python" ] && { [ -z "$3" ] || [ -e "$3" ]; }; then
-  "$python" -c "$2" "$MUSTER_SETUP_DIR" || exit
+if [ -n "$python" ] && { [ -z "$2" ] || [ -e "$2" ]; }; then
+  "$python" -c "$1" "$MUSTER_SETUP_DIR" || exit
   export VIRTUAL_ENV="$MUSTER_SETUP_DIR"
 fi
-exec /bin/sh -ec "$1" setup
+shift 2
+exec "$@"
 )sh";
 constexpr char kListPython[] = R"sh(
 { "$(command -v python || command -v python3 || echo python)" -c "$1"; } >"$2" 2>&1 || true
@@ -99,13 +100,15 @@ class Preparer {
 
   // Under a supervisor, so that its output is in the job's log and it can be ended like a rank.
   absl::Status RunStep(std::string_view what, std::vector<std::string> command,
-                       const fs::path& workdir, std::vector<Fd> locks = {}) {
+                       const fs::path& workdir, std::string script = "",
+                       std::vector<Fd> locks = {}) {
     const AttemptFolder folder = job_.folder.ForStep();
     for (const fs::path& path : {folder.control(), folder.journal(), folder.exec_socket()})
       RemoveAll(path);
     supervisor::Plan plan =
         PlanStep(job_.assignment, job_.site, job_.folder, ready_.supplies, workdir);
     plan.command = std::move(command);
+    plan.script = std::move(script);
     ASSIGN_OR_RETURN(Supervised step, Supervised::Start(folder, std::move(plan), std::move(locks)));
     absl::Status waited;
     while (waited.ok() && !step.HasExited()) waited = job_.wait(step.fd());
@@ -154,9 +157,9 @@ class Preparer {
       locks.emplace_back(::fcntl(setup.lock.get(), F_DUPFD_CLOEXEC, 0));
       // A `python_env` that is not there yet is the script's to make.
       return RunStep("`setup`",
-                     {"/bin/sh", "-c", kRunSetup, "sh", spec_.setup(), std::string(kLayerScript),
+                     {"/bin/sh", "-c", kRunSetup, "sh", std::string(kLayerScript),
                       PythonFolder(spec_, job_.site, workdir)},
-                     workdir, std::move(locks));
+                     workdir, spec_.setup(), std::move(locks));
     };
     request.wait = [&] {
       job_.announce("waiting for another job that runs the same setup");

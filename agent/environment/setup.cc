@@ -151,6 +151,8 @@ absl::Status Build(const SetupRequest& request, const fs::path& entry, const Set
 absl::StatusOr<Result> Obtain(const SetupRequest& request, const fs::path& entry, Setup& setup) {
   setup.folder = entry / "env";
   for (bool has_built = false;;) {
+    // First, or the lock under which this attempt has just built would stand in its own way.
+    setup.lock.Close();
     RETURN_IF_ERROR(MakeFolders(entry, 0700));
     ASSIGN_OR_RETURN(setup.lock, OpenFile(entry / "lock", O_RDWR | O_CREAT));
     const auto try_lock = [&](int mode) {

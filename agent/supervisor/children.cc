@@ -18,6 +18,7 @@
 #include <cstdlib>
 
 #include "agent/supervisor/output.h"
+#include "agent/supervisor/variables.h"
 
 namespace muster::supervisor {
 namespace {
@@ -43,17 +44,15 @@ bool GiveUpRoot(const UnixIds& account) {
 
 // Over the supervisor's own, which is empty but in a container, where it is the image's.
 void SetEnvironment(const Plan& plan, const Plan::Rank& rank) {
-  for (const auto* entries : {&plan.environment, &rank.environment}) {
-    for (const std::string& entry : *entries) ::putenv(const_cast<char*>(entry.c_str()));
+  const RankVariables variables = VariablesOf(plan, rank, environ);
+  if (!variables.too_long.empty()) {
+    ::dprintf(STDERR_FILENO,
+              "muster: cannot expand env.%s: a value may have %zu KiB, and all of `env` may grow "
+              "by %zu KiB; write $$ for a dollar that is only text\n",
+              variables.too_long.c_str(), kMaxVariableBytes / 1024, kMaxGrowthBytes / 1024);
+    ::_exit(126);
   }
-  for (const std::string& entry : plan.search_first) {
-    const std::string name = entry.substr(0, entry.find('='));
-    const char* old = std::getenv(name.c_str());
-    const std::string rest = old != nullptr && *old != '\0' ? std::string(":") + old
-                             : name == "PATH"               ? ":/usr/local/bin:/usr/bin:/bin"
-                                                            : "";
-    ::setenv(name.c_str(), (entry.substr(name.size() + 1) + rest).c_str(), 1);
-  }
+  for (const auto& [name, value] : variables.values) ::setenv(name.c_str(), value.c_str(), 1);
 }
 
 // Carries one command's streams over the connection, until it exits or the caller hangs up.
@@ -133,7 +132,8 @@ class Session {
     if (child_ != 0) return child_ > 0;
     ::setsid();
     if (is_terminal_) ::ioctl(theirs[0].get(), TIOCSCTTY, 0);
-    Become(plan_, rank, command, {theirs[0].get(), theirs[1].get(), theirs[2].get()}, self);
+    Become(plan_, rank, {theirs[0].get(), theirs[1].get(), theirs[2].get()}, self);
+    Execute(command);
   }
 
   void Resize(const std::string& size) const {
@@ -209,8 +209,7 @@ bool ActFor(const UnixIds& account) {
          ::setegid(account.gid) == 0 && ::seteuid(account.uid) == 0;
 }
 
-void Become(const Plan& plan, const Plan::Rank& rank, std::vector<std::string> command,
-            std::array<int, 3> streams, pid_t parent) {
+void Become(const Plan& plan, const Plan::Rank& rank, std::array<int, 3> streams, pid_t parent) {
   DieWith(parent);
   ::setpgid(0, 0);  // A script's `kill 0` must not reach the supervisor.
   for (int i = 0; i < 3; ++i) ::dup2(streams[i], i);
@@ -239,6 +238,9 @@ void Become(const Plan& plan, const Plan::Rank& rank, std::vector<std::string> c
     ::_exit(126);
   }
   SetEnvironment(plan, rank);
+}
+
+void Execute(std::vector<std::string> command) {
   std::vector<char*> arguments(command.size() + 1);
   std::ranges::transform(command, arguments.begin(), [](std::string& word) { return word.data(); });
   ::execvp(arguments.front(), arguments.data());

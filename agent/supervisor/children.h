@@ -14,9 +14,11 @@ namespace muster::supervisor {
 // signal or trace it, and so that its children can join their cgroups.
 bool ActFor(const UnixIds& account);
 
-// In a child of `parent`: runs the command as that rank would run, on these standard streams.
-[[noreturn]] void Become(const Plan& plan, const Plan::Rank& rank, std::vector<std::string> command,
-                         std::array<int, 3> streams, pid_t parent);
+// In a child of `parent`: takes on that rank's account, limits, folder and variables, and these
+// standard streams. Exits if it cannot.
+void Become(const Plan& plan, const Plan::Rank& rank, std::array<int, 3> streams, pid_t parent);
+
+[[noreturn]] void Execute(std::vector<std::string> command);
 
 // Invalid if it fails, which only rules out exec.
 Fd ListenForExec(const std::string& socket_path);

@@ -7,6 +7,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -19,9 +20,11 @@
 #include <cstdio>
 #include <cstring>
 
+#include "agent/supervisor/background.h"
 #include "agent/supervisor/children.h"
 #include "agent/supervisor/output.h"
 #include "agent/supervisor/process_tree.h"
+#include "agent/supervisor/shell.h"
 #include "common/logs/frame.h"
 
 namespace muster::supervisor {
@@ -91,6 +94,7 @@ class Supervisor {
 
   void Run() {
     if (place_ != Place::kInside) Record(kStartedLine);
+    if (place_ != Place::kOutside) WriteShellFiles(plan_);
     for (const Plan::Rank& rank : plan_.ranks) {
       if (!deadline_) Start(rank);
     }
@@ -98,7 +102,11 @@ class Supervisor {
     while ((termination_.IsPending(::getpid()) || HasLiveRank()) &&
            (!deadline_ || Clock::now() < *deadline_)) {
       const bool has_samples = log_.WriteSamples(/*is_last=*/false);
-      WaitForEvents(deadline_ || settled_at_ ? kRecheckMs : has_samples ? kSampleCheckMs : -1);
+      const int usual_ms = background_.IsFollowing() ? background_.TimeoutMs()
+                           : has_samples             ? kSampleCheckMs
+                                                     : -1;
+      WaitForEvents(deadline_ || settled_at_ ? kRecheckMs : usual_ms);
+      LookAtBackground();
       if (settled_at_ && Clock::now() >= *settled_at_) Terminate();
     }
     if (HasLiveRank()) Record(kKilledLine);
@@ -106,10 +114,12 @@ class Supervisor {
     to_inside_.Close();
     while (ReapChildren() && KillDescendants()) WaitForEvents(kRecheckMs);
     for (Rank& rank : ranks_) {
+      if (rank.is_in_background) Exited({rank.number, 128 + SIGKILL, SIGKILL});
       while (CopyOutput(rank)) continue;
       log_.Write(rank.number, rank.masker.Flush());
     }
     log_.WriteSamples(/*is_last=*/true);
+    for (const std::string& command : background_.idle()) Record(EndedIdleLine(command));
     if (log_.error() != 0) Record(LogErrorLine(log_.error()));
     for (int i = 0; i < plan_.lock_count; ++i) ::close(kFirstLockFd + i);
     if (place_ != Place::kInside) Record(kDoneLine);
@@ -121,6 +131,7 @@ class Supervisor {
     pid_t process;  // 0 once it has exited.
     Fd output;
     Masker masker;
+    bool is_in_background = false;  // It lasts as long as what its command has left running.
   };
 
   Fd OpenInput() {
@@ -140,7 +151,9 @@ class Supervisor {
     const pid_t child = ::pipe2(ends, O_CLOEXEC) == 0 ? ::fork() : -1;
     if (child == 0) {
       MarkAsRank(plan_.environment);
-      Become(plan_, rank, plan_.command, {input.get(), ends[1], ends[1]}, self);
+      MarkWithRankNumber(rank.number);
+      Become(plan_, rank, {input.get(), ends[1], ends[1]}, self);
+      Execute(place_ == Place::kOutside ? plan_.command : PrepareCommand(plan_));
     }
     if (child < 0) {
       log_.Write(rank.number,
@@ -149,6 +162,7 @@ class Supervisor {
     }
     ::close(ends[1]);
     ::fcntl(ends[0], F_SETFL, O_NONBLOCK);
+    background_.Started(rank.number, child);
     ranks_.push_back({rank.number, child, Fd(ends[0]), Masker(plan_.secrets)});
   }
 
@@ -162,7 +176,8 @@ class Supervisor {
     ServeExec(plan_, connection.get(), self);
   }
 
-  bool HasLiveRank() const { return std::ranges::any_of(ranks_, &Rank::process); }
+  bool HasLiveCommand() const { return std::ranges::any_of(ranks_, &Rank::process); }
+  bool HasLiveRank() const { return HasLiveCommand() || background_.IsFollowing(); }
 
   void WaitForEvents(int timeout_ms) {
     enum { kSignals, kControl, kListener, kInside, kFirstRank };
@@ -196,18 +211,49 @@ class Supervisor {
 
   // Returns whether any child is left.
   bool ReapChildren() {
-    int status = 0;
-    pid_t child = 0;
-    while ((child = ::waitpid(-1, &status, WNOHANG)) > 0) {
-      const auto rank = std::ranges::find(ranks_, child, &Rank::process);
-      if (rank == ranks_.end()) continue;
-      rank->process = 0;
-      // Its last words precede its exit. Bounded, since its children may go on writing.
-      for (int reads = 0; reads < 16 && CopyOutput(*rank); ++reads) continue;
-      const int signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
-      Exited({rank->number, signal != 0 ? 128 + signal : WEXITSTATUS(status), signal});
+    for (;;) {
+      // Left a zombie for now, since /proc then still says what it was.
+      siginfo_t info = {};
+      if (::waitid(P_ALL, 0, &info, WEXITED | WNOHANG | WNOWAIT) != 0) return false;
+      if (info.si_pid == 0) return true;
+      const int signal = info.si_code == CLD_EXITED ? 0 : info.si_status;
+      const int code = signal != 0 ? 128 + signal : info.si_status;
+      const auto rank = std::ranges::find(ranks_, info.si_pid, &Rank::process);
+      if (rank == ranks_.end()) background_.NoteExit(info.si_pid, code, signal);
+      rusage used = {};
+      ::wait4(info.si_pid, nullptr, 0, &used);
+      if (rank != ranks_.end()) CommandEnded(*rank, {rank->number, code, signal}, used);
     }
-    return child == 0;
+  }
+
+  void CommandEnded(Rank& rank, const RankExit& exit, const rusage& used) {
+    rank.process = 0;
+    CopyLastWords(rank);
+    if (exit.code != 0 || deadline_ || place_ == Place::kOutside) return Exited(exit);
+    const auto seconds = [](timeval time) {
+      return static_cast<double>(time.tv_sec) + static_cast<double>(time.tv_usec) / 1e6;
+    };
+    rank.is_in_background = true;
+    background_.Follow(rank.number, seconds(used.ru_utime) + seconds(used.ru_stime));
+    LookAtBackground();  // At once, so that a rank that left nothing does not count as signalled.
+  }
+
+  void LookAtBackground() {
+    for (const Background::End& end : background_.Look(!HasLiveCommand() && !deadline_)) {
+      Rank& rank = *std::ranges::find(ranks_, end.exit.rank, &Rank::number);
+      rank.is_in_background = false;
+      CopyLastWords(rank);
+      log_.Write(rank.number, rank.masker.Add(end.last_words));
+      Exited(end.exit);
+    }
+    if (const auto notice = HasLiveCommand() ? std::nullopt : background_.TakeNotice()) {
+      log_.Write(notice->first, notice->second);
+    }
+  }
+
+  // They precede its exit. Bounded, since its children may go on writing.
+  void CopyLastWords(Rank& rank) {
+    for (int reads = 0; reads < 16 && CopyOutput(rank); ++reads) continue;
   }
 
   void Exited(const RankExit& exit) {
@@ -229,6 +275,7 @@ class Supervisor {
     for (const Rank& rank : ranks_) {
       if (rank.process != 0) termination_.Start(rank.process);
     }
+    termination_.StartAmong(background_.Roots());
   }
 
   void Kill() {
@@ -236,7 +283,7 @@ class Supervisor {
     EndAt(Clock::now() + kTeardownTime);
     to_inside_.Close();
     // It may be pulling the image.
-    if (!HasContainerStarted() && HasLiveRank()) ::kill(ranks_.front().process, SIGTERM);
+    if (!HasContainerStarted() && HasLiveCommand()) ::kill(ranks_.front().process, SIGTERM);
   }
 
   bool HasContainerStarted() const { return ::access(plan_.exec_socket.c_str(), F_OK) == 0; }
@@ -277,6 +324,7 @@ class Supervisor {
   std::optional<Clock::time_point> deadline_;    // For SIGKILL.
   std::optional<Clock::time_point> settled_at_;  // For SIGTERM, after a failure.
   Termination termination_;
+  Background background_{plan_};
 };
 
 std::optional<Plan> ReadPlan() {

@@ -29,6 +29,8 @@ constexpr std::string_view kFeeders[] = {"awk", "cat",  "curl", "gawk", "grep", 
 constexpr std::string_view kFilters[] = {"awk",  "cat", "cut",  "gawk", "grep", "gzip", "head",
                                          "mawk", "sed", "tail", "tee",  "tr",   "ts"};
 
+constexpr rlim_t kRankNumberBase = rlim_t{1} << 50;  // In microseconds, 35 years.
+
 std::string ProcPath(pid_t process, const char* name) {
   return "/proc/" + std::to_string(process) + "/" + name;
 }
@@ -58,15 +60,6 @@ std::map<pid_t, std::vector<pid_t>> ChildrenByParent() {
   return children;
 }
 
-// By executable, because a script's process is named after the script.
-std::string ProgramOf(pid_t process) {
-  char target[PATH_MAX];
-  const ssize_t size = ::readlink(ProcPath(process, "exe").c_str(), target, sizeof target);
-  std::string_view path(target, std::max<ssize_t>(size, 0));
-  path = path.substr(path.rfind('/') + 1);
-  return std::string(path.substr(0, path.find(" (deleted)")));
-}
-
 // 0 if the descriptor is no pipe.
 ino_t PipeAt(pid_t process, const char* descriptor) {
   struct stat info = {};
@@ -80,8 +73,7 @@ bool PassesOnOutput(pid_t process, const std::vector<pid_t>& siblings) {
   const auto is_upstream = [&](pid_t other) {
     return PipeAt(other, "fd/1") == input && std::ranges::count(kFeeders, ProgramOf(other)) == 0;
   };
-  return input != 0 && (std::ranges::count(kFilters, ProgramOf(process)) > 0 ||
-                        std::ranges::any_of(siblings, is_upstream));
+  return input != 0 && (IsFilter(ProgramOf(process)) || std::ranges::any_of(siblings, is_upstream));
 }
 
 // FNV-1a, which is the same in every release. Always far above any number of locks.
@@ -109,6 +101,18 @@ std::string ReadProcFile(pid_t process, const char* name) {
   return content;
 }
 
+std::string ProgramOf(pid_t process) {
+  char target[PATH_MAX];
+  const ssize_t size = ::readlink(ProcPath(process, "exe").c_str(), target, sizeof target);
+  std::string_view path(target, std::max<ssize_t>(size, 0));
+  path = path.substr(path.rfind('/') + 1);
+  return std::string(path.substr(0, path.find(" (deleted)")));
+}
+
+bool IsShell(std::string_view program) { return std::ranges::count(kShells, program) > 0; }
+
+bool IsFilter(std::string_view program) { return std::ranges::count(kFilters, program) > 0; }
+
 std::vector<pid_t> Descendants(pid_t root) {
   std::map<pid_t, std::vector<pid_t>> children = ChildrenByParent();
   std::vector<pid_t> found = std::exchange(children[root], {});
@@ -120,7 +124,7 @@ std::vector<pid_t> Descendants(pid_t root) {
 
 void Termination::Start(pid_t process) {
   awaited_.insert(process);
-  const bool is_shell = std::ranges::count(kShells, ProgramOf(process)) > 0;
+  const bool is_shell = IsShell(ProgramOf(process));
   // Stopped, a shell cannot start its next command between the listing and the signal.
   if (is_shell) ::kill(process, SIGSTOP);
   const std::vector<pid_t> children = ChildrenByParent()[process];
@@ -137,6 +141,13 @@ void Termination::Start(pid_t process) {
   ::kill(process, SIGTERM);
   ::kill(process, SIGCONT);
   for (const pid_t child : next) Start(child);
+}
+
+void Termination::StartAmong(const std::vector<pid_t>& siblings) {
+  std::vector<pid_t> next = siblings;
+  std::erase_if(next, [&](pid_t process) { return PassesOnOutput(process, siblings); });
+  awaited_.insert(siblings.begin(), siblings.end());
+  for (const pid_t process : next) Start(process);
 }
 
 bool Termination::IsPending(pid_t root) {
@@ -171,6 +182,23 @@ void MarkAsRank(const std::vector<std::string>& environment) {
     limit.rlim_cur = MarkOf(variable);
     ::setrlimit(RLIMIT_LOCKS, &limit);
   }
+}
+
+void MarkWithRankNumber(int rank) {
+  rlimit limit = {};
+  if (::getrlimit(RLIMIT_RTTIME, &limit) != 0) return;
+  limit.rlim_cur = kRankNumberBase + rank;
+  ::setrlimit(RLIMIT_RTTIME, &limit);
+}
+
+std::optional<int> RankNumberOf(pid_t process) {
+  constexpr std::string_view kLabel = "Max realtime timeout";
+  const std::string limits = ReadProcFile(process, "limits");
+  const size_t start = limits.find(kLabel);
+  if (start == std::string::npos) return std::nullopt;
+  const rlim_t limit = std::strtoull(&limits[start + kLabel.size()], nullptr, 10);
+  if (limit < kRankNumberBase || limit > kRankNumberBase + INT_MAX) return std::nullopt;
+  return static_cast<int>(limit - kRankNumberBase);
 }
 
 bool HasRankMark(pid_t process, const std::string& variable) {

@@ -5,6 +5,7 @@
 
 #include <functional>
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <string_view>
@@ -15,6 +16,12 @@ namespace muster::supervisor {
 // Every living process under `root`.
 std::vector<pid_t> Descendants(pid_t root);
 
+// By executable, because a script's process is named after the script.
+std::string ProgramOf(pid_t process);
+bool IsShell(std::string_view program);
+// Such as `tee`.
+bool IsFilter(std::string_view program);
+
 // Asks a job's processes to end, and tells when they have.
 class Termination {
  public:
@@ -22,6 +29,8 @@ class Termination {
   // other programs, such as data-loader workers, are left to their parent, and the later stages of
   // a pipeline are left to pass on the last output.
   void Start(pid_t process);
+  // The same for the children of a shell that has gone.
+  void StartAmong(const std::vector<pid_t>& siblings);
   // Whether a process under `root` should yet end by itself. A wrapper that has died of the signal
   // could not pass it on, so its children get it now.
   bool IsPending(pid_t root);
@@ -43,6 +52,9 @@ inline constexpr std::string_view kMarkPrefix = "MUSTER_EVENTS=";
 // Puts a digest of that variable in the calling process's limit on file locks, which Linux ignores.
 // Unlike the environment, it passes to every descendant whatever they do.
 void MarkAsRank(const std::vector<std::string>& environment);
+// Likewise puts the rank's number in the limit on real-time scheduling, far above any real one.
+void MarkWithRankNumber(int rank);
+std::optional<int> RankNumberOf(pid_t process);
 // `variable` is NAME=VALUE.
 bool HasRankMark(pid_t process, const std::string& variable);
 std::vector<pid_t> WithRankMark(const std::string& variable);

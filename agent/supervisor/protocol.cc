@@ -10,9 +10,8 @@
 namespace muster::supervisor {
 namespace {
 
-constexpr std::string_view kPlanTag = "muster-plan-3";
-// A supervisor that knows of no accounts must refuse such a plan, and not run it as root.
-constexpr std::string_view kAccountPlanTag = "muster-plan-4";
+constexpr std::string_view kPlanTag = "muster-plan-5";
+constexpr std::string_view kEndedIdle = "ended-idle ";
 constexpr uint32_t kMaxFrameBytes = 64 << 20;
 
 // Takes fields off the front of a text. Once one is missing or malformed, ok() stays false.
@@ -89,6 +88,7 @@ void ApplyLine(const std::string& line, int64_t& time, Journal& journal) {
   Fields words(terminated, ' ');
   const std::string kind = words.Text();
   if (kind == "log-error") journal.log_error = words.Number();
+  if (line.starts_with(kEndedIdle)) journal.ended_idle.push_back(line.substr(kEndedIdle.size()));
   if (kind == "at") time = words.Number<int64_t>();
   if (kind != "exit") return;
   const RankExit exit = {words.Number(), words.Number(), words.Number()};
@@ -107,7 +107,7 @@ void ApplyLine(const std::string& line, int64_t& time, Journal& journal) {
 
 std::string EncodePlan(const Plan& plan) {
   Encoder out;
-  out.Add(plan.account ? kAccountPlanTag : kPlanTag);
+  out.Add(kPlanTag);
   out.Add(plan.grace_ms).Add(plan.lock_count).Add(plan.workdir);
   out.Add(plan.command).Add(plan.environment).Add(std::ssize(plan.ranks));
   for (const Plan::Rank& rank : plan.ranks) {
@@ -117,6 +117,7 @@ std::string EncodePlan(const Plan& plan) {
   }
   out.Add(plan.search_first).Add(plan.secrets).Add(plan.log_limit_kib).Add(plan.exec_socket);
   out.Add(plan.runtime_command).Add(plan.runtime_environment).Add(plan.log).Add(plan.journal);
+  out.Add(plan.script).Add(plan.job_environment).Add(plan.account ? 1 : 0);
   if (const std::optional<UnixIds>& ids = plan.account) {
     out.Add(ids->uid).Add(ids->gid).Add(std::ssize(ids->groups));
     for (const gid_t group : ids->groups) out.Add(group);
@@ -126,8 +127,7 @@ std::string EncodePlan(const Plan& plan) {
 
 std::optional<Plan> DecodePlan(std::string_view bytes) {
   Fields fields(bytes, '\0');
-  const std::string tag = fields.Text();
-  if (tag != kPlanTag && tag != kAccountPlanTag) return std::nullopt;
+  if (fields.Text() != kPlanTag) return std::nullopt;
   Plan plan = {fields.Number(), fields.Number(), fields.Text(), fields.List(), fields.List()};
   for (int count = fields.Number(); count > 0 && fields.ok(); --count) {
     plan.ranks.push_back({fields.Number(), fields.List()});
@@ -144,13 +144,16 @@ std::optional<Plan> DecodePlan(std::string_view bytes) {
   plan.runtime_environment = fields.List();
   plan.log = fields.Text();
   plan.journal = fields.Text();
-  if (tag == kAccountPlanTag) {
+  plan.script = fields.Text();
+  plan.job_environment = fields.List();
+  if (fields.Number() != 0) {
     plan.account = UnixIds{fields.Number<uid_t>(), fields.Number<gid_t>()};
     for (int count = fields.Number(); count > 0 && fields.ok(); --count) {
       plan.account->groups.push_back(fields.Number<gid_t>());
     }
   }
-  if (!fields.ok() || plan.command.empty() || plan.ranks.empty()) return std::nullopt;
+  const bool runs_nothing = plan.command.empty() && plan.script.empty();
+  if (!fields.ok() || runs_nothing || plan.ranks.empty()) return std::nullopt;
   return plan;
 }
 
@@ -213,6 +216,11 @@ std::string ExitLine(const RankExit& exit) {
 std::string TimeLine(int64_t time) { return "at " + std::to_string(time) + "\n"; }
 
 std::string LogErrorLine(int error) { return "log-error " + std::to_string(error) + "\n"; }
+
+std::string EndedIdleLine(std::string command) {
+  std::ranges::replace(command, '\n', ' ');
+  return std::string(kEndedIdle) + command + "\n";
+}
 
 Journal ParseJournal(std::string_view text) {
   Journal journal;

@@ -29,6 +29,10 @@ inline constexpr char kKill = 'k';
 // print why. So SIGTERM waits this long.
 inline constexpr int kSettleMs = 300;
 
+// Starts a line of a rank's output about a failure that the shell would have hidden, and is
+// followed by "CODE: COMMAND". shell_rules.bash writes it too.
+inline constexpr std::string_view kFailureNote = "muster: failed with code ";
+
 // Starts a supervisor in a container.
 inline constexpr std::string_view kInsideFlag = "--inside";
 
@@ -58,6 +62,10 @@ struct Plan {
   std::string journal;
   // For a supervisor that root starts: whom its children run as.
   std::optional<UnixIds> account;
+  // A shell script, or one with a shebang. The words that run it follow those of `command`.
+  std::string script;
+  // The job's own NAME=VALUE, over `environment`. Only these have their `$NAME` expanded.
+  std::vector<std::string> job_environment;
   bool operator==(const Plan&) const = default;
 };
 
@@ -122,7 +130,8 @@ struct Journal {
   int64_t signalled_time = 0;
   bool killed = false;
   int signalled_exit_code = 0;
-  int log_error = 0;  // The errno with which output was first lost.
+  std::vector<std::string> ended_idle;  // Commands that the ranks left behind, which did no work.
+  int log_error = 0;                    // The errno with which output was first lost.
   bool done = false;  // No process is left, the log is complete and the locks are released.
 };
 
@@ -134,6 +143,7 @@ inline constexpr std::string_view kDoneLine = "done\n";
 std::string TimeLine(int64_t time);  // It holds for the lines that follow.
 std::string ExitLine(const RankExit& exit);
 std::string LogErrorLine(int error);
+std::string EndedIdleLine(std::string command);
 
 // Passes over an unfinished last line, and lines that it does not know.
 Journal ParseJournal(std::string_view text);
