@@ -38,12 +38,13 @@ target_link_libraries(muster-survey PUBLIC
 
 add_library(muster_agent_core STATIC
     attempt/checkpoint_saver.cc attempt/event_masking.cc attempt/events.cc
-    attempt/file_watcher.cc attempt/files.cc attempt/follower.cc attempt/launch_plan.cc
+    attempt/file_watcher.cc attempt/files.cc attempt/follower.cc
+    attempt/hook_variables.cc attempt/hook_watch.cc attempt/launch_plan.cc
     attempt/leftovers.cc attempt/log_shipper.cc attempt/preparation.cc attempt/reservation.cc
     attempt/idle_warning.cc attempt/runner.cc attempt/supervised.cc
     diagnosis/examination.cc diagnosis/hang_judge.cc diagnosis/known_errors.cc
     diagnosis/last_words.cc diagnosis/output_tail.cc diagnosis/processes.cc diagnosis/root_cause.cc
-    diagnosis/vital_signs.cc
+    diagnosis/line_prefixes.cc diagnosis/vital_signs.cc
     environment/cgroups.cc environment/container.cc environment/container_access.cc
     environment/inherited.cc environment/setup.cc)
 muster_use_api(muster_agent_core)

@@ -26,7 +26,8 @@ std::string DescribeOutcome(const v1::Job& job, const v1::Attempt& attempt) {
                                  {"interrupted", "interrupt", "was interrupted"},
                                  {"preempted", "preempt", "was preempted"},
                                  {"moved", "mov", "was stopped for a move"},
-                                 {"overflowed", "overflow", "overflowed"}};
+                                 {"overflowed", "overflow", "overflowed"},
+                                 {"requeued", "requeue", "was requeued"}};
   const auto phrase = std::ranges::find(kPhrases, attempt.outcome(), &Phrase::outcome);
   const bool adds =
       phrase != std::end(kPhrases) && !absl::StrContains(attempt.reason(), phrase->stem);

@@ -263,6 +263,10 @@ std::string FormatStatus(const v1::Job& job, absl::Time now) {
   add("after", {SomeJobs(job.spec().after())});
   add("resumes", {job.spec().resume_from()});
   add("precision", PrecisionOf(job));
+  for (const v1::Finding& found : job.spec().script_findings().findings()) {
+    const std::string source = found.job_id() == job.id() ? "" : "in job " + found.job_id() + ", ";
+    add("learnt", {absl::StrCat(source, found.evidence(), "; ", found.action())});
+  }
   add("elastic", {ElasticSizeOf(job)});
   add("queue", {TermsOf(job)});
   add("submitted", {LocalTime(job.submit_time())});

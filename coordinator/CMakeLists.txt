@@ -2,11 +2,13 @@ add_subdirectory(scheduler)
 
 # Does no I/O.
 add_library(muster_coordinator_core STATIC
+    core/adaptation.cc core/cluster_findings.cc
     core/accounting.cc core/admission.cc core/attempt.cc core/checkpoints.cc core/cluster.cc
     core/cluster_faults.cc core/cluster_holds.cc core/cluster_nodes.cc core/cluster_plans.cc
     core/cluster_reports.cc core/cluster_requests.cc core/cluster_schedule.cc core/diagnosis.cc
     core/hardware.cc core/history.cc core/job_view.cc core/shares.cc core/software.cc
     core/suspicion.cc core/ticket.cc core/timeline.cc core/trainer_memory.cc core/verdict.cc
+    core/missing_files.cc
     spec/job_fields.cc spec/job_file.cc spec/requirements.cc spec/scheduling.cc spec/sweep.cc
     spec/trainer.cc spec/validate.cc)
 muster_use_api(muster_coordinator_core)

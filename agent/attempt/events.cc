@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "agent/attempt/event_masking.h"
 #include "common/files/tree.h"
+#include "common/jobs/findings.h"
 #include "common/precision/precision.h"
 #include "common/text/printable.h"
 
@@ -43,6 +44,11 @@ bool EventReader::ReadMore() {
   return !data.empty();
 }
 
+const v1::Finding* EventReader::FindingOn(const std::string& when) const {
+  const auto found = findings_.find(when);
+  return found == findings_.end() ? nullptr : &found->second;
+}
+
 void EventReader::Finish() {
   ++line_number_;
   const std::string line = std::exchange(partial_line_, "");
@@ -59,8 +65,10 @@ void EventReader::TakeLine(std::string_view line) {
   const std::optional<Event> event = ParseEvent(line);
   if (!event) return Complain("is not a JSON object");
   overflow_ |= event->overflow;
-  // What is saved after an overflow may hold its damage.
-  if (event->checkpoint && !overflow_) TakeCheckpoint(*event->checkpoint);
+  TakeHookEvent(*event);
+  // What is saved after an overflow may hold its damage, and skipped steps may be the start of one.
+  if (event->checkpoint && !overflow_) held_checkpoint_ = event->checkpoint;
+  if (is_finite_) ReleaseHeldCheckpoint();
   if (event->work) work_.push_back(*event->work);
   if (work_.size() > kMaxWorkEvents) work_.pop_front();
   if (!event->hint.empty()) hint_ = Remark(Masked(event->hint, secrets_));
@@ -89,6 +97,28 @@ void EventReader::TakeLine(std::string_view line) {
   }
   progress_is_new_ |=
       event->precision || event->step || event->total_steps || !event->metrics.empty();
+}
+
+void EventReader::TakeHookEvent(const Event& event) {
+  is_finite_ = event.is_finite.value_or(is_finite_);
+  if (event.launcher_restarts) launcher_restarts_ = event.launcher_restarts;
+  if (event.lone_training && lone_trainings_.size() < kMaxWorkEvents) {
+    lone_trainings_[event.lone_training->rank] = Printable(event.lone_training->digest);
+  }
+  if (!event.finding) return;
+  const auto& [kind, evidence, when] = *event.finding;
+  if ((!finding::IsAboutPrecision(kind) && !finding::IsAboutLaunch(kind)) ||
+      (!when.empty() && when != "failure" && when != "success") || findings_.contains(when)) {
+    return;
+  }
+  findings_[when].set_kind(kind);
+  findings_[when].set_evidence(Remark(Masked(evidence, secrets_)));
+  overflow_ |= kind == finding::kOverflow && when.empty();
+}
+
+void EventReader::ReleaseHeldCheckpoint() {
+  const std::optional<std::string> path = std::exchange(held_checkpoint_, std::nullopt);
+  if (path && !overflow_) TakeCheckpoint(*path);
 }
 
 void EventReader::TakeCheckpoint(const std::string& path) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <deque>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -29,6 +30,8 @@ class EventReader {
   bool ReadMore();
   // Takes in a last line that lacks its line end.
   void Finish();
+  // An announcement that comes while steps are not finite waits for the next finite one, or this.
+  void ReleaseHeldCheckpoint();
 
   // Each is given once: the newest progress, and the newest two announcements, in order.
   std::optional<v1::Progress> TakeProgress();
@@ -44,6 +47,12 @@ class EventReader {
     return progress_.total_steps() > 0 && progress_.step() + stride_ >= progress_.total_steps();
   }
   bool overflow() const { return overflow_; }
+  // The first finding with this `when`, as in Event::Finding; else null.
+  const v1::Finding* FindingOn(const std::string& when) const;
+  // By rank, as in RankReport.
+  const std::map<int, std::string>& lone_trainings() const { return lone_trainings_; }
+  // Set once a launcher has started.
+  std::optional<int> launcher_restarts() const { return launcher_restarts_; }
   // The job's own, and one about the first line that made no sense.
   const std::vector<std::string>& warnings() const { return warnings_; }
   // What to add to the reason if the ranks fail; may be empty.
@@ -51,6 +60,7 @@ class EventReader {
 
  private:
   void TakeLine(std::string_view line);
+  void TakeHookEvent(const Event& event);
   void TakeCheckpoint(const std::string& path);
   void Complain(std::string_view problem);
   void Warn(const std::string& warning);
@@ -69,6 +79,11 @@ class EventReader {
   int64_t announcements_ = 0;
   std::vector<Announced> announced_;
   bool overflow_ = false;
+  bool is_finite_ = true;
+  std::optional<std::string> held_checkpoint_;
+  std::map<std::string, v1::Finding> findings_;
+  std::map<int, std::string> lone_trainings_;
+  std::optional<int> launcher_restarts_;
   bool has_complained_ = false;
   std::vector<std::string> warnings_;
   std::string hint_;

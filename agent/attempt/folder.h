@@ -26,6 +26,8 @@ struct AttemptFolder {
   // They are in the user's own folder, so they are neither uploaded nor restored.
   bool checkpoints_stay() const { return !in_place.empty() && !own_checkpoints.empty(); }
   fs::path output() const { return root / "output"; }
+  // Links to the checkpoint folder's files, which the hook keeps while steps are not finite.
+  fs::path last_good() const { return root / "last-good"; }
   fs::path after() const { return root / "after"; }
   fs::path events() const { return root / "events.jsonl"; }
   // NAME=VALUE, by which its processes are known.

@@ -9,6 +9,7 @@
 #include "agent/diagnosis/examination.h"
 #include "agent/steady_clock.h"
 #include "agent/supervisor/output.h"
+#include "common/jobs/findings.h"
 #include "common/jobs/launch.h"
 #include "common/os/acting.h"
 #include "common/text/printable.h"
@@ -22,6 +23,10 @@ constexpr absl::Duration kMetricsInterval = absl::Milliseconds(500);
 constexpr absl::Duration kRecheckInterval = absl::Seconds(1);
 // The survivors of a failure are killed once they have written no file for this long.
 constexpr absl::Duration kQuietGrace = absl::Seconds(3);
+
+constexpr std::string_view kNoHook = "the script's Python runs without Muster's hook";
+constexpr std::string_view kKeepHook =
+    "have the command keep PYTHONPATH or LD_PRELOAD, and the MUSTER_ variables";
 
 v1::RootCause MakeCause(std::string_view kind, std::string_view message,
                         std::string_view next_step = "") {
@@ -41,6 +46,13 @@ bool IsTrainerBeyondSaving(const v1::JobSpec& spec, const AttemptFolder& folder,
   }
   std::error_code ignored;
   return failure->rank == 0 || !fs::exists(folder.checkpoints() / ".partial", ignored);
+}
+
+void RestoreLastGood(const AttemptFolder& folder) {
+  std::error_code error;
+  if (folder.checkpoints_stay() || !fs::is_directory(folder.last_good(), error)) return;
+  RemoveAll(folder.checkpoints());
+  fs::rename(folder.last_good(), folder.checkpoints(), error);
 }
 
 // The log is masked, but a secret that a highlighter has split is whole again without its colours.
@@ -76,7 +88,8 @@ Follower::Follower(Setting setting, Supervised supervised, bool is_adopted)
       events_(setting_.folder.events(), setting_.folder.checkpoints(), setting_.secrets),
       vitals_(assigned_, setting_.folder, is_adopted, SteadyNow()),
       work_(assigned_.share().first_rank(), assigned_.share().ranks()),
-      memory_kills_(setting_.cgroups) {}
+      memory_kills_(setting_.cgroups),
+      hook_(setting_.folder, SteadyNow()) {}
 
 absl::Duration Follower::Look(const v1::Assignment& assignment, v1::StopMode stop) {
   const absl::Time now = SteadyNow();
@@ -84,10 +97,13 @@ absl::Duration Follower::Look(const v1::Assignment& assignment, v1::StopMode sto
   // Before the events, which then hold all that a failed rank had to say.
   const supervisor::Journal journal = supervised_.ReadJournal();
   if (assignment.examine() && !std::exchange(is_examined_, true)) Examine();
-  supervised_.Stop(StopToSend(assignment, stop, journal, now));
   setting_.log.Notify();
   const bool may_have_more = events_.ReadMore();
+  TakeFinding("");
+  CheckForHook(now);
+  supervised_.Stop(StopToSend(assignment, stop, journal, now));
   if (!may_have_more) {
+    if (journal.failure) TakeFinding("failure");
     TakeEvents();
     memory_kills_.Look(now);
     // The verdict that led to an examination stands.
@@ -120,11 +136,19 @@ void Follower::Finish() {
   UnlinkInputs(assigned_.spec());
   while (events_.ReadMore()) continue;
   events_.Finish();
+  const supervisor::Journal journal = supervised_.ReadJournal();
+  TakeFinding("");
+  if (journal.failure) TakeFinding("failure");
+  if (journal.done && !journal.failure && !journal.signalled) TakeFinding("success");
+  if (finding_ && finding_->kind() == finding::kOverflow) {
+    RestoreLastGood(setting_.folder);
+  } else {
+    events_.ReleaseHeldCheckpoint();
+  }
   TakeEvents();
   if (const std::optional<v1::Progress> progress = events_.TakeProgress()) {
     setting_.publish([&](v1::AttemptReport& report) { *report.mutable_progress() = *progress; });
   }
-  const supervisor::Journal journal = supervised_.ReadJournal();
   // A rank crashes on a broken GPU before the next survey would show it.
   if (journal.failure && !assigned_.share().device_ids().empty()) {
     CheckForFault(*setting_.hardware.Fresh());
@@ -143,6 +167,9 @@ v1::StopMode Follower::StopToSend(const v1::Assignment& assignment, v1::StopMode
                                   const supervisor::Journal& journal, absl::Time now) {
   // What a job saved from a broken GPU could not be trusted.
   if (wanted == v1::STOP_MODE_KILL || !device_fault_.empty()) return v1::STOP_MODE_KILL;
+  if (finding_ || (lacks_hook_ && assigned_.spec().precision_guard() == "enforce")) {
+    return v1::STOP_MODE_KILL;
+  }
   if (IsTrainerBeyondSaving(assigned_.spec(), setting_.folder, journal.failure)) {
     return v1::STOP_MODE_KILL;
   }
@@ -184,6 +211,28 @@ void Follower::TakeEvents() {
     setting_.saver.Announce(announcement);
   }
   for (const Event::Work& work : events_.TakeWork()) work_.Add(work.rank, work.seconds);
+  for (const auto& [rank, digest] : events_.lone_trainings()) {
+    const int local_rank = rank - assigned_.share().first_rank();
+    if (local_rank < 0 || local_rank >= assigned_.share().ranks()) continue;
+    ReportOf(rank).set_lone_training(digest);
+  }
+}
+
+void Follower::TakeFinding(const std::string& when) {
+  const v1::Finding* found = events_.FindingOn(when);
+  if (!finding_ && found != nullptr) finding_ = *found;
+}
+
+void Follower::CheckForHook(absl::Time now) {
+  const v1::JobSpec& spec = assigned_.spec();
+  if (lacks_hook_ || spec.precision_guard() == "off" || !NeedsPythonHook(spec)) return;
+  lacks_hook_ = hook_.IsMissing(now);
+  // Nothing would notice if the fallback did it harm.
+  if (lacks_hook_ && !finding_ && assigned_.can_move_to_bf16() && spec.precision(0) == "bf16" &&
+      spec.precision_guard() != "enforce") {
+    finding_.emplace().set_kind(finding::kNeedsBf16);
+    finding_->set_evidence(absl::StrCat(kNoHook, ", which guards a fallback"));
+  }
 }
 
 void Follower::CheckForFault(const Hardware& hardware) {
@@ -198,7 +247,7 @@ void Follower::Diagnose(const supervisor::Journal& journal) {
        .output = MaskedTails(setting_.folder.log(), setting_.secrets),
        .first_rank = assigned_.share().first_rank(),
        .ranks = assigned_.share().ranks(),
-       .is_launcher = !StartsEachRank(spec),
+       .is_launcher = !StartsEachRank(spec) || events_.launcher_restarts().has_value(),
        .has_peers = assigned_.world_size() > 1,
        .has_gpus = !assigned_.share().device_ids().empty(),
        .memory_limit_bytes = setting_.cgroups.limits_memory() ? spec.resources().memory_bytes() : 0,
@@ -233,6 +282,20 @@ void Follower::Report(const supervisor::Journal& journal, bool has_exited) {
     if (journal.failure) {
       v1::Failure& failure = *report.mutable_failure() = FailureOf(*journal.failure);
       if (!events_.hint().empty()) absl::StrAppend(failure.mutable_message(), ": ", events_.hint());
+    }
+    report.set_launcher_restarts(events_.launcher_restarts().value_or(0));
+    if (finding_) {
+      *report.mutable_finding() = *finding_;
+      SetFailure(MakeCause(finding::CauseOf(finding_->kind()), finding_->evidence()),
+                 /*interrupted=*/false, report);
+    } else if (lacks_hook_ && assigned_.spec().precision_guard() == "enforce") {
+      SetFailure(
+          MakeCause("hook", absl::StrCat("`precision_guard: enforce` ended the job: ", kNoHook),
+                    kKeepHook),
+          /*interrupted=*/false, report);
+    } else if (lacks_hook_) {
+      report.add_warnings(
+          absl::StrCat(kNoHook, ", so nothing checks its precision or its ranks; ", kKeepHook));
     }
     if (!device_fault_.empty() && (journal.failure || journal.signalled)) {
       SetFailure(MakeCause("node", device_fault_), /*interrupted=*/true, report);

@@ -5,6 +5,7 @@
 
 #include "agent/attempt/checkpoint_saver.h"
 #include "agent/attempt/events.h"
+#include "agent/attempt/hook_watch.h"
 #include "agent/attempt/log_shipper.h"
 #include "agent/attempt/supervised.h"
 #include "agent/diagnosis/root_cause.h"
@@ -48,6 +49,8 @@ class Follower {
                           const supervisor::Journal& journal, absl::Time now);
   void Examine();
   void TakeEvents();
+  void TakeFinding(const std::string& when);
+  void CheckForHook(absl::Time now);
   void CheckForFault(const Hardware& hardware);
   void Diagnose(const supervisor::Journal& journal);
   void Report(const supervisor::Journal& journal, bool has_exited);
@@ -64,6 +67,9 @@ class Follower {
   VitalSigns vitals_;
   WorkTimes work_;
   MemoryKills memory_kills_;
+  HookWatch hook_;
+  std::optional<v1::Finding> finding_;
+  bool lacks_hook_ = false;
   std::map<int, v1::RankReport> ranks_;
   std::optional<v1::RootCause> cause_;
   size_t diagnosed_ends_ = 0;

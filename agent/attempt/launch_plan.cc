@@ -1,13 +1,14 @@
 #include "agent/attempt/launch_plan.h"
 
+#include <sys/statvfs.h>
 #include <unistd.h>
-#include "absl/strings/ascii.h"
+#include "agent/attempt/hook_variables.h"
 #include "agent/environment/inherited.h"
 #include "agent/hardware/masks.h"
+#include "agent/hook/hook.h"
 #include "common/devices/device.h"
 #include "common/jobs/launch.h"
 #include "common/jobs/trainer_settings.h"
-#include "common/precision/precision.h"
 #include "common/rpc/time.h"
 
 namespace muster {
@@ -36,12 +37,13 @@ void BypassProxy(const v1::Assignment& assignment, const std::string& master, En
 void SetGang(const v1::Assignment& assignment, const LaunchSite& site, Environment& env) {
   const v1::JobSpec& spec = assignment.spec();
   env.try_emplace("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1");
-  if (spec.launch() == "single") return;
   const int ranks = assignment.share().ranks();
   const std::string master =
       assignment.node_count() == 1 ? "127.0.0.1" : assignment.master_address();
   Set(env, {"MASTER_ADDR"}, master);
   Set(env, {"MASTER_PORT"}, assignment.master_port());
+  if (spec.launch() == "single") return;
+  const int restarts = assignment.attempt() - 1 - assignment.requeued_attempts();
   Set(env, {"LOCAL_SIZE", "PL_TRAINER_DEVICES", "LT_DEVICES"}, ranks);
   Set(env, {"CROSS_RANK"}, assignment.node_index());
   Set(env, {"CROSS_SIZE", "PL_TRAINER_NUM_NODES", "LT_NUM_NODES"}, assignment.node_count());
@@ -50,7 +52,9 @@ void SetGang(const v1::Assignment& assignment, const LaunchSite& site, Environme
     env.try_emplace("GLOO_SOCKET_IFNAME", interface);
   }
   BypassProxy(assignment, master, env);
-  if (!StartsEachRank(spec)) {
+  // For one rank, the modes come to the same, so a launcher that shows up needs no new start.
+  if (!StartsEachRank(spec) ||
+      (assignment.world_size() == 1 && spec.script_findings().default_launch())) {
     // torchrun reads each of its flags from such a variable.
     Set(env, {"NODE_RANK", "PET_NODE_RANK"}, assignment.node_index());
     Set(env, {"PET_NNODES"}, assignment.node_count());
@@ -59,15 +63,16 @@ void SetGang(const v1::Assignment& assignment, const LaunchSite& site, Environme
     Set(env, {"PET_MASTER_PORT"}, assignment.master_port());
     Set(env, {"PET_LOCAL_ADDR"}, site.address.address);
     Set(env, {"PET_RDZV_BACKEND"}, "static");
-    return;
+    Set(env, {"MUSTER_RESTART_COUNT"}, restarts);
   }
+  if (!StartsEachRank(spec)) return;
   Set(env, {"WORLD_SIZE", "ROLE_WORLD_SIZE"}, assignment.world_size());
   Set(env, {"LOCAL_WORLD_SIZE"}, ranks);
   Set(env, {"GROUP_RANK"}, assignment.node_index());
   Set(env, {"GROUP_WORLD_SIZE"}, assignment.node_count());
   Set(env, {"ROLE_NAME"}, "default");
   Set(env, {"TORCHELASTIC_RUN_ID"}, assignment.job_id());
-  Set(env, {"TORCHELASTIC_RESTART_COUNT"}, assignment.attempt() - 1);
+  Set(env, {"TORCHELASTIC_RESTART_COUNT"}, restarts);
   Set(env, {"TORCHELASTIC_MAX_RESTARTS"}, spec.restarts());
   Set(env, {"TORCHELASTIC_USE_AGENT_STORE"}, "False");
 }
@@ -86,6 +91,7 @@ void SetCompute(const v1::Assignment& assignment, const LaunchSite& site, Enviro
                                site.containers.hides_other_gpus() && !site.node.simulated();
   for (int i = 0; i < std::ssize(gpus) && sees_only_these; ++i) gpus[i].set_index(i);
   SetDeviceMask(gpus, site.mask_by_uuid || sees_only_these, env);
+  SetOwnCards(gpus, env);
   Set(env, {"MUSTER_VENDOR"}, VendorOf(assignment, site));
   const bool on_cpu = assignment.share().device_ids().empty() || site.node.simulated();
   if (site.node.simulated()) Set(env, {"MUSTER_SIMULATED"}, 1);
@@ -122,34 +128,6 @@ void SetPrecision(const std::string& precision, Environment& env) {
                             : "32-true");
 }
 
-// What the hook needs to know.
-void SetGuard(const v1::Assignment& assignment, const LaunchSite& site, Environment& env) {
-  const v1::JobSpec& spec = assignment.spec();
-  Set(env, {"MUSTER_PRECISION_GUARD"}, spec.precision_guard());
-  Set(env, {"MUSTER_GANG_PRECISIONS"}, absl::StrJoin(assignment.native_precisions(), ","));
-  if (!spec.checkpoint_dir().empty()) Set(env, {"MUSTER_AUTO_CHECKPOINT"}, 1);
-  std::vector<v1::Device> devices = GpusOf(assignment.share(), site.node);
-  if (devices.empty()) {
-    const auto cpu = std::ranges::find_if_not(site.node.devices(), IsGpu);
-    devices = {cpu != site.node.devices().end() ? *cpu
-                                                : ClassifyDevice({.vendor = Vendor::kCpu}, "CPU")};
-  }
-  std::vector<std::string> native;
-  for (const Precision precision : kPrecisionsBestFirst) {
-    const std::string name(Name(precision));
-    const auto lacking = std::ranges::find_if(devices, [&](const v1::Device& device) {
-      return std::ranges::count(device.precisions(), name) == 0;
-    });
-    if (lacking == devices.end()) {
-      native.push_back(name);
-    } else {
-      env["MUSTER_WHY_NOT_" + absl::AsciiStrToUpper(name)] =
-          absl::StrCat(lacking->model(), " ", (*lacking->mutable_precision_reasons())[name]);
-    }
-  }
-  Set(env, {"MUSTER_NODE_PRECISIONS"}, absl::StrJoin(native, ","));
-}
-
 // The trainer checks by the rules, which a measurement or an operator may have overruled.
 bool IsGrantedBeyondRules(const v1::Assignment& assignment, const v1::Node& by_rule) {
   const auto& ids = assignment.share().device_ids();
@@ -171,7 +149,7 @@ void SetFiles(const v1::Assignment& assignment, const AttemptFolder& folder, Env
 
 Environment RankEnvironment(int rank, int local_rank, const AttemptFolder& folder) {
   Environment env;
-  Set(env, {"RANK", "ROLE_RANK"}, rank);
+  Set(env, {"RANK", "ROLE_RANK", "MUSTER_RANK"}, rank);
   Set(env, {"LOCAL_RANK"}, local_rank);
   Set(env, {"TORCHELASTIC_ERROR_FILE"}, folder.error_file(rank).native());
   return env;
@@ -238,6 +216,24 @@ Container ContainerOf(const v1::Assignment& assignment, const LaunchSite& site,
   return container;
 }
 
+// In two ways, since a script may replace either variable.
+void LoadHook(const v1::JobSpec& spec, const fs::path& hook, Environment& env,
+              supervisor::Plan& plan) {
+  if (NeedsPythonHook(spec)) {
+    plan.search_first.push_back("PYTHONPATH=" + hook.native());
+    Set(env, {"MUSTER_HOOK"}, hook.native());
+  }
+  // The loader would complain of it in every process.
+  struct statvfs volume = {};
+  if (hook.native().find_first_of(" :") != std::string::npos ||
+      (::statvfs(hook.c_str(), &volume) == 0 && (volume.f_flag & ST_NOEXEC) != 0)) {
+    return;
+  }
+  plan.search_first.push_back("LD_PRELOAD=" + (hook / kPreloadFile).native());
+  // Else a program that was built with AddressSanitizer refuses to start.
+  plan.search_first.emplace_back("ASAN_OPTIONS=verify_asan_link_order=0");
+}
+
 // With no command and no ranks yet.
 supervisor::Plan PlanWith(Environment env, const v1::Assignment& assignment, const LaunchSite& site,
                           const AttemptFolder& folder, const Supplies& supplies,
@@ -256,8 +252,7 @@ supervisor::Plan PlanWith(Environment env, const v1::Assignment& assignment, con
     Set(env, {"MUSTER_SETUP_DIR"}, supplies.setup_folder.native());
     plan.search_first.push_back("PATH=" + (supplies.setup_folder / "bin").native());
   }
-  if (!supplies.hook_folder.empty())
-    plan.search_first.push_back("PYTHONPATH=" + supplies.hook_folder.native());
+  if (!supplies.hook_folder.empty()) LoadHook(spec, supplies.hook_folder, env, plan);
   plan.environment = Flattened(env);
   if (site.account && (spec.image().empty() || !site.containers.runs_as_agent())) {
     plan.account = site.account->ids;
@@ -320,7 +315,8 @@ supervisor::Plan PlanLaunch(const v1::Assignment& assignment, const LaunchSite& 
   if (spec.has_trainer()) SetTrainerMemory(assignment, site, env);
   Set(env, {"MUSTER_LAUNCH"}, spec.launch());
   Set(env, {"MUSTER_GRACE_SECONDS"}, absl::ToDoubleSeconds(FromProto(spec.grace())));
-  if (!supplies.hook_folder.empty()) SetGuard(assignment, site, env);
+  const std::vector<v1::Device> gpus = GpusOf(assignment.share(), site.node);
+  if (NeedsPythonHook(spec)) SetHookVariables(assignment, site.node, gpus, env);
   supervisor::Plan plan =
       PlanWith(std::move(env), assignment, site, folder, supplies, folder.workdir());
   plan.command = CommandOf(spec, site);
@@ -329,7 +325,6 @@ supervisor::Plan PlanLaunch(const v1::Assignment& assignment, const LaunchSite& 
     plan.ranks = {{assignment.share().first_rank()}};
     return plan;
   }
-  const std::vector<v1::Device> gpus = GpusOf(assignment.share(), site.node);
   for (int local_rank = 0; local_rank < assignment.share().ranks(); ++local_rank) {
     const int rank = assignment.share().first_rank() + local_rank;
     plan.ranks.push_back({rank, Flattened(RankEnvironment(rank, local_rank, folder))});

@@ -34,7 +34,7 @@ struct LaunchSite {
 struct Supplies {
   Environment secrets;
   fs::path setup_folder;  // Empty without `setup`.
-  fs::path hook_folder;   // Empty if the job needs no hook.
+  fs::path hook_folder;   // Empty for the built-in trainer.
   // For a runtime that has more rights than the job: all that its container gets.
   std::vector<Container::Mount> pinned_mounts;
 };

@@ -63,7 +63,7 @@ class Preparer {
     if (!spec_.setup().empty()) RETURN_IF_ERROR(SetUp());
     RETURN_IF_ERROR(CheckPythonIsThere());
     if (job_.assignment.wants_python()) RETURN_IF_ERROR(ListPython());
-    if (NeedsHook(spec_)) {
+    if (!spec_.has_trainer()) {
       ASSIGN_OR_RETURN(ready_.supplies.hook_folder, InstallHook(job_.site.cache_folder));
     }
     return std::move(ready_);

@@ -1,4 +1,5 @@
-// The Python files beside this header, which the agent carries in its own program.
+// The Python files beside this header and the library in preload/, which the agent carries in its
+// own program.
 #pragma once
 
 #include <span>
@@ -7,6 +8,12 @@
 #include "common/os/files.h"
 
 namespace muster {
+
+// For LD_PRELOAD, in the hook's folder.
+inline constexpr std::string_view kPreloadFile = "preload.so";
+
+// Each Python that has the hook holds a deleted file open, whose path has this in it.
+inline constexpr std::string_view kStackDumpName = "/.muster-stacks-";
 
 struct HookFile {
   std::string_view path;

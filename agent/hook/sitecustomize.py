@@ -13,23 +13,34 @@ if TYPE_CHECKING:
 _FOLDER = os.path.dirname(os.path.abspath(__file__))
 _DUMP_SIGNAL = 58  # A real-time one. The agent sends it only where it finds the file below.
 
-# When one of these has been imported, the function of _muster_hook beside it is called with it.
+_MASKS = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK")
+
+# When one of these has been imported, the functions of _muster_hook beside it are called with it.
 _PATCHES = {
-    "torch": "guard.install",
-    "torch.nn.parallel.distributed": "pace.install",
-    "torch.distributed.launcher.api": "launchers.patch_torchrun",
-    "accelerate.commands.launch": "launchers.patch_accelerate",
-    "deepspeed.launcher.runner": "launchers.patch_deepspeed",
-    "transformers.trainer": "trainers.patch_huggingface",
-    "lightning.pytorch": "trainers.patch_lightning",
-    "pytorch_lightning": "trainers.patch_lightning",
+    "torch": ["guard.install", "ranks.install"],
+    "torch.nn.parallel.distributed": ["pace.install"],
+    "torch.distributed.fsdp.sharded_grad_scaler": ["overflow.patch_sharded_scaler"],
+    "torch.distributed.launcher.api": ["launchers.patch_torchrun"],
+    "accelerate.accelerator": ["settings.patch_accelerator", "ranks.patch_accelerator"],
+    "accelerate.commands.launch": ["launchers.patch_accelerate"],
+    "deepspeed.launcher.runner": ["launchers.patch_deepspeed"],
+    "transformers.modeling_utils": ["weights.patch_loading", "ranks.patch_loading"],
+    "transformers.training_args": ["settings.patch_training_arguments"],
+    "transformers.trainer": ["trainers.patch_huggingface", "best_model.patch_huggingface"],
 }
+for _package in ("lightning.pytorch", "pytorch_lightning"):
+    _PATCHES[_package] = [
+        "settings.patch_lightning",
+        "best_model.patch_lightning",
+        "trainers.patch_lightning",
+    ]
 if os.environ.get("MUSTER_SIMULATED"):
-    _PATCHES["transformers.utils.import_utils"] = "simulation.patch_transformers_check"
-    _PATCHES["accelerate.utils.imports"] = "simulation.patch_accelerate_check"
-    _PATCHES["accelerate.accelerator"] = "simulation.patch_accelerator"
-    _PATCHES["lightning.pytorch.trainer"] = "simulation.patch_lightning"
-    _PATCHES["pytorch_lightning.trainer"] = "simulation.patch_lightning"
+    _PATCHES["torch"].insert(0, "simulated_cuda.install")
+    _PATCHES["transformers.utils.import_utils"] = ["simulation.patch_transformers_checks"]
+    _PATCHES["accelerate.utils.imports"] = ["simulation.patch_accelerate_check"]
+    _PATCHES["accelerate.accelerator"].insert(0, "simulation.patch_accelerator")
+    _PATCHES["lightning.pytorch.trainer"] = ["simulation.patch_lightning"]
+    _PATCHES["pytorch_lightning.trainer"] = ["simulation.patch_lightning"]
 
 
 def _patch(module: "Any") -> None:
@@ -43,7 +54,8 @@ def _patch(module: "Any") -> None:
             return  # The attempt is over, and its files have gone.
         finally:
             sys.path.remove(_FOLDER)
-    sys.modules["_muster_hook"].apply(_PATCHES.pop(module.__name__), module)
+    for patch in _PATCHES.pop(module.__name__):
+        sys.modules["_muster_hook"].apply(patch, module)
 
 
 class MusterFinder:
@@ -77,7 +89,7 @@ class _Loader:
 
     def get_code(self, name: str) -> "Any":
         """`python -m` asks for this, and would run a launcher that nobody has patched."""
-        if _PATCHES.get(name, "").startswith("launchers."):
+        if any(patch.startswith("launchers.") for patch in _PATCHES.get(name, ())):
             return compile(f"from {name} import main; main()", name, "exec")
         return self._loader.get_code(name)
 
@@ -93,6 +105,49 @@ def _offer_stacks(events: str) -> None:
         faulthandler.register(_DUMP_SIGNAL, file)
     except (ImportError, OSError, RuntimeError, ValueError):
         pass
+
+
+def _record_reads() -> None:
+    """Notes who asks for which variable, which tells ranks that divide the work from copies."""
+    environ: Any = type(os.environ)
+    read = environ.__getitem__
+    environ.muster_reads = reads = {}
+
+    def __getitem__(self: "Any", name: "Any") -> "Any":
+        value = read(self, name)
+        frame: Any = sys._getframe().f_back
+        while frame and frame.f_code.co_name in ("get", "getenv") and frame.f_back:
+            if frame.f_globals.get("__name__") not in ("os", "collections.abc"):
+                break
+            frame = frame.f_back
+        if frame and self is os.environ:
+            reads[name, frame.f_globals.get("__name__", ""), frame.f_code.co_filename] = value
+        return value
+
+    environ.__getitem__ = __getitem__
+    environ.muster_stop_recording = staticmethod(lambda: setattr(environ, "__getitem__", read))
+
+
+def _confine_masks() -> None:
+    """preload/masks.cc does so too, unless a wrapper has replaced LD_PRELOAD."""
+    environ: Any = type(os.environ)
+    write = environ.__setitem__
+
+    def __setitem__(self: "Any", name: "Any", value: "Any") -> None:
+        if name in _MASKS and isinstance(value, str) and f"MUSTER_OWN_{name}" in self:
+            import ctypes
+
+            confine = ctypes.CDLL(os.path.join(_FOLDER, "preload.so")).muster_confine_mask
+            confine.restype = ctypes.c_char_p
+            value = os.fsdecode(confine(os.fsencode(name), os.fsencode(value)))
+            write(self, f"MUSTER_SET_{name}", value)
+        write(self, name, value)
+
+    environ.__setitem__ = __setitem__
+    for name in _MASKS:
+        own = os.environ.get(f"MUSTER_OWN_{name}")
+        if own is not None and os.environ.get(name) != os.environ.get(f"MUSTER_SET_{name}", own):
+            os.environ[name] = os.environ.get(name, own.split(";")[0])
 
 
 def _run_hidden_sitecustomize() -> None:
@@ -112,10 +167,14 @@ def _run_hidden_sitecustomize() -> None:
             sys.path.insert(index, entry)
 
 
+# A private run inside a job has two hooks on its path.
+if not any(type(finder).__name__ == "MusterFinder" for finder in sys.meta_path):
+    sys.meta_path.insert(0, MusterFinder())
+    if os.environ.get("MUSTER_EVENTS"):
+        _offer_stacks(os.environ["MUSTER_EVENTS"])
+        _confine_masks()
+    if os.environ.get("MUSTER_LAUNCH_SOURCE", "named") != "named":
+        _record_reads()
+# Where Python has not found this file by itself, preload/python.cc runs it under another name.
 if __name__ == "sitecustomize":
-    # A private run inside a job has two hooks on its path.
-    if not any(type(finder).__name__ == "MusterFinder" for finder in sys.meta_path):
-        sys.meta_path.insert(0, MusterFinder())
-        if os.environ.get("MUSTER_EVENTS"):
-            _offer_stacks(os.environ["MUSTER_EVENTS"])
     _run_hidden_sitecustomize()

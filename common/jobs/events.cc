@@ -36,6 +36,30 @@ void MoveOutWork(Event& event) {
   event.metrics.erase(seconds);
 }
 
+std::string TextIn(const Json& object, const char* key) {
+  const auto found = object.find(key);
+  return found != object.end() && found->is_string() ? found->get<std::string>() : "";
+}
+
+int CountIn(const Json& object, const char* key) {
+  const auto found = object.find(key);
+  if (found == object.end() || !found->is_number()) return 0;
+  return static_cast<int>(std::clamp(found->get<double>(), 0.0, 1e9));
+}
+
+// They are objects, so that they take no name from a script's metrics.
+void ReadHookEvent(std::string_view key, const Json& value, Event& event) {
+  if (key == "finding") {
+    event.finding = {TextIn(value, "kind"), TextIn(value, "evidence"), TextIn(value, "when")};
+  } else if (key == "lone_training") {
+    event.lone_training = {CountIn(value, "rank"), TextIn(value, "digest").substr(0, 64)};
+  } else if (key == "launcher") {
+    event.launcher_restarts = CountIn(value, "restarts");
+  } else if (key == "fp16") {
+    event.is_finite = TextIn(value, "step") == "finite";
+  }
+}
+
 }  // namespace
 
 std::optional<Event> ParseEvent(std::string_view line) {
@@ -54,6 +78,8 @@ std::optional<Event> ParseEvent(std::string_view line) {
       ReadStep(value, event.total_steps);
     } else if (value.is_number() || value.is_null()) {
       event.metrics[key] = value.is_null() ? NAN : value.get<double>();
+    } else if (value.is_object()) {
+      ReadHookEvent(key, value, event);
     } else if (key == "precision") {
       event.precision = text;
     } else if (key == "warning") {

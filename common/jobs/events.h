@@ -22,6 +22,16 @@ struct Event {
     double seconds = 0;
   };
 
+  struct Finding {
+    std::string kind;  // As in v1::Finding.
+    std::string evidence;
+    std::string when;  // `failure` or `success` if it holds only should the ranks end so.
+  };
+  struct LoneTraining {
+    int rank = 0;
+    std::string digest;
+  };
+
   std::optional<int64_t> step;
   std::optional<int64_t> total_steps;
   std::map<std::string, double> metrics;  // NaN where the value is not finite.
@@ -31,6 +41,11 @@ struct Event {
   std::string warning;
   std::string hint;
   bool overflow = false;
+  // The hook's own.
+  std::optional<Finding> finding;
+  std::optional<LoneTraining> lone_training;
+  std::optional<bool> is_finite;         // Whether the latest step in fp16 was.
+  std::optional<int> launcher_restarts;  // A launcher has started, and leaves these to Muster.
 };
 
 // Nothing unless the line is a JSON object.

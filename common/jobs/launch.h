@@ -33,10 +33,13 @@ inline bool IsInInputs(const v1::JobSpec& spec, std::string_view path) {
                              [&](const v1::Input& input) { return IsUnder(path, input.path()); });
 }
 
-// Whether the ranks' Python gets the hook, which guards the precision, saves checkpoints and steers
-// launchers.
-inline bool NeedsHook(const v1::JobSpec& spec) {
-  return !spec.has_trainer() && (spec.precision_guard() != "off" ||
+// Whether the ranks' Python gets the hook, which guards the precision, saves checkpoints and finds
+// the launch mode.
+inline bool NeedsPythonHook(const v1::JobSpec& spec) {
+  const v1::Resources& asked = spec.resources();
+  const bool may_relaunch = spec.script_findings().default_launch() &&
+                            std::max({asked.gpus(), asked.procs(), asked.nodes()}) > 1;
+  return !spec.has_trainer() && (spec.precision_guard() != "off" || may_relaunch ||
                                  !spec.checkpoint_dir().empty() || spec.launch() == "per-node");
 }
 

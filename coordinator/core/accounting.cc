@@ -20,7 +20,7 @@ absl::Duration Between(absl::Time from, absl::Time until) {
 }
 
 bool FailedAtOnce(const AttemptRecord& attempt) {
-  return attempt.has_failure() && !attempt.has_checkpoint_time() && !attempt.overflowed() &&
+  return attempt.has_failure() && !attempt.has_checkpoint_time() && !IsMisfit(attempt) &&
          std::ranges::none_of(attempt.parts(), &PartRecord::abandoned) &&
          FromProto(attempt.stop_time()) - FromProto(attempt.start_time()) < kAtOnce;
 }

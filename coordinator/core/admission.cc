@@ -13,6 +13,7 @@
 #include "common/text/printable.h"
 #include "common/text/units.h"
 #include "common/text/words.h"
+#include "coordinator/core/adaptation.h"
 #include "coordinator/core/hardware.h"
 #include "coordinator/core/software.h"
 #include "coordinator/scheduler/forecast.h"
@@ -150,23 +151,31 @@ absl::Status CheckQueue(Admitted& job, const scheduler::Policy& policy) {
   return absl::OkStatus();
 }
 
+bool QueueAllows(const v1::JobSpec& spec, const scheduler::Shape& shape, bool preemptible,
+                 const Fleet& fleet, const ClusterOptions& options) {
+  const scheduler::Ticket ticket = {.queue = spec.queue(), .preemptible = preemptible};
+  return options.policy.queues.empty() || RulesAllow(fleet, options.policy, shape, ticket) ||
+         std::ranges::any_of(options.pools, [&](const scheduler::NodePool& pool) {
+           return RulesAllow(*pool.fleet, options.policy, WithoutSoftware(shape), ticket);
+         });
+}
+
+bool IsPreemptible(const v1::JobSpec& spec) {
+  return !spec.has_preemptible() || spec.preemptible();
+}
+
 // For a job that some hardware could run.
 absl::Status CheckRules(const v1::JobSpec& spec, const scheduler::Shape& shape, const Fleet& fleet,
                         const ClusterOptions& options) {
-  if (options.policy.queues.empty()) return absl::OkStatus();
   const auto is_allowed = [&](bool preemptible) {
-    const scheduler::Ticket ticket = {.queue = spec.queue(), .preemptible = preemptible};
-    return RulesAllow(fleet, options.policy, shape, ticket) ||
-           std::ranges::any_of(options.pools, [&](const scheduler::NodePool& pool) {
-             return RulesAllow(*pool.fleet, options.policy, WithoutSoftware(shape), ticket);
-           });
+    return QueueAllows(spec, shape, preemptible, fleet, options);
   };
   const std::string gpus = absl::StrCat(Count(shape.gpus, "GPU"), " of any model that suits it");
   if (!is_allowed(/*preemptible=*/true)) {
     return InvalidField({"queue", absl::StrCat("is ", spec.queue(), ", which may never hold ", gpus,
                                                "; ask for fewer, or see `muster queues`")});
   }
-  if (!spec.has_preemptible() || spec.preemptible() || is_allowed(/*preemptible=*/false)) {
+  if (IsPreemptible(spec) || is_allowed(/*preemptible=*/false)) {
     return absl::OkStatus();
   }
   return InvalidField(
@@ -180,6 +189,12 @@ absl::Status CheckRules(const v1::JobSpec& spec, const scheduler::Shape& shape, 
 bool CouldEverRun(const scheduler::Shape& shape, const Fleet& fleet,
                   const std::vector<scheduler::NodePool>& pools) {
   return FindPlacement(FleetView::Idle(fleet), shape) || FindPool(pools, shape) != nullptr;
+}
+
+bool MayEverRun(const v1::JobSpec& spec, const Fleet& fleet, const ClusterOptions& options) {
+  const scheduler::Shape shape = ShapeOf(spec);
+  return CouldEverRun(shape, fleet, options.pools) &&
+         QueueAllows(spec, shape, IsPreemptible(spec), fleet, options);
 }
 
 std::string DefaultName(const v1::JobSpec& spec) {
@@ -208,12 +223,22 @@ absl::Status CheckSpec(const v1::JobSpec& spec) {
 
 absl::StatusOr<Admitted> Admit(v1::JobSpec spec, const Fleet& fleet, const ClusterOptions& options,
                                bool wait_for_hardware) {
+  const v1::ScriptFindings inherited = std::exchange(*spec.mutable_script_findings(), {});
+  spec.mutable_script_findings()->set_default_launch(spec.launch().empty() && !spec.has_trainer());
+  spec.mutable_script_findings()->set_default_precision(spec.precision().empty() ||
+                                                        inherited.default_precision());
   if (spec.launch().empty()) spec.set_launch(DefaultLaunch(spec));
   RETURN_IF_ERROR(CheckSpec(spec));
   const bool has_own_precision = !spec.precision().empty();
   Admitted job = {.spec = std::move(spec)};
   FillInDefaults(job, fleet, options.pools);
   RETURN_IF_ERROR(CheckQueue(job, options.policy));
+  Readapt(job.spec, inherited,
+          [&](const v1::JobSpec& next) { return MayEverRun(next, fleet, options); });
+  for (const v1::Finding& known : job.spec.script_findings().findings()) {
+    job.notes.push_back(
+        absl::StrCat("in job ", known.job_id(), ", ", known.evidence(), "; ", known.action()));
+  }
   const scheduler::Shape shape = ShapeOf(job.spec);
   const bool fits = FindPlacement(FleetView::Idle(fleet), shape).has_value();
   const scheduler::NodePool* pool = fits ? nullptr : FindPool(options.pools, shape);
@@ -229,12 +254,6 @@ absl::StatusOr<Admitted> Admit(v1::JobSpec spec, const Fleet& fleet, const Clust
       found.steps() > 0 && !job.spec.trainer().has_steps()) {
     job.notes.push_back(absl::StrCat("its epochs come to ", found.steps_estimated() ? "about " : "",
                                      Count(found.steps(), "step")));
-  }
-  if (DropsHook(job.spec)) {
-    job.notes.emplace_back(
-        "warning: the command keeps Python from reading Muster's PYTHONPATH, so the precision "
-        "guard and saving without edits are off; write PYTHONPATH=src:$PYTHONPATH, or set it under "
-        "`env`");
   }
   if (job.spec.resources().gpus() == 0 &&
       std::ranges::any_of(fleet.nodes(), [](const auto& node) { return !node.gpus.empty(); })) {

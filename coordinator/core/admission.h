@@ -27,6 +27,10 @@ std::string DefaultName(const v1::JobSpec& spec);
 bool CouldEverRun(const scheduler::Shape& shape, const scheduler::Fleet& fleet,
                   const std::vector<scheduler::NodePool>& pools);
 
+// The same for a spec that has its defaults, and only as far as its queue's rules allow.
+bool MayEverRun(const v1::JobSpec& spec, const scheduler::Fleet& fleet,
+                const ClusterOptions& options);
+
 // For one job, not a sweep. INVALID_JOB, or NO_CAPABLE_NODE with an explanation.
 absl::StatusOr<Admitted> Admit(v1::JobSpec spec, const scheduler::Fleet& fleet,
                                const ClusterOptions& options, bool wait_for_hardware);

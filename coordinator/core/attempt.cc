@@ -2,6 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/files/digest.h"
+#include "common/jobs/findings.h"
 #include "common/os/network.h"
 #include "common/rpc/time.h"
 #include "common/text/printable.h"
@@ -9,6 +10,7 @@
 #include "coordinator/core/diagnosis.h"
 #include "coordinator/core/software.h"
 #include "coordinator/core/verdict.h"
+#include "coordinator/spec/validate.h"
 
 namespace muster {
 namespace {
@@ -38,7 +40,7 @@ bool RecordFailure(AttemptRecord& attempt, int node_index, const v1::Failure& fa
                    std::string_view in_short, absl::Time now) {
   const bool is_first = attempt.stop() == v1::STOP_MODE_UNSPECIFIED;
   const bool outranks = attempt.has_failure() && failure.interrupted() &&
-                        !attempt.failure().interrupted() && !attempt.overflowed();
+                        !attempt.failure().interrupted() && !IsMisfit(attempt);
   if (!is_first && !outranks) return false;
   if (is_first) attempt.clear_stall();
   *attempt.mutable_failure() = failure;
@@ -74,15 +76,36 @@ bool ApplyEnding(AttemptRecord& attempt, int node_index, const v1::AttemptReport
          RecordInterruption(attempt, node_index, "was shut down", now);
 }
 
-// The ranks are killed, since whatever they would save from here on is spoilt.
-bool ApplyOverflow(JobRecord& job, const v1::AttemptReport& report, absl::Time now) {
+// The ranks are killed, since whatever they would save from here on is spoilt. A finding outranks
+// the failures that come with it.
+bool ApplyFinding(JobRecord& job, const v1::AttemptReport& report, absl::Time now) {
   AttemptRecord& attempt = LastAttempt(job);
-  if (!report.overflow() || attempt.placement().precision() != "fp16" || attempt.overflowed()) {
+  if (IsMisfit(attempt)) return false;
+  v1::Finding found;
+  if (report.has_finding()) {
+    found.set_kind(report.finding().kind());
+    found.set_evidence(Printable(report.finding().evidence().substr(0, 1000)));
+  } else if (report.overflow() && attempt.placement().precision() == "fp16") {
+    found.set_kind(finding::kOverflow);
+    found.set_evidence("fp16 overflowed");
+  }
+  if (found.kind() == finding::kOverflow) {
+    job.set_fp16_overflowed(true);
+    attempt.set_overflowed(true);
+  } else if (job.stop_requested() || job.timed_out() ||
+             !(finding::IsAboutPrecision(found.kind()) || finding::IsAboutLaunch(found.kind()))) {
     return false;
   }
-  job.set_fp16_overflowed(true);
-  attempt.set_overflowed(true);
-  KillFor(attempt, MakeCause("overflow", "fp16 overflowed"), now);
+  found.set_job_id(job.id());
+  KillFor(attempt, MakeCause(finding::CauseOf(found.kind()), found.evidence()), now);
+  *attempt.mutable_finding() = std::move(found);
+  return true;
+}
+
+bool ApplyLauncherRestarts(JobRecord& job, const v1::AttemptReport& report) {
+  const int restarts = std::min(report.launcher_restarts(), kMaxRestarts);
+  if (restarts <= job.spec().restarts()) return false;
+  job.mutable_spec()->set_restarts(restarts);
   return true;
 }
 
@@ -174,6 +197,9 @@ v1::Assignment AssignmentFor(const JobRecord& job, int node_index) {
   *assignment.mutable_node_addresses() = attempt.node_addresses();
   assignment.set_owner(job.owner());
   assignment.set_account(job.account());
+  assignment.set_can_move_to_bf16(attempt.can_move_to_bf16());
+  assignment.set_requeued_attempts(static_cast<int>(
+      std::ranges::count(job.attempts(), records::OUTCOME_REQUEUED, &AttemptRecord::outcome)));
   assignment.set_wants_python(AwaitsPythonCheck(job.spec()));
   assignment.set_announcements_seen(attempt.parts(node_index).announcements_seen());
   for (const records::PendingCheckpoint& pending : attempt.pending_checkpoints()) {
@@ -189,7 +215,8 @@ ReportEffects ApplyReport(JobRecord& job, int node_index, const v1::AttemptRepor
   bool own_change = ApplyWarnings(attempt, node_index, report);
   // Before the overflow, since the node reports no checkpoint that came after it.
   bool shared_change = ApplyCheckpointParts(job, node_index, report, now);
-  shared_change |= ApplyOverflow(job, report, now);
+  shared_change |= ApplyFinding(job, report, now);
+  own_change |= ApplyLauncherRestarts(job, report);
   shared_change |= ApplyEnding(attempt, node_index, report, now);
   own_change |= TakeCause(attempt, node_index, report);
   own_change |= ApplyFinishedRanks(attempt, report);

@@ -2,7 +2,6 @@
 #include "coordinator/core/cluster.h"
 
 #include "common/rpc/time.h"
-#include "coordinator/core/admission.h"
 #include "coordinator/core/attempt.h"
 #include "coordinator/core/hardware.h"
 #include "coordinator/core/verdict.h"
@@ -70,10 +69,11 @@ void Cluster::Reconcile(LiveJob& job, absl::Time now) {
   jobs_to_store_.insert(record.id());
   if (IsRunning(record)) {
     ReconcileRunning(job, now);
-    const auto could_run = [&](const JobRecord& next) {
-      return CouldEverRun(ShapeOf(next), fleet_, options_.pools);
-    };
-    if (JudgeIfComplete(record, could_run, now)) WeighSuspicions(record);
+    const auto could_run = [this](const v1::JobSpec& next) { return MayRun(next); };
+    if (JudgeIfComplete(record, could_run, now)) {
+      WeighSuspicions(record);
+      TellSweep(record, now);
+    }
     for (int i = 0; i < LastAttempt(record).parts_size(); ++i) ReconcileNode(job, i);
   }
   if (IsRunning(record)) {

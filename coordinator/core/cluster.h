@@ -224,6 +224,11 @@ class Cluster {
   // For a job whose last attempt has just been judged.
   void WeighSuspicions(const JobRecord& job);
 
+  // cluster_findings.cc
+  bool MayRun(const v1::JobSpec& spec) const;
+  // Passes on what the job's last attempt has taught it, if anything.
+  void TellSweep(const JobRecord& job, absl::Time now);
+
   // cluster_holds.cc
   // Notes what a pending job waits for, and returns whether that keeps it out of the queue.
   bool BacksOff(LiveJob& job, absl::Time now);

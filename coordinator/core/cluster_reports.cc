@@ -52,14 +52,17 @@ void Cluster::TakeAttemptReport(LiveJob& job, int node_index, const v1::AttemptR
   if (std::exchange(live.activities[node_index], activity) != activity) {
     jobs_to_announce_.insert(job.record.id());
   }
-  std::optional<v1::AttemptReport> refused;
+  std::optional<v1::AttemptReport> amended;
   if (const std::string objection = JudgePython(job.record, node_index, report);
       !objection.empty()) {
-    refused.emplace(report).mutable_failure()->set_message(objection);
+    amended.emplace(report).mutable_failure()->set_message(objection);
+  }
+  live.ranks.Take(node_index, report);
+  if (live.ranks.copies() && !report.has_finding()) {
+    *amended.emplace(report).mutable_finding() = *live.ranks.copies();
   }
   const ReportEffects effects =
-      ApplyReport(job.record, node_index, refused ? *refused : report, now);
-  live.ranks.Take(node_index, report);
+      ApplyReport(job.record, node_index, amended ? *amended : report, now);
   const bool has_news = report.liveness() == v1::LIVENESS_STALLED || report.examined();
   if ((has_news && JudgeHang(job, now)) || effects.all_nodes_affected ||
       (effects.record_changed && !HoldsDevices(job.record))) {

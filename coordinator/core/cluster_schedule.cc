@@ -3,6 +3,7 @@
 #include "common/rpc/time.h"
 #include "common/text/printable.h"
 #include "coordinator/core/accounting.h"
+#include "coordinator/core/adaptation.h"
 #include "coordinator/core/attempt.h"
 #include "coordinator/core/cluster.h"
 #include "coordinator/core/hardware.h"
@@ -142,6 +143,10 @@ void Cluster::StartJob(const scheduler::Start& start, absl::Time now) {
   running_.Add(queued, start, fleet_, now);
   const scheduler::RunningJob& running = *running_.Find(start.sequence);
   AttemptRecord& attempt = LastAttempt(job.record);
+  if (std::ranges::count(attempt.placement().native_precisions(), "bf16") == 0) {
+    attempt.set_can_move_to_bf16(
+        CanMoveToBf16(job.record.spec(), [this](const v1::JobSpec& next) { return MayRun(next); }));
+  }
   attempt.set_backfills(std::max<int64_t>(start.backfills, 0));
   if (start.deadline < absl::InfiniteFuture())
     *attempt.mutable_deadline() = ToProto(start.deadline);

@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "common/jobs/findings.h"
 #include "common/text/printable.h"
 #include "coordinator/core/checkpoints.h"
 
@@ -70,7 +71,7 @@ v1::RootCause EarlyExit(const AttemptRecord& attempt) {
 
 bool TakeCause(AttemptRecord& attempt, int node_index, const v1::AttemptReport& report) {
   if (!attempt.has_failure() || attempt.failure().interrupted() || !attempt.stall().empty() ||
-      attempt.overflowed() || !report.has_cause() || report.failure().interrupted()) {
+      IsMisfit(attempt) || !report.has_cause() || report.failure().interrupted()) {
     return false;
   }
   const std::string& node = NodeOf(attempt, node_index);
@@ -106,6 +107,16 @@ void RankWatch::Take(int node_index, const v1::AttemptReport& report) {
       !std::ranges::equal(signs.ranks, report.ranks(), {}, &v1::RankReport::work_seconds,
                           &v1::RankReport::work_seconds);
   signs = {report.liveness(), report.stall(), report.ranks(), report.examined()};
+  for (const v1::RankReport& rank : report.ranks()) {
+    if (rank.lone_training().empty() || copies_) continue;
+    const int twin = lone_ranks_.try_emplace(rank.lone_training(), rank.rank()).first->second;
+    if (twin == rank.rank()) continue;
+    copies_.emplace().set_kind(finding::kCopies);
+    copies_->set_evidence(absl::StrCat(
+        "ranks ", std::min(twin, rank.rank()), " and ", std::max(twin, rank.rank()),
+        " each train a model of their own, since the script neither joins a process group nor "
+        "reads its RANK"));
+  }
 }
 
 std::string RankWatch::Stall(const AttemptRecord& attempt) const {

@@ -22,6 +22,9 @@ class RankWatch {
  public:
   void Take(int node_index, const v1::AttemptReport& report);
 
+  // Set once two ranks have been told the same, and train without each other.
+  const std::optional<v1::Finding>& copies() const { return copies_; }
+
   // In words, if the attempt has hung; else empty.
   std::string Stall(const AttemptRecord& attempt) const;
   bool IsExamined(const AttemptRecord& attempt) const;
@@ -39,7 +42,9 @@ class RankWatch {
     bool examined = false;
   };
 
-  std::map<int, Signs> nodes_;  // By index.
+  std::map<int, Signs> nodes_;             // By index.
+  std::map<std::string, int> lone_ranks_;  // By RankReport.lone_training.
+  std::optional<v1::Finding> copies_;
   bool has_new_times_ = false;
 };
 

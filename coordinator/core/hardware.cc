@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "common/devices/device.h"
+#include "common/jobs/findings.h"
 #include "common/os/network.h"
 #include "common/rpc/errors.h"
 #include "common/text/printable.h"
@@ -73,6 +74,10 @@ std::string WhyThisPrecision(const scheduler::Placement& placement, const schedu
                 : absl::StrCat("no set of devices here runs it in ", Name(first), " natively");
 }
 
+void RuleOutFp16(scheduler::Shape& shape) {
+  if (shape.precisions.size() > 1) std::erase(shape.precisions, Precision::kFp16);
+}
+
 }  // namespace
 
 absl::Status CheckNode(const v1::Node& node) {
@@ -134,18 +139,26 @@ scheduler::Shape ShapeOf(const v1::JobSpec& spec) {
   for (const auto& name : spec.precision()) shape.precisions.push_back(*ParsePrecision(name));
   for (const auto& name : resources.vendors()) shape.vendors.push_back(*ParseVendor(name));
   AddTrainerMemory(spec, shape);
+  // A launch mode that Muster has chosen outranks what the job left open.
+  if (spec.launch() == "single") shape.nodes = 1;
+  if (spec.launch() == "per-node") shape.uneven = false;
+  if (finding::Has(spec, finding::kOverflow)) RuleOutFp16(shape);
+  if (finding::Has(spec, finding::kNeedsBf16)) {
+    shape.needs_bf16 = std::ranges::count(shape.precisions, Precision::kBf16) == 0;
+    if (!shape.needs_bf16) shape.precisions = {Precision::kBf16};
+  }
   return shape;
 }
 
 scheduler::Shape ShapeOf(const JobRecord& job) {
   scheduler::Shape shape = ShapeOf(job.spec());
-  if (job.fp16_overflowed() && shape.precisions.size() > 1) {
-    std::erase(shape.precisions, Precision::kFp16);
-  }
+  if (job.fp16_overflowed()) RuleOutFp16(shape);
   if (job.spec().repick() != "never") return shape;
   // The precision is fixed by the last attempt whose ranks may have computed in it.
   for (const AttemptRecord& attempt : job.attempts() | std::views::reverse) {
-    if (!attempt.started()) continue;
+    const bool kept_nothing =
+        attempt.outcome() == records::OUTCOME_REQUEUED && !attempt.has_checkpoint_time();
+    if (!attempt.started() || kept_nothing) continue;
     const Precision used = *ParsePrecision(attempt.placement().precision());
     if (std::ranges::count(shape.precisions, used) > 0) shape.precisions = {used};
     break;

@@ -22,9 +22,15 @@ inline std::string_view StateName(const JobRecord& job) {
 }
 
 inline std::string_view OutcomeName(const AttemptRecord& attempt) {
-  constexpr std::string_view kNames[] = {
-      "", "succeeded", "failed", "stopped", "interrupted", "preempted", "moved", "overflowed"};
+  constexpr std::string_view kNames[] = {"",        "succeeded",   "failed",
+                                         "stopped", "interrupted", "preempted",
+                                         "moved",   "overflowed",  "requeued"};
   return kNames[attempt.outcome()];
+}
+
+// Whether it ends because its cards or its launch mode did not suit the script.
+inline bool IsMisfit(const AttemptRecord& attempt) {
+  return attempt.has_finding() || attempt.overflowed();
 }
 
 inline std::string_view QueueOf(const v1::JobSpec& spec) {

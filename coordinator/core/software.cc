@@ -76,23 +76,30 @@ std::vector<std::string_view> WordsOf(const v1::Command& command) {
   return {command.args().begin(), command.args().end()};
 }
 
-bool StartsWithLauncher(std::span<const std::string_view> words) {
-  constexpr std::string_view kWrappers[] = {"env", "exec", "nohup", "poetry", "run", "time", "uv"};
-  while (!words.empty() && (std::ranges::count(kWrappers, words[0]) > 0 ||
-                            words[0].find('=') != std::string_view::npos)) {
-    words = words.subspan(1);
+// A guess, which saves the job a first attempt that would find out: whether a launcher comes before
+// the script. Whatever comes before the launcher is taken for a wrapper.
+bool HasLauncher(std::span<const std::string_view> words) {
+  constexpr std::string_view kLaunchers[] = {"torchrun", "deepspeed", "accelerate-launch"};
+  constexpr std::string_view kModules[] = {"torch.distributed.run", "torch.distributed.launch",
+                                           "accelerate.commands.launch",
+                                           "deepspeed.launcher.runner"};
+  const auto is_script = [](std::string_view word) {
+    return word.ends_with(".py") || word.ends_with(".sh") || word == "-m" || word == "--module";
+  };
+  const auto script = std::ranges::find_if(words, is_script);
+  if (script == words.end() || words[0] == "echo" || words[0].starts_with('#')) return false;
+  if (*script == "-m" && script + 1 != words.end() && std::ranges::count(kModules, script[1]) > 0) {
+    return true;
   }
-  if (words.size() < 2) return false;
-  const std::string_view program = words[0].substr(words[0].rfind('/') + 1);
-  if (!program.starts_with("python")) {
-    return program == "torchrun" || program == "deepspeed" || program == "accelerate-launch" ||
-           (program == "accelerate" && words[1] == "launch");
+  bool has_launcher = false;
+  for (auto word = words.begin(); word != script; ++word) {
+    const std::string_view program = word->substr(word->rfind('/') + 1);
+    // As in `conda run -n deepspeed python train.py`.
+    if (program == "python" || program == "python3") has_launcher = false;
+    has_launcher |= std::ranges::count(kLaunchers, program) > 0 ||
+                    (program == "accelerate" && word[1] == "launch");
   }
-  const auto module = std::find_if(words.begin() + 1, words.end(),
-                                   [](std::string_view word) { return !word.starts_with('-'); });
-  return module != words.end() && module[-1] == "-m" &&
-         (*module == "torch.distributed.run" || *module == "torch.distributed.launch" ||
-          *module == "accelerate.commands.launch" || *module == "deepspeed.launcher.runner");
+  return has_launcher;
 }
 
 // With one of these, the job may get another torch or driver library than the agent saw.
@@ -140,10 +147,10 @@ scheduler::SoftwareNeeds PythonNeedsOf(const v1::JobSpec& spec) {
 }  // namespace
 
 std::string DefaultLaunch(const v1::JobSpec& spec) {
-  bool has_launcher = StartsWithLauncher(WordsOf(spec.command()));
-  for (const std::string_view part :
-       absl::StrSplit(ShellLineOf(spec.command()), absl::ByAnyChar(";&|(\n"))) {
-    has_launcher |= StartsWithLauncher(WordsOf(part));
+  const std::string_view line = ShellLineOf(spec.command());
+  bool has_launcher = line.empty() && HasLauncher(WordsOf(spec.command()));
+  for (const std::string_view part : absl::StrSplit(line, absl::ByAnyChar(";&|(\n"))) {
+    has_launcher |= HasLauncher(WordsOf(part));
   }
   return has_launcher ? "per-node" : "per-gpu";
 }
@@ -176,18 +183,6 @@ scheduler::SoftwareNeeds SoftwareNeedsOf(const v1::JobSpec& spec) {
   needs.image = spec.image();
   needs.paths = PathsNeededBy(spec);
   return needs;
-}
-
-bool DropsHook(const v1::JobSpec& spec) {
-  std::string_view previous;
-  for (const std::string_view word : WordsOf(spec.command())) {
-    const bool replaces_path = word.starts_with("PYTHONPATH=") && word.rfind("PYTHONPATH") == 0;
-    const bool isolates =
-        previous.starts_with("python") && (word == "-I" || word == "-E" || word == "-S");
-    if (replaces_path || isolates) return NeedsHook(spec);
-    previous = word;
-  }
-  return false;
 }
 
 bool AwaitsPythonCheck(const v1::JobSpec& spec) {

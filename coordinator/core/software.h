@@ -15,9 +15,6 @@ scheduler::SoftwareNeeds SoftwareNeedsOf(const v1::JobSpec& spec);
 // `per-node` if the command is seen to run a launcher, else `per-gpu`.
 std::string DefaultLaunch(const v1::JobSpec& spec);
 
-// Whether the command is seen to keep Python from loading the agent's hook.
-bool DropsHook(const v1::JobSpec& spec);
-
 // Whether the job's Python can be held against its requirements only once a node has prepared it.
 bool AwaitsPythonCheck(const v1::JobSpec& spec);
 // That check, on a node with this other software. Empty if it passes.

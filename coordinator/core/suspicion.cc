@@ -19,6 +19,7 @@ std::string WorkDigest(const JobRecord& job) {
   v1::JobSpec spec = job.spec();
   spec.clear_name();
   spec.clear_tags();
+  spec.clear_script_findings();
   const v1::Placement& placement = LastAttempt(job).placement();
   return DigestOf(
       absl::StrJoin({job.owner(), DigestOfSpec(spec), placement.vendor(), placement.precision(),
@@ -59,7 +60,8 @@ void Suspicions::Restore(const NodeRecord& node) {
 std::string Suspicions::SuspectOf(const JobRecord& job) {
   // These come from what the job asks of a healthy node.
   constexpr std::string_view kJobsOwn[] = {"gpu_memory", "host_memory", "missing_kernel",
-                                           "early_exit", "peer_lost",   "time_limit"};
+                                           "early_exit", "peer_lost",   "time_limit",
+                                           "launch",     "precision",   "hook"};
   const std::optional<v1::RootCause> cause = RootCauseOf(LastAttempt(job));
   if (LastAttempt(job).outcome() != records::OUTCOME_FAILED || !cause ||
       std::ranges::count(kJobsOwn, cause->kind()) > 0) {

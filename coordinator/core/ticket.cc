@@ -34,7 +34,8 @@ scheduler::Ticket TicketOf(const JobRecord& job, absl::Time now) {
     const absl::Time kept_until = attempt.outcome() == records::OUTCOME_FAILED
                                       ? held_until
                                       : std::min(KeptUntil(attempt, now), held_until);
-    ticket.waiting_since = FromProto(attempt.end_time());
+    // Muster's own wrong choice must not cost the job its place.
+    if (!IsMisfit(attempt)) ticket.waiting_since = FromProto(attempt.end_time());
     ticket.ran += kept_until - FromProto(attempt.start_time());
     if (attempt.displaced() == records::OUTCOME_UNSPECIFIED) continue;
     ticket.interruptions += attempt.displaced() == records::OUTCOME_PREEMPTED ? 1 : 0;

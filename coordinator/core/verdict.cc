@@ -3,6 +3,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/files/digest.h"
 #include "common/files/tree.h"
+#include "common/jobs/findings.h"
 #include "common/rpc/time.h"
 #include "coordinator/core/diagnosis.h"
 
@@ -16,6 +17,7 @@ constexpr int kTimeLimitExitCode = 124;
 records::Outcome OutcomeOf(const JobRecord& job) {
   const AttemptRecord& attempt = LastAttempt(job);
   if (attempt.overflowed()) return records::OUTCOME_OVERFLOWED;
+  if (attempt.has_finding()) return records::OUTCOME_REQUEUED;
   if (attempt.has_failure() && !attempt.failure().interrupted()) return records::OUTCOME_FAILED;
   if (!attempt.has_failure() && std::ranges::none_of(attempt.parts(), &PartRecord::signalled)) {
     return records::OUTCOME_SUCCEEDED;
@@ -68,16 +70,15 @@ bool SavedOnSignal(const JobRecord& job) {
 }
 
 // Sets the attempt's reason, and returns the exit code for a job that ends with it.
-int ExplainEnd(JobRecord& job, bool has_precision) {
+int ExplainEnd(JobRecord& job) {
   AttemptRecord& attempt = LastAttempt(job);
   if (attempt.outcome() == attempt.displaced()) {
     attempt.set_reason(attempt.displaced_reason());
-  } else if (attempt.overflowed() && !has_precision) {
-    const bool lists_fp32 = std::ranges::count(job.spec().precision(), "fp32") > 0;
-    const std::string fix = lists_fp32 ? "no node here can run it in another of its precisions"
-                                       : "allow a wider one, as in `precision: [bf16, fp32]`";
-    attempt.mutable_root_cause()->set_next_step(fix);
-    attempt.set_reason("fp16 overflowed; " + fix);
+  } else if (const v1::Finding& found = attempt.finding(); IsMisfit(attempt)) {
+    if (found.action().empty())
+      attempt.mutable_root_cause()->set_next_step(AdviceOn(job.spec(), found));
+    attempt.set_reason(absl::StrCat(attempt.root_cause().message(), "; ", found.action(),
+                                    attempt.root_cause().next_step()));
   } else if (!attempt.has_failure()) {
     attempt.set_reason(attempt.root_cause().message());
     return kTimeLimitExitCode;
@@ -158,8 +159,7 @@ void TakeEarlierJobsEnd(JobRecord& job, const JobRecord& earlier, absl::Time now
          now);
 }
 
-bool JudgeIfComplete(JobRecord& job, absl::FunctionRef<bool(const JobRecord&)> could_run,
-                     absl::Time now) {
+bool JudgeIfComplete(JobRecord& job, CouldRun could_run, absl::Time now) {
   AttemptRecord& attempt = LastAttempt(job);
   if (!AllReached(attempt, v1::ATTEMPT_PHASE_SAVED) || !attempt.pending_checkpoints().empty()) {
     return false;
@@ -180,10 +180,14 @@ bool JudgeIfComplete(JobRecord& job, absl::FunctionRef<bool(const JobRecord&)> c
     EndJob(job, records::JOB_STATE_STOPPED, StoppedExitCode(attempt), attempt.reason(), now);
     return true;
   }
-  const bool has_precision =
-      !attempt.overflowed() || (job.spec().precision_size() > 1 && could_run(job));
-  const int exit_code = ExplainEnd(job, has_precision);
-  if (has_precision && MayTryAgain(job)) {
+  if (attempt.overflowed()) attempt.mutable_finding()->set_kind(finding::kOverflow);
+  const bool is_suited =
+      !IsMisfit(attempt) || Adapt(*job.mutable_spec(), *attempt.mutable_finding(), could_run);
+  if (!is_suited && !attempt.overflowed()) attempt.set_outcome(records::OUTCOME_FAILED);
+  const int exit_code = ExplainEnd(job);
+  // The reason tells it, and a root cause would read as if the job had failed.
+  if (attempt.outcome() == records::OUTCOME_REQUEUED) attempt.clear_root_cause();
+  if (is_suited && MayTryAgain(job)) {
     job.set_state(records::JOB_STATE_PENDING);
   } else {
     EndJob(job, records::JOB_STATE_FAILED, exit_code, attempt.reason(), now);

@@ -4,8 +4,8 @@
 
 #include <string>
 
-#include "absl/functional/function_ref.h"
 #include "absl/time/time.h"
+#include "coordinator/core/adaptation.h"
 #include "coordinator/core/records.h"
 
 namespace muster {
@@ -28,8 +28,7 @@ bool MayTryAgain(const JobRecord& job);
 void TakeEarlierJobsEnd(JobRecord& job, const JobRecord& earlier, absl::Time now);
 
 // Once nothing more is awaited from any node, gives the attempt its outcome and makes the job
-// pending or final. Returns whether it did. `could_run` is asked after an overflow.
-bool JudgeIfComplete(JobRecord& job, absl::FunctionRef<bool(const JobRecord&)> could_run,
-                     absl::Time now);
+// pending or final. Returns whether it did. `could_run` is asked after a finding.
+bool JudgeIfComplete(JobRecord& job, CouldRun could_run, absl::Time now);
 
 }  // namespace muster

@@ -17,9 +17,10 @@ using CounterFamily = prometheus::Family<prometheus::Counter>;
 const std::vector<std::string> kPrecisionLabels = {"bf16", "fp16", "fp32"};
 // Outcomes that are no failure of the job's, and then the kinds of root cause.
 const std::vector<std::string> kRestartCauses = {
-    "interrupted", "preempted",  "moved", "overflowed", "exception",      "exit", "signal",
-    "host_memory", "gpu_memory", "nccl",  "peer_lost",  "missing_kernel", "hang", "early_exit",
-    "disk_full",   "node",       "start", "supervisor", "other"};
+    "interrupted", "preempted", "moved",          "overflowed",  "requeued",
+    "exception",   "exit",      "signal",         "host_memory", "gpu_memory",
+    "nccl",        "peer_lost", "missing_kernel", "hang",        "early_exit",
+    "disk_full",   "node",      "start",          "supervisor",  "other"};
 const prometheus::Histogram::BucketBoundaries kWaitBuckets = {1,    10,    60,    300,  900,
                                                               3600, 14400, 43200, 86400};
 

@@ -45,6 +45,7 @@ std::string Requirements(const Shape& shape) {
   for (const auto& [vendor, bound] : shape.arch) {
     absl::StrAppend(&text, ", ", muster::Name(vendor), " architecture ", bound.text());
   }
+  if (shape.needs_bf16) text += ", native bf16";
   if (shape.fp8) text += ", native fp8";
   const SoftwareNeeds& needs = shape.software;
   if (!needs.cuda.empty()) absl::StrAppend(&text, ", CUDA ", needs.cuda.text());
@@ -119,6 +120,9 @@ Finding JudgeModel(const DeviceClass& model, const Shape& shape) {
   if (cause == Cause::kFp8) return {cause, "has no native fp8"};
   if (cause == Cause::kGpuMemory) return {cause, WhyTooSmall(model, shape)};
   if (cause == Cause::kFits) return {cause, ""};
+  if (shape.needs_bf16 && !model.Runs(Precision::kBf16)) {
+    return {cause, model.Reason(Precision::kBf16)};
+  }
   std::vector<std::string_view> reasons;
   for (const Precision precision : shape.precisions) {
     const std::string& reason = model.Reason(precision);

@@ -40,6 +40,7 @@ struct Shape {
   std::vector<std::string> models;  // Patterns. Empty is any.
   std::vector<std::string> exclude_models;
   bool fp8 = false;
+  bool needs_bf16 = false;  // Its script computes in bf16, whatever it is assigned.
   SoftwareNeeds software;
   int avoided_node = -1;  // The id of one on which it has just failed.
 

@@ -20,7 +20,9 @@ bool IsWantedModel(const DeviceClass& gpu, const Shape& shape) {
 Cause JudgeClass(const DeviceClass& device_class, const Shape& shape, Precision precision) {
   const Vendor vendor = device_class.vendor;
   if ((vendor != Vendor::kCpu) != shape.wants_gpus()) return Cause::kVendor;
-  if (!shape.wants_gpus()) return device_class.Runs(precision) ? Cause::kFits : Cause::kPrecision;
+  const bool is_native =
+      device_class.Runs(precision) && (!shape.needs_bf16 || device_class.Runs(Precision::kBf16));
+  if (!shape.wants_gpus()) return is_native ? Cause::kFits : Cause::kPrecision;
   if (!shape.vendors.empty() && std::ranges::count(shape.vendors, vendor) == 0) {
     return Cause::kVendor;
   }
@@ -28,7 +30,7 @@ Cause JudgeClass(const DeviceClass& device_class, const Shape& shape, Precision 
   const auto bound = shape.arch.find(vendor);
   if (bound != shape.arch.end() && !bound->second.Allows(device_class.arch)) return Cause::kArch;
   if (device_class.is_slice && shape.ranks() > 1) return Cause::kSlice;
-  if (!device_class.Runs(precision)) return Cause::kPrecision;
+  if (!is_native) return Cause::kPrecision;
   if (shape.fp8 && !device_class.fp8) return Cause::kFp8;
   // An estimate is no reason to refuse a card that does not tell its size.
   const int64_t needed =

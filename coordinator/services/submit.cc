@@ -8,9 +8,9 @@
 #include "common/text/printable.h"
 #include "common/text/units.h"
 #include "common/text/words.h"
+#include "coordinator/core/adaptation.h"
 #include "coordinator/core/admission.h"
 #include "coordinator/core/hardware.h"
-#include "coordinator/core/software.h"
 #include "coordinator/spec/job_file.h"
 #include "coordinator/spec/sweep.h"
 #include "coordinator/spec/trainer.h"
@@ -180,11 +180,13 @@ absl::StatusOr<NewJobs> AdmitAll(EngineState& state, const Vault& vault, const C
 absl::StatusOr<v1::JobSpec> SpecToRepeat(const JobRecord& job, bool resume) {
   RETURN_IF_ERROR(CheckHasFiles(job));
   v1::JobSpec spec = job.spec();
-  if (spec.launch() == DefaultLaunch(spec)) spec.clear_launch();  // The command may change.
+  UndoChoices(spec);
   if (!resume) return spec;
   spec.set_resume_from(job.id());
   // As for another attempt of the same job.
   spec.clear_precision();
+  spec.mutable_script_findings()->set_default_precision(
+      job.spec().script_findings().default_precision());
   for (const Precision precision : ShapeOf(job).precisions) spec.add_precision(Name(precision));
   return spec;
 }
@@ -225,7 +227,9 @@ absl::StatusOr<v1::ParseJobResponse> ParseJob(const Backend& backend, const Cred
   ASSIGN_OR_RETURN(const JobRecord job, backend.FindOwnJob(caller, request.base_job(), "resubmit"));
   ASSIGN_OR_RETURN(const v1::JobSpec base, SpecToRepeat(job, request.resume()));
   if (caller.role == kUserRole) GrantFilesOf(backend, caller, base);
-  return ParseJobFile(request, base);
+  ASSIGN_OR_RETURN(v1::ParseJobResponse parsed, ParseJobFile(request, base));
+  DropStaleFindings(base, *parsed.mutable_spec());
+  return parsed;
 }
 
 absl::StatusOr<v1::PlanJobResponse> PlanJob(const Backend& backend, const Credential& caller,

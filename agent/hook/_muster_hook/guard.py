@@ -3,130 +3,104 @@
 from __future__ import annotations
 
 import atexit
-import collections
 import functools
 import sys
-import weakref
 from collections.abc import Callable
 from typing import Any
 
-from . import gang, gpus, optional, simulation
-from .training._events import emit, warn
-from .training._job import precision as assigned_precision
+from . import callers, endings, gang, gpus, optional, overflow, steps, weights, widening
+from .training._events import emit
+from .usage import NAMES, observe, observed
 
-_PRECISIONS = {"torch.bfloat16": "bf16", "torch.float16": "fp16", "torch.float32": "fp32"}
 # These ask what this device can do, not what to choose: autocast raises if it is told no, and the
 # compiler gives up.
 _UNSTEERED_CALLERS = ("torch.amp.", "torch._inductor.", "torch._dynamo.device_interface")
+# These choose a precision by the compute capability. Other libraries choose kernels by it.
+_CHOOSERS = ("unsloth", "unsloth_zoo")
+_LAST_WITHOUT_BF16 = (7, 5)
 
 
-class _Guard:
-    def __init__(self, torch: Any) -> None:
-        self._torch = torch
-        self._has_said_no = False
-        self._observed: set[str] = set()
-        self._modules: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+def _replace(backend: Any, name: str, function: Callable[..., Any]) -> None:
+    functools.update_wrapper(function, getattr(backend, name))
+    # What torch.compiler.assume_constant_result sets, without its seconds of importing.
+    vars(function)["_dynamo_marked_constant"] = True
+    setattr(backend, name, function)
 
-    def steer(self, backend: Any) -> None:
-        check: Callable[..., bool] = backend.is_bf16_supported
 
-        @functools.wraps(check)
-        def is_bf16_supported(*args: Any, **kwargs: Any) -> bool:
-            if sys._getframe(1).f_globals.get("__name__", "").startswith(_UNSTEERED_CALLERS):
-                return check(*args, **kwargs)
-            self._has_said_no = True
-            return False
+def _steer_support_check(backend: Any) -> None:
+    check = backend.is_bf16_supported
 
-        # What torch.compiler.assume_constant_result sets, without its seconds of importing.
-        vars(is_bf16_supported)["_dynamo_marked_constant"] = True
-        backend.is_bf16_supported = is_bf16_supported
+    def is_bf16_supported(*args: Any, **kwargs: Any) -> bool:
+        caller = sys._getframe(1)
+        if caller.f_globals.get("__name__", "").startswith(_UNSTEERED_CALLERS):
+            return bool(check(*args, **kwargs))
+        endings.note_question(caller)
+        return False
 
-    def hint_at_exit(self) -> None:
-        """The agent shows it only if the rank fails."""
-        if self._has_said_no and not self._observed:
-            reason = gang.why_not("bf16") or "another node of the job lacks it"
-            emit(
-                {
-                    "hint": f"the script was told that bf16 is not supported, because {reason}; "
-                    "if it needs bf16, ask for `precision: bf16`"
-                }
-            )
+    _replace(backend, "is_bf16_supported", is_bf16_supported)
 
-    def watch_autocast(self) -> None:
-        enter = self._torch.autocast.__enter__
-        seen: set[Any] = set()
 
-        @functools.wraps(enter)
-        def __enter__(context: Any) -> Any:
-            # This is all that a step pays.
-            if context._enabled and (use := (context.device, context.fast_dtype)) not in seen:
-                seen.add(use)
-                self._observe_autocast(context.device, str(context.fast_dtype))
-            return enter(context)
+class _OlderCard:
+    """A card's properties, with the compute capability of the oldest one in the gang."""
 
-        self._torch.autocast.__enter__ = __enter__
+    major, minor = _LAST_WITHOUT_BF16
 
-    def _observe_autocast(self, device: str, dtype: str) -> None:
-        # Autocasting to fp32 is a way to switch it off.
-        if device.startswith(gang.DEVICE) and _PRECISIONS.get(dtype, "fp32") != "fp32":
-            self._observe(_PRECISIONS[dtype], "autocasts to")
+    def __init__(self, properties: Any) -> None:
+        self._properties = properties
 
-    def watch_first_backward(self) -> None:
-        """Without an autocast by then, the script computes in the dtype of its weights."""
-        torch = self._torch
-        backward = torch.autograd.backward
-        registration = torch.nn.modules.module.register_module_parameter_registration_hook(
-            self._remember
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_properties"), name)
+
+
+def _steer_capability(cuda: Any, name: str, lower: Callable[[Any], Any]) -> None:
+    """So that the ranks of a mixed gang all come to the same choice."""
+    ask = getattr(cuda, name)
+    is_newer = "bf16" in gang.NODE_PRECISIONS and not sys.modules["torch"].version.hip
+
+    def steered(*args: Any, **kwargs: Any) -> Any:
+        answer, caller = ask(*args, **kwargs), sys._getframe(1)
+        module = caller.f_globals.get("__name__", "")
+        if callers.package_of(module) != "torch":
+            endings.note_question(caller)
+        chooses = callers.package_of(module) in _CHOOSERS or callers.is_own_code(
+            module, caller.f_code.co_filename
         )
-        is_first = True
+        return lower(answer) if is_newer and chooses else answer
 
-        def look() -> None:
-            nonlocal is_first
-            is_first = False
-            with optional("tell the precision in use"):
-                registration.remove()
-                if torch.autograd.backward is watched_backward:
-                    torch.autograd.backward = backward
-                gpus.warn_if_unused(torch)
-                if not self._observed:
-                    self._observe(self._precision_of_weights(), "has its weights in")
-                self._modules.clear()
+    _replace(cuda, name, steered)
 
-        @functools.wraps(backward)
-        def watched_backward(*args: Any, **kwargs: Any) -> Any:
-            if is_first:
-                dynamo = sys.modules.get("torch._dynamo")
-                (dynamo.disable(look) if dynamo else look)()
-            return backward(*args, **kwargs)
 
-        torch.autograd.backward = watched_backward
-
-    def _remember(self, module: Any, name: str, parameter: Any) -> None:
-        self._modules[id(module)] = module
-
-    def _precision_of_weights(self) -> str:
-        """That of most of them, frozen ones too: adapters and master copies are fp32."""
-        sizes: collections.Counter[str] = collections.Counter()
-        is_lazy = self._torch.nn.parameter.is_lazy
-        for module in list(self._modules.values()):
-            for weight in module._parameters.values():
-                if weight is not None and not is_lazy(weight) and weight.device.type == gang.DEVICE:
-                    sizes[_PRECISIONS.get(str(weight.dtype), "")] += weight.numel()
-        return max(("fp32", "bf16", "fp16"), key=sizes.__getitem__)
-
-    def _observe(self, precision: str, verb: str) -> None:
-        self._observed.add(precision)
-        emit({"precision": precision})
-        reason = gang.why_not(precision)
-        if reason is None:
-            return
-        text = (
-            f"the script {verb} {precision}, but {reason}; use the assigned "
-            f"{assigned_precision()}, or ask for `precision: {precision}`"
+def _hint_at_exit() -> None:
+    """The agent shows it only if the rank fails."""
+    if endings.has_asked and not observed:
+        emit(
+            {
+                "hint": "the script was told that bf16 is not supported, because "
+                f"{gang.why_no_bf16()}; if it needs bf16, ask for `precision: bf16`"
+            }
         )
-        if gang.GUARD == "enforce":
-            gang.fail(f"`precision_guard: enforce` ended the job: {text}")
-        warn(text)
+
+
+def _watch_autocast(torch: Any) -> None:
+    enter = torch.autocast.__enter__
+    seen: set[Any] = set()
+
+    @functools.wraps(enter)
+    def __enter__(context: Any) -> Any:
+        # This is all that a step pays.
+        if context._enabled and (use := (context.device, context.fast_dtype)) not in seen:
+            precision = NAMES.get(str(context.fast_dtype), "fp32")
+            # Autocasting to fp32 is a way to switch it off.
+            counts = context.device.startswith(gang.DEVICE) and precision != "fp32"
+            if counts and precision == "fp16" and widening.is_wanted():
+                widening.widen_autocast(context)
+                return __enter__(context)
+            seen.add(use)
+            if counts:
+                observe(precision, "autocasts to")
+        return enter(context)
+
+    torch.autocast.__enter__ = __enter__
 
 
 def install(torch: Any) -> None:
@@ -134,14 +108,15 @@ def install(torch: Any) -> None:
         return
     with optional("check that torch sees the GPUs"):
         gpus.require(torch)
-    guard = _Guard(torch)
-    backends = [getattr(torch, name, None) for name in ("cuda", "xpu")]
-    for backend in (backend for backend in backends if hasattr(backend, "is_bf16_supported")):
-        if gang.IS_SIMULATED:
-            simulation.answer_as_declared(backend)
-        has_cards = gang.IS_SIMULATED or gang.DEVICE != "cpu"
-        if has_cards and gang.GUARD != "warn" and "bf16" not in gang.GANG_PRECISIONS:
-            guard.steer(backend)
-    atexit.register(guard.hint_at_exit)
-    guard.watch_autocast()
-    guard.watch_first_backward()
+    if gang.HAS_CARDS and gang.MAY_STEER and "bf16" not in gang.GANG_PRECISIONS:
+        for backend in (getattr(torch, name, None) for name in ("cuda", "xpu")):
+            if hasattr(backend, "is_bf16_supported"):
+                _steer_support_check(backend)
+        _steer_capability(torch.cuda, "get_device_capability", lambda _: _LAST_WITHOUT_BF16)
+        _steer_capability(torch.cuda, "get_device_properties", _OlderCard)
+    atexit.register(_hint_at_exit)
+    _watch_autocast(torch)
+    steps.on_first_backward(functools.partial(gpus.warn_if_unused, torch))
+    for part in (weights, widening, overflow, endings):
+        with optional(f"set up its part for {part.__name__.rpartition('.')[2]}"):
+            part.install(torch)

@@ -1,4 +1,4 @@
-"""Under `launch: per-node`, makes a job's own launcher start the ranks that Muster placed.
+"""Makes a job's own launcher start the ranks that Muster placed.
 
 accelerate and DeepSpeed are led into torch's launcher, so the rendezvous and SIGTERM are mended in
 one place.
@@ -6,6 +6,7 @@ one place.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import os
@@ -13,10 +14,11 @@ import signal
 import sys
 from typing import Any
 
-from .training._events import warn
+from . import gang, ranks
+from .training._events import emit, warn
 from .training._job import precision
 
-_RANKS_FIX = "the job's `resources` set the ranks"
+RANKS_FIX = "the job's `resources` set the ranks"
 _RENDEZVOUS_FIX = "Muster sets the rendezvous"
 
 
@@ -32,10 +34,22 @@ class _Placement:
 
 
 def _is_per_node() -> bool:
-    return os.environ.get("MUSTER_LAUNCH") == "per-node" and "PET_NNODES" in os.environ
+    """Or a job of one rank, for which the modes come to the same."""
+    return "PET_NNODES" in os.environ
 
 
-def _overrule(setting: str, given: object, used: object, fix: str) -> None:
+def _note_launch() -> None:
+    """For when a launcher is about to start ranks."""
+    if _is_per_node():
+        with contextlib.suppress(OSError, KeyError):
+            ranks.launcher_mark().touch()
+    elif ranks.is_open():
+        gang.start_over("launcher", "the command starts a launcher")
+    elif int(os.environ.get("WORLD_SIZE", "1")) > 1:
+        warn("each of the job's ranks starts a launcher of its own; set `launch: per-node`")
+
+
+def overrule(setting: str, given: object, used: object, fix: str) -> None:
     if given is not None and str(given) != str(used):
         warn(f"{setting}={given} is overruled by {used}, because {fix}")
 
@@ -45,10 +59,10 @@ def patch_torchrun(api: Any) -> None:
 
     @functools.wraps(launch_agent)
     def launch_as_placed(config: Any, *args: Any, **kwargs: Any) -> Any:
+        _note_launch()
         if _is_per_node():
             _place(config, _Placement())
-        elif int(os.environ.get("WORLD_SIZE", "1")) > 1:
-            warn("each of the job's ranks starts a launcher of its own; set `launch: per-node`")
+            _number_workers()
         _let_workers_save()
         return launch_agent(config, *args, **kwargs)
 
@@ -57,10 +71,10 @@ def patch_torchrun(api: Any) -> None:
 
 def _place(config: Any, placed: _Placement) -> None:
     nodes = ":".join(map(str, sorted({config.min_nodes, config.max_nodes})))
-    _overrule("torchrun's --nnodes", nodes, placed.nodes, _RANKS_FIX)
-    _overrule("torchrun's --nproc-per-node", config.nproc_per_node, placed.ranks_here, _RANKS_FIX)
+    overrule("torchrun's --nnodes", nodes, placed.nodes, RANKS_FIX)
+    overrule("torchrun's --nproc-per-node", config.nproc_per_node, placed.ranks_here, RANKS_FIX)
     node_rank = config.rdzv_configs.get("rank")
-    _overrule("torchrun's --node-rank", node_rank, placed.node_rank, _RENDEZVOUS_FIX)
+    overrule("torchrun's --node-rank", node_rank, placed.node_rank, _RENDEZVOUS_FIX)
     own_endpoints = (placed.endpoint, f"{placed.address}:{placed.port}")
     if config.rdzv_backend != "static" or config.rdzv_endpoint not in own_endpoints:
         warn(
@@ -74,6 +88,25 @@ def _place(config: Any, placed: _Placement) -> None:
     config.rdzv_configs["rank"] = placed.node_rank
     config.run_id = os.environ.get("MUSTER_JOB_ID", "none")
     config.local_addr = os.environ.get("PET_LOCAL_ADDR")
+    # Alone, torchrun would restart only this node's ranks, and they would wait for the others.
+    restarts = config.max_restarts if placed.nodes > 1 else 0
+    config.max_restarts -= restarts
+    emit({"launcher": {"restarts": restarts}})
+
+
+@functools.lru_cache(maxsize=None)  # noqa: UP033 - functools.cache needs Python 3.9
+def _number_workers() -> None:
+    agent: Any = sys.modules["torch.distributed.elastic.agent.server.local_elastic_agent"]
+    start = agent.start_processes
+
+    def start_processes(*args: Any, **kwargs: Any) -> Any:
+        for env in kwargs["envs"].values():
+            env["MUSTER_RANK"] = env["RANK"]
+            count = int(env["TORCHELASTIC_RESTART_COUNT"]) + int(os.environ["MUSTER_RESTART_COUNT"])
+            env["TORCHELASTIC_RESTART_COUNT"] = str(count)
+        return start(*args, **kwargs)
+
+    agent.start_processes = start_processes
 
 
 @functools.lru_cache(maxsize=None)  # noqa: UP033 - functools.cache needs Python 3.9
@@ -101,11 +134,14 @@ def _let_workers_save() -> None:
 
 
 def patch_accelerate(launch: Any) -> None:
-    if not _is_per_node():
-        return
     validate = launch._validate_launch_command
 
     def validate_as_placed(args: Any) -> Any:
+        _note_launch()
+        if not _is_per_node():
+            return validate(args)
+        # For a CPU or one GPU it would start a single process with no rank, which trains alone.
+        launch.simple_launcher = launch.multi_gpu_launcher
         placed = _Placement()
         settings = _accelerate_settings(placed)
         flags = {name: getattr(args, name, None) for name in settings}
@@ -119,7 +155,7 @@ def patch_accelerate(launch: Any) -> None:
             if given == "fp8" and value == "bf16":  # It computes the rest in bf16.
                 args.mixed_precision = given
             else:
-                _overrule(f"accelerate's {'--' if is_flag else ''}{name}", given, value, fix)
+                overrule(f"accelerate's {'--' if is_flag else ''}{name}", given, value, fix)
         args.same_network = True
         args.rdzv_backend = "static"
         args.deepspeed_multinode_launcher = "standard"  # The others log in to the nodes.
@@ -128,17 +164,15 @@ def patch_accelerate(launch: Any) -> None:
         return result
 
     launch._validate_launch_command = validate_as_placed
-    # For a CPU or one GPU it would start a single process with no rank, which trains alone.
-    launch.simple_launcher = launch.multi_gpu_launcher
 
 
 def _accelerate_settings(placed: _Placement) -> dict[str, tuple[object, str]]:
     mixed_precision = "no" if precision() == "fp32" else precision()
     return {
-        "num_machines": (placed.nodes, _RANKS_FIX),
+        "num_machines": (placed.nodes, RANKS_FIX),
         # accelerate only divides it by the machines again, so uneven nodes work too.
-        "num_processes": (placed.nodes * placed.ranks_here, _RANKS_FIX),
-        "gpu_ids": ("all", _RANKS_FIX),
+        "num_processes": (placed.nodes * placed.ranks_here, RANKS_FIX),
+        "gpu_ids": ("all", RANKS_FIX),
         "machine_rank": (placed.node_rank, _RENDEZVOUS_FIX),
         "main_process_ip": (placed.address, _RENDEZVOUS_FIX),
         "main_process_port": (placed.port, _RENDEZVOUS_FIX),
@@ -148,13 +182,12 @@ def _accelerate_settings(placed: _Placement) -> dict[str, tuple[object, str]]:
 
 def patch_deepspeed(runner: Any) -> None:
     """Its own launcher needs ssh or a host file, and replaces the device mask."""
-    if not _is_per_node():
-        return
     own_main = runner.main
 
     def main(args: list[str] | None = None) -> None:
         given = runner.parse_args(args)
-        if given.autotuning:
+        _note_launch()
+        if given.autotuning or not _is_per_node():
             own_main(args)
         else:
             _launch_for_deepspeed(given, runner.parse_args(["script"]))
@@ -167,8 +200,8 @@ def _launch_for_deepspeed(given: Any, defaults: Any) -> None:
 
     placed = _Placement()
     flags = {name: value for name, value in vars(given).items() if value != vars(defaults)[name]}
-    _overrule("deepspeed's --num_nodes", flags.get("num_nodes"), placed.nodes, _RANKS_FIX)
-    _overrule("deepspeed's --num_gpus", flags.get("num_gpus"), placed.ranks_here, _RANKS_FIX)
+    overrule("deepspeed's --num_nodes", flags.get("num_nodes"), placed.nodes, RANKS_FIX)
+    overrule("deepspeed's --num_gpus", flags.get("num_gpus"), placed.ranks_here, RANKS_FIX)
     understood = ("num_nodes", "num_gpus", "module", "no_python", "no_local_rank")
     ignored = [name for name in flags if name not in understood and not name.startswith("user_")]
     if ignored:

@@ -1,4 +1,4 @@
-"""Makes the libraries on a simulated node, which has only a CPU, act as on the declared cards."""
+"""Makes the frameworks on a simulated node, which has only a CPU, act as on the declared cards."""
 
 from __future__ import annotations
 
@@ -6,15 +6,7 @@ import functools
 import sys
 from typing import Any
 
-from . import gang
-
-
-def answer_as_declared(backend: Any) -> None:
-    @functools.wraps(backend.is_bf16_supported)
-    def is_bf16_supported(including_emulation: bool = True) -> bool:
-        return including_emulation or "bf16" in gang.NODE_PRECISIONS
-
-    backend.is_bf16_supported = is_bf16_supported
+from . import gang, simulated_cuda
 
 
 def _ask_torch(module: Any, name: str) -> None:
@@ -30,8 +22,10 @@ def _ask_torch(module: Any, name: str) -> None:
         setattr(module, name, check)
 
 
-def patch_transformers_check(module: Any) -> None:
+def patch_transformers_checks(module: Any) -> None:
     _ask_torch(module, "is_torch_bf16_gpu_available")
+    if gang.GUARD != "off":
+        module.is_torch_tf32_available = lambda: "bf16" in gang.NODE_PRECISIONS
 
 
 def patch_accelerate_check(module: Any) -> None:
@@ -67,5 +61,19 @@ def patch_lightning(module: Any) -> None:
             return connectors.MixedPrecision("16-mixed", "cpu")
         return choose(self)
 
+    initialize = connectors._AcceleratorConnector.__init__
+
+    @functools.wraps(initialize)
+    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
+        if kwargs.get("accelerator") in ("gpu", "cuda") and simulated_cuda.CARDS:
+            devices = kwargs.get("devices", "auto")
+            if not isinstance(devices, (int, str)):
+                devices = len(devices)
+            elif str(devices) in ("auto", "-1"):
+                devices = simulated_cuda.device_count()
+            kwargs.update(accelerator="cpu", devices=devices, sync_batchnorm=False)
+        initialize(self, *args, **kwargs)
+
+    connectors._AcceleratorConnector.__init__ = __init__
     if _can_scale_on_cpu() and hasattr(connectors, "MixedPrecision"):
         connectors._AcceleratorConnector._check_and_init_precision = _check_and_init_precision

@@ -98,6 +98,10 @@ def _prepare_huggingface(trainer: Any, call: dict[str, Any], undo: contextlib.Ex
     callback = _callback(trainer.callback_handler, MusterCallback, undo)
     if gang.DEVICE == "cpu":
         _load_from_numbered_cpus()
+    if getattr(trainer.accelerator, "scaler", None) is None:
+        # The checkpoint may be from an attempt in fp16.
+        trainer._load_scaler = lambda checkpoint: None
+        undo.callback(delattr, trainer, "_load_scaler")
     if not _saves():
         return
     _warn_if_outside("Trainer's output_dir", trainer.args.output_dir)

@@ -11,6 +11,7 @@ const TONES = {
   preempted: "waiting",
   interrupted: "waiting",
   overflowed: "bad",
+  requeued: "waiting",
   failed: "bad",
   faulty: "bad",
   unhealthy: "bad",

@@ -22,6 +22,7 @@ _PHRASES = {
     "preempted": ("preempt", "was preempted"),
     "moved": ("mov", "was stopped for a move"),
     "overflowed": ("overflow", "overflowed"),
+    "requeued": ("requeue", "was requeued"),
 }
 
 

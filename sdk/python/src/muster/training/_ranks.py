@@ -10,7 +10,7 @@ from typing import Any
 _gloo_groups: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 
 
-def _distributed() -> Any:
+def distributed() -> Any:
     """torch.distributed, if the script has joined a process group."""
     dist = sys.modules.get("torch.distributed")
     return dist if dist and dist.is_available() and dist.is_initialized() else None
@@ -21,25 +21,29 @@ def is_first_on_node() -> bool:
 
 
 def is_first() -> bool:
-    if dist := _distributed():
+    if dist := distributed():
         return bool(dist.get_rank() == 0)
     return is_first_on_node() and os.environ.get("RANK", os.environ.get("NODE_RANK", "0")) == "0"
 
 
+def cpu_group() -> Any:
+    """A group of all ranks that takes CPU tensors. Every rank must ask."""
+    dist = distributed()
+    if "gloo" in dist.get_backend():
+        return None
+    if dist.group.WORLD not in _gloo_groups:
+        _gloo_groups[dist.group.WORLD] = dist.new_group(backend="gloo")
+    return _gloo_groups[dist.group.WORLD]
+
+
 def on_any_rank(fact: bool) -> bool:
     """Every rank of the process group must call it."""
-    dist = _distributed()
+    dist = distributed()
     if not dist or dist.get_world_size() == 1:
         return fact
-    torch = sys.modules["torch"]
-    group = None
-    if "gloo" not in dist.get_backend():
-        # Reading an answer from NCCL would make the CPU wait for the GPU at every step.
-        if dist.group.WORLD not in _gloo_groups:
-            _gloo_groups[dist.group.WORLD] = dist.new_group(backend="gloo")
-        group = _gloo_groups[dist.group.WORLD]
-    flag = torch.tensor([int(fact)], device="cpu")
-    dist.all_reduce(flag, op=dist.ReduceOp.MAX, group=group)
+    # Reading an answer from NCCL would make the CPU wait for the GPU at every step.
+    flag = sys.modules["torch"].tensor([int(fact)], device="cpu")
+    dist.all_reduce(flag, op=dist.ReduceOp.MAX, group=cpu_group())
     return bool(flag.item())
 
 

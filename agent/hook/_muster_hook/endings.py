@@ -1,0 +1,121 @@
+"""Finds out whether a script has ended because of the precision that it was given.
+
+A script that asks for bf16 support and then crashes on a typo must fail at once, not wait for
+other cards. So the error must either speak of the precision, or be raised on a condition that
+rests on the answer.
+"""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import re
+import sys
+import traceback
+from types import FrameType
+from typing import Any, NoReturn
+
+from . import callers, gang, optional, overflow, steps
+from .training._job import precision as assigned_precision
+
+_OF_THE_CARD = re.compile(r"bf16|bfloat|ampere|sm_?8\d|compute.capability", re.IGNORECASE)
+# What bf16 on a newer card might have spared it.
+_OF_THE_FALLBACK = re.compile(r"\b(Half|FP16|fp16|float16)\b|(CUDA|HIP|XPU) out of memory")
+_OF_AN_OVERFLOW = re.compile(
+    r"Half without overflow|loss scale|\bnans?\b|is_?(nan|inf|finite)\b|no[nt].?finite",
+    re.IGNORECASE,
+)
+_MOST_QUESTIONS = 16
+
+has_asked = False
+# Each frame that was on the stack at a question, and its line then.
+_askers: dict[FrameType, set[int]] = {}
+_exit: tuple[object, BaseException | None, str, int] | None = None
+
+
+def note_question(caller: FrameType) -> None:
+    """The script has asked what its card can do, and the answer ruled bf16 out."""
+    global has_asked
+    has_asked = True
+    if steps.has_begun or gang.BF16_ELSEWHERE != "listed":
+        return
+    for frame, line in traceback.walk_stack(caller):
+        # Frames keep their tensors alive, so only a few of the script's own are held.
+        is_own = callers.is_own_code(frame.f_globals.get("__name__", ""), frame.f_code.co_filename)
+        if is_own and (frame in _askers or len(_askers) < _MOST_QUESTIONS):
+            _askers.setdefault(frame, set()).add(line)
+
+
+def _last_words() -> tuple[str, list[tuple[str, int]]]:
+    """The error's text, and the lines at which the script may have chosen to end."""
+    status, error, file, line = _exit or (None, None, "", 0)
+    error = getattr(sys, "last_value", None) or error
+    texts = [status] if isinstance(status, str) else []
+    places = [(file, line)] if file else []
+    for _ in range(8):
+        if error is None:
+            break
+        # Its text holds a file's name, which may say anything.
+        if getattr(error, "errno", None) is None:
+            texts.append(f"{type(error).__name__}: {error}")
+        places += [(f.f_code.co_filename, n) for f, n in traceback.walk_tb(error.__traceback__)][
+            -1:
+        ]
+        error = error.__cause__ or error.__context__
+    if not places:  # `raise SystemExit` leaves no other trace.
+        places = [(frame.f_code.co_filename, frame.f_lineno) for frame in _askers]
+    return "\n".join(texts), places
+
+
+def _judge() -> None:
+    text, places = _last_words()
+    if not text and not places:
+        return
+    from .conditions import conditions_of_end
+
+    said = f" ({text.splitlines()[0][:200]})" if text.strip() else ""
+    asked = [(frame.f_code.co_filename, n) for frame, lines in _askers.items() for n in lines]
+    ends = [
+        conditions_of_end(*place, [n for file, n in asked if file == place[0]]) for place in places
+    ]
+    conditions = "\n".join(end.source for end in ends)
+    uses_fp16 = overflow.is_watching() and not gang.HAS_OVERFLOWED
+    if uses_fp16 and _OF_AN_OVERFLOW.search(f"{text}\n{conditions}"):
+        gang.report("overflow", f"fp16 overflowed: the script ended for it{said}", "failure")
+    if gang.BF16_ELSEWHERE != "listed":
+        return
+    is_refusal = has_asked and any(
+        end.rests_on_answer or _OF_THE_CARD.search(end.source) for end in ends
+    )
+    if is_refusal or _OF_THE_CARD.search(text):
+        evidence = f"the script refused its card{said}, as {gang.why_no_bf16()}"
+        gang.report("needs_bf16", evidence, "failure")
+        if is_refusal and any(end.is_exit and end.rests_on_answer for end in ends):
+            gang.report("needs_bf16", evidence, "success")
+    elif assigned_precision() == "fp16" and _OF_THE_FALLBACK.search(text):
+        gang.report("needs_bf16", f"the script failed in the fp16 fallback{said}", "failure")
+
+
+def _judge_at_exit() -> None:
+    with optional("tell why the script ended"):
+        _judge()
+
+
+def install(torch: Any) -> None:
+    if not gang.MAY_STEER:
+        return
+    leave = sys.exit
+
+    # Hydra and torch.multiprocessing catch the script's error, and then call this.
+    @functools.wraps(leave)
+    def exit(status: Any = None) -> NoReturn:
+        global _exit
+        caller = sys._getframe(1)
+        # A wrapper passes on the exit that is under way, or a success.
+        if _exit is None and (status or _askers):
+            _exit = status, sys.exc_info()[1], caller.f_code.co_filename, caller.f_lineno
+        leave(status)
+
+    sys.exit = exit
+    steps.on_first_backward(_askers.clear)
+    atexit.register(_judge_at_exit)
