@@ -98,6 +98,7 @@ class Scanner {
 
   void LeaveOut(std::string_view path, std::string_view why) {
     scan.left_out.push_back(absl::StrCat(Printable(path), " (", why, ")"));
+    if (options_.on_left_out) options_.on_left_out(path, why);
   }
 
   const fs::path& root_;

@@ -49,6 +49,8 @@ struct ScanOptions {
   std::function<bool(const fs::path& folder)> skip_folder;
   // The same for any entry, by its path in the tree. A folder comes before what it holds.
   std::function<bool(const std::string& path, const struct stat& info)> skip;
+  // Hears of each entry of FolderScan::left_out.
+  std::function<void(std::string_view path, std::string_view why)> on_left_out;
 };
 
 // Never follows a link. OUT_OF_RANGE past kMaxTreeEntries.

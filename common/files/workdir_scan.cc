@@ -4,18 +4,26 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/config/connection.h"
+#include "common/files/git_index.h"
 #include "common/files/ignore.h"
+#include "common/files/left_out.h"
 #include "common/status/macros.h"
 #include "common/text/printable.h"
 
 namespace muster {
 namespace {
 
-constexpr std::string_view kSkippedNames[] = {
-    ".git", ".hg", ".mypy_cache", ".pytest_cache", ".ruff_cache", "__pycache__", kOutputFolderName};
+using NameAndReason = std::pair<std::string_view, std::string_view>;
+
+constexpr NameAndReason kSkippedNames[] = {
+    {".git", kIsHistory},           {".hg", kIsHistory},       {".mypy_cache", kIsCache},
+    {".pytest_cache", kIsCache},    {".ruff_cache", kIsCache}, {"__pycache__", kIsCache},
+    {kOutputFolderName, kIsFetched}};
 // Environments work only at the path where they were made, and a cluster's state holds its keys.
-constexpr std::string_view kSkippedIfHolding[] = {"pyvenv.cfg", "conda-meta", "muster.db"};
-constexpr std::string_view kIgnoreFiles[] = {".gitignore", ".musterignore"};
+constexpr NameAndReason kSkippedIfHolding[] = {
+    {"pyvenv.cfg", kIsEnvironment}, {"conda-meta", kIsEnvironment}, {"muster.db", kIsClusterState}};
+constexpr std::string_view kGitIgnore = ".gitignore";
+constexpr std::string_view kMusterIgnore = ".musterignore";
 constexpr int64_t kMaxIgnoreFileBytes = kMiB;
 constexpr std::string_view kFix =
     "; list data under `inputs:` in the job file, and what the job does not need in .musterignore";
@@ -26,11 +34,17 @@ constexpr size_t kLargestShown = 5;
 constexpr int kEntriesMeasuredInAll = 50'000;
 constexpr int kEntriesMeasuredInOne = 10'000;
 
-bool IsAlwaysSkipped(const fs::path& folder) {
+// Empty for a folder that may be sent.
+std::string_view WhyAlwaysSkipped(const fs::path& folder) {
+  for (const auto& [name, reason] : kSkippedNames) {
+    if (folder.filename() == name) return reason;
+  }
   std::error_code ignored;
   const auto holds = [&](std::string_view name) { return fs::exists(folder / name, ignored); };
-  return std::ranges::count(kSkippedNames, folder.filename().native()) > 0 ||
-         std::ranges::any_of(kSkippedIfHolding, holds) || (holds("identity.yaml") && holds("lock"));
+  for (const auto& [name, reason] : kSkippedIfHolding) {
+    if (holds(name)) return reason;
+  }
+  return holds("identity.yaml") && holds("lock") ? kIsClusterState : "";
 }
 
 // A copy of admin.yaml or join.yaml, under whatever name.
@@ -55,20 +69,23 @@ class IgnoreStack {
       above.push_back(folder = folder.parent_path());
     }
     for (const fs::path& folder : above | std::views::reverse) {
-      RETURN_IF_ERROR(Read(folder, kIgnoreFiles[0]));
+      RETURN_IF_ERROR(Read(folder, kGitIgnore));
     }
     return Enter(root);
   }
 
   absl::Status Enter(const fs::path& folder) {
-    for (const std::string_view name : kIgnoreFiles) RETURN_IF_ERROR(Read(folder, name));
+    for (const std::string_view name : {kGitIgnore, kMusterIgnore})
+      RETURN_IF_ERROR(Read(folder, name));
     return absl::OkStatus();
   }
 
-  // Null unless the entry is ignored.
-  const fs::path* FileThatIgnores(std::string_view location, bool is_folder) {
+  // Null unless the entry is ignored. With `only`, just the ignore files of that name count.
+  const fs::path* FileThatIgnores(std::string_view location, bool is_folder,
+                                  std::string_view only = "") {
     while (!levels_.empty() && !location.starts_with(levels_.back().prefix)) levels_.pop_back();
     for (const Level& level : levels_ | std::views::reverse) {
+      if (!only.empty() && level.file.filename() != only) continue;
       const std::optional<bool> verdict =
           level.rules.Ignores(location.substr(level.prefix.size()), is_folder);
       if (verdict) return *verdict ? &level.file : nullptr;
@@ -95,6 +112,38 @@ class IgnoreStack {
   }
 
   std::vector<Level> levels_;
+};
+
+// The ignore files, less what git tracks. It follows a depth-first walk, by paths under the root.
+class WorkdirRules {
+ public:
+  explicit WorkdirRules(const fs::path& root) : root_(root), git_(root) {}
+
+  absl::Status Start() { return ignores_.Start(root_); }
+  absl::Status Enter(const std::string& folder) { return ignores_.Enter(root_ / folder); }
+
+  // The ignore file's path from the root; empty if the entry is sent.
+  std::string FileThatLeavesOut(const std::string& path, bool is_folder) {
+    const std::string location = root_ / path;
+    const fs::path* file = ignores_.FileThatIgnores(location, is_folder);
+    const auto parent = ignored_folders_.find(fs::path(path).parent_path());
+    if (parent != ignored_folders_.end()) file = &parent->second;
+    if (file == nullptr) return "";
+    if (file->filename() == kGitIgnore && git_.Tracks(path)) {
+      if (is_folder) ignored_folders_.emplace(path, *file);
+      file = ignores_.FileThatIgnores(location, is_folder, kMusterIgnore);
+    }
+    return file == nullptr ? "" : file->lexically_relative(root_);
+  }
+
+  const absl::Status& git_status() const { return git_.status(); }
+
+ private:
+  const fs::path root_;
+  IgnoreStack ignores_;
+  GitIndex git_;
+  // Those that are entered only for their tracked files, with the file that ignores them.
+  std::map<std::string, fs::path> ignored_folders_;
 };
 
 struct Size {
@@ -161,31 +210,38 @@ absl::StatusOr<WorkdirScan> ScanWorkdir(const fs::path& folder,
         absl::StrCat("the workdir ", Printable(folder.native()), " is not a folder"));
   }
   WorkdirScan chosen;
-  IgnoreStack ignores;
-  absl::Status reading = ignores.Start(root);
+  WorkdirRules rules(root);
+  absl::Status reading = rules.Start();
   const auto skip = [&](const std::string& path, const struct stat& info) {
     if (!reading.ok() || inputs.contains(path)) return true;
     const auto is_behind = [&](const std::string& input) { return IsUnder(input, path); };
     if (S_ISLNK(info.st_mode) && std::ranges::any_of(inputs, is_behind)) return true;
     const fs::path location = root / path;
     const bool is_folder = S_ISDIR(info.st_mode);
-    if (const fs::path* file = ignores.FileThatIgnores(location.native(), is_folder)) {
-      chosen.skipped[path] = file->lexically_relative(root);
-      return true;
+    const std::string_view always = is_folder ? WhyAlwaysSkipped(location) : "";
+    const std::string ignore_file = rules.FileThatLeavesOut(path, is_folder);
+    if (ignore_file.empty() && always.empty()) {
+      if (is_folder) reading = rules.Enter(path);
+      return false;
     }
-    if (is_folder && IsAlwaysSkipped(location)) return chosen.skipped.emplace(path, "").second;
-    if (is_folder) reading = ignores.Enter(location);
-    return false;
+    chosen.skipped[path] = ignore_file;
+    chosen.reasons[path] = always.empty() ? ignore_file : always;
+    return true;
   };
-  absl::StatusOr<FolderScan> scan = ScanFolder(root, {.skip = skip});
+  const auto on_left_out = [&](std::string_view path, std::string_view why) {
+    chosen.reasons.emplace(path, why);
+  };
+  absl::StatusOr<FolderScan> scan = ScanFolder(root, {.skip = skip, .on_left_out = on_left_out});
   RETURN_IF_ERROR(reading);
+  chosen.git_status = rules.git_status();
   if (absl::IsOutOfRange(scan.status())) {
     return absl::InvalidArgumentError(absl::StrCat(scan.status().message(), kFix));
   }
   ASSIGN_OR_RETURN(static_cast<FolderScan&>(chosen), std::move(scan));
   std::erase_if(chosen.files, [&](const auto& entry) {
     if (!HoldsToken(entry.second)) return false;
-    chosen.left_out.push_back(Printable(entry.first) + " (it holds a cluster's token)");
+    chosen.left_out.push_back(absl::StrCat(Printable(entry.first), " (", kHoldsToken, ")"));
+    chosen.reasons.emplace(entry.first, kHoldsToken);
     return true;
   });
   RETURN_IF_ERROR(CheckSize(root, chosen.files));

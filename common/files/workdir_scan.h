@@ -19,10 +19,15 @@ inline constexpr std::string_view kOutputFolderName = "muster-output";
 struct WorkdirScan : FolderScan {
   // What a rule passed over, by path, with the ignore file that has the rule; empty for Muster's.
   std::map<std::string, std::string> skipped;
+  // Why each path stays behind, whether skipped or left out, as a value of Workdir.left_out.
+  std::map<std::string, std::string> reasons;
+  // Why git could not say which files it tracks.
+  absl::Status git_status;
 };
 
 // Passes over what .gitignore and .musterignore files name, version control, Python environments
 // and caches, fetched outputs, a cluster's state and tokens, and the paths in `inputs`.
+// What git tracks is exempt from .gitignore files only.
 // INVALID_ARGUMENT if the folder is missing or past a limit.
 absl::StatusOr<WorkdirScan> ScanWorkdir(const fs::path& folder,
                                         const std::set<std::string>& inputs = {});

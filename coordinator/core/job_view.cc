@@ -1,6 +1,7 @@
 #include "coordinator/core/job_view.h"
 
 #include "coordinator/core/accounting.h"
+#include "coordinator/core/missing_files.h"
 #include "coordinator/core/timeline.h"
 
 namespace muster {
@@ -48,6 +49,7 @@ std::string JobViewer::WhyWaiting(const JobRecord& job) {
 v1::Job JobViewer::Brief(const JobRecord& job) {
   v1::Job view = View(job);
   view.clear_timeline();
+  if (view.spec().has_workdir()) view.mutable_spec()->mutable_workdir()->clear_left_out();
   if (view.has_root_cause()) view.mutable_root_cause()->clear_output();
   for (v1::Attempt& attempt : *view.mutable_attempts()) {
     if (attempt.has_root_cause()) attempt.mutable_root_cause()->clear_output();
@@ -76,8 +78,11 @@ v1::Job JobViewer::View(const JobRecord& job) {
   }
   if (!job.attempts().empty()) {
     *view.mutable_goodput() = GoodputOf(job, cluster_.now());
-    const v1::Attempt& last = *view.attempts().rbegin();
-    if (last.has_root_cause()) *view.mutable_root_cause() = last.root_cause();
+    v1::Attempt& last = *view.mutable_attempts()->rbegin();
+    if (last.has_root_cause()) {
+      ExplainMissingFile(job.spec(), job.id(), *last.mutable_root_cause());
+      *view.mutable_root_cause() = last.root_cause();
+    }
   }
   AddTimeline(job, view);
   if (IsFinal(job)) {

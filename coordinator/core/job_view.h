@@ -17,7 +17,7 @@ class JobViewer {
   explicit JobViewer(const Cluster& cluster) : cluster_(cluster) {}
 
   v1::Job View(const JobRecord& job);
-  // For lists: without the timeline, and with no failure's output.
+  // For lists: without the timeline and the workdir's `left_out`, and with no failure's output.
   v1::Job Brief(const JobRecord& job);
 
  private:

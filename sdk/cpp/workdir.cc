@@ -4,6 +4,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "common/files/digest_cache.h"
+#include "common/files/left_out.h"
 #include "common/files/path_within.h"
 #include "common/status/macros.h"
 #include "common/text/printable.h"
@@ -133,9 +134,10 @@ void NoteIgnoredInCommand(const AttachOptions& options, const v1::Command& comma
   }
 }
 
+// Also tells the spec what stays behind.
 absl::StatusOr<LocalFiles> ChooseWorkdir(const JobFiles& files,
-                                         const std::vector<LocatedInput>& inputs,
-                                         const v1::JobSpec& spec, const AttachOptions& options) {
+                                         const std::vector<LocatedInput>& inputs, v1::JobSpec& spec,
+                                         const AttachOptions& options) {
   if (files.workdir.empty() || !files.sends_workdir) return LocalFiles();
   std::set<std::string> inside;
   for (const LocatedInput& input : inputs) {
@@ -146,7 +148,15 @@ absl::StatusOr<LocalFiles> ChooseWorkdir(const JobFiles& files,
   for (const LocatedInput& input : inputs) {
     if (Collides(taken, input.path)) return Collision(input, "its own; rename one of the two");
   }
+  if (spec.has_workdir()) spec.mutable_workdir()->clear_left_out();
+  for (const auto& [path, rule] : SummarizeLeftOut(files.workdir, scan)) {
+    (*spec.mutable_workdir()->mutable_left_out())[path] = rule;
+  }
   if (!options.on_note) return std::move(scan.files);
+  if (!scan.git_status.ok()) {
+    Note(options, absl::StrCat("warning: tracked files that .gitignore names stay behind, since ",
+                               scan.git_status.message()));
+  }
   if (const auto largest = LargestSkipped(files.workdir, scan); !largest.empty()) {
     Note(options, absl::StrCat("skipped ", absl::StrJoin(largest, ", "),
                                "; data that the job needs goes under `inputs:`"));

@@ -1,18 +1,23 @@
-"""Applies .gitignore and .musterignore files, by git's rules."""
+"""Applies .gitignore and .musterignore files, by git's rules, which exempt tracked files."""
 
 from __future__ import annotations
 
 import codecs
 import os
+import posixpath
 import re
 import string
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from .._text import printable
 from ..errors import InvalidJob
+from .git_index import GitIndex
+from .paths import parents
 
-_FILE_NAMES = (".gitignore", ".musterignore")
+_GIT_IGNORE = ".gitignore"
+_MUSTER_IGNORE = ".musterignore"
 _MAX_FILE_BYTES = 1 << 20
 _CLASSES = {
     b"alnum": string.ascii_letters + string.digits,
@@ -38,33 +43,49 @@ class _Rule(NamedTuple):
 
 
 class IgnoreRules:
-    """For the paths under `root`. Asked only about those whose folder is not ignored itself."""
+    """For the paths under `root`. Asked only about those whose folder is sent."""
 
     def __init__(self, root: Path) -> None:
+        self.git = GitIndex(root)
         self._root = root
-        self._by_folder: dict[bytes, list[_Rule]] = {}
+        self._by_folder: dict[bytes, list[tuple[str, list[_Rule]]]] = {}
         self._above = [
-            (os.fsencode(root.relative_to(folder).as_posix()) + b"/", _read(folder / ".gitignore"))
+            (os.fsencode(root.relative_to(folder).as_posix()) + b"/", _read(folder / _GIT_IGNORE))
             for folder in _folders_above(root)
         ]
+        # Those that are entered only for their tracked files, with the file that ignores them.
+        self._ignored_folders: dict[bytes, str] = {}
 
-    def ignores(self, path: bytes, is_folder: bool) -> bool:
+    def file_that_leaves_out(self, path: bytes, is_folder: bool) -> str:
+        """The ignore file's path from the root; empty if the entry is sent."""
+        inherited = self._ignored_folders.get(path.rpartition(b"/")[0])
+        file = inherited or self._file_that_ignores(path, is_folder)
+        if not file.endswith(_GIT_IGNORE) or not self.git.tracks(path):
+            return file
+        if is_folder:
+            self._ignored_folders[path] = file
+        return self._file_that_ignores(path, is_folder, only=_MUSTER_IGNORE)
+
+    def _file_that_ignores(self, path: bytes, is_folder: bool, only: str = "") -> str:
         # The innermost file that has a say decides.
-        folder = path
-        while folder:
-            folder = folder.rpartition(b"/")[0]
-            relative = path[len(folder) + 1 :] if folder else path
-            if (verdict := _judge(self._rules_in(folder), relative, is_folder)) is not None:
-                return verdict
-        for prefix, rules in self._above:
-            if (verdict := _judge(rules, prefix + path, is_folder)) is not None:
-                return verdict
-        return False
+        for file, rules, relative in self._bearing_on(path):
+            if file.endswith(only) and (verdict := _judge(rules, relative, is_folder)) is not None:
+                return file if verdict else ""
+        return ""
 
-    def _rules_in(self, folder: bytes) -> list[_Rule]:
+    def _bearing_on(self, path: bytes) -> Iterator[tuple[str, list[_Rule], bytes]]:
+        for folder in [*parents(path), b""]:
+            for file, rules in self._files_in(folder):
+                yield file, rules, path[len(folder) + 1 :] if folder else path
+        for levels_up, (prefix, rules) in enumerate(self._above, 1):
+            yield "../" * levels_up + _GIT_IGNORE, rules, prefix + path
+
+    def _files_in(self, folder: bytes) -> list[tuple[str, list[_Rule]]]:
         if folder not in self._by_folder:
-            files = (self._root / os.fsdecode(folder) / name for name in _FILE_NAMES)
-            self._by_folder[folder] = [rule for file in files for rule in _read(file)]
+            files = (posixpath.join(os.fsdecode(folder), n) for n in (_MUSTER_IGNORE, _GIT_IGNORE))
+            self._by_folder[folder] = [
+                (file, rules) for file in files if (rules := _read(self._root / file))
+            ]
         return self._by_folder[folder]
 
 

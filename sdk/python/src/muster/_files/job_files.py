@@ -16,6 +16,7 @@ from .._text import is_utf8, printable, quoted
 from ..errors import FileError, InvalidJob
 from .hashing import DigestCache, hash_files
 from .inputs import Input, expanded, locate_inputs, path_in_inputs, path_within, resolved
+from .left_out import summarize
 from .paths import is_under, parents
 from .progress import ProgressCallback
 from .scan import LocalFile, Tree
@@ -57,7 +58,7 @@ class JobFiles:
         files: Tree = {}
         # The trainer reads nothing but its data.
         if named or (given.ships_current_folder and not is_trainer):
-            files = _choose_workdir(root, inputs, self._spec.command)
+            files = _choose_workdir(root, inputs, self._spec)
         if data:
             written = self._spec.trainer.data
             self._spec.trainer.data = _add_trainer_data(data, written, root, inputs, files)
@@ -103,16 +104,21 @@ def _note_left_out(what: str, left_out: Sequence[str]) -> None:
         log.warning(f"warning: {what} is sent without {left_out[0]}{more}")
 
 
-def _choose_workdir(root: Path, inputs: Sequence[Input], command: api.Command) -> Tree:
+def _choose_workdir(root: Path, inputs: Sequence[Input], spec: api.JobSpec) -> Tree:
+    """Also tells the spec what stays behind."""
     inside = {found.path for found in inputs if found.is_in_workdir}
     workdir = Workdir(root, inside)
     for found in inputs:
         if _collides(workdir.files, found.path):
             raise found.collision("its own; rename one of the two")
+    if summary := summarize(root, workdir.reasons):
+        spec.workdir.left_out.update(summary)
+    if problem := workdir.git_problem:
+        log.warning(f"warning: tracked files that .gitignore names stay behind, since {problem}")
     if largest := workdir.largest_skipped():
         log.warning(f"skipped {', '.join(largest)}; data that the job needs goes under `inputs:`")
     _note_left_out("the workdir", workdir.left_out)
-    for path in _paths_in(command):
+    for path in _paths_in(spec.command):
         is_ignored = not workdir.ignored.isdisjoint([path, *parents(path)])
         is_input = any(is_under(path, other) for other in inside)
         if is_ignored and not is_input and os.path.isfile(root / os.fsdecode(path)):

@@ -105,6 +105,7 @@ class Scanner:
     ) -> None:
         self.files: Tree = {}
         self.left_out: list[str] = []
+        self.reasons: dict[bytes, str] = {}  # The same, by path.
         self._root = root
         self._skips = skips
         self._fix = fix
@@ -166,3 +167,4 @@ class Scanner:
 
     def _leave_out(self, path: bytes, why: str) -> None:
         self.left_out.append(f"{printable(path)} ({why})")
+        self.reasons[path] = why

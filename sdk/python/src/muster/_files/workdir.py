@@ -12,6 +12,7 @@ from pathlib import Path
 from .._config import load_connection
 from .._text import format_bytes, printable
 from ..errors import InvalidJob, MusterError
+from . import left_out
 from .ignore import IgnoreRules
 from .paths import is_under
 from .scan import LocalFile, Scanner, Tree, read_pieces
@@ -20,11 +21,19 @@ OUTPUT_FOLDER = "muster-output"
 MAX_WORKDIR_BYTES = 2 << 30
 
 _SKIPPED_NAMES = {
-    *(".git", ".hg", ".mypy_cache", ".pytest_cache", ".ruff_cache", "__pycache__"),
-    OUTPUT_FOLDER,
+    **dict.fromkeys([".git", ".hg"], left_out.IS_HISTORY),
+    **dict.fromkeys(
+        [".mypy_cache", ".pytest_cache", ".ruff_cache", "__pycache__"], left_out.IS_CACHE
+    ),
+    OUTPUT_FOLDER: left_out.IS_FETCHED,
 }
 # Environments work only at the path where they were made, and a cluster's state holds its keys.
-_SKIPPED_IF_HOLDING = [["pyvenv.cfg"], ["conda-meta"], ["muster.db"], ["identity.yaml", "lock"]]
+_SKIPPED_IF_HOLDING = [
+    (["pyvenv.cfg"], left_out.IS_ENVIRONMENT),
+    (["conda-meta"], left_out.IS_ENVIRONMENT),
+    (["muster.db"], left_out.IS_CLUSTER_STATE),
+    (["identity.yaml", "lock"], left_out.IS_CLUSTER_STATE),
+]
 _FIX = "list data under `inputs:` in the job file, and what the job does not need in .musterignore"
 _LARGEST_CONFIG = 16 << 10
 _LARGE_BYTES = 10 << 20
@@ -40,15 +49,20 @@ class Workdir:
     def __init__(self, root: Path, inputs: Collection[bytes] = ()) -> None:
         self.root = root
         self.ignored: set[bytes] = set()
+        # Why each path stays behind, as a value of Workdir.left_out.
+        self.reasons: dict[bytes, str] = {}
         self._always_skipped: set[bytes] = set()
         self._inputs = inputs
         self._rules = IgnoreRules(root)
         scanner = Scanner(root, _FIX, self._skips).scan()
         self.files: Tree = scanner.files
         self.left_out = scanner.left_out
+        self.reasons.update(scanner.reasons)
+        self.git_problem = self._rules.git.problem
         for path in [path for path, file in self.files.items() if _holds_token(file)]:
             del self.files[path]
-            self.left_out.append(f"{printable(path)} (it holds a cluster's token)")
+            self.left_out.append(f"{printable(path)} ({left_out.HOLDS_TOKEN})")
+            self.reasons[path] = left_out.HOLDS_TOKEN
         self._check_size()
 
     def largest_skipped(self) -> list[str]:
@@ -83,13 +97,14 @@ class Workdir:
             return True
         if stat.S_ISLNK(mode) and any(is_under(other, path) for other in self._inputs):
             return True
-        if self._rules.ignores(path, stat.S_ISDIR(mode)):
-            self.ignored.add(path)
-            return True
-        if stat.S_ISDIR(mode) and _is_always_skipped(self.root / os.fsdecode(path)):
-            self._always_skipped.add(path)
-            return True
-        return False
+        is_folder = stat.S_ISDIR(mode)
+        always = _why_always_skipped(self.root / os.fsdecode(path)) if is_folder else ""
+        ignore_file = self._rules.file_that_leaves_out(path, is_folder)
+        if not (ignore_file or always):
+            return False
+        (self.ignored if ignore_file else self._always_skipped).add(path)
+        self.reasons[path] = always or ignore_file
+        return True
 
     def _check_size(self) -> None:
         files = Counter({path: file.size for path, file in self.files.items()})
@@ -131,10 +146,14 @@ def _entry_sizes(location: str) -> Iterator[int]:
         yield info.st_size if stat.S_ISREG(info.st_mode) else 0
 
 
-def _is_always_skipped(folder: Path) -> bool:
-    return folder.name in _SKIPPED_NAMES or any(
-        all(os.path.exists(folder / name) for name in names) for names in _SKIPPED_IF_HOLDING
-    )
+def _why_always_skipped(folder: Path) -> str:
+    """Empty for a folder that may be sent."""
+    if folder.name in _SKIPPED_NAMES:
+        return _SKIPPED_NAMES[folder.name]
+    for names, reason in _SKIPPED_IF_HOLDING:
+        if all(os.path.exists(folder / name) for name in names):
+            return reason
+    return ""
 
 
 def _holds_token(file: LocalFile) -> bool:

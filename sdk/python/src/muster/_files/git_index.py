@@ -1,0 +1,68 @@
+"""Asks git which files it tracks."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+from .._text import printable
+from .paths import parents
+
+# Git sets these for its hooks, and they would lead to another repository.
+_REPOSITORY_VARIABLES = ("GIT_COMMON_DIR", "GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE")
+_MAX_LIST_BYTES = 256 << 20
+
+
+class GitIndex:
+    """The tracked paths under `root`. Git is run once for each repository that is asked about."""
+
+    def __init__(self, root: Path) -> None:
+        # Git's first failure. Nothing in that repository counts as tracked.
+        self.problem = ""
+        self._root = root
+        self._visited: set[bytes] = set()
+        self._paths: set[bytes] = set()
+
+    def tracks(self, path: bytes) -> bool:
+        """Whether it is a tracked file or submodule, or a folder with one."""
+        for folder in [*parents(path), b""]:
+            if folder in self._visited:
+                break
+            self._visited.add(folder)
+            self._load(folder)
+        return path in self._paths
+
+    def _load(self, folder: bytes) -> None:
+        location = self._root / os.fsdecode(folder)
+        candidates = [location] if folder else [location, *location.parents]
+        marker = next((c / ".git" for c in candidates if os.path.exists(c / ".git")), None)
+        # In a worktree or a submodule, .git is a file that leads to the index.
+        if marker and (os.path.isfile(marker) or os.path.exists(marker / "index")):
+            for name in self._list(location):
+                path = folder + b"/" + name if folder else name
+                self._paths.update([path, *parents(path)])
+
+    def _list(self, location: Path) -> list[bytes]:
+        git = shutil.which("git")
+        if git is None:
+            return self._fail("git is not on the PATH")
+        env = {k: v for k, v in os.environ.items() if k not in _REPOSITORY_VARIABLES}
+        # A repository's own config could otherwise name a program to run.
+        command = [git, "-C", str(location), "-c", "core.fsmonitor=", "ls-files", "-z"]
+        try:
+            done = subprocess.run(
+                command, env=env, stdin=subprocess.DEVNULL, capture_output=True, check=False
+            )
+        except OSError as error:
+            return self._fail(f"cannot start {printable(git)}: {error.strerror}")
+        if done.returncode != 0:
+            return self._fail("git failed: " + printable(done.stderr[:1024].partition(b"\n")[0]))
+        if len(done.stdout) > _MAX_LIST_BYTES:
+            return self._fail("git's list is past the limit of 256 MiB")
+        return done.stdout.split(b"\0")[:-1]
+
+    def _fail(self, problem: str) -> list[bytes]:
+        self.problem = self.problem or problem
+        return []
