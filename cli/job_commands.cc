@@ -179,8 +179,8 @@ Result Wait(const Arguments& arguments) {
   const std::optional<absl::Duration> timeout =
       arguments.timeout.empty() ? absl::InfiniteDuration() : ParseDuration(arguments.timeout);
   if (!timeout) {
-    return absl::InvalidArgumentError("--timeout must be a duration such as 90s or 1h30m, not " +
-                                      Quoted(arguments.timeout));
+    return absl::InvalidArgumentError(
+        "--timeout " + ProblemWithDuration(arguments.timeout, Quoted(arguments.timeout)));
   }
   ASSIGN_OR_RETURN(const Client client, Connect(arguments, std::min(*timeout, kFollowerPatience)));
   ASSIGN_OR_RETURN(const std::vector<v1::Job> found, client.FindJobs(arguments.job));

@@ -8,6 +8,8 @@
 #include "cli/moment.h"
 #include "common/status/macros.h"
 #include "common/text/printable.h"
+#include "common/text/variables.h"
+#include "coordinator/spec/validate.h"
 
 namespace muster::cli {
 namespace {
@@ -41,6 +43,25 @@ absl::Status AddOverride(Arguments& arguments, Text flag, const std::vector<std:
   change.set_literal(literal);
   change.set_origin(flag);
   return absl::OkStatus();
+}
+
+// NAME=VALUE, or the NAME of one of this process's variables.
+absl::StatusOr<Pair> Variable(Text text) {
+  if (text.find('=') != std::string::npos) return KeyAndValue(text);
+  if (!IsVariableName(text)) {
+    return absl::InvalidArgumentError("must be NAME=VALUE or a variable's NAME, not " +
+                                      Quoted(text));
+  }
+  const char* value = std::getenv(text.c_str());
+  if (value == nullptr) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "names ", text, ", which is not set here; export it, or give ", text, "=VALUE"));
+  }
+  // The value may be a token, so it is not repeated.
+  if (!IsUtf8(value)) {
+    return absl::InvalidArgumentError(absl::StrCat("names ", text, ", whose value is not UTF-8"));
+  }
+  return Pair(text, EscapeDollars(value));
 }
 
 // `field` is dotted, and ends in ".+" to add to a list.
@@ -191,9 +212,9 @@ std::vector<Parameter> JobFlags(const std::vector<Parameter>& more) {
                 Offer::kSecrets),
       FieldFlag("--after", "JOB", "after.+", "Start once this has succeeded; may be repeated",
                 Offer::kJobsAndSweeps),
-      {"--env", "K=V", "A variable for every rank; may be repeated",
+      {"--env", "NAME[=VALUE]", "A variable for every rank, by default yours; may be repeated",
        [](Arguments& arguments, Text text) {
-         ASSIGN_OR_RETURN(const Pair pair, KeyAndValue(text));
+         ASSIGN_OR_RETURN(const Pair pair, Variable(text));
          return AddOverride(arguments, "--env", {"env", pair.first}, pair.second);
        }},
       {"--set", "a.b=VALUE", "Any other field of the job file; may be repeated",

@@ -13,6 +13,7 @@
 #include "common/os/process.h"
 #include "common/status/macros.h"
 #include "common/text/printable.h"
+#include "common/text/variables.h"
 #include "common/training/data_format.h"
 #include "common/training/json.h"
 #include "coordinator/spec/sweep.h"
@@ -102,6 +103,16 @@ absl::StatusOr<JsonValue> RunPreflight(const v1::TrainerSpec& trainer, Environme
   return absl::InternalError(absl::StrCat("muster-preflight failed with code ", code, ": ", why));
 }
 
+// An `env` value, with this machine's variables in place of a node's.
+std::string ExpandedHere(std::string_view value) {
+  std::string expanded;
+  for (const auto& [written, variable] : SplitAtVariables(value)) {
+    const char* found = variable.empty() ? nullptr : std::getenv(std::string(variable).c_str());
+    expanded += found != nullptr ? found : written == "$$" ? "$" : written;
+  }
+  return expanded;
+}
+
 // With the token that the ranks will have, as nearly as this machine can tell.
 absl::StatusOr<JsonValue> Check(const v1::JobSpec& spec, Runs runs) {
   Environment environment = CurrentEnvironment();
@@ -110,7 +121,7 @@ absl::StatusOr<JsonValue> Check(const v1::JobSpec& spec, Runs runs) {
     const bool holds_anywhere =
         name == "HF_ENDPOINT" || name == "HF_TOKEN" || name == "HF_HUB_OFFLINE";
     if (holds_anywhere || (runs == Runs::kHere && name.starts_with("HF_")))
-      environment[name] = value;
+      environment[name] = ExpandedHere(value);
   }
   const bool has_secret = std::ranges::count(spec.secrets(), "HF_TOKEN") > 0;
   if (runs == Runs::kOnCluster && !has_secret && !spec.env().contains("HF_TOKEN")) {

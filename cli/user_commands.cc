@@ -45,7 +45,10 @@ Result AddUser(const Arguments& arguments) {
   request.set_token(RandomHex(32));
   if (!arguments.expires.empty() && !absl::EqualsIgnoreCase(arguments.expires, "never")) {
     const std::optional<absl::Duration> lifetime = ParseDuration(arguments.expires);
-    if (!lifetime) return absl::InvalidArgumentError("--expires must be a duration such as 90d");
+    if (!lifetime) {
+      return absl::InvalidArgumentError(
+          "--expires " + ProblemWithDuration(arguments.expires, Quoted(arguments.expires)));
+    }
     *request.mutable_lifetime() = ToProto(*lifetime);
   }
   ASSIGN_OR_RETURN(Connection connection, CheckedConnection(arguments));

@@ -4,7 +4,8 @@ add_subdirectory(requirements)
 add_library(muster_base STATIC
     config/document.cc config/yaml.cc
     os/acting.cc os/files.cc
-    text/names.cc text/printable.cc text/units.cc text/utf16.cc text/words.cc)
+    text/names.cc text/printable.cc text/units.cc text/utf16.cc text/variables.cc
+    text/words.cc)
 target_link_libraries(muster_base
     PUBLIC muster_precision absl::btree absl::flat_hash_map absl::flat_hash_set absl::statusor
         absl::str_format absl::time

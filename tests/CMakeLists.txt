@@ -27,6 +27,7 @@ muster_add_test(common_test
     LIBRARIES muster_common OpenSSL::Crypto)
 muster_add_test(coordinator_test
     SOURCES coordinator/cluster_test.cc coordinator/scheduler_test.cc
+        coordinator/job_file_test.cc coordinator/missing_files_test.cc
     LIBRARIES muster_coordinator_core)
 muster_add_test(faults_test SOURCES coordinator/faults/faults_test.cc LIBRARIES muster_coordinator_core)
 target_compile_options(faults_test PRIVATE -O1)

@@ -114,7 +114,7 @@ int64_t Field::Bytes() const {
 
 absl::Duration Field::Duration() const {
   const std::optional<absl::Duration> duration = ParseDuration(value_->text);
-  if (!duration) Expected("a duration such as 90s, 10m or 1h30m");
+  if (!duration) Fail(ProblemWithDuration(value_->text, Describe(*value_)));
   return duration.value_or(absl::ZeroDuration());
 }
 
@@ -175,7 +175,7 @@ void Field::ReadKeys(const std::vector<Key>& keys, const std::vector<std::string
       if (child.kind != Kind::kNull) key->read(Child(child, name));
     } else if (std::ranges::count(unsupported, name) > 0) {
       Child(child, name).Fail("is not supported by this version of Muster; remove it");
-    } else {
+    } else if (!child.is_template || !path_.empty()) {
       std::vector<std::string_view> names;
       names.reserve(keys.size());
       for (const Key& known : keys) names.push_back(known.name);

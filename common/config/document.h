@@ -46,8 +46,8 @@ class Field {
   // A map with any keys, in the order written.
   std::vector<std::pair<std::string, Field>> Entries() const;
   // A map with fixed keys, in any letter case and with dashes for underscores. Keys without a value
-  // are passed over. `unsupported` ones are refused as such, and others with the nearest spelling,
-  // which may be one of the `nested` ones, such as "resources.gpus".
+  // are passed over, and so are a file's templates. `unsupported` ones are refused as such, and
+  // others with the nearest spelling, which may be a `nested` one, such as "resources.gpus".
   void ReadKeys(const std::vector<Key>& keys, const std::vector<std::string_view>& unsupported = {},
                 const std::vector<std::string>& nested = {}) const;
 

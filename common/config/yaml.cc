@@ -4,6 +4,8 @@
 #include <yaml-cpp/yaml.h>
 
 #include <algorithm>
+#include <iterator>
+#include <optional>
 #include <sstream>
 
 #include "absl/container/flat_hash_set.h"
@@ -56,6 +58,12 @@ std::string Normalized(std::string_view text) {
   return absl::StrReplaceAll(
       absl::StripPrefix(converted.is_whole ? converted.utf8 : text, "\xEF\xBB\xBF"),
       {{"\r\n", "\n"}, {"\r", "\n"}});
+}
+
+// In quotes, `<<` is a key like any other.
+bool IsMergeKey(const YAML::Node& key) {
+  return key.IsScalar() && key.Scalar() == "<<" &&
+         (key.Tag() == "?" || key.Tag() == "tag:yaml.org,2002:merge");
 }
 
 class Parser {
@@ -132,26 +140,79 @@ class Parser {
       }
     } else if (node.IsMap()) {
       value.kind = Value::Kind::kMap;
-      absl::flat_hash_set<std::string> keys;
-      for (const auto& entry : node) {
-        const int key_line = entry.first.Mark().line;
-        ASSIGN_OR_RETURN(const Value key, Convert(entry.first, key_line, depth + 1));
-        if (key.kind != Value::Kind::kText) return Error(key_line, "a key must be plain text");
-        if (!keys.insert(key.text).second) {
-          return Error(key_line, absl::StrCat(Quoted(key.text), " is given twice; keep one"));
-        }
-        ASSIGN_OR_RETURN(Value child, Convert(entry.second, key_line, depth + 1));
-        child.key = key.text;
-        value.children.push_back(std::move(child));
-      }
+      ASSIGN_OR_RETURN(value.children, ConvertEntries(node, depth + 1));
+      if (depth == 0) MarkTemplates(node, value);
     }
     return value;
+  }
+
+  // Merged entries stand where the `<<` does. The map's own keys win, then the earlier block's.
+  absl::StatusOr<std::vector<Value>> ConvertEntries(const YAML::Node& map, int depth) {
+    std::vector<Value> entries;
+    std::vector<Value> merged;
+    std::optional<int> merge_index;
+    absl::flat_hash_set<std::string> keys;
+    for (const auto& entry : map) {
+      const int line = entry.first.Mark().line;
+      if (IsMergeKey(entry.first)) {
+        // Libraries disagree about which of two wins.
+        if (merge_index) return Error(line, "`<<` is given twice; keep one, as in <<: [*a, *b]");
+        merge_index = static_cast<int>(entries.size());
+        ASSIGN_OR_RETURN(merged, EntriesToMerge(entry.second, line, depth));
+        continue;
+      }
+      ASSIGN_OR_RETURN(const Value key, Convert(entry.first, line, depth));
+      if (key.kind != Value::Kind::kText) return Error(line, "a key must be plain text");
+      if (!keys.insert(key.text).second) {
+        return Error(line, absl::StrCat(Quoted(key.text), " is given twice; keep one"));
+      }
+      ASSIGN_OR_RETURN(entries.emplace_back(), Convert(entry.second, line, depth));
+      entries.back().key = key.text;
+    }
+    std::vector<Value> added;
+    for (Value& entry : merged) {
+      if (keys.insert(entry.key).second) added.push_back(std::move(entry));
+    }
+    entries.insert(entries.begin() + merge_index.value_or(0),
+                   std::make_move_iterator(added.begin()), std::make_move_iterator(added.end()));
+    return entries;
+  }
+
+  absl::StatusOr<std::vector<Value>> EntriesToMerge(const YAML::Node& node, int line, int depth) {
+    const std::vector<YAML::Node> blocks = node.IsSequence()
+                                               ? std::vector<YAML::Node>(node.begin(), node.end())
+                                               : std::vector<YAML::Node>(1, node);
+    std::vector<Value> entries;
+    for (const YAML::Node& block : blocks) {
+      if (!block.IsMap()) {
+        return Error(line, "`<<` takes a block of keys or a list of them, as in <<: [*a, *b]");
+      }
+      merged_positions_.insert(block.Mark().pos);
+      ASSIGN_OR_RETURN(Value converted, Convert(block, line, depth));
+      std::ranges::move(converted.children, std::back_inserter(entries));
+    }
+    return entries;
+  }
+
+  void MarkTemplates(const YAML::Node& node, Value& root) const {
+    absl::flat_hash_set<std::string> merged_keys;
+    for (const auto& entry : node) {
+      // An alias has the position of its anchor, which comes before its own key.
+      const int position = entry.second.Mark().pos;
+      if (position > entry.first.Mark().pos && merged_positions_.contains(position)) {
+        merged_keys.insert(entry.first.Scalar());
+      }
+    }
+    for (Value& child : root.children) {
+      child.is_template = child.key.starts_with("x-") || merged_keys.contains(child.key);
+    }
   }
 
   const std::string source_;
   const bool with_lines_;
   std::string text_;
   int64_t expanded_bytes_ = 0;
+  absl::flat_hash_set<int> merged_positions_;
 };
 
 }  // namespace

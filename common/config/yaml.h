@@ -20,9 +20,12 @@ struct Value {
   std::vector<Value> children;  // A list's items or a map's values, in the order written.
   std::string key;              // Set in a map's children.
   std::string origin;           // For messages: "job.yaml, line 3" or "--gpus".
+  // At the top of a file, and there to be reused: its key starts with "x-", or a `<<` merges it.
+  bool is_template = false;
 };
 
-// Accepts UTF-8 with or without a byte order mark, UTF-16 with one, and any line ends.
+// Accepts UTF-8 with or without a byte order mark, UTF-16 with one, and any line ends. Merge keys
+// (`<<`) are applied.
 // INVALID_ARGUMENT, with the line, for a syntax error, a repeated key or a second document.
 absl::StatusOr<Value> ParseYaml(std::string_view text, std::string_view file_name);
 

@@ -3,17 +3,27 @@
 #include <algorithm>
 #include <cctype>
 #include <span>
+#include <utility>
 
 namespace muster {
 namespace {
 
+constexpr std::string_view kTorchPrefix = "torch.";
+constexpr std::pair<std::string_view, Precision> kTorchNames[] = {{"bfloat16", Precision::kBf16},
+                                                                  {"float16", Precision::kFp16},
+                                                                  {"half", Precision::kFp16},
+                                                                  {"float32", Precision::kFp32},
+                                                                  {"float", Precision::kFp32}};
+
+bool IsWord(std::string_view given, std::string_view word) {
+  return std::ranges::equal(
+      given, word, [](unsigned char letter, char lower) { return std::tolower(letter) == lower; });
+}
+
 template <typename Enum>
 std::optional<Enum> FindByName(std::span<const Enum> values, std::string_view name) {
-  const auto same_letter = [](unsigned char given, char lower) {
-    return std::tolower(given) == lower;
-  };
   for (const Enum value : values) {
-    if (std::ranges::equal(name, Name(value), same_letter)) return value;
+    if (IsWord(name, Name(value))) return value;
   }
   return std::nullopt;
 }
@@ -31,7 +41,16 @@ std::string_view Name(Vendor vendor) {
 }
 
 std::optional<Precision> ParsePrecision(std::string_view name) {
+  const bool has_prefix = IsWord(name.substr(0, kTorchPrefix.size()), kTorchPrefix);
+  for (const auto& [word, precision] : kTorchNames) {
+    if (IsWord(name.substr(has_prefix ? kTorchPrefix.size() : 0), word)) return precision;
+  }
   return FindByName<Precision>(kPrecisionsBestFirst, name);
+}
+
+std::string_view UsualPrecisionName(std::string_view spelling) {
+  const std::optional<Precision> precision = ParsePrecision(spelling);
+  return precision ? Name(*precision) : spelling;
 }
 
 std::optional<Vendor> ParseVendor(std::string_view name) {

@@ -17,8 +17,11 @@ inline constexpr Vendor kVendors[] = {Vendor::kCpu, Vendor::kNvidia, Vendor::kAm
 std::string_view Name(Precision precision);
 std::string_view Name(Vendor vendor);
 
-// Both ignore letter case.
+// Both ignore letter case. A precision may also be spelled as in torch: "half", "torch.bfloat16".
 std::optional<Precision> ParsePrecision(std::string_view name);
 std::optional<Vendor> ParseVendor(std::string_view name);
+
+// "bf16" for any spelling of that precision. Other text stays as it is.
+std::string_view UsualPrecisionName(std::string_view spelling);
 
 }  // namespace muster

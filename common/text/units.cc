@@ -1,11 +1,15 @@
 #include "common/text/units.h"
 
+#include <algorithm>
 #include <cmath>
+#include <vector>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 
 namespace muster {
@@ -22,6 +26,37 @@ std::optional<double> ConsumeNumber(std::string_view& text) {
   if (!absl::SimpleAtod(digits, &number) || !std::isfinite(number)) return std::nullopt;
   text.remove_prefix(digits.size());
   return number;
+}
+
+// The whole numbers between colons; none if there is anything else.
+std::vector<int> ClockFields(std::string_view text) {
+  std::vector<int> fields;
+  for (const std::string_view digits : absl::StrSplit(text, ':')) {
+    if (!std::ranges::all_of(digits, absl::ascii_isdigit) || digits.size() > 9 ||
+        !absl::SimpleAtoi(digits, &fields.emplace_back())) {
+      return {};
+    }
+  }
+  return fields;
+}
+
+std::optional<absl::Duration> ParseSlurmTime(std::string_view text) {
+  const size_t dash = text.find('-');
+  const bool has_days = dash != std::string_view::npos;
+  const std::vector<int> days = ClockFields(has_days ? text.substr(0, dash) : "0");
+  std::vector<int> clock = ClockFields(has_days ? text.substr(dash + 1) : text);
+  if (days.size() != 1 || clock.size() < (has_days ? 1U : 3U) || clock.size() > 3) {
+    return std::nullopt;
+  }
+  clock.resize(3);
+  constexpr int kInLargerUnit[] = {24, 60, 60};
+  int64_t total = days.front();
+  for (int i = 0; i < 3; ++i) {
+    // 00:90:00 is meant, but 1:90:00 is a slip.
+    if (total > 0 && clock[i] >= kInLargerUnit[i]) return std::nullopt;
+    total = total * kInLargerUnit[i] + clock[i];
+  }
+  return absl::Seconds(total);
 }
 
 }  // namespace
@@ -56,6 +91,7 @@ std::string FormatBytes(int64_t bytes) {
 }
 
 std::optional<absl::Duration> ParseDuration(std::string_view text) {
+  if (const auto time = ParseSlurmTime(absl::StripAsciiWhitespace(text))) return time;
   const std::string folded = Folded(text);
   std::string_view rest = folded;
   absl::Duration total;
@@ -78,6 +114,16 @@ std::optional<absl::Duration> ParseDuration(std::string_view text) {
     }
   } while (!rest.empty());
   return total;
+}
+
+std::string ProblemWithDuration(std::string_view text, std::string_view shown) {
+  // Slurm reads minutes and seconds; LSF, and most people, hours and minutes.
+  if (const std::vector<int> two = ClockFields(absl::StripAsciiWhitespace(text)); two.size() == 2) {
+    return absl::StrFormat(
+        "is %s, which may be hours and minutes or minutes and seconds; write %dh%dm or %dm%ds",
+        shown, two[0], two[1], two[0], two[1]);
+  }
+  return absl::StrCat("must be a duration such as 90s, 1h30m, 24:00:00 or 2-12:00:00, not ", shown);
 }
 
 std::string FormatElapsed(absl::Duration duration) {

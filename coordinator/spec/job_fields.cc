@@ -8,6 +8,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "common/jobs/launch.h"
+#include "common/precision/precision.h"
 #include "common/rpc/time.h"
 #include "common/text/printable.h"
 #include "common/text/units.h"
@@ -48,13 +49,15 @@ void ReadNames(const Field& field, google::protobuf::RepeatedPtrField<std::strin
   }
 }
 
-// A list of words, or one text with commas between them.
-std::vector<std::string> ReadWords(const Field& field, const std::vector<std::string_view>& known) {
+// A list of words, or one text with commas between them. `usual` turns a spelling into a known one.
+std::vector<std::string> ReadWords(const Field& field, const std::vector<std::string_view>& known,
+                                   std::string_view (*usual)(std::string_view) = nullptr) {
   std::vector<std::string> words;
   for (const Field& item : field.Items()) {
     const std::string text = absl::AsciiStrToLower(item.Text());
-    for (const std::string_view word :
+    for (const std::string_view written :
          absl::StrSplit(text, absl::ByAnyChar(", "), absl::SkipEmpty())) {
+      const std::string_view word = usual != nullptr ? usual(written) : written;
       if (std::ranges::count(known, word) == 0) {
         item.Fail(absl::StrCat("must list ", Alternatives(known), ", not ", Quoted(word),
                                "; did you mean `", Nearest(word, known), "`?"));
@@ -73,7 +76,8 @@ void ReadCommand(const Field& field, v1::JobSpec& spec) {
 }
 
 void ReadPrecision(const Field& field, v1::JobSpec& spec) {
-  std::vector<std::string> words = ReadWords(field, {"bf16", "fp16", "fp32", "auto"});
+  std::vector<std::string> words =
+      ReadWords(field, {"bf16", "fp16", "fp32", "auto"}, UsualPrecisionName);
   if (words == std::vector<std::string>{"auto"}) words = {"bf16", "fp16", "fp32"};
   spec.mutable_precision()->Assign(words.begin(), words.end());
 }
@@ -91,6 +95,13 @@ void ReadSetup(const Field& field, v1::JobSpec& spec) {
   spec.set_setup(std::string(absl::StripAsciiWhitespace(absl::StrJoin(lines, "\n"))));
 }
 
+// The trainer, which reads this option itself, knows only durations with units.
+std::string ReadCheckpointEvery(const Field& field) {
+  std::string text = field.Text();
+  if (text.find_first_of(":-", 1) == std::string::npos) return text;
+  return absl::StrCat(absl::ToInt64Seconds(field.Duration()), "s");
+}
+
 void ReadSweep(const Field& block, v1::Sweep& sweep) {
   for (const auto& [key, field] : block.Entries()) {
     const std::string word = absl::StrReplaceAll(absl::AsciiStrToLower(key), {{"-", "_"}});
@@ -101,7 +112,10 @@ void ReadSweep(const Field& block, v1::Sweep& sweep) {
     } else {
       v1::SweepAxis& axis = *sweep.add_axes();
       axis.set_name(word.starts_with("trainer.") ? word : key);
-      ReadList(field, *axis.mutable_values());
+      for (const Field& item : field.Items()) {
+        axis.add_values(word == "trainer.checkpoint_every" ? ReadCheckpointEvery(item)
+                                                           : item.Text());
+      }
     }
   }
 }
@@ -218,8 +232,8 @@ std::optional<google::protobuf::Duration> ReadDurationOrNever(const Field& field
   if (field.Is("never")) return std::nullopt;
   const std::optional<absl::Duration> duration = ParseDuration(field.Text());
   if (!duration) {
-    field.Fail("must be a duration such as 90s, 10m or 1h30m, or `never`, not " +
-               Quoted(field.Text()));
+    field.Fail(ProblemWithDuration(field.Text(), Quoted(field.Text())) +
+               "; it may also be `never`");
   }
   return ToProto(duration.value_or(absl::ZeroDuration()));
 }
@@ -280,6 +294,8 @@ void ReadTrainer(const Field& block, v1::TrainerSpec& trainer) {
                         google::protobuf::RepeatedPtrField<std::string> names;
                         ReadNames(value, names);
                         trainer.set_lora_targets(absl::StrJoin(names, ","));
+                      } else if (field->name() == "checkpoint_every") {
+                        trainer.set_checkpoint_every(ReadCheckpointEvery(value));
                       } else if (field->cpp_type() == FieldDescriptor::CPPTYPE_BOOL) {
                         reflection->SetBool(&trainer, field, value.Boolean());
                       } else if (field->cpp_type() == FieldDescriptor::CPPTYPE_STRING) {

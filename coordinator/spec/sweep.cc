@@ -2,18 +2,21 @@
 
 #include <set>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
-#include "absl/strings/str_replace.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "common/precision/precision.h"
 #include "common/text/printable.h"
 #include "common/text/units.h"
+#include "common/text/variables.h"
 #include "coordinator/spec/trainer.h"
 
 namespace muster {
 namespace {
 
 using google::protobuf::FieldDescriptor;
+using Arguments = google::protobuf::RepeatedPtrField<std::string>;
+using Values = std::map<std::string, std::string>;
 
 constexpr int kMaxAxes = 16;
 constexpr size_t kMaxParameterBytes = 1024;
@@ -52,26 +55,92 @@ bool Apply(v1::JobSpec& spec, const std::string& axis, const std::string& value)
   }
   if (axis == "precision") {
     spec.clear_precision();
-    spec.add_precision(absl::AsciiStrToLower(value));
+    spec.add_precision(UsualPrecisionName(value));
   } else {
-    (*spec.mutable_env())[axis] = value;
+    (*spec.mutable_env())[axis] = EscapeDollars(value);
   }
   return true;
 }
 
-// No shell expands these.
-void FillInArguments(SweepPoint& point) {
-  if (point.spec.command().args().empty()) return;
-  std::vector<std::pair<std::string, std::string>> replacements;
-  replacements.reserve(point.values.size());
-  for (const auto& [axis, value] : point.values)
-    replacements.emplace_back("${" + axis + "}", value);
-  auto& args = *point.spec.mutable_command()->mutable_args();
-  // A shell's script is left to that shell, for which a value stays text.
-  const bool is_shell = args[0].ends_with("sh") && args.size() > 2 && args[1].starts_with('-');
-  for (int i = 0; i < args.size(); ++i) {
-    if (!is_shell || i != 2) absl::StrReplaceAll(replacements, &args[i]);
+// The index of the script in `bash -e -c SCRIPT`, if the shell is the argument at `shell`.
+std::optional<int> ScriptAfter(const Arguments& args, int shell) {
+  constexpr std::string_view kShells[] = {"sh",  "ash",  "bash", "dash", "ksh",
+                                          "zsh", "fish", "csh",  "tcsh"};
+  constexpr int kMostOptions = 16;
+  const std::string_view program = args[shell];
+  if (std::ranges::count(kShells, program.substr(program.rfind('/') + 1)) == 0) return std::nullopt;
+  bool takes_script = false;
+  for (int i = shell + 1; i < std::min(args.size(), shell + kMostOptions); ++i) {
+    const std::string& word = args[i];
+    if (word.starts_with("--")) continue;
+    if (!word.starts_with('-') && !word.starts_with('+')) {
+      return takes_script ? std::optional(i) : std::nullopt;
+    }
+    takes_script |= word.find('c') != std::string::npos;
+    if (word.ends_with('o') || word.ends_with('O')) ++i;  // As in `-o pipefail`.
   }
+  return std::nullopt;
+}
+
+// The texts, other than `env`, that no shell expands. A shell's script is left to that shell, for
+// which a value stays text.
+std::vector<std::string*> TextsToFillIn(v1::JobSpec& spec) {
+  std::vector<std::string*> texts;
+  std::optional<int> script;
+  for (int i = 0; i < spec.command().args_size(); ++i) {
+    if (i == script) continue;
+    if (script < i) script = ScriptAfter(spec.command().args(), i);
+    texts.push_back(spec.mutable_command()->mutable_args(i));
+  }
+  for (std::string& path : *spec.mutable_outputs()) texts.push_back(&path);
+  for (auto& [key, value] : *spec.mutable_tags()) texts.push_back(&value);
+  texts.insert(texts.end(),
+               {spec.mutable_checkpoint_dir(), spec.mutable_image(), spec.mutable_python_env()});
+  return texts;
+}
+
+// The node expands an `env` value once more.
+std::string FilledIn(std::string_view text, const Values& values, bool is_env) {
+  std::string filled;
+  const std::vector<TextPiece> pieces = SplitAtVariables(text);
+  const auto find = [&](size_t i) { return values.find(std::string(pieces[i].variable)); };
+  for (size_t i = 0; i < pieces.size(); ++i) {
+    if (const auto found = find(i); found != values.end()) {
+      filled += is_env ? EscapeDollars(found->second) : found->second;
+    } else if (is_env && !pieces[i].variable.empty() && i + 1 < pieces.size() &&
+               find(i + 1) != values.end()) {
+      absl::StrAppend(&filled, "${", pieces[i].variable, "}");  // Or the value would join its name.
+    } else {
+      filled += pieces[i].written;
+    }
+  }
+  return filled;
+}
+
+void FillIn(SweepPoint& point) {
+  for (std::string* text : TextsToFillIn(point.spec)) {
+    *text = FilledIn(*text, point.values, /*is_env=*/false);
+  }
+  for (auto& [name, value] : *point.spec.mutable_env()) {
+    value = FilledIn(value, point.values, /*is_env=*/true);
+  }
+}
+
+// What filling in adds to one job, at most.
+size_t MostAddedBytes(v1::JobSpec spec) {
+  std::map<std::string_view, size_t> longest;
+  for (const v1::SweepAxis& axis : spec.sweep().axes()) {
+    for (const std::string& value : axis.values()) {
+      longest[axis.name()] = std::max(longest[axis.name()], EscapeDollars(value).size());
+    }
+  }
+  std::vector<std::string*> texts = TextsToFillIn(spec);
+  for (auto& [name, value] : *spec.mutable_env()) texts.push_back(&value);
+  size_t bytes = 0;
+  for (const std::string* text : texts) {
+    for (const TextPiece& piece : SplitAtVariables(*text)) bytes += longest[piece.variable];
+  }
+  return bytes;
 }
 
 std::optional<std::string> ProblemWithAxis(const v1::JobSpec& spec, const v1::SweepAxis& axis) {
@@ -112,7 +181,7 @@ std::optional<SpecProblem> FindSweepProblem(const v1::JobSpec& spec) {
     if (jobs > kMaxSweepJobs)
       return {{"sweep", "makes more than the limit of 1000 jobs; split it"}};
   }
-  if (jobs * spec.ByteSizeLong() > kMaxBytesOfAllJobs) {
+  if (jobs * (spec.ByteSizeLong() + MostAddedBytes(spec)) > kMaxBytesOfAllJobs) {
     return {{"sweep", "makes jobs of more than the limit of 32 MiB in all; split it"}};
   }
   for (const SweepPoint& point : ExpandSweep(spec)) {
@@ -138,7 +207,10 @@ std::vector<SweepPoint> ExpandSweep(const v1::JobSpec& spec) {
     }
   }
   for (SweepPoint& point : points) {
-    FillInArguments(point);
+    if (!spec.has_sweep()) break;
+    // The script gets a precision as it was spelled, which may be the only way that it knows.
+    FillIn(point);
+    if (point.values.contains("precision")) point.values["precision"] = point.spec.precision(0);
     ForgetStaleFindings(spec.trainer(), point.spec);
   }
   return points;

@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/config/yaml.h"
 #include "common/files/digest.h"
+#include "common/files/left_out.h"
 #include "common/files/tree.h"
 #include "common/jobs/launch.h"
 #include "common/precision/precision.h"
@@ -75,6 +76,9 @@ class Checker {
     known.DiscardUnknownFields();
     Require(known.ByteSizeLong() == spec_.ByteSizeLong(), "",
             "has fields that this coordinator does not know; upgrade it, or leave them unset");
+    Require(!spec_.has_sweep() || spec_.name().find('$') == std::string::npos, "name",
+            "is the whole sweep's, and its jobs are NAME-1, NAME-2 and so on; to label a job with "
+            "its values, use `tags`, as in {lr: $LR}");
     Require(spec_.name().empty() || IsValidName(spec_.name()), "name",
             absl::StrCat("must be ", kNameRule, ", such as `", ToValidName(spec_.name(), "my-job"),
                          "`"));
@@ -205,6 +209,7 @@ class Checker {
     Require(workdir.path().empty() || (workdir.path().starts_with('/') && workdir.tree().empty()),
             "workdir.path", "must be absolute, and not given together with a tree");
     CheckArgument("workdir.path", workdir.path());
+    CheckLeftOut(workdir.left_out());
     Require(spec_.outputs_size() <= 1000, "outputs", "lists more than 1000 paths; list folders");
     for (const std::string& path : spec_.outputs()) {
       Require(NormalizedPath(path).has_value(), "outputs",
@@ -212,6 +217,17 @@ class Checker {
       Require(path.find('*') == std::string::npos, "outputs",
               absl::StrCat("takes files and folders, not patterns such as ", Quoted(path)));
     }
+  }
+
+  void CheckLeftOut(const TextMap& left_out) {
+    size_t bytes = 0;
+    for (const auto& [path, rule] : left_out) {
+      bytes += path.size() + rule.size();
+      Require(IsLeftOutEntry(path, rule), "workdir.left_out",
+              "must have relative paths and their rules, each one line of at most 256 bytes");
+    }
+    Require(left_out.size() <= kMaxLeftOutEntries && bytes <= kMaxLeftOutBytes, "workdir.left_out",
+            "is past the limit of 256 entries or 8 KiB");
   }
 
   void CheckPrecision() {

@@ -1,5 +1,6 @@
 """`python -m muster`, beside the program that it stands in for."""
 
+import functools
 import os
 import pty
 import re
@@ -42,6 +43,14 @@ def test_run_logs_and_fetch(one_node):
         assert module(one_node, "logs", *words).stdout == one_node.muster("logs", *words).stdout
     module(one_node, "fetch", "both", "--to", "got")
     assert (one_node.work / "got" / "made").read_text() == ran.stdout
+
+
+def test_both_pass_a_variable_along_unchanged(one_node):
+    env = {"MINE": "a=$HOME ${PATH} $$ $", "EMPTY": ""}
+    words = ("run", "--env", "MINE", "--env", "EMPTY", "--", "printenv", "MINE", "EMPTY")
+    for run in (one_node.muster, functools.partial(module, one_node)):
+        assert run(*words, env=env).stdout == env["MINE"] + "\n\n"
+        assert "MINE, which is not set here; export it" in run(*words, code=2).stderr
 
 
 def test_several_ranks_bars_read_as_in_the_program(one_node):

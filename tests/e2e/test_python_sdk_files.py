@@ -113,6 +113,17 @@ def test_both_clients_send_the_trainers_data_alike(
     assert same_spec_from_both(cluster, client, "job.yaml").trainer.data == arrives_as
 
 
+@pytest.mark.parametrize("fields", [{}, {"workdir": "."}, {"workdir": "../code"}, {"workdir": "~"}])
+def test_both_clients_find_a_job_files_workdir(cluster, client, fields):
+    for name in ("code/train.py", "code/data/x", "jobs/data/y"):
+        cluster.write(name, name)
+    cluster.write("jobs/job.yaml", {"command": "true", **fields})
+    cluster.write("../home/.musterignore", ".cache\n")
+    (cluster.folder / "home/.cache").mkdir()
+    assert same_spec_from_both(cluster, client, "jobs/job.yaml").workdir.tree
+    assert not client.submit({"command": "true"}, **LATER).status().spec.HasField("workdir")
+
+
 def test_wrong_files_are_named(cluster, client, caplog):
     for name in ("code/data/x", "data/x", "other/data/x", "big/weights.bin"):
         cluster.write(name, "")

@@ -22,6 +22,13 @@ name: 2024
 precision: auto
 precision: bf16, fp16
 precision: [fp16, bf16]
+precision: bfloat16
+precision: [torch.bfloat16, Half, FLOAT32]
+precision: float16, torch.float
+sweep: {precision: [bfloat16, torch.half]}
+{time_limit: "24:00:00", hang_timeout: 1-12, fallback_after: "2-00:30", grace: "0:05:00"}
+trainer: {data: a.txt, checkpoint_every: "00:10:00"}
+x-base: {anything: 1}
 precision_guard: off
 launch: per-node
 repick: on_restart
@@ -56,6 +63,12 @@ time_limit: 0
 time_limit: 31536001
 fallback_after: -1
 hang_timeout: soon
+time_limit: "12:30"
+precision: float64
+precision: torch.bf16
+script_findings: {default_launch: true}
+workdir: {left_out: {a: b}}
+resources: {x-base: 1}
 precision: bf61
 precision: []
 precision: [bf16, bf16]
@@ -149,7 +162,7 @@ def nested(path, value):
 
 def blocks(schema=SCHEMA, path=()):
     """Each level with fixed keys, and their schemas."""
-    if "properties" in schema and "patternProperties" not in schema:
+    if "properties" in schema and path != ("sweep",):
         yield path, schema["properties"]
         for key, inner in schema["properties"].items():
             yield from blocks(inner, (*path, key))

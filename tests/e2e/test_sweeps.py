@@ -107,10 +107,13 @@ def test_ctrl_c_stops_the_whole_sweep(one_node):
 
 
 def test_values_stay_text(one_node):
-    value = "a 'b' $(touch x); c"
+    value = "a 'b' $(touch x); $HOME $$"
     file = write_sweep(one_node, ["printf", "%s|", "--lr=${LR}", "${OTHER}"], {"LR": [value]})
     one_node.muster("run", file)
     assert one_node.logs("grid-1") == f"--lr={value}|${{OTHER}}|"
+    file = write_sweep(one_node, ["printenv", "LR", "RUN"], {"LR": [value]}, env={"RUN": "r-$LR"})
+    one_node.muster("run", file)
+    assert one_node.logs("grid-1") == f"{value}\nr-{value}\n"
 
 
 def test_a_sweep_is_queued_once_and_whole_or_not_at_all(fleet):

@@ -71,7 +71,7 @@ def from_file(path: str, usage: str) -> JobInput:
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", error)
         raise InvalidJob(f"cannot read {printable(path)}: {cause}; {usage}") from None
-    return JobInput(text, printable(path), Path(path).parent)
+    return JobInput(text, printable(path), Path(path).parent, ships_current_folder=True)
 
 
 def to_overrides(changes: Mapping[str, object] | None) -> list[api.Override]:
@@ -121,6 +121,8 @@ def _plain(value: object) -> object:
         return dict(value)
     if isinstance(value, Sequence) and not isinstance(value, (bytes, bytearray)):
         return list(value)
+    if (type(value).__module__, type(value).__name__) == ("torch", "dtype"):
+        return str(value)
     if hasattr(value, "tolist"):  # NumPy's and torch's numbers and arrays.
         return value.tolist()
     raise TypeError(f"found a {type(value).__name__}")

@@ -10,6 +10,7 @@ import json
 import os
 import re
 import shutil
+import string
 import subprocess
 import urllib.error
 import urllib.parse
@@ -51,7 +52,10 @@ def check_trainer_job(spec: api.JobSpec, data: Path | None) -> None:
 def _hub_environment(spec: api.JobSpec) -> dict[str, str]:
     """With the token that the ranks will have, as nearly as this machine can tell."""
     hold_anywhere = ("HF_ENDPOINT", "HF_HUB_OFFLINE", "HF_TOKEN")
-    env = {**os.environ, **{name: spec.env[name] for name in hold_anywhere if name in spec.env}}
+    env = dict(os.environ)
+    for name in hold_anywhere:
+        if name in spec.env:
+            env[name] = string.Template(spec.env[name]).safe_substitute(os.environ)
     if "HF_TOKEN" not in spec.secrets and "HF_TOKEN" not in spec.env:
         env.pop("HF_TOKEN", None)
         env["HF_HUB_DISABLE_IMPLICIT_TOKEN"] = "1"

@@ -86,9 +86,10 @@ class Client:
     ) -> Job:
         """Uploads a job's files and queues it. Of a sweep it returns the first; see `Job.sweep`.
 
-        `spec` is a job file's path, or its content as a dict. No workdir is sent unless one is
-        named. `overrides` has keys such as "resources.gpus". A repeat with the same `request_id`
-        returns the first job.
+        `spec` is a job file's path, or its content as a dict. Unless a workdir is named, a file
+        sends the current folder, as the `muster` program does, and a dict sends none. `overrides`
+        has keys such as "resources.gpus". A repeat with the same `request_id` returns the first
+        job.
         """
         given = _describe(spec, workdir, overrides)
         return self._queue(self._prepare(given, request_id, wait_for_hardware))

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import argparse
+import os
 import re
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from .. import __version__, api
 from .._job_input import field_path, utf8
-from .._text import printable, quoted
+from .._text import is_utf8, printable, quoted
 from ..errors import InvalidRequest
 
 _FIELD_FLAGS = [
@@ -107,7 +108,7 @@ def _add_job_flags(run: argparse.ArgumentParser) -> None:
         return lambda text: (field.split("."), text)
 
     def variable(text: str) -> tuple[list[str], str]:
-        name, value = _key_and_value(text)
+        name, value = _key_and_value(text) if "=" in text else (text, _own_variable(text))
         return ["env", name], value
 
     def any_field(text: str) -> tuple[list[str], str]:
@@ -125,7 +126,12 @@ def _add_job_flags(run: argparse.ArgumentParser) -> None:
     run.add_argument("file", nargs="?", metavar="JOB.yaml", help="a job file; flags override it")
     for flag, metavar, field, summary in _FIELD_FLAGS:
         add_override(flag, metavar, summary, at(field))
-    add_override("--env", "K=V", "a variable for every rank; may be repeated", variable)
+    add_override(
+        "--env",
+        "NAME[=VALUE]",
+        "a variable for every rank, by default yours; may be repeated",
+        variable,
+    )
     add_override(
         "--set", "a.b=VALUE", "any other field of the job file; may be repeated", any_field
     )
@@ -141,6 +147,20 @@ def _key_and_value(text: str) -> tuple[str, str]:
     if not key or not equals:
         raise argparse.ArgumentTypeError(f"must be KEY=VALUE, not {quoted(text)}")
     return key, value
+
+
+def _own_variable(name: str) -> str:
+    """As the `env` value that the node does not expand."""
+    if not re.fullmatch("[A-Za-z_][A-Za-z0-9_]{0,255}", name):
+        raise InvalidRequest(f"must be NAME=VALUE or a variable's NAME, not {quoted(name)}")
+    if name not in os.environ:
+        raise InvalidRequest(
+            f"names {name}, which is not set here; export it, or give {name}=VALUE"
+        )
+    # The value may be a token, so it is not repeated.
+    if not is_utf8(os.environ[name]):
+        raise InvalidRequest(f"names {name}, whose value is not UTF-8")
+    return os.environ[name].replace("$", "$$")
 
 
 def _text(text: str) -> str:

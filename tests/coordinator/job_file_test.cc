@@ -1,0 +1,103 @@
+#include "coordinator/spec/job_file.h"
+
+#include <gmock/gmock.h>
+
+#include "absl/strings/str_cat.h"
+#include "coordinator/spec/sweep.h"
+
+namespace muster {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+absl::StatusOr<v1::ParseJobResponse> Parse(std::string_view text) {
+  v1::ParseJobRequest request;
+  request.set_text(text);
+  return ParseJobFile(request);
+}
+
+SweepPoint FirstJob(std::string_view text) {
+  return ExpandSweep(Parse(text).value().spec()).front();
+}
+
+TEST(JobFile, StoresPrecisionsByTheirUsualNames) {
+  EXPECT_THAT(FirstJob("{command: x, precision: [Torch.BFloat16, half, float]}").spec.precision(),
+              ElementsAre("bf16", "fp16", "fp32"));
+  const SweepPoint point = FirstJob("{command: [x, $precision], sweep: {precision: [float16]}}");
+  EXPECT_THAT(point.spec.precision(), ElementsAre("fp16"));
+  EXPECT_EQ(point.values.at("precision"), "fp16");
+  EXPECT_EQ(point.spec.command().args(1), "float16");
+}
+
+TEST(JobFile, TakesSlurmTimesAndRefusesAnAmbiguousOne) {
+  EXPECT_EQ(FirstJob("command: x\ntime_limit: 24:00:00").spec.time_limit().seconds(), 86400);
+  EXPECT_EQ(FirstJob("trainer:\n data: a.txt\n checkpoint_every: 0:10:00")
+                .spec.trainer()
+                .checkpoint_every(),
+            "600s");
+  for (const char* key : {"time_limit", "grace"}) {
+    EXPECT_THAT(Parse(absl::StrCat("command: x\n", key, ": 2:30")).status().message(),
+                HasSubstr("write 2h30m or 2m30s"));
+  }
+}
+
+TEST(Sweep, FillsInWhatNoShellWould) {
+  const v1::JobSpec spec = FirstJob(R"(
+command: [./train.sh, -c, $LR, '${LR}2', $LR2, $LR.$N]
+outputs: [out-$LR]
+checkpoint_dir: ckpt/${LR}
+tags: {lr: $LR}
+env: {RUN: $HOME$LR, KEPT: $$LR $HOME, BOTH: $N}
+sweep: {LR: [1e-3], N: [$LR]}
+)")
+                               .spec;
+  EXPECT_THAT(spec.command().args(),
+              ElementsAre("./train.sh", "-c", "1e-3", "1e-32", "$LR2", "1e-3.$LR"));
+  EXPECT_EQ(spec.outputs(0), "out-1e-3");
+  EXPECT_EQ(spec.checkpoint_dir(), "ckpt/1e-3");
+  EXPECT_EQ(spec.tags().at("lr"), "1e-3");
+  EXPECT_EQ(spec.env().at("RUN"), "${HOME}1e-3");
+  EXPECT_EQ(spec.env().at("KEPT"), "$$LR $HOME");
+  EXPECT_EQ(spec.env().at("N"), "$$LR");
+  EXPECT_EQ(spec.env().at("BOTH"), "$$LR");
+}
+
+TEST(Sweep, LeavesAShellsScriptToThatShell) {
+  for (const char* shell : {"sh, -c", "/bin/bash, -l, -c", "uv, run, bash, -eo, pipefail, -c"}) {
+    const v1::Command command =
+        FirstJob(absl::StrCat("{sweep: {N: [1]}, command: [", shell, ", echo $N, $N]}"))
+            .spec.command();
+    EXPECT_EQ(command.args(command.args_size() - 2), "echo $N") << shell;
+    EXPECT_EQ(command.args(command.args_size() - 1), "1") << shell;
+  }
+}
+
+TEST(Sweep, ChecksItsJobsAsFilledIn) {
+  EXPECT_THAT(Parse("{command: x, outputs: [$D], sweep: {D: [../x]}}").status().message(),
+              HasSubstr("inside the workdir"));
+  EXPECT_THAT(Parse("{command: x, name: run-$N, sweep: {N: [1]}}").status().message(),
+              HasSubstr("use `tags`"));
+  std::string references;
+  for (int i = 0; i < 50'000; ++i) references += "$N";
+  const std::string bomb =
+      absl::StrCat("{command: [", references, "], sweep: {N: [", std::string(1000, 'x'), "]}}");
+  EXPECT_THAT(Parse(bomb).status().message(), HasSubstr("32 MiB"));
+}
+
+TEST(JobSpec, BoundsWhatWasLeftOut) {
+  const auto is_valid = [](const std::string& path, const std::string& rule, int entries) {
+    v1::JobSpec spec = FirstJob("command: x").spec;
+    auto& left_out = *spec.mutable_workdir()->mutable_left_out();
+    for (int i = 0; i < entries; ++i) left_out[absl::StrCat(path, i)] = rule;
+    return !FindProblem(spec);
+  };
+  EXPECT_TRUE(is_valid("a", ".gitignore", 256));
+  EXPECT_FALSE(is_valid("a", ".gitignore", 257));
+  EXPECT_FALSE(is_valid("a", std::string(200, 'x'), 50));
+  EXPECT_FALSE(is_valid("../a", ".gitignore", 1));
+  EXPECT_FALSE(is_valid("a", "\033[2J", 1));
+}
+
+}  // namespace
+}  // namespace muster
