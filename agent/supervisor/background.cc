@@ -231,7 +231,7 @@ void Background::AllowForSleeps(int rank, Clock::time_point now) {
 
 double Background::PatienceWith(const Process& process) const {
   // It may be waiting for another node. Whether it hangs is judged as for any rank.
-  if (process.has_framework && process.sockets.has_port) return INFINITY;
+  if (process.has_framework && process.sockets.has_port && !process.facts.is_fork) return INFINITY;
   if (IsTheTraining(process)) return kTrainingPatience;
   if (process.has_framework) return kFrameworkPatience;
   if (process.IsServer()) return kToolPatience;

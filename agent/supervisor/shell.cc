@@ -81,6 +81,7 @@ Words StandInForSh(const std::string& program, const std::string& bash) {
   const Fd file(::open(program.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
   const ssize_t size = ::read(file.get(), start, sizeof start);
   const Words shebang = ShebangOf({start, static_cast<size_t>(std::max<ssize_t>(size, 0))});
+  if (shebang.empty() && program.ends_with(".sh")) return {bash, "--norc", program};
   if (InterpreterOf(shebang) != "sh") return {};
   const auto is_sh = [](const std::string& word) { return NameOf(word) == "sh"; };
   words.insert(words.end(), std::ranges::find_if(shebang, is_sh) + 1, shebang.end());
@@ -93,8 +94,9 @@ std::string WithStandInForSh(const std::string& line, const std::string& bash) {
   const std::string program = line.substr(0, line.find_first_of(" \t\n"));
   const Words words = StandInForSh(program, bash);
   if (words.empty()) return line;
-  std::string replaced;
-  for (const std::string& word : words) replaced += '"' + Escaped(word) + "\" ";
+  // Spelt as in the rules, which show it as `sh`.
+  std::string replaced = "\"$BASH\"";
+  for (size_t i = 1; i < words.size(); ++i) replaced += " " + words[i];
   return replaced + line.substr(program.size());
 }
 

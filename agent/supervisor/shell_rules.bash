@@ -3,18 +3,20 @@
 # `set -e -o pipefail` would break ordinary lines: `yes | head -1 && next` would skip `next`. So
 # traps watch in their place, and change nothing but the exit. A shell has one of two roles:
 #   command  The job's own command. It stops at a failure that it does not handle.
-#   script   One of the user's scripts, or a subshell. It runs on after a crash, and fails at its end.
+#   script   One of the user's scripts, or a subshell. It runs on after a crash, and fails last.
 #
 # MUSTER_SHELL is ROLE:PID for the shell that starts next in that process. The supervisor sets
 # _muster_folder and _muster_workdir above. All of this must hold under `set -eux`, and in bash 4.
+# shellcheck shell=bash disable=SC1007,SC1090,SC2016,SC2064,SC2086,SC2154,SC2209
 
 if [[ -r ${MUSTER_BASH_ENV-} ]]; then . "$MUSTER_BASH_ENV"; fi
 
+_muster_role=
 case ${MUSTER_SHELL-} in
   "command:$$") _muster_role=command ;;
   *":$$" | *":$PPID") [[ -n ${BASH_EXECUTION_STRING-} || $0 == *.sh ]] && _muster_role=script ;;
 esac
-if [[ -z ${_muster_role-} ]]; then
+if [[ -z $_muster_role ]]; then
   # Installed tools, and the shells that programs start for themselves, are left alone.
   [[ -z ${BASH_EXECUTION_STRING-} && -f $0 ]] || return 0
   [[ $0 != /* || $0 == "$_muster_workdir"/* ]] || return 0
@@ -23,6 +25,7 @@ fi
 ((BASH_VERSINFO[0] >= 4)) || return 0
 export MUSTER_SHELL=script:$$
 shopt -s expand_aliases
+# Dash has no traps for these rules to use.
 alias sh='"$BASH" --norc -O xpg_echo'
 
 # A lone command hides nothing, and bash replaces itself with it only if there are no traps.
@@ -65,9 +68,13 @@ _muster_is_work() {
     [[ $word == *=* ]] && continue
     case ${word##*/} in
       -* | [0-9]* | env | eval | exec | nice | nohup | setsid | stdbuf | taskset | time | timeout) ;;
-      uv | poetry | pixi | pdm | conda | mamba | micromamba) [[ $text == *' run '* ]]; return $? ;;
+      uv | poetry | pixi | pdm | conda | mamba | micromamba)
+        [[ $text == *' run '* ]]
+        return $?
+        ;;
       pip* | wandb | tensorboard | hf | huggingface-cli | jupyter* | ray | gpustat) return 1 ;;
-      python* | *.py | *.sh | sh | bash | make | mpirun | mpiexec | srun | numactl | \$*) return 0 ;;
+      python* | *.py | *.sh | sh | bash | make | mpirun | mpiexec | srun | numactl) return 0 ;;
+      \$*) return 0 ;;  # Such as "$@", which only its own function could expand.
       *)
         [[ $word == */* && ($word != /* || $word == "$_muster_workdir"/*) ]] && return 0
         # Such as torchrun, or a framework's own command.
@@ -124,7 +131,7 @@ _muster_show_errors() {
     *) return ;;
   esac
   file=${file#>} file=${file# } file=${file%% *}
-  [[ $file == *[\(\`\&]* ]] || (eval "[ -f $file ] && tail -n 60 -- $file") >&217
+  [[ $file == *[\(\`\&]* ]] || (eval "[ -f $file ] && tail -n 60 -- $file") >&19
 }
 
 # Takes a status and its command. The agent knows the message by its start.
@@ -134,7 +141,7 @@ _muster_fail() {
   if [[ ! -s $_muster_folder/crash-$$ ]]; then
     echo "$1" >|"$_muster_folder/crash-$$"  # A subshell has no other way to tell.
     _muster_show_errors "$2"
-    printf 'muster: failed with code %d: %s\n' "$1" "${text:-a subshell}" >&217
+    printf 'muster: failed with code %d: %s\n' "$1" "${text:-a subshell}" >&19
   fi
   ((_muster_code)) || _muster_code=$1
 }
@@ -152,6 +159,9 @@ _muster_judge() {
     _muster_read_rest
     [[ $rest == *'||'* || $rest == *\;then || $rest == *\;do ]] && return
     ((status == 0)) || [[ $rest == *'&&'* && ${_muster_place[2]} == 0 ]] || return
+    # This is how a loop tries again.
+    case ${rest#*&& } in break* | continue* | exit* | return* | \{*) return ;; esac
+    [[ $rest == *'&& '*=* && ${rest#*&& } != *' '*=* ]] && return
   fi
   # A function may return the answer of a test, and a file that is sourced is not the command.
   text=${_muster_texts[_muster_count % 16]-}
@@ -195,7 +205,7 @@ _muster_judge() {
   _muster_fail "$failed_code" "$failed"
   if [[ -n $next && $_muster_role == command && (-n $is_strict || $next != *'$?'*) ]]; then
     set +x
-    exec 2>&217
+    exec 2>&19
     exit "$failed_code"
   fi
 }
@@ -205,7 +215,7 @@ _muster_judge_jobs() {
   local pid code text
   for pid in ${_muster_jobs[@]+"${!_muster_jobs[@]}"}; do
     [[ $1 != all ]] && kill -0 "$pid" && continue
-    wait "$pid" 2>&217
+    wait "$pid" 2>&19
     code=$? text=${_muster_jobs[pid]}
     kill -0 "$pid" && break  # A signal has ended the wait.
     unset '_muster_jobs[pid]'
@@ -232,6 +242,16 @@ _muster_take_exit() {
   eval "set -- ${own#trap }"
   _muster_own_exit=${2-}
   trap "$_muster_exit_trap" EXIT
+}
+
+# A script for `sh` that is started by its path needs the stand-in too, and no alias has a slash.
+_muster_stand_in() {
+  local first=
+  [[ $1 != *[!A-Za-z0-9_./-]* && -x $1 ]] && read -r first <"$1"
+  case $first in
+    '#!/bin/sh' | '#!/usr/bin/env sh') eval "$1() { sh $1 \"\$@\"; }" ;;
+    *) unset -f "$1" ;;
+  esac
 }
 
 # Before each command. Takes $?, the line, PIPESTATUS, and last $_, which so keeps its value.
@@ -271,6 +291,7 @@ _muster_on_command() {
       _muster_jobs=()
       ;;
   esac
+  if [[ ${next%% *} == */*.sh ]]; then _muster_stand_in "${next%% *}"; fi
   if [[ $next == exec\ [!0-9\<\>\&]* ]] && ((_muster_code)); then
     exit "$_muster_code"  # No trap would be left to say so.
   fi
@@ -313,13 +334,14 @@ _muster_on_exit() {
 # The length of FUNCNAME in a function that the top level calls.
 if [[ -n ${BASH_EXECUTION_STRING-} ]]; then _muster_base=1; else _muster_base=2; fi
 
-# Descriptor 217 stands in for standard error, which is muted to keep `set -x` quiet. Its redirection
-# sets _muster_busy, since that is done before the DEBUG trap runs for the trap's own command.
-_muster_muted='217>&$((_muster_busy = 2)) 2>/dev/null'
+# Descriptor 19 stands in for standard error, which is muted to keep `set -x` quiet. Its
+# redirection sets _muster_busy, since that is done before the DEBUG trap runs for a trap's command.
+_muster_muted='19>&$((_muster_busy = 2)) 2>/dev/null'
 _muster_exit_trap='{ _muster_on_exit "$?" "${PIPESTATUS[@]}" && :; } '$_muster_muted' && :
 eval "$_muster_own_exit"
 { ((_muster_code == 0)) || exit "$_muster_code"; } 2>/dev/null'
 set -o errtrace -o functrace
 trap "$_muster_exit_trap" EXIT
 trap '{ _muster_on_error "$_"; } '"$_muster_muted" ERR
-trap '{ _muster_on_command "$?" "$LINENO" "${PIPESTATUS[@]}" "$_" || ((1)); } 217>&2 2>/dev/null' DEBUG
+_muster_debug_trap='_muster_on_command "$?" "$LINENO" "${PIPESTATUS[@]}" "$_" || ((1))'
+trap "{ $_muster_debug_trap; } 19>&2 2>/dev/null" DEBUG

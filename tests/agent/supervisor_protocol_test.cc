@@ -28,6 +28,17 @@ TEST(Plan, NeverLosesItsAccountToTruncation) {
     EXPECT_FALSE(DecodePlan(bytes.substr(0, size)));
 }
 
+TEST(Plan, MayHaveAScriptInPlaceOfACommand) {
+  const Plan plan = {.ranks = {{0}}, .script = "a\nb", .job_environment = {"A=$B"}};
+  EXPECT_EQ(DecodePlan(EncodePlan(plan)), plan);
+}
+
+TEST(Journal, NamesWhatWasEndedAsIdle) {
+  const Journal journal = ParseJournal("started 1\n" + EndedIdleLine("a\nexit 0 1 0") + "done\n");
+  EXPECT_EQ(journal.ended_idle, std::vector<std::string>{"a exit 0 1 0"});
+  EXPECT_FALSE(journal.failure);
+}
+
 // The text is spelled out because running supervisors of earlier releases write it.
 TEST(Journal, BlamesOnlyARankThatFailedBeforeAnySignal) {
   const Journal failed =

@@ -227,8 +227,8 @@ def test_files_and_setups_come_as_the_users_and_the_cache_stays_roots(site):
     site.write("tool", "#!/bin/sh\necho tool\n").chmod(0o755)
     command = """
         ./tool; cat data/rows $MUSTER_SETUP_DIR/by; stat -c %u tool
-        if [ $(stat -c %h data/rows) != 1 ]; then chmod u+w data/rows 2>/dev/null; fi
-        (echo spoilt >> data/rows) 2>/dev/null; id -u > out"""
+        if [ $(stat -c %h data/rows) != 1 ]; then chmod u+w data/rows 2>/dev/null || true; fi
+        (echo spoilt >> data/rows) 2>/dev/null || true; id -u > out"""
     setup = "echo setting up; id -u > $MUSTER_SETUP_DIR/by"
     job = site.write("job.yaml", {"command": command, "setup": setup, "inputs": ["data"]})
     for switch, uid, first in [(site.alice, ALICE, 1), (site.bob, BOB, 1), (site.alice, ALICE, 0)]:
