@@ -49,7 +49,8 @@ add_library(muster_agent_core STATIC
     environment/inherited.cc environment/setup.cc)
 muster_use_api(muster_agent_core)
 target_link_libraries(muster_agent_core
-    PUBLIC muster_accounts muster_hardware muster_hook muster_supervision)
+    PUBLIC muster_accounts muster_hardware muster_hook muster_supervision
+    PRIVATE re2::re2)
 
 add_subdirectory(storage)
 

@@ -10,6 +10,11 @@ constexpr KnownError kHostMemory = {
 constexpr KnownError kDiskFull = {
     "disk_full", "found its disk full",
     "keep fewer checkpoints, free some space on the node, or ask for `resources.disk`"};
+constexpr KnownError kDeviceAssert = {
+    "exception", "met a device-side assert",
+    "look for an index out of range, such as a token id or a label that is too large; `--env "
+    "CUDA_LAUNCH_BLOCKING=1` makes the traceback show where",
+    true};
 
 namespace {
 
@@ -23,6 +28,11 @@ constexpr KnownError kTrainerHostMemory = {"host_memory", "ran out of host memor
 constexpr KnownError kSharedMemory = {
     "host_memory", "ran out of shared memory",
     "use fewer data-loader workers, or enlarge /dev/shm on the node"};
+// PyTorch does not pass on why the write failed.
+constexpr KnownError kFailedSave = {"disk_full", "could not write a file in torch.save",
+                                    "the disk that it saves to is most likely full, or over its "
+                                    "quota; keep fewer checkpoints, free "
+                                    "some space there, or ask for `resources.disk`"};
 constexpr KnownError kMissingKernel = {
     "missing_kernel",
     "has no kernel for its GPU: PyTorch or an extension was built for other cards",
@@ -43,6 +53,21 @@ bool HasAny(std::string_view text, std::initializer_list<std::string_view> signs
   return std::ranges::any_of(signs, [&](auto sign) { return absl::StrContains(text, sign); });
 }
 
+// Python's locks and queues live in /dev/shm too, and their errors name no path.
+bool IsAboutSharedMemory(const LoggedError& error) {
+  return HasAny(error.message, {"/dev/shm", "shared memory", "'/psm_", "</torch_"}) ||
+         HasAny(error.text, {"_multiprocessing.SemLock", "multiprocessing/synchronize.py",
+                             "multiprocessing/shared_memory.py", "_share_fd_cpu_",
+                             "_share_filename_cpu_", "_new_shared"});
+}
+
+bool FollowsDeviceAssert(const LoggedError& error, ErrorSetting setting) {
+  // Not "device-side assertions", which PyTorch's advice on any CUDA error mentions.
+  return HasAny(error.message, {"device-side assert triggered", "CUDA_ERROR_ASSERT"}) ||
+         (setting.has_device_assert &&
+          HasAny(error.message, {"CUDA", "Cuda", "cuda", "CUBLAS", "cuDNN", "CUDNN", "HIP"}));
+}
+
 const KnownError* RecognizeShortage(const LoggedError& error, bool has_gpus) {
   const std::string& message = error.message;
   if (HasAny(message, {"CUDA out of memory", "HIP out of memory", "XPU out of memory",
@@ -61,10 +86,18 @@ const KnownError* RecognizeShortage(const LoggedError& error, bool has_gpus) {
     return &kHostMemory;
   }
   if (HasAny(message, {"out of shared memory", "insufficient shared memory",
-                       "unable to write to file </torch_", "unable to allocate shared memory"})) {
+                       "unable to write to file </torch_", "unable to allocate shared memory",
+                       "Error while creating shared memory segment"})) {
     return &kSharedMemory;
   }
-  return HasAny(message, {"No space left on device", "Disk quota exceeded"}) ? &kDiskFull : nullptr;
+  if (HasAny(message, {"No space left on device", "Disk quota exceeded"})) {
+    return IsAboutSharedMemory(error) ? &kSharedMemory : &kDiskFull;
+  }
+  const bool is_failed_save =
+      HasAny(message, {"PytorchStreamWriter failed writing"}) || IsUnfinishedSave(error) ||
+      (HasAny(message, {"iostream error"}) && HasAny(error.text, {"torch/serialization.py"}));
+  if (!is_failed_save) return nullptr;
+  return IsAboutSharedMemory(error) ? &kSharedMemory : &kFailedSave;
 }
 
 const KnownError* RecognizePeersEnd(const LoggedError& error) {
@@ -95,6 +128,7 @@ const KnownError* RecognizePeersEnd(const LoggedError& error) {
 }  // namespace
 
 const KnownError* Recognize(const LoggedError& error, ErrorSetting setting) {
+  if (FollowsDeviceAssert(error, setting)) return &kDeviceAssert;
   if (const KnownError* shortage = RecognizeShortage(error, setting.has_gpus)) return shortage;
   if (HasAny(error.message, {"no kernel image is available", "error: invalid device function",
                              "hipErrorNoBinaryForGpu", "CUDA_ERROR_NO_BINARY_FOR_GPU"})) {
@@ -105,6 +139,11 @@ const KnownError* Recognize(const LoggedError& error, ErrorSetting setting) {
                                 "ncclInvalidUsage", "ncclUnhandledCudaError"})
              ? &kNccl
              : nullptr;
+}
+
+bool IsUnfinishedSave(const LoggedError& error) {
+  return HasAny(error.headline, {"inline_container.cc"}) &&
+         HasAny(error.headline, {"unexpected pos"});
 }
 
 bool IsStopRequest(const LoggedError& error) {

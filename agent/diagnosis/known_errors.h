@@ -18,14 +18,19 @@ struct KnownError {
 
 extern const KnownError kHostMemory;
 extern const KnownError kDiskFull;
+extern const KnownError kDeviceAssert;
 
 struct ErrorSetting {
   bool has_peers = false;
   bool has_gpus = false;
+  bool has_device_assert = false;  // After one, every call to the GPU fails in its own way.
 };
 
 // Null if it is none of them.
 const KnownError* Recognize(const LoggedError& error, ErrorSetting setting);
+
+// Whether it is only how torch.save ends after an earlier error.
+bool IsUnfinishedSave(const LoggedError& error);
 
 // Whether it is only how a script takes Muster's SIGTERM.
 bool IsStopRequest(const LoggedError& error);

@@ -7,6 +7,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "agent/supervisor/protocol.h"
 
 namespace muster {
 namespace {
@@ -175,6 +176,26 @@ std::optional<LoggedError> LastErrorLine(const OutputLines& lines, int64_t since
   return std::nullopt;
 }
 
+std::string DeviceAssertIn(const OutputLines& lines) {
+  for (const OutputLine& line : lines) {
+    // "File.cu:1: kernel: block: [0,0,0], thread: [1,0,0] Assertion `i < n` failed.", or HIP's.
+    const bool is_of_device = absl::StrContains(line.text, "], thread: [") ||
+                              absl::StrContains(line.text, "Device-side assertion `");
+    const size_t start = line.text.find("ssertion `");
+    if (is_of_device && start != std::string::npos) return "a" + line.text.substr(start);
+  }
+  return "";
+}
+
+std::optional<FailureNote> FindFailureNote(const OutputLines& lines, int code) {
+  const std::string start = absl::StrCat(supervisor::kFailureNote, code, ": ");
+  for (size_t i = 0; i < lines.size(); ++i) {
+    const size_t at = lines[i].text.find(start);
+    if (at != std::string::npos) return FailureNote{i, lines[i].text.substr(at + start.size())};
+  }
+  return std::nullopt;
+}
+
 std::string LastLines(const OutputLines& lines) {
   return Join(lines, lines.size() - std::min(lines.size(), kLastLines), lines.size());
 }
@@ -183,7 +204,8 @@ LauncherOutput SplitLauncherOutput(const OutputLines& lines) {
   LauncherOutput output;
   for (size_t i = 0; i < lines.size(); ++i) {
     const std::string& text = lines[i].text;
-    if (const std::optional<int> rank = WithoutPrefix(text).rank) {
+    const std::optional<int> named = WithoutPrefix(text).rank;
+    if (const std::optional<int> rank = named ? named : lines[i].rank) {
       output.by_rank[*rank].push_back(lines[i]);
     } else if (text.starts_with("torch.distributed.elastic.multiprocessing.")) {
       // Its ChildFailedError or SignalException, whose traceback is of no rank.

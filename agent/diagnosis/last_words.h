@@ -29,6 +29,16 @@ std::optional<Traceback> LastTraceback(const OutputLines& lines);
 // For what has no traceback: "error: ...", a SyntaxError, or an uncaught C++ exception.
 std::optional<LoggedError> LastErrorLine(const OutputLines& lines, int64_t since);
 
+// Such as "assertion `i < n` failed.". A kernel prints it, apart from the error that follows.
+std::string DeviceAssertIn(const OutputLines& lines);
+
+// Where a command failed that the rank's shell outlived.
+struct FailureNote {
+  size_t line = 0;
+  std::string command;
+};
+std::optional<FailureNote> FindFailureNote(const OutputLines& lines, int code);
+
 std::string LastLines(const OutputLines& lines);
 
 // A launcher's ranks share one stream.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -12,6 +13,9 @@ namespace muster {
 struct OutputLine {
   std::string text;
   int64_t time = 0;  // Of its end, in microseconds since 1970.
+  // From a launcher's prefix, once that is taken off: the same for all lines of one process.
+  std::string source;
+  std::optional<int> rank;
 };
 using OutputLines = std::vector<OutputLine>;
 

@@ -5,6 +5,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "agent/diagnosis/line_prefixes.h"
 #include "common/text/printable.h"
 #include "common/text/units.h"
 
@@ -20,6 +21,9 @@ struct Suspect {
   Journal::End end;         // The code is 0 for one that still runs.
   OutputLines output;
   bool is_short_of_memory = false;
+  std::string device_assert;
+  std::string failed_command;  // If its shell went on, or would have.
+  bool is_launcher = false;
 };
 
 struct Candidate {
@@ -107,7 +111,8 @@ class Inquiry {
       text += error.text;
       if (is_settled || (end_.was_signalled && IsStopRequest(error))) continue;
       const KnownError* known = Recognize(error, setting());
-      if (chosen != nullptr && known != nullptr && known->kind == kPeerLost) continue;
+      const bool is_lost_peer = known != nullptr && known->kind == kPeerLost;
+      if (chosen != nullptr && (is_lost_peer || IsUnfinishedSave(error))) continue;
       chosen = &error;
       is_settled = known != nullptr;
     }
@@ -151,7 +156,8 @@ class Inquiry {
       return true;
     }
     const KnownError* known = Recognize(error, setting());
-    if (known != nullptr) Say(*known, error.headline);
+    const bool says_more = known == &kDeviceAssert && !suspect_.device_assert.empty();
+    if (known != nullptr) Say(*known, says_more ? suspect_.device_assert : error.headline);
     return known != nullptr;
   }
 
@@ -178,7 +184,10 @@ class Inquiry {
                      : absl::StrCat(" was killed by signal ", signal_, " (",
                                     signal_ == SIGKILL ? "SIGKILL" : ::strsignal(signal_), ")"),
         headline.empty() ? "" : ": ", Shortened(headline)));
-    if (signal_ == SIGKILL) {
+    if (signal_ == 0 && headline.empty() && !suspect_.failed_command.empty()) {
+      absl::StrAppend(cause_.mutable_message(), " from `", Shortened(suspect_.failed_command), "`");
+      cause_.set_next_step("if that command may fail, put `|| true` after it");
+    } else if (signal_ == SIGKILL) {
       cause_.set_next_step("Muster did not send it; the node's system log may say what did");
     } else if (signal_ == SIGSEGV || signal_ == SIGBUS || signal_ == SIGILL) {
       cause_.set_next_step(
@@ -186,7 +195,9 @@ class Inquiry {
     }
   }
 
-  ErrorSetting setting() const { return {evidence_.has_peers, evidence_.has_gpus}; }
+  ErrorSetting setting() const {
+    return {evidence_.has_peers, evidence_.has_gpus, !suspect_.device_assert.empty()};
+  }
 
   const Evidence& evidence_;
   const Suspect& suspect_;
@@ -207,9 +218,41 @@ Suspect SuspectFor(const Evidence& evidence, int rank) {
     if (end.exit.rank == rank) suspect.end = end;
   }
   if (const auto output = evidence.output.find(rank); output != evidence.output.end()) {
-    suspect.output = output->second;
+    suspect.output = WithoutLaunchersPrefixes(output->second, evidence.first_rank);
   }
+  // What it printed after that failure has no bearing on it.
+  if (const auto note = FindFailureNote(suspect.output, suspect.end.exit.code)) {
+    suspect.failed_command = note->command;
+    suspect.end.time = suspect.output[note->line].time;
+    suspect.output.resize(note->line);
+  }
+  suspect.device_assert = DeviceAssertIn(suspect.output);
   return suspect;
+}
+
+bool IsBareExit(const Candidate& candidate) {
+  return candidate.cause.kind() == "exit" || candidate.cause.kind() == "signal";
+}
+
+const Candidate& FirstOf(const std::vector<Candidate>& candidates) {
+  return *std::ranges::min_element(candidates, {},
+                                   [](auto& c) { return std::pair(c.weight, c.time); });
+}
+
+// Where several processes print into one output, their tracebacks may be mixed line by line.
+std::optional<Candidate> Examine(const Evidence& evidence, Suspect suspect) {
+  std::optional<Candidate> whole = Inquiry(evidence, suspect).Run();
+  std::map<std::string, OutputLines, std::greater<>> by_source;  // The launcher's own come last.
+  for (OutputLine& line : suspect.output) by_source[line.source].push_back(std::move(line));
+  if (by_source.size() < 2) return whole;
+  std::vector<Candidate> candidates;
+  for (auto& [source, lines] : by_source) {
+    if (!LastTraceback(lines)) continue;
+    suspect.output = std::move(lines);
+    const std::optional<Candidate> candidate = Inquiry(evidence, suspect).Run();
+    if (candidate && !IsBareExit(*candidate)) candidates.push_back(*candidate);
+  }
+  return candidates.empty() ? whole : FirstOf(candidates);
 }
 
 // torchrun ends the other ranks as a supervisor does, and says how each one ended.
@@ -220,8 +263,8 @@ std::vector<Suspect> SuspectsUnder(Suspect launcher, const Evidence& evidence) {
   std::vector<Suspect> suspects;
   for (const auto& [rank, code] : output.exits) {
     const bool is_first = suspects.empty();
-    Suspect& suspect =
-        suspects.emplace_back(Suspect{rank, launcher.end, {}, launcher.is_short_of_memory});
+    Suspect& suspect = suspects.emplace_back(
+        Suspect{rank, launcher.end, {}, launcher.is_short_of_memory, launcher.device_assert});
     suspect.end.exit = {rank, code < 0 ? 128 - code : code, std::max(-code, 0)};
     suspect.end.was_signalled |= !is_first;
     suspect.end.was_killed = !is_first;
@@ -232,8 +275,13 @@ std::vector<Suspect> SuspectsUnder(Suspect launcher, const Evidence& evidence) {
   }
   const bool has_named_ranks = !suspects.empty();
   for (auto& [rank, lines] : output.by_rank) {
-    suspects.push_back({rank, {.exit = {rank}, .time = INT64_MAX, .was_signalled = true}, lines});
+    suspects.push_back({rank,
+                        {.exit = {rank}, .time = INT64_MAX, .was_signalled = true},
+                        lines,
+                        false,
+                        launcher.device_assert});
   }
+  launcher.is_launcher = true;
   if (!has_named_ranks) suspects.push_back(std::move(launcher));
   return suspects;
 }
@@ -257,17 +305,17 @@ std::optional<v1::RootCause> FindRootCause(const Evidence& given) {
   }
   std::vector<Candidate> candidates;
   for (const Suspect& suspect : suspects) {
-    std::optional<Candidate> candidate = Inquiry(evidence, suspect).Run();
+    std::optional<Candidate> candidate = Examine(evidence, suspect);
     if (!candidate) continue;
     // A launcher's bare exit says less than any of its ranks.
-    if (!suspect.rank && candidate->cause.kind() == "exit") {
+    if (suspect.is_launcher && (!suspect.rank || suspects.size() > 1) &&
+        candidate->cause.kind() == "exit") {
       candidate->weight = Candidate::Weight::kLateConsequence;
     }
     candidates.push_back(*std::move(candidate));
   }
   if (candidates.empty()) return std::nullopt;
-  return std::ranges::min(candidates, {}, [](auto& c) { return std::pair(c.weight, c.time); })
-      .cause;
+  return FirstOf(candidates).cause;
 }
 
 v1::RootCause CauseOfNoStart(std::string_view why) {

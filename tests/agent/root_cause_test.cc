@@ -96,6 +96,73 @@ TEST(RootCause, NamesTheErrorsThatItKnows) {
   }
 }
 
+TEST(RootCause, AnErrorAfterADeviceSideAssertIsPutDownToIt) {
+  const std::string failure = Raised("RuntimeError: CUDA error: CUBLAS_STATUS_ALLOC_FAILED");
+  EXPECT_EQ(Story().Prints(0, failure).Exits(0, 1).Cause().kind(), "gpu_memory");
+  Story story;
+  story.Prints(0, "Loss.cu:9: nll: block: [0,0,0], thread: [4,0,0] Assertion `t < n` failed.");
+  EXPECT_EQ(story.Prints(0, failure).Exits(0, 1).Cause().message(),
+            "rank 0 met a device-side assert: assertion `t < n` failed.");
+  const std::string advice =
+      Raised("RuntimeError: CUDA error: out of memory\nCompile to enable device-side assertions.");
+  EXPECT_EQ(Story().Prints(0, advice).Exits(0, 1).Cause().kind(), "gpu_memory");
+}
+
+TEST(RootCause, TellsWhatWasFull) {
+  const std::string unfinished =
+      Raised("RuntimeError: [enforce fail at inline_container.cc:6] . unexpected pos 64 vs 0");
+  const std::string then = "\n\nDuring handling of the above exception, another one:\n\n";
+  const std::pair<std::string, const char*> cases[] = {
+      {Raised("OSError: [Errno 28] No space left on device: '/dev/shm/cache'"), "shared memory"},
+      {Raised("    sl = _multiprocessing.SemLock(\nOSError: [Errno 28] No space left on device"),
+       "shared memory"},
+      {Raised("RuntimeError: PytorchStreamWriter failed writing file data/3") + then + unfinished,
+       "could not write"},
+      {unfinished, "could not write"},
+      {Raised("OSError: [Errno 5] Input/output error") + then + unfinished, "Input/output"},
+  };
+  for (const auto& [output, words] : cases) {
+    EXPECT_THAT(Story().Prints(0, output).Exits(0, 1).Cause().message(), HasSubstr(words));
+  }
+}
+
+TEST(RootCause, ReadsPastWhatLaunchersPutBeforeEachLine) {
+  for (const char* prefix :
+       {"[default0]:", "[default0]:[rank0]: ", "[trainer0]:", "gpu-7: ", "10.0.0.7: [rank0]: ",
+        "[1,0]<stderr>:", " 0: ", "[0] ", "(Worker pid=81, ip=10.0.0.7) ", "Mar  3 10:00:01 ",
+        "2026-03-03T10:00:01.123Z ", "2026-03-03 10:00:01,123 ERROR | "}) {
+    for (const bool is_launcher : {false, true}) {
+      Story story;
+      story.evidence = {.is_launcher = is_launcher};
+      const v1::RootCause cause =
+          story.Prints(0, Raised("KeyError: 7"), prefix).Prints(0, "ended").Exits(0, 1).Cause();
+      EXPECT_EQ(cause.message(), "rank 0 raised KeyError: 7") << prefix;
+    }
+  }
+}
+
+TEST(RootCause, TakesMixedTracebacksApart) {
+  const std::vector<std::string> first = absl::StrSplit(Raised("KeyError: 7"), '\n');
+  const std::vector<std::string> second = absl::StrSplit(Raised(kPeerClosed), '\n');
+  const auto cause_under = [&](const char* one, const char* other) {
+    Story story;
+    story.evidence.is_launcher = true;
+    story.evidence.first_rank = 4;
+    for (size_t i = 0; i < first.size(); ++i)
+      story.Prints(4, second[i], other).Prints(4, first[i], one);
+    return story.Exits(4, 1).Cause().message();
+  };
+  EXPECT_EQ(cause_under("[default1]:", "[default0]:"), "rank 5 raised KeyError: 7");
+  EXPECT_EQ(cause_under("left: ", "right: "), "the command raised KeyError: 7");
+}
+
+TEST(RootCause, GoesByTheFailureThatAShellOutlived) {
+  Story story;
+  story.Prints(0, Raised("KeyError: 7")).Prints(0, "muster: failed with code 1: python a.py");
+  story.At(600).Prints(0, Raised("FileNotFoundError: model.pt")).Exits(0, 1);
+  EXPECT_EQ(story.Cause().output(), Raised("KeyError: 7"));
+}
+
 TEST(RootCause, ARankThatIsSlowToExitOutranksThePeersThatItBroke) {
   Story story;
   story.Prints(1, Raised("ValueError: bad batch")).At(2).Prints(0, Raised(kPeerClosed)).Exits(0, 1);
