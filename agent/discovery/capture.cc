@@ -27,8 +27,9 @@ absl::StatusOr<v1::Node> ReadText(std::string_view bytes) {
     return absl::FailedPreconditionError("it is empty; check that the command that made it worked");
   }
   // Those with the surest marks come first.
-  for (const auto read : {ReadNvidiaXml, ReadRocmSmiJson, ReadNvidiaList, ReadNvidiaCsv,
-                          RefuseOtherNvidiaOutput, ReadLspci, ReadCpuInfo}) {
+  for (const auto read :
+       {ReadNvidiaXml, ReadAmdSmi, ReadRocmSmiJson, ReadNvidiaList, RefuseOtherTools, ReadNvidiaCsv,
+        RefuseOtherNvidiaOutput, ReadLspci, ReadCpuInfo}) {
     absl::StatusOr<v1::Node> node = read(text);
     if (!absl::IsNotFound(node.status())) return node;
   }
@@ -183,7 +184,8 @@ absl::StatusOr<v1::Node> ReadCapture(const fs::path& path) {
     return absl::NotFoundError(absl::StrCat(
         name,
         " is not a capture; Muster reads the output of `nvidia-smi -q -x`, `nvidia-smi "
-        "--query-gpu=... --format=csv`, `nvidia-smi -L`, `rocm-smi --json` and `lspci -nn`, "
+        "--query-gpu=... --format=csv`, `nvidia-smi -L`, `amd-smi static`, `rocm-smi --json` and "
+        "`lspci -nn`, "
         "/proc/cpuinfo, and a sysfs tree as a folder or a .tar.gz"));
   }
   if (!node.ok())

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <set>
 #include <sstream>
+#include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
@@ -25,6 +26,8 @@ struct Listing {
   std::string last_key;
   int processors = 0;
   int flag_lines = 0;
+  std::string last_flags;
+  bool repeats_flags = false;  // The last line of flags is the same as the one before.
   int stated_cpus = 0;
 };
 
@@ -43,7 +46,9 @@ Listing Parse(const std::vector<Line>& lines) {
     int number = 0;
     const bool is_number = absl::SimpleAtoi(value, &number);
     if (key == "features") key = "flags";
-    listing.processors += key == "processor" && is_number;
+    if (key == "flags")
+      listing.repeats_flags = std::exchange(listing.last_flags, value) == value && !value.empty();
+    listing.processors += key == "processor" && (is_number || (name == key && IsBlankedOut(value)));
     listing.flag_lines += key == "flags";
     if (key == "cpu(s)" || key == "# processors") listing.stated_cpus = number;
     absl::StrAppend(&listing.text, "\n", key, ": ", value);
@@ -59,14 +64,12 @@ absl::Status CheckComplete(const Listing& listing, const Line& last) {
                      "; on that machine, run `cat /proc/cpuinfo > cpu.txt`"));
   };
   const auto has = [&](const char* key) { return listing.keys.contains(key); };
-  // The kernel always prints more after these.
-  constexpr std::string_view kNeverLast[] = {
-      "processor",        "flags",        "vmx flags",       "bugs",          "bogomips",
-      "tlb size",         "clflush size", "cache_alignment", "address sizes", "cpu implementer",
-      "cpu architecture", "cpu variant",  "cpu part",        "cpu",           "clock"};
-  if (!last.ended && listing.processors > 0 &&
-      (!absl::StrContains(last.text, ':') ||
-       std::ranges::count(kNeverLast, listing.last_key) > 0)) {
+  // Only a cut in the flags would change the verdict, and all processors have the same.
+  const bool may_lack_flags = listing.last_key == "flags" && !listing.repeats_flags;
+  const bool is_in_key = listing.last_key != "flags" && !absl::StrContains(last.text, ':');
+  // On POWER these say what the CPU is, and more always follows.
+  const bool is_in_model = listing.last_key == "cpu" || listing.last_key == "clock";
+  if (!last.ended && listing.processors > 0 && (may_lack_flags || is_in_key || is_in_model)) {
     return cut_off(absl::StrCat("it stops in the middle of line ", last.number));
   }
   // POWER, RISC-V and MIPS have no flags, and each has a key of its own.
@@ -92,8 +95,16 @@ absl::StatusOr<v1::Node> ReadCpuInfo(std::string_view text) {
   const auto has_flag = [&](const char* flag) {
     return std::ranges::count(cpu.facts.cpu_flags, flag) > 0;
   };
-  if (listing.processors == 0 && !listing.keys.contains("model name") && !has_flag("fpu") &&
-      !has_flag("fp") && !listing.keys.contains("vendor_id")) {
+  // Many listings have a vendor_id or a model name, so it takes a key that only CPUs have as well.
+  const auto has_any = [&](std::initializer_list<const char*> keys) {
+    return std::ranges::any_of(keys, [&](const char* key) { return listing.keys.contains(key); });
+  };
+  const bool names_cpu = has_any({"model name", "vendor_id"}) &&
+                         has_any({"cpu family", "cpu mhz", "cpu(s)", "bogomips", "byte order"});
+  const bool has_cpu_flags =
+      has_flag("fpu") || has_flag("fp") ||
+      (has_any({"model name"}) && (has_flag("sse2") || has_flag("avx2") || has_flag("asimd")));
+  if (listing.processors == 0 && !names_cpu && !has_cpu_flags) {
     return OtherFormat();
   }
   RETURN_IF_ERROR(CheckComplete(listing, lines.back()));

@@ -15,9 +15,13 @@ namespace muster::discovery {
 
 inline constexpr int kMaxCapturedDevices = 256;
 
+inline constexpr std::string_view kAmdSmiCaptureFix =
+    "on that machine, run `amd-smi static > gpus.txt` and copy all of it";
+
 absl::StatusOr<v1::Node> ReadNvidiaXml(std::string_view text);   // nvidia-smi -q -x
 absl::StatusOr<v1::Node> ReadNvidiaCsv(std::string_view text);   // nvidia-smi --query-gpu
 absl::StatusOr<v1::Node> ReadNvidiaList(std::string_view text);  // nvidia-smi -L, or nvlink
+absl::StatusOr<v1::Node> ReadAmdSmi(std::string_view text);      // amd-smi static
 absl::StatusOr<v1::Node> ReadRocmSmiJson(std::string_view text);
 absl::StatusOr<v1::Node> ReadLspci(std::string_view text);
 absl::StatusOr<v1::Node> ReadCpuInfo(std::string_view text);
@@ -25,6 +29,9 @@ absl::StatusOr<v1::Node> ReadSysfsTree(const Tree& tree);
 
 // Never a node: explains output of nvidia-smi that describes no GPU, such as its error messages.
 absl::StatusOr<v1::Node> RefuseOtherNvidiaOutput(std::string_view text);
+
+// The same for the tools of other vendors.
+absl::StatusOr<v1::Node> RefuseOtherTools(std::string_view text);
 
 inline absl::Status OtherFormat() { return absl::NotFoundError("another format"); }
 

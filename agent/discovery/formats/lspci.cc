@@ -50,9 +50,10 @@ absl::StatusOr<v1::Node> ReadLspci(std::string_view text) {
   for (const auto& [number, line, ended] : NonBlankLines(text)) {
     const size_t space = line.find(' ');
     const std::string address = PciAddress(line.substr(0, space));
-    if (address.empty() || (!is_lspci && !absl::StrContains(line, ": "))) continue;
-    is_lspci = true;
     const std::optional<Function> function = ParseFunction(line.substr(space + 1));
+    const bool is_hidden = function && IsBlankedOut(line.substr(0, space));
+    if ((address.empty() && !is_hidden) || (!is_lspci && !absl::StrContains(line, ": "))) continue;
+    is_lspci = true;
     if (!function) {
       return absl::InvalidArgumentError(
           absl::StrCat("line ", number,

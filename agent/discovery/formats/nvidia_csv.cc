@@ -12,6 +12,7 @@
 #include "agent/discovery/formats/text.h"
 #include "agent/discovery/gpu.h"
 #include "common/status/macros.h"
+#include "common/text/printable.h"
 #include "common/text/words.h"
 
 namespace muster::discovery {
@@ -163,8 +164,11 @@ bool IsStump(const Table& table, const Cells& row, bool has_units) {
   const std::string& value = row.back();
   const std::string& heading = table.header.back();
   const std::string field = FieldName(heading);
+  if (value.empty() && (field == "uuid" || field == "serial")) return false;
   if (value.empty() || value == "N" || value == "N/") return true;
   if (value.starts_with('[')) return !value.ends_with(']');
+  // "GPU-" is also how every UUID starts.
+  if (IsBlankedOut(value) && value != "GPU-" && value != "0x") return false;
   if (!absl::ascii_isdigit(value[0])) return field == "uuid" && value != "N/A" && value.size() < 40;
   if (field == "computecap") return value.find_first_of(".,") >= value.size() - 1;
   if (field == "pcideviceid") return !absl::EndsWithIgnoreCase(value, "10DE");
@@ -174,6 +178,12 @@ bool IsStump(const Table& table, const Cells& row, bool has_units) {
   // No card has less, and the capture may have no other value with a unit to compare with.
   if (field == "memorytotal" && ParseNvidiaMemory(value) < 1000 * kMiB) return true;
   return has_units && absl::StrContains(heading, '[') && absl::ascii_isdigit(value.back());
+}
+
+bool IsOfAnotherMaker(std::string_view name) {
+  constexpr std::string_view kBrands[] = {"AMD ",  "Radeon", "Instinct", "Intel", "HL-",
+                                          "Gaudi", "MTT ",   "Ascend",   "Apple "};
+  return std::ranges::any_of(kBrands, [&](auto brand) { return name.starts_with(brand); });
 }
 
 bool HasUnit(const std::string& value) {
@@ -242,6 +252,14 @@ absl::StatusOr<v1::Node> ReadNvidiaCsv(std::string_view text) {
   }
   ASSIGN_OR_RETURN(const std::vector<NvidiaCard> cards,
                    ReadRows(*table, std::span(lines).subspan(table->first_row)));
+  // Other tools copy nvidia-smi's columns.
+  for (const NvidiaCard& card : cards) {
+    const std::string name = card.fields.Get("name");
+    if (!IsOfAnotherMaker(name)) continue;
+    return absl::FailedPreconditionError(absl::StrCat(
+        card.origin, " names ", Quoted(name),
+        ", so this is not nvidia-smi's CSV; on that machine, run `lspci -nn > pci.txt`"));
+  }
   if (cards.empty() && table->guessed) return OtherFormat();
   if (cards.empty()) return CutOff(lines[table->first_row - 1], "is a header with no row below it");
   ASSIGN_OR_RETURN(v1::Node node, DescribeNvidiaCards(cards, text));

@@ -11,7 +11,7 @@
 namespace muster::discovery {
 namespace {
 
-constexpr std::string_view kUuidMark = "(UUID: ";
+constexpr std::string_view kUuidMark = "(UUID:";
 
 // "GPU 0: NAME (UUID: GPU-...)"
 bool IsCardLine(std::string_view line) {

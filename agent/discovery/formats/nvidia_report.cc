@@ -239,7 +239,6 @@ std::string NvidiaFields::Get(std::string_view name) const {
                                            "notsupported",
                                            "notavailable",
                                            "err",
-                                           "redacted",
                                            "gpuislost",
                                            "gpurequiresreset",
                                            "insufficientpermissions",
@@ -248,7 +247,7 @@ std::string NvidiaFields::Get(std::string_view name) const {
   const auto found = values_.find(Folded(name));
   if (found == values_.end()) return "";
   const std::string& value = found->second;
-  const bool is_remark = value == "-" || (value.starts_with('[') && value.ends_with(']'));
+  const bool is_remark = IsBlankedOut(value) || (value.starts_with('[') && value.ends_with(']'));
   return is_remark || std::ranges::count(kNoValue, Folded(value)) > 0 ? "" : value;
 }
 

@@ -56,6 +56,24 @@ void Copy(pugi::xml_node from, std::span<const Element> elements, NvidiaFields& 
   }
 }
 
+// "<serial><redacted></serial>" is no XML. Spaces take its place, so that offsets still hold.
+std::string WithoutPlaceholders(std::string_view text) {
+  std::string xml(text);
+  for (size_t end = 0; (end = xml.find("></", end + 1)) != std::string::npos;) {
+    const size_t start = xml.find_last_of("<>", end - 1);
+    if (start == std::string::npos || start == 0 || xml[start] != '<') continue;
+    const std::string_view name = text.substr(start + 1, end - start - 1);
+    const std::string_view closed =
+        text.substr(end + 3, text.find_first_of("<>", end + 3) - end - 3);
+    const std::string_view before = text.substr(0, start);
+    const bool is_in_leaf = before.ends_with(absl::StrCat("<", closed, ">")) ||
+                            before.ends_with(absl::StrCat("<", closed, ">GPU-"));
+    if (is_in_leaf && !name.starts_with('/'))
+      xml.replace(start, end + 1 - start, end + 1 - start, ' ');
+  }
+  return xml;
+}
+
 NvidiaCard ReadCard(pugi::xml_node gpu) {
   NvidiaCard card = {.shows_slices = true};
   Copy(gpu.parent(), kOfTheMachine, card.fields);
@@ -93,10 +111,10 @@ absl::StatusOr<v1::Node> ReadNvidiaXml(std::string_view text) {
   const auto line_at = [&](ptrdiff_t offset) {
     return absl::StrCat("line ", std::ranges::count(text.substr(0, start + offset), '\n') + 1);
   };
+  const std::string xml = WithoutPlaceholders(text.substr(start, end + kEnd.size() - start));
   pugi::xml_document document;
-  const pugi::xml_parse_result result =
-      document.load_buffer(text.data() + start, end + kEnd.size() - start,
-                           pugi::parse_default | pugi::parse_trim_pcdata, pugi::encoding_utf8);
+  const pugi::xml_parse_result result = document.load_buffer(
+      xml.data(), xml.size(), pugi::parse_default | pugi::parse_trim_pcdata, pugi::encoding_utf8);
   if (!result) {
     return absl::InvalidArgumentError(absl::StrCat(line_at(result.offset),
                                                    ": the XML is malformed (", result.description(),

@@ -24,7 +24,8 @@ std::string Get(const nlohmann::json& object, std::initializer_list<std::string_
     for (const auto& [key, value] : object.items()) {
       if (Folded(key) != Folded(wanted)) continue;
       if (value.is_number()) return value.dump();
-      if (value.is_string() && value != "N/A") return value.get<std::string>();
+      if (value.is_string() && value != "N/A" && !IsBlankedOut(value.get<std::string>()))
+        return value.get<std::string>();
     }
   }
   return "";

@@ -6,6 +6,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "common/text/utf16.h"
 
 namespace muster::discovery {
@@ -66,6 +67,19 @@ std::string Folded(std::string_view name) {
     if (absl::ascii_isalnum(c)) folded += absl::ascii_tolower(c);
   }
   return folded;
+}
+
+bool IsBlankedOut(std::string_view value) {
+  if (value.starts_with('<') && value.ends_with('>')) return true;
+  for (const char* lead : {"0x", "GPU-", "MIG-"}) absl::ConsumePrefix(&value, lead);
+  for (const char* unit : {"MiB", "MB"}) absl::ConsumeSuffix(&value, unit);
+  constexpr std::string_view kWords[] = {"blank",  "blanked", "censored", "deleted", "hidden",
+                                         "masked", "omitted", "redacted", "removed", "snip"};
+  const std::string plain = absl::StrReplaceAll(value, {{"█", ""}, {"•", ""}, {"…", ""}});
+  if (!std::ranges::all_of(plain, absl::ascii_isascii)) return false;
+  const std::string letters = Folded(plain);
+  return letters.find_first_not_of('x') == std::string::npos ||
+         std::ranges::count(kWords, letters) > 0;
 }
 
 std::optional<double> LeadingNumber(std::string_view text) {

@@ -23,6 +23,9 @@ std::vector<Line> NonBlankLines(std::string_view text);
 // Only its letters and digits, in lower case: "memory.total" and "Memory Total" are the same.
 std::string Folded(std::string_view name);
 
+// Whether someone has taken the value out: "XXXX", "0x****", "GPU-xxxx-xxxx", "<redacted>".
+bool IsBlankedOut(std::string_view value);
+
 // The number that `text` starts with, as in "67.03 W" or "67,03". Never negative.
 std::optional<double> LeadingNumber(std::string_view text);
 

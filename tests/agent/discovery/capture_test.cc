@@ -157,6 +157,81 @@ TEST(OtherTools, GiveDevicesToo) {
               ElementsAre("gfx90a bf16,fp16,fp32 1", "gfx1201 bf16,fp16,fp32 0"));
 }
 
+constexpr std::string_view kAmdSmi = R"(CPU: 0
+    SMU:
+        FW_VERSION: 1.2.3
+GPU: 0
+    ASIC:
+        MARKET_NAME: Some Instinct
+        VENDOR_ID: 0x1002
+        DEVICE_ID: 0x740f
+        ASIC_SERIAL:
+        TARGET_GRAPHICS_VERSION: gfx9010
+    BUS:
+        BDF: 0000:2a:00.0
+    VBIOS:
+        VERSION: 022.040
+    DRIVER:
+        VERSION: 6.8.5
+    VRAM:
+        SIZE: 65520 MB
+
+GPU: 1
+    ASIC:
+        DEVICE_ID: XXXX
+        TARGET_GRAPHICS_VERSION: gfx1201
+    VRAM:
+        SIZE: 16304 MB)";
+
+TEST(AmdSmi, IsReadAsTextOrJson) {
+  const std::string json = R"([
+      {"gpu": 0, "asic": {"device_id": "0x740f"}, "bus": {"bdf": "0000:2a:00.0"},
+       "driver": {"version": "6.8.5"}, "vram": {"size": {"value": 65520, "unit": "MB"}}},
+      {"gpu": 1, "asic": {"target_graphics_version": "gfx1201"},
+       "vram": {"size": {"value": 16304, "unit": "MB"}}}])";
+  for (const std::string& form : {std::string(kAmdSmi), absl::StrReplaceAll(kAmdSmi, {{"  ", ""}}),
+                                  json, R"({"gpu_data": )" + json + "}"}) {
+    const v1::Node node = Expect(ReadBytes(form));
+    ASSERT_THAT(Summary(node),
+                ElementsAre("gfx90a bf16,fp16,fp32 65520", "gfx1201 bf16,fp16,fp32 16304"));
+    EXPECT_EQ(node.driver_version(), "6.8.5");
+    EXPECT_EQ(node.devices(0).pci_address(), "0000:2a:00.0");
+  }
+  for (const size_t cut : {4, 20}) {
+    EXPECT_THAT(ReadBytes(kAmdSmi.substr(0, kAmdSmi.size() - cut)), IsRefusedWith("cut off"));
+  }
+}
+
+TEST(ReadCapture, NeverTakesOneFormatForAnother) {
+  const std::pair<const char*, const char*> cases[] = {
+      {"gpu,market_name,vendor_id,driver_version\n0,MI210,0x1002,6.8.5\n", "amd-smi static"},
+      {"device,Driver version,VBIOS version\ncard0,6.8.5,113\n", "rocm-smi's CSV"},
+      {"Device ID,Device Name,Driver Version\n0,Max 1100,1.3\n", "xpu-smi"},
+      {"name, memory.total [MiB]\nHL-225, 98304 MiB\n", "not nvidia-smi's"},
+  };
+  for (const auto& [content, words] : cases) EXPECT_THAT(ReadBytes(content), IsRefusedWith(words));
+  for (const char* content :
+       {"vendor_id: 0x15b3\ncpu: 0\n", "Model Name: Disk\nFeatures: trim\n"}) {
+    EXPECT_TRUE(absl::IsNotFound(ReadBytes(content).status())) << content;
+  }
+}
+
+TEST(ReadCapture, TakesBlankedOutFieldsAndALastLineWithoutItsEnd) {
+  for (const std::string blank : {"", "XXXX", "****", "<redacted>", "REMOVED", "GPU-xxxx-xxxx"}) {
+    const std::string forms[] = {
+        "compute_cap, pci.device_id, memory.total [MiB], uuid\n8.0, " + blank + ", " + blank +
+            ", " + blank,
+        Xml("<serial>" + blank + "</serial>" + OfArchitecture("Ampere")),
+    };
+    for (const std::string& form : forms) {
+      EXPECT_THAT(Summary(Expect(ReadBytes(form))), ElementsAre("8.0 bf16,fp16,fp32 0")) << form;
+    }
+  }
+  EXPECT_EQ(Expect(ReadBytes("xx:xx.x 0302: 10de:1eb8 (rev a1)")).devices_size(), 1);
+  EXPECT_EQ(Expect(ReadBytes(kCpu.substr(0, kCpu.find("\npower")))).cpus(), 1);
+  EXPECT_EQ(Expect(ReadBytes("processor: 0\nflags: fpu\nprocessor: 1\nflags: fpu")).cpus(), 2);
+}
+
 TEST(ReadCapture, SaysWhatIsWrong) {
   std::string too_many = "compute_cap\n";
   for (int i = 0; i < 257; ++i) too_many += "8.0\n";
