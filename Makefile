@@ -43,6 +43,7 @@ test-slow: build-tests
 	@deploy/toolchain/nftables.sh "$(CURDIR)/.deps/nftables"
 	@$(IN_DEPS) deploy/toolchain/web.sh "$(CURDIR)/.deps/web"
 	@deploy/toolchain/kubernetes.sh "$(CURDIR)/.deps/kubernetes"
+	@$(IN_DEPS) deploy/toolchain/frameworks.sh "$(CURDIR)/.deps/frameworks"
 	$(IN_DEPS) MUSTER_BUILD_DIR=$(TREE) pytest -m slow
 
 test-postgres: build-tests

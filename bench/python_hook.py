@@ -1,20 +1,31 @@
-"""Measures what the agent's Python hook costs a job. Usage: python_hook.py"""
+"""Measures what the agent's Python hook costs a job. Usage: python_hook.py BUILD_TREE"""
 
+import functools
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 HOOK = Path(__file__).resolve().parents[1] / "agent" / "hook"
 
-AUTOCAST = """
+# The hook's cost does not grow with the model, so the smallest step shows it best.
+STEP = """
 import timeit, torch
-def enter():
-    with torch.autocast("cpu", torch.bfloat16):
-        pass
-print(min(timeit.repeat(enter, number=5000, repeat=20)) / 5000)"""
+net = torch.nn.Linear(8, 8)
+optimizer = torch.optim.AdamW(net.parameters(), 1e-9)
+scaler = torch.amp.GradScaler("cpu", enabled=DTYPE is torch.float16)
+batch = torch.ones(2, 8)
+def step():
+    optimizer.zero_grad()
+    with torch.autocast("cpu", DTYPE):
+        loss = net(batch).float().mean()
+    scaler.scale(loss).backward()
+    scaler.step(optimizer)
+    scaler.update()
+print(min(timeit.repeat(step, number=50, repeat=100)) / 50)"""
 
 AGREEMENT = """
 import os, timeit, torch.distributed as dist
@@ -39,19 +50,32 @@ def start_seconds(env: dict[str, str]) -> float:
     return time.perf_counter() - started
 
 
+def compare(
+    what: str, measure: Callable[[dict[str, str]], float], runs: int, *envs: dict[str, str]
+) -> None:
+    """The best of runs that take turns."""
+    times = [[measure(env) for env in envs] for _ in range(runs)]
+    plain, hooked = (min(column) * 1e6 for column in zip(*times, strict=True))
+    print(f"{what} in {plain:.0f} us without the hook, and {hooked - plain:+.1f} us with it")
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         plain = {**os.environ, "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+        plain.pop("PYTHONDONTWRITEBYTECODE", None)
         hooked = plain | {
             "PYTHONPATH": str(HOOK),
+            "LD_PRELOAD": str(Path(sys.argv[1], "agent", "hook", "preload.so").resolve()),
+            "MUSTER_HOOK": str(HOOK),
             "MUSTER_EVENTS": f"{folder}/events",
+            "MUSTER_CHECKPOINT_DIR": f"{folder}/checkpoints",
             "MUSTER_PRECISION_GUARD": "steer",
+            "MUSTER_LAUNCH_SOURCE": "guessed",
         }
-        for name, env in (("without the hook", plain), ("with the hook", hooked)):
-            start = min(start_seconds(env) for _ in range(100))
-            autocast = last_number(AUTOCAST, env)
-            print(f"{name}: Python starts in {start * 1e3:.1f} ms", end=", ")
-            print(f"an autocast takes {autocast * 1e6:.2f} us")
+        compare("Python starts", start_seconds, 100, plain, hooked)
+        for dtype in ("bfloat16", "float16"):
+            step = functools.partial(last_number, STEP.replace("DTYPE", f"torch.{dtype}"))
+            compare(f"a step in {dtype} runs", step, 5, plain, hooked)
         print(f"two ranks agree whether to stop in {last_number(AGREEMENT, hooked) * 1e6:.0f} us")
 
 

@@ -121,7 +121,8 @@ def _record_reads() -> None:
                 break
             frame = frame.f_back
         if frame and self is os.environ:
-            reads[name, frame.f_globals.get("__name__", ""), frame.f_code.co_filename] = value
+            module = frame.f_globals.get("__name__", "")
+            reads[name, module, frame.f_code.co_filename, frame.f_lineno] = value
         return value
 
     environ.__getitem__ = __getitem__

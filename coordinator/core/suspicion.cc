@@ -22,14 +22,15 @@ std::string WorkDigest(const JobRecord& job) {
   spec.clear_script_findings();
   const v1::Placement& placement = LastAttempt(job).placement();
   return DigestOf(
-      absl::StrJoin({job.owner(), DigestOfSpec(spec), placement.vendor(), placement.precision(),
-                     absl::StrJoin(placement.native_precisions(), ",")},
+      absl::StrJoin({job.owner(), DigestOfSpec(std::move(spec)), placement.vendor(),
+                     placement.precision(), absl::StrJoin(placement.native_precisions(), ",")},
                     " "));
 }
 
 }  // namespace
 
-std::string DigestOfSpec(const v1::JobSpec& spec) {
+std::string DigestOfSpec(v1::JobSpec spec) {
+  if (spec.has_workdir()) spec.mutable_workdir()->clear_left_out();
   std::string bytes;
   {
     google::protobuf::io::StringOutputStream stream(&bytes);

@@ -10,8 +10,8 @@
 
 namespace muster {
 
-// Of a spec, whatever the order of its maps.
-std::string DigestOfSpec(const v1::JobSpec& spec);
+// Of a spec, whatever the order of its maps, and whichever files were not sent with it.
+std::string DigestOfSpec(v1::JobSpec spec);
 
 class Suspicions {
  public:

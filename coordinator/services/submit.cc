@@ -24,7 +24,7 @@ constexpr int kPathPatienceMs = 2000;
 
 std::string RequestDigest(v1::JobSpec spec) {
   spec.clear_trainer_findings();  // The hub may be in reach for only one of two tries.
-  return DigestOfSpec(spec);
+  return DigestOfSpec(std::move(spec));
 }
 
 absl::Status InvalidJob(std::string_view message) {

@@ -62,6 +62,14 @@ constexpr std::string_view kReservedVariables[] = {
     "MUSTER_PRECISION_GRANTED",
     "MUSTER_RESUME_FROM",
     "MUSTER_SIMULATED",
+    "MUSTER_BF16_ELSEWHERE",
+    "MUSTER_HAS_OVERFLOWED",
+    "MUSTER_HOOK",
+    "MUSTER_LAUNCH_SOURCE",
+    "MUSTER_RANK",
+    "MUSTER_RESTART_COUNT",
+    "MUSTER_SIMULATED_CARDS",
+    "MUSTER_WORLD_SIZE",
 };
 
 class Checker {
@@ -323,7 +331,8 @@ bool IsVariableName(std::string_view name) {
 
 std::optional<std::string> ProblemWithVariable(std::string_view name) {
   if (!IsVariableName(name)) return "is not a variable's name; use letters, digits and underscores";
-  if (std::ranges::count(kReservedVariables, name) == 0) return std::nullopt;
+  const bool guards_cards = name.starts_with("MUSTER_OWN_") || name.starts_with("MUSTER_SET_");
+  if (!guards_cards && std::ranges::count(kReservedVariables, name) == 0) return std::nullopt;
   return "is set by Muster for each rank; remove it";
 }
 

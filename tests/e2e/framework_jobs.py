@@ -49,3 +49,7 @@ def assert_trained_together(cluster, job, world, dtype):
     assert witnessed(cluster, job, "rank", "world", "matmuls") == expected
     assert len(set(witnessed(cluster, job, "weights"))) == 1
     return status
+
+
+def outcomes(status):
+    return [attempt["outcome"] for attempt in status["attempts"]]

@@ -24,8 +24,9 @@ def run(process):
         with open(process["script"]) as script:
             exec(compile(script.read(), script.name, "exec"), {"__name__": "__main__"})
     except SystemExit as error:
-        code = error.code or 0
-    except BaseException:
+        code = 1 if isinstance(error.code, str) else error.code or 0
+    except BaseException as error:
+        sys.last_value = error
         traceback.print_exc()
         code = 1
     atexit._run_exitfuncs()

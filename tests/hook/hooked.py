@@ -28,6 +28,14 @@ A100 = {
     "MUSTER_GANG_PRECISIONS": "bf16,fp16,fp32",
     "MUSTER_NODE_PRECISIONS": "bf16,fp16,fp32",
 }
+A100_BESIDE_T4 = A100 | {"MUSTER_PRECISION": "fp16", "MUSTER_GANG_PRECISIONS": "fp16,fp32"}
+GTX_1660 = {
+    "MUSTER_PRECISION": "fp32",
+    "MUSTER_GANG_PRECISIONS": "fp32",
+    "MUSTER_NODE_PRECISIONS": "fp32",
+    "MUSTER_WHY_NOT_FP16": "GTX 1660 gives NaNs in fp16",
+}
+NVIDIA = {"MUSTER_DEVICE": "cuda", "MUSTER_VENDOR": "nvidia"}
 SIMULATED = {"MUSTER_SIMULATED": "1", "MUSTER_DEVICE": "cpu"}
 
 
@@ -58,6 +66,9 @@ class Result:
 
     def all(self, key):
         return [event[key] for event in self.events if key in event]
+
+    def findings(self):
+        return [(found["kind"], found.get("when", "now")) for found in self.all("finding")]
 
     def witnessed(self, key):
         lines = (line for line in self.output.splitlines() if line.startswith("WITNESS "))

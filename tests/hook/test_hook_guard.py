@@ -1,40 +1,12 @@
-import textwrap
-from contextlib import closing
-
 import pytest
-from hooked import A100, HERE, HOOK, SIMULATED, T4, ForkingPython, environment
+from hooked import A100, A100_BESIDE_T4, GTX_1660, NVIDIA, SIMULATED, T4
 
-NVIDIA = {"MUSTER_DEVICE": "cuda", "MUSTER_VENDOR": "nvidia"}
 AMD = {"MUSTER_DEVICE": "cuda", "MUSTER_VENDOR": "amd"}
 INTEL = {"MUSTER_DEVICE": "xpu", "MUSTER_VENDOR": "intel"}
-A100_BESIDE_T4 = A100 | {"MUSTER_PRECISION": "fp16", "MUSTER_GANG_PRECISIONS": "fp16,fp32"}
 EMULATED = (
     "the script autocasts to bf16, but Tesla T4 would emulate bf16; "
     "use the assigned fp16, or ask for `precision: bf16`"
 )
-
-
-@pytest.fixture(scope="module")
-def python():
-    env = environment(HERE)
-    del env["CUDA_VISIBLE_DEVICES"]
-    with closing(ForkingPython(["fake_gpus"], env)) as made:
-        yield made
-
-
-@pytest.fixture
-def run(python, tmp_path):
-    """As if torch had just been imported on that hardware."""
-
-    def run(source, env, fake="cpu()", guard="steer", code=0):
-        start = (
-            f"import sys, torch, fake_gpus; fake_gpus.{fake}; sys.path.append({str(HOOK)!r})\n"
-            "import _muster_hook; _muster_hook.apply('guard.install', torch)\n"
-        )
-        env = env | {"MUSTER_PRECISION_GUARD": guard}
-        return python.run(tmp_path, start + textwrap.dedent(source), env, code)
-
-    return run
 
 
 @pytest.mark.parametrize(
@@ -111,13 +83,8 @@ def test_a_card_is_judged_by_itself_and_the_compiler_gets_the_truth(run):
 
 
 def test_fp16_that_a_card_gets_wrong(run):
-    env = NVIDIA | {
-        "MUSTER_PRECISION": "fp32",
-        "MUSTER_GANG_PRECISIONS": "fp32",
-        "MUSTER_NODE_PRECISIONS": "fp32",
-        "MUSTER_WHY_NOT_FP16": "GTX 1660 gives NaNs in fp16",
-    }
-    [warning] = run("with torch.cuda.amp.autocast(): pass", env, "cuda(7)").all("warning")
+    source = "with torch.cuda.amp.autocast(): pass"
+    [warning] = run(source, GTX_1660 | NVIDIA, "cuda(7)", "warn").all("warning")
     assert "fp16, but GTX 1660 gives NaNs in fp16; use the assigned fp32" in warning
 
 
@@ -131,7 +98,10 @@ def test_autocasts_that_do_not_count(run):
 
 @pytest.mark.parametrize(
     ("env", "reason"),
-    [(T4, "Tesla T4 would emulate bf16"), (A100_BESIDE_T4, "another node of the job lacks it")],
+    [
+        (T4, "Tesla T4 would emulate bf16"),
+        (A100_BESIDE_T4, "another node of the job lacks native bf16"),
+    ],
 )
 def test_a_script_that_refuses_to_start_gets_a_hint(run, env, reason):
     result = run("assert torch.cuda.is_bf16_supported()", env | NVIDIA, "cuda(8)", code=1)
@@ -139,9 +109,7 @@ def test_a_script_that_refuses_to_start_gets_a_hint(run, env, reason):
     assert hint.endswith(f"because {reason}; if it needs bf16, ask for `precision: bf16`")
 
 
-@pytest.mark.parametrize(
-    "start", ["pass", "torch.cuda.is_bf16_supported(); torch.autocast('cuda').__enter__()"]
-)
+@pytest.mark.parametrize("start", ["pass", "torch.cuda.is_bf16_supported()"])
 def test_other_failures_get_none(run, start):
     assert run(f"{start}; 1 / 0", T4 | NVIDIA, "cuda(7)", code=1).all("hint") == []
 
@@ -160,9 +128,10 @@ def test_without_autocast_the_weights_tell(run, model, precision):
         model = {model}
         for _ in range(2):
             sum(weight.sum() for weight in model.parameters()).backward()
-        assert not hasattr(torch.autograd.backward, "__wrapped__")"""
+        print(hasattr(torch.autograd.backward, "__wrapped__"))"""
     result = run(source, T4 | SIMULATED)
     assert result.all("precision") == [precision]
+    assert result.output == f"{precision == 'fp16'}\n", "only fp16 pays for each later step"
     warnings = [EMULATED.replace("autocasts to", "has its weights in")] * (precision == "bf16")
     assert result.all("warning") == warnings
 

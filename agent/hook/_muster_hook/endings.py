@@ -16,6 +16,7 @@ from types import FrameType
 from typing import Any, NoReturn
 
 from . import callers, gang, optional, overflow, steps
+from .training._events import emit
 from .training._job import precision as assigned_precision
 
 _OF_THE_CARD = re.compile(r"bf16|bfloat|ampere|sm_?8\d|compute.capability", re.IGNORECASE)
@@ -27,7 +28,7 @@ _OF_AN_OVERFLOW = re.compile(
 )
 _MOST_QUESTIONS = 16
 
-has_asked = False
+_has_asked = False
 # Each frame that was on the stack at a question, and its line then.
 _askers: dict[FrameType, set[int]] = {}
 _exit: tuple[object, BaseException | None, str, int] | None = None
@@ -35,9 +36,9 @@ _exit: tuple[object, BaseException | None, str, int] | None = None
 
 def note_question(caller: FrameType) -> None:
     """The script has asked what its card can do, and the answer ruled bf16 out."""
-    global has_asked
-    has_asked = True
-    if steps.has_begun or gang.BF16_ELSEWHERE != "listed":
+    global _has_asked
+    _has_asked = True
+    if steps.has_begun:
         return
     for frame, line in traceback.walk_stack(caller):
         # Frames keep their tensors alive, so only a few of the script's own are held.
@@ -82,15 +83,17 @@ def _judge() -> None:
     uses_fp16 = overflow.is_watching() and not gang.HAS_OVERFLOWED
     if uses_fp16 and _OF_AN_OVERFLOW.search(f"{text}\n{conditions}"):
         gang.report("overflow", f"fp16 overflowed: the script ended for it{said}", "failure")
+    refusals = [end for end in ends if end.rests_on_answer or _OF_THE_CARD.search(end.source)]
+    is_refusal = (_has_asked and refusals) or _OF_THE_CARD.search(text)
     if gang.BF16_ELSEWHERE != "listed":
-        return
-    is_refusal = has_asked and any(
-        end.rests_on_answer or _OF_THE_CARD.search(end.source) for end in ends
-    )
-    if is_refusal or _OF_THE_CARD.search(text):
+        if _has_asked and is_refusal:
+            # The agent shows it only if the rank fails.
+            told = f"the script was told that bf16 is not supported, because {gang.why_no_bf16()}"
+            emit({"hint": f"{told}; if it needs bf16, ask for `precision: bf16`"})
+    elif is_refusal:
         evidence = f"the script refused its card{said}, as {gang.why_no_bf16()}"
         gang.report("needs_bf16", evidence, "failure")
-        if is_refusal and any(end.is_exit and end.rests_on_answer for end in ends):
+        if any(end.is_exit and end.rests_on_answer for end in refusals):
             gang.report("needs_bf16", evidence, "success")
     elif assigned_precision() == "fp16" and _OF_THE_FALLBACK.search(text):
         gang.report("needs_bf16", f"the script failed in the fp16 fallback{said}", "failure")

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import atexit
 import functools
 import sys
 from collections.abc import Callable
 from typing import Any
 
 from . import callers, endings, gang, gpus, optional, overflow, steps, weights, widening
-from .training._events import emit
-from .usage import NAMES, observe, observed
+from .usage import NAMES, observe
 
 # These ask what this device can do, not what to choose: autocast raises if it is told no, and the
 # compiler gives up.
@@ -70,17 +68,6 @@ def _steer_capability(cuda: Any, name: str, lower: Callable[[Any], Any]) -> None
     _replace(cuda, name, steered)
 
 
-def _hint_at_exit() -> None:
-    """The agent shows it only if the rank fails."""
-    if endings.has_asked and not observed:
-        emit(
-            {
-                "hint": "the script was told that bf16 is not supported, because "
-                f"{gang.why_no_bf16()}; if it needs bf16, ask for `precision: bf16`"
-            }
-        )
-
-
 def _watch_autocast(torch: Any) -> None:
     enter = torch.autocast.__enter__
     seen: set[Any] = set()
@@ -114,7 +101,6 @@ def install(torch: Any) -> None:
                 _steer_support_check(backend)
         _steer_capability(torch.cuda, "get_device_capability", lambda _: _LAST_WITHOUT_BF16)
         _steer_capability(torch.cuda, "get_device_properties", _OlderCard)
-    atexit.register(_hint_at_exit)
     _watch_autocast(torch)
     steps.on_first_backward(functools.partial(gpus.warn_if_unused, torch))
     for part in (weights, widening, overflow, endings):

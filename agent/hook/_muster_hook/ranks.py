@@ -6,10 +6,12 @@ MUSTER_LAUNCH_SOURCE says whether the mode is `named` by the job, `guessed` from
 
 from __future__ import annotations
 
+import atexit
 import functools
 import inspect
 import os
 import sys
+import time
 import zlib
 from pathlib import Path
 from typing import Any
@@ -31,6 +33,7 @@ _OF_THE_NODE_BY_NAME = ("HOME", "HOSTNAME", "PATH", "PWD", "TMPDIR", "USER", "HF
 _SPREADING_MAPS = ("auto", "balanced", "balanced_low_0", "sequential")
 # For child processes: this rank has joined the job's process group, so what they do is its affair.
 _JOINED = "MUSTER_HAS_JOINED"
+_SECONDS_FOR_GLOO = 0.02
 
 
 def is_open() -> bool:
@@ -48,10 +51,13 @@ def launcher_mark() -> Path:
 
 def _variables_read() -> dict[str, str]:
     """Those of the script's that may differ between ranks."""
+    reads = dict(getattr(os.environ, "muster_reads", {}))
     return {
         name: value
-        for (name, module, file), value in list(getattr(os.environ, "muster_reads", {}).items())
-        if callers.package_of(module) not in _FRAMEWORKS
+        for (name, module, file, line), value in reads.items()
+        # A line that has read this one too goes through them all.
+        if ("MUSTER_LAUNCH_SOURCE", module, file, line) not in reads
+        and callers.package_of(module) not in _FRAMEWORKS
         and not callers.is_standard(file)
         and (name in _RANK_VARIABLES or callers.is_own_code(module, file))
         and not name.startswith(_OF_THE_NODE)
@@ -160,7 +166,14 @@ def _look_at_first_step() -> None:
     emit({"lone_training": {"rank": int(os.environ["MUSTER_RANK"]), "digest": digest}})
 
 
+def _let_gloo_finish() -> None:
+    """Its threads free a collective's tensors after it returns, and abort if Python has gone."""
+    if distributed():
+        time.sleep(_SECONDS_FOR_GLOO)
+
+
 def install(torch: Any) -> None:
+    atexit.register(_let_gloo_finish)
     if not is_open():
         return
     # Every read of a variable costs a little until then.
@@ -191,16 +204,22 @@ def patch_loading(module: Any) -> None:
 
 def patch_accelerator(module: Any) -> None:
     """A lone rank has torchrun's variables and its process group, but its model gets no DDP."""
-    prepare = module.Accelerator.prepare_model
+    prepare, ask = module.Accelerator.prepare_model, module.Accelerator.distributed_type.fget
+    is_preparing = False
+
+    def distributed_type(self: Any) -> Any:
+        kind = ask(self)
+        is_alone = is_preparing and self.num_processes == 1 and kind.value.startswith("MULTI_")
+        return type(kind).NO if is_alone else kind
 
     @functools.wraps(prepare)
     def prepare_model(self: Any, *args: Any, **kwargs: Any) -> Any:
-        kind = self.state.distributed_type
-        if self.num_processes == 1 and kind.value.startswith("MULTI_"):
-            self.state.distributed_type = type(kind).NO
+        nonlocal is_preparing
+        is_preparing = True
         try:
             return prepare(self, *args, **kwargs)
         finally:
-            self.state.distributed_type = kind
+            is_preparing = False
 
+    module.Accelerator.distributed_type = property(distributed_type)
     module.Accelerator.prepare_model = prepare_model
