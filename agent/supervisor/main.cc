@@ -151,7 +151,8 @@ class Supervisor {
     const pid_t child = ::pipe2(ends, O_CLOEXEC) == 0 ? ::fork() : -1;
     if (child == 0) {
       MarkAsRank(plan_.environment);
-      MarkWithRankNumber(rank.number);
+      // A runtime would pass it on to all in its container, and so to what `muster exec` runs.
+      if (place_ != Place::kOutside) MarkWithRankNumber(rank.number);
       Become(plan_, rank, {input.get(), ends[1], ends[1]}, self);
       Execute(place_ == Place::kOutside ? plan_.command : PrepareCommand(plan_));
     }
