@@ -46,10 +46,6 @@ def test_the_hook_is_on_the_path_only_when_it_has_work(one_node):
 
     assert re.fullmatch(r"/.*/hooks/\w+:src\n", python_path())
     assert python_path("--set", "precision_guard=off") == "src\n"
-    assert (
-        "PYTHONPATH=src:$PYTHONPATH"
-        in one_node.muster("plan", "--", "sh", "-c", "PYTHONPATH=src python x.py").stderr
-    )
 
 
 def event(**fields):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import linecache
+import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -34,8 +35,9 @@ def _names(node: Any) -> Iterator[str]:
 
 def _find(node: Any, line: int, tests: list[Any]) -> tuple[Any, list[Any]]:
     """The innermost statement at the line, and the tests that lead to it in its function."""
-    before = None
-    for child in ast.iter_child_nodes(node):
+    children = list(ast.iter_child_nodes(node))
+    # Backwards, since an end is the last of the statements that share a line.
+    for before, child in reversed(list(zip([None, *children], children))):  # noqa: B905 - Python 3.8
         if isinstance(child, (ast.stmt, ast.ExceptHandler)) and _covers(child, line):
             own = [] if isinstance(child, _FUNCTIONS) else list(tests)
             if isinstance(child, (ast.If, ast.Assert)):
@@ -43,7 +45,6 @@ def _find(node: Any, line: int, tests: list[Any]) -> tuple[Any, list[Any]]:
             elif isinstance(before, ast.If) and isinstance(before.body[-1], ast.Return):
                 own.append(before.test)
             return _find(child, line, own)
-        before = child
     return node, tests
 
 
@@ -57,6 +58,9 @@ def _is_exit(statement: Any) -> bool:
 def conditions_of_end(file: str, line: int, asking_lines: list[int]) -> End:
     """Empty if the statement there is no deliberate end."""
     source = "".join(linecache.getlines(file))
+    command = getattr(sys, "orig_argv", [])
+    if file == "<string>" and "-c" in command[:-1]:
+        source = command[command.index("-c") + 1]
     try:
         tree = ast.parse(source)
     except SyntaxError:
