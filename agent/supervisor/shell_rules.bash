@@ -48,10 +48,28 @@ _muster_lax=            # Holds e after `set +e`, and p after `set +o pipefail`.
 _muster_lent_pipefail=
 _muster_code=0
 _muster_own_exit=
+_muster_callers=()      # The last command at the top level: its line, its text and its file.
+# Crashes that the script may yet deal with, as "CODE COMMAND". The key is `try COMMAND` or
+# `exit COMMAND` for one before `&& break` or `&& exit`, and `saved NAME` for one before `NAME=$?`.
+declare -A _muster_held=()
+
+# Whether the words of a command that cannot be found look like training.
+_muster_names_work() {
+  local word
+  case ${1##*/} in torchrun | deepspeed | accelerate | horovodrun) return 0 ;; esac
+  for word in "${@:2}"; do
+    case $word in
+      *[\<\>]*) break ;;
+      *.py | *.sh | *.ipynb | *.yaml | *.yml | *.json | *.toml | *.gin) return 0 ;;
+    esac
+  done
+  return 1
+}
 
 # Whether a command may be training: Python, a launcher, a shell, or a program in the workdir.
+# $2 is its status, or `skipped`.
 _muster_is_work() {
-  local IFS=$' \t\n' word name text= words
+  local IFS=$' \t\n' word name text= words runner= is_value= at=0
   read -rd '' -a words <<<"${1//[\"\']/}"
   for word in ${words[@]+"${words[@]}"}; do
     name=${word#\$} name=${name#\{} name=${name%\}}
@@ -64,10 +82,23 @@ _muster_is_work() {
   esac
   read -rd '' -a words <<<"$text"
   for word in ${words[@]+"${words[@]}"}; do
+    ((++at))
+    if [[ -n $runner ]]; then
+      [[ -n $is_value ]] && is_value= && continue
+      case $word in
+        -[adEIjLnNPsS] | --arg-file | --colsep | --jobs | --joblog | --results | --halt | --tmpdir)
+          is_value=1
+          continue
+          ;;
+        ::: | \{\}) continue ;;
+        :::: | *[\<\>]*) break ;;
+      esac
+    fi
     [[ $word == *=\$\(* || $word == *=\`* ]] && return 1
     [[ $word == *=* ]] && continue
     case ${word##*/} in
       -* | [0-9]* | env | eval | exec | nice | nohup | setsid | stdbuf | taskset | time | timeout) ;;
+      xargs | parallel) runner=${word##*/} ;;
       uv | poetry | pixi | pdm | conda | mamba | micromamba)
         [[ $text == *' run '* ]]
         return $?
@@ -77,12 +108,39 @@ _muster_is_work() {
       \$*) return 0 ;;  # Such as "$@", which only its own function could expand.
       *)
         [[ $word == */* && ($word != /* || $word == "$_muster_workdir"/*) ]] && return 0
+        if [[ ${2-} == 12[67] || (${2-} == skipped && -z $(type -t -- "$word")) ]]; then
+          _muster_names_work "${words[@]:at-1}"
+          return $?
+        fi
         # Such as torchrun, or a framework's own command.
         [[ $(type -t -- "$word") == file ]] && read -rn 200 name <"$(type -P -- "$word")" &&
           [[ $name == '#!'*python* ]]
         return $?
         ;;
     esac
+  done
+  [[ $runner == parallel ]]  # It reads its commands.
+}
+
+# Whether a command is there to ask a question, when it stands before `&&`.
+_muster_is_test() {
+  local name=${1%% *}
+  case ${name##*/} in
+    \[ | \[\[ | \(* | test | let | expr | read | false | *grep | rg | cmp | diff | ls | stat) ;;
+    which | type | hash | pidof | ps | kill | pkill | mountpoint | ping | nc | \$* | \"\$*) ;;
+    *) [[ $1 == command\ -[vV]* || $1 == *python*' -c '* || $1 == *' --quiet' && $name == git ]] ;;
+  esac
+}
+
+# Whether `rest` starts with `&&`, and names work that a failure before it has skipped.
+_muster_skips_work() {
+  local list=${rest%;*}
+  [[ ${list%%&&*} != *\|* && $list == *'&&'* ]] || return
+  list=${list#*&&}$block
+  list=${list%% #*} list=${list//&&/;} list=${list//[|()]/;} list="${list//\{[ ;]/;};"
+  while [[ -n $list ]]; do
+    _muster_is_work "${list%%;*}" skipped && return 0
+    list=${list#*;}
   done
   return 1
 }
@@ -98,6 +156,7 @@ _muster_is_answer() {
 }
 
 # Sets `rest` to what follows the last command in its statement, and to the word after that.
+# Sets `block` to the remainder of a `&& { ...; }` in it.
 _muster_read_rest() {
   local IFS=$'\n' lines text=${_muster_texts[_muster_count % 16]-}
   if [[ -f ${_muster_place[1]} ]]; then
@@ -108,6 +167,8 @@ _muster_read_rest() {
   rest="${lines[*]:_muster_place[0] > 0 ? _muster_place[0] - 1 : 0:40}"$'\n'
   [[ $rest == *"$text"* ]] || text=${text%% *}
   rest=${rest#*"$text"} rest=${rest//$'\\\n'/ } rest=${rest//$'&&\n'/'&&'} rest=${rest//$'\n'/;}
+  block=
+  if [[ ${rest%%;*} == *'&& {'* ]]; then block=";${rest#*;}" block=${block%%[; ]\}*}; fi
   IFS=$' \t;' read -r text _ <<<"${rest#*;}"
   rest="${rest%%;*};$text"
 }
@@ -146,22 +207,72 @@ _muster_fail() {
   ((_muster_code)) || _muster_code=$1
 }
 
+# Lets go of the crashes that the next command deals with.
+_muster_release() {
+  local key name
+  for key in "${!_muster_held[@]}"; do
+    name=${key#* }
+    case $key in
+      try\ *) [[ $1 == "$name" ]] ;;
+      exit\ *) _muster_is_work "$1" ;;
+      *)
+        [[ $1 != echo\ * && $1 != printf\ * ]] && case "$1 " in
+          *\$"$name"[!A-Za-z0-9_]* | *\$\{"$name"[!A-Za-z0-9_]*) ;;
+          *\(\(* | \[\[* | let\ *) [[ "$1 " == *[!A-Za-z0-9_]"$name"[!A-Za-z0-9_]* ]] ;;
+          *) false ;;
+        esac
+        ;;
+    esac && unset '_muster_held[$key]'
+  done
+}
+
+_muster_fail_held() {
+  local held
+  for held in ${_muster_held[@]+"${_muster_held[@]}"}; do
+    _muster_fail "${held%% *}" "${held#* }"
+  done
+}
+
 # Takes the next command, which is empty at the end, then the last one's $? and PIPESTATUS.
 _muster_judge() {
   local next=$1 status=$2 depth=$_muster_unguarded rest= is_strict= is_cut= text i code
+  local block= hold= failed= failed_code=0 is_work=
   shift 2
   local codes=("$@")
   _muster_unguarded=
-  if ! _muster_is_news && [[ -z $depth ]] || [[ $_muster_lax == *e* ]]; then return; fi
+  text=${_muster_texts[_muster_count % 16]-}
+  # These fail without a child, or from within a function or a file.
+  if [[ -z $depth && $status != 0 && ${#FUNCNAME[@]} == $((_muster_base + 1)) ]]; then
+    case ${_muster_callers[1]-} in
+      cd\ * | pushd\ * | source\ * | .\ * | conda\ * | mamba\ * | micromamba\ * | module\ *)
+        failed=${_muster_callers[1]}
+        _muster_texts[_muster_count % 16]=$failed
+        _muster_place=("${_muster_callers[0]}" "${_muster_callers[2]}" 0)
+        ;;
+    esac
+  fi
+  if ! _muster_is_news && [[ -z $depth$failed ]] || [[ $_muster_lax == *e* ]]; then return; fi
   if [[ -z $depth ]]; then
     # The ERR trap is silent about all but the last of a pipeline, and of an && list.
-    ((status == codes[$# - 1])) || return
+    [[ $status == "${codes[$# - 1]}" || (-o pipefail && $status != 0) ]] || return
     _muster_read_rest
     [[ $rest == *'||'* || $rest == *\;then || $rest == *\;do ]] && return
     ((status == 0)) || [[ $rest == *'&&'* && ${_muster_place[2]} == 0 ]] || return
-    # This is how a loop tries again.
-    case ${rest#*&& } in break* | continue* | exit* | return* | \{*) return ;; esac
-    [[ $rest == *'&& '*=* && ${rest#*&& } != *' '*=* ]] && return
+    text=${failed:-$text} failed=
+    if ((status == 0)); then
+      :
+    elif ! _muster_is_test "$text" && [[ ${codes[$# - 1]} != 0 ]] && _muster_skips_work &&
+      [[ "${rest%;*}$block" != *[\ \;]break* ]]; then
+      failed=$text failed_code=$status is_work=1
+    else
+      # This is how a loop tries again.
+      case "${rest%;*}$block;" in
+        *[\ \;\&]break[\ \;]*) hold=try ;;
+        *'&& exit'* | *'&& return'*) hold=exit ;;
+        *'&& continue'* | *'&& {'*) return ;;
+        *) [[ $rest == *'&& '*=* && ${rest#*&& } != *' '*=* ]] && return ;;
+      esac
+    fi
   fi
   # A function may return the answer of a test, and a file that is sourced is not the command.
   text=${_muster_texts[_muster_count % 16]-}
@@ -170,16 +281,20 @@ _muster_judge() {
   if [[ $_muster_role == command && (! -f $_muster_file || $_muster_file == "$0") ]]; then
     [[ -n $depth || $status == 0 ]] && is_strict=1
   fi
-  local failed= failed_code=0 is_work=
   for ((i = $# - 1; i >= 0; i--)); do
     code=${codes[i]} text=${_muster_texts[(_muster_count + 16 - ($# - 1 - i) % 16) % 16]-}
-    if ((code == 0 || (i < $# - 1 && code == 141))); then
+    if ((code == 0)); then
       :
+    elif ((i < $# - 1 && code == 141)); then
+      # Being cut short harms only work.
+      if [[ $text != *' --version'* && $text != *' --help'* ]] && _muster_is_work "$text"; then
+        failed=$text failed_code=$code is_work=1
+      fi
     elif [[ $text == wait\ * ]] && _muster_is_answer "$code" "$text"; then
       :
     elif [[ -z $depth && $status != 0 && $text == *' -c '* ]]; then
       :
-    elif _muster_is_work "$text" || [[ $text == wait\ * || $code == 13[245679] ]]; then
+    elif _muster_is_work "$text" "$code" || [[ $text == wait\ * || $code == 13[245679] ]]; then
       failed=$text failed_code=$code is_work=1
     elif [[ -n $is_strict && -z $is_cut$is_work ]] && ! _muster_is_answer "$code" "$text"; then
       failed=$text failed_code=$code
@@ -193,11 +308,23 @@ _muster_judge() {
     if [[ -z $is_work ]] || [[ $next != echo\ * && $next != printf\ * &&
       ($status != 0 || $next == *PIPESTATUS*) ]]; then
       ((_muster_code)) || [[ ! -s $_muster_folder/crash-$$ ]] || : >|"$_muster_folder/crash-$$"
+      text=${next%%=*} text=${text##* }
+      case ${next#*=} in
+        '$?' | '"$?"' | '${?}' | '${PIPESTATUS['?']}' | '"${PIPESTATUS['?']}"')
+          if [[ -n $is_work && $text != *[!A-Za-z0-9_]* ]]; then
+            _muster_held["saved $text"]="$failed_code $failed"
+          fi
+          ;;
+      esac
       return
     fi
     is_strict=
   fi
   ((failed_code)) || return
+  if [[ -n $hold && -n $next ]]; then
+    _muster_held["$hold $failed"]="$failed_code $failed"
+    return
+  fi
   if [[ -z $next && $status == "$failed_code" && $BASHPID == "$$" ]] && ((!_muster_code)); then
     _muster_show_errors "$failed"  # Nothing hid it.
     return
@@ -220,7 +347,7 @@ _muster_judge_jobs() {
     kill -0 "$pid" && break  # A signal has ended the wait.
     unset '_muster_jobs[pid]'
     [[ $code == 0 || $code == 129 || $code == 14[13] || $_muster_lax == *e* ]] && continue
-    if _muster_is_work "$text"; then _muster_fail "$code" "$text"; fi
+    if _muster_is_work "$text" "$code"; then _muster_fail "$code" "$text"; fi
   done
   _muster_is_news
 }
@@ -235,6 +362,7 @@ _muster_note_job() {
 }
 
 # The script's own EXIT trap runs from within this file's.
+# shellcheck disable=SC2120  # The eval sets its arguments.
 _muster_take_exit() {
   local own
   own=$(trap -p EXIT)
@@ -257,7 +385,7 @@ _muster_stand_in() {
 # Before each command. Takes $?, the line, PIPESTATUS, and last $_, which so keeps its value.
 _muster_on_command() {
   ((_muster_busy)) && return
-  local next=$BASH_COMMAND rest
+  local next=$BASH_COMMAND rest block
   if [[ -n $_muster_lent_pipefail ]]; then
     set +o pipefail
     _muster_lent_pipefail=
@@ -272,11 +400,12 @@ _muster_on_command() {
   fi
   if [[ $BASHPID != "$_muster_pid" ]]; then
     _muster_pid=$BASHPID _muster_role=script _muster_reaped=0 _muster_code=0 _muster_own_exit=
-    _muster_jobs=() _muster_newest_job=${!-}
+    _muster_jobs=() _muster_held=() _muster_newest_job=${!-}
     trap "$_muster_exit_trap" EXIT
   elif [[ ${_muster_texts[_muster_count % 16]-} == trap\ * ]]; then
     _muster_take_exit
   fi
+  if ((${#_muster_held[@]})); then _muster_release "$next"; fi
   case $next in
     'set +o pipefail') _muster_lax+=p ;;
     'set +o errexit' | 'set +e'* | 'set +'[a-z]e* | 'set '*' +e')
@@ -292,11 +421,13 @@ _muster_on_command() {
       ;;
   esac
   if [[ ${next%% *} == */*.sh ]]; then _muster_stand_in "${next%% *}"; fi
-  if [[ $next == exec\ [!0-9\<\>\&]* ]] && ((_muster_code)); then
-    exit "$_muster_code"  # No trap would be left to say so.
+  if [[ $next == exec\ [!0-9\<\>\&]* ]]; then
+    _muster_fail_held
+    ((_muster_code == 0)) || exit "$_muster_code"  # No trap would be left to say so.
   fi
   _muster_texts[++_muster_count % 16]=$next
   _muster_place=("$2" "${BASH_SOURCE[1]-}" $((${#FUNCNAME[@]} - _muster_base)))
+  ((_muster_place[2])) || _muster_callers=("$2" "$next" "${_muster_place[1]}")
   # A pipeline in the background leaves no PIPESTATUS, so this is the only way to see behind `tee`.
   if [[ $next == tee\ * && ! -o pipefail ]]; then
     _muster_read_rest
@@ -322,6 +453,7 @@ _muster_on_exit() {
   fi
   if [[ -n $_muster_unguarded || ${*:2} == *[1-9]* ]]; then _muster_judge '' "$@"; fi
   _muster_judge_jobs ended
+  ((status)) || _muster_fail_held
   if [[ $BASHPID == "$$" && -s $_muster_folder/crash-$$ ]]; then
     read -r _muster_code <"$_muster_folder/crash-$$"
     : >|"$_muster_folder/crash-$$"

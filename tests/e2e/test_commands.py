@@ -29,8 +29,8 @@ def test_ordinary_lines_keep_working(one_node):
         f"{CRASH} || echo recovered",
         f"{CRASH} | tee log || true",
         f"if {CRASH}; then echo never; fi",
-        f"for try in 1 2; do {CRASH} && break; done",
-        f"{CRASH}; code=$?",
+        f"for try in crash.py -V; do {PYTHON} $try && break; done",
+        f"{CRASH}; code=$?; [ $code = 1 ]",
         "sleep 1000 & kill $!; wait $!",
         "mkdir folder && cd $_ && cd ..",
         f"set +e; {CRASH}; set -euo pipefail",
@@ -54,6 +54,13 @@ HIDING = [
     f"for seed in 1 2; do {CRASH}; echo next; done 2>&1 | tee log",
     f"{CRASH} | tee log & {FINE} & wait",
     f"PROGRAM={PYTHON}; set -eux; $PROGRAM crash.py | cat",
+    f"for try in 1 2; do {CRASH} && break; sleep 0; done",
+    f"for try in 1 2; do {CRASH} && {{ echo ok; break; }}; done; echo end",
+    f"for try in 1 2; do {CRASH} && exit 0; done; echo end",
+    f"for try in 1 2; do {CRASH} | tee log && break; done",
+    f"set -o pipefail; for try in 1 2; do {CRASH} | tee log && break; done; echo end",
+    f"set -eu; for try in 1 2; do {CRASH} && break; done; exec true",
+    f'{CRASH}\nrc=$?\necho "finished with $rc"',
 ]
 
 
@@ -66,6 +73,61 @@ def test_a_crash_that_a_shell_would_hide_fails_the_job(one_node, form):
         command = {"line": text, "sh -c": ["sh", "-c", text]}.get(form, form)
         job, _ = run(one_node, command, code=1)
         assert job["root_cause"]["message"] == "rank 0 raised KeyError: 'label'", text
+
+
+UNTRAINED = {
+    f"cd nowhere && {FINE}\necho finished": 1,
+    f"cd . && source venv/bin/activate && {FINE}\necho done": 1,
+    f"cd . &&\n  mkdir . &&\n  {FINE} | tee log\necho done": 1,
+    f"cd nowhere && {{\n  echo start\n  {FINE}\n}}\necho done": 1,
+    f"conda() {{ return 3; }}\nconda activate none && {FINE}\necho done": 3,
+    "source venv/bin/activate && no-launcher train.py; echo done": 1,
+    "no-launcher train.py 2>&1 | tee log": 127,
+    "pythn train.py; echo done": 127,
+    "no-launcher --config=run.yaml & wait": 127,
+    "touch plain; $PWD/plain train.py; echo done": 126,
+    f"seq 2 | xargs -I{{}} {CRASH}; echo done": 123,
+    f"seq 2 | xargs -P 2 -I % {CRASH} %; echo done": 123,
+    f"parallel() {{ return 2; }}; parallel -j 2 {CRASH} ::: 1 2 | cat; echo done": 2,
+    f"{PYTHON} -c 'while True: print(1)' | head -2; echo done": 1,
+    "cp $(type -P yes) train; ./train | head -2; echo done": 141,
+}
+
+HANDLED = [
+    f"[ -f none ] && {CRASH}; grep -q x /dev/null && {CRASH}; echo end",
+    f"command -v none && {CRASH}\nEVAL=false; $EVAL && {CRASH}\necho end",
+    f"is_last() {{ return 1; }}; is_last && {CRASH}; echo end",
+    f"cd nowhere && {CRASH} || echo skipped; if cd nowhere && {CRASH}; then :; fi",
+    f"cd nowhere && echo moved; cd . && {FINE}; echo end",
+    f"for try in crash.py -V; do {PYTHON} $try && echo ok && break; sleep 0; done",
+    f'for try in crash.py -V; do {PYTHON} "${{try}}" $(echo) && break; done',
+    f"{CRASH} && exit 0; {FINE}; echo end",
+    f"echo 'A=1; [ -f none ] && B=1; C=1' > env; [ -f none ] && :; . ./env && {FINE}; echo end",
+    f"conda() {{ [ -f none ] && :; :; }}; [ -f none ] && :; conda activate && {FINE}; echo end",
+    f"set -eux; for try in crash.py -V; do {PYTHON} $try && break; done; echo end",
+    f'{CRASH}; rc=$?; echo "$rc"; if ((rc != 0)); then echo handled; fi',
+    f'set -u; {CRASH} | cat; rc=${{PIPESTATUS[0]}}; case "$rc" in 1) echo handled ;; esac',
+]
+
+
+@pytest.mark.parametrize("is_script", [False, True])
+def test_training_that_was_skipped_missing_or_cut_off_fails_the_job(one_node, is_script):
+    for text, code in UNTRAINED.items():
+        one_node.write("train.sh", text + "\n")
+        run(one_node, "bash train.sh" if is_script else text, code=code)
+
+
+@pytest.mark.parametrize("is_script", [False, True])
+def test_a_test_or_a_failure_that_is_dealt_with_does_not(one_node, is_script):
+    for text in HANDLED:
+        one_node.write("train.sh", text + "\n")
+        assert "muster:" not in run(one_node, "bash train.sh" if is_script else text)[1], text
+
+
+def test_a_script_may_lack_a_tool_that_does_not_train(one_node):
+    tools = "no-smi > gpus.json\nconda activate none\necho none | xargs -I {} ls {}.py\n"
+    one_node.write("train.sh", f"{tools}{FINE}\n")
+    run(one_node, "bash train.sh")
 
 
 def test_a_command_stops_at_a_failure_and_names_it(one_node):
