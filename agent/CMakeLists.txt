@@ -41,7 +41,7 @@ add_library(muster_agent_core STATIC
     attempt/file_watcher.cc attempt/files.cc attempt/follower.cc
     attempt/hook_variables.cc attempt/hook_watch.cc attempt/launch_plan.cc
     attempt/leftovers.cc attempt/log_shipper.cc attempt/preparation.cc attempt/reservation.cc
-    attempt/idle_warning.cc attempt/runner.cc attempt/supervised.cc
+    attempt/idle_warning.cc attempt/runner.cc attempt/supervised.cc attempt/wrapper.cc
     diagnosis/examination.cc diagnosis/hang_judge.cc diagnosis/known_errors.cc
     diagnosis/last_words.cc diagnosis/output_tail.cc diagnosis/processes.cc diagnosis/root_cause.cc
     diagnosis/line_prefixes.cc diagnosis/vital_signs.cc

@@ -15,7 +15,7 @@ target_link_libraries(muster_base
 add_library(muster_common STATIC
     config/connection.cc config/daemon_flags.cc
     devices/device.cc
-    jobs/events.cc jobs/explanation.cc jobs/trainer_settings.cc
+    jobs/command_words.cc jobs/events.cc jobs/explanation.cc jobs/trainer_settings.cc
     os/daemon.cc os/host_lock.cc os/network.cc os/process.cc os/signals.cc
     rpc/channel.cc rpc/errors.cc rpc/name_list.cc
     version.cc)

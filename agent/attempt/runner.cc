@@ -8,6 +8,7 @@
 #include "agent/attempt/patience.h"
 #include "agent/attempt/preparation.h"
 #include "agent/attempt/reservation.h"
+#include "agent/attempt/wrapper.h"
 #include "agent/python/inspect.h"
 #include "common/os/acting.h"
 #include "common/rpc/channel.h"
@@ -199,6 +200,10 @@ absl::StatusOr<Supervised> Runner::PrepareAndLaunch(LogShipper& log) {
     if (assignment.start()) break;
   }
   RETURN_IF_ERROR(CheckDevices(assignment.share(), context_.hardware.Current()->node));
+  if (const std::optional<v1::Finding> found = FindWrapper(assignment, folder_.workdir())) {
+    Publish([&](v1::AttemptReport& report) { *report.mutable_finding() = *found; });
+    return absl::FailedPreconditionError(found->evidence());
+  }
   if (assignment.master_port() == 0) assignment.set_master_port(reservation.master_port);
   launch_ = std::move(prepared.launch);
   launch_->set_format(kAttemptFolderFormat);

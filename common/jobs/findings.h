@@ -12,6 +12,7 @@ namespace muster::finding {
 inline constexpr std::string_view kNeedsBf16 = "needs_bf16";
 inline constexpr std::string_view kOverflow = "overflow";
 inline constexpr std::string_view kLauncher = "launcher";
+inline constexpr std::string_view kWrapper = "wrapper";
 inline constexpr std::string_view kSpawns = "spawns";
 inline constexpr std::string_view kSpreads = "spreads";
 inline constexpr std::string_view kNeedsRanks = "needs_ranks";
@@ -22,17 +23,20 @@ inline bool IsAboutPrecision(std::string_view kind) {
 }
 
 inline bool IsAboutLaunch(std::string_view kind) {
-  return kind == kLauncher || kind == kSpawns || kind == kSpreads || kind == kNeedsRanks ||
-         kind == kCopies;
+  return kind == kLauncher || kind == kWrapper || kind == kSpawns || kind == kSpreads ||
+         kind == kNeedsRanks || kind == kCopies;
 }
 
 inline bool Has(const v1::JobSpec& spec, std::string_view kind) {
   return std::ranges::count(spec.script_findings().findings(), kind, &v1::Finding::kind) > 0;
 }
 
-// Whether an attempt has shown that the job's launch mode is this one.
+// Whether an attempt has shown that the job's launch mode is this one. A wrapper's text is only a
+// better guess.
 inline bool LedTo(const v1::JobSpec& spec, std::string_view launch) {
-  return std::ranges::count(spec.script_findings().findings(), launch, &v1::Finding::launch) > 0;
+  return std::ranges::any_of(spec.script_findings().findings(), [&](const v1::Finding& found) {
+    return found.launch() == launch && found.kind() != kWrapper;
+  });
 }
 
 // The kind of the root cause of an attempt that ends for such a finding.

@@ -46,7 +46,8 @@ std::vector<Remedy> RemediesForLaunch(const v1::JobSpec& spec, std::string_view 
   // The launcher that the command names may come after a training that needs none.
   const bool may_launch_later =
       kind == finding::kCopies && finding::Has(spec, finding::kNeedsRanks);
-  if (kind == finding::kLauncher || kind == finding::kSpawns || may_launch_later) {
+  if (kind == finding::kLauncher || kind == finding::kWrapper || kind == finding::kSpawns ||
+      may_launch_later) {
     modes.emplace_back("per-node");
   }
   std::vector<Remedy> remedies;
@@ -113,7 +114,8 @@ std::string AdviceOn(const v1::JobSpec& spec, const v1::Finding& finding) {
   const std::string one = spec.resources().gpus() > 0 ? "`--gpus 1`" : "`--procs 1`";
   if (kind == finding::kCopies) {
     return absl::StrCat("ask for ", one, ", or have the script use DistributedDataParallel, ",
-                        "Trainer, accelerate or Lightning; `launch: per-gpu` runs copies anyway");
+                        "Trainer, accelerate or Lightning; `launch: single` suits a command that "
+                        "hands out the cards itself, and `launch: per-gpu` runs copies anyway");
   }
   if (kind == finding::kSpawns || kind == finding::kSpreads) {
     return "such a script can use only one node, so ask for no more GPUs than one node has, and "

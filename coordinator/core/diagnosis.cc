@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_split.h"
 #include "common/jobs/findings.h"
 #include "common/text/printable.h"
 #include "coordinator/core/checkpoints.h"
@@ -108,14 +109,18 @@ void RankWatch::Take(int node_index, const v1::AttemptReport& report) {
                           &v1::RankReport::work_seconds);
   signs = {report.liveness(), report.stall(), report.ranks(), report.examined()};
   for (const v1::RankReport& rank : report.ranks()) {
-    if (rank.lone_training().empty() || copies_) continue;
-    const int twin = lone_ranks_.try_emplace(rank.lone_training(), rank.rank()).first->second;
-    if (twin == rank.rank()) continue;
-    copies_.emplace().set_kind(finding::kCopies);
-    copies_->set_evidence(absl::StrCat(
-        "ranks ", std::min(twin, rank.rank()), " and ", std::max(twin, rank.rank()),
-        " each train a model of their own, since the script neither joins a process group nor "
-        "reads its RANK"));
+    const std::vector<std::string> digests =
+        absl::StrSplit(rank.lone_training(), ' ', absl::SkipEmpty());
+    for (size_t i = 0; i < digests.size() && !copies_; ++i) {
+      const int twin = lone_ranks_.try_emplace(digests[i], rank.rank()).first->second;
+      if (twin == rank.rank()) continue;
+      copies_.emplace().set_kind(finding::kCopies);
+      copies_->set_evidence(
+          absl::StrCat("ranks ", std::min(twin, rank.rank()), " and ", std::max(twin, rank.rank()),
+                       " each train a model of their own, ",
+                       i == 0 ? "since the script neither joins a process group nor reads its RANK"
+                              : "and save it to the same file"));
+    }
   }
 }
 

@@ -110,7 +110,7 @@ def test_deepspeed(cluster):
 def test_a_launcher_hidden_in_a_shell_script_is_pointed_out(cluster):
     start_agents(cluster)
     cluster.write("train.sh", "torchrun --standalone --no-python true")
-    [warning] = warnings(finish(cluster, submit(cluster, "sh train.sh")))
+    [warning] = warnings(finish(cluster, submit(cluster, "sh train.sh", launch="per-gpu")))
     assert "set `launch: per-node`" in warning
 
 

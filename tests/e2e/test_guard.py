@@ -73,11 +73,10 @@ def test_one_t4_steers_the_whole_gang(cluster):
 
 
 @slow
-def test_trainer_refuses_bf16_on_a_t4_with_the_hint(t4):
+def test_trainer_with_bf16_goes_on_emulated_where_no_card_has_it(t4):
     command = ["python", "with_trainer.py", '{"bf16": true}']
-    result = t4.muster("run", job_file(t4, command, **ONE_GPU), code=1)
-    assert "doesn't support bf16" in result.stdout
-    assert "ask for `precision: bf16`" in result.stderr
+    result = t4.muster("run", job_file(t4, command, **ONE_GPU))
+    assert "asks for bf16, but Tesla T4 would emulate bf16" in result.stderr
 
 
 @slow

@@ -37,12 +37,27 @@ def nodes(cluster):
     ["torchrun --standalone --nproc_per_node=8", pytest.param("accelerate launch", marks=slow)],
 )
 def test_a_launcher_behind_wrappers_runs_once_on_each_node(nodes, launcher):
-    nodes.write("train.sh", f"export PYTHONPATH=.\ntimeout 1h {launcher} plain_ddp.py\n")
+    nodes.write("inner.sh", f"export PYTHONPATH=.\ntimeout 1h {launcher} plain_ddp.py\n")
+    nodes.write("train.sh", "bash inner.sh")
     job = submit(nodes, "bash train.sh")
     ended = assert_trained_together(nodes, job, 2, "bfloat16")
     assert (outcomes(ended), ended["spec"]["launch"]) == (["requeued", "succeeded"], "per-node")
     again = nodes.muster("resubmit", job).stdout.strip()
     assert nodes.status(again)["spec"]["launch"] == "per-node"
+
+
+def test_what_a_script_does_before_its_launcher_is_done_once(nodes, tmp_path):
+    line = f"echo row >> {tmp_path}/data"
+    nodes.write("train.sh", f"set -e\nmkdir runs\n{line}\ntorchrun \\\n  plain_ddp.py\n")
+    assert_trained_together(nodes, submit(nodes, "bash train.sh", nodes=1), 2, "bfloat16")
+    assert (tmp_path / "data").read_text() == "row\n"
+
+
+@slow
+def test_a_script_that_only_seems_to_run_its_launcher_gets_ranks(nodes):
+    nodes.write("train.sh", "false && torchrun x.py\npython plain_ddp.py\n")
+    job = submit(nodes, "bash train.sh")
+    assert assert_trained_together(nodes, job, 2, "bfloat16")["spec"]["launch"] == "per-gpu"
 
 
 def test_one_rank_needs_no_second_start_for_its_launcher(nodes):
@@ -65,9 +80,11 @@ def test_a_script_that_spawns_its_ranks_runs_once(nodes):
 
 
 @slow
-def test_one_that_cannot_span_its_nodes_fails_and_says_why(nodes):
-    nodes.write("spawns.py", SPAWNS)
-    ended = finish(nodes, submit(nodes, "python spawns.py", resources={"gpus": 4}), code=1)
+@pytest.mark.parametrize("each", [1, 2])
+def test_one_that_cannot_span_its_nodes_fails_and_says_why(nodes, each):
+    nodes.write("spawns.py", SPAWNS.replace("=2", f"={each}"))
+    job = submit(nodes, "python spawns.py", gpus=2 * each, nodes=2)
+    ended = finish(nodes, job, code=1)
     assert "can use only one node" in ended["state_reason"]
 
 
@@ -88,6 +105,19 @@ def test_copies_fail_with_no_restart_and_say_what_to_ask_for(nodes):
     ended = finish(nodes, job, code=1)
     assert (outcomes(ended), ended["root_cause"]["kind"]) == (["failed"], "launch")
     assert "`--gpus 1`" in ended["root_cause"]["next_step"]
+
+
+@slow
+@pytest.mark.parametrize(
+    "source",
+    [
+        f"os.getenv('LOCAL_RANK'); {TRAINS}; torch.save(1, 'model.pt')",
+        "x = torch.ones(1, requires_grad=True); torch.autograd.grad(x.sum(), x)",
+    ],
+)
+def test_other_copies_fail_too(nodes, source):
+    job = submit(nodes, ["python", "-c", f"import os, torch; {source}"], nodes=1)
+    assert "each train a model of their own" in finish(nodes, job, code=1)["state_reason"]
 
 
 @pytest.mark.parametrize(

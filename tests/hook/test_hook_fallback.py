@@ -52,6 +52,14 @@ def test_a_script_that_insists_on_bf16_is_ended_by_its_first_step(run, source):
 pick()""",
         """try: assert torch.cuda.is_bf16_supported()
 except AssertionError: sys.exit(1)""",
+        "sys.exit(0 if torch.cuda.is_bf16_supported() else 1)",
+        """import argparse
+if torch.cuda.get_device_capability()[0] < 8: argparse.ArgumentParser().exit(1, 'too old')""",
+        """def main():
+    if not torch.cuda.is_bf16_supported():
+        return 1
+    return 0
+sys.exit(main())""",
         "raise RuntimeError('FlashAttention only supports Ampere GPUs or newer.')",
         "raise ValueError('Attempting to unscale FP16 gradients.')",
         "raise torch.OutOfMemoryError('CUDA out of memory. Tried to allocate 2 GiB')",
@@ -61,8 +69,15 @@ def test_a_refusal_is_found_if_the_rank_fails(run, source):
     assert run(source, FALLBACK, code=1).findings()[0] == ("needs_bf16", "failure")
 
 
-def test_a_refusal_that_exits_with_0_is_no_success(run):
-    source = "if not torch.cuda.is_bf16_supported():\n    print('no')\n    sys.exit()"
+@pytest.mark.parametrize("end", ["sys.exit()", "return"])
+def test_a_refusal_that_exits_with_0_is_no_success(run, end):
+    source = f"""
+        def main():
+            if not torch.cuda.is_bf16_supported():
+                print('no')
+                {end}
+            print('yes')
+        main()"""
     assert ("needs_bf16", "success") in run(source, FALLBACK).findings()
 
 
@@ -75,6 +90,7 @@ def test_a_refusal_that_exits_with_0_is_no_success(run):
         ("sys.exit('no data')", 1),
         ("sys.exit(0)", 0),
         ("print(wide)", 0),
+        ("def tune():\n  if not torch.cuda.is_bf16_supported():\n    return\ntune()\nprint()", 0),
     ],
 )
 def test_other_ends_after_a_question_are_the_scripts_own(run, crash, code):
@@ -111,6 +127,76 @@ def test_overflows(run, scales, steps, found):
     assert ("overflow", found) in result.findings()
 
 
+CHECKED_LOOP = (
+    LOOP
+    + """
+import math
+for i in range(200):
+    with torch.autocast("cuda"):
+        loss = net(torch.full((2, 4), 1e6 if {is_bad} else 1.0)).float().sum()
+    {check}
+    scaler.scale(loss).backward()
+    scaler.step(optimizer)
+    scaler.update()
+    optimizer.zero_grad()
+"""
+)
+
+
+@pytest.mark.parametrize(
+    ("check", "found"),
+    [
+        ("if not torch.isfinite(loss): continue", "now"),
+        ("if not math.isfinite(loss.item()): continue", "now"),
+        ("if not loss.isfinite(): loss = 0 * net.bias.sum()", "now"),
+        ("if not math.isfinite(loss): break", "success"),
+        ("if not torch.isfinite(loss): raise SystemExit(1)", "failure"),
+        ("loss = loss.reshape(1)", "now"),
+    ],
+)
+def test_an_overflow_that_the_script_passes_over_is_seen(run, check, found):
+    source = CHECKED_LOOP.format(scales=True, check=check, is_bad="i >= 30")
+    result = run(source, T4 | CARDS, code=int(found != "success"))
+    assert ("overflow", found) in result.findings()
+
+
+def test_a_script_may_skip_a_bad_batch_now_and_then(run):
+    check = "if not torch.isfinite(loss): print(loss.item()); continue"
+    source = CHECKED_LOOP.format(scales=True, check=check, is_bad="i % 4 == 0")
+    assert run(source, T4 | CARDS).findings() == []
+
+
+def test_an_overflow_in_the_last_evaluation_is_no_success(run):
+    source = """
+for _ in range(30): step(1)
+with torch.no_grad(), torch.autocast("cuda"): net(torch.full((4,), 1e6)).item()"""
+    result = run(LOOP.format(scales=True) + source, T4 | CARDS)
+    assert ("overflow", "success") in result.findings()
+
+
+def test_watched_checks_still_script_and_compile(run):
+    source = """
+step(1)
+import torch._dynamo; torch._dynamo.config.capture_scalar_outputs = True
+def clean(x): return torch.where(torch.isnan(x) | x.isinf(), 0.0, x) * x[1].item()
+for made in (torch.jit.script(clean), torch.compile(clean, backend="eager", fullgraph=True)):
+    print(made(torch.tensor([torch.nan, 1.0])).tolist())"""
+    assert run(LOOP.format(scales=False) + source, T4 | CARDS).output == "[0.0, 1.0]\n" * 2
+    on_cpu = "def step(size):\n  with torch.autocast('cpu', torch.float16): pass"
+    assert run(on_cpu + source, T4).output == "[0.0, 1.0]\n" * 2
+
+
+@pytest.mark.parametrize(
+    ("scales", "weight", "is_found"),
+    [(False, 1e-9, True), (False, 1e-6, True), (False, 1e-3, False), (True, 1e-6, False)],
+)
+def test_gradients_that_underflow_need_bf16(run, scales, weight, is_found):
+    source = LOOP.format(scales=scales) + f"for _ in range(9): step(1, {weight})"
+    assert (
+        run(source, FALLBACK, code=int(is_found)).findings() == [("needs_bf16", "now")] * is_found
+    )
+
+
 @pytest.mark.parametrize(
     "steps",
     [
@@ -134,6 +220,7 @@ def test_a_healthy_run_may_skip_steps(run, steps):
         LOOP.format(scales=False) + "print(step(1))",
         "print(torch.nn.Linear(2, 2).half()(torch.ones(2, dtype=torch.float16)).dtype)",
         "x = torch.ones(2).half(); print(torch.nn.Linear(2, 2, dtype=torch.half)(x).dtype)",
+        "x = torch.ones(2).half(); print((torch.nn.Linear(2, 2).half().weight @ x).dtype)",
         "print((torch.nn.Linear(2, 2).to(torch.half).weight @ torch.ones(2).half()).dtype)",
     ],
 )
@@ -143,8 +230,16 @@ def test_fp16_is_widened_where_it_is_ruled_out(run, env, dtype, source):
 
 def test_a_loss_that_no_precision_holds_is_no_success(run):
     source = LOOP.format(scales=False) + "for _ in range(99): step('nan')"
-    [found] = run(source, A100 | CARDS | {"MUSTER_HAS_OVERFLOWED": "1"}, code=1).all("finding")
-    assert found["evidence"].startswith("bf16 overflowed")
+    wider = A100 | CARDS | {"MUSTER_HAS_OVERFLOWED": "1"}
+    result = run(source, wider)
+    assert result.findings() == [("overflow", "success"), ("overflow", "failure")]
+    assert result.all("finding")[0]["evidence"].startswith("bf16 overflowed")
+
+
+def test_in_a_wider_precision_a_later_trial_may_converge(run):
+    source = "for _ in range(99): step('nan')\nnet.reset_parameters()\nstep(1)"
+    wider = A100 | CARDS | {"MUSTER_HAS_OVERFLOWED": "1"}
+    assert run(LOOP.format(scales=False) + source, wider).findings() == []
 
 
 def test_simulated_cards_answer_and_fail_as_declared(run):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from types import FrameType
 
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 
@@ -23,3 +24,7 @@ def is_own_code(module: str, file: str) -> bool:
     main = getattr(sys.modules.get("__main__"), "__spec__", None)
     is_main = main is not None and package_of(main.name) == package_of(module)
     return is_main or "-packages" + os.sep not in file
+
+
+def is_own_frame(frame: FrameType) -> bool:
+    return is_own_code(frame.f_globals.get("__name__", ""), frame.f_code.co_filename)

@@ -16,6 +16,7 @@ class End(NamedTuple):
     source: str = ""  # Of the conditions.
     rests_on_answer: bool = False
     is_exit: bool = False
+    status_is_answer: bool = False
 
 
 def _covers(node: Any, line: int) -> bool:
@@ -55,18 +56,40 @@ def _is_exit(statement: Any) -> bool:
     return isinstance(call, ast.Call) and next(_names(call.func), "") in ("exit", "quit")
 
 
-def conditions_of_end(file: str, line: int, asking_lines: list[int]) -> End:
-    """Empty if the statement there is no deliberate end."""
+def _choices(statement: Any) -> list[Any]:
+    """What `exit(0 if a else 1)` and `exit(not a)` turn on."""
+    found = (ast.IfExp, ast.UnaryOp, ast.Compare)
+    return [node for node in ast.walk(statement) if isinstance(node, found)]
+
+
+def _parse(file: str) -> tuple[str, ast.Module]:
     source = "".join(linecache.getlines(file))
     command = getattr(sys, "orig_argv", [])
     if file == "<string>" and "-c" in command[:-1]:
         source = command[command.index("-c") + 1]
     try:
-        tree = ast.parse(source)
+        return source, ast.parse(source)
     except SyntaxError:
-        return End()
+        return "", ast.parse("")
+
+
+def is_bare_return(file: str, line: int) -> bool:
+    """Whether the statement there returns nothing, or a number such as an exit status."""
+    statement, _ = _find(_parse(file)[1], line, [])
+    if not isinstance(statement, ast.Return):
+        return False
+    value = statement.value
+    return value is None or (
+        isinstance(value, ast.Constant) and type(value.value) in (int, type(None))
+    )
+
+
+def conditions_of_end(file: str, line: int, asking_lines: list[int], has_exited: bool) -> End:
+    """Empty if the statement there is no deliberate end. `has_exited` says that it was one."""
+    source, tree = _parse(file)
     statement, tests = _find(tree, line, [])
-    if not isinstance(statement, (ast.Raise, ast.Assert)) and not _is_exit(statement):
+    is_exit = has_exited or _is_exit(statement)
+    if not isinstance(statement, (ast.Raise, ast.Assert)) and not is_exit:
         return End()
     answers: set[str] = set()
 
@@ -82,5 +105,6 @@ def conditions_of_end(file: str, line: int, asking_lines: list[int]) -> End:
     return End(
         "\n".join(ast.get_source_segment(source, test) or "" for test in tests),
         any(map(rests_on_answer, tests)),
-        _is_exit(statement),
+        is_exit,
+        _is_exit(statement) and any(map(rests_on_answer, _choices(statement))),
     )

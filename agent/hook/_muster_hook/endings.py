@@ -31,7 +31,8 @@ _MOST_QUESTIONS = 16
 _has_asked = False
 # Each frame that was on the stack at a question, and its line then.
 _askers: dict[FrameType, set[int]] = {}
-_exit: tuple[object, BaseException | None, str, int] | None = None
+# The status of sys.exit, the error in hand, and the script's innermost lines that led there.
+_exit: tuple[object, BaseException | None, list[tuple[str, int]]] | None = None
 
 
 def note_question(caller: FrameType) -> None:
@@ -42,17 +43,18 @@ def note_question(caller: FrameType) -> None:
         return
     for frame, line in traceback.walk_stack(caller):
         # Frames keep their tensors alive, so only a few of the script's own are held.
-        is_own = callers.is_own_code(frame.f_globals.get("__name__", ""), frame.f_code.co_filename)
-        if is_own and (frame in _askers or len(_askers) < _MOST_QUESTIONS):
+        if callers.is_own_frame(frame) and (frame in _askers or len(_askers) < _MOST_QUESTIONS):
             _askers.setdefault(frame, set()).add(line)
+        if frame.f_code.co_name == "<module>" and frame.f_globals.get("__name__") == "__main__":
+            break
 
 
 def _last_words() -> tuple[str, list[tuple[str, int]]]:
     """The error's text, and the lines at which the script may have chosen to end."""
-    status, error, file, line = _exit or (None, None, "", 0)
+    status, error, exits = _exit or (None, None, [])
     error = getattr(sys, "last_value", None) or error
     texts = [status] if isinstance(status, str) else []
-    places = [(file, line)] if file else []
+    places = list(exits)
     for _ in range(8):
         if error is None:
             break
@@ -68,6 +70,15 @@ def _last_words() -> tuple[str, list[tuple[str, int]]]:
     return "\n".join(texts), places
 
 
+def _early_returns() -> list[tuple[str, int]]:
+    """Where a function that asked has returned, if its callers have run no line since."""
+    from .conditions import is_bare_return
+
+    moved = [frame for frame, lines in _askers.items() if frame.f_lineno not in lines]
+    places = [(frame.f_code.co_filename, frame.f_lineno) for frame in moved]
+    return places if len(places) == 1 and is_bare_return(*places[0]) else []
+
+
 def _judge() -> None:
     text, places = _last_words()
     if not text and not places:
@@ -76,14 +87,20 @@ def _judge() -> None:
 
     said = f" ({text.splitlines()[0][:200]})" if text.strip() else ""
     asked = [(frame.f_code.co_filename, n) for frame, lines in _askers.items() for n in lines]
+    exits = (_exit[2] if _exit else []) + _early_returns()
     ends = [
-        conditions_of_end(*place, [n for file, n in asked if file == place[0]]) for place in places
+        conditions_of_end(*place, [n for file, n in asked if file == place[0]], place in exits)
+        for place in {*places, *exits}
     ]
     conditions = "\n".join(end.source for end in ends)
     uses_fp16 = overflow.is_watching() and not gang.HAS_OVERFLOWED
     if uses_fp16 and _OF_AN_OVERFLOW.search(f"{text}\n{conditions}"):
         gang.report("overflow", f"fp16 overflowed: the script ended for it{said}", "failure")
-    refusals = [end for end in ends if end.rests_on_answer or _OF_THE_CARD.search(end.source)]
+    refusals = [
+        end
+        for end in ends
+        if end.rests_on_answer or end.status_is_answer or _OF_THE_CARD.search(end.source)
+    ]
     is_refusal = (_has_asked and refusals) or _OF_THE_CARD.search(text)
     if gang.BF16_ELSEWHERE != "listed":
         if _has_asked and is_refusal:
@@ -116,7 +133,13 @@ def install(torch: Any) -> None:
         caller = sys._getframe(1)
         # A wrapper passes on the exit that is under way, or a success.
         if _exit is None and (status or _askers):
-            _exit = status, sys.exc_info()[1], caller.f_code.co_filename, caller.f_lineno
+            own = [(f, n) for f, n in traceback.walk_stack(caller) if callers.is_own_frame(f)]
+            frames = dict([(caller, caller.f_lineno), *own[:2]])
+            _exit = (
+                status,
+                sys.exc_info()[1],
+                [(f.f_code.co_filename, n) for f, n in frames.items()],
+            )
         leave(status)
 
     sys.exit = exit

@@ -60,9 +60,7 @@ def _steer_capability(cuda: Any, name: str, lower: Callable[[Any], Any]) -> None
         module = caller.f_globals.get("__name__", "")
         if callers.package_of(module) != "torch":
             endings.note_question(caller)
-        chooses = callers.package_of(module) in _CHOOSERS or callers.is_own_code(
-            module, caller.f_code.co_filename
-        )
+        chooses = callers.package_of(module) in _CHOOSERS or callers.is_own_frame(caller)
         return lower(answer) if is_newer and chooses else answer
 
     _replace(cuda, name, steered)

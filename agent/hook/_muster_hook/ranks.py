@@ -7,12 +7,13 @@ MUSTER_LAUNCH_SOURCE says whether the mode is `named` by the job, `guessed` from
 from __future__ import annotations
 
 import atexit
+import contextlib
 import functools
+import hashlib
 import inspect
 import os
 import sys
 import time
-import zlib
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,7 @@ _SPREADING_MAPS = ("auto", "balanced", "balanced_low_0", "sequential")
 # For child processes: this rank has joined the job's process group, so what they do is its affair.
 _JOINED = "MUSTER_HAS_JOINED"
 _SECONDS_FOR_GLOO = 0.02
+_MOST_WAITS_FOR_GLOO = 100
 
 
 def is_open() -> bool:
@@ -85,9 +87,11 @@ def _check_is_launched() -> None:
         gang.start_over("needs_ranks", "the command runs no launcher before it trains")
 
 
-def _check_group(rank: int, size: int) -> None:
+def _check_group(rank: int, size: int, is_own_code: bool) -> None:
     """For a process that is about to join a group of that size."""
-    if _JOINED in os.environ or size == 1:
+    # A library, such as an inference engine, may make a group of one for its own ends.
+    is_own_rank = is_own_code and _is_spawned() and not reads_its_rank()
+    if _JOINED in os.environ or (size == 1 and not is_own_rank):
         return
     if "MUSTER_RANK" in os.environ:
         if _is_spawned() or (rank, size) != (int(os.environ["MUSTER_RANK"]), world_size()):
@@ -97,7 +101,7 @@ def _check_group(rank: int, size: int) -> None:
         _check_is_launched()
     elif size < world_size() and os.environ.get("CROSS_SIZE", "1") != "1":
         gang.start_over("spawns", "the script starts its own ranks, which do not span the nodes")
-    elif size < world_size():
+    elif 1 < size < world_size():
         warn(f"the script starts only {size} ranks, and the job has {world_size()}")
 
 
@@ -117,7 +121,8 @@ def _watch_groups(dist: Any) -> None:
     def init_process_group(*args: Any, **kwargs: Any) -> Any:
         with optional("check the script's process group"):
             given = signature.bind(*args, **kwargs).arguments
-            _check_group(number(given, "rank"), number(given, "world_size"))
+            is_own_code = callers.is_own_frame(sys._getframe(1))
+            _check_group(number(given, "rank"), number(given, "world_size"), is_own_code)
         return join(*args, **kwargs)
 
     dist.init_process_group = dist.distributed_c10d.init_process_group = init_process_group
@@ -160,16 +165,47 @@ def _look_at_first_step() -> None:
         if _gpus_in_use() > 1:
             gang.start_over("spreads", "the script spreads its model over several GPUs")
     # The coordinator compares the ranks. Each node has a folder of its own for the attempt.
-    told = repr((sys.argv, os.getcwd(), sorted(_variables_read().items())))
-    told = told.replace(os.path.dirname(os.environ["MUSTER_EVENTS"]), "")
-    digest = f"{zlib.crc32(told.encode()):08x}"
-    emit({"lone_training": {"rank": int(os.environ["MUSTER_RANK"]), "digest": digest}})
+    training = _digest(sys.argv, os.getcwd(), sorted(_variables_read().items()))
+    _tell_lone_training(training)
+    _watch_first_save(training)
+
+
+def _digest(*facts: object) -> str:
+    told = repr(facts).replace(os.path.dirname(os.environ["MUSTER_EVENTS"]), "")
+    return hashlib.sha256(told.encode()).hexdigest()[:16]
+
+
+def _tell_lone_training(*digests: str) -> None:
+    emit({"lone_training": {"rank": int(os.environ["MUSTER_RANK"]), "digest": " ".join(digests)}})
+
+
+def _watch_first_save(training: str) -> None:
+    """However the ranks differ, all but one are wasted if they save their models to one file."""
+    torch: Any = sys.modules["torch"]
+    save, is_first = torch.save, True
+
+    @functools.wraps(save)
+    def save_and_tell(obj: Any, f: Any, *args: Any, **kwargs: Any) -> Any:
+        nonlocal is_first
+        file = f if isinstance(f, (str, os.PathLike)) else getattr(f, "name", None)
+        if is_first and isinstance(file, (str, os.PathLike)):
+            is_first = False
+            place = _digest(os.environ.get("MUSTER_NODE"), os.path.realpath(file))
+            _tell_lone_training(training, place)
+        return save(obj, f, *args, **kwargs)
+
+    torch.save = save_and_tell
 
 
 def _let_gloo_finish() -> None:
     """Its threads free a collective's tensors after it returns, and abort if Python has gone."""
-    if distributed():
+    for _ in range(_MOST_WAITS_FOR_GLOO if distributed() else 0):
         time.sleep(_SECONDS_FOR_GLOO)
+        # On a busy machine they may not have had their turn yet.
+        with contextlib.suppress(OSError):
+            states = [path.read_text() for path in Path("/proc/self/task").glob("*/stat")]
+            if not any("(pt_gloo_runloop) R" in state for state in states):
+                return
 
 
 def install(torch: Any) -> None:

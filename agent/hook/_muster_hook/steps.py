@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from . import optional
+from . import callers, optional
 
 _on_first: list[Callable[[], None]] = []
 _on_each: list[Callable[[Any], None]] = []
@@ -32,7 +32,7 @@ def _wrap() -> None:
         return
     _is_wrapped = True
     torch = sys.modules["torch"]
-    backward = torch.autograd.backward
+    backward, grad = torch.autograd.backward, torch.autograd.grad
     is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", bool)
 
     def begin() -> None:
@@ -41,18 +41,30 @@ def _wrap() -> None:
         while _on_first:
             with optional("look at the first step"):
                 _on_first.pop(0)()
+        if torch.autograd.grad is watched_grad:
+            torch.autograd.grad = grad
         if not _on_each and torch.autograd.backward is watched_backward:
             torch.autograd.backward = backward
             _is_wrapped = False
 
+    def begin_uncompiled() -> None:
+        dynamo = sys.modules.get("torch._dynamo")
+        (dynamo.disable(begin) if dynamo else begin)()
+
+    @functools.wraps(grad)
+    def watched_grad(*args: Any, **kwargs: Any) -> Any:
+        # The compiler calls it too, long before any step.
+        if _on_first and not is_compiling() and callers.is_own_frame(sys._getframe(1)):
+            begin_uncompiled()
+        return grad(*args, **kwargs)
+
     @functools.wraps(backward)
     def watched_backward(*args: Any, **kwargs: Any) -> Any:
         if _on_first:
-            dynamo = sys.modules.get("torch._dynamo")
-            (dynamo.disable(begin) if dynamo else begin)()
+            begin_uncompiled()
         if args and not is_compiling():
             for see in _on_each:
                 see(args[0])
         return backward(*args, **kwargs)
 
-    torch.autograd.backward = watched_backward
+    torch.autograd.backward, torch.autograd.grad = watched_backward, watched_grad

@@ -51,6 +51,13 @@ def _widen_every_call(torch: Any) -> None:
             if function is torch.Tensor.view:  # It reads the same bytes as another dtype.
                 return function(*args, **kwargs or {})
             kwargs = {name: widened(value) for name, value in (kwargs or {}).items()}
+            dtypes = [value.dtype if isinstance(value, torch.Tensor) else None for value in args]
+            if half in dtypes and wide in dtypes:  # Some were made before the model.
+                name = getattr(function, "__name__", "")
+                kept = int(
+                    name.startswith(("__i", "__set")) or (name.endswith("_") and name[0] != "_")
+                )
+                args = (*args[:kept], *widen_inputs(None, args[kept:]))
             return function(*map(widened, args), **kwargs)
 
     def widen_inputs(module: Any, inputs: Any) -> Any:
