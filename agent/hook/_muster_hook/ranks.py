@@ -204,7 +204,7 @@ def _let_gloo_finish() -> None:
         # On a busy machine they may not have had their turn yet.
         with contextlib.suppress(OSError):
             states = [path.read_text() for path in Path("/proc/self/task").glob("*/stat")]
-            if not any("(pt_gloo_runloop) R" in state for state in states):
+            if sum(") R " in state for state in states) <= 1:
                 return
 
 
