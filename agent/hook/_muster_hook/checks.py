@@ -55,7 +55,7 @@ def watch(torch: Any, see: Callable[[Any, bool], None]) -> None:
     def watch_test(test: Any) -> Any:
         @functools.wraps(test)
         def watched(*args: Any, **kwargs: Any) -> Any:
-            tensor = args[0] if args and not is_compiling() else None
+            tensor: Any = args[0] if args and not is_compiling() else None
             if type(tensor) is torch.Tensor and tensor.ndim <= 1 and tensor.numel() == 1:
                 # Under vmap, say, it has no value to read, and the script does not mind.
                 with contextlib.suppress(RuntimeError, TypeError):
