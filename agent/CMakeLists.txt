@@ -37,7 +37,7 @@ target_link_libraries(muster-survey PUBLIC
     muster_discovery muster_hardware ${HWLOC_LIBRARY} ${CMAKE_DL_LIBS})
 
 add_library(muster_agent_core STATIC
-    attempt/checkpoint_saver.cc attempt/event_masking.cc attempt/events.cc
+    attempt/folder.cc attempt/event_masking.cc attempt/events.cc
     attempt/file_watcher.cc attempt/files.cc attempt/follower.cc
     attempt/hook_variables.cc attempt/hook_watch.cc attempt/launch_plan.cc
     attempt/leftovers.cc attempt/log_shipper.cc attempt/preparation.cc attempt/reservation.cc
@@ -52,6 +52,7 @@ target_link_libraries(muster_agent_core
     PUBLIC muster_accounts muster_hardware muster_hook muster_supervision
     PRIVATE re2::re2)
 
+add_subdirectory(snapshot)
 add_subdirectory(storage)
 
 add_executable(muster-agent

@@ -16,12 +16,11 @@ Attempts::Attempts(RunnerContext& context) : context_(context) {
 
 void Attempts::Apply(const v1::SyncResponse& response, bool is_first) {
   const absl::MutexLock lock(mutex_);
-  std::map<std::string, Runner::Bequest> bequests;  // By job.
+  std::map<std::string, Runner::Handovers> handovers;  // By job.
   for (const auto& [id, runner] : runners_) {
     if (std::ranges::count(response.assignments(), id, &v1::Assignment::attempt_id) > 0) continue;
-    if (Runner::Bequest files = is_first ? nullptr : runner->Bequeath()) {
-      bequests[runner->JobId()] = std::move(files);
-    }
+    if (auto handover = runner->HandOver())
+      handovers[runner->JobId()].push_back(std::move(handover));
     // An attempt that vanished between two streams may have been given up along with this node.
     runner->Dismiss(/*reports_were_heard=*/!is_first);
   }
@@ -30,18 +29,19 @@ void Attempts::Apply(const v1::SyncResponse& response, bool is_first) {
     std::unique_ptr<Runner>& runner = runners_[assignment.attempt_id()];
     if (runner == nullptr) {
       runner =
-          std::make_unique<Runner>(context_, assignment, std::move(bequests[assignment.job_id()]));
+          std::make_unique<Runner>(context_, assignment, std::move(handovers[assignment.job_id()]));
     } else {
       runner->Update(assignment);
     }
   }
   if (!is_first) return;
   // What an earlier agent had begun to prepare, and is no longer wanted.
-  std::error_code error;
-  const fs::directory_iterator listing(context_.accounts.view() / "attempts", error);
-  for (const fs::path& path : std::vector<fs::path>(listing, {})) {
-    if (!runners_.contains(path.filename()) && !fs::exists(AttemptFolder{path}.journal(), error))
+  std::set<std::string> in_use;
+  for (const auto& [id, runner] : runners_) in_use.insert({id, runner->JobId()});
+  for (const fs::path& path : ListFolder(context_.accounts.view() / "attempts")) {
+    if (!in_use.contains(path.filename()) && !WasLaunched(path, context_.accounts)) {
       context_.accounts.Remove(path);
+    }
   }
 }
 

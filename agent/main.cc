@@ -66,6 +66,9 @@ void Leave(Daemon& daemon, Attempts& attempts, const Uplink& uplink, bool is_pat
   FileCache files(accounts.AttemptsFolder().parent_path(), options.cache_bytes);
   const Housekeeper housekeeper({options.hardware.cache_folder, options.retention}, files,
                                 accounts);
+  const std::shared_ptr<grpc::Channel> channel =
+      OpenChannel({join.address, identity.token, join.ca});
+  Courier courier(channel, accounts, options.retention);
   RunnerContext context = {.site = {.is_address_fixed = !options.address.empty(),
                                     .inherited = options.hardware.rank_environment,
                                     .trainer = SiblingProgram("muster-trainer"),
@@ -75,10 +78,11 @@ void Leave(Daemon& daemon, Attempts& attempts, const Uplink& uplink, bool is_pat
                                     .log_limit_bytes = options.log_limit_bytes},
                            .hardware = hardware,
                            .files = files,
-                           .channel = OpenChannel({join.address, identity.token, join.ca}),
+                           .channel = channel,
                            .changed = changed,
                            .cgroups = cgroups,
-                           .accounts = accounts};
+                           .accounts = accounts,
+                           .courier = courier};
   v1::Node& node = context.site.node;
   node.set_name(identity.name);
   node.set_address(options.address);
@@ -87,6 +91,7 @@ void Leave(Daemon& daemon, Attempts& attempts, const Uplink& uplink, bool is_pat
   node.mutable_labels()->insert(options.labels.begin(), options.labels.end());
 
   Attempts attempts(context);
+  courier.Notify();
   Uplink uplink(join, identity, context, attempts);
   std::future<absl::Status> refusal = std::async(std::launch::async, [&] {
     absl::Status status = uplink.Run(options.awaits_name, [&] {

@@ -5,7 +5,7 @@
 #include <thread>
 
 #include "absl/strings/numbers.h"
-#include "agent/attempt/folder.h"
+#include "agent/attempt/leftovers.h"
 #include "agent/steady_clock.h"
 #include "agent/supervisor/protocol.h"
 #include "common/os/acting.h"
@@ -123,8 +123,7 @@ void ExecBridge::Serve(const v1::SyncResponse& response) {
   std::erase_if(taken_, [&](const std::string& id) { return !response.execs().contains(id); });
   for (const auto& [id, attempt_id] : response.execs()) {
     if (!taken_.insert(id).second) continue;
-    std::thread(Bridge, channel_, id, AttemptFolder{accounts_.view() / "attempts" / attempt_id},
-                std::cref(accounts_))
+    std::thread(Bridge, channel_, id, FolderOf(attempt_id, accounts_), std::cref(accounts_))
         .detach();
   }
 }

@@ -6,7 +6,7 @@ add_library(muster_coordinator_core STATIC
     core/accounting.cc core/admission.cc core/attempt.cc core/checkpoints.cc core/cluster.cc
     core/cluster_faults.cc core/cluster_holds.cc core/cluster_nodes.cc core/cluster_plans.cc
     core/cluster_reports.cc core/cluster_requests.cc core/cluster_schedule.cc core/diagnosis.cc
-    core/hardware.cc core/history.cc core/job_view.cc core/shares.cc core/software.cc
+    core/hardware.cc core/history.cc core/job_folder.cc core/job_view.cc core/shares.cc core/software.cc
     core/suspicion.cc core/ticket.cc core/timeline.cc core/trainer_memory.cc core/verdict.cc
     core/missing_files.cc
     spec/job_fields.cc spec/job_file.cc spec/requirements.cc spec/scheduling.cc spec/sweep.cc

@@ -4,8 +4,8 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
 #include "agent/attempt/event_masking.h"
-#include "common/files/tree.h"
 #include "common/jobs/findings.h"
 #include "common/precision/precision.h"
 #include "common/text/printable.h"
@@ -16,6 +16,8 @@ namespace {
 constexpr int64_t kBytesPerRead = 256 * kKiB;
 constexpr size_t kMaxCheckpointPathBytes = 1024;
 constexpr size_t kMaxRemarkBytes = 900;
+// Files get their times from a coarser clock.
+constexpr absl::Duration kFileClockLag = absl::Milliseconds(10);
 constexpr size_t kMaxWarnings = 10;
 constexpr size_t kMaxWorkEvents = 4096;
 
@@ -64,7 +66,8 @@ std::optional<v1::Progress> EventReader::TakeProgress() {
 void EventReader::TakeLine(std::string_view line) {
   const std::optional<Event> event = ParseEvent(line);
   if (!event) return Complain("is not a JSON object");
-  overflow_ |= event->overflow;
+  // A script that says so itself does not say when it began.
+  if (event->overflow && !std::exchange(overflow_, true)) spoilt_since_ = announced_at_;
   TakeHookEvent(*event);
   // What is saved after an overflow may hold its damage, and skipped steps may be the start of one.
   if (event->checkpoint && !overflow_) held_checkpoint_ = event->checkpoint;
@@ -100,7 +103,12 @@ void EventReader::TakeLine(std::string_view line) {
 }
 
 void EventReader::TakeHookEvent(const Event& event) {
-  is_finite_ = event.is_finite.value_or(is_finite_);
+  resumes_ |= event.resumes;
+  if (event.is_finite && !overflow_) {
+    is_finite_ = *event.is_finite;
+    spoilt_since_ = absl::FromUnixNanos(event.time_nanos) - kFileClockLag;
+    if (is_finite_) spoilt_since_.reset();
+  }
   if (event.launcher_restarts) launcher_restarts_ = event.launcher_restarts;
   if (event.lone_training && lone_trainings_.size() < kMaxWorkEvents) {
     lone_trainings_[event.lone_training->rank] = Printable(event.lone_training->digest);
@@ -122,14 +130,12 @@ void EventReader::ReleaseHeldCheckpoint() {
 }
 
 void EventReader::TakeCheckpoint(const std::string& path) {
-  const std::optional<std::string> relative = NormalizedPath(
-      path.starts_with('/') ? fs::path(path).lexically_relative(checkpoint_folder_).native()
-                            : path);
-  if (path.empty() || !relative || relative->size() > kMaxCheckpointPathBytes) {
-    return Complain("announces a checkpoint that is not a path under MUSTER_CHECKPOINT_DIR");
+  std::optional<v1::Announcement> located = locate_(path);
+  if (!located || located->location().size() > kMaxCheckpointPathBytes) {
+    return Complain("announces a checkpoint outside the folders that outlast the attempt");
   }
-  if (announced_.size() == 2) announced_.erase(announced_.begin());
-  announced_.push_back({++announcements_, *relative});
+  announced_ = {++announcements_, *std::move(located)};
+  announced_at_ = absl::Now();
 }
 
 void EventReader::Complain(std::string_view problem) {

@@ -2,29 +2,31 @@
 #pragma once
 
 #include <deque>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "absl/time/time.h"
 #include "common/jobs/events.h"
 #include "common/os/files.h"
-#include "muster/v1/job.pb.h"
+#include "muster/v1/agent_service.pb.h"
 
 namespace muster {
 
 class EventReader {
  public:
   struct Announced {
-    int64_t sequence;  // Counts the file's announcements, so a later agent finds the same number.
-    std::string path;  // Relative to the checkpoint folder.
+    int64_t number;  // Counts the file's announcements, so a later agent finds the same one.
+    v1::Announcement checkpoint;
   };
+  // As LocateCheckpoint.
+  using Locator = std::function<std::optional<v1::Announcement>(const std::string& path)>;
 
-  EventReader(fs::path file, fs::path checkpoint_folder, std::vector<std::string> secrets = {})
-      : file_(std::move(file)),
-        checkpoint_folder_(std::move(checkpoint_folder)),
-        secrets_(std::move(secrets)) {}
+  EventReader(fs::path file, Locator locate, std::vector<std::string> secrets = {})
+      : file_(std::move(file)), locate_(std::move(locate)), secrets_(std::move(secrets)) {}
 
   // Takes in some of what was appended since the last call. Returns whether there may be more.
   bool ReadMore();
@@ -33,9 +35,9 @@ class EventReader {
   // An announcement that comes while steps are not finite waits for the next finite one, or this.
   void ReleaseHeldCheckpoint();
 
-  // Each is given once: the newest progress, and the newest two announcements, in order.
+  // Each is given once: the newest progress, and the newest announcement.
   std::optional<v1::Progress> TakeProgress();
-  std::vector<Announced> TakeAnnouncements() { return std::exchange(announced_, {}); }
+  std::optional<Announced> TakeAnnouncement() { return std::exchange(announced_, std::nullopt); }
   // The newest 4096.
   std::deque<Event::Work> TakeWork() { return std::exchange(work_, {}); }
 
@@ -47,6 +49,10 @@ class EventReader {
     return progress_.total_steps() > 0 && progress_.step() + stride_ >= progress_.total_steps();
   }
   bool overflow() const { return overflow_; }
+  // From when on files may hold the damage of an overflow, or of steps that may lead to one.
+  std::optional<absl::Time> spoilt_since() const { return spoilt_since_; }
+  // Whether the hook saves and resumes for the script.
+  bool resumes() const { return resumes_; }
   // The first finding with this `when`, as in Event::Finding; else null.
   const v1::Finding* FindingOn(const std::string& when) const;
   // By rank, as in RankReport.
@@ -66,7 +72,7 @@ class EventReader {
   void Warn(const std::string& warning);
 
   const fs::path file_;
-  const fs::path checkpoint_folder_;
+  const Locator locate_;
   const std::vector<std::string> secrets_;
   int64_t offset_ = 0;
   int64_t line_number_ = 0;
@@ -77,7 +83,10 @@ class EventReader {
   int64_t stride_ = 0;  // From the step before the last to the last.
   std::deque<Event::Work> work_;
   int64_t announcements_ = 0;
-  std::vector<Announced> announced_;
+  std::optional<Announced> announced_;
+  std::optional<absl::Time> announced_at_;
+  std::optional<absl::Time> spoilt_since_;
+  bool resumes_ = false;
   bool overflow_ = false;
   bool is_finite_ = true;
   std::optional<std::string> held_checkpoint_;

@@ -12,12 +12,14 @@
 #include "common/jobs/findings.h"
 #include "common/jobs/launch.h"
 #include "common/os/acting.h"
+#include "common/rpc/time.h"
 #include "common/text/printable.h"
 
 namespace muster {
 namespace {
 
 constexpr absl::Duration kProgressInterval = absl::Milliseconds(100);
+constexpr absl::Duration kEndingInterval = absl::Milliseconds(50);
 constexpr absl::Duration kMetricsInterval = absl::Milliseconds(500);
 // For GPU faults, hangs, and file systems that send no notifications.
 constexpr absl::Duration kRecheckInterval = absl::Seconds(1);
@@ -48,11 +50,14 @@ bool IsTrainerBeyondSaving(const v1::JobSpec& spec, const AttemptFolder& folder,
   return failure->rank == 0 || !fs::exists(folder.checkpoints() / ".partial", ignored);
 }
 
-void RestoreLastGood(const AttemptFolder& folder) {
-  std::error_code error;
-  if (folder.checkpoints_stay() || !fs::is_directory(folder.last_good(), error)) return;
-  RemoveAll(folder.checkpoints());
-  fs::rename(folder.last_good(), folder.checkpoints(), error);
+Ending EndingOf(const supervisor::Journal& journal) {
+  using End = supervisor::Journal::End;
+  return {.is_clean =
+              journal.done && !journal.killed &&
+              std::ranges::all_of(journal.ends, [](const End& end) { return end.exit.code == 0; }),
+          .was_cut_off = !journal.done || journal.killed ||
+                         std::ranges::any_of(journal.ends,
+                                             [](const End& end) { return end.exit.code > 128; })};
 }
 
 // The log is masked, but a secret that a highlighter has split is whole again without its colours.
@@ -85,7 +90,9 @@ Follower::Follower(Setting setting, Supervised supervised, bool is_adopted)
       assigned_(setting_.launch.assignment()),
       is_adopted_(is_adopted),
       supervised_(std::move(supervised)),
-      events_(setting_.folder.events(), setting_.folder.checkpoints(), setting_.secrets),
+      events_(setting_.folder.events(),
+              std::bind_front(LocateCheckpoint, setting_.folder, std::cref(assigned_.spec())),
+              setting_.secrets),
       vitals_(assigned_, setting_.folder, is_adopted, SteadyNow()),
       work_(assigned_.share().first_rank(), assigned_.share().ranks()),
       memory_kills_(setting_.cgroups),
@@ -101,7 +108,14 @@ absl::Duration Follower::Look(const v1::Assignment& assignment, v1::StopMode sto
   const bool may_have_more = events_.ReadMore();
   TakeFinding("");
   CheckForHook(now);
-  supervised_.Stop(StopToSend(assignment, stop, journal, now));
+  const v1::StopMode to_send = StopToSend(assignment, stop, journal, now);
+  const bool is_ending = to_send != v1::STOP_MODE_UNSPECIFIED || journal.failure;
+  // A file that is open when its writer is killed is half written.
+  if (is_ending && now >= open_files_due_) {
+    setting_.snapshots.NoteOpenFiles();
+    open_files_due_ = now + kEndingInterval;
+  }
+  supervised_.Stop(to_send);
   if (!may_have_more) {
     if (journal.failure) TakeFinding("failure");
     TakeEvents();
@@ -126,8 +140,8 @@ absl::Duration Follower::Look(const v1::Assignment& assignment, v1::StopMode sto
     metrics_due_ = now + kMetricsInterval;
   }
   if (may_have_more) return absl::ZeroDuration();
-  if (now < progress_due_) return progress_due_ - now;
-  return broken_at_ ? kProgressInterval : kRecheckInterval;
+  if (is_ending) return kEndingInterval;
+  return now < progress_due_ ? progress_due_ - now : kRecheckInterval;
 }
 
 void Follower::Finish() {
@@ -140,12 +154,17 @@ void Follower::Finish() {
   TakeFinding("");
   if (journal.failure) TakeFinding("failure");
   if (journal.done && !journal.failure && !journal.signalled) TakeFinding("success");
-  if (finding_ && finding_->kind() == finding::kOverflow) {
-    RestoreLastGood(setting_.folder);
-  } else {
-    events_.ReleaseHeldCheckpoint();
-  }
+  const bool has_overflowed =
+      events_.overflow() || (finding_ && finding_->kind() == finding::kOverflow);
+  if (!has_overflowed) events_.ReleaseHeldCheckpoint();
   TakeEvents();
+  if (!has_overflowed) setting_.snapshots.SetSpoiltSince(std::nullopt);
+  Ending ending = EndingOf(journal);
+  const absl::Duration waited = absl::Now() - absl::FromUnixMicros(journal.signalled_time);
+  if (journal.killed && journal.signalled && waited >= FromProto(assigned_.spec().grace())) {
+    ending.out_of_grace_since = absl::FromUnixMicros(journal.signalled_time);
+  }
+  setting_.snapshots.End(std::move(ending));
   if (const std::optional<v1::Progress> progress = events_.TakeProgress()) {
     setting_.publish([&](v1::AttemptReport& report) { *report.mutable_progress() = *progress; });
   }
@@ -203,13 +222,10 @@ void Follower::Examine() {
 }
 
 void Follower::TakeEvents() {
-  for (const EventReader::Announced& announced : events_.TakeAnnouncements()) {
-    v1::Announcement announcement;
-    announcement.set_node_index(assigned_.node_index());
-    announcement.set_sequence(announced.sequence);
-    announcement.set_path(announced.path);
-    setting_.saver.Announce(announcement);
+  if (std::optional<EventReader::Announced> announced = events_.TakeAnnouncement()) {
+    setting_.snapshots.Announce(announced->number, std::move(announced->checkpoint));
   }
+  setting_.snapshots.SetSpoiltSince(events_.spoilt_since());
   for (const Event::Work& work : events_.TakeWork()) work_.Add(work.rank, work.seconds);
   for (const auto& [rank, digest] : events_.lone_trainings()) {
     const int local_rank = rank - assigned_.share().first_rank();
@@ -266,11 +282,12 @@ void Follower::Report(const supervisor::Journal& journal, bool has_exited) {
     if (end.exit.code != 0 || end.was_signalled) continue;
     ReportOf(end.exit.rank).set_finished(!has_failed || may_be_overtaken);
   }
-  const std::vector<v1::CheckpointPart> parts = setting_.saver.Parts();
   setting_.publish([&](v1::AttemptReport& report) {
-    report.mutable_checkpoints()->Assign(parts.begin(), parts.end());
+    if (events_.resumes()) report.set_resumption(v1::RESUMPTION_AUTOMATIC);
+    setting_.snapshots.Report(report);
     report.set_overflow(events_.overflow());
-    report.mutable_warnings()->Assign(events_.warnings().begin(), events_.warnings().end());
+    report.mutable_warnings()->Assign(setting_.warnings.begin(), setting_.warnings.end());
+    report.mutable_warnings()->Add(events_.warnings().begin(), events_.warnings().end());
     report.set_signalled(journal.signalled);
     report.set_signalled_exit_code(journal.signalled_exit_code);
     report.set_liveness(has_exited ? v1::LIVENESS_UNSPECIFIED : vitals_.verdict().liveness);

@@ -3,7 +3,6 @@
 #include <functional>
 #include <map>
 
-#include "agent/attempt/checkpoint_saver.h"
 #include "agent/attempt/events.h"
 #include "agent/attempt/hook_watch.h"
 #include "agent/attempt/log_shipper.h"
@@ -13,6 +12,7 @@
 #include "agent/diagnosis/work_times.h"
 #include "agent/environment/cgroups.h"
 #include "agent/hardware/monitor.h"
+#include "agent/snapshot/snapshotter.h"
 
 namespace muster {
 
@@ -27,11 +27,12 @@ class Follower {
     const std::vector<std::string>& secrets;
     HardwareMonitor& hardware;
     const RankCgroups& cgroups;
-    CheckpointSaver& saver;
+    Snapshotter& snapshots;
     LogShipper& log;
     LogShipper& metrics;
     std::function<void(const std::function<void(v1::AttemptReport&)>& change)> publish;
     std::string warning_on_failure;
+    std::vector<std::string> warnings;  // From its preparation.
   };
 
   Follower(Setting setting, Supervised supervised, bool is_adopted);
@@ -41,7 +42,7 @@ class Follower {
   bool HasExited() const { return supervised_.HasExited(); }
   // Takes in what has happened. Returns how soon to look again if nothing else does.
   absl::Duration Look(const v1::Assignment& assignment, v1::StopMode stop);
-  // After the exit: clears up, and reports the attempt as ended.
+  // After the exit: clears up, reports the attempt as ended, and has its last snapshot taken.
   void Finish();
 
  private:
@@ -77,6 +78,7 @@ class Follower {
   bool is_examined_ = false;
   std::optional<absl::Time> broken_at_;
   absl::Time progress_due_ = absl::InfinitePast();
+  absl::Time open_files_due_ = absl::InfinitePast();
   absl::Time metrics_due_ = absl::InfinitePast();
 };
 

@@ -46,7 +46,7 @@ void SetHookVariables(const v1::Assignment& assignment, const v1::Node& node,
     env["MUSTER_BF16_ELSEWHERE"] = is_listed ? "listed" : "unlisted";
   }
   if (finding::Has(spec, finding::kOverflow)) env["MUSTER_HAS_OVERFLOWED"] = "1";
-  if (!spec.checkpoint_dir().empty()) env["MUSTER_AUTO_CHECKPOINT"] = "1";
+  env["MUSTER_AUTO_CHECKPOINT"] = "1";
   env["MUSTER_WORLD_SIZE"] = absl::StrCat(assignment.world_size());
   env["MUSTER_LAUNCH_SOURCE"] = !spec.script_findings().default_launch() ? "named"
                                 : finding::LedTo(spec, spec.launch())    ? "learnt"

@@ -142,9 +142,8 @@ void SetFiles(const v1::Assignment& assignment, const AttemptFolder& folder, Env
   Set(env, {"MUSTER_OUTPUT_DIR"}, folder.output().native());
   Set(env, {"MUSTER_EVENTS"}, folder.events().native());
   if (!assignment.spec().after().empty()) Set(env, {"MUSTER_AFTER_DIR"}, folder.after().native());
-  if (const auto& committed = assignment.resume().committed(); !committed.empty()) {
-    Set(env, {"MUSTER_RESUME_FROM"}, (folder.checkpoints() / committed.rbegin()->path()).native());
-  }
+  Set(env, {"MUSTER_JOB_DIR"}, folder.root.native());
+  Set(env, {"MUSTER_SCRATCH_DIR"}, folder.scratch().native());
 }
 
 Environment RankEnvironment(int rank, int local_rank, const AttemptFolder& folder) {
@@ -155,8 +154,8 @@ Environment RankEnvironment(int rank, int local_rank, const AttemptFolder& folde
   return env;
 }
 
-std::vector<std::string> CommandOf(const v1::JobSpec& spec, const LaunchSite& site) {
-  const v1::Command& own = spec.command();
+std::vector<std::string> CommandOf(const v1::JobSpec& spec, const v1::Command& own,
+                                   const LaunchSite& site) {
   if (!spec.has_trainer()) return {own.args().begin(), own.args().end()};
   std::vector<std::string> command = TrainerFlags(spec.trainer());
   command.insert(command.begin(), site.trainer);
@@ -182,7 +181,7 @@ Environment NodeEnvironment(const v1::Assignment& assignment, const LaunchSite& 
     // The image knows nothing of the account that it runs under.
     const bool is_root = !site.account && (site.containers.kind == "podman" || ::geteuid() == 0);
     Set(env, {"USER"}, site.account ? site.account->name : is_root ? "root" : "muster");
-    if (!is_root) Set(env, {"HOME"}, folder.root.native());
+    if (!is_root) Set(env, {"HOME"}, folder.scratch().native());
   }
   Set(env, {"PYTHONUNBUFFERED"}, 1);
   Set(env, {"MUSTER_JOB_ID"}, assignment.job_id());
@@ -201,7 +200,7 @@ Container ContainerOf(const v1::Assignment& assignment, const LaunchSite& site,
   Container container = {.image = spec.image(),
                          .mounts = {{folder.root}},
                          .supervisor = site.supervisor,
-                         .scratch = folder.root};
+                         .scratch = folder.scratch()};
   if (!site.node.simulated()) container.gpus = GpusOf(assignment.share(), site.node);
   if (site.account) container.account = site.account->ids;
   if (site.account && site.containers.runs_as_agent()) {
@@ -272,6 +271,7 @@ supervisor::Plan PlanWith(Environment env, const v1::Assignment& assignment, con
 std::vector<Container::Mount> MountsOf(const v1::JobSpec& spec) {
   std::vector<Container::Mount> mounts;
   if (!spec.workdir().path().empty()) mounts.push_back({spec.workdir().path()});
+  if (spec.checkpoint_dir().starts_with('/')) mounts.push_back({spec.checkpoint_dir()});
   for (const std::string& path : spec.mounts()) mounts.push_back({path});
   for (const v1::Input& input : spec.inputs()) {
     if (!input.source().empty()) mounts.push_back({input.source(), true});
@@ -313,14 +313,23 @@ supervisor::Plan PlanLaunch(const v1::Assignment& assignment, const LaunchSite& 
   Environment env = NodeEnvironment(assignment, site, folder);
   SetGang(assignment, site, env);
   if (spec.has_trainer()) SetTrainerMemory(assignment, site, env);
+  if (!supplies.checkpoint.empty()) {
+    Set(env, {"MUSTER_RESUME_FROM"}, (folder.root / supplies.checkpoint).native());
+  }
+  Set(env, {"MUSTER_LASTING_DIRS"},
+      absl::StrJoin(LastingFolders(folder, spec), "\n",
+                    [](std::string* out, const fs::path& path) { *out += path.native(); }));
   Set(env, {"MUSTER_LAUNCH"}, spec.launch());
   Set(env, {"MUSTER_GRACE_SECONDS"}, absl::ToDoubleSeconds(FromProto(spec.grace())));
   const std::vector<v1::Device> gpus = GpusOf(assignment.share(), site.node);
   if (NeedsPythonHook(spec)) SetHookVariables(assignment, site.node, gpus, env);
   supervisor::Plan plan =
       PlanWith(std::move(env), assignment, site, folder, supplies, folder.workdir());
-  plan.command = CommandOf(spec, site);
-  plan.script = spec.command().shell();
+  const v1::Command& command = spec.has_resume_command() && supplies.has_earlier_work
+                                   ? spec.resume_command()
+                                   : spec.command();
+  plan.command = CommandOf(spec, command, site);
+  plan.script = command.shell();
   if (!StartsEachRank(spec)) {
     plan.ranks = {{assignment.share().first_rank()}};
     return plan;

@@ -33,8 +33,10 @@ struct LaunchSite {
 // What the preparation of an attempt has brought.
 struct Supplies {
   Environment secrets;
-  fs::path setup_folder;  // Empty without `setup`.
-  fs::path hook_folder;   // Empty for the built-in trainer.
+  fs::path setup_folder;   // Empty without `setup`.
+  fs::path hook_folder;    // Empty for the built-in trainer.
+  std::string checkpoint;  // The location of the one to resume from; may be empty.
+  bool has_earlier_work = false;
   // For a runtime that has more rights than the job: all that its container gets.
   std::vector<Container::Mount> pinned_mounts;
 };

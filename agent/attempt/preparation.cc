@@ -9,6 +9,7 @@
 #include "agent/hook/hook.h"
 #include "agent/python/inspect.h"
 #include "agent/python/scripts.h"
+#include "common/files/file_kinds.h"
 #include "common/jobs/launch.h"
 #include "common/os/acting.h"
 #include "common/os/signals.h"
@@ -53,8 +54,10 @@ class Preparer {
       ready_.supplies.secrets.insert(given.secrets().begin(), given.secrets().end());
     }
     if (!spec_.inputs().empty() || !spec_.after().empty()) job_.announce("getting its data");
-    ASSIGN_OR_RETURN(ready_.launch, PrepareFiles(job_.assignment, job_.folder, job_.transfer,
-                                                 job_.cache, job_.left_behind));
+    ASSIGN_OR_RETURN(ready_.folder, FillJobFolder(job_.assignment, job_.folder, job_.transfer,
+                                                  job_.cache, job_.left_behind));
+    ready_.supplies.checkpoint = ready_.folder.checkpoint;
+    ready_.supplies.has_earlier_work = HasEarlierWork();
     for (const auto& [name, digest] : given.after_trees()) {
       ASSIGN_OR_RETURN(const Tree files, job_.transfer.LoadTree(digest));
       RETURN_IF_ERROR(job_.cache.Place(files, job_.folder.after() / name, FileCache::Use::kReadOnly,
@@ -70,6 +73,16 @@ class Preparer {
   }
 
  private:
+  // The same on every node.
+  bool HasEarlierWork() const {
+    const bool is_again = job_.assignment.attempt() - job_.assignment.requeued_attempts() > 1 ||
+                          !spec_.resume_from().empty();
+    if (!job_.folder.in_place.empty() || job_.folder.checkpoints_stay()) return is_again;
+    return std::ranges::any_of(ready_.folder.launch.restored(), [](const v1::FileEntry& entry) {
+      return entry.has_digest() && !IsLog(entry.path()) && !IsSample(entry.path());
+    });
+  }
+
   // Before anything takes time, and with the folder that is in the way.
   absl::Status CheckAccountReaches(const std::string& account) const {
     for (const std::string& path : PathsNeededBy(spec_)) {
@@ -148,7 +161,7 @@ class Preparer {
     request.variables.insert(spec_.env().begin(), spec_.env().end());
     request.variables["MUSTER_PRECISION"] = job_.assignment.precision();
     request.fill = [&](const fs::path& workdir) {
-      return FillWorkdir(spec_, workdir, job_.transfer, job_.cache).status();
+      return FillWorkdir(spec_, workdir, job_.transfer, job_.cache, absl::Now()).status();
     };
     request.run = [&](const Setup& setup, const fs::path& workdir) {
       job_.announce("running its setup");
@@ -168,7 +181,7 @@ class Preparer {
     ASSIGN_OR_RETURN(Setup setup, EnsureSetup(request));
     ready_.supplies.setup_folder = setup.folder;
     ready_.locks.push_back(std::move(setup.lock));
-    StampAsGiven(setup.made, job_.folder.workdir(), ready_.launch);
+    StampAsGiven(setup.made, job_.folder.workdir(), ready_.folder.launch);
     return absl::OkStatus();
   }
 
@@ -184,7 +197,7 @@ class Preparer {
 
   absl::Status ListPython() {
     job_.announce("checking its Python");
-    const fs::path listing = job_.folder.root / "python.txt";
+    const fs::path listing = job_.folder.own / "python.txt";
     RETURN_IF_ERROR(RunStep(
         "the check of `requires`",
         {"/bin/sh", "-c", kListPython, "sh", absl::StrCat(kScriptPrelude, kListingScript), listing},

@@ -16,7 +16,7 @@ struct Preparation {
   const Transfer& transfer;
   FileCache& cache;
   const Accounts& accounts;
-  const LocalFiles& left_behind;  // By the job's last attempt, of its checkpoint folder.
+  const LocalFiles& left_behind;  // By the job's last attempt.
   std::function<absl::StatusOr<v1::GetSuppliesResponse>()> get_supplies;
   // Says what takes the time: "running its setup".
   std::function<void(std::string_view activity)> announce;
@@ -25,7 +25,7 @@ struct Preparation {
 };
 
 struct Prepared {
-  LaunchRecord launch;
+  FilledFolder folder;
   Supplies supplies;
   std::vector<Fd> locks;  // For the ranks to hold.
   std::optional<v1::Python> python;

@@ -24,18 +24,20 @@ constexpr absl::Duration kStepInterval = absl::Milliseconds(100);
 
 }  // namespace
 
-Runner::Runner(RunnerContext& context, const v1::Assignment& assignment, Bequest bequest)
-    : Runner(context, assignment, context.accounts.AttemptsFolder() / assignment.attempt_id(),
-             std::nullopt, std::move(bequest)) {}
+Runner::Runner(RunnerContext& context, const v1::Assignment& assignment, Handovers earlier)
+    : Runner(context, assignment,
+             AttemptFolder::In(context.accounts.AttemptsFolder(), assignment.attempt_id()),
+             std::nullopt, std::move(earlier)) {}
 
-Runner::Runner(RunnerContext& context, const v1::Assignment& assignment, const fs::path& folder,
-               std::optional<LaunchRecord> adopted, Bequest bequest)
+Runner::Runner(RunnerContext& context, const v1::Assignment& assignment,
+               const AttemptFolder& folder, std::optional<LaunchRecord> adopted, Handovers earlier)
     : context_(context),
-      folder_(AttemptFolder::For(folder, assignment.spec())),
+      folder_(folder.With(assignment.spec())),
       transfer_(context.channel, MakeTransferOptions()),
-      cgroups_(context.cgroups, folder_.root, assignment),
+      cgroups_(context.cgroups, folder_.own, assignment),
       launch_(std::move(adopted)),
-      bequest_(bequest ? std::move(bequest) : std::make_shared<LocalFiles>()),
+      earlier_(std::move(earlier)),
+      has_folder_(launch_.has_value()),
       assignment_(std::make_shared<v1::Assignment>(assignment)),
       assignment_is_fresh_(!launch_) {
   report_.set_attempt_id(assignment.attempt_id());
@@ -46,7 +48,7 @@ Runner::Runner(RunnerContext& context, const v1::Assignment& assignment, const f
 std::vector<std::unique_ptr<Runner>> Runner::AdoptAll(RunnerContext& context) {
   std::vector<std::unique_ptr<Runner>> runners;
   for (const auto& [launch, folder] : FindLaunched(context.accounts)) {
-    runners.emplace_back(new Runner(context, launch.assignment(), folder, launch, nullptr));
+    runners.emplace_back(new Runner(context, launch.assignment(), folder, launch, {}));
   }
   return runners;
 }
@@ -73,16 +75,6 @@ void Runner::Dismiss(bool reports_were_heard) {
   wakeup_.Notify();
 }
 
-Runner::Bequest Runner::Bequeath() {
-  const absl::MutexLock lock(mutex_);
-  if (saved_checkpoints_.empty() || dismissed_.HasBeenNotified()) return nullptr;
-  has_heir_ = true;
-  return {new LocalFiles(std::exchange(saved_checkpoints_, {})), [this](const LocalFiles* files) {
-            delete files;
-            heir_is_done_.Notify();
-          }};
-}
-
 v1::AttemptReport Runner::Report() const {
   const absl::MutexLock lock(mutex_);
   v1::AttemptReport report = report_;
@@ -106,12 +98,12 @@ void Runner::Run() {
     const ActAs user(account_
                          ? account_->ids
                          : context_.accounts.OwnerOf(folder_.root, CurrentAssignment()->account()));
-    LogShipper log(context_.channel, folder_.root.filename(), folder_.log(),
-                   LogShipper::Kind::kOutput, MakeTransferOptions());
+    LogShipper log(context_.channel, folder_.attempt_id(), folder_.log(), LogShipper::Kind::kOutput,
+                   MakeTransferOptions());
     absl::StatusOr<Supervised> supervised = !admitted.ok() ? admitted
                                             : is_adopted   ? Adopt()
                                                            : PrepareAndLaunch(log);
-    bequest_.reset();
+    earlier_.clear();
     supervised.ok() ? SeeThrough(*std::move(supervised), is_adopted, log)
                     : GiveUp(supervised.status(), admitted.ok(), log);
   }
@@ -120,7 +112,18 @@ void Runner::Run() {
   context_.changed.Notify();
 }
 
+absl::Status Runner::AwaitFolder() {
+  for (const std::shared_ptr<Handover>& earlier : earlier_) {
+    while (!earlier->is_vacated.WaitForNotificationWithTimeout(kStepInterval)) {
+      if (WantedStop() != v1::STOP_MODE_UNSPECIFIED) return absl::CancelledError();
+    }
+  }
+  has_folder_ = true;
+  return absl::OkStatus();
+}
+
 absl::Status Runner::Admit() {
+  RETURN_IF_ERROR(AwaitFolder());
   if (context_.hardware.HasFullDisk()) return absl::UnavailableError("the node's disk is full");
   ASSIGN_OR_RETURN(account_, context_.accounts.Admit(CurrentAssignment()->account(), folder_.root));
   return absl::OkStatus();
@@ -156,7 +159,7 @@ absl::StatusOr<LaunchSite> Runner::CurrentSite(const v1::Assignment& assignment)
 
 absl::StatusOr<v1::GetSuppliesResponse> Runner::GetSupplies() {
   v1::GetSuppliesRequest request;
-  request.set_attempt_id(folder_.root.filename().native());
+  request.set_attempt_id(folder_.attempt_id());
   for (;;) {
     grpc::ClientContext call;
     SetTimeout(call, absl::Minutes(1));
@@ -173,6 +176,9 @@ absl::StatusOr<Supervised> Runner::PrepareAndLaunch(LogShipper& log) {
   ASSIGN_OR_RETURN(Reservation reservation, Reserve(assignment));
   ASSIGN_OR_RETURN(const LaunchSite site, CurrentSite(assignment));
   RETURN_IF_ERROR(MakeFolders(folder_.root, 0700));
+  RETURN_IF_ERROR(MakeFolders(folder_.own));
+  LocalFiles left_behind;
+  for (const std::shared_ptr<Handover>& earlier : earlier_) left_behind.merge(earlier->files);
   const auto announce = [&](std::string_view activity) {
     Publish([&](v1::AttemptReport& report) { report.set_activity(activity); });
   };
@@ -183,8 +189,13 @@ absl::StatusOr<Supervised> Runner::PrepareAndLaunch(LogShipper& log) {
   };
   ASSIGN_OR_RETURN(Prepared prepared,
                    Prepare({assignment, site, folder_, transfer_, context_.files, context_.accounts,
-                            *bequest_, [this] { return GetSupplies(); }, announce, wait}));
-  announce("");
+                            left_behind, [this] { return GetSupplies(); }, announce, wait}));
+  earlier_.clear();
+  warnings_ = prepared.folder.warnings;
+  Publish([&](v1::AttemptReport& report) {
+    report.clear_activity();
+    report.set_has_damage(prepared.folder.has_damage);
+  });
   for (const auto& [name, value] : prepared.supplies.secrets) secrets_.push_back(value);
   if (!assignment.start()) {
     Publish([&](v1::AttemptReport& report) {
@@ -205,13 +216,14 @@ absl::StatusOr<Supervised> Runner::PrepareAndLaunch(LogShipper& log) {
     return absl::FailedPreconditionError(found->evidence());
   }
   if (assignment.master_port() == 0) assignment.set_master_port(reservation.master_port);
-  launch_ = std::move(prepared.launch);
+  launch_ = std::move(prepared.folder.launch);
   launch_->set_format(kAttemptFolderFormat);
   launch_->set_boot_id(BootId());
   *launch_->mutable_assignment() = assignment;
   supervisor::Plan plan = PlanLaunch(assignment, site, folder_, prepared.supplies);
   cgroups_.Make(plan);
   RETURN_IF_ERROR(KeepLaunchRecord(*launch_, folder_, context_.accounts));
+  reads_ = ReadWatch(*launch_, folder_);
   std::ranges::move(prepared.locks, std::back_inserter(reservation.locks));
   return Supervised::Start(folder_, std::move(plan), std::move(reservation.locks));
 }
@@ -239,89 +251,104 @@ void Runner::GiveUp(const absl::Status& why, bool is_admitted, LogShipper& log) 
   });
   log.Finish().IgnoreError();
   Publish([](v1::AttemptReport& report) { report.set_phase(v1::ATTEMPT_PHASE_SAVED); });
-  // The other nodes may have started, and may announce checkpoints that wait for this one.
-  RemoveAll(folder_.root);
-  // Nor may such a job have a folder of its choice listed.
-  CheckpointSaver saver(is_admitted ? folder_ : AttemptFolder{folder_.root}, {}, transfer_,
-                        [this] { wakeup_.Notify(); });
-  for (; !dismissed_.HasBeenNotified(); Wait()) ServeCheckpoints(saver);
+  if (has_folder_) RemoveAll(folder_.root);
+  // The other nodes may have started, and may call for snapshots that wait for this one.
+  for (; !dismissed_.HasBeenNotified(); Wait()) {
+    Publish(std::bind_front(RefuseSnapshots, *CurrentAssignment()));
+  }
 }
 
 void Runner::SeeThrough(Supervised supervised, bool is_adopted, LogShipper& log) {
-  LOG(INFO) << (is_adopted ? "adopted " : "started ") << folder_.root.filename().native();
-  const int watch = context_.watcher.Watch(folder_.root, wakeup_);
+  LOG(INFO) << (is_adopted ? "adopted " : "started ") << folder_.attempt_id();
+  const int watch = context_.watcher.Watch(folder_.own, wakeup_);
   const absl::Cleanup forget = [&] { context_.watcher.Forget(watch); };
   Publish([](v1::AttemptReport& report) {
     report.set_phase(v1::ATTEMPT_PHASE_RUNNING);
     report.clear_python();
   });
-  CheckpointSaver saver(folder_, launch_->checkpoints(), transfer_, [this] { wakeup_.Notify(); });
-  LogShipper metrics(context_.channel, folder_.root.filename(), folder_.events(),
+  Snapshotter snapshots(*launch_, folder_, transfer_, std::move(reads_),
+                        [this] { wakeup_.Notify(); });
+  LogShipper metrics(context_.channel, folder_.attempt_id(), folder_.events(),
                      LogShipper::Kind::kEvents, MakeTransferOptions(), secrets_);
-  Follower follower({*launch_, folder_, secrets_, context_.hardware, cgroups_, saver, log, metrics,
-                     [this](const auto& change) { Publish(change); },
-                     WhyNoUsualPython(launch_->assignment().spec())},
+  Follower follower({*launch_, folder_, secrets_, context_.hardware, cgroups_, snapshots, log,
+                     metrics, [this](const auto& change) { Publish(change); },
+                     WhyNoUsualPython(launch_->assignment().spec()), warnings_},
                     std::move(supervised), is_adopted);
   while (!follower.HasExited()) {
     const absl::Duration pause = follower.Look(*CurrentAssignment(), WantedStop());
-    ServeCheckpoints(saver);
+    ServeSnapshots(snapshots);
     Wait(pause, follower.fd());
   }
   follower.Finish();
-  ServeCheckpoints(saver);
-  for (; !saver.IsIdle(); Wait()) ServeCheckpoints(saver);
-  ServeCheckpoints(saver);
-  Save(log, metrics, saver.Hashed());
-  // Another node may yet announce a checkpoint.
-  for (; !dismissed_.HasBeenNotified(); Wait()) ServeCheckpoints(saver);
+  Save(log, metrics, snapshots);
+  // Another node may yet call for a snapshot.
+  for (; !dismissed_.HasBeenNotified(); Wait()) ServeSnapshots(snapshots);
 }
 
-void Runner::ServeCheckpoints(CheckpointSaver& saver) {
-  saver.Follow(*CurrentAssignment());
-  const std::vector<v1::CheckpointPart> parts = saver.Parts();
-  Publish([&](v1::AttemptReport& report) {
-    report.mutable_checkpoints()->Assign(parts.begin(), parts.end());
-  });
+void Runner::ServeSnapshots(Snapshotter& snapshots) {
+  snapshots.Follow(*CurrentAssignment());
+  Publish([&](v1::AttemptReport& report) { snapshots.Report(report); });
 }
 
-void Runner::Save(LogShipper& log, LogShipper& metrics, LocalFiles hashed) {
-  std::vector<std::string> warnings;
-  const auto check = [&](std::string_view what, const absl::Status& status) {
-    if (status.ok()) return;
+void Runner::Save(LogShipper& log, LogShipper& metrics, Snapshotter& snapshots) {
+  // With other nodes, the attempt could be judged before this one's last checkpoint is taken up.
+  const bool has_peers = launch_->assignment().node_count() > 1;
+  for (;; Wait()) {
+    ServeSnapshots(snapshots);
+    if (snapshots.last() != nullptr && !(has_peers && snapshots.is_calling())) break;
+    if (!dismissed_.HasBeenNotified()) continue;
+    has_unsaved_files_ = true;
+    return;
+  }
+  const Snapshotter::Last& last = *snapshots.last();
+  std::vector<std::string> warnings = last.warnings;
+  has_unsaved_files_ = !last.error.empty();
+  for (const auto& [what, shipper] : {std::pair("the log", &log), {"the metrics", &metrics}}) {
+    const absl::Status status = shipper->Finish();
+    if (status.ok()) continue;
     has_unsaved_files_ = true;
     warnings.push_back(absl::StrCat(what, " could not be saved (", status.message(),
                                     "); look under unsaved/ in the agent's state folder"));
-  };
-  const auto checkpoints = SaveCheckpointFolder(*launch_, folder_, transfer_, hashed, warnings);
-  check("the checkpoint folder", checkpoints.status());
-  const auto outputs = SaveOutputs(*launch_, folder_, transfer_, warnings);
-  check("the outputs", outputs.status());
-  check("the log", log.Finish());
-  check("the metrics", metrics.Finish());
-  // The job may have put a link to a folder of the user's in its place.
-  std::error_code error;
-  if (!has_unsaved_files_ && IsUnder(fs::canonical(folder_.checkpoints(), error).native(),
-                                     fs::canonical(folder_.root, error).native())) {
-    const absl::MutexLock lock(mutex_);
-    saved_checkpoints_ = std::move(hashed);
   }
+  if (!has_unsaved_files_) own_handover_->files = last.files;
   Publish([&](v1::AttemptReport& report) {
+    snapshots.Report(report);
     report.set_phase(v1::ATTEMPT_PHASE_SAVED);
-    report.set_checkpoint_tree(checkpoints.value_or(""));
-    report.set_output_tree(outputs.value_or(""));
+    report.set_folder_tree(last.tree);
+    report.set_has_save(last.has_save);
+    report.set_storage_error(Printable(last.error));
+    report.set_is_unflushed(launch_->boot_id() != BootId());
     for (const std::string& warning : warnings) report.add_warnings(Printable(warning));
   });
 }
 
 void Runner::DisposeOfFolder() {
-  const auto [was_heard_out, has_heir] = [&] {
+  const bool is_stored = [&] {
     const absl::MutexLock lock(mutex_);
-    return std::pair(was_heard_out_, has_heir_);
+    return !launch_ || (was_heard_out_ && !has_unsaved_files_);
   }();
-  if (has_heir) heir_is_done_.WaitForNotification();
-  if (!launch_ || (was_heard_out && !has_unsaved_files_))
-    return Discard(folder_.root, context_.accounts);
-  KeepAsUnsaved(folder_.root, context_.accounts);
+  const Accounts& accounts = context_.accounts;
+  std::shared_ptr<Handover> handover = std::move(own_handover_);
+  if (!is_stored) {
+    handover->files.clear();
+    KeepAsUnsaved(folder_, accounts);
+    context_.courier.Notify();
+  } else if (has_folder_) {
+    const fs::path aside = MoveAside(folder_, accounts);
+    for (auto& [path, file] : handover->files) {
+      // Whatever else it names is the user's own.
+      const bool was_here = IsUnder(file.location.native(), folder_.root.native());
+      file.location = was_here ? aside / file.location.lexically_relative(folder_.root) : "";
+    }
+    absl::Notification is_dropped;
+    handover->keeps_files = {nullptr, [&](const void* /*nothing*/) { is_dropped.Notify(); }};
+    handover->is_vacated.Notify();
+    handover.reset();
+    is_dropped.WaitForNotification();
+    accounts.Remove(aside);
+    return;
+  }
+  handover->is_vacated.Notify();
 }
 
 std::shared_ptr<const v1::Assignment> Runner::CurrentAssignment() const {

@@ -9,14 +9,16 @@
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
 #include "agent/accounts/accounts.h"
-#include "agent/attempt/checkpoint_saver.h"
 #include "agent/attempt/file_watcher.h"
 #include "agent/attempt/files.h"
 #include "agent/attempt/launch_plan.h"
+#include "agent/attempt/leftovers.h"
 #include "agent/attempt/log_shipper.h"
 #include "agent/attempt/supervised.h"
 #include "agent/environment/cgroups.h"
 #include "agent/hardware/monitor.h"
+#include "agent/snapshot/snapshotter.h"
+#include "agent/storage/courier.h"
 #include "agent/storage/file_cache.h"
 
 namespace muster {
@@ -30,6 +32,7 @@ struct RunnerContext {
   Wakeup& changed;  // Notified when there is something new to report.
   CgroupHome cgroups;
   const Accounts& accounts;
+  Courier& courier;
   FileWatcher watcher;
 };
 
@@ -38,10 +41,15 @@ struct RunnerContext {
 // A process that exits in the middle loses nothing: the next one adopts the attempt.
 class Runner {
  public:
-  // Saved checkpoint files that may be taken. They stay until the pointer is dropped.
-  using Bequest = std::shared_ptr<const LocalFiles>;
+  // What a job's attempt hands to its next one on this node. The files stay until it is dropped.
+  struct Handover {
+    absl::Notification is_vacated;  // The job's folder has been moved out of the way.
+    LocalFiles files;               // From then on: those that are stored, and may be taken.
+    std::shared_ptr<const void> keeps_files;
+  };
+  using Handovers = std::vector<std::shared_ptr<Handover>>;
 
-  Runner(RunnerContext& context, const v1::Assignment& assignment, Bequest bequest);
+  Runner(RunnerContext& context, const v1::Assignment& assignment, Handovers earlier);
   // One for each attempt that an earlier agent launched from this state folder.
   static std::vector<std::unique_ptr<Runner>> AdoptAll(RunnerContext& context);
   // Only once IsFinished().
@@ -53,8 +61,8 @@ class Runner {
   // The coordinator no longer lists the attempt, so its ranks are killed. The folder is deleted if
   // everything was saved and the coordinator is known to have heard so; else it is kept.
   void Dismiss(bool reports_were_heard);
-  // For the job's next attempt, just before Dismiss. Null unless everything was saved.
-  Bequest Bequeath();
+  // For the job's next attempt, once this one is dismissed.
+  std::shared_ptr<Handover> HandOver() const { return handover_.lock(); }
 
   v1::AttemptReport Report() const;
   // The GPUs that it uses with the coordinator's consent.
@@ -63,10 +71,11 @@ class Runner {
   bool IsFinished() const { return is_finished_; }
 
  private:
-  Runner(RunnerContext& context, const v1::Assignment& assignment, const fs::path& folder,
-         std::optional<LaunchRecord> adopted, Bequest bequest);
+  Runner(RunnerContext& context, const v1::Assignment& assignment, const AttemptFolder& folder,
+         std::optional<LaunchRecord> adopted, Handovers earlier);
 
   void Run();
+  absl::Status AwaitFolder();
   absl::Status Admit();
   absl::StatusOr<Supervised> PrepareAndLaunch(LogShipper& log);
   std::string WhyNoUsualPython(const v1::JobSpec& spec) const;
@@ -75,8 +84,8 @@ class Runner {
   Supervised Adopt();
   void GiveUp(const absl::Status& why, bool is_admitted, LogShipper& log);
   void SeeThrough(Supervised supervised, bool is_adopted, LogShipper& log);
-  void ServeCheckpoints(CheckpointSaver& saver);
-  void Save(LogShipper& log, LogShipper& metrics, LocalFiles hashed);
+  void ServeSnapshots(Snapshotter& snapshots);
+  void Save(LogShipper& log, LogShipper& metrics, Snapshotter& snapshots);
   void DisposeOfFolder();
 
   std::shared_ptr<const v1::Assignment> CurrentAssignment() const;
@@ -93,14 +102,18 @@ class Runner {
   const RankCgroups cgroups_;
   Wakeup wakeup_;
   absl::Notification dismissed_;
-  absl::Notification heir_is_done_;
+  std::shared_ptr<Handover> own_handover_ = std::make_shared<Handover>();  // The thread's.
+  const std::weak_ptr<Handover> handover_ = own_handover_;
   std::atomic<int64_t> transferred_bytes_ = 0;
   std::atomic<bool> is_finished_ = false;
 
   // The runner's thread alone uses these.
   std::optional<LaunchRecord> launch_;
   std::optional<Account> account_;  // Nothing for the agent's own, and once adopted.
-  Bequest bequest_;
+  Handovers earlier_;
+  bool has_folder_;  // Else an earlier attempt may still be in it.
+  ReadWatch reads_;
+  std::vector<std::string> warnings_;
   std::vector<std::string> secrets_;
   bool has_unsaved_files_ = false;
 
@@ -109,8 +122,6 @@ class Runner {
   bool assignment_is_fresh_ ABSL_GUARDED_BY(mutex_);  // Not just the launch record's copy.
   v1::StopMode own_stop_ ABSL_GUARDED_BY(mutex_) = v1::STOP_MODE_UNSPECIFIED;
   bool was_heard_out_ ABSL_GUARDED_BY(mutex_) = false;
-  LocalFiles saved_checkpoints_ ABSL_GUARDED_BY(mutex_);
-  bool has_heir_ ABSL_GUARDED_BY(mutex_) = false;
   v1::AttemptReport report_ ABSL_GUARDED_BY(mutex_);
 
   std::thread thread_;

@@ -35,7 +35,7 @@ absl::StatusOr<Supervised> Supervised::Start(const AttemptFolder& folder, superv
   Supervised supervised(folder);
   ASSIGN_OR_RETURN(supervised.control_, OpenFile(folder.control(), O_WRONLY | O_NONBLOCK));
 
-  SpawnOptions options = {.command = {SiblingProgram("muster-supervisor"), folder.root},
+  SpawnOptions options = {.command = {SiblingProgram("muster-supervisor"), folder.own},
                           .descriptors = std::vector<int>(supervisor::kFirstLockFd, -1)};
   options.descriptors[supervisor::kControlFd] = control.get();
   options.descriptors[supervisor::kPlanFd] = plan_file.get();

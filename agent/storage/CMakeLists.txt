@@ -1,1 +1,1 @@
-target_sources(muster_agent_core PRIVATE file_cache.cc housekeeper.cc)
+target_sources(muster_agent_core PRIVATE courier.cc file_cache.cc housekeeper.cc)

@@ -14,18 +14,6 @@ namespace {
 
 constexpr std::string_view kDeletedPrefix = ".deleted-";
 
-void DeleteOldUnsaved(const Accounts& accounts, absl::Time oldest) {
-  for (const fs::path& attempt : ListFolder(accounts.view() / "unsaved")) {
-    // The ctime, which the move to this folder has set.
-    struct stat info = {};
-    if (::lstat(attempt.c_str(), &info) != 0 || absl::TimeFromTimespec(info.st_ctim) >= oldest) {
-      continue;
-    }
-    LOG(WARNING) << "deleting " << accounts.Outside(attempt) << ", which is older than --retention";
-    accounts.Remove(attempt);
-  }
-}
-
 // Attempts hold a lock on the file `lock` while they use a setup, and set its mtime.
 void DeleteOldSetups(const fs::path& folder, absl::Time oldest) {
   for (const fs::path& setup : ListFolder(folder)) {
@@ -68,7 +56,6 @@ void Housekeeper::Run() {
   do {
     const absl::Time oldest = absl::Now() - options_.retention;
     files_.Trim(oldest);
-    DeleteOldUnsaved(accounts_, oldest);
     DeleteOldSetups(options_.cache_folder / "setups", oldest);
     for (const fs::path& folder : ListFolder(accounts_.view() / "users")) {
       const std::optional<UnixIds> ids = accounts_.OwnerOf(folder);

@@ -15,7 +15,7 @@ struct HousekeeperOptions {
 };
 
 // Deletes, on a thread of its own, what a node has not used within the retention: cached content,
-// the folders under unsaved/, and what `setup` scripts have built.
+// and what `setup` scripts have built.
 class Housekeeper {
  public:
   // `files` and `accounts` must outlive this object.

@@ -1,5 +1,6 @@
 #include "common/files/scan.h"
 
+#include <fcntl.h>
 #include <sys/stat.h>
 
 #include "absl/strings/str_cat.h"
@@ -74,7 +75,19 @@ class Scanner {
     const size_t before = scan.files.size();
     std::error_code error;
     for (fs::directory_iterator it(location, error), end; it != end; it.increment(error)) {
-      RETURN_IF_ERROR(Visit((fs::path(path) / it->path().filename()).native()));
+      const std::string child = (fs::path(path) / it->path().filename()).native();
+      const absl::Status status = Visit(child);
+      if (status.ok()) continue;
+      if (!options_.goes_on) return status;
+      if (!absl::IsOutOfRange(status)) {
+        LeaveOut(child, "not readable");
+        continue;
+      }
+      // The innermost folder that has much of them is to blame.
+      if (std::cmp_less(scan.files.size() - before, kMaxTreeEntries / 4)) return status;
+      std::erase_if(scan.files, [&](const auto& file) { return IsUnder(file.first, path); });
+      LeaveOut(path, kTooManyFiles);
+      return path.empty() ? status : absl::OkStatus();
     }
     if (error && error != std::errc::no_such_file_or_directory) {
       return FileError("read", location, error);
@@ -110,6 +123,11 @@ class Scanner {
 FileStamp StampOf(const fs::path& path) {
   struct stat info = {};
   return ::stat(path.c_str(), &info) == 0 ? ToStamp(info) : FileStamp();
+}
+
+void SetModifiedTime(const fs::path& path, int64_t nanos) {
+  const timespec times[] = {{.tv_nsec = UTIME_OMIT}, absl::ToTimespec(absl::FromUnixNanos(nanos))};
+  ::utimensat(AT_FDCWD, path.c_str(), times, AT_SYMLINK_NOFOLLOW);
 }
 
 absl::StatusOr<FolderScan> ScanFolder(const fs::path& root, const ScanOptions& options) {

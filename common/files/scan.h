@@ -27,6 +27,9 @@ struct FileStamp {
 // Of the file that `path` leads to; all zero if there is none.
 FileStamp StampOf(const fs::path& path);
 
+// Never through a link. Best effort.
+void SetModifiedTime(const fs::path& path, int64_t nanos);
+
 struct LocalFile {
   v1::FileEntry entry;  // A regular file's digest is empty until it is hashed.
   fs::path location;
@@ -36,6 +39,8 @@ struct LocalFile {
 
 // By path in the tree.
 using LocalFiles = std::map<std::string, LocalFile>;
+
+inline constexpr std::string_view kTooManyFiles = "too many files";
 
 struct FolderScan {
   LocalFiles files;
@@ -49,6 +54,8 @@ struct ScanOptions {
   std::function<bool(const fs::path& folder)> skip_folder;
   // The same for any entry, by its path in the tree. A folder comes before what it holds.
   std::function<bool(const std::string& path, const struct stat& info)> skip;
+  // Leaves out a folder that cannot be read or that goes past the limit, and does not fail.
+  bool goes_on = false;
   // Hears of each entry of FolderScan::left_out.
   std::function<void(std::string_view path, std::string_view why)> on_left_out;
 };

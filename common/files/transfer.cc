@@ -62,7 +62,9 @@ absl::StatusOr<std::vector<std::string>> Transfer::UploadAll(
     const ByteCounter count = Meter("hashing", BytesToHash(*files));
     for (auto& [path, file] : *files) {
       if (NeedsHashing(file)) RETURN_IF_ERROR(HashFile(file, count));
-      if (file.entry.has_digest()) add({.digest = file.entry.digest(), .file = &file});
+      if (file.entry.has_digest() && !file.location.empty()) {
+        add({.digest = file.entry.digest(), .file = &file});
+      }
     }
     std::string listing = SerializeTree(TreeOf(*files));
     tree_digests.push_back(DigestOf(listing));

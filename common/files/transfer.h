@@ -43,7 +43,7 @@ class Transfer {
       : stub_(v1::BlobService::NewStub(channel)), options_(std::move(options)) {}
 
   // Hashes the files, uploads those that the coordinator lacks, and returns the tree's digest.
-  // ABORTED if a file changes meanwhile.
+  // ABORTED if a file changes meanwhile. One without a location is known to be stored.
   absl::StatusOr<std::string> Upload(LocalFiles& files) const;
   // The same for several trees at once.
   absl::StatusOr<std::vector<std::string>> UploadAll(const std::vector<LocalFiles*>& trees) const;

@@ -15,7 +15,7 @@ namespace {
 bool IsWellFormed(const v1::FileEntry& entry) {
   if (!IsSafePath(entry.path())) return false;
   if (entry.has_link_target()) return IsSafeLink(entry.path(), entry.link_target());
-  return entry.folder() || IsDigest(entry.digest());
+  return entry.folder() || entry.deleted() || IsDigest(entry.digest());
 }
 
 bool SameContent(const v1::FileEntry& a, const v1::FileEntry& b) {
@@ -29,28 +29,6 @@ bool TryAdd(Tree& tree, const v1::FileEntry& entry) {
   if (Collides(tree, entry.path())) return entry.folder();  // An empty folder is no loss.
   tree.emplace(entry.path(), entry);
   return true;
-}
-
-// Every node starts an attempt with the same files. So what one node changed beats another's stale
-// copy, and what one node deleted is gone. Between two changes, the lower rank wins.
-absl::StatusOr<Tree> UnionOfNodes(const google::protobuf::RepeatedPtrField<std::string>& digests,
-                                  const TreeLoader& load) {
-  Tree merged;
-  std::map<std::string, std::pair<v1::FileEntry, int>> inherited;
-  for (const std::string& digest : digests) {
-    ASSIGN_OR_RETURN(const Tree part, load(digest));
-    for (const auto& [path, entry] : part) {
-      if (entry.inherited()) {
-        ++inherited.try_emplace(path, entry, 0).first->second.second;
-      } else {
-        TryAdd(merged, entry);
-      }
-    }
-  }
-  for (const auto& [path, kept] : inherited) {
-    if (kept.second == digests.size()) TryAdd(merged, kept.first);
-  }
-  return merged;
 }
 
 }  // namespace
@@ -143,18 +121,6 @@ void AddKeepingBoth(Tree& tree, const Tree& part, const std::string& spare_folde
       entry.set_path(absl::StrCat(folder, "/", path));
     }
   }
-}
-
-absl::StatusOr<Tree> CheckpointFolder(const v1::SavedCheckpoints& saved, const TreeLoader& load) {
-  ASSIGN_OR_RETURN(Tree folder, UnionOfNodes(saved.folder_trees(), load));
-  for (const v1::Checkpoint& checkpoint : saved.committed()) {
-    ASSIGN_OR_RETURN(Tree files, UnionOfNodes(checkpoint.trees(), load));
-    std::erase_if(folder, [&](const auto& entry) {
-      return IsUnder(entry.first, checkpoint.path()) || IsUnder(checkpoint.path(), entry.first);
-    });
-    folder.merge(files);
-  }
-  return folder;
 }
 
 }  // namespace muster

@@ -10,7 +10,6 @@
 
 #include "absl/status/statusor.h"
 #include "common/text/units.h"
-#include "muster/v1/agent_service.pb.h"
 #include "muster/v1/files.pb.h"
 
 namespace muster {
@@ -47,8 +46,5 @@ Tree MovedUnder(const std::string& folder, const Tree& tree);
 
 // Adds `part` to `tree`. An entry that collides with a different one goes under `spare_folder`.
 void AddKeepingBoth(Tree& tree, const Tree& part, const std::string& spare_folder);
-
-// The checkpoint folder that `saved` describes.
-absl::StatusOr<Tree> CheckpointFolder(const v1::SavedCheckpoints& saved, const TreeLoader& load);
 
 }  // namespace muster

@@ -11,6 +11,12 @@ namespace {
 
 mode_t ModeOf(const v1::FileEntry& entry) { return (entry.mode() & 0777) | S_IRUSR; }
 
+// So that a script which picks its newest file picks the same one as before.
+void SetModeAndTime(const v1::FileEntry& entry, const fs::path& path) {
+  ::chmod(path.c_str(), ModeOf(entry));
+  if (entry.modified_nanos() != 0) SetModifiedTime(path, entry.modified_nanos());
+}
+
 absl::Status MakeLink(const v1::FileEntry& entry, const fs::path& path) {
   if (::symlink(entry.link_target().c_str(), path.c_str()) == 0) return absl::OkStatus();
   return FileError("make a link in", path.parent_path());
@@ -22,6 +28,7 @@ absl::Status Unpacker::Start() {
   RETURN_IF_ERROR(MakeFolders(root_));
   fs::path last_made;
   for (const auto& [path, entry] : tree_) {
+    if (entry.deleted()) continue;
     const fs::path folder = entry.folder() ? fs::path(path) : fs::path(path).parent_path();
     if (folder != last_made) RETURN_IF_ERROR(MakeRealFolders(folder));
     last_made = folder;
@@ -51,7 +58,7 @@ absl::Status Unpacker::KeepWhatIsRight(const ByteCounter& count) {
       LocalFile file = {.entry = *entry, .location = root_ / entry->path()};
       if (!HashFile(file, count_on).ok() || file.entry.digest() != entry->digest()) return false;
       original = file.location;
-      ::chmod(original.c_str(), ModeOf(*entry));
+      SetModeAndTime(*entry, original);
       return true;
     });
     RETURN_IF_ERROR(counted);
@@ -116,7 +123,7 @@ absl::Status Unpacker::Make(const std::string& digest, const FileMaker& make) {
 absl::Status Unpacker::CopyAs(const v1::FileEntry& entry, const fs::path& from,
                               const fs::path& to) {
   RETURN_IF_ERROR(CopyFile(from, to));
-  ::chmod(to.c_str(), ModeOf(entry));
+  SetModeAndTime(entry, to);
   return absl::OkStatus();
 }
 
@@ -160,6 +167,7 @@ absl::Status Unpacker::Complete(const std::string& digest, PartialFile content) 
     ::fchmod(content.file().get(), 0600);
     return moved;
   }
+  if (first.modified_nanos() != 0) SetModifiedTime(destination, first.modified_nanos());
   entries.erase(entries.begin());
   return CopyToOthers(digest, destination);
 }

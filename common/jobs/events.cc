@@ -57,6 +57,10 @@ void ReadHookEvent(std::string_view key, const Json& value, Event& event) {
     event.launcher_restarts = CountIn(value, "restarts");
   } else if (key == "fp16") {
     event.is_finite = TextIn(value, "step") == "finite";
+    const auto time = value.find("time_ns");
+    if (time != value.end() && time->is_number_integer()) event.time_nanos = time->get<int64_t>();
+  } else if (key == "resumption") {
+    event.resumes = true;
   }
 }
 

@@ -44,6 +44,8 @@ struct Event {
   // The hook's own.
   std::optional<Finding> finding;
   std::optional<LoneTraining> lone_training;
+  bool resumes = false;                  // It saves and resumes for the script.
+  int64_t time_nanos = 0;                // Of `is_finite`, since 1970.
   std::optional<bool> is_finite;         // Whether the latest step in fp16 was.
   std::optional<int> launcher_restarts;  // A launcher has started, and leaves these to Muster.
 };

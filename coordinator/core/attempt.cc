@@ -8,6 +8,7 @@
 #include "common/text/printable.h"
 #include "coordinator/core/checkpoints.h"
 #include "coordinator/core/diagnosis.h"
+#include "coordinator/core/job_folder.h"
 #include "coordinator/core/software.h"
 #include "coordinator/core/verdict.h"
 #include "coordinator/spec/validate.h"
@@ -116,15 +117,41 @@ bool ApplyFinishedRanks(AttemptRecord& attempt, const v1::AttemptReport& report)
   return true;
 }
 
-void ApplyPhase(AttemptRecord& attempt, int node_index, const v1::AttemptReport& report) {
+// Ranks that have finished are no success until what they wrote is stored.
+bool RecordUnstored(AttemptRecord& attempt, int node_index, std::string_view why, absl::Time now) {
+  attempt.mutable_parts(node_index)->set_has_unstored_files(true);
+  attempt.mutable_parts(node_index)->set_signalled(true);
+  const std::string what = absl::StrCat("the job's files could not all be stored: ", why);
+  v1::Failure failure;
+  failure.set_message(absl::StrCat("on ", NodeOf(attempt, node_index), ", ", what));
+  failure.set_exit_code(1);
+  if (!RecordFailure(attempt, node_index, failure, what, now)) {
+    AddWarning(attempt, failure.message());
+    return false;
+  }
+  attempt.mutable_root_cause()->set_kind("storage");
+  attempt.mutable_root_cause()->set_next_step(
+      "they stay under unsaved/ in the agent's state folder, and are delivered once they can be");
+  return true;
+}
+
+// Returns whether the other nodes' assignments have changed.
+bool ApplyPhase(AttemptRecord& attempt, int node_index, const v1::AttemptReport& report,
+                absl::Time now) {
   PartRecord& part = *attempt.mutable_parts(node_index);
   part.set_phase(report.phase());
   // A failure that was not recorded came after the stop, and so was Muster's doing.
   part.set_signalled(report.signalled() || report.has_failure());
   part.set_signalled_exit_code(report.signalled_exit_code());
-  if (report.phase() != v1::ATTEMPT_PHASE_SAVED) return;
+  part.set_has_damage(report.has_damage());
+  if (report.phase() != v1::ATTEMPT_PHASE_SAVED) return false;
   if (IsDigest(report.output_tree())) part.set_output_tree(report.output_tree());
-  if (IsDigest(report.checkpoint_tree())) part.set_checkpoint_tree(report.checkpoint_tree());
+  if (IsDigest(report.folder_tree())) part.set_folder_tree(report.folder_tree());
+  part.set_has_last_save(report.has_save());
+  part.set_has_save(part.has_save() || report.has_save());
+  part.set_is_unflushed(report.is_unflushed());
+  return !report.storage_error().empty() &&
+         RecordUnstored(attempt, node_index, Printable(report.storage_error().substr(0, 500)), now);
 }
 
 bool ApplyWarnings(AttemptRecord& attempt, int node_index, const v1::AttemptReport& report) {
@@ -138,10 +165,17 @@ bool ApplyWarnings(AttemptRecord& attempt, int node_index, const v1::AttemptRepo
   return attempt.warnings_size() != before;
 }
 
-bool StartIfPrepared(AttemptRecord& attempt) {
+bool StartIfPrepared(AttemptRecord& attempt, absl::Time now) {
   if (attempt.started() || attempt.stop() != v1::STOP_MODE_UNSPECIFIED ||
       attempt.master_port() == 0 || !AllReached(attempt, v1::ATTEMPT_PHASE_PREPARED)) {
     return false;
+  }
+  // A node that still had a good copy would resume from a newer save than the others.
+  const auto damaged = std::ranges::find_if(attempt.parts(), &PartRecord::has_damage);
+  if (damaged != attempt.parts().end() &&
+      !std::ranges::all_of(attempt.parts(), &PartRecord::has_damage)) {
+    return RecordInterruption(attempt, static_cast<int>(damaged - attempt.parts().begin()),
+                              "found the newest save damaged", now);
   }
   attempt.set_started(true);
   return true;
@@ -164,7 +198,7 @@ void BeginAttempt(JobRecord& job, v1::Placement placement,
   attempt.set_started(placement.nodes_size() == 1 && !AwaitsPythonCheck(job.spec()));
   *attempt.mutable_placement() = std::move(placement);
   *attempt.mutable_start_time() = ToProto(now);
-  *attempt.mutable_resume() = job.checkpoints();
+  HandFolderOn(job);
   attempt.set_master_address(node_addresses.front());
   attempt.mutable_node_addresses()->Assign(node_addresses.begin(), node_addresses.end());
 }
@@ -202,10 +236,10 @@ v1::Assignment AssignmentFor(const JobRecord& job, int node_index) {
       std::ranges::count(job.attempts(), records::OUTCOME_REQUEUED, &AttemptRecord::outcome)));
   assignment.set_wants_python(AwaitsPythonCheck(job.spec()));
   assignment.set_announcements_seen(attempt.parts(node_index).announcements_seen());
-  for (const records::PendingCheckpoint& pending : attempt.pending_checkpoints()) {
-    if (pending.trees().contains(node_index)) continue;
-    *assignment.add_wanted_checkpoints() = pending.announcement();
-  }
+  const std::vector<v1::Announcement> wanted = WantedOf(attempt, node_index);
+  assignment.mutable_wanted_checkpoints()->Assign(wanted.begin(), wanted.end());
+  assignment.set_stored_tree(attempt.parts(node_index).folder_tree());
+  *assignment.mutable_submit_time() = job.submit_time();
   return assignment;
 }
 
@@ -217,6 +251,7 @@ ReportEffects ApplyReport(JobRecord& job, int node_index, const v1::AttemptRepor
   bool shared_change = ApplyCheckpointParts(job, node_index, report, now);
   shared_change |= ApplyFinding(job, report, now);
   own_change |= ApplyLauncherRestarts(job, report);
+  own_change |= ApplyResumption(job, node_index, report);
   shared_change |= ApplyEnding(attempt, node_index, report, now);
   own_change |= TakeCause(attempt, node_index, report);
   own_change |= ApplyFinishedRanks(attempt, report);
@@ -228,32 +263,44 @@ ReportEffects ApplyReport(JobRecord& job, int node_index, const v1::AttemptRepor
     own_change = true;
   }
   if (report.phase() > attempt.parts(node_index).phase()) {
-    ApplyPhase(attempt, node_index, report);
     // Ranks that end at once may never be seen running.
     const bool has_run = report.phase() == v1::ATTEMPT_PHASE_RUNNING ||
                          (report.phase() > v1::ATTEMPT_PHASE_RUNNING && attempt.started() &&
                           attempt.stop() == v1::STOP_MODE_UNSPECIFIED);
     if (has_run && !attempt.has_run_time()) *attempt.mutable_run_time() = ToProto(now);
+    shared_change |= ApplyPhase(attempt, node_index, report, now);
     own_change = true;
   }
-  shared_change |= StartIfPrepared(attempt);
+  shared_change |= StartIfPrepared(attempt, now);
   return {.record_changed = own_change || shared_change, .all_nodes_affected = shared_change};
 }
 
 void AbandonPart(JobRecord& job, int node_index, std::string_view why, absl::Time now) {
   AttemptRecord& attempt = LastAttempt(job);
   PartRecord& part = *attempt.mutable_parts(node_index);
-  const std::string what = absl::StrCat("node ", NodeOf(attempt, node_index), " ", why);
-  if (part.phase() < v1::ATTEMPT_PHASE_ENDED) {
+  if (part.phase() < v1::ATTEMPT_PHASE_SAVED) {
     part.set_signalled(true);
-    RecordInterruption(attempt, node_index, why, now);
-  } else if (part.phase() < v1::ATTEMPT_PHASE_SAVED) {
-    AddWarning(attempt, what +
-                            " before its logs and files were saved; they stay in its agent's "
-                            "state folder, under unsaved/");
+    part.set_has_unstored_files(part.phase() >= v1::ATTEMPT_PHASE_RUNNING);
+    const bool has_ended = part.phase() == v1::ATTEMPT_PHASE_ENDED;
+    RecordInterruption(attempt, node_index,
+                       absl::StrCat(why, has_ended ? " before the job's files were stored" : ""),
+                       now);
   }
   part.set_abandoned(true);
   DropCheckpointsAwaiting(attempt, node_index);
+}
+
+void GiveUpSaving(JobRecord& job, absl::Time now) {
+  AttemptRecord& attempt = LastAttempt(job);
+  for (int i = 0; i < attempt.parts_size(); ++i) {
+    const PartRecord& part = attempt.parts(i);
+    if (part.abandoned()) continue;
+    // With the node at hand, another attempt would fare no better.
+    if (!part.lost() && part.phase() < v1::ATTEMPT_PHASE_SAVED) {
+      RecordUnstored(attempt, i, "their upload made no progress", now);
+    }
+    AbandonPart(job, i, "was lost", now);
+  }
 }
 
 void DisplaceAttempt(JobRecord& job, records::Outcome outcome, const std::string& reason,

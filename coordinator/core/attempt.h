@@ -28,9 +28,12 @@ struct ReportEffects {
 ReportEffects ApplyReport(JobRecord& job, int node_index, const v1::AttemptReport& report,
                           absl::Time now);
 
-// Stops waiting for a node; `why` follows its name. If its ranks had not ended, the attempt is
+// Stops waiting for a node; `why` follows its name. Unless its files are stored, the attempt is
 // interrupted.
 void AbandonPart(JobRecord& job, int node_index, std::string_view why, absl::Time now);
+
+// Stops waiting for the files of an attempt whose ranks have all ended.
+void GiveUpSaving(JobRecord& job, absl::Time now);
 
 // Has the ranks save and stop, unless they are ending anyway. `outcome` says why.
 void DisplaceAttempt(JobRecord& job, records::Outcome outcome, const std::string& reason,

@@ -1,5 +1,6 @@
 #include "coordinator/core/checkpoints.h"
 
+#include "absl/functional/function_ref.h"
 #include "absl/strings/str_cat.h"
 #include "common/files/digest.h"
 #include "common/files/tree.h"
@@ -13,50 +14,134 @@ using records::PendingCheckpoint;
 
 constexpr int kCommittedKept = 2;
 constexpr int kMaxWarnings = 20;
+constexpr size_t kMaxPathBytes = 8192;
 
 bool IsNewAnnouncement(const AttemptRecord& attempt, int node_index, const v1::Announcement& a) {
   return a.node_index() == node_index &&
          a.sequence() > attempt.parts(node_index).announcements_seen();
 }
 
+bool IsFor(const PendingCheckpoint& pending, const v1::CheckpointPart& part) {
+  return pending.announcement().node_index() == part.announcement().node_index() &&
+         pending.announcement().sequence() == part.announcement().sequence();
+}
+
+bool HasFrozen(const PendingCheckpoint& pending, int node_index) {
+  return std::ranges::count(pending.frozen_nodes(), node_index) > 0;
+}
+
+// An agent of release 0.1.0 stores only what is under the announced path.
+bool IsSnapshot(const v1::Announcement& call) {
+  return call.path().empty() || !call.location().empty();
+}
+
+std::string SubjectOf(const PendingCheckpoint& pending) {
+  return "checkpoint " + Quoted(pending.announcement().path());
+}
+
+void KeepSnapshot(JobRecord& job, absl::FunctionRef<std::string(int node_index)> tree_of,
+                  bool has_save) {
+  v1::SavedCheckpoints& saved = *job.mutable_checkpoints();
+  if (has_save) *saved.mutable_earlier_trees() = saved.folder_trees();
+  saved.clear_folder_trees();
+  saved.clear_folder_nodes();
+  for (int i = 0; i < LastAttempt(job).parts_size(); ++i) {
+    if (tree_of(i).empty()) continue;
+    saved.add_folder_trees(tree_of(i));
+    saved.add_folder_nodes(NodeOf(LastAttempt(job), i));
+  }
+}
+
 void Commit(JobRecord& job, const PendingCheckpoint& pending) {
+  AttemptRecord& attempt = LastAttempt(job);
+  if (pending.frozen_nodes_size() == attempt.parts_size()) {
+    for (int i = 0; i < attempt.parts_size(); ++i) {
+      PartRecord& part = *attempt.mutable_parts(i);
+      if (part.phase() < v1::ATTEMPT_PHASE_SAVED || part.folder_tree().empty()) {
+        part.set_folder_tree(pending.trees().at(i));
+      }
+    }
+    for (const int i : pending.saving_nodes()) attempt.mutable_parts(i)->set_has_save(true);
+    KeepSnapshot(
+        job, [&](int i) { return pending.trees().at(i); }, !pending.saving_nodes().empty());
+  }
+  if (pending.announcement().path().empty()) return;
   auto& committed = *job.mutable_checkpoints()->mutable_committed();
   v1::Checkpoint& checkpoint = *committed.Add();
   checkpoint.set_path(pending.announcement().path());
-  for (int i = 0; i < LastAttempt(job).parts_size(); ++i)
-    checkpoint.add_trees(pending.trees().at(i));
-  AttemptRecord& attempt = LastAttempt(job);
+  checkpoint.set_location(pending.announcement().location());
+  for (int i = 0; i < attempt.parts_size(); ++i) checkpoint.add_trees(pending.trees().at(i));
   attempt.set_checkpoint(checkpoint.path());
   *attempt.mutable_checkpoint_time() = pending.time();
   if (committed.size() > kCommittedKept) committed.erase(committed.begin());
 }
 
+bool ApplyCall(AttemptRecord& attempt, int node_index, const v1::Announcement& call,
+               absl::Time now) {
+  if (!IsNewAnnouncement(attempt, node_index, call)) return false;
+  // One at a time. The node calls again, by then perhaps for a newer checkpoint.
+  if (IsSnapshot(call) && !attempt.pending_checkpoints().empty()) return false;
+  attempt.mutable_parts(node_index)->set_announcements_seen(call.sequence());
+  const bool is_well_formed = IsSnapshot(call)
+                                  ? call.path().size() + call.location().size() <= kMaxPathBytes
+                                  : NormalizedPath(call.path()) == call.path();
+  if (is_well_formed && !attempt.overflowed() &&
+      std::ranges::none_of(attempt.parts(), &PartRecord::abandoned)) {
+    PendingCheckpoint& pending = *attempt.add_pending_checkpoints();
+    *pending.mutable_announcement() = call;
+    *pending.mutable_time() = ToProto(now);
+  }
+  return true;
+}
+
 bool ApplyPart(JobRecord& job, int node_index, const v1::CheckpointPart& part) {
   AttemptRecord& attempt = LastAttempt(job);
   auto& pending = *attempt.mutable_pending_checkpoints();
-  const auto found = std::ranges::find_if(pending, [&](const PendingCheckpoint& candidate) {
-    return candidate.announcement().node_index() == part.announcement().node_index() &&
-           candidate.announcement().sequence() == part.announcement().sequence();
-  });
+  const auto found = std::ranges::find_if(
+      pending, [&](const PendingCheckpoint& each) { return IsFor(each, part); });
   if (found == pending.end() || found->trees().contains(node_index)) return false;
-  const std::string subject = "checkpoint " + Quoted(found->announcement().path());
+  const bool is_announced = !found->announcement().path().empty();
   if (!part.error().empty()) {
-    AddWarning(attempt, absl::StrCat(subject, " was not saved: on ", NodeOf(attempt, node_index),
-                                     ", ", part.error()));
+    // A snapshot in the background is simply taken again.
+    if (is_announced) {
+      AddWarning(attempt, absl::StrCat(SubjectOf(*found), " was not saved: on ",
+                                       NodeOf(attempt, node_index), ", ", part.error()));
+    }
     pending.erase(found);
     return true;
   }
-  if (!IsDigest(part.tree())) return false;
+  const bool has_frozen_now = part.is_frozen() && !HasFrozen(*found, node_index);
+  if (has_frozen_now) found->add_frozen_nodes(node_index);
+  if (!IsDigest(part.tree())) return has_frozen_now;
   (*found->mutable_trees())[node_index] = part.tree();
   if (!part.empty()) found->set_has_files(true);
+  if (part.has_save()) found->add_saving_nodes(node_index);
   if (found->trees_size() < attempt.parts_size()) return true;
-  if (found->has_files()) {
+  if (found->has_files() || !is_announced) {
     Commit(job, *found);
     pending.erase(pending.begin(), found + 1);  // The older ones are superseded.
   } else {
-    AddWarning(attempt, subject + " was announced, but no node has files under that path");
+    AddWarning(attempt,
+               SubjectOf(*found) + " was announced, but no node has files under that path");
     pending.erase(found);
   }
+  return true;
+}
+
+// An agent that has restarted would freeze its part anew, at another moment than its peers did.
+bool DropThawed(AttemptRecord& attempt, int node_index, const v1::AttemptReport& report) {
+  auto& pending = *attempt.mutable_pending_checkpoints();
+  const auto thawed = std::ranges::find_if(pending, [&](const PendingCheckpoint& each) {
+    return attempt.parts_size() > 1 && HasFrozen(each, node_index) &&
+           !each.trees().contains(node_index) &&
+           std::ranges::none_of(report.checkpoints(), std::bind_front(IsFor, std::cref(each)));
+  });
+  if (thawed == pending.end()) return false;
+  if (!thawed->announcement().path().empty()) {
+    AddWarning(attempt, absl::StrCat(SubjectOf(*thawed), " was not saved: the agent of ",
+                                     NodeOf(attempt, node_index), " restarted"));
+  }
+  pending.erase(thawed);
   return true;
 }
 
@@ -64,23 +149,29 @@ bool ApplyPart(JobRecord& job, int node_index, const v1::CheckpointPart& part) {
 
 bool ApplyCheckpointParts(JobRecord& job, int node_index, const v1::AttemptReport& report,
                           absl::Time now) {
-  AttemptRecord& attempt = LastAttempt(job);
-  bool changed = false;
+  bool changed = DropThawed(LastAttempt(job), node_index, report);
   for (const v1::CheckpointPart& part : report.checkpoints()) {
-    const v1::Announcement& announcement = part.announcement();
-    if (IsNewAnnouncement(attempt, node_index, announcement)) {
-      attempt.mutable_parts(node_index)->set_announcements_seen(announcement.sequence());
-      if (std::ranges::none_of(attempt.parts(), &PartRecord::abandoned) && !attempt.overflowed() &&
-          NormalizedPath(announcement.path()) == announcement.path()) {
-        PendingCheckpoint& pending = *attempt.add_pending_checkpoints();
-        *pending.mutable_announcement() = announcement;
-        *pending.mutable_time() = ToProto(now);
-      }
-      changed = true;
-    }
+    changed |= ApplyCall(LastAttempt(job), node_index, part.announcement(), now);
     changed |= ApplyPart(job, node_index, part);
   }
   return changed;
+}
+
+std::vector<v1::Announcement> WantedOf(const AttemptRecord& attempt, int node_index) {
+  std::vector<v1::Announcement> wanted;
+  for (const PendingCheckpoint& pending : attempt.pending_checkpoints()) {
+    if (pending.trees().contains(node_index)) continue;
+    bool is_frozen = true;
+    for (int i = 0; i < attempt.parts_size(); ++i) {
+      is_frozen &= HasFrozen(pending, i) || pending.trees().contains(i);
+    }
+    wanted.emplace_back(pending.announcement()).set_is_frozen(is_frozen);
+  }
+  return wanted;
+}
+
+void ResumeFromParts(JobRecord& job, bool has_save) {
+  KeepSnapshot(job, [&](int i) { return LastAttempt(job).parts(i).folder_tree(); }, has_save);
 }
 
 void DropCheckpointsAwaiting(AttemptRecord& attempt, int node_index) {

@@ -1,4 +1,4 @@
-// Commits a checkpoint once every node's part of it is stored.
+// Commits a snapshot, and the checkpoint that it was taken for, once every node's part is stored.
 #pragma once
 
 #include "absl/time/time.h"
@@ -6,12 +6,18 @@
 
 namespace muster {
 
-// Takes in one node's announcements and parts. Returns whether the job's record changed.
+// Takes in one node's calls and parts. Returns whether the job's record changed.
 bool ApplyCheckpointParts(JobRecord& job, int node_index, const v1::AttemptReport& report,
                           absl::Time now);
 
-// Gives up the checkpoints that still wait for this node.
+// Gives up the snapshots that still wait for this node.
 void DropCheckpointsAwaiting(AttemptRecord& attempt, int node_index);
+
+// The snapshots that still lack this node's part.
+std::vector<v1::Announcement> WantedOf(const AttemptRecord& attempt, int node_index);
+
+// Makes the trees of the last attempt's parts what the next attempt starts with.
+void ResumeFromParts(JobRecord& job, bool has_save);
 
 // Records something that could not be saved, once.
 void AddWarning(AttemptRecord& attempt, const std::string& warning);

@@ -63,6 +63,11 @@ void Cluster::Stop(std::string_view job_id, v1::StopMode mode, absl::Time now) {
   Reconcile(job->second, now);
 }
 
+void Cluster::Amend(const JobRecord& job) {
+  jobs_.at(job.id()).record = job;
+  jobs_to_store_.insert(job.id());
+}
+
 void Cluster::Reconcile(LiveJob& job, absl::Time now) {
   JobRecord& record = job.record;
   job.last_activity = now;
@@ -122,10 +127,7 @@ void Cluster::Tick(absl::Time now) {
     job->last_activity = std::min(job->last_activity + absent, now);
     WatchRanks(*job, now);
     if (now - job->last_activity <= options_.save_timeout || HoldsDevices(job->record)) continue;
-    for (int i = 0; i < LastAttempt(job->record).parts_size(); ++i) {
-      if (LastAttempt(job->record).parts(i).abandoned()) continue;
-      AbandonPart(job->record, i, "timed out", now);
-    }
+    GiveUpSaving(job->record, now);
     Reconcile(*job, now);
   }
 }

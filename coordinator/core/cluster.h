@@ -62,6 +62,9 @@ class Cluster {
   // Changes nothing for a job that has ended.
   void Stop(std::string_view job_id, v1::StopMode mode, absl::Time now);
 
+  // Replaces the record of a job that FindJob has, with one that differs only in its parts' files.
+  void Amend(const JobRecord& job);
+
   // Whether a new agent may take this name.
   absl::Status CheckJoin(const std::string& node, bool simulated) const;
   // Takes a session's first message. The node's name is the credential's, not the message's.

@@ -45,7 +45,14 @@ void Cluster::DeclareLost(LiveNode& node, absl::Time now) {
   RefreshFleet(node);
   for (const auto& [job_id, node_index] : std::map(node.parts)) {
     LiveJob& job = jobs_.at(job_id);
-    LastAttempt(job.record).mutable_parts(node_index)->set_lost(true);
+    AttemptRecord& attempt = LastAttempt(job.record);
+    attempt.mutable_parts(node_index)->set_lost(true);
+    // It has the job's results, which are worth the save timeout.
+    if (attempt.parts(node_index).phase() == v1::ATTEMPT_PHASE_ENDED &&
+        attempt.stop() == v1::STOP_MODE_UNSPECIFIED) {
+      jobs_to_store_.insert(job_id);
+      continue;
+    }
     // Peers that are late too are not told, so that the gang can go on if all come back.
     for (const v1::NodeShare& share : LastAttempt(job.record).placement().nodes()) {
       LiveNode& peer = nodes_.at(share.node());

@@ -39,6 +39,9 @@ absl::Status CheckRelease(const std::string& agent_version) {
                                agents > own ? "coordinator" : "agent"));
 }
 
+// It can see its attempts through, but could not put a job's folder back.
+bool IsOutdated(const v1::Node& node) { return node.agent_version().starts_with("0.1."); }
+
 // No agent may report a node without cores.
 bool IsRetired(const NodeRecord& record) { return record.node().cpus() == 0; }
 
@@ -197,6 +200,7 @@ std::string Cluster::UnavailableReason(const LiveNode& node) {
     return "is unhealthy: " + Printable(problem->description().substr(0, 300));
   }
   if (node.record.drained()) return "is drained";
+  if (IsOutdated(node.record.node())) return "takes no new jobs until its agent is upgraded";
   return node.leaving ? "is shutting down" : "";
 }
 
@@ -284,10 +288,10 @@ v1::Node Cluster::DescribeNode(const LiveNode& node) const {
   v1::Node described = node.record.node();
   const bool is_unhealthy = node.session == 0 || StoppingProblem(described) != nullptr ||
                             !node.record.quarantine().empty();
-  described.set_state(node.record.lost()                      ? "lost"
-                      : is_unhealthy                          ? "unhealthy"
-                      : node.leaving || node.record.drained() ? "draining"
-                                                              : "ready");
+  described.set_state(node.record.lost()                                               ? "lost"
+                      : is_unhealthy                                                   ? "unhealthy"
+                      : node.leaving || node.record.drained() || IsOutdated(described) ? "draining"
+                                                                                       : "ready");
   const std::string reason = UnavailableReason(node);
   described.set_state_reason(reason.empty() ? "" : "it " + reason);
   described.clear_job_ids();

@@ -1,5 +1,6 @@
 #include "coordinator/core/job_view.h"
 
+#include "absl/strings/str_cat.h"
 #include "coordinator/core/accounting.h"
 #include "coordinator/core/missing_files.h"
 #include "coordinator/core/timeline.h"
@@ -29,7 +30,21 @@ v1::Attempt ViewAttempt(const AttemptRecord& attempt, int number) {
   *view.mutable_warnings() = attempt.warnings();
   if (const auto cause = RootCauseOf(attempt)) *view.mutable_root_cause() = *cause;
   if (attempt.has_straggler()) *view.mutable_straggler() = attempt.straggler();
+  for (int i = 0; i < attempt.parts_size(); ++i) {
+    if (attempt.parts(i).has_unstored_files())
+      view.add_nodes_with_unstored_files(NodeOf(attempt, i));
+  }
   return view;
+}
+
+// Empty unless the job waits for a node that was lost with its results.
+std::string AwaitedFiles(const AttemptRecord& attempt) {
+  for (int i = 0; i < attempt.parts_size(); ++i) {
+    if (!attempt.parts(i).lost() || Reached(attempt.parts(i), v1::ATTEMPT_PHASE_SAVED)) continue;
+    return absl::StrCat("waiting for node ", NodeOf(attempt, i),
+                        ", which was lost before the job's files were stored");
+  }
+  return "";
 }
 
 }  // namespace
@@ -101,6 +116,8 @@ v1::Job JobViewer::View(const JobRecord& job) {
     view.set_state_reason("saving: " + LastAttempt(job).displaced_reason());
   } else if (!LastAttempt(job).stall().empty()) {
     view.set_state_reason("hung, and being examined: " + LastAttempt(job).stall());
+  } else if (const std::string awaited = AwaitedFiles(LastAttempt(job)); !awaited.empty()) {
+    view.set_state_reason(awaited);
   } else {
     view.set_state_reason(cluster_.ActivityOf(job));
   }

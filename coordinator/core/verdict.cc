@@ -1,11 +1,10 @@
 #include "coordinator/core/verdict.h"
 
 #include "absl/strings/str_cat.h"
-#include "common/files/digest.h"
-#include "common/files/tree.h"
 #include "common/jobs/findings.h"
 #include "common/rpc/time.h"
 #include "coordinator/core/diagnosis.h"
+#include "coordinator/core/job_folder.h"
 
 namespace muster {
 namespace {
@@ -33,25 +32,8 @@ int StoppedExitCode(const AttemptRecord& attempt) {
   return part != attempt.parts().end() ? part->signalled_exit_code() : 1;
 }
 
-const std::string& EmptyTreeDigest() {
-  static const std::string kDigest = DigestOf(SerializeTree({}));
-  return kDigest;
-}
-
-void KeepCheckpointFolders(JobRecord& job) {
-  AttemptRecord& attempt = LastAttempt(job);
-  // A job that announces its checkpoints goes on from the last one before an overflow, and no
-  // other.
-  if (attempt.overflowed() && !job.checkpoints().committed().empty()) return;
-  google::protobuf::RepeatedPtrField<std::string> trees;
-  for (const PartRecord& part : attempt.parts()) {
-    if (!part.checkpoint_tree().empty()) *trees.Add() = part.checkpoint_tree();
-  }
-  if (!trees.empty()) *job.mutable_checkpoints()->mutable_folder_trees() = std::move(trees);
-}
-
 // By a checkpoint that was announced after the signal; or, in a job that announces none, by having
-// changed its checkpoint folder and exited in good order.
+// saved in its folder and exited in good order.
 bool SavedOnSignal(const JobRecord& job) {
   const AttemptRecord& attempt = LastAttempt(job);
   if (!attempt.has_stop_time() || attempt.has_failure()) return false;
@@ -59,11 +41,7 @@ bool SavedOnSignal(const JobRecord& job) {
     return attempt.has_checkpoint_time() &&
            FromProto(attempt.checkpoint_time()) >= FromProto(attempt.stop_time());
   }
-  const auto is_new = [&](const PartRecord& part) {
-    return !part.checkpoint_tree().empty() && part.checkpoint_tree() != EmptyTreeDigest() &&
-           std::ranges::count(attempt.resume().folder_trees(), part.checkpoint_tree()) == 0;
-  };
-  return std::ranges::any_of(attempt.parts(), is_new) &&
+  return std::ranges::any_of(attempt.parts(), &PartRecord::has_last_save) &&
          std::ranges::none_of(attempt.parts(), [](const PartRecord& part) {
            return part.abandoned() || part.signalled_exit_code() != 0;
          });
@@ -124,6 +102,7 @@ void Readopt(JobRecord& job) {
     part.clear_abandoned();
     part.clear_lost();
     part.clear_signalled();
+    part.clear_has_unstored_files();
   }
 }
 
@@ -165,7 +144,7 @@ bool JudgeIfComplete(JobRecord& job, CouldRun could_run, absl::Time now) {
     return false;
   }
   attempt.set_saved_on_signal(SavedOnSignal(job));
-  KeepCheckpointFolders(job);
+  KeepLastSnapshot(job, now);
   attempt.clear_resume();
   *attempt.mutable_end_time() = ToProto(now);
   attempt.set_outcome(OutcomeOf(job));

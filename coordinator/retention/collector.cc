@@ -32,7 +32,7 @@ std::set<std::string> TreesOf(const JobRecord& job) {
   for (const AttemptRecord& attempt : job.attempts()) {
     add_saved(attempt.resume());
     for (const PartRecord& part : attempt.parts()) {
-      trees.insert({part.output_tree(), part.checkpoint_tree()});
+      trees.insert({part.output_tree(), part.folder_tree()});
     }
     for (const records::PendingCheckpoint& pending : attempt.pending_checkpoints()) {
       for (const auto& [node_index, tree] : pending.trees()) trees.insert(tree);

@@ -40,6 +40,7 @@ const Permission kPermissions[] = {
     {"/muster.v1.AgentService/Sync", kAgents},
     {"/muster.v1.AgentService/AppendLog", kAgents},
     {"/muster.v1.AgentService/GetSupplies", kAgents},
+    {"/muster.v1.AgentService/DeliverFiles", kAgents},
     {"/muster.v1.AgentService/ServeExec", kAgents},
     {"/grpc.health.v1.Health/", {kAdminRole, kUserRole, kViewerRole, kJoinRole, kAgentRole}},
     {"/grpc.reflection.v1.ServerReflection/", kReaders},

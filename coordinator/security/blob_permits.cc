@@ -25,6 +25,7 @@ std::vector<std::string> StartingTreesOf(const JobRecord& job) {
   for (const v1::Checkpoint& checkpoint : resume.committed()) {
     trees.insert(trees.end(), checkpoint.trees().begin(), checkpoint.trees().end());
   }
+  trees.insert(trees.end(), resume.earlier_trees().begin(), resume.earlier_trees().end());
   trees.push_back(job.spec().workdir().tree());
   for (const v1::Input& input : job.spec().inputs()) trees.push_back(input.tree());
   std::erase(trees, "");
@@ -67,6 +68,7 @@ absl::StatusOr<std::vector<std::string>> BlobPermits::LackingOnNode(
   ASSIGN_OR_RETURN(const Jobs jobs, engine_.Read(jobs_there));
   for (const JobRecord& job : jobs) {
     for (const std::string& tree : StartingTreesOf(job)) std::erase(digests, tree);
+    for (const PartRecord& part : LastAttempt(job).parts()) std::erase(digests, part.folder_tree());
   }
   absl::Status trouble;  // One job's lost files must not stop another.
   for (const JobRecord& job : jobs) {
@@ -101,7 +103,7 @@ absl::StatusOr<std::shared_ptr<const BlobPermits::Digests>> BlobPermits::NeedsOf
   for (const std::string& id : job.spec().after()) {
     ASSIGN_OR_RETURN(const JobRecord earlier,
                      engine_.Read([&](EngineState& state) { return state.FindJob(id); }));
-    ASSIGN_OR_RETURN(const Tree files, FilesOf(earlier, /*attempt=*/0, blobs_));
+    ASSIGN_OR_RETURN(const Tree files, FilesOf(earlier, {}, blobs_));
     needs->insert(DigestOf(SerializeTree(files)));
     add(files);
   }

@@ -5,6 +5,8 @@
 #include "common/rpc/errors.h"
 #include "common/status/macros.h"
 #include "common/text/names.h"
+#include "coordinator/core/attempt.h"
+#include "coordinator/core/job_folder.h"
 #include "coordinator/services/services.h"
 #include "coordinator/store/disk_space.h"
 #include "coordinator/store/job_files.h"
@@ -148,6 +150,11 @@ class AgentService final
     return ToGrpc(part.ok() ? WithDiskFull(Supply(part->job_id, *response)) : part.status());
   }
 
+  grpc::Status DeliverFiles(grpc::ServerContext* call, const v1::DeliverFilesRequest* request,
+                            v1::DeliverFilesResponse* response) override {
+    return ToGrpc(TakeDelivery(backend_.credentials.CallerOf(*call).name, *request, *response));
+  }
+
   grpc::ServerBidiReactor<v1::ServeExecRequest, v1::ServeExecResponse>* ServeExec(
       grpc::CallbackServerContext* call) override {
     return backend_.execs.TakeAgent(backend_.credentials.CallerOf(*call).name);
@@ -164,6 +171,32 @@ class AgentService final
     });
   }
 
+  absl::Status TakeDelivery(const std::string& node, const v1::DeliverFilesRequest& request,
+                            v1::DeliverFilesResponse& response) const {
+    const std::string& tree = request.folder_tree();
+    if (!tree.empty() && !IsDigest(tree)) return InvalidRequest("the tree is no digest");
+    if (!tree.empty()) RETURN_IF_ERROR(backend_.blobs.ClaimTree(tree).status());
+    // Of two changes to an ended job in one commit, the second might not see the first.
+    const absl::MutexLock lock(delivery_mutex_);
+    return backend_.engine.Write([&](EngineState& state, absl::Time /*now*/) {
+      if (state.cluster.FindPart(node, request.attempt_id())) {
+        return absl::UnavailableError("the attempt is still under way");
+      }
+      absl::StatusOr<JobRecord> job = state.FindJob(JobOfAttempt(request.attempt_id()));
+      if (!job.ok()) return absl::IsNotFound(job.status()) ? absl::OkStatus() : job.status();
+      PartRecord* part = FindPartToDeliver(*job, request.attempt_id(), node);
+      if (part == nullptr) return absl::OkStatus();
+      if (!tree.empty()) {
+        part->set_folder_tree(tree);
+        part->clear_has_unstored_files();
+        state.cluster.FindJob(job->id()) ? state.cluster.Amend(*job) : state.store.PutJob(*job);
+      }
+      response.set_is_wanted(LacksFiles(*part));
+      response.set_is_stored(!response.is_wanted());
+      return absl::OkStatus();
+    });
+  }
+
   absl::Status Supply(const std::string& job_id, v1::GetSuppliesResponse& supplies) const {
     ASSIGN_OR_RETURN(const JobRecord job, backend_.FindJob(job_id));
     for (const std::string& name : job.spec().secrets()) {
@@ -174,7 +207,7 @@ class AgentService final
     }
     for (const std::string& id : job.spec().after()) {
       ASSIGN_OR_RETURN(const JobRecord earlier, backend_.FindJob(id));
-      ASSIGN_OR_RETURN(const Tree files, FilesOf(earlier, /*attempt=*/0, backend_.blobs));
+      ASSIGN_OR_RETURN(const Tree files, FilesOf(earlier, {}, backend_.blobs));
       v1::BlobChunk listing;
       listing.set_data(SerializeTree(files));
       listing.set_digest(DigestOf(listing.data()));
@@ -218,6 +251,7 @@ class AgentService final
 
   const Backend backend_;
   std::atomic<SessionId> last_session_ = 0;
+  mutable absl::Mutex delivery_mutex_;
 };
 
 }  // namespace

@@ -155,7 +155,8 @@ absl::Status ListJobFiles(const Backend& backend, const Credential& caller,
                           const v1::ListJobFilesRequest& request,
                           grpc::ServerWriter<v1::ListJobFilesResponse>& writer) {
   ASSIGN_OR_RETURN(const JobRecord job, backend.FindOwnJob(caller, request.job(), "fetch"));
-  ASSIGN_OR_RETURN(const Tree files, FilesOf(job, request.attempt(), backend.blobs));
+  ASSIGN_OR_RETURN(const Tree files,
+                   FilesOf(job, {request.attempt(), request.all()}, backend.blobs));
   backend.permits.Grant(caller, files);
   for (auto file = files.begin(); file != files.end();) {
     v1::ListJobFilesResponse response;

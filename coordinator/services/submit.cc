@@ -98,10 +98,12 @@ absl::Status ResolveResume(EngineState& state, const Credential& caller, JobReco
                                    "; stop it before another goes on from its checkpoints"));
   }
   RETURN_IF_ERROR(CheckHasFiles(source));
-  if (source.checkpoints().committed().empty() && source.checkpoints().folder_trees().empty()) {
-    return InvalidJob(absl::StrCat(
-        "job ", source.id(),
-        " saved no checkpoint to resume from; submit it afresh, with `checkpoint_dir`"));
+  const bool saves_in_place =
+      !source.spec().workdir().path().empty() || source.spec().checkpoint_dir().starts_with('/');
+  if (source.checkpoints().committed().empty() && source.checkpoints().folder_trees().empty() &&
+      !saves_in_place) {
+    return InvalidJob(
+        absl::StrCat("job ", source.id(), " saved nothing to resume from; submit it afresh"));
   }
   job.mutable_spec()->set_resume_from(source.id());
   *job.mutable_checkpoints() = source.checkpoints();

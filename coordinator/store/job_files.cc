@@ -1,6 +1,10 @@
 #include "coordinator/store/job_files.h"
 
+#include <ranges>
+
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "common/files/snapshot.h"
 #include "common/rpc/errors.h"
 #include "common/status/macros.h"
 #include "common/text/words.h"
@@ -8,61 +12,204 @@
 namespace muster {
 namespace {
 
-absl::StatusOr<Tree> OutputsOf(const AttemptRecord& attempt, const BlobStore& blobs) {
-  Tree outputs;
-  for (int i = 0; i < attempt.parts_size(); ++i) {
-    if (attempt.parts(i).output_tree().empty()) continue;
-    ASSIGN_OR_RETURN(const Tree part, blobs.LoadTree(attempt.parts(i).output_tree()));
-    AddKeepingBoth(outputs, part, "nodes/" + NodeOf(attempt, i));
+// Takes the entries under `folder` out of `tree`, and returns them by their paths from there.
+Tree TakeOut(Tree& tree, std::string_view folder) {
+  Tree inside;
+  for (auto& [path, entry] : Subtree(tree, folder)) {
+    if (path == folder) continue;
+    entry.set_path(path.substr(folder.size() + 1));
+    inside.emplace(entry.path(), entry);
   }
-  return outputs;
+  EraseUnder(tree, folder);
+  return inside;
 }
 
-// A job may write to a checkpoint's path again without announcing it. If the job then succeeds,
-// that is its result; else it may be torn, and is set beside the committed one.
-absl::StatusOr<Tree> CheckpointsOf(const JobRecord& job, const BlobStore& blobs) {
-  const auto load = [&](const std::string& digest) { return blobs.LoadTree(digest); };
-  v1::SavedCheckpoints saved = job.checkpoints();
-  saved.clear_committed();
-  ASSIGN_OR_RETURN(Tree left, CheckpointFolder(saved, load));
-  for (const v1::Checkpoint& checkpoint : job.checkpoints().committed()) {
-    const auto overlaps = [&](const auto& entry) {
-      return IsUnder(entry.first, checkpoint.path()) || IsUnder(checkpoint.path(), entry.first);
-    };
-    if (job.state() == records::JOB_STATE_SUCCEEDED && std::ranges::any_of(left, overlaps))
-      continue;
-    *saved.add_committed() = checkpoint;
+// Only a snapshot has entries for what is deleted, and for folders that hold something.
+void DropBookkeeping(Tree& tree) {
+  std::erase_if(tree, [](const auto& item) { return item.second.deleted(); });
+  for (auto entry = tree.begin(); entry != tree.end();) {
+    const auto child = entry->second.folder() ? tree.lower_bound(entry->first + "/") : tree.end();
+    const bool holds_something = child != tree.end() && IsUnder(child->first, entry->first);
+    entry = holds_something ? tree.erase(entry) : std::next(entry);
   }
-  ASSIGN_OR_RETURN(Tree folder, CheckpointFolder(saved, load));
-  std::erase_if(left, [&](const auto& entry) {
-    const auto kept = folder.find(entry.first);
-    return entry.second.inherited() ||
-           (kept != folder.end() && kept->second.digest() == entry.second.digest());
-  });
-  AddKeepingBoth(folder, MovedUnder("uncommitted", left), "muster");
-  return folder;
 }
+
+// `depth` counts the folders, such as nodes/NAME, that this one lies in.
+Tree LaidOut(Tree folder, int depth = 0) {
+  Tree shown = TakeOut(folder, job_folder::kOutput);
+  AddKeepingBoth(shown, TakeOut(folder, job_folder::kWorkdir), "workdir");
+  const auto add_under = [&](std::string_view name, const Tree& part) {
+    AddKeepingBoth(shown, MovedUnder(std::string(name), part), "muster");
+  };
+  add_under(job_folder::kCheckpoints, TakeOut(folder, job_folder::kCheckpoints));
+  if (depth < 2) {
+    add_under(job_folder::kUnfinished,
+              LaidOut(TakeOut(folder, job_folder::kUnfinished), depth + 1));
+    for (Tree nodes = TakeOut(folder, job_folder::kNodes); !nodes.empty();) {
+      const std::string& first = nodes.begin()->first;
+      const std::string node = first.substr(0, first.find('/'));
+      const std::string place = absl::StrCat(job_folder::kNodes, "/", node);
+      if (node == first)
+        AddKeepingBoth(shown, MovedUnder(std::string(job_folder::kNodes), {*nodes.begin()}),
+                       "muster");
+      add_under(place, LaidOut(TakeOut(nodes, node), depth + 1));
+    }
+  }
+  add_under("parent", folder);
+  return shown;
+}
+
+class Viewer {
+ public:
+  Viewer(const JobRecord& job, bool all, const BlobStore& blobs)
+      : job_(job),
+        all_(all),
+        blobs_(blobs),
+        reader_(job.spec(), [&](const std::string& digest) { return blobs.LoadTree(digest); }) {}
+
+  // Nothing if the attempt has no snapshot.
+  absl::StatusOr<std::optional<Tree>> Load(const AttemptRecord& attempt) const {
+    std::vector<std::string> trees;
+    std::vector<std::string> nodes;
+    for (int i = 0; i < attempt.parts_size(); ++i) {
+      if (attempt.parts(i).folder_tree().empty()) continue;
+      trees.push_back(attempt.parts(i).folder_tree());
+      nodes.push_back(NodeOf(attempt, i));
+    }
+    if (trees.empty()) return std::nullopt;
+    return reader_.Load(trees, nodes);
+  }
+
+  absl::StatusOr<Tree> LoadInherited() const {
+    const v1::SavedCheckpoints& saved = job_.checkpoints();
+    return reader_.Load({saved.folder_trees().begin(), saved.folder_trees().end()},
+                        {saved.folder_nodes().begin(), saved.folder_nodes().end()});
+  }
+
+  // A job may write to a checkpoint's path again without announcing it. If the job then succeeds,
+  // that is its result; else it may be torn, and is set beside the committed one.
+  absl::Status PutCommittedBack(Tree& folder) const {
+    const bool has_succeeded = job_.state() == records::JOB_STATE_SUCCEEDED;
+    const std::string home = job_folder::CheckpointsOf(job_.spec());
+    std::set<std::string> seen;
+    for (const v1::Checkpoint& checkpoint : job_.checkpoints().committed() | std::views::reverse) {
+      const std::string location = job_folder::LocationOf(checkpoint, job_.spec());
+      // Release 0.1.0 took no snapshots, so only these trees may have its checkpoints.
+      const bool has_snapshot = !checkpoint.location().empty();
+      if (has_snapshot && (has_succeeded || !seen.empty())) break;
+      Tree left = Subtree(folder, location);
+      if (!seen.insert(location).second || location.starts_with('/')) continue;
+      if (has_succeeded && !left.empty()) continue;
+      ASSIGN_OR_RETURN(Tree committed, reader_.Load(checkpoint));
+      DropBookkeeping(committed);
+      std::erase_if(left, [&](const auto& item) {
+        const auto kept = committed.find(item.first);
+        return item.second.inherited() || item.second.folder() ||
+               (kept != committed.end() && kept->second.digest() == item.second.digest());
+      });
+      EraseUnder(folder, location);
+      AddKeepingBoth(folder, committed, "muster");
+      const std::string base =
+          IsUnder(location, home) ? home : location.substr(0, location.find('/'));
+      AddKeepingBoth(folder, MovedUnder(base + "/uncommitted", TakeOut(left, base)), "muster");
+    }
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<Tree> Show(Tree folder) const {
+    if (!all_ && !job_.spec().outputs().empty() && !folder.empty()) RETURN_IF_ERROR(Select(folder));
+    return LaidOut(std::move(folder));
+  }
+
+  // Release 0.1.0 stored them apart from the checkpoint folder.
+  absl::StatusOr<Tree> LoadOldOutputs(const AttemptRecord& attempt) const {
+    Tree outputs;
+    for (int i = 0; i < attempt.parts_size(); ++i) {
+      if (attempt.parts(i).output_tree().empty()) continue;
+      ASSIGN_OR_RETURN(const Tree part, blobs_.LoadTree(attempt.parts(i).output_tree()));
+      AddKeepingBoth(outputs, part, "nodes/" + NodeOf(attempt, i));
+    }
+    return outputs;
+  }
+
+ private:
+  // If one of the `outputs` is missing, the results have another name, and so everything stays.
+  absl::Status Select(Tree& folder) const {
+    const std::string& code = job_.spec().workdir().tree();
+    std::vector<std::string> wanted = {job_folder::CheckpointsOf(job_.spec()),
+                                       std::string(job_folder::kOutput),
+                                       std::string(job_folder::kCheckpoints)};
+    for (const std::string& output : job_.spec().outputs()) {
+      const std::string& path = wanted.emplace_back(job_folder::InWorkdir(output));
+      if (!Subtree(folder, path).empty()) continue;
+      ASSIGN_OR_RETURN(const Tree submitted, code.empty() ? Tree() : blobs_.LoadTree(code));
+      const Tree unchanged =
+          Subtree(MovedUnder(std::string(job_folder::kWorkdir), submitted), path);
+      if (unchanged.empty()) return absl::OkStatus();
+      folder.insert(unchanged.begin(), unchanged.end());
+    }
+    std::erase_if(folder, [&](const auto& item) {
+      std::string_view path = item.first;
+      if (IsUnder(path, job_folder::kNodes)) {
+        const std::vector<std::string_view> parts = absl::StrSplit(path, absl::MaxSplits('/', 2));
+        path = parts.back();
+      }
+      return std::ranges::none_of(wanted,
+                                  [&](const std::string& top) { return IsUnder(path, top); });
+    });
+    return absl::OkStatus();
+  }
+
+  const JobRecord& job_;
+  const bool all_;
+  const BlobStore& blobs_;
+  const SnapshotReader reader_;
+};
 
 }  // namespace
 
-absl::StatusOr<Tree> FilesOf(const JobRecord& job, int attempt, const BlobStore& blobs) {
-  if (attempt < 0 || attempt > job.attempts_size()) {
+absl::StatusOr<Tree> FilesOf(const JobRecord& job, FileChoice choice, const BlobStore& blobs) {
+  if (choice.attempt < 0 || choice.attempt > job.attempts_size()) {
     return ApiError(v1::ERROR_REASON_ATTEMPT_NOT_FOUND,
-                    absl::StrCat("job ", job.id(), " has no attempt ", attempt, "; it has had ",
-                                 Count(job.attempts_size(), "attempt")));
+                    absl::StrCat("job ", job.id(), " has no attempt ", choice.attempt,
+                                 "; it has had ", Count(job.attempts_size(), "attempt")));
   }
-  Tree outputs;
-  if (job.collected()) return outputs;
+  Tree files;
+  if (job.collected()) return files;
+  const Viewer viewer(job, choice.all, blobs);
+  bool has_newest = false;
+  const auto add = [&](Tree folder, const std::string& spare) -> absl::Status {
+    DropBookkeeping(folder);
+    if (!std::exchange(has_newest, true) && choice.attempt == 0) {
+      RETURN_IF_ERROR(viewer.PutCommittedBack(folder));
+    }
+    ASSIGN_OR_RETURN(const Tree shown, viewer.Show(std::move(folder)));
+    AddKeepingBoth(files, shown, spare);
+    return absl::OkStatus();
+  };
   for (int number = job.attempts_size(); number > 0; --number) {
-    if (attempt != 0 && attempt != number) continue;
-    ASSIGN_OR_RETURN(const Tree earlier, OutputsOf(job.attempts(number - 1), blobs));
-    AddKeepingBoth(outputs, earlier, absl::StrCat("attempts/", number));
+    if (choice.attempt != 0 && choice.attempt != number) continue;
+    const AttemptRecord& attempt = job.attempts(number - 1);
+    const std::string spare = absl::StrCat("attempts/", number);
+    ASSIGN_OR_RETURN(const Tree outputs, viewer.LoadOldOutputs(attempt));
+    AddKeepingBoth(files, outputs, spare);
+    // The next attempt did not start with what a requeued one had left.
+    const bool was_dropped = attempt.outcome() == records::OUTCOME_REQUEUED && choice.attempt == 0;
+    if (was_dropped || (has_newest && !job.spec().fresh_workdir())) continue;
+    ASSIGN_OR_RETURN(std::optional<Tree> folder, viewer.Load(attempt));
+    if (folder) RETURN_IF_ERROR(add(*std::move(folder), has_newest ? spare : "muster"));
   }
-  ASSIGN_OR_RETURN(const Tree checkpoints, CheckpointsOf(job, blobs));
-  const std::string& own_folder = job.spec().checkpoint_dir();
-  AddKeepingBoth(outputs, MovedUnder(own_folder.empty() ? "checkpoints" : own_folder, checkpoints),
-                 "muster");
-  return outputs;
+  if (!has_newest && choice.attempt == 0) {
+    ASSIGN_OR_RETURN(Tree folder, viewer.LoadInherited());
+    RETURN_IF_ERROR(add(std::move(folder), "muster"));
+  }
+  if (!has_newest && files.empty() && choice.attempt != 0 &&
+      std::ranges::any_of(job.attempts(choice.attempt - 1).parts(), &PartRecord::has_save)) {
+    return ApiError(v1::ERROR_REASON_ATTEMPT_NOT_FOUND,
+                    absl::StrCat("the files of attempt ", choice.attempt,
+                                 " are gone, since a job keeps only those of its last few"));
+  }
+  return files;
 }
 
 }  // namespace muster

@@ -6,7 +6,13 @@
 
 namespace muster {
 
-// Its outputs and its checkpoint folder. `attempt` is as in ListJobFilesRequest.
-absl::StatusOr<Tree> FilesOf(const JobRecord& job, int attempt, const BlobStore& blobs);
+// As in ListJobFilesRequest.
+struct FileChoice {
+  int attempt = 0;
+  bool all = false;
+};
+
+// A snapshot of its folder, laid out for the user.
+absl::StatusOr<Tree> FilesOf(const JobRecord& job, FileChoice choice, const BlobStore& blobs);
 
 }  // namespace muster

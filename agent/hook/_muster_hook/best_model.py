@@ -102,7 +102,7 @@ def patch_lightning(package: Any) -> None:
         fit(trainer, *args, **kwargs)
         if not _spans_nodes(trainer.world_size):
             return
-        own = os.path.dirname(os.environ["MUSTER_EVENTS"])
+        own = os.environ["MUSTER_JOB_DIR"]
         for callback in trainer.checkpoint_callbacks:
             best, folder = _gather((getattr(callback, "best_model_path", ""), own))[0]
             if best and "://" not in best:

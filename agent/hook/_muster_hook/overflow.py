@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import atexit
-import builtins
 import collections
 import functools
-import io
 import math
 import sys
+import time
 import weakref
 from collections.abc import Callable
 from typing import Any
 
-from . import checks, gang, last_good, steps
+from . import checks, gang, steps
 from .training._events import emit, warn
 from .training._job import precision as assigned_precision
 from .underflow import Gradients
@@ -135,8 +134,14 @@ class _Watch:
         is_finite = self._skips == self._bad_losses == self._bad_checks == 0
         if is_finite != self._is_finite:
             self._is_finite = is_finite
-            emit({"fp16": {"step": "finite" if is_finite else "not finite"}})
-            last_good.release() if is_finite else last_good.keep()
+            emit(
+                {
+                    "fp16": {
+                        "step": "finite" if is_finite else "not finite",
+                        "time_ns": time.time_ns(),
+                    }
+                }
+            )
 
     def _overflow(self, sign: str, when: str | None = None) -> None:
         evidence = f"{self._precision} overflowed: {sign}"
@@ -180,22 +185,12 @@ def watch() -> None:
     atexit.register(made.judge_at_exit)
     if not gang.HAS_OVERFLOWED:
         checks.watch(torch, made.see_check)
-    save, open_file = torch.save, builtins.open
-
-    @functools.wraps(open_file)
-    def open_in_order(file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
-        if mode == "wb":
-            made.catch_up()
-            last_good.spare(file)
-        return open_file(file, mode, *args, **kwargs)
-
-    vars(builtins)["open"] = vars(io)["open"] = open_in_order
+    save = torch.save
 
     @functools.wraps(save)
-    def save_in_order(obj: Any, f: Any, *args: Any, **kwargs: Any) -> Any:
+    def save_in_order(*args: Any, **kwargs: Any) -> Any:
         made.catch_up()
-        last_good.spare(f)
-        return save(obj, f, *args, **kwargs)
+        return save(*args, **kwargs)
 
     torch.save = save_in_order
 

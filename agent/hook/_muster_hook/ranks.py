@@ -164,14 +164,14 @@ def _look_at_first_step() -> None:
             gang.start_over("spawns", "the script trains in processes that it starts itself")
         if _gpus_in_use() > 1:
             gang.start_over("spreads", "the script spreads its model over several GPUs")
-    # The coordinator compares the ranks. Each node has a folder of its own for the attempt.
+    # The coordinator compares the ranks. The job's folder may have another path on each node.
     training = _digest(sys.argv, os.getcwd(), sorted(_variables_read().items()))
     _tell_lone_training(training)
     _watch_first_save(training)
 
 
 def _digest(*facts: object) -> str:
-    told = repr(facts).replace(os.path.dirname(os.environ["MUSTER_EVENTS"]), "")
+    told = repr(facts).replace(os.environ["MUSTER_JOB_DIR"], "")
     return hashlib.sha256(told.encode()).hexdigest()[:16]
 
 

@@ -118,9 +118,11 @@ class FileEntry(Message):
     digest: str
     link_target: bytes
     folder: bool
+    deleted: bool
     size_bytes: int
     mode: int
     inherited: bool
+    modified_nanos: int
 
 class JobSpec(Message):
     name: str
@@ -158,6 +160,8 @@ class JobSpec(Message):
     hang_timeout: _Duration
     never_hung: bool
     script_findings: ScriptFindings
+    resume_command: Command
+    fresh_workdir: bool
 
 class ScriptFindings(Message):
     default_precision: bool
@@ -324,6 +328,7 @@ class Attempt(Message):
     warnings: MutableSequence[str]
     root_cause: RootCause
     straggler: Straggler
+    nodes_with_unstored_files: MutableSequence[str]
 
 class Placement(Message):
     precision: str
@@ -463,6 +468,7 @@ class ReadLogsResponse(Message):
 class ListJobFilesRequest(Message):
     job: str
     attempt: int
+    all: bool
 
 class ListJobFilesResponse(Message):
     entries: MutableSequence[FileEntry]

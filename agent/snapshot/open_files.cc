@@ -1,0 +1,44 @@
+#include "agent/snapshot/open_files.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <cstdlib>
+
+#include "absl/strings/str_cat.h"
+#include "agent/supervisor/process_tree.h"
+#include "common/os/files.h"
+
+namespace muster {
+namespace {
+
+bool IsStream(pid_t id, const std::string& descriptor) {
+  constexpr std::string_view kLabel = "flags:";
+  const std::string info = supervisor::ReadProcFile(id, ("fdinfo/" + descriptor).c_str());
+  const size_t flags = info.find(kLabel);
+  return descriptor == "1" || descriptor == "2" ||
+         (flags != std::string::npos &&
+          (std::strtol(&info[flags + kLabel.size()], nullptr, 8) & O_APPEND) != 0);
+}
+
+}  // namespace
+
+std::optional<OpenFiles> ListOpenFiles(const std::string& mark) {
+  std::optional<OpenFiles> open;
+  for (const pid_t id : supervisor::WithRankMark(mark)) {
+    for (const fs::path& link : ListFolder(absl::StrCat("/proc/", id, "/fd"))) {
+      if (!open) open.emplace();  // A zombie has no descriptors, and tells nothing.
+      // The link's own mode tells how the file was opened. A dead mount must not be asked.
+      struct stat own = {};
+      struct statx file = {};
+      if (::lstat(link.c_str(), &own) == 0 && (own.st_mode & S_IWUSR) != 0 &&
+          ::statx(AT_FDCWD, link.c_str(), AT_STATX_DONT_SYNC, STATX_TYPE | STATX_INO, &file) == 0 &&
+          S_ISREG(file.stx_mode)) {
+        (*open)[file.stx_ino] |= IsStream(id, link.filename());
+      }
+    }
+  }
+  return open;
+}
+
+}  // namespace muster

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <thread>
+
+#include "absl/time/time.h"
+#include "agent/accounts/accounts.h"
+#include "agent/attempt/leftovers.h"
+#include "common/os/signals.h"
+#include "grpcpp/channel.h"
+
+namespace muster {
+
+// Delivers the folders under unsaved/ to the coordinator, on a thread of its own. One that nobody
+// wants any more goes once it is older than the retention. Thread-safe.
+class Courier {
+ public:
+  // `accounts` must outlive this object. It does nothing before the first Notify.
+  Courier(std::shared_ptr<grpc::Channel> channel, const Accounts& accounts,
+          absl::Duration retention);
+  ~Courier();
+
+  // There may be a new folder.
+  void Notify() { wakeup_.Notify(); }
+
+ private:
+  void Run();
+  // Returns whether the folder may be deleted for its age.
+  absl::StatusOr<bool> Deliver(const Launched& unsaved);
+  absl::StatusOr<v1::DeliverFilesResponse> Offer(const std::string& attempt_id,
+                                                 const std::string& tree) const;
+
+  const std::shared_ptr<grpc::Channel> channel_;
+  const Accounts& accounts_;
+  const absl::Duration retention_;
+  Wakeup wakeup_;
+  std::atomic<bool> is_stopping_ = false;
+  std::thread thread_;
+};
+
+}  // namespace muster
