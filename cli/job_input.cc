@@ -6,6 +6,7 @@
 #include "cli/trainer_input.h"
 #include "cli/transfer_bar.h"
 #include "common/config/yaml.h"
+#include "common/jobs/urls.h"
 #include "common/status/macros.h"
 #include "common/text/printable.h"
 
@@ -43,6 +44,9 @@ absl::StatusOr<v1::ParseJobRequest> ReadJobRequest(const JobArguments& arguments
   if ((file.empty() && arguments.command.empty() && arguments.overrides.empty()) ||
       file.ends_with(".py") || file.ends_with(".sh")) {
     return absl::InvalidArgumentError(kUsage);
+  }
+  if (const auto problem = ProblemWithUrl("workdir", arguments.workdir)) {
+    return absl::InvalidArgumentError("`--workdir` " + *problem);
   }
   v1::ParseJobRequest request;
   if (!file.empty()) {

@@ -34,7 +34,8 @@ inline bool IsInInputs(const v1::JobSpec& spec, std::string_view path) {
 }
 
 // Whether the ranks' Python gets the hook, which guards the precision, saves checkpoints and finds
-// the launch mode.
+// the launch mode. Only `precision_guard: off` does without it, and so without automatic
+// checkpoints.
 inline bool NeedsPythonHook(const v1::JobSpec& spec) {
   const v1::Resources& asked = spec.resources();
   const bool may_relaunch = spec.script_findings().default_launch() &&
@@ -52,6 +53,11 @@ inline std::vector<std::string> PathsNeededBy(const v1::JobSpec& spec) {
   const bool may_be_made_later = !spec.image().empty() || !spec.setup().empty();
   if (spec.python_env().starts_with('/') && !may_be_made_later) paths.push_back(spec.python_env());
   if (spec.image().starts_with('/')) paths.push_back(spec.image());
+  if (const std::string& saves = spec.checkpoint_dir(); saves.starts_with('/')) {
+    // The agent makes the folder itself, but not at the top, where no shared disk would hold it.
+    const size_t slash = saves.rfind('/', saves.find_last_not_of('/'));
+    paths.push_back(slash > 0 ? saves.substr(0, slash) : saves);
+  }
   for (const std::string* path : {&spec.trainer().model(), &spec.trainer().data()}) {
     if (path->starts_with('/')) paths.push_back(*path);
   }

@@ -4,7 +4,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "common/files/tree.h"
 #include "common/jobs/explanation.h"
 #include "common/rpc/errors.h"
 #include "common/rpc/time.h"
@@ -54,8 +53,7 @@ void FillInDefaults(Admitted& job, const Fleet& fleet,
   if (spec.repick().empty()) spec.set_repick(spec.has_trainer() ? "on_restart" : "never");
   if (!spec.has_grace()) *spec.mutable_grace() = ToProto(absl::Seconds(60));
   if (spec.precision_guard().empty()) spec.set_precision_guard("steer");
-  if (!spec.checkpoint_dir().empty())
-    spec.set_checkpoint_dir(*NormalizedPath(spec.checkpoint_dir()));
+  spec.set_checkpoint_dir(NormalizedCheckpointDir(spec).value_or(""));
   v1::Resources& resources = *spec.mutable_resources();
   if (spec.launch() == "single") resources.set_nodes(1);
   if (resources.all_gpus()) {

@@ -8,6 +8,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "common/jobs/launch.h"
+#include "common/jobs/urls.h"
 #include "common/precision/precision.h"
 #include "common/rpc/time.h"
 #include "common/text/printable.h"
@@ -69,10 +70,23 @@ std::vector<std::string> ReadWords(const Field& field, const std::vector<std::st
   return words;
 }
 
-void ReadCommand(const Field& field, v1::JobSpec& spec) {
-  spec.clear_command();
-  if (!field.IsList()) return spec.mutable_command()->set_shell(field.Text());
-  for (const Field& item : field.Items()) spec.mutable_command()->add_args(item.Text());
+void ReadCommand(const Field& field, v1::Command& command) {
+  command.Clear();
+  if (!field.IsList()) return command.set_shell(field.Text());
+  for (const Field& item : field.Items()) command.add_args(item.Text());
+}
+
+// An empty text removes the one of a job file, or of a job that is resubmitted.
+void ReadResumeCommand(const Field& field, v1::JobSpec& spec) {
+  if (!field.IsList() && field.Text().empty()) return spec.clear_resume_command();
+  ReadCommand(field, *spec.mutable_resume_command());
+}
+
+// For the paths that the client resolves, which the spec never holds as they were written.
+void RefuseUrls(std::string_view key, const Field& field) {
+  for (const Field& item : field.Items()) {
+    if (const auto problem = ProblemWithUrl(key, item.Text())) field.Fail(*problem);
+  }
 }
 
 void ReadPrecision(const Field& field, v1::JobSpec& spec) {
@@ -337,18 +351,25 @@ void ReadJob(const Field& root, v1::ParseJobResponse& job) {
           {"command",
            [&](const Field& f) {
              only_program(f);
-             ReadCommand(f, spec);
+             ReadCommand(f, *spec.mutable_command());
            }},
+          {"resume_command", [&](const Field& f) { ReadResumeCommand(f, spec); }},
           {"trainer",
            [&](const Field& f) {
              only_program(f);
              ReadTrainer(f, *spec.mutable_trainer());
            }},
-          {"workdir", [&](const Field& f) { job.set_workdir(f.Text()); }},
+          {"workdir",
+           [&](const Field& f) {
+             job.set_workdir(f.Text());
+             RefuseUrls("workdir", f);
+           }},
+          {"fresh_workdir", [&](const Field& f) { spec.set_fresh_workdir(f.Boolean()); }},
           {"inputs",
            [&](const Field& f) {
              spec.clear_inputs();
              ReadList(f, *job.mutable_inputs());
+             RefuseUrls("inputs", f);
              if (job.inputs_size() > kMaxPaths) f.Fail("has more than the limit of 64 paths");
              if (std::ranges::count(job.inputs(), "") > 0) f.Fail("has an empty path; remove it");
            }},

@@ -39,6 +39,24 @@ void ResolvePython(const v1::ParseJobRequest& request, v1::JobSpec& spec) {
       path.starts_with('/') ? std::filesystem::path(path).lexically_normal().native() : path);
 }
 
+void ResolveCheckpointDir(const v1::ParseJobRequest& request, v1::JobSpec& spec) {
+  if (spec.checkpoint_dir().starts_with("~/") && !request.home().empty()) {
+    spec.mutable_checkpoint_dir()->replace(0, 1, request.home());
+  }
+}
+
+// Else a later attempt would run the program that the flags have replaced.
+void DropStaleResumeCommand(const v1::ParseJobRequest& request, v1::JobSpec& spec) {
+  const auto overrides = [&](std::string_view key) {
+    return std::ranges::any_of(request.overrides(), [&](const v1::Override& change) {
+      return absl::EqualsIgnoreCase(change.path(0), key);
+    });
+  };
+  if ((!request.command().empty() || overrides("command")) && !overrides("resume_command")) {
+    spec.clear_resume_command();
+  }
+}
+
 void ImplyGpus(v1::Resources& resources) {
   const bool has_gpu_settings = resources.gpu_memory_bytes() > 0 || !resources.vendors().empty() ||
                                 !resources.arch().empty() || !resources.models().empty() ||
@@ -93,6 +111,8 @@ absl::StatusOr<v1::ParseJobResponse> ReadAndCheck(const v1::ParseJobRequest& req
   ReadJob(document.root(), job);
   ForgetStaleFindings(base.trainer(), spec);
   ResolvePython(request, spec);
+  ResolveCheckpointDir(request, spec);
+  DropStaleResumeCommand(request, spec);
   if (request.implies_gpus()) ImplyGpus(*spec.mutable_resources());
   if (const auto found = FindProblem(job.spec())) document.FailAt(found->field, found->problem);
   RETURN_IF_ERROR(document.status());

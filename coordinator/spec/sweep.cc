@@ -82,16 +82,21 @@ std::optional<int> ScriptAfter(const Arguments& args, int shell) {
   return std::nullopt;
 }
 
-// The texts, other than `env`, that no shell expands. A shell's script is left to that shell, for
-// which a value stays text.
+// A shell's script is left to that shell, for which a value stays text.
+void AddArguments(v1::Command& command, std::vector<std::string*>& texts) {
+  std::optional<int> script;
+  for (int i = 0; i < command.args_size(); ++i) {
+    if (i == script) continue;
+    if (script < i) script = ScriptAfter(command.args(), i);
+    texts.push_back(command.mutable_args(i));
+  }
+}
+
+// The texts, other than `env`, that no shell expands.
 std::vector<std::string*> TextsToFillIn(v1::JobSpec& spec) {
   std::vector<std::string*> texts;
-  std::optional<int> script;
-  for (int i = 0; i < spec.command().args_size(); ++i) {
-    if (i == script) continue;
-    if (script < i) script = ScriptAfter(spec.command().args(), i);
-    texts.push_back(spec.mutable_command()->mutable_args(i));
-  }
+  if (spec.has_command()) AddArguments(*spec.mutable_command(), texts);
+  if (spec.has_resume_command()) AddArguments(*spec.mutable_resume_command(), texts);
   for (std::string& path : *spec.mutable_outputs()) texts.push_back(&path);
   for (auto& [key, value] : *spec.mutable_tags()) texts.push_back(&value);
   texts.insert(texts.end(),

@@ -10,6 +10,7 @@
 #include "common/files/left_out.h"
 #include "common/files/tree.h"
 #include "common/jobs/launch.h"
+#include "common/jobs/urls.h"
 #include "common/precision/precision.h"
 #include "common/rpc/time.h"
 #include "common/text/names.h"
@@ -96,6 +97,7 @@ class Checker {
     if (!first_ && spec_.has_sweep()) return FindSweepProblem(spec_);
     CheckProgram();
     CheckLaunch();
+    CheckForUrls();
     CheckFiles();
     CheckData();
     CheckOtherJobs();
@@ -132,15 +134,21 @@ class Checker {
   void CheckProgram() {
     if (spec_.has_trainer()) return CheckTrainer();
     Require(!spec_.has_trainer_findings(), "trainer_findings", "is for the built-in trainer");
-    const v1::Command& command = spec_.command();
+    CheckCommand("command", spec_.command(),
+                 "is missing; give one, such as `command: python train.py`, or a `trainer:` block");
+    if (!spec_.has_resume_command()) return;
+    CheckCommand("resume_command", spec_.resume_command(),
+                 "is empty; give one, such as `python train.py --resume`, or remove it");
+  }
+
+  void CheckCommand(std::string_view field, const v1::Command& command, std::string_view if_empty) {
     const bool has_shell = !absl::StripAsciiWhitespace(command.shell()).empty();
     const bool has_args = !command.args().empty() && !command.args(0).empty();
-    Require(has_shell || has_args, "command",
-            "is missing; give one, such as `command: python train.py`, or a `trainer:` block");
-    Require(command.shell().empty() || command.args().empty(), "command",
+    Require(has_shell || has_args, field, if_empty);
+    Require(command.shell().empty() || command.args().empty(), field,
             "must be a shell line or a list of arguments, not both");
-    CheckArgument("command", command.shell());
-    for (const std::string& argument : command.args()) CheckArgument("command", argument);
+    CheckArgument(field, command.shell());
+    for (const std::string& argument : command.args()) CheckArgument(field, argument);
   }
 
   void CheckChoice(std::string_view field, const std::string& value,
@@ -169,6 +177,21 @@ class Checker {
         "is for commands, not the built-in trainer; remove it";
     Require(StartsEachRank(spec_), "launch", kForCommands);
     Require(image.empty(), "image", kForCommands);
+    Require(!spec_.has_resume_command(), "resume_command", kForCommands);
+  }
+
+  void CheckForUrls() {
+    const auto check = [&](std::string_view field, std::string_view path) {
+      if (const auto problem = ProblemWithUrl(field, path)) Require(false, field, *problem);
+    };
+    check("workdir", spec_.workdir().path());
+    check("checkpoint_dir", spec_.checkpoint_dir());
+    for (const std::string& path : spec_.outputs()) check("outputs", path);
+    for (const std::string& path : spec_.mounts()) check("mounts", path);
+    for (const v1::Input& input : spec_.inputs()) {
+      check("inputs", input.path());
+      check("inputs", input.source());
+    }
   }
 
   void CheckAbsolute(std::string_view field, const std::string& path) {
@@ -178,8 +201,9 @@ class Checker {
 
   void CheckData() {
     const std::string checkpoints = NormalizedPath(spec_.checkpoint_dir()).value_or(".");
-    Require(spec_.checkpoint_dir().empty() || checkpoints != ".", "checkpoint_dir",
-            "must be a folder inside the workdir, such as `out`");
+    Require(spec_.checkpoint_dir().empty() || NormalizedCheckpointDir(spec_), "checkpoint_dir",
+            "must be a folder inside the workdir, such as `out`, or the absolute path of one on a "
+            "shared disk, such as `/shared/run1`");
     Require(spec_.mounts_size() <= kMaxPaths, "mounts", "has more than the limit of 64 paths");
     for (const std::string& path : spec_.mounts()) CheckAbsolute("mounts", path);
     Require(spec_.inputs_size() <= kMaxPaths, "inputs", "has more than the limit of 64 paths");
@@ -337,6 +361,16 @@ std::optional<std::string> ProblemWithVariable(std::string_view name) {
   const bool guards_cards = name.starts_with("MUSTER_OWN_") || name.starts_with("MUSTER_SET_");
   if (!guards_cards && std::ranges::count(kReservedVariables, name) == 0) return std::nullopt;
   return "is set by Muster for each rank; remove it";
+}
+
+std::optional<std::string> NormalizedCheckpointDir(const v1::JobSpec& spec) {
+  const std::string& path = spec.checkpoint_dir();
+  const size_t slashes = std::min(path.find_first_not_of('/'), path.size());
+  std::optional<std::string> normal = NormalizedPath(std::string_view(path).substr(slashes));
+  if (!normal || *normal == ".") return std::nullopt;
+  if (slashes == 0) return normal;
+  if (path.size() > 1024 || Printable(path) != path) return std::nullopt;
+  return "/" + *normal;
 }
 
 std::optional<SpecProblem> FindProblem(const v1::JobSpec& spec) { return Checker(spec).Run(); }

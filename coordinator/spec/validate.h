@@ -22,6 +22,9 @@ bool IsVariableName(std::string_view name);
 // Why a job may not set this variable, in words that follow its name.
 std::optional<std::string> ProblemWithVariable(std::string_view name);
 
+// Nothing unless it names a folder below the workdir or below the root.
+std::optional<std::string> NormalizedCheckpointDir(const v1::JobSpec& spec);
+
 // The first problem, if there is any.
 std::optional<SpecProblem> FindProblem(const v1::JobSpec& spec);
 

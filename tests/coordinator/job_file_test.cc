@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include "absl/strings/str_cat.h"
+#include "common/jobs/launch.h"
 #include "coordinator/spec/sweep.h"
 
 namespace muster {
@@ -42,9 +43,45 @@ TEST(JobFile, TakesSlurmTimesAndRefusesAnAmbiguousOne) {
   }
 }
 
+TEST(JobFile, RefusesAUrlForAPathWithoutRepeatingIt) {
+  for (const char* key : {"outputs", "checkpoint_dir", "inputs", "mounts", "workdir"}) {
+    const absl::Status refusal =
+        Parse(absl::StrCat("command: x\n", key, ": https://me:token@host/a")).status();
+    EXPECT_THAT(refusal.message(), HasSubstr(absl::StrCat("`", key, "` has a URL (https://...)")));
+    EXPECT_THAT(refusal.message(), testing::Not(HasSubstr("token")));
+  }
+  EXPECT_THAT(Parse("{command: x, outputs: $TO, sweep: {TO: ['s3://a']}}").status().message(),
+              HasSubstr("has a URL"));
+}
+
+TEST(JobFile, ASharedCheckpointFolderNeedsItsParent) {
+  const std::pair<const char*, const char*> cases[] = {
+      {"/shared/runs/one", "/shared/runs"}, {"/shared/one/", "/shared"}, {"/shared", "/shared"}};
+  for (const auto& [folder, needed] : cases) {
+    EXPECT_THAT(PathsNeededBy(FirstJob(absl::StrCat("command: x\ncheckpoint_dir: ", folder)).spec),
+                ElementsAre(needed));
+  }
+  for (const char* folder : {"/", "//", "/.", "/a/..", "/../a"}) {
+    EXPECT_FALSE(Parse(absl::StrCat("command: x\ncheckpoint_dir: ", folder)).ok()) << folder;
+  }
+}
+
+TEST(JobFile, ANewCommandDropsTheResumeCommandOfTheOld) {
+  v1::ParseJobRequest request;
+  request.set_text("{command: old, resume_command: old --resume}");
+  EXPECT_EQ(ParseJobFile(request)->spec().resume_command().shell(), "old --resume");
+  request.add_command("new");
+  EXPECT_FALSE(ParseJobFile(request)->spec().has_resume_command());
+  v1::Override& flag = *request.add_overrides();
+  flag.add_path("resume_command");
+  flag.set_value("new --resume");
+  EXPECT_EQ(ParseJobFile(request)->spec().resume_command().shell(), "new --resume");
+}
+
 TEST(Sweep, FillsInWhatNoShellWould) {
   const v1::JobSpec spec = FirstJob(R"(
 command: [./train.sh, -c, $LR, '${LR}2', $LR2, $LR.$N]
+resume_command: [./train.sh, --from, $LR]
 outputs: [out-$LR]
 checkpoint_dir: ckpt/${LR}
 tags: {lr: $LR}
@@ -54,6 +91,7 @@ sweep: {LR: [1e-3], N: [$LR]}
                                .spec;
   EXPECT_THAT(spec.command().args(),
               ElementsAre("./train.sh", "-c", "1e-3", "1e-32", "$LR2", "1e-3.$LR"));
+  EXPECT_THAT(spec.resume_command().args(), ElementsAre("./train.sh", "--from", "1e-3"));
   EXPECT_EQ(spec.outputs(0), "out-1e-3");
   EXPECT_EQ(spec.checkpoint_dir(), "ckpt/1e-3");
   EXPECT_EQ(spec.tags().at("lr"), "1e-3");

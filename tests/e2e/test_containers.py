@@ -102,6 +102,12 @@ def test_ranks_see_the_image_and_only_their_own_files(boxed):
     )
 
 
+def test_a_shared_checkpoint_dir_is_made_and_mounted(boxed):
+    saves = boxed.folder / "saves"
+    boxed.muster("run", boxed.job(command=f"echo 1 > {saves}/state", checkpoint_dir=str(saves)))
+    assert (saves / "state").read_text() == "1\n"
+
+
 def test_a_container_outlives_its_agent_takes_exec_and_saves_when_stopped(boxed):
     boxed.muster("secret", "set", "TOKEN", input="hf_verysecret", stdin=None)
     command = "trap 'echo saved > state; exit' TERM; echo up; while :; do sleep 0.1; done"

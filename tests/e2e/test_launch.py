@@ -2,8 +2,9 @@
 
 import json
 import re
+import sys
 
-from harness import nodes_of, wait_until
+from harness import ROOT, nodes_of, wait_until
 
 SHOW = "echo ${RANK-none} ${WORLD_SIZE-none} ${PET_NODE_RANK-none}/${PET_NNODES-none}"
 
@@ -83,6 +84,38 @@ def test_checkpoint_dir_is_restored_in_the_workdir_and_fetched_under_its_name(tw
         "runs/out/kept",
         "runs/out/step-1/weights",
     ]
+
+
+def test_checkpoint_dir_may_be_on_a_shared_disk(two_nodes):
+    saves = two_nodes.folder / "disk" / "run"
+    flags = ("--checkpoint-dir", f"{saves}/", "--restarts", 1)
+    refused = two_nodes.muster("submit", *flags, "--", "true", code=3)
+    assert f"without {saves.parent}" in refused.stderr
+    saves.parent.mkdir()
+    wait_until(lambda: two_nodes.muster("plan", *flags, "--", "true", code=None).returncode == 0)
+    job = two_nodes.submit(
+        "echo saved > $MUSTER_CHECKPOINT_DIR/state; exit 1",
+        *flags,
+        *("--resume-command", f"cat {saves}/state"),
+    )
+    two_nodes.finish(job)
+    assert two_nodes.logs(job).split() == ["saved"]
+
+
+def test_a_fresh_workdir_keeps_only_the_checkpoints(one_node):
+    script = "echo left: * out/*; touch note out/state; [ $MUSTER_ATTEMPT = 2 ]"
+    flags = ("--checkpoint-dir", "out", "--restarts", 1, "--set", "fresh_workdir=true")
+    job = one_node.submit(script, *flags)
+    one_node.finish(job)
+    assert one_node.logs(job).splitlines()[-1] == "left: out out/state"
+
+
+def test_both_clients_refuse_a_url_as_the_workdir(one_node):
+    words = ("run", "--workdir", "s3://bucket/code", "--", "true")
+    assert "URL (s3://...)" in one_node.muster(*words, code=2).stderr
+    env = {"PYTHONPATH": ROOT / "sdk/python/src"}
+    refused = one_node.run(sys.executable, "-m", "muster", *words, code=2, env=env)
+    assert "URL (s3://...)" in refused.stderr
 
 
 def test_a_private_run_leaves_its_checkpoints_where_they_are(machine):

@@ -125,7 +125,8 @@ def test_a_job_is_its_owners_alone(people):
 def test_others_see_how_a_job_uses_the_cluster_and_no_more(people):
     script = "import os; raise ValueError(os.environ['WORD'] * 2)"
     people.write("fails.py", script)
-    job = people.submit("python fails.py hush", *people.ada, "--env", "WORD=hush", "--name", "x")
+    flags = ("--env", "WORD=hush", "--name", "x", "--resume-command", "echo hush")
+    job = people.submit("python fails.py hush", *people.ada, *flags)
     assert "hushhush" in json.dumps(people.finish(job, code=1))
     for other in (people.bob, people.viewer):
         for command in (("status", job), ("why", job), ("jobs",)):

@@ -41,6 +41,8 @@ requires: {cuda: 11.8, rocm: ">=6.0", python: ["torch>=2.4"]}
 {env: {SEED: 1, EMPTY: }, secrets: [HF_TOKEN], tags: {team: nlp}}
 {after: train, resume_from: j-12ab, priority: -5, restarts: 1000, grace: 1h30m}
 grace: 90
+{checkpoint_dir: /shared/run1/, resume_command: python train.py --resume, fresh_workdir: true}
+resume_command: [python, train.py, --resume]
 {queue: research, preemptible: false, time_limit: 12h, fallback_after: 0s, hang_timeout: 600}
 {time_limit: never, fallback_after: never, hang_timeout: never, repick: when_better}
 resources: {gpus: {min: 4, max: 16}, nodes: 2, mix_models: always}
@@ -96,7 +98,15 @@ mounts: [data]
 outputs: [/tmp/x]
 outputs: [../x]
 outputs: ["*.pt"]
-checkpoint_dir: /ckpt
+checkpoint_dir: /
+checkpoint_dir: s3://bucket/run
+outputs: [gs://bucket/model]
+inputs: https://example.org/data.zip
+mounts: [s3://bucket]
+workdir: https://example.org/code.git
+resume_command: []
+{trainer: {data: a.txt}, resume_command: x}
+fresh_workdir: sometimes
 image: --privileged
 env: {1A: x}
 env: {A: [x]}

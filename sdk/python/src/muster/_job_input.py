@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -39,6 +40,8 @@ class JobInput:
     resume: bool = False
 
     def to_request(self) -> api.ParseJobRequest:
+        if self.workdir and not self.workdir.is_dir():
+            _refuse_url(self.workdir)
         return api.ParseJobRequest(
             text=self.text,
             file_name=self.file_name,
@@ -96,6 +99,15 @@ def utf8(text: str, what: str) -> str:
     if not is_utf8(text):
         raise InvalidJob(f"{what}: {quoted(text)} is not UTF-8")
     return text
+
+
+def _refuse_url(workdir: Path) -> None:
+    """The coordinator never sees this path. Path has made one slash of a URL's two."""
+    if url := re.match("([A-Za-z0-9+-]{1,32}):/", str(workdir)):
+        raise InvalidJob(
+            f"the workdir is a URL ({url[1]}://...) where a path belongs, and Muster neither reads "
+            "nor writes URLs; clone or download it, and give that folder"
+        )
 
 
 def _if_utf8(text: str) -> str:
