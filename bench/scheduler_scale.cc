@@ -71,6 +71,7 @@ void Submit(Books& books, int64_t sequence, absl::Time now, std::mt19937& random
                           .waiting_since = now,
                           .time_limit = limits[random() % 3],
                           .preemptible = random() % 10 > 0,
+                          .resumes = sequence % 4 > 0,
                           .saves = random() % 2 == 0,
                           .moves = random() % 4 == 0});
 }

@@ -162,6 +162,7 @@ void Submitter::Submit(int index, absl::Time now, scheduler::Books& books) const
                           .time_limit = job.time_limit > 0 ? absl::Seconds(job.time_limit)
                                                            : absl::InfiniteDuration(),
                           .preemptible = strategy_.preempts,
+                          .resumes = job.saves,
                           .saves = job.saves,
                           .moves = strategy_.moves});
 }

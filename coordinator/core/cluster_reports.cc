@@ -61,10 +61,12 @@ void Cluster::TakeAttemptReport(LiveJob& job, int node_index, const v1::AttemptR
   if (live.ranks.copies() && !report.has_finding()) {
     *amended.emplace(report).mutable_finding() = *live.ranks.copies();
   }
+  const v1::Resumption resumption = LastAttempt(job.record).resumption();
   const ReportEffects effects =
       ApplyReport(job.record, node_index, amended ? *amended : report, now);
   const bool has_news = report.liveness() == v1::LIVENESS_STALLED || report.examined();
   if ((has_news && JudgeHang(job, now)) || effects.all_nodes_affected ||
+      LastAttempt(job.record).resumption() != resumption ||
       (effects.record_changed && !HoldsDevices(job.record))) {
     Reconcile(job, now);
   } else if (effects.record_changed) {

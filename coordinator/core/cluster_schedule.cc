@@ -123,6 +123,10 @@ void Cluster::ReconcileRunning(LiveJob& job, absl::Time now) {
     running_.Leave(sequence);
     needs_scheduling_ = true;
   }
+  if (const bool resumes = Resumes(record); resumes != running.ticket.resumes) {
+    running_.NoteResumes(sequence, resumes);
+    needs_scheduling_ = true;
+  }
   if (attempt.has_checkpoint_time() &&
       FromProto(attempt.checkpoint_time()) != job.noted_checkpoint) {
     job.noted_checkpoint = FromProto(attempt.checkpoint_time());

@@ -1,11 +1,37 @@
 #include "coordinator/core/ticket.h"
 
+#include <ranges>
+
 #include "absl/strings/str_cat.h"
+#include "common/jobs/launch.h"
 #include "common/rpc/time.h"
 #include "common/text/words.h"
 #include "coordinator/core/accounting.h"
 
 namespace muster {
+
+bool Resumes(const JobRecord& job) {
+  for (const AttemptRecord& attempt : job.attempts() | std::views::reverse) {
+    if (attempt.resumption() == v1::RESUMPTION_UNSPECIFIED) continue;
+    return attempt.resumption() != v1::RESUMPTION_STARTED_OVER;
+  }
+  const v1::JobSpec& spec = job.spec();
+  return spec.has_trainer() || spec.has_resume_command() || !spec.checkpoint_dir().empty() ||
+         !job.checkpoints().committed().empty();
+}
+
+std::string ResumeNote(const JobRecord& job) {
+  const v1::JobSpec& spec = job.spec();
+  if (Resumes(job)) {
+    return absl::StrCat("if it is interrupted, it will resume ",
+                        spec.has_resume_command()        ? "with its `resume_command`"
+                        : !spec.checkpoint_dir().empty() ? "from its `checkpoint_dir`"
+                                                         : "from its newest checkpoint");
+  }
+  return absl::StrCat("if it is interrupted, it will resume only if it ",
+                      NeedsPythonHook(spec) ? "uses Trainer or Lightning, or " : "",
+                      "loads what it saved; `--checkpoint-dir` or `--resume-command` says how");
+}
 
 scheduler::Ticket TicketOf(const JobRecord& job, absl::Time now) {
   const v1::JobSpec& spec = job.spec();
@@ -21,6 +47,7 @@ scheduler::Ticket TicketOf(const JobRecord& job, absl::Time now) {
           spec.never_fall_back() ? absl::InfiniteDuration() : FromProto(spec.fallback_after()),
       .time_limit = spec.has_time_limit() ? FromProto(spec.time_limit()) : absl::InfiniteDuration(),
       .preemptible = !spec.has_preemptible() || spec.preemptible(),
+      .resumes = Resumes(job),
       // Whoever asks to be moved is taken at their word, until a stop shows otherwise.
       .saves = spec.has_trainer() || moves,
       .moves = moves};

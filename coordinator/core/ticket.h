@@ -9,7 +9,13 @@
 
 namespace muster {
 
-// An attempt that is under way does not count in it.
+// Whether the job is taken to go on from what it saved. What a node has seen outweighs the spec.
+bool Resumes(const JobRecord& job);
+
+// For a new job's owner, in one line: whether it resumes, and else how to make it.
+std::string ResumeNote(const JobRecord& job);
+
+// An attempt that is under way counts only towards `resumes`.
 scheduler::Ticket TicketOf(const JobRecord& job, absl::Time now);
 
 // Why a victim stops, for its owner.

@@ -81,7 +81,8 @@ class Clearer {
       // A gang's price is shared among the nodes on which its departure could help.
       const double helpful = std::min(occupant.job->shape->ranks(), seeker_.shape().ranks());
       const double part = std::min(ShareOn(*occupant.job, site.node).ranks, ranks) / helpful;
-      bid.price += {occupant.price.ready, occupant.price.work * part, occupant.price.regret * part};
+      const Price& whole = occupant.price;
+      bid.price += {whole.ready, whole.forfeited * part, whole.work * part, whole.regret * part};
       bid.leavers.push_back(occupant);
     }
     return bid;
@@ -127,6 +128,7 @@ class Clearer {
 
 Price& Price::operator+=(const Price& other) {
   ready = std::max(ready, other.ready);
+  forfeited += other.forfeited;
   work += other.work;
   regret += other.regret;
   return *this;

@@ -14,8 +14,9 @@ namespace muster::scheduler {
 // What it takes for jobs to be gone. Lower is better, in the order of the fields.
 struct Price {
   absl::Time ready = absl::InfinitePast();
-  double work = 0;    // GPU-seconds thrown away.
-  double regret = 0;  // Higher for jobs that have had little GPU time.
+  double forfeited = 0;  // The part of `work` that is lost by jobs that cannot resume.
+  double work = 0;       // GPU-seconds thrown away.
+  double regret = 0;     // Higher for jobs that have had little GPU time.
 
   Price& operator+=(const Price& other);
   auto operator<=>(const Price&) const = default;

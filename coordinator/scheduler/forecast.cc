@@ -159,6 +159,10 @@ std::string MildestChange(Pass& pass, const State& state, const Job& job,
         .second.ticket.time_limit = absl::Minutes(minutes);
   }
   changes.emplace_back("`preemptible: true`", job).second.ticket.preemptible = true;
+  if (!job.ticket.resumes) {
+    changes.emplace_back("`checkpoint_dir` or `resume_command`, if the script can resume,", job)
+        .second.ticket.resumes = true;
+  }
   for (const auto& [description, changed] : changes) {
     if (place(changed)) return description + " would start it now";
   }

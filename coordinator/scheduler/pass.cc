@@ -43,7 +43,8 @@ Decisions Pass::Run() {
     if (job.ticket.preemptible && others_wait && !state_.policy.queues.empty()) {
       WakeAt(now_ + absl::Seconds(1));
     } else if (job.ticket.moves || (job.ticket.preemptible && others_wait)) {
-      WakeAt(ProtectedUntil(job) + (job.ticket.saves ? state_.policy.min_run : absl::Seconds(1)));
+      WakeAt(ProtectedUntil(job) +
+             (job.ticket.StopsCheaply() ? state_.policy.min_run : absl::Seconds(1)));
     }
     if (job.shape->gpus < job.ticket.most_gpus) WakeAt(ProtectedUntil(job) + state_.policy.min_run);
     WakeAt(job.start.deadline);
@@ -217,7 +218,7 @@ std::optional<Start> Pass::FindStart(const Waiter& waiter) {
 bool Pass::Bf16IsWanted(const Waiter& waiter, const Option& option) {
   // No cards need be kept back from a job that can be taken off them at little cost.
   const Ticket& ticket = waiter.job.ticket;
-  const bool gives_way = ticket.preemptible && ticket.saves && ticket.moves;
+  const bool gives_way = ticket.preemptible && ticket.StopsCheaply() && ticket.moves;
   if (!gives_way && Bf16IsScarce(view_, option.pool)) return true;
   return std::ranges::any_of(bf16_demands_, [&](Demand* demand) {
     return demand->waiting > 0 && std::ranges::any_of(demand->seeker.options(), [&](auto& other) {
@@ -231,10 +232,7 @@ bool Pass::Bf16IsWanted(const Waiter& waiter, const Option& option) {
 std::optional<int64_t> Pass::MayBackfill(const Waiter& waiter, const Reserved& reserved) const {
   const absl::Time start = reserved.reservation.start;
   if (start < absl::InfiniteFuture() && DeadlineOf(waiter) <= start) return kNoJob;
-  // Here it has no minimum run, so a job that has already lost work does not take the risk.
-  const Ticket& ticket = waiter.job.ticket;
-  if (ticket.preemptible && ticket.lost == absl::ZeroDuration())
-    return reserved.job->ticket.sequence;
+  if (waiter.job.ticket.MayBorrowReserved()) return reserved.job->ticket.sequence;
   return std::nullopt;
 }
 

@@ -26,7 +26,8 @@ std::optional<Grounds> Pass::GroundsAgainst(const Waiter& waiter, const Option& 
   const int lead = waiter.account.Capped(ticket.priority) - theirs->Capped(peers.priority);
   if (lead > 0) return Grounds::kPriority;
   const bool takes_turns = state_.policy.turn < absl::InfiniteDuration();
-  if (lead == 0 && takes_turns && peers.saves && peers.gpus > 0 && gpus > 0) return Grounds::kTurn;
+  if (lead == 0 && takes_turns && peers.stops_cheaply && peers.gpus > 0 && gpus > 0)
+    return Grounds::kTurn;
   return std::nullopt;
 }
 
@@ -42,14 +43,16 @@ Pass::Right Pass::RightOver(const Waiter& waiter, const Option& option, const Ru
   const Ticket& mine = waiter.job.ticket;
   const Ticket& theirs = job.ticket;
   if (!theirs.preemptible || job.classes.empty()) return {};
-  if (job.start.backfills == mine.sequence && job.started_at >= mine.waiting_since) {
+  // One that has turned out not to resume keeps what it was lent.
+  if (theirs.resumes && job.start.backfills == mine.sequence &&
+      job.started_at >= mine.waiting_since) {
     return {now_, Grounds::kBackfill};
   }
   const auto* shared =
       std::ranges::find_first_of(job.classes, option.pool, {}, &ClassCounts::value_type::first);
   const ClassId device_class = shared != job.classes.end() ? shared->first : job.classes[0].first;
-  const std::optional<Grounds> grounds = GroundsAgainst(
-      waiter, option, {theirs.queue, theirs.priority, job.shape->gpus, theirs.saves}, device_class);
+  const std::optional<Grounds> grounds =
+      GroundsAgainst(waiter, option, Running::Peers::Of(job), device_class);
   if (!grounds) return {};
   if (*grounds != Grounds::kTurn) return {ProtectedUntil(job), *grounds};
   if (mine.user != theirs.user && UsageOf(mine.user) > UsageOf(theirs.user)) {
@@ -63,9 +66,11 @@ Pass::Right Pass::RightOver(const Waiter& waiter, const Option& option, const Ru
 Price Pass::PriceOf(const RunningJob& job) const {
   if (IsLeaving(job)) return {now_};
   const double size = job.shape->ranks();
-  const double unsaved = job.ticket.saves ? 0 : absl::ToDoubleSeconds(now_ - job.saved_at);
+  const double unsaved =
+      job.ticket.StopsCheaply() ? 0 : absl::ToDoubleSeconds(now_ - job.KeptUntil());
   const double ran = absl::ToDoubleSeconds(job.ticket.ran + (now_ - job.started_at));
-  return {now_, size * (kRestartSeconds + std::max(unsaved, 0.0)), 1 / std::max(size * ran, 1.0)};
+  const double work = size * (kRestartSeconds + std::max(unsaved, 0.0));
+  return {now_, job.ticket.resumes ? 0 : work, work, 1 / std::max(size * ran, 1.0)};
 }
 
 bool Pass::IsLeaving(const RunningJob& job) const {

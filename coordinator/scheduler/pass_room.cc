@@ -23,8 +23,13 @@ bool HasNoMoreRights(const Job& later, const Job& earlier) {
   const Ticket& a = later.ticket;
   const Ticket& b = earlier.ticket;
   return a.priority <= b.priority && a.preemptible == b.preemptible && a.lost >= b.lost &&
-         a.time_limit >= b.time_limit && b.fallback_after == absl::ZeroDuration() &&
-         a.queue == b.queue && a.user == b.user && ServiceLevel(later) >= ServiceLevel(earlier);
+         (b.resumes || !a.resumes) && a.time_limit >= b.time_limit &&
+         b.fallback_after == absl::ZeroDuration() && a.queue == b.queue && a.user == b.user &&
+         ServiceLevel(later) >= ServiceLevel(earlier);
+}
+
+std::pair<double, double> LossOf(const Clearing& clearing) {
+  return {clearing.price.forfeited, clearing.price.work};
 }
 
 }  // namespace
@@ -39,7 +44,7 @@ bool Pass::Evict(const Waiter& waiter) {
   std::optional<Eviction> eviction = FindEviction(waiter, kNoJob, nullptr);
   for (const Reserved& reserved : reserved_) {
     // A limit is no promise here, since nobody knows when its victims will have left.
-    if (eviction || !job.ticket.preemptible || job.ticket.lost > absl::ZeroDuration()) break;
+    if (eviction || !job.ticket.MayBorrowReserved()) break;
     view_.Release(*reserved.job->shape, reserved.reservation.placement);
     eviction = FindEviction(waiter, reserved.job->ticket.sequence, &reserved.pool);
     view_.Take(*reserved.job->shape, reserved.reservation.placement);
@@ -52,13 +57,15 @@ bool Pass::Evict(const Waiter& waiter) {
   return true;
 }
 
-// In the first precision that allows one, the eviction that loses the least work.
+// In the first precision that allows one, the eviction that loses the least work. A later precision
+// is taken only to spare every job that cannot resume.
 std::optional<Eviction> Pass::FindEviction(const Waiter& waiter, int64_t backfills,
                                            const Pool* within) {
   std::optional<Clearing> best;
   const Option* chosen = nullptr;
   for (const Option& option : waiter.demand.seeker.options()) {
-    if (chosen != nullptr && (option.choice > chosen->choice || option.is_mix)) break;
+    const bool is_worse = chosen != nullptr && (option.choice > chosen->choice || option.is_mix);
+    if (is_worse && best->price.forfeited == 0) break;
     int& patience = patience_[option.pool.front()];
     if (patience <= 0 || (within != nullptr && option.pool != *within) ||
         BarTo(waiter, option) < Bar::kMaximum ||
@@ -67,10 +74,10 @@ std::optional<Eviction> Pass::FindEviction(const Waiter& waiter, int64_t backfil
     }
     looks_ = 16;
     std::optional<Clearing> clearing = ClearFor(waiter, option);
-    if (!clearing) {
+    if (!clearing || (is_worse && clearing->price.forfeited > 0)) {
       patience -= looks_;
-    } else if (!best || clearing->price.work < best->price.work ||
-               (clearing->price.work == best->price.work && chosen->wastes_bf16 &&
+    } else if (!best || LossOf(*clearing) < LossOf(*best) ||
+               (LossOf(*clearing) == LossOf(*best) && chosen->wastes_bf16 &&
                 Bf16IsWanted(waiter, *chosen))) {
       best = std::move(clearing);
       chosen = &option;
@@ -184,6 +191,7 @@ std::optional<Clearing> Pass::ClearFor(const Waiter& waiter, const Option& optio
   shortlist.AddEmptiest();
 
   std::optional<absl::flat_hash_set<const RunningJob*>> only;
+  bool only_resuming = false;
   const auto movable = [&](NodeId node) {
     Occupants occupants;
     for (const int64_t sequence : running.On(node)) {
@@ -191,7 +199,7 @@ std::optional<Clearing> Pass::ClearFor(const Waiter& waiter, const Option& optio
       const RunningJob& job = *running.Find(sequence);
       if (IsLeaving(job) || std::ranges::count(own, &job, &Occupant::job) > 0) {
         occupants.push_back({&job, {now_}});
-      } else if (!only || only->contains(&job)) {
+      } else if ((!only || only->contains(&job)) && (!only_resuming || job.ticket.resumes)) {
         const absl::Time from = RightOver(waiter, option, job).from;
         WakeAt(from);
         if (from <= now_) occupants.push_back({&job, PriceOf(job)});
@@ -200,7 +208,15 @@ std::optional<Clearing> Pass::ClearFor(const Waiter& waiter, const Option& optio
     return occupants;
   };
   const auto find = [&] {
-    return FindClearing(view_, waiter.demand.seeker, option, shortlist.nodes(), movable);
+    const auto search = [&](bool spares_the_rest) {
+      only_resuming = spares_the_rest;
+      return FindClearing(view_, waiter.demand.seeker, option, shortlist.nodes(), movable);
+    };
+    std::optional<Clearing> found = search(/*spares_the_rest=*/false);
+    // An uneven layout is chosen by the nodes' sizes, and not by price.
+    if (!found || found->price.forfeited == 0 || !waiter.job.shape->uneven) return found;
+    std::optional<Clearing> milder = search(/*spares_the_rest=*/true);
+    return milder ? milder : found;
   };
   std::optional<Clearing> clearing = find();
   if (clearing && !TakesOnlyBorrowed(waiter, option, clearing->leavers)) {
@@ -289,7 +305,10 @@ std::optional<Clearing> Pass::FindReservation(const Waiter& waiter, const Option
       const absl::Time ready =
           IsLeaving(job) ? now_ : std::min(job.start.deadline, RightOver(waiter, option, job).from);
       const double ranks = job.shape->ranks();
-      occupants.push_back({&job, ready > now_ ? Price{ready, ranks} : Price{now_, 0, ranks}});
+      const double forfeited = job.ticket.resumes || IsLeaving(job) ? 0 : ranks;
+      occupants.push_back({&job, ready > now_
+                                     ? Price{.ready = ready, .work = ranks}
+                                     : Price{.ready = now_, .work = forfeited, .regret = ranks}});
     };
     for (const int64_t sequence : running.On(node)) add(*running.Find(sequence));
     if (const auto started = started_on_.find(node); started != started_on_.end()) {

@@ -12,7 +12,7 @@ Queue::Kind KindOf(const Job& job) {
       ticket.fallback_after > absl::ZeroDuration() || ticket.time_limit < absl::InfiniteDuration();
   return {.shape = job.shape.get(),
           .preemptible = ticket.preemptible,
-          .has_lost_work = ticket.lost > absl::ZeroDuration(),
+          .may_borrow_reserved = ticket.MayBorrowReserved(),
           .service_level = ServiceLevel(job),
           .fallback_after = ticket.fallback_after,
           .time_limit = ticket.time_limit,

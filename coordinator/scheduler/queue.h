@@ -28,7 +28,8 @@ struct Ticket {
   absl::Duration fallback_after;  // Infinite is never.
   absl::Duration time_limit = absl::InfiniteDuration();  // For `ran`, and the attempt under way.
   bool preemptible = false;
-  bool saves = false;        // It is known to save on SIGTERM, so stopping it costs only a restart.
+  bool resumes = true;       // It goes on from what it saved; else a stop throws all its work away.
+  bool saves = false;        // It is known to save on SIGTERM.
   bool moves = false;        // `repick: when_better`.
   bool awaits_pool = false;  // Its first precision could be had on nodes that may be added.
   // An elastic job waits as the least, and gets up to the most. Both are 0 for any other.
@@ -38,6 +39,12 @@ struct Ticket {
   int interruptions = 0;
   absl::Duration ran;   // Whose work was kept.
   absl::Duration lost;  // Whose work was not.
+
+  // Whether stopping it costs only a restart.
+  bool StopsCheaply() const { return resumes && saves; }
+  // Whether it may use reserved devices until their job wants them. It has no minimum run there, so
+  // a job that has already lost work does not take the risk.
+  bool MayBorrowReserved() const { return preemptible && resumes && lost == absl::ZeroDuration(); }
 };
 
 struct Job {
@@ -64,7 +71,7 @@ class Queue {
   struct Kind {
     const Shape* shape = nullptr;  // No decision depends on the order of kinds.
     bool preemptible = false;
-    bool has_lost_work = false;
+    bool may_borrow_reserved = false;
     absl::Duration service_level;
     absl::Duration fallback_after;
     absl::Duration time_limit;

@@ -36,6 +36,11 @@ Ticket TicketAfter(const RunningJob& job, absl::Time now, bool saved_on_signal) 
   return ticket;
 }
 
+Running::Peers Running::Peers::Of(const Job& job) {
+  const Ticket& ticket = job.ticket;
+  return {ticket.queue, ticket.priority, job.shape->gpus, ticket.StopsCheaply(), ticket.resumes};
+}
+
 void Running::Add(Job job, Start start, const Fleet& fleet, absl::Time now) {
   const int64_t sequence = job.ticket.sequence;
   Remove(sequence, now);
@@ -58,6 +63,14 @@ void Running::NoteSave(int64_t sequence, absl::Time now, bool on_signal) {
   Index(found->second, /*adds=*/false);
   found->second.saved_at = now;
   found->second.ticket.saves = on_signal;
+  Index(found->second, /*adds=*/true);
+}
+
+void Running::NoteResumes(int64_t sequence, bool resumes) {
+  const auto found = jobs_.find(sequence);
+  if (found == jobs_.end()) return;
+  Index(found->second, /*adds=*/false);
+  found->second.ticket.resumes = resumes;
   Index(found->second, /*adds=*/true);
 }
 
@@ -105,14 +118,13 @@ void Running::Index(const RunningJob& job, bool adds) {
     if (!ticket.preemptible) held[id].fixed += change;
   }
   if (job.leaving) return Toggle(leaving_, ticket.sequence, adds);
-  // Of those that save, the one that has run longest; of the others, the one that saved last.
-  const absl::Time order = ticket.saves ? job.started_at - ticket.ran
-                                        : absl::UnixEpoch() - (job.saved_at - absl::UnixEpoch());
+  // Of those that save, the one that has run longest; of the others, the one that loses least.
+  const absl::Time order = ticket.StopsCheaply()
+                               ? job.started_at - ticket.ran
+                               : absl::UnixEpoch() - (job.KeptUntil() - absl::UnixEpoch());
   for (const auto& [id, gpus] : job.classes) {
     if (ticket.preemptible) {
-      ToggleIn(classes_[id].preemptible,
-               {ticket.queue, ticket.priority, job.shape->gpus, ticket.saves}, order,
-               ticket.sequence, adds);
+      ToggleIn(classes_[id].preemptible, Peers::Of(job), order, ticket.sequence, adds);
     }
     if (job.start.deadline < absl::InfiniteFuture()) {
       Toggle(classes_[id].deadlines, {job.start.deadline, ticket.sequence}, adds);
@@ -121,8 +133,8 @@ void Running::Index(const RunningJob& job, bool adds) {
   if (job.start.backfills != kNoJob) {
     Toggle(backfills_, {job.start.backfills, ticket.sequence}, adds);
   }
-  if (job.shape->gpus < ticket.most_gpus) Toggle(growers_, ticket.sequence, adds);
-  if (ticket.moves && ticket.saves && !job.classes.empty()) {
+  if (ticket.resumes && job.shape->gpus < ticket.most_gpus) Toggle(growers_, ticket.sequence, adds);
+  if (ticket.moves && ticket.StopsCheaply() && !job.classes.empty()) {
     const auto movers = movers_.try_emplace(*job.shape).first;
     ToggleIn(movers->second, {job.start.placement.precision, job.classes.front().first},
              job.started_at, ticket.sequence, adds);

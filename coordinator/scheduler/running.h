@@ -23,6 +23,9 @@ struct RunningJob : Job {
   bool leaving = false;  // It has been told to stop.
   ClassCounts classes;
   double speed = 0;  // The sum of its cards'.
+
+  // Where it would go on from, if it saved no more.
+  absl::Time KeptUntil() const { return ticket.resumes ? saved_at : started_at; }
 };
 
 // The ticket with which a job that was preempted or moved waits again.
@@ -51,8 +54,10 @@ class Running {
     std::string queue;
     int priority = 0;
     int gpus = 0;
-    bool saves = false;
+    bool stops_cheaply = false;
+    bool resumes = false;
 
+    static Peers Of(const Job& job);
     auto operator<=>(const Peers&) const = default;
   };
   // Jobs that would move, by their precision and their slowest class, in order of their starts.
@@ -60,9 +65,11 @@ class Running {
 
   // Ends the job's claim too. For a job that is restored, `now` is when it started.
   void Add(Job job, Start start, const Fleet& fleet, absl::Time now);
-  // The next three change nothing for a job that is not here.
+  // The next four change nothing for a job that is not here.
   // After a checkpoint. `on_signal` is whether it is now known to save on SIGTERM.
   void NoteSave(int64_t sequence, absl::Time now, bool on_signal);
+  // When it has shown whether it goes on from what it saved.
+  void NoteResumes(int64_t sequence, bool resumes);
   // Once its ranks are told to stop, or the first of them ends.
   void Leave(int64_t sequence);
   // Once its devices are free.
@@ -92,7 +99,7 @@ class Running {
   // Pairs of the job with the reservation and the job that uses its devices.
   const absl::btree_set<std::pair<int64_t, int64_t>>& backfills() const { return backfills_; }
   const std::map<Shape, Movers>& movers() const { return movers_; }
-  // Elastic jobs that have less than their most.
+  // Elastic jobs that resume, and have less than their most.
   const absl::btree_set<int64_t>& growers() const { return growers_; }
 
  private:

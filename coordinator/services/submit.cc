@@ -11,6 +11,7 @@
 #include "coordinator/core/adaptation.h"
 #include "coordinator/core/admission.h"
 #include "coordinator/core/hardware.h"
+#include "coordinator/core/ticket.h"
 #include "coordinator/spec/job_file.h"
 #include "coordinator/spec/sweep.h"
 #include "coordinator/spec/trainer.h"
@@ -245,6 +246,7 @@ absl::StatusOr<v1::PlanJobResponse> PlanJob(const Backend& backend, const Creden
     const JobRecord& first = admitted.jobs.front();
     v1::PlanJobResponse plan = state.cluster.Plan(first);
     plan.mutable_notes()->Add(admitted.notes.begin(), admitted.notes.end());
+    plan.add_notes(ResumeNote(first));
     if (first.has_sweep()) {
       plan.add_notes(
           absl::StrCat("this is for the first of the sweep's ", admitted.jobs.size(), " jobs"));
@@ -295,6 +297,8 @@ absl::Status SubmitJob(const Backend& backend, const grpc::ServerContext& call,
     }
     job.set_id(admitted.jobs.front().id());
     response.mutable_notes()->Add(admitted.notes.begin(), admitted.notes.end());
+    // A private run has no other job to give way to.
+    if (spec.workdir().path().empty()) response.add_notes(ResumeNote(admitted.jobs.front()));
     return absl::OkStatus();
   };
   const auto answer = [&](EngineState& state, JobViewer& viewer) -> absl::Status {

@@ -5,6 +5,8 @@ import yaml
 from harness import A100, T4, nodes_of, wait_until
 
 BF16 = ("--precision", "bf16")
+ASKS_TO_MOVE = ("--set", "repick=when_better")
+RESUMES = ("--checkpoint-dir", "out")
 
 
 @pytest.fixture
@@ -89,6 +91,41 @@ def test_nobody_is_evicted_in_vain_and_a_blocked_job_blocks_no_other(shared):
         assert outcomes(shared.finish(job)) == ["succeeded"]
 
 
+def test_a_job_that_comes_to_resume_is_preempted_before_one_that_does_not(shared):
+    gate = shared.gate()
+    line = f"""echo 1 > $MUSTER_CHECKPOINT_DIR/one; echo '{{"checkpoint": "one"}}' >> $MUSTER_EVENTS
+        {gate.wait}"""
+    resuming = shared.submit(line, "--gpus", 1, *BF16)
+    wait_until(lambda: shared.status(resuming).get("checkpoint"))
+    fragile = shared.submit(gate.wait, "--gpus", 1, *BF16)  # The younger, so it has less to lose.
+    shared.finish(shared.submit("true", "--gpus", 1, "--priority", 1, *BF16))
+    gate.open()
+    assert outcomes(shared.finish(resuming)) == ["preempted", "succeeded"]
+    assert outcomes(shared.finish(fragile)) == ["succeeded"]
+
+
+def test_only_a_job_that_resumes_is_lent_reserved_cards(shared):
+    shared.submit(shared.gate().wait, "--gpus", 1, *BF16)
+    shared.submit("true", "--gpus", 2, *BF16)
+    waiting = why(shared, shared.submit("true", "--gpus", 1, "--set", "preemptible=true", *BF16))
+    assert waiting["wait"] == "held"
+    assert "`resume_command`" in waiting["hint"]
+    shared.finish(shared.submit("true", "--gpus", 1, "--resume-command", "true", *BF16))
+
+
+def test_plan_and_submit_say_whether_the_job_resumes(shared):
+    for flags, note in [
+        ([], "only if it uses Trainer or Lightning, or loads what it saved; `--checkpoint-dir`"),
+        (["--set", "precision_guard=off"], "only if it loads what it saved"),
+        (["--checkpoint-dir", "out"], "will resume from its `checkpoint_dir`"),
+        (["--resume-command", "true"], "will resume with its `resume_command`"),
+    ]:
+        for command in ("plan", "submit"):
+            result = shared.muster(command, *flags, "--", "true")
+            assert note in result.stderr
+        assert result.stdout.split() == [shared.status(result.stdout.strip())["id"]]
+
+
 def test_idle_quota_is_lent_and_reclaimed_across_a_restart(shared):
     configure(shared, queues={"ours": {"guaranteed": 2, "models": {"A100": {"guaranteed": 2}}}})
     gate = shared.gate()
@@ -133,11 +170,12 @@ def test_fallback_after_is_waited_out(shared):
     assert "fallback_after" in waiting["hint"]
 
 
-def test_a_job_moves_to_its_first_choice_only_if_it_asked_to(shared):
+@pytest.mark.parametrize("half", [ASKS_TO_MOVE, RESUMES])
+def test_a_job_moves_to_its_first_choice_only_if_it_asked_to_and_resumes(shared, half):
     first, work = shared.gate("first"), shared.gate("rest")
     shared.submit(first.wait, "--gpus", 2, *BF16)
-    stayer = start_saver(shared, saver(work), "--gpus", 1)
-    mover = start_saver(shared, saver(work), "--gpus", 1, "--set", "repick=when_better")
+    stayer = start_saver(shared, saver(work), "--gpus", 1, *half)
+    mover = start_saver(shared, saver(work), "--gpus", 1, *ASKS_TO_MOVE, *RESUMES)
     first.open()
     shared.await_output(mover, "ready fp16 x1")
     work.open()
@@ -150,7 +188,7 @@ def test_a_time_limit_lets_the_job_save_and_gives_others_an_estimate(shared):
     gate = shared.gate()
     shared.submit(gate.wait, "--gpus", 2, "--set", "time_limit=1h", *BF16)
     assert "estimated_start" in why(shared, shared.submit("true", "--gpus", 1, *BF16))
-    job = shared.submit(saver(gate), "--set", "time_limit=3s", "--restarts", 3)
+    job = shared.submit(saver(gate), "--time-limit", "3s", "--restarts", 3)
     ended = shared.finish(job, code=124)
     assert (outcomes(ended), ended["root_cause"]["kind"]) == (["failed"], "time_limit")
     assert "checkpoints/state" in shared.fetch(job)

@@ -94,6 +94,7 @@ class History {
         .fallback_after = OneIn(4) ? absl::Minutes(Below(60)) : absl::ZeroDuration(),
         .time_limit = OneIn(3) ? absl::Minutes(1 + Below(300)) : absl::InfiniteDuration(),
         .preemptible = !OneIn(4),
+        .resumes = !OneIn(4),
         .saves = OneIn(2),
         .moves = OneIn(2)};
     if (shape.wants_gpus() && shape.nodes == 0 && OneIn(5)) {
@@ -168,6 +169,7 @@ class History {
     const Shape& shape = *job.shape;
     const Placement& placement = start.placement;
     ASSERT_EQ(std::ranges::count(shape.precisions, placement.precision), 1);
+    ASSERT_TRUE(job.ticket.resumes || start.backfills == kNoJob);
     int ranks = 0;
     std::set<std::string> models;
     for (const Share& share : placement.shares) {
@@ -203,6 +205,8 @@ class History {
       ASSERT_TRUE(victim.grounds == Grounds::kMove   ? ticket.moves
                   : victim.grounds == Grounds::kGrow ? job.shape->gpus < ticket.most_gpus
                                                      : ticket.preemptible);
+      ASSERT_TRUE(ticket.resumes || victim.grounds == Grounds::kPriority ||
+                  victim.grounds == Grounds::kReclaim);
       if (victim.grounds == Grounds::kBackfill) {
         ASSERT_EQ(job.start.backfills, eviction.start.sequence);
       } else {

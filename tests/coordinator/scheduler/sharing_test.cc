@@ -12,6 +12,8 @@ using testing::IsEmpty;
 
 const Ticket kYielding = {.preemptible = true};
 const Ticket kSaving = {.preemptible = true, .saves = true};
+// It saves too, but never loads that.
+const Ticket kStartingOver = {.preemptible = true, .resumes = false, .saves = true};
 
 Ticket In(const char* queue, int priority = 0) {
   return {.priority = priority, .queue = queue, .preemptible = true};
@@ -204,6 +206,88 @@ TEST_F(Preempting, OnlyJobsThatSaveTakeTurns) {
   EXPECT_THAT(Leaving(), IsEmpty());
 }
 
+TEST_F(Preempting, AJobThatCannotResumeGoesLastHoweverLittleItLoses) {
+  Nodes(2, 1, kT4);
+  const int64_t resuming = Submit(Fp16(1), kYielding);
+  Pass(absl::Hours(10));
+  const int64_t fragile = Submit(Fp16(1), kStartingOver);
+  Submit(Fp16(1), {.priority = 1});
+  EXPECT_THAT(Leaving(), ElementsAre(resuming));
+  Submit(Fp16(1), {.priority = 1});
+  EXPECT_THAT(Leaving(), ElementsAre(resuming, fragile));
+}
+
+TEST_F(Preempting, ALaterPrecisionIsTakenToSpareAJobThatCannotResume) {
+  Nodes(1, 1, kA100);
+  Nodes(1, 1, kT4);
+  Submit(Bf16(1), kStartingOver);
+  const int64_t resuming = Submit(Fp16(1), kYielding);
+  Submit(Either(1), {.priority = 1});
+  EXPECT_THAT(Leaving(), ElementsAre(resuming));
+}
+
+TEST_F(Preempting, AnUnevenGangSparesAJobThatCannotResume) {
+  Nodes(1, 4, kT4);
+  Nodes(1, 2, kT4);
+  Nodes(1, 1, kT4);
+  Submit(Fp16(4), kStartingOver);
+  const int64_t two = Submit(Fp16(2), kYielding);
+  const int64_t one = Submit(Fp16(1), kYielding);
+  Shape gang = Fp16(3);
+  gang.nodes = 2;
+  gang.uneven = true;
+  Submit(gang, {.priority = 1});
+  EXPECT_THAT(Leaving(), ElementsAre(two, one));
+}
+
+TEST_F(Preempting, AJobTakesTurnsMovesAndGrowsOnlyOnceItResumes) {
+  Ticket moving = kStartingOver;
+  moving.moves = true;
+  Ticket elastic = kStartingOver;
+  elastic.least_gpus = 1;
+  elastic.most_gpus = 2;
+  const std::pair<Ticket, Grounds> cases[] = {
+      {kStartingOver, Grounds::kTurn}, {moving, Grounds::kMove}, {elastic, Grounds::kGrow}};
+  for (const auto& [ticket, grounds] : cases) {
+    books_ = {};
+    Nodes(1, 1, kT4);
+    const int64_t job = Submit(Either(1), ticket);
+    if (grounds == Grounds::kTurn) {
+      Submit(Fp16(1), kSaving);
+    } else {
+      Nodes(1, 2, kA100);
+    }
+    Pass(absl::Hours(100));
+    EXPECT_THAT(Leaving(), IsEmpty());
+    books_.running.NoteResumes(job, /*resumes=*/true);
+    Step();
+    EXPECT_EQ(last_.evictions.at(0).victims.at(0).grounds, grounds);
+  }
+}
+
+TEST_F(Reserving, AJobThatCannotResumeBackfillsOnlyWithinItsLimit) {
+  Nodes(1, 4, kA100);
+  Submit(Bf16(1), {.time_limit = absl::Hours(2)});
+  Submit(Bf16(4));
+  EXPECT_EQ(Where(Submit(Bf16(1), kStartingOver)), "waits");
+  EXPECT_EQ(Where(Submit(Bf16(1), kYielding)), "bf16 0:1");
+  Ticket brief = kStartingOver;
+  brief.time_limit = absl::Hours(1);
+  EXPECT_EQ(Where(Submit(Bf16(1), brief)), "bf16 0:1");
+}
+
+TEST_F(Reserving, AJobThatTurnsOutNotToResumeKeepsWhatItWasLent) {
+  Nodes(1, 2, kA100);
+  const int64_t first = Submit(Bf16(1));
+  const int64_t wide = Submit(Bf16(2));
+  const int64_t borrower = Submit(Bf16(1), kYielding);
+  books_.running.NoteResumes(borrower, /*resumes=*/false);
+  End(first);
+  EXPECT_THAT(Leaving(), IsEmpty());
+  End(borrower);
+  EXPECT_EQ(Where(wide), "bf16 0:2");
+}
+
 TEST_F(Reserving, OnlyJobsThatCannotDelayAWideOneBackfill) {
   Nodes(1, 4, kA100);
   Nodes(1, 1, kT4);
@@ -229,7 +313,7 @@ TEST_F(Reserving, OnlyJobsThatCannotDelayAWideOneBackfill) {
 }
 
 TEST_F(Reserving, AStreamOfSmallJobsDoesNotStarveAWideOne) {
-  for (const Ticket& small : {Ticket(), kYielding, kSaving}) {
+  for (const Ticket& small : {Ticket(), kYielding, kSaving, kStartingOver}) {
     books_ = {};
     Nodes(3, 4, kT4);
     const int64_t oldest = next_;
