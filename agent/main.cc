@@ -64,6 +64,8 @@ void Leave(Daemon& daemon, Attempts& attempts, const Uplink& uplink, bool is_pat
                         HardwareMonitor& hardware, Wakeup& changed) {
   // Beside the attempts, since a hard link cannot cross from one mount to another.
   FileCache files(accounts.AttemptsFolder().parent_path(), options.cache_bytes);
+  files.Trim(absl::InfinitePast());  // So that its size is known.
+  hardware.SetDiskCache({[&] { return files.size_bytes(); }, [&] { files.Clear(); }});
   const Housekeeper housekeeper({options.hardware.cache_folder, options.retention}, files,
                                 accounts);
   const std::shared_ptr<grpc::Channel> channel =

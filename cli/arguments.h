@@ -60,6 +60,7 @@ struct Arguments {
   // fetch and history
   std::string to;
   int attempt = 0;
+  bool all_files = false;
   bool force = false;
   // usage and history
   std::vector<std::string> by;

@@ -125,8 +125,10 @@ std::vector<Command> JobCommands() {
        {JobWord(kJobsAndSweeps),
         {"--to", "DIR", "Where to (default: muster-output/NAME-ID)", IntoPath(&Arguments::to),
          kFiles},
-        Number("--attempt", 1'000'000, "Only this attempt's outputs",
-               [](Arguments& to, int n) { to.attempt = n; })}},
+        Number("--attempt", 1'000'000, "The files as this attempt left them",
+               [](Arguments& to, int n) { to.attempt = n; }),
+        Switch("--all", &Arguments::all_files, "Also what the job's `outputs` leave out"),
+        Switch("--force", &Arguments::force, "Also replace files that fetch did not write")}},
       {kFinishCommand, FinishPrivateRun, "", "", {JobWord(kNothing)}},
   };
 }

@@ -3,10 +3,12 @@
 #include "cli/commands.h"
 #include "cli/transfer_bar.h"
 #include "cli/views.h"
+#include "common/files/unpack.h"
 #include "common/jobs/states.h"
 #include "common/status/macros.h"
 #include "common/text/printable.h"
 #include "common/text/words.h"
+#include "sdk/cpp/fetch_folder.h"
 #include "sdk/cpp/workdir.h"
 
 namespace muster::cli {
@@ -26,19 +28,35 @@ std::optional<fs::path> FindPrivateOutput(const std::string& job) {
   return newest;
 }
 
-// A private run's cluster is gone, but its files were fetched as it ended.
-Result FetchPrivateOutput(const fs::path& found, const fs::path& to) {
-  std::error_code error;
-  if (!to.empty() && !fs::equivalent(found, to, error)) {
-    RETURN_IF_ERROR(MakeFolders(to));
-    for (const auto& entry : fs::recursive_directory_iterator(found, error)) {
-      const fs::path copy = to / entry.path().lexically_relative(found);
-      if (fs::is_symlink(copy, error) && !fs::is_directory(entry.symlink_status(error)))
-        fs::remove(copy, error);
+absl::Status CopyFetched(const fs::path& from, const fs::path& to, const FetchOptions& options) {
+  ASSIGN_OR_RETURN(FolderScan scan, ScanFolder(from));
+  std::map<std::string, fs::path> sources;  // By digest.
+  for (auto& [path, file] : scan.files) {
+    if (!NeedsHashing(file)) continue;
+    RETURN_IF_ERROR(HashFile(file));
+    file.entry.set_modified_nanos(file.stamp.modified_nanos);
+    sources[file.entry.digest()] = file.location;
+  }
+  for (const std::string& left_out : scan.left_out) Say("warning: not copied: " + left_out);
+  const auto copy_file = [&](const v1::FileEntry& entry, const fs::path& path) {
+    return Unpacker::CopyAs(entry, sources.at(entry.digest()), path);
+  };
+  const auto copy = [&](const Tree& lacked) -> absl::Status {
+    Unpacker unpacker(lacked, to);
+    RETURN_IF_ERROR(unpacker.Start());
+    for (const auto& [digest, size] : unpacker.Missing()) {
+      RETURN_IF_ERROR(unpacker.Make(digest, copy_file));
     }
-    using enum fs::copy_options;
-    fs::copy(found, to, recursive | overwrite_existing | copy_symlinks, error);
-    if (error) return FileError("copy to", to, error);
+    return absl::OkStatus();
+  };
+  ASSIGN_OR_RETURN(const Fetched fetched, FetchInto(to, TreeOf(scan.files), options, copy));
+  return fetched.Check();
+}
+
+// A private run's cluster is gone, but its files were fetched as it ended.
+Result FetchPrivateOutput(const fs::path& found, const fs::path& to, const FetchOptions& options) {
+  if (std::error_code ignored; !to.empty() && !fs::equivalent(found, to, ignored)) {
+    RETURN_IF_ERROR(CopyFetched(found, to, options));
   }
   Say(Printable(absl::StrCat("the files of the private run ", found.filename().native(), " are in ",
                              (to.empty() ? found : to).native())));
@@ -46,16 +64,11 @@ Result FetchPrivateOutput(const fs::path& found, const fs::path& to) {
 }
 
 absl::Status FetchJob(const Client& client, const v1::Job& job, const fs::path& folder,
-                      int attempt) {
-  if (job.collected()) {
-    return absl::AbortedError(absl::StrCat(
-        "the files of ", Title(job),
-        " have been deleted for their age; the coordinator's --retention says how long they stay"));
-  }
-  ASSIGN_OR_RETURN(const bool had_files, FetchFiles(client, job, folder, attempt));
+                      const FetchOptions& options) {
+  ASSIGN_OR_RETURN(const bool had_files, FetchFiles(client, job, folder, options));
   if (!IsFinalState(job.state())) {
     Say(absl::StrCat(Title(job), " is still ", job.state(),
-                     ": checkpoints can be fetched as they are announced, outputs once it ends"));
+                     ": fetch brings what has been stored so far"));
   } else if (!had_files) {
     Say(Title(job) + " left no files");
   }
@@ -69,26 +82,32 @@ fs::path DefaultFetchFolder(const v1::Job& job) {
 }
 
 absl::StatusOr<bool> FetchFiles(const Client& client, const v1::Job& job, const fs::path& folder,
-                                int attempt) {
-  ASSIGN_OR_RETURN(const Tree files, client.ListFiles(job.id(), attempt));
-  if (files.empty()) return false;
-  {
+                                FetchOptions options) {
+  const auto fetch = [&] {
     TransferBar bar;
-    RETURN_IF_ERROR(client.WithTransfer(
-        [&](const Transfer& transfer) { return transfer.Download(files, folder); },
-        {.on_progress = bar.listener()}));
+    options.on_progress = bar.listener();
+    return client.Fetch(job.id(), folder, options);
+  };
+  ASSIGN_OR_RETURN(const Fetched fetched, fetch());
+  if (fetched.files > 0) {
+    const std::string what = fetched.damage.ok() ? absl::StrCat(Count(fetched.files, "file"), " (",
+                                                                FormatBytes(fetched.bytes), ")")
+                                                 : "the intact files";
+    Say(absl::StrCat("fetched ", what, " into ", Printable(folder.native())));
   }
-  int64_t bytes = 0;
-  for (const auto& [path, entry] : files) bytes += entry.size_bytes();
-  Say(absl::StrCat("fetched ", Count(std::ssize(files), "file"), " (", FormatBytes(bytes),
-                   ") into ", Printable(folder.native())));
-  return true;
+  if (const absl::Status lack = fetched.Check(); !lack.ok()) {
+    return absl::Status(lack.code(), absl::StrCat(Printable(folder.native()), " lacks files of ",
+                                                  Title(job), ": ", lack.message()));
+  }
+  return fetched.files > 0;
 }
 
 Result Fetch(const Arguments& arguments) {
+  const FetchOptions options = {
+      .attempt = arguments.attempt, .all = arguments.all_files, .force = arguments.force};
   if (!HasConfig(arguments) && arguments.attempt == 0) {
     if (const std::optional<fs::path> found = FindPrivateOutput(arguments.job)) {
-      return FetchPrivateOutput(*found, arguments.to);
+      return FetchPrivateOutput(*found, arguments.to, options);
     }
     return absl::UnavailableError(absl::StrCat("no cluster is configured, and no private run of ",
                                                Quoted(arguments.job),
@@ -101,13 +120,13 @@ Result Fetch(const Arguments& arguments) {
   const fs::path to = arguments.to;
   if (!IsSweepOf(arguments.job, first)) {
     const fs::path folder = to.empty() ? DefaultFetchFolder(first) : to;
-    RETURN_IF_ERROR(FetchJob(client, first, folder, arguments.attempt));
+    RETURN_IF_ERROR(FetchJob(client, first, folder, options));
     return 0;
   }
   int exit_code = 0;
   for (const v1::Job& job : jobs) {
     const fs::path folder = to.empty() ? DefaultFetchFolder(job) : to / job.name();
-    absl::Status status = FetchJob(client, job, folder, arguments.attempt);
+    absl::Status status = FetchJob(client, job, folder, options);
     if (IsTransient(status)) return status;
     if (!status.ok()) exit_code = ExitCodeOf(status);
   }

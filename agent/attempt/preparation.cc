@@ -69,6 +69,7 @@ class Preparer {
     if (!spec_.has_trainer()) {
       ASSIGN_OR_RETURN(ready_.supplies.hook_folder, InstallHook(job_.site.cache_folder));
     }
+    job_.cache.GiveWay(spec_.resources().disk_bytes() * job_.assignment.share().ranks());
     return std::move(ready_);
   }
 
@@ -104,6 +105,7 @@ class Preparer {
 
   absl::Status PinContainer(const Account& account) {
     RETURN_IF_ERROR(CheckIsInRegistry(spec_.image()));
+    if (job_.folder.checkpoints_stay()) RETURN_IF_ERROR(MakeFolders(job_.folder.checkpoints()));
     // The second has the setups and the hook.
     std::vector<Container::Mount> mounts = {{job_.folder.root}, {account.folder}};
     std::ranges::copy(MountsOf(spec_), std::back_inserter(mounts));

@@ -94,6 +94,13 @@ bool HardwareMonitor::HasFullDisk() {
   return is_disk_full_;
 }
 
+void HardwareMonitor::SetDiskCache(DiskCache cache) {
+  const absl::MutexLock lock(mutex_);
+  disk_cache_ = std::move(cache);
+  if (is_disk_full_) disk_cache_.clear();
+  Publish();
+}
+
 void HardwareMonitor::SetJobs(bool has_jobs,
                               const std::map<std::string, std::string>& job_by_device) {
   const absl::MutexLock lock(mutex_);
@@ -182,9 +189,11 @@ void HardwareMonitor::Take(Survey survey) {
 }
 
 void HardwareMonitor::Publish() {
+  if (!is_disk_full_ && IsDiskFull(options_.state_folder, /*was_full=*/false)) disk_cache_.clear();
   // Only without jobs, whose own files are already counted against it; and only for a real change.
   if (!(options_.simulated && options_.simulated->disk_bytes() > 0) && (!has_jobs_ || !current_)) {
-    const int64_t free = FreeDiskBytes(options_.state_folder) / options_.share.count;
+    const int64_t free =
+        (FreeDiskBytes(options_.state_folder) + disk_cache_.size_bytes()) / options_.share.count;
     if (std::abs(free - host_.disk_bytes()) > std::min(kGiB, free / 20)) host_.set_disk_bytes(free);
   }
   Hardware next = {.node = survey_.node(), .mask_by_uuid = survey_.mask_by_uuid()};

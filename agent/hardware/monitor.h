@@ -31,6 +31,12 @@ struct MonitorOptions {
   std::function<void()> on_change;  // Called from any thread.
 };
 
+// Files on the state folder's disk that can go whenever jobs need the room.
+struct DiskCache {
+  std::function<int64_t()> size_bytes = [] { return 0; };
+  std::function<void()> clear = [] {};
+};
+
 // The node's hardware at one moment.
 struct Hardware {
   v1::Node node;        // Without a name, an address, labels or readings.
@@ -55,6 +61,8 @@ class HardwareMonitor {
 
   // Looks at the state folder's disk now. If it is full, the node has a problem that says so.
   bool HasFullDisk();
+  // It counts as free space, and is cleared before the disk is called full.
+  void SetDiskCache(DiskCache cache);
 
   void SetJobs(bool has_jobs, const std::map<std::string, std::string>& job_by_device);
   void SetUndrainMarks(std::map<std::string, int64_t> marks);
@@ -78,6 +86,7 @@ class HardwareMonitor {
   std::string stored_faults_ ABSL_GUARDED_BY(mutex_);
   Survey survey_ ABSL_GUARDED_BY(mutex_);
   bool is_hung_ ABSL_GUARDED_BY(mutex_) = false;
+  DiskCache disk_cache_ ABSL_GUARDED_BY(mutex_);
   bool is_disk_full_ ABSL_GUARDED_BY(mutex_) = false;
   bool has_jobs_ ABSL_GUARDED_BY(mutex_) = false;
   std::map<std::string, std::string> job_by_device_ ABSL_GUARDED_BY(mutex_);

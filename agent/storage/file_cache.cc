@@ -5,10 +5,14 @@
 #include <sys/sendfile.h>
 #include <sys/stat.h>
 
+#include <cstring>
+
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
+#include "agent/hardware/host.h"
 #include "common/files/unpack.h"
 #include "common/os/acting.h"
 #include "common/status/macros.h"
@@ -22,6 +26,8 @@ constexpr size_t kFilesPerBatch = 1000;
 constexpr int64_t kBytesPerBatch = 256 * kMiB;
 constexpr absl::Duration kWaitSlice = absl::Milliseconds(200);
 constexpr int64_t kDiskLeftFree = 2 * kGiB;  // For jobs' own files.
+// The folder of a job that has just ended takes a moment to go, and holds its inputs until then.
+constexpr int kWaitSlicesForRoom = 15;
 
 // Even seconds in 2020, which every file system can store. It differs from file to file, because
 // `cp -p` of one over another would carry it along.
@@ -63,10 +69,14 @@ bool TryReflink(const fs::path& from, const fs::path& to) {
   return false;
 }
 
-int64_t FreeBytes(const fs::path& folder) {
-  std::error_code error;
-  const fs::space_info space = fs::space(folder, error);
-  return error || space.capacity == 0 ? INT64_MAX : static_cast<int64_t>(space.available);
+// The cache's files are named by their digests, which tell a user nothing.
+absl::Status WithPaths(const absl::Status& status, const Tree& tree) {
+  if (!IsLossOfContent(status)) return status;
+  std::map<std::string, std::string> names;
+  for (const auto& [path, entry] : tree) {
+    if (entry.has_digest()) names.emplace(Quoted(entry.digest()), Quoted(path));
+  }
+  return {status.code(), absl::StrReplaceAll(status.message(), names)};
 }
 
 }  // namespace
@@ -86,7 +96,10 @@ absl::Status FileCache::Place(const Tree& tree, const fs::path& folder, Use use,
     const absl::MutexLock lock(mutex_);
     for (const auto& [digest, size] : needed) pinned_.erase(pinned_.find(digest));
   };
-  RETURN_IF_ERROR(Fill(needed, transfer));
+  if (const absl::Status filled = Fill(needed, transfer); !filled.ok()) {
+    Evict({});  // Counts again, without what has not come.
+    return WithPaths(filled, tree);
+  }
   const auto hand = [&](const auto& entry, const fs::path& path) { return Hand(entry, path, use); };
   for (const auto& [digest, size] : needed) {
     RETURN_IF_ERROR(unpacker.Make(digest, hand));
@@ -101,9 +114,7 @@ absl::Status FileCache::Fill(Sizes wanted, const Transfer& transfer) {
   std::erase_if(wanted, is_here);
   if (wanted.empty()) return absl::OkStatus();
   RETURN_IF_ERROR(MakeFolders(folder_, 0700));
-  int64_t bytes = 0;
-  for (const auto& [digest, size] : wanted) bytes += size;
-  MakeRoom(bytes);
+  RETURN_IF_ERROR(MakeRoom(wanted, transfer));
   while (!wanted.empty()) {
     const Sizes batch = TakeBatch(wanted);
     const absl::Cleanup release = [&] {
@@ -219,24 +230,63 @@ bool FileCache::Link(const v1::FileEntry& entry, const fs::path& path) {
              : ::link(cached.c_str(), path.c_str()) == 0;
 }
 
-void FileCache::MakeRoom(int64_t bytes) {
-  const bool disk_has_room = FreeBytes(folder_) - bytes >= kDiskLeftFree;
-  {
-    const absl::MutexLock lock(mutex_);
-    size_bytes_ += bytes;
-    if (disk_has_room && size_bytes_ <= capacity_bytes_) return;
-  }
-  Evict(absl::InfinitePast(), bytes);
+int64_t FileCache::size_bytes() const {
+  const absl::MutexLock lock(mutex_);
+  return size_bytes_;
 }
 
-void FileCache::Evict(absl::Time unused_since, int64_t room_bytes) {
+int64_t FileCache::FreeBytes() const {
+  std::error_code error;
+  const fs::space_info space = fs::space(folder_, error);
+  return error || space.capacity == 0 ? INT64_MAX : static_cast<int64_t>(space.available);
+}
+
+void FileCache::GiveWay(int64_t bytes) {
+  const ActAsSelf agent;
+  if (FreeBytes() - bytes < kDiskLeftFree) Evict({.job_bytes = bytes});
+  if (IsDiskFull(folder_, /*was_full=*/false)) Clear();  // It may be short of inodes.
+}
+
+absl::Status FileCache::MakeRoom(const Sizes& wanted, const Transfer& transfer) {
+  int64_t bytes = 0;
+  for (const auto& [digest, size] : wanted) bytes += size;
+  if (FreeBytes() - bytes >= kDiskLeftFree) {
+    const absl::MutexLock lock(mutex_);
+    size_bytes_ += bytes;
+    if (size_bytes_ <= capacity_bytes_) return absl::OkStatus();
+  }
+  std::error_code ignored;
+  const uintmax_t disk_bytes = fs::space(folder_, ignored).capacity;
+  const bool may_fit = disk_bytes == 0 || std::cmp_less(bytes, disk_bytes);
+  for (int slice = 0; may_fit && slice < kWaitSlicesForRoom; ++slice) {
+    Evict({.cache_bytes = bytes});
+    int64_t lacked = bytes - FreeBytes();
+    // Another attempt, or an earlier one, may have brought a part.
+    for (auto blob = wanted.begin(); blob != wanted.end() && lacked > 0; ++blob) {
+      lacked -= FileSize(folder_ / absl::StrCat(kPartialPrefix, blob->first, ".part")) +
+                FileSize(folder_ / blob->first);
+    }
+    if (lacked <= 0) return absl::OkStatus();
+    RETURN_IF_ERROR(transfer.CheckIsWanted());
+    absl::SleepFor(kWaitSlice);
+  }
+  return absl::ResourceExhaustedError(
+      absl::StrCat("the job's files need ", FormatBytes(bytes), ", but the node's disk has ",
+                   FormatBytes(FreeBytes()), " free: ", std::strerror(ENOSPC)));
+}
+
+void FileCache::Evict(const Eviction& eviction) {
+  const ActAsSelf agent;
+  // Not each time that room is short: a job such as tar notices when an input's times are set.
+  const bool notes_use = eviction.unused_since > absl::InfinitePast() &&
+                         eviction.unused_since < absl::InfiniteFuture();
   struct Item {
     absl::Time used;
     std::string name;
     int64_t bytes;
   };
   std::vector<Item> idle;
-  int64_t total = room_bytes;
+  int64_t total = eviction.cache_bytes;
   std::error_code error;
   for (fs::directory_iterator it(folder_, error), end; it != end; it.increment(error)) {
     struct stat info = {};
@@ -245,13 +295,15 @@ void FileCache::Evict(absl::Time unused_since, int64_t room_bytes) {
     const absl::Time used =
         std::max(absl::TimeFromTimespec(info.st_atim), absl::TimeFromTimespec(info.st_mtim));
     if (info.st_nlink == 1) idle.push_back({used, it->path().filename(), info.st_size});
-    if (info.st_nlink > 1 && WasUsedSinceBoot(info)) SetTimes(it->path(), {.tv_nsec = UTIME_OMIT});
+    if (notes_use && info.st_nlink > 1 && WasUsedSinceBoot(info)) {
+      SetTimes(it->path(), {.tv_nsec = UTIME_OMIT});
+    }
   }
   std::ranges::sort(idle, {}, &Item::used);
-  int64_t excess =
-      std::max(total - capacity_bytes_, room_bytes + kDiskLeftFree - FreeBytes(folder_));
+  const int64_t room = eviction.cache_bytes + eviction.job_bytes + kDiskLeftFree;
+  int64_t excess = std::max(total - capacity_bytes_, room - FreeBytes());
   for (const Item& item : idle) {
-    if (excess <= 0 && item.used >= unused_since) break;
+    if (excess <= 0 && item.used >= eviction.unused_since) break;
     const fs::path path = folder_ / item.name;
     // Freeing a large file takes a while. Held open, that happens after the lock is released.
     const Fd held(::open(path.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC));

@@ -27,15 +27,33 @@ class FileCache {
       : folder_(state_folder / "files-v1"), capacity_bytes_(capacity_bytes) {}
 
   // Writes the tree's files under `folder`, and downloads only what the node lacks. The cache
-  // stays the agent's, also where the thread acts for another account.
+  // stays the agent's, also where the thread acts for another account. RESOURCE_EXHAUSTED,
+  // before anything is downloaded, if the disk is too small.
   absl::Status Place(const Tree& tree, const fs::path& folder, Use use, const Transfer& transfer);
 
   // Deletes what has not been used since this time, and the least recently used of what is past the
   // capacity. Content that a job has links to stays.
-  void Trim(absl::Time unused_since) { Evict(unused_since, 0); }
+  void Trim(absl::Time unused_since) { Evict({.unused_since = unused_since}); }
+
+  // Deletes content that no job uses, until the disk has room for this much and a margin besides.
+  // It is cheap while there is room.
+  void GiveWay(int64_t bytes);
+  // Deletes all content that no job uses.
+  void Clear() { Evict({.unused_since = absl::InfiniteFuture()}); }
+
+  // Roughly what the cache holds.
+  int64_t size_bytes() const;
+  // What is left on its disk.
+  int64_t FreeBytes() const;
 
  private:
   using Sizes = std::map<std::string, int64_t>;  // By digest.
+
+  struct Eviction {
+    absl::Time unused_since = absl::InfinitePast();
+    int64_t cache_bytes = 0;  // About to be added to the cache.
+    int64_t job_bytes = 0;    // About to be written beside it.
+  };
 
   absl::Status Fill(Sizes wanted, const Transfer& transfer);
   // Moves a batch that nobody is downloading out of `wanted`. It may wait a moment for one.
@@ -44,13 +62,14 @@ class FileCache {
   absl::Status Hand(const v1::FileEntry& entry, const fs::path& path, Use use);
   absl::Status HandToAnother(const v1::FileEntry& entry, const fs::path& path, Use use);
   bool Link(const v1::FileEntry& entry, const fs::path& path);
-  void MakeRoom(int64_t bytes);
-  void Evict(absl::Time unused_since, int64_t room_bytes);
+  // RESOURCE_EXHAUSTED if the disk cannot take the content.
+  absl::Status MakeRoom(const Sizes& wanted, const Transfer& transfer);
+  void Evict(const Eviction& eviction);
 
   const fs::path folder_;
   const int64_t capacity_bytes_ = 0;
 
-  absl::Mutex mutex_;
+  mutable absl::Mutex mutex_;
   absl::CondVar batch_ended_;
   std::multiset<std::string> pinned_ ABSL_GUARDED_BY(mutex_);
   std::set<std::string> downloading_ ABSL_GUARDED_BY(mutex_);

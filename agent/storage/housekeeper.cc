@@ -13,6 +13,9 @@ namespace muster {
 namespace {
 
 constexpr std::string_view kDeletedPrefix = ".deleted-";
+constexpr absl::Duration kDiskInterval = absl::Milliseconds(100);
+// Room is kept for this many intervals of writing at the latest rate.
+constexpr int64_t kIntervalsAhead = 20;
 
 // Attempts hold a lock on the file `lock` while they use a setup, and set its mtime.
 void DeleteOldSetups(const fs::path& folder, absl::Time oldest) {
@@ -45,11 +48,29 @@ Housekeeper::Housekeeper(HousekeeperOptions options, FileCache& files, const Acc
     : options_(std::move(options)),
       files_(files),
       accounts_(accounts),
-      thread_(&Housekeeper::Run, this) {}
+      thread_(&Housekeeper::Run, this),
+      disk_thread_(&Housekeeper::WatchDisk, this) {}
 
 Housekeeper::~Housekeeper() {
   stopping_.Notify();
   thread_.join();
+  disk_thread_.join();
+}
+
+void Housekeeper::WatchDisk() {
+  int64_t free_before = 0;
+  absl::Duration pause = kDiskInterval;
+  while (!stopping_.WaitForNotificationWithTimeout(pause)) {
+    const absl::Time start = absl::Now();
+    const int64_t free_at_start = files_.FreeBytes();
+    const int64_t written = std::clamp<int64_t>(free_before - free_at_start, 0, kGiB);
+    files_.GiveWay(kIntervalsAhead * written);
+    const int64_t free = files_.FreeBytes();
+    free_before = free == INT64_MAX ? 0 : free;
+    // A disk that stays short must not keep a core busy with a large cache that is all in use.
+    const bool has_gained = free > free_at_start;
+    pause = has_gained ? kDiskInterval : std::max(kDiskInterval, 10 * (absl::Now() - start));
+  }
 }
 
 void Housekeeper::Run() {

@@ -15,7 +15,7 @@ struct HousekeeperOptions {
 };
 
 // Deletes, on a thread of its own, what a node has not used within the retention: cached content,
-// and what `setup` scripts have built.
+// and what `setup` scripts have built. On another, it makes the cache give way as the disk fills.
 class Housekeeper {
  public:
   // `files` and `accounts` must outlive this object.
@@ -24,12 +24,14 @@ class Housekeeper {
 
  private:
   void Run();
+  void WatchDisk();
 
   const HousekeeperOptions options_;
   FileCache& files_;
   const Accounts& accounts_;
   absl::Notification stopping_;
   std::thread thread_;
+  std::thread disk_thread_;
 };
 
 }  // namespace muster

@@ -40,6 +40,15 @@ absl::Status ChangedMeanwhile(const LocalFile& file) {
       absl::StrCat(Quoted(file.entry.path()), " changed while it was being uploaded"));
 }
 
+// Whether the coordinator's refusal of a download may be due to just one of its blobs.
+bool MayConcernOneBlob(const absl::Status& status, const v1::DownloadBlobsRequest& request) {
+  const v1::ErrorReason reason = ErrorInfoOf(status).reason();
+  return absl::IsDataLoss(status) || reason == v1::ERROR_REASON_BLOB_NOT_FOUND ||
+         reason == v1::ERROR_REASON_STORAGE_FAILED ||
+         // A blob that has been cut short ends before the offset.
+         (absl::IsInvalidArgument(status) && !request.offsets().empty());
+}
+
 }  // namespace
 
 absl::StatusOr<std::string> Transfer::Upload(LocalFiles& files) const {
@@ -116,7 +125,8 @@ absl::Status Transfer::Download(const Tree& tree, const fs::path& folder) const 
       if (!unpacker.AcceptFile(digest, blob, count).ok()) RETURN_IF_ERROR(CheckIsWanted());
     }
   }
-  return Retrying([&] { return ReceiveMissing(unpacker, total_bytes); });
+  RETURN_IF_ERROR(Retrying([&] { return ReceiveMissing(unpacker, total_bytes); }));
+  return unpacker.Losses();
 }
 
 absl::StatusOr<v1::DescribeStorageResponse> Transfer::SharedStorage() const {
@@ -276,14 +286,35 @@ absl::Status Transfer::ReceiveMissing(Unpacker& unpacker, int64_t total_bytes) c
   std::vector<std::string> digests;
   for (const auto& [digest, size] : unpacker.Missing()) digests.push_back(digest);
   return InBatches(digests, [&](std::span<const std::string> batch) {
-    v1::DownloadBlobsRequest request;
-    for (const std::string& digest : batch) {
-      request.add_digests(digest);
-      const int64_t offset = unpacker.ResumeOffset(digest);
-      if (offset > 0) (*request.mutable_offsets())[digest] = offset;
-    }
-    return Receive(request, [&](const auto& chunk) { return unpacker.Accept(chunk, count); });
+    return ReceiveBatch(batch, unpacker, count);
   });
+}
+
+absl::Status Transfer::ReceiveBatch(std::span<const std::string> digests, Unpacker& unpacker,
+                                    const ByteCounter& count) const {
+  v1::DownloadBlobsRequest request;
+  for (const std::string& digest : digests) {
+    if (!unpacker.IsMissing(digest)) continue;
+    request.add_digests(digest);
+    const int64_t offset = unpacker.ResumeOffset(digest);
+    if (offset > 0) (*request.mutable_offsets())[digest] = offset;
+  }
+  if (request.digests().empty()) return absl::OkStatus();
+  absl::Status status = Receive(request, [&](const v1::BlobChunk& chunk) {
+    absl::Status accepted = unpacker.Accept(chunk, count);
+    if (!absl::IsDataLoss(accepted)) return accepted;
+    unpacker.GiveUp(chunk.digest(), accepted);
+    return absl::OkStatus();
+  });
+  if (!MayConcernOneBlob(status, request)) return status;
+  if (request.digests_size() == 1) {
+    unpacker.GiveUp(request.digests(0),
+                    absl::IsInvalidArgument(status) ? absl::DataLossError("") : status);
+    return absl::OkStatus();
+  }
+  // The refusal does not say which blob it is about, so each half is asked for on its own.
+  RETURN_IF_ERROR(ReceiveBatch(digests.first(digests.size() / 2), unpacker, count));
+  return ReceiveBatch(digests.subspan(digests.size() / 2), unpacker, count);
 }
 
 absl::Status Transfer::Receive(const v1::DownloadBlobsRequest& request,

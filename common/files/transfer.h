@@ -49,7 +49,8 @@ class Transfer {
   absl::StatusOr<std::vector<std::string>> UploadAll(const std::vector<LocalFiles*>& trees) const;
 
   absl::StatusOr<Tree> LoadTree(const std::string& digest) const;
-  // Writes the tree's files under `folder`, over any of the same path that differ.
+  // Writes the tree's files under `folder`, over any of the same path that differ. It goes on past
+  // content that is damaged or missing, and then names those files with DATA_LOSS or NOT_FOUND.
   absl::Status Download(const Tree& tree, const fs::path& folder) const;
 
   // The storage that this machine shares with the cluster; empty if it does not see it.
@@ -86,6 +87,8 @@ class Transfer {
                                grpc::ClientWriter<v1::UploadBlobsRequest>& writer);
 
   absl::Status ReceiveMissing(Unpacker& unpacker, int64_t total_bytes) const;
+  absl::Status ReceiveBatch(std::span<const std::string> digests, Unpacker& unpacker,
+                            const ByteCounter& count) const;
   absl::Status Receive(const v1::DownloadBlobsRequest& request, const ChunkSink& sink) const;
 
   std::unique_ptr<v1::BlobService::Stub> stub_;

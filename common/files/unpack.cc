@@ -2,20 +2,22 @@
 
 #include <sys/stat.h>
 
+#include "absl/strings/cord.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "common/status/macros.h"
 #include "common/text/printable.h"
+#include "common/text/words.h"
 
 namespace muster {
 namespace {
 
+constexpr size_t kMaxLossesNamed = 20;
+constexpr std::string_view kLossPayload = "muster/loss-of-content";
+
 mode_t ModeOf(const v1::FileEntry& entry) { return (entry.mode() & 0777) | S_IRUSR; }
 
-// So that a script which picks its newest file picks the same one as before.
-void SetModeAndTime(const v1::FileEntry& entry, const fs::path& path) {
-  ::chmod(path.c_str(), ModeOf(entry));
-  if (entry.modified_nanos() != 0) SetModifiedTime(path, entry.modified_nanos());
-}
+bool IsGone(const absl::Status& why) { return absl::IsDataLoss(why) || absl::IsNotFound(why); }
 
 absl::Status MakeLink(const v1::FileEntry& entry, const fs::path& path) {
   if (::symlink(entry.link_target().c_str(), path.c_str()) == 0) return absl::OkStatus();
@@ -23,6 +25,15 @@ absl::Status MakeLink(const v1::FileEntry& entry, const fs::path& path) {
 }
 
 }  // namespace
+
+void SetModeAndTime(const v1::FileEntry& entry, const fs::path& path) {
+  ::chmod(path.c_str(), ModeOf(entry));
+  if (entry.modified_nanos() != 0) SetModifiedTime(path, entry.modified_nanos());
+}
+
+bool IsLossOfContent(const absl::Status& status) {
+  return status.GetPayload(kLossPayload).has_value();
+}
 
 absl::Status Unpacker::Start() {
   RETURN_IF_ERROR(MakeFolders(root_));
@@ -89,7 +100,7 @@ int64_t Unpacker::ResumeOffset(const std::string& digest) {
 
 absl::Status Unpacker::Accept(const v1::BlobChunk& chunk, const ByteCounter& count) {
   const std::string& digest = chunk.digest();
-  if (!missing_.contains(digest)) {
+  if (!IsMissing(digest)) {
     return absl::InternalError("received a blob that was not asked for");
   }
   if (!arriving_) {
@@ -118,6 +129,34 @@ absl::Status Unpacker::Make(const std::string& digest, const FileMaker& make) {
   for (const v1::FileEntry* entry : missing_.at(digest)) RETURN_IF_ERROR(PutInPlace(*entry, make));
   missing_.erase(digest);
   return absl::OkStatus();
+}
+
+void Unpacker::GiveUp(const std::string& digest, const absl::Status& why) {
+  if (!IsMissing(digest)) return;
+  arriving_.reset();
+  if (IsGone(why)) ::unlink(PartialOf(digest).c_str());
+  for (const v1::FileEntry* entry : missing_.at(digest)) lost_paths_.insert(entry->path());
+  missing_.erase(digest);
+  if (loss_.ok() || !IsGone(why)) loss_ = why;
+}
+
+absl::Status Unpacker::Losses() const {
+  if (lost_paths_.empty()) return absl::OkStatus();
+  std::vector<std::string> names;
+  for (const std::string& path : lost_paths_) {
+    if (names.size() < kMaxLossesNamed) names.push_back(Quoted(path));
+  }
+  const size_t unnamed = lost_paths_.size() - names.size();
+  const bool is_one = lost_paths_.size() == 1;
+  absl::Status status(
+      loss_.code(),
+      absl::StrCat("the coordinator's ", is_one ? "copy" : "copies", " of ",
+                   absl::StrJoin(names, ", "),
+                   unnamed > 0 ? " and " + Count(static_cast<int64_t>(unnamed), "more file") : "",
+                   IsGone(loss_) ? absl::StrCat(is_one ? " is" : " are", " damaged or missing")
+                                 : absl::StrCat(" cannot be read: ", loss_.message())));
+  status.SetPayload(kLossPayload, absl::Cord());
+  return status;
 }
 
 absl::Status Unpacker::CopyAs(const v1::FileEntry& entry, const fs::path& from,

@@ -17,6 +17,12 @@ namespace muster {
 // A file that has partly arrived is named PREFIX + DIGEST + ".part".
 inline constexpr std::string_view kPartialPrefix = ".muster-";
 
+// So that a script which picks its newest file picks the same one as before. Best effort.
+void SetModeAndTime(const v1::FileEntry& entry, const fs::path& path);
+
+// Whether this is from Unpacker::Losses, so that all other files have been written.
+bool IsLossOfContent(const absl::Status& status);
+
 // Takes blobs, checks each against its digest, and puts it at every path that has that content. A
 // file appears whole or not at all, and what has come of one waits beside it for the next try.
 // Nothing is written through a link.
@@ -34,6 +40,7 @@ class Unpacker {
 
   // The blobs that have not arrived whole yet, with their sizes.
   std::map<std::string, int64_t> Missing() const;
+  bool IsMissing(const std::string& digest) const { return missing_.contains(digest); }
   // How much of a missing blob is here. Its first piece must start there.
   int64_t ResumeOffset(const std::string& digest);
 
@@ -44,6 +51,12 @@ class Unpacker {
   // `make` creates a file with the entry's content and mode, and answers for both.
   using FileMaker = std::function<absl::Status(const v1::FileEntry&, const fs::path& path)>;
   absl::Status Make(const std::string& digest, const FileMaker& make);
+
+  // Stops waiting for a blob, whose files are then not written.
+  void GiveUp(const std::string& digest, const absl::Status& why);
+  // Names the files that were given up, if any. DATA_LOSS or NOT_FOUND, unless one of them was
+  // given up for another reason, which may pass.
+  absl::Status Losses() const;
 
   static absl::Status CopyAs(const v1::FileEntry& entry, const fs::path& from, const fs::path& to);
 
@@ -64,6 +77,8 @@ class Unpacker {
   std::map<std::string, int64_t> offsets_;
   std::set<std::string> spoiled_;
   std::optional<PartialFile> arriving_;
+  std::set<std::string> lost_paths_;
+  absl::Status loss_;
 };
 
 }  // namespace muster

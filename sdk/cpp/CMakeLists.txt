@@ -1,4 +1,4 @@
-add_library(muster_sdk STATIC client.cc client_sharing.cc client_streams.cc workdir.cc)
+add_library(muster_sdk STATIC client.cc client_sharing.cc client_streams.cc fetch_folder.cc workdir.cc)
 add_library(muster::client ALIAS muster_sdk)
 muster_use_api(muster_sdk)
 target_include_directories(muster_sdk PUBLIC ${PROJECT_SOURCE_DIR})

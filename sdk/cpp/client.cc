@@ -3,6 +3,8 @@
 #include "common/files/digest.h"
 #include "common/rpc/time.h"
 #include "common/status/macros.h"
+#include "common/text/printable.h"
+#include "sdk/cpp/fetch_folder.h"
 #include "sdk/cpp/link.h"
 
 namespace muster {
@@ -12,6 +14,15 @@ using Jobs = v1::JobService::Stub;
 using Secrets = v1::SecretService::Stub;
 
 constexpr int kPageSize = 1000;
+
+absl::StatusOr<Fetched> DownloadTree(const Client& client, const Tree& files,
+                                     const fs::path& folder, const FetchOptions& options) {
+  return FetchInto(folder, files, options, [&](const Tree& lacked) {
+    return client.WithTransfer(
+        [&](const Transfer& transfer) { return transfer.Download(lacked, folder); },
+        {.on_progress = options.on_progress});
+  });
+}
 
 }  // namespace
 
@@ -175,8 +186,29 @@ absl::Status Client::DeleteSecret(const std::string& name) const {
   return link_->Call(link_->secrets, &Secrets::DeleteSecret, request).status();
 }
 
-absl::Status Client::Download(const Tree& files, const fs::path& folder) const {
-  return WithTransfer([&](const Transfer& transfer) { return transfer.Download(files, folder); });
+absl::StatusOr<Fetched> Client::Fetch(const std::string& job, const fs::path& folder,
+                                      const FetchOptions& options) const {
+  // Before the listing, which would otherwise lack what a node delivers between the two.
+  ASSIGN_OR_RETURN(const v1::Job found, Get(job));
+  if (found.collected()) {
+    return absl::NotFoundError(absl::StrCat("the files of job ", found.id(), " (",
+                                            Printable(found.name()),
+                                            ") have been deleted for their age; the coordinator's "
+                                            "--retention says how long they stay"));
+  }
+  ASSIGN_OR_RETURN(const Tree files, ListFiles(found.id(), options.attempt, options.all));
+  ASSIGN_OR_RETURN(Fetched fetched, DownloadTree(*this, files, folder, options));
+  const int number = options.attempt == 0 ? found.attempts_size() : options.attempt;
+  if (number > 0 && number <= found.attempts_size()) {
+    const auto& nodes = found.attempts(number - 1).nodes_with_unstored_files();
+    fetched.nodes_with_unstored_files.assign(nodes.begin(), nodes.end());
+  }
+  return fetched;
+}
+
+absl::Status Client::Download(const Tree& files, const fs::path& folder, bool force) const {
+  ASSIGN_OR_RETURN(const Fetched fetched, DownloadTree(*this, files, folder, {.force = force}));
+  return fetched.Check();
 }
 
 absl::Status Client::WithTransfer(const std::function<absl::Status(const Transfer&)>& work,

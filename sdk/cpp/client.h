@@ -8,6 +8,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -39,6 +40,27 @@ struct SubmitOptions {
   bool wait_for_hardware = false;
   // Empty: a new one, so the SDK's own retries queue the job once.
   std::string request_id;
+};
+
+struct FetchOptions {
+  int attempt = 0;     // The state in which this attempt left the job's folder. 0: the newest.
+  bool all = false;    // Also what the job's `outputs` leave out.
+  bool force = false;  // Also replaces files that no fetch wrote, or that have changed since.
+  ProgressListener on_progress;
+};
+
+struct [[nodiscard]] Fetched {
+  // Of the job's files, those that no conflict kept out.
+  int64_t files = 0;
+  int64_t bytes = 0;
+  // The local paths that were left as they are. One that `force` does not replace has a remark.
+  std::map<std::string, std::string> conflicts;
+  absl::Status damage;  // Names the files that the coordinator could not give.
+  std::vector<std::string> nodes_with_unstored_files;
+
+  // OK if the folder has all of the job's files. Else it says what is lacking, with the code of
+  // `damage`, or FAILED_PRECONDITION.
+  absl::Status Check() const;
 };
 
 // The file that MUSTER_CONFIG names, or else ~/.config/muster/config.yaml if that exists.
@@ -122,10 +144,14 @@ class Client {
   absl::StatusOr<v1::ListSecretsResponse> ListSecrets() const;
   absl::Status DeleteSecret(const std::string& name) const;
 
-  // A job's outputs and checkpoints. Attempt 0 stands for all.
-  absl::StatusOr<Tree> ListFiles(const std::string& job, int attempt = 0) const;
-  // Replaces files of the same path, and leaves others alone.
-  absl::Status Download(const Tree& files, const fs::path& folder) const;
+  // Brings as many of the job's files as it can. Of what is in the folder, it replaces only what
+  // a fetch wrote. Fetched::Check tells whether that was all.
+  absl::StatusOr<Fetched> Fetch(const std::string& job, const fs::path& folder,
+                                const FetchOptions& options = {}) const;
+  // What Fetch would bring.
+  absl::StatusOr<Tree> ListFiles(const std::string& job, int attempt = 0, bool all = false) const;
+  // Fetches these of a job's files, and fails as Fetched::Check does.
+  absl::Status Download(const Tree& files, const fs::path& folder, bool force = false) const;
   // Gives `work` a Transfer that has the options of `extra`, and retries as this client does.
   absl::Status WithTransfer(const std::function<absl::Status(const Transfer&)>& work,
                             const TransferOptions& extra = {}) const;

@@ -46,8 +46,9 @@ absl::Status Client::ReadLogs(v1::ReadLogsRequest request,
       });
 }
 
-absl::StatusOr<Tree> Client::ListFiles(const std::string& job, int attempt) const {
+absl::StatusOr<Tree> Client::ListFiles(const std::string& job, int attempt, bool all) const {
   v1::ListJobFilesRequest request;
+  request.set_all(all);
   request.set_job(job);
   request.set_attempt(attempt);
   google::protobuf::RepeatedPtrField<v1::FileEntry> entries;

@@ -224,8 +224,11 @@ def test_fetch_resumes_verifies_and_keeps_modes_and_links(one_node, client):
     assert ((to / "twin").stat().st_mode & 0o777, (to / "d/empty").is_dir()) == (0o750, True)
 
     (to / "twin").write_text("y\n")
+    with pytest.raises(muster.IncompleteFetch) as refused:
+        job.fetch(to)
+    assert (refused.value.folder, refused.value.conflicts) == (to, [to / "twin"])
     again = Progress("fetching")
-    again.client.job(job.id).fetch(to)
+    again.client.job(job.id).fetch(to, force=True)
     assert (again.done, (to / "twin").read_text()) == ([2], "x\n")
 
     shutil.rmtree(to / "d")
@@ -238,4 +241,4 @@ def test_fetch_resumes_verifies_and_keeps_modes_and_links(one_node, client):
     stored.write_bytes(bytes(8 * MIB))
     with pytest.raises(muster.DamagedFile, match='"big" is damaged'):
         job.fetch("elsewhere")
-    assert os.listdir("elsewhere") == ["d"]
+    assert sorted(os.listdir("elsewhere")) == ["d", "nothing", "twin"]

@@ -142,13 +142,13 @@ def test_fetch_resumes_verifies_and_skips_what_is_right(one_node, relay):
 
     (out / "small").write_text("2\n")
     (out / "small").chmod(0o600)
-    assert run_relayed(relay, *fetch)[1] < 0.05
+    assert run_relayed(relay, *fetch, "--force")[1] < 0.05
     assert ((out / "small").read_text(), (out / "small").stat().st_mode & 0o777) == ("1\n", 0o750)
 
     damage(one_node.state / "blobs" / DIGEST[:2] / DIGEST)
     refused = one_node.muster("fetch", job, "--to", "other", code=1)
     assert 'copy of "copy" is damaged' in refused.stderr
-    assert set(os.listdir(one_node.work / "other")) <= {"small"}
+    assert set(os.listdir(one_node.work / "other")) == {"small"}
 
 
 def test_a_slow_transfer_shows_its_progress_and_a_quick_one_does_not(one_node, relay):

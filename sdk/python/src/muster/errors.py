@@ -5,6 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from . import api
 
 
@@ -64,8 +66,16 @@ class FileError(MusterError):
     """A file on this machine cannot be read or written."""
 
 
+class IncompleteFetch(FileError):
+    """A fetch brought all that it could, but local files were in the way, or nodes have more."""
+
+    folder: Path
+    conflicts: list[Path]
+    nodes_with_unstored_files: list[str]
+
+
 class DamagedFile(MusterError):
-    """Content does not match its digest, or a path leads out of its folder."""
+    """Content is missing or does not match its digest, or a path leads out of its folder."""
 
 
 class WaitTimeout(MusterError, TimeoutError):

@@ -12,19 +12,28 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal, overload
 
 from . import api
-from ._files.download import download
+from ._files.download import Downloaded, download
 from ._files.workdir import OUTPUT_FOLDER
 from ._job_input import JobInput, to_overrides
 from ._link import log
 from ._output import render
 from ._text import count, describe_ending, describe_root_cause, format_bytes, printable, title
-from .errors import DamagedFile, JobFailed, NotFound, Unreachable, WaitTimeout
+from .errors import (
+    DamagedFile,
+    IncompleteFetch,
+    JobFailed,
+    MusterError,
+    NotFound,
+    Unreachable,
+    WaitTimeout,
+)
 
 if TYPE_CHECKING:
     from .client import Client
 
 FINAL_STATES = ("succeeded", "failed", "stopped")
 _LONGEST_LINE = 1 << 20
+_MAX_CONFLICTS_LISTED = 100
 # Even `timeout=0` has to ask once.
 _LEAST_WAIT_SECONDS = 2.0
 
@@ -139,28 +148,42 @@ class Job:
         pages = self.client._read_all(api.ReadMetricsRequest(job=self.id), api.ReadMetricsResponse)
         return [sample for page in pages for sample in page.samples]
 
-    def files(self, *, attempt: int = 0) -> list[api.FileEntry]:
+    def files(self, *, attempt: int = 0, all: bool = False) -> list[api.FileEntry]:
         """What `fetch` would bring."""
-        request = api.ListJobFilesRequest(job=self.id, attempt=attempt)
+        request = api.ListJobFilesRequest(job=self.id, attempt=attempt, all=all)
         pages = self.client._read_all(request, api.ListJobFilesResponse)
         return [entry for page in pages for entry in page.entries]
 
-    def fetch(self, to: str | os.PathLike[str] | None = None, *, attempt: int = 0) -> Path:
-        """Brings back outputs and checkpoints, and returns their folder.
+    def fetch(
+        self,
+        to: str | os.PathLike[str] | None = None,
+        *,
+        attempt: int = 0,
+        all: bool = False,
+        force: bool = False,
+    ) -> Path:
+        """Brings back the job's files, and returns their folder: by default muster-output/NAME-ID.
 
-        The default is muster-output/NAME-ID. Files of the same path are replaced.
+        `all` adds what `outputs` leaves out. Without `force`, only files that a fetch wrote are
+        replaced. If some cannot be brought, the rest are, and then it raises DamagedFile or
+        IncompleteFetch.
         """
         folder = Path(to) if to is not None else _inside(OUTPUT_FOLDER, f"{self.name}-{self.id}")
+        # Before the listing, which would otherwise lack what a node delivers between the two.
         status = self._status_unless_collected("files")
-        entries = self.files(attempt=attempt)
-        if entries:
-            download(self.client._link, entries, folder, self.client._progress)
-            size = format_bytes(sum(entry.size_bytes for entry in entries))
-            log.info(f"fetched {count(len(entries), 'file')} ({size}) into {printable(folder)}")
+        got = Downloaded([], {}, "")
+        if entries := self.files(attempt=attempt, all=all):
+            got = download(self.client._link, entries, folder, self.client._progress, force)
+        if got.entries:
+            size = format_bytes(sum(entry.size_bytes for entry in got.entries))
+            what = (
+                "the intact files" if got.damage else f"{count(len(got.entries), 'file')} ({size})"
+            )
+            log.info(f"fetched {what} into {printable(folder)}")
+        _check_is_whole(status, attempt, folder, got)
         if status.state not in FINAL_STATES:
             log.warning(
-                f"{title(status)} is still {status.state}: checkpoints can be fetched as they are "
-                "announced, outputs once it ends"
+                f"{title(status)} is still {status.state}: fetch brings what has been stored so far"
             )
         elif not entries:
             log.warning(f"{title(status)} left no files")
@@ -215,9 +238,60 @@ class Sweep:
         self.client._link.call(request, api.StopJobResponse)
         return self.wait() if wait else self.status()
 
-    def fetch(self, to: str | os.PathLike[str] | None = None) -> list[Path]:
-        """Fetches each job into `to`/NAME or its default folder, and returns those."""
-        return [job.fetch(member_folder(to, job)) for job in self.jobs()]
+    def fetch(
+        self, to: str | os.PathLike[str] | None = None, *, all: bool = False, force: bool = False
+    ) -> list[Path]:
+        """Fetches each job into `to`/NAME or its default folder, and returns those.
+
+        It goes on past a job that fails, and raises the first such error at the end.
+        """
+        folders: list[Path] = []
+        failures: list[MusterError] = []
+        for job in self.jobs():
+            try:
+                folders.append(job.fetch(member_folder(to, job), all=all, force=force))
+            except Unreachable:
+                raise
+            except MusterError as error:
+                failures.append(error)
+        for later in failures[1:]:
+            log.warning(str(later))
+        if failures:
+            raise failures[0]
+        return folders
+
+
+def _check_is_whole(job: api.Job, attempt: int, folder: Path, got: Downloaded) -> None:
+    number = attempt or len(job.attempts)
+    has_attempt = 0 < number <= len(job.attempts)
+    nodes = list(job.attempts[number - 1].nodes_with_unstored_files) if has_attempt else []
+    lines = [got.damage] if got.damage else []
+    if nodes:
+        lines.append(
+            f"some of the job's files are still only on {'node' if len(nodes) == 1 else 'nodes'} "
+            f"{printable(', '.join(nodes))}; a node delivers them when it is back, so fetch again "
+            "then"
+        )
+    conflicts = sorted(got.conflicts.items())
+    if conflicts:
+        lines.append(
+            f"kept {count(len(conflicts), 'local file')} that fetch did not write, or that changed "
+            "since; choose another folder, or replace files with --force:"
+        )
+    for path, remark in conflicts[:_MAX_CONFLICTS_LISTED]:
+        lines.append(f"  {printable(path)} ({remark})" if remark else f"  {printable(path)}")
+    if len(conflicts) > _MAX_CONFLICTS_LISTED:
+        lines.append(f"  and {len(conflicts) - _MAX_CONFLICTS_LISTED} more")
+    if not lines:
+        return
+    message = f"{printable(folder)} lacks files of {title(job)}: " + "\n".join(lines)
+    if got.damage:
+        raise DamagedFile(message)
+    error = IncompleteFetch(message)
+    error.folder = folder
+    error.conflicts = [folder / os.fsdecode(path) for path, _ in conflicts]
+    error.nodes_with_unstored_files = nodes
+    raise error
 
 
 def member_folder(to: str | os.PathLike[str] | None, job: Job) -> Path | None:

@@ -22,6 +22,9 @@ _FIELD_FLAGS = [
     ("--queue", "NAME", "queue", "whose share it uses (default: default)"),
     ("--priority", "N", "priority", "higher ones start first"),
     ("--restarts", "N", "restarts", "new attempts after its own failures"),
+    ("--time-limit", "DURATION", "time_limit", "stop it after running this long"),
+    ("--checkpoint-dir", "DIR", "checkpoint_dir", "where it saves: in the workdir, or absolute"),
+    ("--resume-command", "LINE", "resume_command", "what to run instead, once it has saved"),
     ("--after", "JOB", "after.+", "start once this has succeeded; may be repeated"),
 ]
 _LARGEST_NUMBER = 1_000_000
@@ -76,7 +79,15 @@ def _make_parser() -> _Parser:
     fetch = add("fetch", "bring back a job's outputs and checkpoints", "train --to results")
     fetch.add_argument("--to", type=_text, metavar="DIR", help="default: muster-output/NAME-ID")
     fetch.add_argument(
-        "--attempt", type=_number, default=0, metavar="N", help="only this attempt's outputs"
+        "--attempt",
+        type=_number,
+        default=0,
+        metavar="N",
+        help="the files as this attempt left them",
+    )
+    fetch.add_argument("--all", action="store_true", help="also what the job's `outputs` leave out")
+    fetch.add_argument(
+        "--force", action="store_true", help="also replace files that fetch did not write"
     )
     for command in (logs, fetch):
         command.add_argument("job", metavar="JOB", help="an id, or the name of the newest")

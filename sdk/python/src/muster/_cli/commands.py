@@ -130,13 +130,14 @@ def _json_line(chunk: api.LogChunk) -> bytes:
 
 def _fetch(arguments: argparse.Namespace, display: Display) -> int:
     found = _find(_connect(arguments, display), arguments.job)
+    options = {"attempt": arguments.attempt, "all": arguments.all, "force": arguments.force}
     if isinstance(found, Job):
-        found.fetch(arguments.to, attempt=arguments.attempt)
+        found.fetch(arguments.to, **options)
         return 0
     code = 0
     for job in found.jobs():
         try:
-            job.fetch(member_folder(arguments.to, job), attempt=arguments.attempt)
+            job.fetch(member_folder(arguments.to, job), **options)
         except errors.Unreachable:
             raise
         except errors.MusterError as error:

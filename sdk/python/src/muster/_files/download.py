@@ -3,34 +3,79 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import os
 import re
 import shutil
 import stat
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from .. import api
 from .._link import Link, Outage
-from .._text import printable, quoted
-from ..errors import DamagedFile, FileError
+from .._text import count, printable, quoted
+from ..errors import DamagedFile, FileError, MusterError
+from .fetch_folder import FolderUpdate, mode_of, set_time
 from .partial import PartialFile
 from .paths import is_plain_here, is_safe_link, is_safe_path, parents
 from .progress import Meter, ProgressCallback
-from .scan import file_errors, read_pieces
+from .scan import file_errors
 
 _BLOBS_PER_CALL = 500
+_MAX_LOSSES_NAMED = 20
+# A blob that has been cut short ends before the offset, which makes the request invalid.
+_ABOUT_ONE_BLOB = (
+    "BLOB_NOT_FOUND",
+    "DIGEST_MISMATCH",
+    "DATA_LOSS",
+    "STORAGE_FAILED",
+    "INVALID_REQUEST",
+)
+
+
+@dataclass
+class Downloaded:
+    entries: list[api.FileEntry]  # Those that no conflict kept out.
+    conflicts: dict[bytes, str]
+    damage: str  # Names the files that the coordinator could not give.
 
 
 def download(
+    link: Link,
+    entries: Sequence[api.FileEntry],
+    root: Path,
+    progress: ProgressCallback | None,
+    force: bool = False,
+) -> Downloaded:
+    _check(entries)
+    with file_errors("make the folder", root):
+        root.mkdir(parents=True, exist_ok=True)
+    update = FolderUpdate(root, force)
+    lost = _write(link, update.start(entries), root, progress)
+    if not lost:
+        update.finish()
+    return Downloaded(update.admitted, update.conflicts, _describe_losses(lost) if lost else "")
+
+
+def _describe_losses(lost: Sequence[_Blob]) -> str:
+    paths = sorted(entry.path for blob in lost for entry in [blob.first, *blob.twins])
+    names = ", ".join(map(quoted, paths[:_MAX_LOSSES_NAMED]))
+    if len(paths) > _MAX_LOSSES_NAMED:
+        names += f" and {count(len(paths) - _MAX_LOSSES_NAMED, 'more file')}"
+    copies, are = ("copy", "is") if len(paths) == 1 else ("copies", "are")
+    unreadable = next((blob.read_error for blob in lost if blob.read_error), "")
+    fault = f"cannot be read: {unreadable}" if unreadable else f"{are} damaged or missing"
+    return f"the coordinator's {copies} of {names} {fault}"
+
+
+def _write(
     link: Link, entries: Sequence[api.FileEntry], root: Path, progress: ProgressCallback | None
-) -> None:
-    folders = _check_and_list_folders(entries)
-    _make_folders(root, folders)
+) -> list[_Blob]:
+    """Returns the content that is lost."""
+    _make_folders(root, sorted(_folders_of(entries)))
     blobs: dict[str, _Blob] = {}
     for entry in entries:
-        if not entry.digest or _is_in_place(entry, root / os.fsdecode(entry.path)):
+        if not entry.digest:
             continue
         if entry.digest in blobs:
             blobs[entry.digest].twins.append(entry)
@@ -46,11 +91,16 @@ def download(
             destination = root / os.fsdecode(entry.path)
             with _replacing(destination) as temporary:
                 temporary.symlink_to(os.fsdecode(entry.link_target))
+    return [blob for blob in blobs.values() if blob.is_lost]
 
 
-def _check_and_list_folders(entries: Sequence[api.FileEntry]) -> list[bytes]:
+def _folders_of(entries: Sequence[api.FileEntry]) -> set[bytes]:
     folders = {folder for entry in entries for folder in parents(entry.path)}
-    folders.update(entry.path for entry in entries if entry.folder)
+    return folders | {entry.path for entry in entries if entry.folder}
+
+
+def _check(entries: Sequence[api.FileEntry]) -> None:
+    folders = _folders_of(entries)
     seen: set[bytes] = set()
     for entry in entries:
         if entry.link_target:
@@ -66,12 +116,9 @@ def _check_and_list_folders(entries: Sequence[api.FileEntry]) -> list[bytes]:
         if not is_plain_here(entry.path + entry.link_target):
             raise FileError(f"{quoted(entry.path)} is no file name on Windows; fetch it elsewhere")
         seen.add(entry.path)
-    return sorted(folders)
 
 
 def _make_folders(root: Path, folders: Sequence[bytes]) -> None:
-    with file_errors("make the folder", root):
-        root.mkdir(parents=True, exist_ok=True)
     for folder in (root / os.fsdecode(path) for path in folders):
         with file_errors("make the folder", folder):
             if folder.is_symlink():
@@ -88,24 +135,6 @@ def _size_if_regular(path: Path) -> int | None:
     except OSError:
         return None
     return info.st_size if stat.S_ISREG(info.st_mode) else None
-
-
-def _mode(entry: api.FileEntry) -> int:
-    return entry.mode & 0o777 | stat.S_IRUSR
-
-
-def _is_in_place(entry: api.FileEntry, path: Path) -> bool:
-    if _size_if_regular(path) != entry.size_bytes or not os.access(path, os.R_OK):
-        return False
-    hasher = hashlib.sha256()
-    for piece in read_pieces(path, 0, entry.size_bytes):
-        hasher.update(piece)
-    if hasher.hexdigest() != entry.digest:
-        return False
-    with file_errors("write", path):
-        if stat.S_IMODE(path.stat().st_mode) != _mode(entry):
-            path.chmod(_mode(entry))
-    return True
 
 
 @contextlib.contextmanager
@@ -125,6 +154,8 @@ class _Blob:
     def __init__(self, root: Path, first: api.FileEntry) -> None:
         self.first = first
         self.twins: list[api.FileEntry] = []
+        self.is_lost = False
+        self.read_error = ""
         self._root = root
         self._partial: PartialFile | None = None
 
@@ -147,18 +178,23 @@ class _Blob:
             self.close(keep=False)
             if partial.was_resumed:
                 return False
-            raise DamagedFile(
-                f"the coordinator's copy of {quoted(self.first.path)} is damaged: it does not "
-                "match its digest"
-            )
+            self.is_lost = True
+            return True
         for twin in self.twins:
             with _replacing(self._destination(twin)) as temporary:
                 shutil.copyfile(partial.path, temporary)
-                temporary.chmod(_mode(twin))
+                temporary.chmod(mode_of(twin))
+                set_time(twin, temporary)
         with file_errors("write", self._destination(self.first)):
-            partial.move_to(self._destination(self.first), _mode(self.first))
+            partial.move_to(self._destination(self.first), mode_of(self.first))
+        set_time(self.first, self._destination(self.first))
         self._partial = None
         return True
+
+    def give_up(self, error: MusterError) -> None:
+        self.is_lost = True
+        self.read_error = str(error) if error.reason == "STORAGE_FAILED" else ""
+        self.close(keep=bool(self.read_error))
 
     def close(self, keep: bool = True) -> None:
         if self._partial:
@@ -181,10 +217,11 @@ class _Blob:
 def _download_batch(link: Link, missing: dict[str, _Blob], meter: Meter) -> None:
     outage = Outage(link)
 
-    def receive() -> None:
-        offsets = {digest: blob.received for digest, blob in missing.items() if blob.received}
-        request = api.DownloadBlobsRequest(digests=list(missing), offsets=offsets)
-        awaited = set(missing)
+    def receive(digests: Sequence[str]) -> None:
+        asked = [digest for digest in digests if digest in missing]
+        offsets = {digest: missing[digest].received for digest in asked if missing[digest].received}
+        request = api.DownloadBlobsRequest(digests=asked, offsets=offsets)
+        awaited = set(asked)
         for response in link.stream_once(request, api.DownloadBlobsResponse):
             outage.end()
             chunk, data = response.chunk, response.chunk.data
@@ -203,12 +240,25 @@ def _download_batch(link: Link, missing: dict[str, _Blob], meter: Meter) -> None
         if awaited:
             raise DamagedFile("the coordinator ended a download early; fetch again")
 
+    def receive_all(digests: Sequence[str]) -> None:
+        try:
+            while any(digest in missing for digest in digests):
+                outage.retry(lambda: receive(digests))
+        except MusterError as error:
+            if error.reason not in _ABOUT_ONE_BLOB:
+                raise
+            if len(digests) == 1:
+                missing.pop(digests[0]).give_up(error)
+                return
+            # The refusal does not say which blob it is about, so each half is asked for on its own.
+            receive_all(digests[: len(digests) // 2])
+            receive_all(digests[len(digests) // 2 :])
+
     try:
         for blob in missing.values():
             blob.take_up_earlier_part()
             meter.add(blob.received)
-        while missing:
-            outage.retry(receive)
+        receive_all(list(missing))
     finally:
         for blob in missing.values():
             blob.close()
