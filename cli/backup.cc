@@ -4,10 +4,12 @@
 #include <unistd.h>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_split.h"
 #include "cli/direct_connection.h"
 #include "cli/parameters.h"
 #include "common/files/digest.h"
 #include "common/os/process.h"
+#include "common/rpc/backup_trailer.h"
 #include "common/rpc/channel.h"
 #include "common/status/macros.h"
 #include "common/text/printable.h"
@@ -30,27 +32,37 @@ absl::Status Explained(const grpc::Status& ending, std::string_view consequence)
       absl::StrCat("lost the coordinator (", status.message(), "); ", consequence));
 }
 
-// Returns its size.
-absl::StatusOr<int64_t> Download(const Arguments& arguments, const Fd& file, const fs::path& path) {
+struct Downloaded {
+  int64_t size = 0;
+  std::vector<std::string> losses;  // The files that it lacks, in words.
+};
+
+absl::StatusOr<Downloaded> Download(const Arguments& arguments, const Fd& file,
+                                    const fs::path& path) {
   ASSIGN_OR_RETURN(const auto service, ConnectForBackup(arguments));
   v1::ReadBackupRequest request;
   request.set_without_secret_key(arguments.without_secret_key);
   grpc::ClientContext call;
   const auto reader = service->ReadBackup(&call, request);
   absl::Status written;
-  int64_t size = 0;
+  Downloaded backup;
   for (v1::ReadBackupResponse response; reader->Read(&response);) {
     if (written.ok()) written = WriteAll(file, response.data(), path);
     if (!written.ok()) call.TryCancel();
-    size += std::ssize(response.data());
+    backup.size += std::ssize(response.data());
   }
   written.Update(Explained(reader->Finish(), "the backup is not whole, so run this again"));
   if (!written.ok()) return written;
-  return size;
+  const auto& trailers = call.GetServerTrailingMetadata();
+  if (const auto losses = trailers.find(kBackupLossesTrailer); losses != trailers.end()) {
+    const std::string_view text(losses->second.data(), losses->second.size());
+    backup.losses = absl::StrSplit(text, '\n', absl::SkipEmpty());
+  }
+  return backup;
 }
 
 // The file appears, or replaces another, only once it is whole and on the disk.
-absl::StatusOr<int64_t> DownloadToFile(const Arguments& arguments, const fs::path& path) {
+absl::StatusOr<Downloaded> DownloadToFile(const Arguments& arguments, const fs::path& path) {
   std::error_code ignored;
   if (fs::exists(path, ignored) && !(arguments.overwrite && fs::is_regular_file(path, ignored))) {
     return absl::InvalidArgumentError(
@@ -66,14 +78,14 @@ absl::StatusOr<int64_t> DownloadToFile(const Arguments& arguments, const fs::pat
     file = Fd(::open(partial.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
   if (!file.valid()) return FileError("write", path);
   const absl::Cleanup remove = [&] { ::unlink(partial.c_str()); };
-  ASSIGN_OR_RETURN(const int64_t size, Download(arguments, file, path));
+  ASSIGN_OR_RETURN(Downloaded backup, Download(arguments, file, path));
   const bool is_named = unnamed.empty() || ::linkat(AT_FDCWD, unnamed.c_str(), AT_FDCWD,
                                                     partial.c_str(), AT_SYMLINK_FOLLOW) == 0;
   if (!is_named || ::fsync(file.get()) != 0 || ::rename(partial.c_str(), path.c_str()) != 0) {
     return FileError("write", path);
   }
   RETURN_IF_ERROR(SyncPath(folder));
-  return size;
+  return backup;
 }
 
 Result BecomeCoordinator(const Arguments& arguments) {
@@ -92,12 +104,16 @@ Result Backup(const Arguments& arguments) {
   if (is_piped && IsTerminal(STDOUT_FILENO)) {
     return absl::InvalidArgumentError("a backup is not for a terminal; name a file, or use a pipe");
   }
-  ASSIGN_OR_RETURN(const int64_t size,
+  ASSIGN_OR_RETURN(const Downloaded backup,
                    is_piped ? Download(arguments, Fd(::dup(STDOUT_FILENO)), "standard output")
                             : DownloadToFile(arguments, arguments.backup));
-  Say(absl::StrCat("backed up ", FormatBytes(size),
+  Say(absl::StrCat("backed up ", FormatBytes(backup.size),
                    "; keep it private: it holds the cluster's keys"));
-  return 0;
+  if (backup.losses.empty()) return 0;
+  for (const std::string& loss : backup.losses) Say("damaged or lost: " + Printable(loss));
+  return absl::DataLossError(
+      "the backup can be restored, but lacks those files; keep an older one that has them, and "
+      "check the coordinator's disk");
 }
 
 Result Restore(const Arguments& arguments) {

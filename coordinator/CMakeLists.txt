@@ -17,7 +17,7 @@ target_link_libraries(muster_coordinator_core
 
 add_library(muster_coordinator_store STATIC
     store/backup.cc store/backup_file.cc store/blob_store.cc store/disk_space.cc store/holdings.cc
-    store/job_files.cc
+    store/blob_claims.cc store/held_trees.cc store/job_files.cc
     store/lease.cc store/log_store.cc store/postgres.cc store/restore.cc store/roster.cc
     store/schema.cc store/sql.cc store/sqlite.cc store/state_folder.cc store/store.cc)
 muster_use_api(muster_coordinator_store)

@@ -264,9 +264,10 @@ absl::Status RunServer(ServerOptions& options, Lease& lease, const WhileServing&
   JobSignals signals;
   ASSIGN_OR_RETURN(now, store.database().Now());
   Monitor monitor(options.webhook, stored);
+  JobChanges changes(monitor);
   Engine engine(options.cluster, std::move(store), std::move(stored), now,
-                {lease, signals, credentials, monitor});
-  Collector collector(engine, blobs, folder.logs(), options.retention);
+                {lease, signals, credentials, changes});
+  Collector collector(engine, changes, blobs, folder.logs(), options.retention);
   Gate gate(credentials, lease, options.cluster.limits);
   BlobPermits permits(engine, blobs, folder.holdings());
   ExecRelay execs(engine);

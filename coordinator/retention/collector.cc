@@ -1,6 +1,9 @@
-// Marks and sweeps. Between a client's upload and its submit, or an agent's upload and its report,
-// no job holds a blob yet. Each of these steps claims the blob, and the sweep honours a claim for a
-// day, unless a job that held the blob has ended since, and so has made use of the claim.
+// A blob goes once no job holds it and nobody claims it. A round looks only at what jobs and claims
+// have let go of since the one before. All jobs and blobs are read at the start, and then hourly.
+//
+// Between a client's upload and its submit, or an agent's upload and its report, only a claim keeps
+// a blob. A client's lasts a day, unless a job that held the blob has ended since, and so has made
+// use of it. An agent's lasts for as long as its upload may.
 #include "coordinator/retention/collector.h"
 
 #include <malloc.h>
@@ -10,37 +13,20 @@
 #include "common/rpc/time.h"
 #include "common/status/macros.h"
 #include "common/text/words.h"
+#include "coordinator/store/disk_space.h"
 
 namespace muster {
 namespace {
 
-constexpr absl::Duration kClaimLifetime = absl::Hours(24);
 constexpr size_t kJobsPerLock = 100;
-
-uint64_t KeyOf(const std::string& digest) { return std::stoull(digest.substr(0, 16), nullptr, 16); }
-
-std::set<std::string> TreesOf(const JobRecord& job) {
-  std::set<std::string> trees = {job.spec().workdir().tree()};
-  const auto add_saved = [&](const v1::SavedCheckpoints& saved) {
-    trees.insert(saved.folder_trees().begin(), saved.folder_trees().end());
-    for (const v1::Checkpoint& checkpoint : saved.committed()) {
-      trees.insert(checkpoint.trees().begin(), checkpoint.trees().end());
-    }
-  };
-  for (const v1::Input& input : job.spec().inputs()) trees.insert(input.tree());
-  add_saved(job.checkpoints());
-  for (const AttemptRecord& attempt : job.attempts()) {
-    add_saved(attempt.resume());
-    for (const PartRecord& part : attempt.parts()) {
-      trees.insert({part.output_tree(), part.folder_tree()});
-    }
-    for (const records::PendingCheckpoint& pending : attempt.pending_checkpoints()) {
-      for (const auto& [node_index, tree] : pending.trees()) trees.insert(tree);
-    }
-  }
-  std::erase_if(trees, std::not_fn(IsDigest));
-  return trees;
-}
+constexpr absl::Duration kRoomCheckInterval = absl::Milliseconds(250);
+constexpr absl::Duration kRoundInterval = absl::Seconds(10);
+// While there is room, a blob stays for this long, for whoever has just read a record that held it.
+constexpr absl::Duration kGrace = absl::Seconds(30);
+// An agent may begin an upload this long before the coordinator knows of it.
+constexpr absl::Duration kReportDelay = absl::Seconds(30);
+// While room is short, collecting takes this share of a core at most.
+constexpr int kIdleTimesWork = 10;
 
 void AddPins(const JobRecord& job, std::set<std::string>& job_ids) {
   if (!IsFinal(job)) job_ids.insert(job.spec().after().begin(), job.spec().after().end());
@@ -48,15 +34,19 @@ void AddPins(const JobRecord& job, std::set<std::string>& job_ids) {
 
 }  // namespace
 
-Collector::Collector(Engine& engine, const BlobStore& blobs, fs::path log_folder,
-                     absl::Duration retention)
-    : engine_(engine), blobs_(blobs), log_folder_(std::move(log_folder)), retention_(retention) {
-  if (retention != absl::InfiniteDuration()) thread_ = std::thread(&Collector::Run, this);
-}
+Collector::Collector(Engine& engine, JobChanges& changes, const BlobStore& blobs,
+                     fs::path log_folder, absl::Duration retention)
+    : engine_(engine),
+      changes_(changes),
+      blobs_(blobs),
+      log_folder_(std::move(log_folder)),
+      retention_(retention),
+      held_(blobs),
+      thread_(&Collector::Run, this) {}
 
 Collector::~Collector() {
   stopping_.Notify();
-  if (thread_.joinable()) thread_.join();
+  thread_.join();
 }
 
 Collector::Pause::Pause(Collector& collector) : collector_(collector) {
@@ -81,17 +71,55 @@ bool Collector::WasPaused() {
 }
 
 void Collector::Run() {
+  absl::Time last_round = absl::InfinitePast();
+  absl::Duration rest;
+  absl::Status last_status;
   do {
+    const absl::Time start = absl::Now();
+    const bool is_short = IsRoomShort(blobs_.folders().front().root);
+    const absl::Duration usual = std::min(kRoundInterval, CollectionInterval(retention_));
+    if (start >= last_round && start < last_round + (is_short ? std::min(rest, usual) : usual)) {
+      continue;
+    }
     {
       const absl::MutexLock lock(mutex_);
+      if (round_was_paused_) next_reading_ = absl::InfinitePast();
       round_was_paused_ = pauses_ > 0;
+      if (round_was_paused_) continue;
     }
-    absl::Status status = CollectJobs();
-    status.Update(SweepBlobs());
-    LOG_IF(WARNING, !status.ok() && !absl::IsCancelled(status))
+    const absl::Status status = RunRound(is_short);
+    LOG_IF(WARNING, std::exchange(last_status, status) != status && !status.ok() &&
+                        !absl::IsCancelled(status))
         << "old files are not being deleted: " << status.message();
-    ::malloc_trim(0);
-  } while (!stopping_.WaitForNotificationWithTimeout(CollectionInterval(retention_)));
+    last_round = absl::Now();
+    rest = kIdleTimesWork * (last_round - start);
+  } while (!stopping_.WaitForNotificationWithTimeout(kRoomCheckInterval));
+}
+
+absl::Status Collector::RunRound(bool is_short) {
+  RETURN_IF_ERROR(blobs_.CheckFoldersAreThere());
+  const absl::Time start = absl::Now();
+  const bool is_full = is_short && !CheckRoom(blobs_.folders().front().root, Writer::kNewWork).ok();
+  const bool reads_all = start >= next_reading_;
+  absl::Status collected;
+  if (reads_all) {
+    // On a full disk the store may take no change, and blobs must go all the more.
+    if (retention_ != absl::InfiniteDuration()) collected = CollectJobs();
+    RETURN_IF_ERROR(ReadAllJobs());
+    next_reading_ = absl::Now() + CollectionInterval(retention_);
+    Delete([&] { blobs_.claims().Compact(); });
+    absl::erase_if(released_, [&](const auto& job) { return job.second < start - kClaimLifetime; });
+  }
+  RETURN_IF_ERROR(CatchUp());
+  if (reads_all || (is_full && start >= next_listing_)) {
+    const absl::Time listing_start = absl::Now();
+    RETURN_IF_ERROR(ListUnheldBlobs());
+    for (const BlobFolder& folder : blobs_.folders()) SweepPartialUploads(folder, is_full);
+    next_listing_ = absl::Now() + kRoundInterval + kIdleTimesWork * (absl::Now() - listing_start);
+  }
+  DeleteUnheldBlobs(is_short, is_full);
+  if (reads_all) ::malloc_trim(0);
+  return collected;
 }
 
 absl::Status Collector::ForEachJob(JobFilter filter,
@@ -163,81 +191,151 @@ absl::Status Collector::Collect(std::vector<JobRecord> jobs, Pins& pins) {
     Delete([&] { RemoveAll(log_folder_ / job.id()); });
     const absl::Time ended = ByOwnClock(job.end_time());
     if (ended < absl::Now() - kClaimLifetime) continue;
-    absl::flat_hash_set<BlobKey> keys;
-    for (const std::string& tree : TreesOf(job)) AddContent(tree, keys).IgnoreError();
-    for (const BlobKey key : keys) released_[key] = std::max(released_[key], ended);
-  }
-  return absl::OkStatus();
-}
-
-absl::Status Collector::AddContent(const std::string& tree,
-                                   absl::flat_hash_set<BlobKey>& keys) const {
-  keys.insert(KeyOf(tree));
-  const absl::StatusOr<Tree> entries = blobs_.LoadTree(tree);
-  // Nobody can reach the content of a list that is lost or damaged. Another failure may pass.
-  if (absl::IsNotFound(entries.status()) || absl::IsInvalidArgument(entries.status())) {
-    return absl::OkStatus();
-  }
-  RETURN_IF_ERROR(entries.status());
-  for (const auto& [path, entry] : *entries) {
-    if (entry.has_digest()) keys.insert(KeyOf(entry.digest()));
-  }
-  return absl::OkStatus();
-}
-
-absl::Status Collector::SweepBlobs() {
-  const absl::Time now = absl::Now();
-  // Whoever is uploading may have claimed a released blob before its last job ended.
-  absl::Time in_use_since = blobs_.LastActivity() < now - retention_ ? now : absl::InfinitePast();
-  absl::Time oldest_claim = now - kClaimLifetime;
-  absl::flat_hash_set<BlobKey> loaded;
-  absl::flat_hash_set<BlobKey> held;
-  RETURN_IF_ERROR(blobs_.CheckFoldersAreThere());
-  RETURN_IF_ERROR(ForEachJob({}, [&](const JobRecord& job) {
-    if (job.collected()) return absl::OkStatus();
-    for (const std::string& tree : TreesOf(job)) {
-      if (loaded.insert(KeyOf(tree)).second) RETURN_IF_ERROR(AddContent(tree, held));
+    const auto release = [&](const std::string& digest) {
+      absl::Time& time = released_[KeyOf(digest)];
+      time = std::max(time, ended);
+    };
+    for (const HeldTree& tree : TreesOf(job)) {
+      release(tree.digest);
+      const Tree files = LoadHeldFiles(tree, blobs_).value_or(Tree());
+      for (const auto& [path, entry] : files) release(entry.digest());
     }
-    if (!IsRunning(job)) return absl::OkStatus();
-    const absl::Time start = ByOwnClock(LastAttempt(job).start_time());
-    in_use_since = std::min(in_use_since, start);
-    // Its agents could not report while the coordinator was down.
-    if (now - started_ < kClaimLifetime) oldest_claim = std::min(oldest_claim, start);
-    return absl::OkStatus();
-  }));
+  }
+  return absl::OkStatus();
+}
 
-  int64_t count = 0;
-  int64_t bytes = 0;
-  const auto sweep = [&](const fs::path& blob) {
-    const std::string digest = blob.filename();
-    if (!IsDigest(digest) || held.contains(KeyOf(digest))) return;
-    const auto release = released_.find(KeyOf(digest));
-    const absl::Time claimed_since =
-        release == released_.end()
-            ? oldest_claim
-            : std::max(oldest_claim, std::min(release->second, in_use_since));
-    std::optional<int64_t> freed;
-    Delete([&] { freed = blobs_.DeleteUnlessClaimedSince(blob, claimed_since); });
-    count += freed ? 1 : 0;
-    bytes += freed.value_or(0);
+absl::Status Collector::ReadAllJobs() {
+  // The store has all of these, and after a restore they are void.
+  changes_.MoveInto(backlog_);
+  backlog_.jobs.clear();
+  std::set<std::string> unfinished;
+  RETURN_IF_ERROR(ForEachJob({.states = {records::JOB_STATE_PENDING, records::JOB_STATE_RUNNING}},
+                             [&](const JobRecord& job) {
+                               unfinished.insert(job.id());
+                               return absl::OkStatus();
+                             }));
+  held_.StartOver(unfinished);
+  return ForEachJob(
+      {}, [&](const JobRecord& job) { return held_.Update(job.id(), JobTrees::Of(job)); });
+}
+
+absl::Status Collector::ListUnheldBlobs() {
+  const auto look_at = [&](const fs::path& path) {
+    const std::string digest = path.stem();
+    if (!IsDigest(digest)) return;
+    const bool is_held = held_.Contains(KeyOf(digest));
+    if (!path.has_extension() && !is_held) unheld_.try_emplace(digest, absl::Now());
+    // While it is a job's only copy, its owner may want to rescue what is left.
+    if (path.extension() == kDamagedSuffix && (!is_held || blobs_.Find(digest).ok())) {
+      Delete([&] { ::unlink(path.c_str()); });
+    }
   };
   for (const BlobFolder& folder : blobs_.folders()) {
     for (const fs::path& shard : ListFolder(folder.root)) {
       if (stopping_.HasBeenNotified()) return absl::CancelledError();
       std::error_code ignored;
       if (shard.filename().native().size() != 2 || fs::is_symlink(shard, ignored)) continue;
-      std::ranges::for_each(ListFolder(shard), sweep);
+      std::ranges::for_each(ListFolder(shard), look_at);
     }
-    SweepPartialUploads(folder);
   }
-  absl::erase_if(released_, [&](const auto& release) { return release.second < oldest_claim; });
-  LOG_IF(INFO, count > 0) << "deleted " << Count(count, "blob") << " (" << FormatBytes(bytes)
-                          << ") that no job holds";
   return absl::OkStatus();
 }
 
-void Collector::SweepPartialUploads(const BlobFolder& folder) {
-  const absl::Time oldest = absl::Now() - std::max(retention_, kClaimLifetime);
+absl::Time Collector::UploadStartOn(const std::string& node, const Cluster& cluster) const {
+  absl::Time start = absl::InfiniteFuture();
+  const auto add = [&](absl::Time time) { start = std::min(start, time - kReportDelay); };
+  for (const JobRecord* job : cluster.JobsOn(node)) {
+    const AttemptRecord& attempt = LastAttempt(*job);
+    for (int i = 0; i < attempt.parts_size(); ++i) {
+      const PartRecord& part = attempt.parts(i);
+      if (NodeOf(attempt, i) != node || Reached(part, v1::ATTEMPT_PHASE_SAVED)) continue;
+      add(absl::Now());
+      // Nobody knows when its last snapshot began, or which files a lost listing had.
+      if (part.phase() == v1::ATTEMPT_PHASE_ENDED || !cluster.IsConnected(node) ||
+          held_.IsLost(part.folder_tree())) {
+        add(ByOwnClock(attempt.start_time()));
+      }
+      for (const records::PendingCheckpoint& pending : attempt.pending_checkpoints()) {
+        add(ByOwnClock(pending.time()));
+      }
+    }
+  }
+  return start;
+}
+
+absl::Status Collector::CatchUp() {
+  const absl::Time now = absl::Now();
+  std::map<std::string, absl::Time> upload_starts;
+  // As of one moment, so that an upload is either under way or in a record.
+  RETURN_IF_ERROR(engine_.Read([&](EngineState& state) {
+    changes_.MoveInto(backlog_);
+    oldest_upload_ = absl::InfiniteFuture();
+    for (const scheduler::Node* node : state.cluster.NodesNotLost()) {
+      const absl::Time start = UploadStartOn(node->name, state.cluster);
+      oldest_upload_ = std::min(oldest_upload_, start);
+      if (start < now) upload_starts[node->name] = start;
+    }
+    return absl::OkStatus();
+  }));
+  for (auto job = backlog_.jobs.begin(); job != backlog_.jobs.end();) {
+    RETURN_IF_ERROR(held_.Update(job->first, job->second));
+    job = backlog_.jobs.erase(job);
+  }
+  const std::vector<std::string> unclaimed =
+      blobs_.claims().EndForNodes([&](const std::string& node) {
+        BlobClaims::NodeUploads uploads = {upload_starts.try_emplace(node, now).first->second,
+                                           std::move(backlog_.reported[node])};
+        std::erase_if(uploads.trees, [&](const std::string& tree) { return held_.IsLost(tree); });
+        return uploads;
+      });
+  backlog_.reported.clear();
+  const absl::Time due = now + std::min(kGrace, CollectionInterval(retention_));
+  const auto note = [&](const std::string& digest) {
+    if (!held_.Contains(KeyOf(digest))) unheld_[digest] = due;
+  };
+  std::ranges::for_each(unclaimed, note);
+  std::ranges::for_each(held_.TakeReleased(), note);
+  return absl::OkStatus();
+}
+
+void Collector::DeleteUnheldBlobs(bool is_short, bool is_full) {
+  if (unheld_.empty()) return;
+  const absl::Time now = absl::Now();
+  const absl::Time oldest_claim = now - kClaimLifetime;
+  // Whoever is uploading may have claimed a released blob before its last job ended.
+  const bool is_quiet = !released_.empty() && blobs_.LastActivity() < now - retention_;
+  // Returns whether the blob needs no further look.
+  const auto sweep = [&](const auto& item) {
+    const std::string& digest = item.first;
+    if (held_.Contains(KeyOf(digest))) return true;
+    if ((item.second > now && !is_short) || stopping_.HasBeenNotified()) return false;
+    BlobClaims::Terms terms = {oldest_claim, oldest_upload_, /*honours_downloads=*/!is_full};
+    if (const auto release = released_.find(KeyOf(digest));
+        is_quiet && release != released_.end()) {
+      terms.clients_since = std::max(oldest_claim, release->second);
+    }
+    for (const BlobFolder& folder : blobs_.folders()) {
+      const fs::path blob = folder.PathOf(digest);
+      if (std::error_code ignored; fs::is_symlink(blob.parent_path(), ignored)) continue;
+      std::optional<int64_t> freed;
+      Delete([&] { freed = blobs_.claims().DeleteUnlessClaimed(blob, terms); });
+      deleted_.count += freed ? 1 : 0;
+      deleted_.bytes += freed.value_or(0);
+    }
+    return !blobs_.Find(digest).ok();
+  };
+  absl::erase_if(unheld_, sweep);
+  for (auto& [digest, due] : unheld_) {
+    if (due <= now) due = now + std::min(kGrace, CollectionInterval(retention_));
+  }
+  if (deleted_.count == 0 || now < deleted_.logged + CollectionInterval(retention_)) return;
+  LOG(INFO) << "deleted " << Count(deleted_.count, "blob") << " (" << FormatBytes(deleted_.bytes)
+            << ") that no job holds";
+  deleted_ = {.logged = now};
+}
+
+void Collector::SweepPartialUploads(const BlobFolder& folder, bool is_full) {
+  const absl::Time oldest = absl::Now() - kClaimLifetime;
   std::error_code ignored;
   if (fs::is_symlink(folder.incoming(), ignored)) return;
   for (const fs::path& partial : ListFolder(folder.incoming())) {
@@ -245,7 +343,11 @@ void Collector::SweepPartialUploads(const BlobFolder& folder) {
     const std::string name = partial.filename();
     // The others are copies, which nobody takes up again, or are of blobs that have arrived.
     const bool is_resumable = IsDigest(name) && !blobs_.Find(name).ok();
-    const absl::Time kept_since = is_resumable ? oldest : absl::Now() - absl::Hours(1);
+    absl::Time kept_since = is_resumable ? oldest : absl::Now() - absl::Hours(1);
+    // A client that was refused for lack of room has given up, but an agent tries again.
+    if (is_full && !(is_resumable && blobs_.claims().IsClaimedByNode(name))) {
+      kept_since = absl::Now() - kGrace;
+    }
     if (absl::FromUnixNanos(stamp.modified_nanos) >= kept_since) continue;
     const Fd lock = TryLockPartialFile(partial);
     if (lock.valid()) Delete([&] { ::unlink(partial.c_str()); });

@@ -5,19 +5,21 @@
 #include <thread>
 
 #include "absl/container/flat_hash_map.h"
-#include "absl/container/flat_hash_set.h"
 #include "absl/synchronization/notification.h"
 #include "coordinator/engine.h"
+#include "coordinator/retention/held_blobs.h"
+#include "coordinator/retention/job_changes.h"
 #include "coordinator/store/blob_store.h"
 
 namespace muster {
 
 // Deletes, on a thread of its own, the logs of jobs that ended longer ago than the retention, and
-// the blobs that no other job holds.
+// the blobs that no job holds, whatever the retention.
 class Collector {
  public:
-  // `engine` and `blobs` must outlive this object.
-  Collector(Engine& engine, const BlobStore& blobs, fs::path log_folder, absl::Duration retention);
+  // `engine`, `changes`, which observes it, and `blobs` must outlive this object.
+  Collector(Engine& engine, JobChanges& changes, const BlobStore& blobs, fs::path log_folder,
+            absl::Duration retention);
   ~Collector();
 
   // Nothing is deleted from the end of its constructor to its destructor.
@@ -32,9 +34,6 @@ class Collector {
   };
 
  private:
-  // The start of a digest. Two that are equal by chance only keep a blob for longer.
-  using BlobKey = uint64_t;
-
   // The jobs whose files unfinished ones need, as of a place in the order of submission.
   struct Pins {
     std::set<std::string> job_ids;
@@ -42,6 +41,7 @@ class Collector {
   };
 
   void Run();
+  absl::Status RunRound(bool is_short);
   // Calls `remove`, unless another coordinator may lead or this round has met a pause.
   void Delete(const std::function<void()>& remove);
   bool WasPaused();
@@ -53,16 +53,34 @@ class Collector {
 
   absl::Status CollectJobs();
   absl::Status Collect(std::vector<JobRecord> jobs, Pins& pins);
-  absl::Status AddContent(const std::string& tree, absl::flat_hash_set<BlobKey>& keys) const;
 
-  absl::Status SweepBlobs();
-  void SweepPartialUploads(const BlobFolder& folder);
+  absl::Status ReadAllJobs();
+  absl::Status ListUnheldBlobs();
+  // Takes in what has been committed, and ends the claims of uploads that are over.
+  absl::Status CatchUp();
+  // No upload that the node's attempts have under way began earlier.
+  absl::Time UploadStartOn(const std::string& node, const Cluster& cluster) const;
+  void DeleteUnheldBlobs(bool is_short, bool is_full);
+  void SweepPartialUploads(const BlobFolder& folder, bool is_full);
 
   Engine& engine_;
+  JobChanges& changes_;
   const BlobStore& blobs_;
   const fs::path log_folder_;
   const absl::Duration retention_;
-  const absl::Time started_ = absl::Now();
+
+  HeldBlobs held_;
+  JobChanges::Batch backlog_;
+  // By digest: blobs that may be of no use any more, and when to look at each.
+  absl::flat_hash_map<std::string, absl::Time> unheld_;
+  absl::Time oldest_upload_ = absl::InfinitePast();  // Of those that nodes have under way.
+  absl::Time next_reading_ = absl::InfinitePast();
+  absl::Time next_listing_ = absl::InfinitePast();  // While the disk is full.
+  struct {
+    int64_t count = 0;
+    int64_t bytes = 0;
+    absl::Time logged;
+  } deleted_;  // Since the last line in the log.
   // Under a retention shorter than a claim: what collected jobs held, and when they ended.
   absl::flat_hash_map<BlobKey, absl::Time> released_;
 

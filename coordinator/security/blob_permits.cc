@@ -2,6 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/status/macros.h"
+#include "coordinator/store/held_trees.h"
 #include "coordinator/store/job_files.h"
 
 namespace muster {
@@ -96,7 +97,7 @@ absl::StatusOr<std::shared_ptr<const BlobPermits::Digests>> BlobPermits::NeedsOf
   for (const std::string& listing : StartingTreesOf(job)) {
     const absl::StatusOr<Tree> tree = blobs_.LoadTree(listing);
     // The agent learns of a lost or damaged list when it asks for that.
-    if (absl::IsNotFound(tree.status()) || absl::IsInvalidArgument(tree.status())) continue;
+    if (IsLostTree(tree.status())) continue;
     RETURN_IF_ERROR(tree.status());
     add(*tree);
   }

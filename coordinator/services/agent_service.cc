@@ -193,6 +193,10 @@ class AgentService final
       }
       response.set_is_wanted(LacksFiles(*part));
       response.set_is_stored(!response.is_wanted());
+      // A folder of release 0.1.0 is sent even if it is not wanted.
+      const absl::Duration patience = response.is_wanted() ? kClaimLifetime : absl::Hours(1);
+      BlobClaims& claims = backend_.blobs.claims();
+      tree.empty() ? claims.BeginDelivery(node, patience) : claims.EndDelivery(node);
       return absl::OkStatus();
     });
   }
@@ -212,6 +216,7 @@ class AgentService final
       listing.set_data(SerializeTree(files));
       listing.set_digest(DigestOf(listing.data()));
       listing.set_last(true);
+      backend_.blobs.claims().AddForClient({listing.digest()});
       BlobUpload upload(backend_.blobs);
       RETURN_IF_ERROR(upload.Accept(listing));
       RETURN_IF_ERROR(upload.Finish());

@@ -4,6 +4,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/log/log.h"
+#include "common/rpc/backup_trailer.h"
 #include "common/rpc/errors.h"
 #include "common/status/macros.h"
 #include "common/text/units.h"
@@ -15,6 +16,24 @@ namespace muster {
 namespace {
 
 using Upload = grpc::ServerReader<v1::RestoreBackupRequest>;
+
+// Peers take 8 KiB of trailers, and base64 adds a third.
+constexpr size_t kMaxLossesBytes = 4000;
+
+void ReportLosses(const std::vector<std::string>& losses, grpc::ServerContext& call) {
+  std::string text;
+  int left_out = 0;
+  for (const std::string& loss : losses) {
+    LOG(ERROR) << "the backup lacks a file that is damaged or lost, of " << loss;
+    if (text.size() + loss.size() < kMaxLossesBytes) {
+      absl::StrAppend(&text, loss, "\n");
+    } else {
+      ++left_out;
+    }
+  }
+  if (left_out > 0) absl::StrAppend(&text, left_out, " more, which the coordinator's log names\n");
+  if (!text.empty()) call.AddTrailingMetadata(kBackupLossesTrailer, text);
+}
 
 class BackupService final : public v1::BackupService::Service {
  public:
@@ -33,13 +52,15 @@ class BackupService final : public v1::BackupService::Service {
     BackupSource source = source_;
     if (request->without_secret_key()) source.secret_key.clear();
     v1::ReadBackupResponse response;
-    return ToGrpc(WriteBackup(source, [&](std::string_view data) -> absl::Status {
+    const auto losses = WriteBackup(source, [&](std::string_view data) -> absl::Status {
       // The next leader's collector knows of no pause, and a restore replaces the logs.
       RETURN_IF_ERROR(engine_.CheckLeading());
       if (restores_ != restores) return absl::UnavailableError("the cluster has been restored");
       response.set_data(data);
       return writer->Write(response) ? absl::OkStatus() : absl::CancelledError();
-    }));
+    });
+    if (losses.ok()) ReportLosses(*losses, *call);
+    return ToGrpc(losses.status());
   }
 
   grpc::Status RestoreBackup(grpc::ServerContext* call, Upload* upload,
@@ -83,6 +104,8 @@ class BackupService final : public v1::BackupService::Service {
     gate_.Closed(&call);  // The restore may undo this very token, but the caller gets its answer.
     RETURN_IF_ERROR(engine_.Rewrite([&](Store& store) {
       ++restores_;
+      // Agents may go on from snapshots that the restored records do not have.
+      source_.blobs.claims().DistrustPast();
       return restore.Apply(store, source_.folder, scratch);
     }));
     response.set_summary(restore.Summary());

@@ -1,3 +1,4 @@
+#include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "common/files/transfer.h"
 #include "common/rpc/errors.h"
@@ -32,9 +33,17 @@ class BlobService final : public v1::BlobService::Service {
     const Credential caller = credentials_.CallerOf(*call);
     // A user shows that it has a file by sending it, even if another has sent the same.
     const bool trusts_digests = caller.role == kAdminRole || caller.role == kAgentRole;
+    std::vector<std::string> claimed;
     for (const std::string& digest : request->digests()) {
       const bool may_have = trusts_digests || permits_.Check(caller, std::vector{digest}).ok();
-      if (may_have && blobs_.Claim(digest)) continue;
+      if (may_have) claimed.push_back(digest);
+    }
+    // Also those that are missing, which may be written straight into a shared blob folder.
+    caller.role == kAgentRole ? blobs_.claims().AddForNode(caller.name, claimed)
+                              : blobs_.claims().AddForClient(claimed);
+    const absl::flat_hash_set<std::string_view> permitted(claimed.begin(), claimed.end());
+    for (const std::string& digest : request->digests()) {
+      if (permitted.contains(digest) && blobs_.Touch(digest)) continue;
       response->add_digests(digest);
       const int64_t partial = permits_.MayResume(caller, digest) ? blobs_.PartialBytes(digest) : 0;
       if (partial > 0) (*response->mutable_partial_bytes())[digest] = partial;
@@ -57,15 +66,17 @@ class BlobService final : public v1::BlobService::Service {
 
   grpc::Status DownloadBlobs(grpc::ServerContext* call, const v1::DownloadBlobsRequest* request,
                              grpc::ServerWriter<v1::DownloadBlobsResponse>* writer) override {
+    const Credential caller = credentials_.CallerOf(*call);
     absl::Status status = CheckDigests(request->digests());
     if (status.ok()) {
-      status = permits_.Check(credentials_.CallerOf(*call),
-                              std::vector(request->digests().begin(), request->digests().end()));
+      status =
+          permits_.Check(caller, std::vector(request->digests().begin(), request->digests().end()));
     }
     for (const std::string& digest : request->digests()) {
       const auto offset = request->offsets().find(digest);
       if (!status.ok()) break;
-      status = SendBlob(digest, offset != request->offsets().end() ? offset->second : 0, *writer);
+      status = SendBlob(caller, digest, offset != request->offsets().end() ? offset->second : 0,
+                        *writer);
     }
     return ToGrpc(status);
   }
@@ -97,7 +108,11 @@ class BlobService final : public v1::BlobService::Service {
       blob_start = blob_start.value_or(bytes);
       bytes += skipped + std::ssize(chunk.data());
       RETURN_IF_ERROR(CheckAllowance(caller, bytes));
-      if (is_first && IsDigest(chunk.digest())) permits_.NoteStart(caller, chunk.digest());
+      if (is_first && IsDigest(chunk.digest())) {
+        permits_.NoteStart(caller, chunk.digest());
+        // An agent has claimed it by asking whether it is missing.
+        if (caller.role != kAgentRole) blobs_.claims().AddForClient({chunk.digest()});
+      }
       RETURN_IF_ERROR(upload.Accept(chunk));
       if (chunk.last()) arrived[chunk.digest()] = bytes - *std::exchange(blob_start, std::nullopt);
     }
@@ -120,25 +135,17 @@ class BlobService final : public v1::BlobService::Service {
             "; send less, use `mounts`, or ask the operator to raise `limits.upload_size`"));
   }
 
-  absl::Status SendBlob(const std::string& digest, int64_t start,
+  absl::Status SendBlob(const Credential& caller, const std::string& digest, int64_t start,
                         grpc::ServerWriter<v1::DownloadBlobsResponse>& writer) const {
-    ASSIGN_OR_RETURN(const fs::path path, blobs_.Find(digest));
-    ASSIGN_OR_RETURN(const Fd file, OpenFile(path, O_RDONLY | O_NOFOLLOW));
-    const int64_t size = FileSize(path);
-    if (start < 0 || start > size) {
-      return InvalidRequest(absl::StrCat("the offset ", start, " lies outside blob ", digest,
-                                         ", which has ", size, " bytes"));
-    }
     v1::DownloadBlobsResponse response;
     v1::BlobChunk& chunk = *response.mutable_chunk();
     chunk.set_digest(digest);
-    for (int64_t offset = start; !chunk.last(); offset += kBlobChunkBytes) {
-      const int64_t length = std::min(kBlobChunkBytes, size - offset);
-      ASSIGN_OR_RETURN(*chunk.mutable_data(), ReadAt(file, offset, length, path));
-      chunk.set_last(offset + length == size);
-      if (!writer.Write(response)) return absl::CancelledError();
-    }
-    return absl::OkStatus();
+    return blobs_.Read(digest, start, [&](std::string piece, bool is_last) {
+      if (caller.role != kAgentRole) blobs_.claims().NoteDownload();
+      chunk.set_data(std::move(piece));
+      chunk.set_last(is_last);
+      return writer.Write(response) ? absl::OkStatus() : absl::CancelledError();
+    });
   }
 
   const BlobStore& blobs_;

@@ -157,6 +157,14 @@ absl::Status ListJobFiles(const Backend& backend, const Credential& caller,
   ASSIGN_OR_RETURN(const JobRecord job, backend.FindOwnJob(caller, request.job(), "fetch"));
   ASSIGN_OR_RETURN(const Tree files,
                    FilesOf(job, {request.attempt(), request.all()}, backend.blobs));
+  if (!IsFinal(job)) {
+    // Its next snapshots may supersede these files while they are being fetched.
+    std::vector<std::string> digests;
+    for (const auto& [path, entry] : files) {
+      if (entry.has_digest()) digests.push_back(entry.digest());
+    }
+    backend.blobs.claims().AddForDownload(digests);
+  }
   backend.permits.Grant(caller, files);
   for (auto file = files.begin(); file != files.end();) {
     v1::ListJobFilesResponse response;

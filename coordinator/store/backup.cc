@@ -3,10 +3,15 @@
 #include "coordinator/store/backup.h"
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "common/files/snapshot.h"
 #include "common/status/macros.h"
+#include "common/text/printable.h"
 #include "common/text/units.h"
 #include "coordinator/core/records.h"
+#include "coordinator/store/held_trees.h"
 #include "coordinator/store/schema.h"
 
 namespace muster {
@@ -15,23 +20,31 @@ namespace {
 // By job id: the logs that its record accounts for, as "ATTEMPT.NODE".
 using KnownLogs = absl::flat_hash_map<std::string, std::set<std::string>>;
 
-// Not of ranks that start later. A restored cluster may start them anew, under the same names.
-void NoteLogs(std::string_view record, KnownLogs& logs) {
+// What the jobs' records refer to.
+struct KnownFiles {
+  KnownLogs logs;
+  std::map<HeldTree, std::vector<std::string>> trees;  // With the ids of the jobs that hold each.
+};
+
+// Not the logs of ranks that start later. A restored cluster may start them anew, under the same
+// names.
+void NoteFiles(std::string_view record, KnownFiles& known) {
   JobRecord job;
   if (!job.ParseFromString(record) || job.collected()) return;
+  for (const HeldTree& tree : TreesOf(job)) known.trees[tree].push_back(job.id());
   for (int number = 1; number <= job.attempts_size(); ++number) {
     const AttemptRecord& attempt = job.attempts(number - 1);
     for (int node = 0; node < attempt.parts_size(); ++node) {
       if (attempt.outcome() != records::OUTCOME_UNSPECIFIED ||
           Reached(attempt.parts(node), v1::ATTEMPT_PHASE_RUNNING)) {
-        logs[job.id()].insert(absl::StrCat(number, ".", node));
+        known.logs[job.id()].insert(absl::StrCat(number, ".", node));
       }
     }
   }
 }
 
 absl::Status AddTable(sql::Database& database, const std::string& table, BackupWriter& writer,
-                      KnownLogs& logs) {
+                      KnownFiles& known) {
   absl::Status written;
   bool is_first = true;
   RETURN_IF_ERROR(database.Scan(table, [&](const sql::Row& row) {
@@ -40,7 +53,7 @@ absl::Status AddTable(sql::Database& database, const std::string& table, BackupW
     for (int i = 0; i < row.size(); ++i) {
       if (is_first) names.emplace_back(row.Name(i));
       values.push_back(EncodeValue(row.At(i)));
-      if (table == "jobs" && row.Name(i) == "record") NoteLogs(row.Bytes(i), logs);
+      if (table == "jobs" && row.Name(i) == "record") NoteFiles(row.Bytes(i), known);
     }
     if (std::exchange(is_first, false)) written = writer.Add(EntryKind::kTable, names);
     written.Update(writer.Add(EntryKind::kRow, values));
@@ -50,18 +63,18 @@ absl::Status AddTable(sql::Database& database, const std::string& table, BackupW
 }
 
 // On a connection of its own, so that the engine goes on.
-absl::StatusOr<KnownLogs> AddStore(const std::string& location, BackupWriter& writer) {
+absl::StatusOr<KnownFiles> AddStore(const std::string& location, BackupWriter& writer) {
   ASSIGN_OR_RETURN(const std::unique_ptr<sql::Database> database, sql::Open(location));
   RETURN_IF_ERROR(database->BeginSnapshot());
   ASSIGN_OR_RETURN(const int64_t epoch, database->Integer("SELECT value FROM epoch"));
   ASSIGN_OR_RETURN(const absl::Time now, database->Now());
   RETURN_IF_ERROR(writer.Add(EntryKind::kHeader, {absl::StrCat(kSchemaVersion), absl::StrCat(epoch),
                                                   absl::StrCat(absl::ToUnixSeconds(now))}));
-  KnownLogs logs;
+  KnownFiles known;
   for (const std::string& table : DataTables()) {
-    RETURN_IF_ERROR(AddTable(*database, table, writer, logs));
+    RETURN_IF_ERROR(AddTable(*database, table, writer, known));
   }
-  return logs;
+  return known;
 }
 
 // As far as it reaches now.
@@ -88,7 +101,26 @@ absl::StatusOr<std::vector<fs::path>> ListAll(const fs::path& folder) {
   return FileError("read", folder, error);
 }
 
-absl::Status AddBlobs(const BlobStore& blobs, BackupWriter& writer) {
+// False if it is damaged or gone. A restore passes over what has been written of it.
+absl::StatusOr<bool> AddBlob(const std::string& digest, const BlobStore& blobs,
+                             BackupWriter& writer) {
+  RETURN_IF_ERROR(writer.Add(EntryKind::kFile, {"blobs/" + digest}));
+  absl::Status written;
+  std::vector<std::string> data(1);
+  const absl::Status read = blobs.Read(digest, 0, [&](std::string piece, bool /*is_last*/) {
+    data[0] = std::move(piece);
+    if (!data[0].empty()) written = writer.Add(EntryKind::kData, data);
+    return written;
+  });
+  RETURN_IF_ERROR(written);
+  if (!read.ok() && !absl::IsDataLoss(read) && !absl::IsNotFound(read)) return read;
+  return read.ok();
+}
+
+// Returns those that are intact.
+absl::StatusOr<absl::flat_hash_set<BlobKey>> AddBlobs(const BlobStore& blobs,
+                                                      BackupWriter& writer) {
+  absl::flat_hash_set<BlobKey> intact;
   RETURN_IF_ERROR(blobs.CheckFoldersAreThere());
   for (const BlobFolder& folder : blobs.folders()) {
     for (int shard = 0; shard < 256; ++shard) {
@@ -98,11 +130,34 @@ absl::Status AddBlobs(const BlobStore& blobs, BackupWriter& writer) {
         const std::string digest = path.filename();
         // Find passes over links, and over a second copy.
         if (!IsDigest(digest) || blobs.Find(digest).value_or("") != path) continue;
-        RETURN_IF_ERROR(AddFile("blobs/" + digest, path, writer));
+        ASSIGN_OR_RETURN(const bool is_intact, AddBlob(digest, blobs, writer));
+        if (is_intact) intact.insert(KeyOf(digest));
       }
     }
   }
-  return absl::OkStatus();
+  return intact;
+}
+
+absl::StatusOr<std::vector<std::string>> FindLosses(const KnownFiles& known, const BlobStore& blobs,
+                                                    const absl::flat_hash_set<BlobKey>& intact) {
+  std::set<std::string> losses;
+  for (const auto& [tree, job_ids] : known.trees) {
+    const absl::StatusOr<Tree> files = LoadHeldFiles(tree, blobs);
+    if (!files.ok() && !IsLostTree(files.status())) return files.status();
+    std::vector<std::string> lost;
+    if (!files.ok() || !intact.contains(KeyOf(tree.digest))) {
+      lost.push_back("the file list " + tree.digest);
+    } else {
+      for (const auto& [path, entry] : *files) {
+        if (intact.contains(KeyOf(entry.digest()))) continue;
+        lost.push_back(Quoted(absl::StripPrefix(path, job_folder::InWorkdir(""))));
+      }
+    }
+    for (const std::string& id : job_ids) {
+      for (const std::string& what : lost) losses.insert(absl::StrCat("job ", id, ": ", what));
+    }
+  }
+  return std::vector(losses.begin(), losses.end());
 }
 
 absl::Status AddLogs(const fs::path& folder, const KnownLogs& logs, BackupWriter& writer) {
@@ -119,9 +174,10 @@ absl::Status AddLogs(const fs::path& folder, const KnownLogs& logs, BackupWriter
 
 }  // namespace
 
-absl::Status WriteBackup(const BackupSource& source, const ByteSink& sink) {
+absl::StatusOr<std::vector<std::string>> WriteBackup(const BackupSource& source,
+                                                     const ByteSink& sink) {
   BackupWriter writer(sink);
-  ASSIGN_OR_RETURN(const KnownLogs logs, AddStore(source.store_location, writer));
+  ASSIGN_OR_RETURN(const KnownFiles known, AddStore(source.store_location, writer));
   RETURN_IF_ERROR(AddFile(kAuthorityEntry, source.folder.authority(), writer));
   if (!source.secret_key.empty()) {
     RETURN_IF_ERROR(AddFile(kSecretKeyEntry, source.secret_key, writer));
@@ -130,9 +186,10 @@ absl::Status WriteBackup(const BackupSource& source, const ByteSink& sink) {
     const fs::path path = source.folder.root / name;  // It may have been moved away.
     if (FileSize(path) > 0) RETURN_IF_ERROR(AddFile(name, path, writer));
   }
-  RETURN_IF_ERROR(AddBlobs(source.blobs, writer));
-  RETURN_IF_ERROR(AddLogs(source.folder.logs(), logs, writer));
-  return writer.Finish();
+  ASSIGN_OR_RETURN(const absl::flat_hash_set<BlobKey> intact, AddBlobs(source.blobs, writer));
+  RETURN_IF_ERROR(AddLogs(source.folder.logs(), known.logs, writer));
+  RETURN_IF_ERROR(writer.Finish());
+  return FindLosses(known, source.blobs, intact);
 }
 
 }  // namespace muster

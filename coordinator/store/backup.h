@@ -19,7 +19,9 @@ struct BackupSource {
   const BlobStore& blobs;
 };
 
-// Nothing may delete a blob or a log meanwhile.
-absl::Status WriteBackup(const BackupSource& source, const ByteSink& sink);
+// Nothing may delete a blob or a log meanwhile. Returns a line for each file of a job that the
+// backup lacks, because it is damaged or lost.
+absl::StatusOr<std::vector<std::string>> WriteBackup(const BackupSource& source,
+                                                     const ByteSink& sink);
 
 }  // namespace muster

@@ -1,7 +1,9 @@
 #include "coordinator/store/blob_store.h"
 
+#include "absl/log/log.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "common/files/transfer.h"
 #include "common/rpc/errors.h"
 #include "common/status/macros.h"
 #include "common/text/printable.h"
@@ -9,6 +11,8 @@
 namespace muster {
 namespace {
 
+// A reader that finds a blob longer than its list says gives up early. This much is still checked.
+constexpr int64_t kLargestUnwantedRead = 64 * kMiB;
 constexpr std::string_view kRecordName = "storage";
 constexpr std::string_view kRecordHeading = "muster storage 1";
 
@@ -87,6 +91,19 @@ std::optional<struct stat> ReadableFile(const fs::path& path) {
   return is_readable ? std::optional(info) : std::nullopt;
 }
 
+absl::Status SetAside(const Fd& file, const fs::path& path) {
+  const std::string aside = absl::StrCat(path.native(), kDamagedSuffix);
+  // An upload may have replaced it meanwhile. A full disk may have no room for the longer name.
+  if (IsFileAt(file, path) &&
+      (::rename(path.c_str(), aside.c_str()) == 0 || ::unlink(path.c_str()) == 0)) {
+    LOG(ERROR) << Printable(path.native()) << " is damaged, and counts as missing until the same "
+               << "content is uploaded again; check the disk";
+  }
+  return ApiError(v1::ERROR_REASON_DIGEST_MISMATCH,
+                  absl::StrCat("the coordinator's copy of blob ", path.filename().native(),
+                               " is damaged; the next upload of that content replaces it"));
+}
+
 }  // namespace
 
 absl::Status NoSuchBlob(std::string_view digest) {
@@ -117,10 +134,15 @@ absl::StatusOr<BlobStore> BlobStore::Open(const fs::path& folder, const StorageO
   }
   std::swap(store.folders_.front(), *std::ranges::find(store.folders_, current, &BlobFolder::root));
   ASSIGN_OR_RETURN(store.shared_storage_, Share(options, current, record.id));
+  store.claims_ = std::make_unique<BlobClaims>(own / "claims");
   return store;
 }
 
-bool BlobStore::Claim(std::string_view digest) const { return Locate(digest).ok(); }
+bool BlobStore::Touch(std::string_view digest) const {
+  *last_touch_nanos_ = absl::GetCurrentTimeNanos();
+  const absl::StatusOr<fs::path> path = Find(digest);
+  return path.ok() && ::utimensat(AT_FDCWD, path->c_str(), nullptr, AT_SYMLINK_NOFOLLOW) == 0;
+}
 
 absl::StatusOr<fs::path> BlobStore::Find(std::string_view digest) const {
   for (const BlobFolder& folder : folders_) {
@@ -135,30 +157,61 @@ absl::StatusOr<fs::path> BlobStore::Find(std::string_view digest) const {
   return NoSuchBlob(digest);
 }
 
-absl::StatusOr<fs::path> BlobStore::Locate(std::string_view digest) const {
-  absl::StatusOr<fs::path> path = Find(digest);
-  const absl::MutexLock lock(claims_->mutex);
-  claims_->latest = absl::Now();
-  if (path.ok() && ::utimensat(AT_FDCWD, path->c_str(), nullptr, AT_SYMLINK_NOFOLLOW) != 0) {
-    return NoSuchBlob(digest);
+absl::Status BlobStore::Read(const std::string& digest, int64_t start,
+                             const PieceSink& sink) const {
+  ASSIGN_OR_RETURN(const fs::path path, Find(digest));
+  const absl::StatusOr<Fd> file = OpenFile(path, O_RDONLY | O_NOFOLLOW);
+  if (!file.ok()) return absl::IsNotFound(file.status()) ? NoSuchBlob(digest) : file.status();
+  const int64_t size = ::lseek(file->get(), 0, SEEK_END);
+  absl::Status sent;
+  if (start < 0 || start > size) {
+    sent = InvalidRequest(absl::StrCat("the offset ", start, " lies outside blob ", digest,
+                                       ", which has ", size, " bytes"));
   }
-  return path;
+  Hasher hasher;
+  for (int64_t offset = 0;;) {
+    const int64_t end = std::min(offset + kBlobChunkBytes, size);
+    absl::StatusOr<std::string> piece = ReadAt(*file, offset, end - offset, path);
+    if (piece.status().message().ends_with(std::generic_category().message(EIO))) {
+      return SetAside(*file, path);
+    }
+    RETURN_IF_ERROR(piece.status());
+    hasher.Update(*piece);
+    const bool is_last = end == size;
+    // Before the reader can know, and ask whether the blob is missing.
+    absl::Status checked =
+        is_last && hasher.Finish() != digest ? SetAside(*file, path) : absl::OkStatus();
+    if (sent.ok() && (end > start || is_last)) {
+      piece->erase(0, std::max<int64_t>(start - offset, 0));
+      sent = sink(*std::move(piece), is_last);
+      if (!sent.ok() && size - end > kLargestUnwantedRead) return sent;
+    }
+    if (is_last) return checked.ok() ? sent : checked;
+    offset = end;
+  }
 }
 
 absl::StatusOr<Tree> BlobStore::LoadTree(const std::string& digest) const {
-  ASSIGN_OR_RETURN(const fs::path path, Find(digest));
-  const absl::StatusOr<std::string> listing = ReadFile(path, kMaxTreeBytes);
-  if (!listing.ok() && !absl::IsOutOfRange(listing.status())) return listing.status();
-  absl::StatusOr<Tree> tree = listing.ok() ? ParseTree(*listing) : listing.status();
+  std::string listing;
+  RETURN_IF_ERROR(Read(digest, 0, [&](const std::string& piece, bool /*is_last*/) {
+    listing += piece;
+    return std::ssize(listing) > kMaxTreeBytes ? InvalidRequest("a file list is too long")
+                                               : absl::OkStatus();
+  }));
+  absl::StatusOr<Tree> tree = ParseTree(listing);
   if (!tree.ok()) return InvalidRequest(tree.status().message());
   return tree;
 }
 
 absl::StatusOr<Tree> BlobStore::ClaimTree(const std::string& digest) const {
-  RETURN_IF_ERROR(Locate(digest).status());
   ASSIGN_OR_RETURN(Tree tree, LoadTree(digest));
+  std::vector<std::string> digests = {digest};
   for (const auto& [path, entry] : tree) {
-    if (entry.has_digest()) RETURN_IF_ERROR(Locate(entry.digest()).status());
+    if (entry.has_digest()) digests.push_back(entry.digest());
+  }
+  claims_->AddForClient(digests);
+  for (const std::string& each : digests) {
+    if (!Touch(each)) return NoSuchBlob(each);
   }
   return tree;
 }
@@ -179,19 +232,6 @@ absl::Status BlobStore::CheckFoldersAreThere() const {
   return absl::OkStatus();
 }
 
-std::optional<int64_t> BlobStore::DeleteUnlessClaimedSince(const fs::path& blob,
-                                                           absl::Time time) const {
-  // Freeing a large file takes a while. Held open, that happens after the lock is released.
-  const Fd held(::open(blob.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC));
-  const absl::MutexLock lock(claims_->mutex);
-  struct stat info = {};
-  if (::lstat(blob.c_str(), &info) != 0 || absl::TimeFromTimespec(info.st_mtim) >= time ||
-      ::unlink(blob.c_str()) != 0) {
-    return std::nullopt;
-  }
-  return info.st_size;
-}
-
 absl::Time BlobStore::LastActivity() const {
   absl::Time latest = absl::InfinitePast();
   const auto look_at = [&](const fs::path& path) {
@@ -202,8 +242,7 @@ absl::Time BlobStore::LastActivity() const {
   // Blobs may be written there without a call.
   look_at(folders_.front().incoming());
   std::ranges::for_each(ListFolder(folders_.front().incoming()), look_at);
-  const absl::MutexLock lock(claims_->mutex);
-  return std::max(latest, claims_->latest);
+  return std::max(latest, absl::FromUnixNanos(*last_touch_nanos_));
 }
 
 absl::Status BlobUpload::Accept(const v1::BlobChunk& chunk) {

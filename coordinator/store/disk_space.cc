@@ -26,6 +26,13 @@ absl::Status CheckRoom(const fs::path& folder, Writer writer) {
                                " free, and needs ", FormatBytes(margin)));
 }
 
+bool IsRoomShort(const fs::path& folder) {
+  std::error_code error;
+  const fs::space_info space = fs::space(folder, error);
+  const uintmax_t wanted = std::max<uintmax_t>(space.capacity / 4, 8 * kNewWorkMargin);
+  return !error && space.available < std::min(wanted, space.capacity / 2);
+}
+
 absl::Status DiskFull(std::string_view cause) {
   return ApiError(v1::ERROR_REASON_DISK_FULL,
                   absl::StrCat("the coordinator's disk is full (", cause,

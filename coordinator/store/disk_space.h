@@ -13,6 +13,8 @@ enum class Writer { kNewWork, kRunningJob };
 
 // DISK_FULL if the folder's file system has too little room for this writer.
 absl::Status CheckRoom(const std::filesystem::path& folder, Writer writer);
+// Whether it is so near to that, that nothing should be kept for convenience.
+bool IsRoomShort(const std::filesystem::path& folder);
 
 absl::Status DiskFull(std::string_view cause);
 bool IsDiskFull(const absl::Status& status);

@@ -160,3 +160,20 @@ def test_a_database_that_reports_a_full_disk_is_waited_for(one_node, postgres):
     postgres.query(one_node.store, "DROP TRIGGER no_room ON jobs")
     wait_until(lambda: one_node.muster("run", "--", "true", code=None).returncode == 0)
     assert len(one_node.json("jobs")["jobs"]) == 1
+
+
+@only_sqlite
+def test_superseded_checkpoints_make_room_at_once(small_disk):
+    gates = [small_disk.gate(f"gate-{step}") for step in range(12)]
+    announce = """echo '{"checkpoint": "step-%d"}' >> $MUSTER_EVENTS"""
+    steps = (
+        f"rm -f step-*; head -c 6M /dev/urandom > step-{step}; {announce % step}; {gate.wait}"
+        for step, gate in enumerate(gates)
+    )
+    job = small_disk.submit(f"cd $MUSTER_CHECKPOINT_DIR; {'; '.join(steps)}")
+    for step, gate in enumerate(gates):
+        wait_until(lambda: small_disk.status(job)["checkpoint"] == f"step-{step}")  # noqa: B023
+        gate.open()
+    small_disk.finish(job)
+    assert set(small_disk.fetch(job)) == {"checkpoints/step-11"}
+    small_disk.muster("run", "--", "true")

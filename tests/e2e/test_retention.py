@@ -82,6 +82,26 @@ def test_an_unfinished_job_keeps_its_checkpoints_and_the_jobs_before_it(cluster)
     wait_until(lambda: cluster.status(first).get("collected"))
 
 
+@pytest.mark.parametrize("retention", ["1s", pytest.param("never", marks=pytest.mark.slow)])
+def test_a_running_job_keeps_only_what_it_could_resume_from(cluster, retention):
+    cluster.restart_coordinator("--retention", retention)
+    cluster.start_agent("a")
+    gates = [cluster.gate(f"gate-{step}") for step in range(4)]
+    announce = """echo '{"checkpoint": "step-%d"}' >> $MUSTER_EVENTS"""
+    steps = (
+        f"rm -f step-*; printf weights-{step} > step-{step}; {announce % step}; {gate.wait}"
+        for step, gate in enumerate(gates)
+    )
+    job = cluster.submit(f"printf constant > kept; cd $MUSTER_CHECKPOINT_DIR; {'; '.join(steps)}")
+    for step, gate in enumerate(gates[:-1]):
+        wait_until(lambda: cluster.status(job)["checkpoint"] == f"step-{step}")  # noqa: B023
+        gate.open()
+    superseded = [blob(cluster, "weights-0"), blob(cluster, "weights-1")]
+    wait_until(lambda: not any(path.exists() for path in superseded))
+    assert blob(cluster, "weights-2").exists()
+    assert cluster.fetch(job) == {"kept": b"constant", "checkpoints/step-3": b"weights-3"}
+
+
 def test_content_that_is_on_its_way_into_a_job_stays(cluster):
     found = plant(blob(cluster, "found"), "found")
     forgotten = plant(blob(cluster, "forgotten"), "forgotten")
