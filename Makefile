@@ -44,6 +44,7 @@ test-slow: build-tests
 	@$(IN_DEPS) deploy/toolchain/web.sh "$(CURDIR)/.deps/web"
 	@deploy/toolchain/kubernetes.sh "$(CURDIR)/.deps/kubernetes"
 	@$(IN_DEPS) deploy/toolchain/frameworks.sh "$(CURDIR)/.deps/frameworks"
+	@$(IN_DEPS) deploy/toolchain/release.sh 972a436 "$(CURDIR)/.deps/release-0.1.0" "$(DEPS)" $(JOBS)
 	$(IN_DEPS) MUSTER_BUILD_DIR=$(TREE) pytest -m slow
 
 test-postgres: build-tests

@@ -177,6 +177,13 @@ void AddAttemptRows(const v1::Attempt& attempt, std::vector<Row>& rows) {
     if (!slow.empty() && warning.starts_with(slow.substr(0, slow.find(':')))) continue;
     rows.push_back({{}, {"warning: " + warning, Colour::kYellow}});
   }
+  for (const std::string& node : attempt.nodes_with_unstored_files()) {
+    rows.push_back(
+        {{},
+         {absl::StrCat("unstored: node ", node,
+                       " keeps this attempt's newest files, and delivers them when it can"),
+          Colour::kYellow}});
+  }
 }
 
 // The latest in full, and the others counted by their outcome.

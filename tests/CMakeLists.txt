@@ -23,7 +23,8 @@ muster_add_test(agent_test
     LIBRARIES muster_agent_core)
 muster_add_test(cli_test SOURCES cli/output_test.cc cli/views_test.cc LIBRARIES muster_cli_text)
 muster_add_test(common_test
-    SOURCES common/files_test.cc common/precision_test.cc common/text_test.cc
+    SOURCES common/files_test.cc common/precision_test.cc common/snapshot_test.cc
+        common/text_test.cc
     LIBRARIES muster_common OpenSSL::Crypto)
 muster_add_test(coordinator_test
     SOURCES coordinator/cluster_test.cc coordinator/scheduler_test.cc
@@ -33,7 +34,7 @@ muster_add_test(faults_test SOURCES coordinator/faults/faults_test.cc LIBRARIES 
 target_compile_options(faults_test PRIVATE -O1)
 
 find_program(PYTHON_FOR_TESTS python REQUIRED)
-add_executable(store_test coordinator/store_test.cc)
+add_executable(store_test coordinator/blob_claims_test.cc coordinator/store_test.cc)
 muster_use_api(store_test)
 target_link_libraries(store_test PUBLIC muster_coordinator_store GTest::gmock_main)
 add_test(NAME store_test COMMAND ${PYTHON_FOR_TESTS}

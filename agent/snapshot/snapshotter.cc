@@ -5,6 +5,7 @@
 #include <ctime>
 
 #include "absl/time/clock.h"
+#include "agent/hardware/host.h"
 #include "common/files/file_kinds.h"
 #include "common/status/macros.h"
 #include "common/text/printable.h"
@@ -48,6 +49,7 @@ Snapshotter::Snapshotter(const LaunchRecord& launch, const AttemptFolder& folder
                          const Transfer& transfer, ReadWatch reads, std::function<void()> on_change)
     : assigned_(launch.assignment()),
       folder_(folder),
+      is_unflushed_(launch.boot_id() != BootId()),
       on_change_(std::move(on_change)),
       uploader_(launch, folder, transfer),
       reads_(std::move(reads)),
@@ -219,6 +221,8 @@ void Snapshotter::Serve(const v1::Announcement& wanted) {
 }
 
 absl::Status Snapshotter::TakePart(const v1::Announcement& wanted, v1::CheckpointPart& part) {
+  // The other nodes have gone by a freeze that is no more.
+  if (wanted.is_frozen()) return absl::AbortedError("the agent restarted");
   v1::Checkpoint named;
   named.set_path(wanted.path());
   named.set_location(wanted.location());
@@ -226,6 +230,7 @@ absl::Status Snapshotter::TakePart(const v1::Announcement& wanted, v1::Checkpoin
       wanted.path().empty() ? "" : job_folder::LocationOf(named, assigned_.spec());
   if (const Last* ended = last(); ended != nullptr) {
     RETURN_IF_ERROR(CheckAnnounced(wanted, location, ended->files, part));
+    if (is_unflushed_) return absl::AbortedError("the machine went down before it was stored");
     LocalFiles none;
     if (ended->tree.empty() && !ended->error.empty()) return absl::AbortedError(ended->error);
     ASSIGN_OR_RETURN(*part.mutable_tree(),

@@ -77,6 +77,7 @@ class Snapshotter {
 
   const v1::Assignment& assigned_;  // As at the launch.
   const AttemptFolder folder_;
+  const bool is_unflushed_;
   const std::function<void()> on_change_;
 
   // The thread's own.

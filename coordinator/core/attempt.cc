@@ -150,6 +150,11 @@ bool ApplyPhase(AttemptRecord& attempt, int node_index, const v1::AttemptReport&
   part.set_has_last_save(report.has_save());
   part.set_has_save(part.has_save() || report.has_save());
   part.set_is_unflushed(report.is_unflushed());
+  if (report.is_unflushed()) {
+    part.set_signalled(true);
+    return RecordInterruption(attempt, node_index, "went down before the job's files were stored",
+                              now);
+  }
   return !report.storage_error().empty() &&
          RecordUnstored(attempt, node_index, Printable(report.storage_error().substr(0, 500)), now);
 }
@@ -298,8 +303,11 @@ void GiveUpSaving(JobRecord& job, absl::Time now) {
     // With the node at hand, another attempt would fare no better.
     if (!part.lost() && part.phase() < v1::ATTEMPT_PHASE_SAVED) {
       RecordUnstored(attempt, i, "their upload made no progress", now);
+      attempt.mutable_parts(i)->set_abandoned(true);
+      DropCheckpointsAwaiting(attempt, i);
+    } else {
+      AbandonPart(job, i, "was lost", now);
     }
-    AbandonPart(job, i, "was lost", now);
   }
 }
 

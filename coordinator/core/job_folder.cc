@@ -73,8 +73,7 @@ void KeepLastSnapshot(JobRecord& job, absl::Time now) {
   }
   // Without one node's last part, the others' show another moment of the job than its own does.
   const auto is_whole = [](const PartRecord& part) {
-    return !part.is_unflushed() &&
-           (part.phase() == v1::ATTEMPT_PHASE_SAVED || !part.has_unstored_files());
+    return part.phase() == v1::ATTEMPT_PHASE_SAVED && !part.is_unflushed();
   };
   if (!HasSnapshot(attempt) || !std::ranges::all_of(attempt.parts(), is_whole)) return;
   const auto is_new = [&](const PartRecord& part) {

@@ -3,7 +3,8 @@
 #include <ranges>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "common/files/file_kinds.h"
 #include "common/files/snapshot.h"
 #include "common/rpc/errors.h"
 #include "common/status/macros.h"
@@ -11,6 +12,10 @@
 
 namespace muster {
 namespace {
+
+bool IsUnderAny(std::string_view path, const std::vector<std::string>& folders) {
+  return std::ranges::any_of(folders, [&](const std::string& top) { return IsUnder(path, top); });
+}
 
 // Takes the entries under `folder` out of `tree`, and returns them by their paths from there.
 Tree TakeOut(Tree& tree, std::string_view folder) {
@@ -42,6 +47,9 @@ Tree LaidOut(Tree folder, int depth = 0) {
     AddKeepingBoth(shown, MovedUnder(std::string(name), part), "muster");
   };
   add_under(job_folder::kCheckpoints, TakeOut(folder, job_folder::kCheckpoints));
+  Tree saves = TakeOut(folder, job_folder::kAutosave);
+  std::erase_if(saves, [](const auto& item) { return item.first.ends_with("/record.jsonl"); });
+  add_under(job_folder::kAutosave, saves);
   if (depth < 2) {
     add_under(job_folder::kUnfinished,
               LaidOut(TakeOut(folder, job_folder::kUnfinished), depth + 1));
@@ -116,8 +124,31 @@ class Viewer {
     return absl::OkStatus();
   }
 
-  absl::StatusOr<Tree> Show(Tree folder) const {
-    if (!all_ && !job_.spec().outputs().empty() && !folder.empty()) RETURN_IF_ERROR(Select(folder));
+  // What the job names comes back whole, also where it is still as it was submitted.
+  absl::Status AddSubmitted(Tree& folder) const {
+    const v1::JobSpec& spec = job_.spec();
+    if (spec.workdir().tree().empty() ||
+        (spec.outputs().empty() && spec.checkpoint_dir().empty())) {
+      return absl::OkStatus();
+    }
+    ASSIGN_OR_RETURN(const Tree code, blobs_.LoadTree(spec.workdir().tree()));
+    const std::vector<std::string> named = Named();
+    for (const auto& [path, entry] : MovedUnder(std::string(job_folder::kWorkdir), code)) {
+      bool is_as_submitted = IsUnderAny(path, named) && !folder.contains(path);
+      for (auto above = ParentOf(path); is_as_submitted && !above.empty();
+           above = ParentOf(above)) {
+        is_as_submitted = !folder.contains(above) || folder.find(above)->second.folder();
+      }
+      if (is_as_submitted) folder.emplace(path, entry);
+    }
+    return absl::OkStatus();
+  }
+
+  Tree Show(Tree folder) const {
+    if (!all_ && job_.state() == records::JOB_STATE_SUCCEEDED) {
+      EraseUnder(folder, job_folder::kAutosave);
+    }
+    if (!all_ && !job_.spec().outputs().empty()) Select(folder);
     return LaidOut(std::move(folder));
   }
 
@@ -133,31 +164,30 @@ class Viewer {
   }
 
  private:
+  std::vector<std::string> Named() const {
+    std::vector<std::string> named = {
+        job_folder::CheckpointsOf(job_.spec()), std::string(job_folder::kOutput),
+        std::string(job_folder::kAutosave), std::string(job_folder::kCheckpoints)};
+    for (const std::string& path : job_.spec().outputs())
+      named.push_back(job_folder::InWorkdir(path));
+    return named;
+  }
+
   // If one of the `outputs` is missing, the results have another name, and so everything stays.
-  absl::Status Select(Tree& folder) const {
-    const std::string& code = job_.spec().workdir().tree();
-    std::vector<std::string> wanted = {job_folder::CheckpointsOf(job_.spec()),
-                                       std::string(job_folder::kOutput),
-                                       std::string(job_folder::kCheckpoints)};
+  void Select(Tree& folder) const {
     for (const std::string& output : job_.spec().outputs()) {
-      const std::string& path = wanted.emplace_back(job_folder::InWorkdir(output));
-      if (!Subtree(folder, path).empty()) continue;
-      ASSIGN_OR_RETURN(const Tree submitted, code.empty() ? Tree() : blobs_.LoadTree(code));
-      const Tree unchanged =
-          Subtree(MovedUnder(std::string(job_folder::kWorkdir), submitted), path);
-      if (unchanged.empty()) return absl::OkStatus();
-      folder.insert(unchanged.begin(), unchanged.end());
+      const Tree files = Subtree(folder, job_folder::InWorkdir(output));
+      if (files.empty() || (files.size() == 1 && files.begin()->second.folder())) return;
     }
+    const std::vector<std::string> named = Named();
     std::erase_if(folder, [&](const auto& item) {
       std::string_view path = item.first;
-      if (IsUnder(path, job_folder::kNodes)) {
-        const std::vector<std::string_view> parts = absl::StrSplit(path, absl::MaxSplits('/', 2));
-        path = parts.back();
+      absl::ConsumePrefix(&path, absl::StrCat(job_folder::kUnfinished, "/"));
+      if (absl::ConsumePrefix(&path, absl::StrCat(job_folder::kNodes, "/"))) {
+        path.remove_prefix(path.find('/') + 1);
       }
-      return std::ranges::none_of(wanted,
-                                  [&](const std::string& top) { return IsUnder(path, top); });
+      return !IsUnderAny(path, named);
     });
-    return absl::OkStatus();
   }
 
   const JobRecord& job_;
@@ -179,12 +209,12 @@ absl::StatusOr<Tree> FilesOf(const JobRecord& job, FileChoice choice, const Blob
   const Viewer viewer(job, choice.all, blobs);
   bool has_newest = false;
   const auto add = [&](Tree folder, const std::string& spare) -> absl::Status {
+    if (!folder.empty()) RETURN_IF_ERROR(viewer.AddSubmitted(folder));
     DropBookkeeping(folder);
     if (!std::exchange(has_newest, true) && choice.attempt == 0) {
       RETURN_IF_ERROR(viewer.PutCommittedBack(folder));
     }
-    ASSIGN_OR_RETURN(const Tree shown, viewer.Show(std::move(folder)));
-    AddKeepingBoth(files, shown, spare);
+    AddKeepingBoth(files, viewer.Show(std::move(folder)), spare);
     return absl::OkStatus();
   };
   for (int number = job.attempts_size(); number > 0; --number) {

@@ -78,6 +78,9 @@ constexpr std::string_view kMigrations[] = {R"sql(
     subject TEXT NOT NULL,
     detail TEXT NOT NULL);
   CREATE INDEX audit_by_actor ON audit (actor, sequence);
+)sql", R"sql(
+  -- Jobs' records now name snapshots of whole folders, which an older coordinator would misread.
+  UPDATE epoch SET value = value;
 )sql"};
 static_assert(std::size(kMigrations) == kSchemaVersion);
 

@@ -5,7 +5,7 @@
 
 namespace muster {
 
-inline constexpr int kSchemaVersion = 5;
+inline constexpr int kSchemaVersion = 6;
 
 // Its version. Refuses, and leaves alone, a database that a newer release wrote.
 absl::StatusOr<int64_t> CheckSchema(sql::Database& database);

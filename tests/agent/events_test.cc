@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include "agent/attempt/folder.h"
 #include "tests/scratch_folder.h"
 
 namespace muster {
@@ -17,7 +18,10 @@ class EventReaderTest : public testing::Test {
   }
 
   ScratchFolder folder_;
-  EventReader reader_{folder_.path() / "events", "/saved"};
+  const v1::JobSpec spec_;
+  EventReader reader_{
+      folder_.path() / "events",
+      std::bind_front(LocateCheckpoint, AttemptFolder::In("/attempts", "j.1").With(spec_), spec_)};
 };
 
 TEST_F(EventReaderTest, WaitsForTheRestOfALine) {
@@ -38,18 +42,22 @@ TEST_F(EventReaderTest, ALossThatBecomesNanIsNoLongerShown) {
   EXPECT_TRUE(progress.metrics().empty());
 }
 
-TEST_F(EventReaderTest, CheckpointsStayInTheirFolder) {
-  Append(
-      "{\"checkpoint\": \"./a/\"}\n{\"checkpoint\": \"/saved/b\"}\n{\"checkpoint\": \"../c\"}\n");
-  const EventReader::Announced last = reader_.TakeAnnouncements().back();
-  EXPECT_EQ(last.sequence, 2);
-  EXPECT_EQ(last.path, "b");
+TEST_F(EventReaderTest, CheckpointsLieWhereTheyLast) {
+  Append(R"({"checkpoint": "./a/"}
+{"checkpoint": "/attempts/j/work/out/b"}
+{"checkpoint": "../scratch/c"}
+{"checkpoint": "/tmp/d"}
+)");
+  const EventReader::Announced last = *reader_.TakeAnnouncement();
+  EXPECT_EQ(last.number, 2);
+  EXPECT_EQ(last.checkpoint.path(), "out/b");
+  EXPECT_EQ(last.checkpoint.location(), "work/out/b");
   EXPECT_THAT(reader_.warnings(), testing::ElementsAre(HasSubstr("line 3")));
 }
 
 TEST_F(EventReaderTest, NothingSavedAfterAnOverflowIsAnnounced) {
   Append("{\"checkpoint\": \"good\"}\n{\"overflow\": true}\n{\"checkpoint\": \"bad\"}\n");
-  EXPECT_EQ(reader_.TakeAnnouncements().back().path, "good");
+  EXPECT_EQ(reader_.TakeAnnouncement()->checkpoint.path(), "good");
 }
 
 TEST_F(EventReaderTest, ARanksTimeIsNeitherAStepNorAMetric) {

@@ -65,19 +65,6 @@ TEST(Unpacker, NeverWritesThroughALinkThatWasThere) {
   EXPECT_FALSE(Unpacker(tree, folder.path()).Start().ok());
 }
 
-TEST(CheckpointFolder, ACommitReplacesWhatWasLeftUnderItsPath) {
-  const std::map<std::string, Tree> trees = {
-      {"left", *TreeWith({File("last/model", "torn"), File("last/junk"), File("notes")})},
-      {"committed", *TreeWith({File("last/model", "whole")})}};
-  v1::SavedCheckpoints saved;
-  saved.add_folder_trees("left");
-  saved.add_committed()->set_path("last");
-  saved.mutable_committed(0)->add_trees("committed");
-  const Tree folder = *CheckpointFolder(saved, [&](const std::string& id) { return trees.at(id); });
-  EXPECT_EQ(folder.size(), 2);
-  EXPECT_EQ(folder.at("last/model").digest(), DigestOf("whole"));
-}
-
 TEST(HostLock, HasOneHolderAndEndsWithIt) {
   const std::string name = "test/" + RandomHex(8);
   std::optional<Fd> lock = TryHostLock(name);

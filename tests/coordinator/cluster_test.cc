@@ -186,13 +186,26 @@ TEST_F(ClusterTest, AnOverflowRulesOutFp16) {
   EXPECT_EQ(LastAttempt(jobs_[id]).placement().precision(), "fp32");
 }
 
-TEST_F(ClusterTest, ASaveThatStallsIsReported) {
+TEST_F(ClusterTest, ASaveThatStallsIsNoSuccess) {
   AddNode("a", {kT4});
   const std::string id = Submit(MakeSpec(1));
   Reach("a", v1::ATTEMPT_PHASE_ENDED);
   Pass(absl::Minutes(11));
-  ASSERT_TRUE(IsFinal(jobs_[id]));
-  EXPECT_THAT(LastAttempt(jobs_[id]).warnings(0), HasSubstr("timed out"));
+  EXPECT_EQ(jobs_[id].state(), records::JOB_STATE_FAILED);
+  EXPECT_EQ(LastAttempt(jobs_[id]).root_cause().kind(), "storage");
+}
+
+TEST_F(ClusterTest, ANodeThatIsLostWithTheResultsIsWaitedForAndThenReplaced) {
+  AddNode("a", {kT4});
+  const std::string id = Submit(MakeSpec(1));
+  Reach("a", v1::ATTEMPT_PHASE_ENDED);
+  AddNode("b", {kT4});
+  Pass(absl::Minutes(5), {"a"});
+  EXPECT_TRUE(nodes_["a"].lost() && IsRunning(jobs_[id]) && jobs_[id].attempts_size() == 1);
+  Pass(absl::Minutes(6), {"a"});
+  ASSERT_EQ(jobs_[id].attempts_size(), 2);
+  EXPECT_EQ(jobs_[id].attempts(0).outcome(), records::OUTCOME_INTERRUPTED);
+  EXPECT_TRUE(jobs_[id].attempts(0).parts(0).has_unstored_files());
 }
 
 TEST_F(ClusterTest, HeartbeatsAndProgressAreNotStored) {

@@ -44,6 +44,7 @@ class Machine:
         self.folder = folder
         self.work = folder / "work"
         self.started = []
+        self.bin = BIN
         for name in ("work", "home", "tmp"):
             (folder / name).mkdir()
         self.env = {
@@ -66,7 +67,7 @@ class Machine:
 
     def run(self, program, *args, code=0, env=None, text=True, **options):
         result = subprocess.run(
-            [BIN / program, *map(str, args)],
+            [self.bin / program, *map(str, args)],
             env=self.environment(env),
             capture_output=True,
             text=text,
@@ -85,7 +86,7 @@ class Machine:
         log = self.folder / f"{Path(program).name}-{len(self.started)}.log"
         with log.open("w") as output:
             process = subprocess.Popen(
-                [BIN / program, *map(str, args)],
+                [self.bin / program, *map(str, args)],
                 env=self.environment(env),
                 cwd=self.work,
                 stdin=subprocess.DEVNULL,
@@ -215,10 +216,10 @@ class Cluster(Machine):
         self.muster("wait", job, code=code)
         return self.status(job)
 
-    def fetch(self, job):
+    def fetch(self, job, *flags):
         """The job's files, as {path: bytes}."""
-        target = self.folder / "fetched" / job
-        self.muster("fetch", job, "--to", target)
+        target = self.folder / "fetched" / "".join(map(str, (job, *flags)))
+        self.muster("fetch", job, "--to", target, *flags)
         files = (path for path in target.rglob("*") if path.is_file())
         return {str(path.relative_to(target)): path.read_bytes() for path in files}
 

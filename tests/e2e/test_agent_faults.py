@@ -49,7 +49,7 @@ def test_a_reboot_costs_no_restart(one_node):
     supervisor = psutil.Process(int(one_node.await_output(job, "\n")))
     kill(one_node.agents["a"])
     supervisor.kill()
-    (record,) = (one_node.folder / "a").glob("attempts/*/launch.pb")
+    (record,) = (one_node.folder / "a").glob("attempts/*/.muster/*/launch.pb")
     boot = Path("/proc/sys/kernel/random/boot_id").read_bytes()
     record.write_bytes(record.read_bytes().replace(boot, boot[::-1]))
     one_node.start_agent("a")

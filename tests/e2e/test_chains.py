@@ -81,7 +81,7 @@ def test_resubmit_repeats_a_job_with_the_files_that_it_had(one_node):
         assert one_node.logs(again) == output
     for changes in (("--workdir", "."), ("--set", "workdir=."), ("--set", "inputs=[code]")):
         assert "resume_from" in one_node.muster("resubmit", first, *changes, code=2).stderr
-    assert "no checkpoint" in one_node.muster("resubmit", first, "--resume", code=2).stderr
+    assert "saved nothing" in one_node.muster("resubmit", first, "--resume", code=2).stderr
     one_node.muster("resubmit", "nobody", code=1)
 
 

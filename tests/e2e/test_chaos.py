@@ -1,4 +1,4 @@
-"""The trainer ends with the same weights, however its processes are killed and its nodes cut off.
+"""A training ends with the same weights, however its processes are killed and its nodes cut off.
 
 MUSTER_TEST_SEED picks another order of faults, and other victims.
 """
@@ -6,10 +6,13 @@ MUSTER_TEST_SEED picks another order of faults, and other victims.
 import contextlib
 import os
 import random
+import re
 import shutil
 import subprocess
+import sys
 import threading
 from contextlib import ExitStack, closing
+from pathlib import Path
 
 import psutil
 import pytest
@@ -39,10 +42,15 @@ JOB = {
     "restarts": 50,
     "env": {"OMP_NUM_THREADS": "1"},
 }
+# It knows nothing of Muster, and resumes from its own files.
+PLAIN_JOB = JOB | {"command": "python self_resuming.py"}
+del PLAIN_JOB["trainer"]
 
 
 class Site:
     """Three nodes on the head's bridge. Its methods run on the head, as the commands do."""
+
+    rank_program = "muster-trainer"
 
     def __init__(self, folder, stack):
         self.random = random.Random(SEED)
@@ -118,7 +126,7 @@ class Site:
         wait_until(lambda: self.cluster.nodes()[node]["state"] == state)
 
     def kill_a_rank(self):
-        self.kill_all(self.busy_node(), "muster-trainer")
+        self.kill_all(self.busy_node(), self.rank_program)
 
     def kill_a_supervisor(self):
         self.kill_all(self.busy_node(), "muster-supervisor")
@@ -135,13 +143,13 @@ class Site:
     def kill_a_rank_and_the_coordinator(self):
         node = self.busy_node()
         kill(self.cluster.coordinator)
-        self.kill_all(node, "muster-trainer")
+        self.kill_all(node, self.rank_program)
         self.cluster.start_coordinator(*COORDINATOR_FLAGS)
 
     def kill_a_node(self):
         node = self.busy_node()
         kill(self.cluster.agents[node])
-        self.kill_all(node, "muster-supervisor", "muster-trainer")
+        self.kill_all(node, "muster-supervisor", self.rank_program)
         self.await_state(node, "lost")
         self.hosts[node].do(self.cluster.start_agent, node)
 
@@ -156,7 +164,42 @@ class Site:
         self.cut_a_node_off(HEAD)
 
 
-def test_the_final_weights_are_those_of_an_undisturbed_run(tmp_path):
+class PlainSite(Site):
+    rank_program = Path(sys.executable).resolve().name
+
+    def submit(self):
+        """Until `model` is called, the script takes its time."""
+        shutil.copy(Path(__file__).with_name("frameworks") / "self_resuming.py", self.cluster.work)
+        self.hurry = self.cluster.gate(f"hurry-after-{self.job}")
+        file = self.cluster.write("job.yaml", PLAIN_JOB | {"env": {"HURRY": str(self.hurry.path)}})
+        self.job = self.cluster.muster("submit", file).stdout.strip()
+
+    def model(self):
+        self.hurry.open()
+        model = super().model()
+        starts = re.findall(r"starts at (\d+)", self.cluster.logs(self.job))
+        assert "0" not in starts[1:], "it started over"
+        return model
+
+    def stored(self):
+        """The steps of the checkpoints that the running attempt has stored."""
+        job = self.status()
+        assert job["state"] in ("pending", "running"), "the job ended before the faults did"
+        if not job["attempts"] or job["attempts"][-1]["phase"] != "running" or job["state_reason"]:
+            return set()
+        target = self.cluster.folder / "stored"
+        shutil.rmtree(target, ignore_errors=True)
+        flags = ("--attempt", len(job["attempts"]), "--to", target)
+        self.cluster.muster("fetch", self.job, *flags, code=None)
+        return {path.name for path in target.glob("saves/step-*")}
+
+    def await_checkpoint(self):
+        before = wait_until(self.stored)
+        wait_until(lambda: self.stored() - before)
+
+
+@pytest.mark.parametrize("kind", [Site, PlainSite])
+def test_the_final_weights_are_those_of_an_undisturbed_run(tmp_path, kind):
     if not NFT:
         pytest.skip("needs nftables")
     faults = [name for name in vars(Site) if name.startswith(("kill_a_", "kill_an", "kill_the"))]
@@ -177,5 +220,5 @@ def test_the_final_weights_are_those_of_an_undisturbed_run(tmp_path):
         wait_until(lambda: {process.pid for process in site.cluster.processes()} == daemons)
 
     with ExitStack() as stack:
-        site = Site(tmp_path, stack)
+        site = kind(tmp_path, stack)
         site.head.do(run, site)

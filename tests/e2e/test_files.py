@@ -45,12 +45,18 @@ def test_fetch_brings_what_the_job_made_or_changed(one_node):
 
 
 def test_outputs_narrow_what_comes_back_even_from_a_failure(one_node):
-    job = one_node.submit(
-        "mkdir out; echo 1 > out/a; echo 2 > b; exit 1", "--set", "outputs=[out, typo]"
-    )
-    (warning,) = one_node.finish(job, code=1)["attempts"][0]["warnings"]
-    assert '"typo" is missing' in warning
+    job = one_node.submit("mkdir out; echo 1 > out/a; echo 2 > b; exit 1", "--set", "outputs=[out]")
+    one_node.finish(job, code=1)
     assert one_node.fetch(job) == {"out/a": b"1\n"}
+    assert one_node.fetch(job, "--all") == {"out/a": b"1\n", "b": b"2\n"}
+
+
+def test_what_outputs_miss_comes_back_too(one_node):
+    line = "mkdir out ../runs; echo 1 > out/a; echo 2 > ../runs/b"
+    job = one_node.submit(line, "--set", "outputs=[typo]")
+    (warning,) = one_node.finish(job)["attempts"][0]["warnings"]
+    assert '"typo" is missing' in warning
+    assert one_node.fetch(job) == {"out/a": b"1\n", "parent/runs/b": b"2\n"}
 
 
 def test_nodes_that_disagree_about_a_file_both_keep_it(two_nodes):
@@ -103,12 +109,8 @@ def test_every_attempts_outputs_come_back(one_node):
     line = "cd $MUSTER_OUTPUT_DIR; echo $MUSTER_ATTEMPT | tee both > $MUSTER_ATTEMPT; test -e 2"
     job = one_node.submit(line, "--restarts", 1)
     one_node.finish(job)
-    assert one_node.fetch(job) == {
-        "1": b"1\n",
-        "2": b"2\n",
-        "both": b"2\n",
-        "attempts/1/both": b"1\n",
-    }
+    assert one_node.fetch(job) == {"1": b"1\n", "2": b"2\n", "both": b"2\n"}
+    assert one_node.fetch(job, "--attempt", 1) == {"1": b"1\n", "both": b"1\n"}
 
 
 @pytest.mark.parametrize(
@@ -117,7 +119,7 @@ def test_every_attempts_outputs_come_back(one_node):
 )
 def test_what_is_written_over_a_checkpoint_is_not_lost(one_node, code, expected):
     gate = one_node.gate()
-    one_node.write("events", '{"checkpoint": "model"}\n{"checkpoint": "typo"}\n')
+    one_node.write("events", '{"checkpoint": "model"}\n')
     model = "$MUSTER_CHECKPOINT_DIR/model"
     first = f"echo announced > {model}; cat events >> $MUSTER_EVENTS"
     job = one_node.submit(f"{first}; {gate.wait}; echo final > {model}; exit {code}")

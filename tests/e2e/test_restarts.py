@@ -85,8 +85,8 @@ def test_a_lost_node_costs_no_restart_and_its_files_are_kept(cluster):
     assert cluster.nodes()["a"]["state"] == "lost"
 
     first.send_signal(signal.SIGCONT)
-    (draft,) = wait_until(lambda: list((cluster.folder / "a").glob("unsaved/*/work/draft")))
-    assert draft.read_text() == "kept\n"
+    wait_until(lambda: not cluster.status(job)["attempts"][0].get("nodes_with_unstored_files"))
+    assert cluster.fetch(job, "--attempt", 1)["draft"] == b"kept\n"
     assert not is_alive(stray)
     assert cluster.nodes()["a"]["state"] == "ready"
 

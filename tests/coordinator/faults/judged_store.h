@@ -30,6 +30,7 @@ class JudgedStore {
       JobRecord& stored = jobs_[job.id()];
       truth_.Require(!IsFinal(stored), "a job that has ended stays as it is");
       JudgeCheckpoint(stored, job);
+      JudgeSnapshot(stored, job);
       if (job.attempts_size() > stored.attempts_size()) JudgePlacement(job);
       JudgeOutcomes(job);
       stored = job;
@@ -71,6 +72,27 @@ class JudgedStore {
       truth_.Require(is_current && origin.node_index == i && origin.step == step_of(after),
                      "a checkpoint is the current attempt's own");
     }
+  }
+
+  // What was acknowledged as stored can be read, whole.
+  void JudgeSnapshot(const JobRecord& before, const JobRecord& after) {
+    const auto& trees = after.checkpoints().folder_trees();
+    const int step = truth_.StepOf(after.checkpoints());
+    truth_.Require(step >= truth_.StepOf(before.checkpoints()), "no stored snapshot is lost");
+    for (int i = 0; i < trees.size(); ++i) {
+      const Origin& origin = truth_.OriginOf(trees[i]);
+      const Gang& gang = truth_.gangs.at(origin.attempt_id);
+      truth_.Require(!origin.is_torn, "nothing torn is resumed from");
+      truth_.Require(
+          origin.attempt_id == truth_.OriginOf(trees[0]).attempt_id && origin.step == step,
+          "a snapshot shows one moment");
+      truth_.Require(
+          step == gang.first_step || (trees.size() == gang.nodes && origin.node_index == i),
+          "a snapshot has every node's shard");
+    }
+    truth_.Require(
+        after.state() != records::JOB_STATE_SUCCEEDED || step == truth_.steps.at(after.id()),
+        "a job succeeds only once its results are stored");
   }
 
   void JudgePlacement(const JobRecord& job) {

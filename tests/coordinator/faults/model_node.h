@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <random>
 #include <set>
 #include <string>
@@ -16,6 +17,8 @@ namespace muster::faults {
 struct Gang {
   int nodes = 0;
   int step = 0;
+  int first_step = 0;
+  int saved_step = 0;  // Of the shards that its ranks last wrote.
   int last_step = 0;
   std::set<int> prepared;
   std::set<int> running;
@@ -24,11 +27,12 @@ struct Gang {
   bool has_crashed = false;
 };
 
-// Where a node's part of a checkpoint came from.
+// Where a node's part of a snapshot came from.
 struct Origin {
   std::string attempt_id;
   int node_index = 0;
   int step = 0;
+  bool is_torn = false;
 };
 
 struct Truth {
@@ -48,6 +52,10 @@ struct Truth {
     return origins.at(std::stoul(tree, nullptr, 16));
   }
 
+  int StepOf(const v1::SavedCheckpoints& saved) const {
+    return saved.folder_trees().empty() ? 0 : OriginOf(saved.folder_trees(0)).step;
+  }
+
   std::mt19937 random;
   bool is_calm = false;
   std::map<std::string, int> steps;   // Of each job.
@@ -61,8 +69,11 @@ class ModelNode {
   struct Part {
     v1::Assignment assignment;
     v1::AttemptReport report;
-    int announced_step = 0;
-    int announcements = 0;
+    int called_step = 0;
+    std::optional<v1::Announcement> call;  // Until it is taken up.
+    int frozen_step = 0;
+    bool has_run = false;
+    bool is_unflushed = false;
 
     bool has_ranks() const { return report.phase() == v1::ATTEMPT_PHASE_RUNNING; }
   };
@@ -75,7 +86,10 @@ class ModelNode {
 
   v1::SyncRequest Report() const {
     v1::SyncRequest request;
-    for (const auto& [id, part] : parts_) *request.add_attempts() = part.report;
+    for (const auto& [id, part] : parts_) {
+      v1::AttemptReport& report = *request.add_attempts() = part.report;
+      if (part.call) *report.add_checkpoints()->mutable_announcement() = *part.call;
+    }
     return request;
   }
 
@@ -93,13 +107,15 @@ class ModelNode {
       Part& part = parts_[assignment.attempt_id()];
       part.assignment = assignment;
       part.report.set_attempt_id(assignment.attempt_id());
-      for (const v1::Announcement& wanted : assignment.wanted_checkpoints()) Save(part, wanted);
+      if (part.call && part.call->sequence() <= assignment.announcements_seen()) part.call.reset();
     }
   }
 
   void Reboot() {
     for (auto& [id, part] : parts_) {
       if (part.has_ranks()) Fail(part, /*interrupted=*/true);
+      if (part.report.phase() == v1::ATTEMPT_PHASE_ENDED) part.is_unflushed = part.has_run;
+      part.report.clear_checkpoints();
     }
   }
 
@@ -107,12 +123,15 @@ class ModelNode {
   void Work(bool has_agent) {
     for (auto& [id, part] : parts_) {
       if (truth_.OneIn(5)) continue;
+      if (has_agent) ServeSnapshot(part);
       if (part.has_ranks()) {
         Run(part, has_agent);
       } else if (has_agent && part.report.phase() < v1::ATTEMPT_PHASE_RUNNING) {
         Prepare(part);
-      } else if (has_agent) {
+      } else if (has_agent && part.report.phase() == v1::ATTEMPT_PHASE_ENDED && !part.call) {
         part.report.set_phase(v1::ATTEMPT_PHASE_SAVED);
+        part.report.set_is_unflushed(part.is_unflushed);
+        if (part.has_run) part.report.set_folder_tree(Upload(part, GangOf(part).saved_step));
       }
     }
   }
@@ -128,13 +147,15 @@ class ModelNode {
       return End(part);
     }
     if (gang.nodes == 0) {
-      const auto& saved = told.resume().committed();
+      const int step = truth_.StepOf(told.resume());
       gang = {.nodes = told.node_count(),
-              .step = saved.empty() ? 0 : std::stoi(saved.rbegin()->path()),
+              .step = step,
+              .first_step = step,
+              .saved_step = step,
               .last_step = truth_.steps.at(told.job_id())};
     }
     gang.prepared.insert(told.node_index());
-    part.announced_step = gang.step;
+    part.called_step = gang.step;
     part.report.set_phase(v1::ATTEMPT_PHASE_PREPARED);
     part.report.set_master_port(20000);
     if (!told.start()) return;
@@ -147,6 +168,7 @@ class ModelNode {
                      "no rank starts on a GPU that has one");
     }
     gang.running.insert(told.node_index());
+    part.has_run = true;
     part.report.set_phase(v1::ATTEMPT_PHASE_RUNNING);
   }
 
@@ -158,7 +180,7 @@ class ModelNode {
       gang.finished.insert(told.node_index());
       End(part);
     } else if (has_agent && told.stop() != v1::STOP_MODE_UNSPECIFIED) {
-      if (is_first && told.stop() == v1::STOP_MODE_TERMINATE && !gang.is_broken) Announce(part);
+      if (is_first && told.stop() == v1::STOP_MODE_TERMINATE && !gang.is_broken) Save(part);
       part.report.set_signalled(true);
       End(part);
     } else if (gang.is_broken) {
@@ -168,27 +190,47 @@ class ModelNode {
       part.report.set_overflow(told.precision() == "fp16" && truth_.OneIn(3));
       Fail(part, /*interrupted=*/false);
     } else if (is_first && std::ssize(gang.running) == gang.nodes) {
-      if (++gang.step % 3 == 0) Announce(part);
+      if (++gang.step % 6 == 0 || gang.step == gang.last_step) Save(part);
     }
   }
 
-  void Announce(Part& part) {
-    const int step = GangOf(part).step;
-    if (std::exchange(part.announced_step, step) == step) return;
-    v1::Announcement announcement;
-    announcement.set_sequence(++part.announcements);
-    announcement.set_path(std::to_string(step));
-    Save(part, announcement);
+  std::string Upload(const Part& part, int step) {
+    return truth_.Upload(
+        {part.assignment.attempt_id(), part.assignment.node_index(), step, part.is_unflushed});
   }
 
-  void Save(Part& part, const v1::Announcement& announcement) {
-    auto& saved = *part.report.mutable_checkpoints();
-    const auto sequence = [](const v1::CheckpointPart& c) { return c.announcement().sequence(); };
-    if (std::ranges::count(saved, announcement.sequence(), sequence) > 0) return;
-    v1::CheckpointPart& added = *saved.Add();
-    *added.mutable_announcement() = announcement;
-    added.set_tree(truth_.Upload({part.assignment.attempt_id(), part.assignment.node_index(),
-                                  std::stoi(announcement.path())}));
+  // Every rank writes its shard. Half of the jobs announce that, and the others are only watched.
+  void Save(Part& part) {
+    Gang& gang = GangOf(part);
+    gang.saved_step = gang.step;
+    if (std::exchange(part.called_step, gang.step) == gang.step) return;
+    part.call.emplace().set_sequence(gang.step);
+    if (gang.last_step % 2 == 0) return;
+    part.call->set_path(std::to_string(gang.step));
+    part.call->set_location("checkpoints/" + part.call->path());
+  }
+
+  // One stage of it: the freeze, or the upload.
+  void ServeSnapshot(Part& part) {
+    if (part.assignment.wanted_checkpoints().empty()) return;
+    const v1::Announcement& wanted = part.assignment.wanted_checkpoints(0);
+    auto& served = *part.report.mutable_checkpoints();
+    const int step = GangOf(part).saved_step;
+    if (served.empty() || served[0].announcement().sequence() != wanted.sequence()) {
+      served.Clear();
+      *served.Add()->mutable_announcement() = wanted;
+      served[0].set_is_frozen(part.has_run);
+      part.frozen_step = wanted.is_frozen() ? -1 : step;
+    }
+    v1::CheckpointPart& own = served[0];
+    if (!own.tree().empty()) return;
+    const bool is_stale = !wanted.path().empty() && std::stoi(wanted.path()) != step;
+    if (!part.has_run || part.is_unflushed || is_stale || part.frozen_step != step) {
+      own.set_error("its files have moved on");
+    } else if (wanted.is_frozen() || part.assignment.node_count() == 1) {
+      own.set_tree(Upload(part, step));
+      own.set_has_save(true);
+    }
   }
 
   void Fail(Part& part, bool interrupted) {
