@@ -25,7 +25,10 @@ _PATCHES = {
     "accelerate.commands.launch": ["launchers.patch_accelerate"],
     "deepspeed.launcher.runner": ["launchers.patch_deepspeed"],
     "transformers.modeling_utils": ["weights.patch_loading", "ranks.patch_loading"],
-    "transformers.training_args": ["settings.patch_training_arguments"],
+    "transformers.training_args": [
+        "settings.patch_training_arguments",
+        "trainers.patch_training_arguments",
+    ],
     "transformers.trainer": ["trainers.patch_huggingface", "best_model.patch_huggingface"],
 }
 for _package in ("lightning.pytorch", "pytorch_lightning"):

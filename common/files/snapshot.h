@@ -16,6 +16,8 @@ namespace job_folder {
 inline constexpr std::string_view kWorkdir = "work";
 inline constexpr std::string_view kOutput = "output";
 inline constexpr std::string_view kCheckpoints = "checkpoints";
+// The Python hook's own saves of a training, which are no result of a job that has succeeded.
+inline constexpr std::string_view kAutosave = "autosave";
 // These three are never stored. An entry for the first marks a tree as a snapshot.
 inline constexpr std::string_view kControl = ".muster";
 inline constexpr std::string_view kScratch = "scratch";

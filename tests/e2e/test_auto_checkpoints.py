@@ -22,7 +22,7 @@ def test_a_stopped_script_resumes_on_other_nodes(
     cluster, launcher, script, arguments, nodes, steps
 ):
     command = [launcher, script, json.dumps(arguments)]
-    shape = {"gpus": nodes, "nodes": nodes, "checkpoint_dir": "out"}
+    shape = {"gpus": nodes, "nodes": nodes}
     first, second = "ab"[:nodes], "cd"[:nodes]
     start_agents(cluster, first)
     whole = submit(cluster, command, **shape)
@@ -44,13 +44,15 @@ def test_a_stopped_script_resumes_on_other_nodes(
     assert (sorted(nodes_of(status)), warnings(status)) == (list(second), [])
     assert witnessed(cluster, resumed, "passes") == [(steps - 6,)] * nodes
     assert witnessed(cluster, resumed, "weights") == witnessed(cluster, whole, "weights")
+    assert [path for path in cluster.fetch(job) if path.startswith("autosave/training-1/checkp")]
+    assert not [path for path in cluster.fetch(resumed) if "autosave" in path]
 
 
 def test_the_next_attempt_resumes_from_the_last_announced_checkpoint(cluster):
     start_agents(cluster, "a")
     arguments = json.dumps({"save_strategy": "steps", "save_steps": 4})
     command = ["python", "with_trainer.py", arguments]
-    fields = {"checkpoint_dir": "out", "restarts": 1, "env": {"PAUSE_AT": "6"}}
+    fields = {"restarts": 1, "env": {"PAUSE_AT": "6"}}
     job = submit(cluster, command, gpus=1, nodes=1, **fields)
     [(process,)] = wait_until(lambda: witnessed(cluster, job, "paused"))
     wait_until(lambda: "checkpoint-4" in json.dumps(cluster.status(job)))

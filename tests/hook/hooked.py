@@ -96,7 +96,8 @@ class ForkingPython:
             (node / "work").mkdir(parents=True, exist_ok=True)
             (node / "script.py").write_text(textwrap.dedent(source))
             (node / "events").touch()
-            own = {"MUSTER_EVENTS": node / "events", "MUSTER_CHECKPOINT_DIR": node / "work" / "out"}
+            own = {"MUSTER_EVENTS": node / "events", "MUSTER_CHECKPOINT_DIR": node / "checkpoints"}
+            own |= dict.fromkeys(("MUSTER_JOB_DIR", "MUSTER_LASTING_DIRS"), node)
             if ranks > 1:
                 own |= dict.fromkeys(("RANK", "GROUP_RANK"), rank)
                 own |= dict.fromkeys(("WORLD_SIZE", "PL_TRAINER_NUM_NODES"), ranks)

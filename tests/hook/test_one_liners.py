@@ -60,15 +60,18 @@ def test_reports_take_tensors_and_come_from_rank_0(run):
     ]
 
 
-def test_a_checkpoint_may_be_named_in_any_way(run):
+def test_a_checkpoint_may_be_named_in_any_way(run, tmp_path):
     source = """
         (checkpoint_dir() / "a").touch()
-        open("outside", "w").close()
-        for path in ("a", "out/a", checkpoint_dir() / "a", "on-another-node", "outside", "../up"):
+        open("own", "w").close()
+        for path in ("a", "../checkpoints/a", checkpoint_dir() / "a", "on-another-node", "own"):
+            announce_checkpoint(path)
+        for path in ("../../up", "../scratch/a"):
             announce_checkpoint(path)"""
-    result = run(source)
-    assert result.all("checkpoint") == ["a", "a", "a", "on-another-node"]
-    assert ["outside the checkpoint folder" in text for text in result.all("warning")] == [True] * 2
+    result = run(source, {"MUSTER_SCRATCH_DIR": "{node}/scratch"})
+    names = ["checkpoints/a"] * 3 + ["checkpoints/on-another-node", "work/own"]
+    assert result.all("checkpoint") == [str(tmp_path / "0" / name) for name in names]
+    assert ["does not outlive" in text for text in result.all("warning")] == [True] * 2
 
 
 def test_ranks_stop_at_the_same_step_whichever_has_the_signal(run):

@@ -21,13 +21,6 @@ def _spans_nodes(world_size: int) -> bool:
     return is_joined and world_size > int(os.environ.get("LOCAL_WORLD_SIZE", world_size))
 
 
-def _gather(value: Any) -> list[Any]:
-    dist = _ranks.distributed()
-    values = [None] * dist.get_world_size()
-    dist.all_gather_object(values, value, group=_ranks.cpu_group())
-    return values
-
-
 def _sizes_under(path: Path) -> dict[str, int]:
     files = (file for file in [path, *path.rglob("*")] if file.is_file())
     return {
@@ -59,7 +52,7 @@ def _share(path: Path) -> Path:
     """Every rank calls it. Returns the path of its node's first rank, which has all files now."""
     _ranks.wait_for_all()
     own = _sizes_under(path) if _ranks.is_first_on_node() else None
-    told = _gather((path, own))
+    told = _ranks.gather((path, own))
     nodes = {rank: sizes for rank, (_, sizes) in enumerate(told) if sizes is not None}
     for name in sorted({name for sizes in nodes.values() for name in sizes}):
         owner = next(rank for rank, sizes in nodes.items() if name in sizes)
@@ -79,7 +72,7 @@ def patch_huggingface(module: Any) -> None:
         save(trainer, *args, **kwargs)
         if trainer.args.load_best_model_at_end and _spans_nodes(trainer.args.world_size):
             own = trainer.args.output_dir
-            best, folder = _gather((trainer.state.best_model_checkpoint, own))[0]
+            best, folder = _ranks.gather((trainer.state.best_model_checkpoint, own))[0]
             trainer.state.best_model_checkpoint = best and best.replace(folder, own, 1)
 
     @functools.wraps(load)
@@ -104,7 +97,7 @@ def patch_lightning(package: Any) -> None:
             return
         own = os.environ["MUSTER_JOB_DIR"]
         for callback in trainer.checkpoint_callbacks:
-            best, folder = _gather((getattr(callback, "best_model_path", ""), own))[0]
+            best, folder = _ranks.gather((getattr(callback, "best_model_path", ""), own))[0]
             if best and "://" not in best:
                 callback.best_model_path = str(_share(Path(best.replace(folder, own, 1))))
 

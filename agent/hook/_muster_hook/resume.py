@@ -1,117 +1,190 @@
 """Decides which checkpoint a training resumes from, in a job that may train several times.
 
-A training is known by its model's class, its output folder, and how many like it came before it in
-the attempt. Each checkpoint has a note that names its training, and the latest checkpoints of the
-other trainings. So the newest committed checkpoint tells all, even after the loss of a node.
+Each training has a record in the job's folder, which says what it is and lists its last complete
+checkpoints. Only what a record lists is resumed from, so neither a submitted checkpoint nor half of
+one ever is. docs/frameworks.md gives the rules.
 """
 
 from __future__ import annotations
 
 import contextlib
+import dataclasses
+import itertools
 import json
 import os
-import re
-import zlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from .training import _ranks
-from .training._events import say, warn
-from .training._job import checkpoint_dir, resume_from, under_checkpoint_dir
-from .training._keeper import NOTE, Keeper
+from .identity import Identity
+from .training._events import warn
+from .training._job import job_dir, resume_from
 
-# Timestamps and Lightning's version numbers differ from one attempt to the next.
-_CHANGING = re.compile(r"\d[\d_:.T-]{4,}\d|(?<=version_)\d+")
-
-
-def _read(path: Path) -> Any:
-    try:
-        return json.loads(path.read_text())
-    except (OSError, ValueError):
-        return None
+# job_folder::kAutosave, which `fetch` leaves out once the job has succeeded.
+AUTOSAVE = "autosave"
+# By its ending the agent takes it for a log, which is never held back and counts as no save.
+_RECORD = "record.jsonl"
+_SAVES_LISTED = 4
+_NANOS = 10**9
 
 
-def _stable_name(folder: str) -> str:
-    name = under_checkpoint_dir(folder)
-    if name is None:
-        name = os.path.relpath(folder)
-        if name.startswith(".."):
-            return "another folder"
-    else:
-        name = os.path.normpath(os.path.join("checkpoint_dir", name))
-    return _CHANGING.sub("*", name)
+def portable(path: str | Path) -> str:
+    """From the job's folder if it lies there, since that may move between attempts."""
+    resolved = Path(path).resolve()
+    with contextlib.suppress(ValueError):
+        return str(resolved.relative_to(job_dir()))
+    return str(resolved)
 
 
-class _History:
-    """One rank's trainings in this attempt. In a file, since a command may run several scripts."""
+def stamps(path: Path) -> dict[str, list[int]]:
+    """The size and time of each file of a checkpoint."""
+    found = {}
+    for file in [path, *path.rglob("*")]:
+        with contextlib.suppress(OSError):
+            if file.is_file():
+                found[str(file.relative_to(path))] = [file.stat().st_size, file.stat().st_mtime_ns]
+    return found
 
-    def __init__(self) -> None:
-        rank = os.environ.get("LOCAL_RANK", "0")
-        restart = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-        self._file = Path(os.environ["MUSTER_EVENTS"]).with_name(f"trainings-{rank}-{restart}.json")
-        stored = _read(self._file) or {"begun": [], "checkpoints": self._inherited()}
-        self.begun: list[str] = stored["begun"]
-        self.checkpoints: dict[str, str] = stored["checkpoints"]
 
-    @staticmethod
-    def _inherited() -> dict[str, str]:
-        newest = resume_from()
-        note = newest and _read(Path(newest, NOTE))
-        if not newest or not note:
-            return {}
-        return {**note["others"], note["training"]: under_checkpoint_dir(newest)}
+def _is_intact(save: dict[str, Any]) -> bool:
+    found = stamps(job_dir() / save["path"])
+    # Some file systems keep only whole seconds.
+    return bool(save["files"]) and all(
+        found.get(name) in ([size, time], [size, time - time % _NANOS])
+        for name, (size, time) in save["files"].items()
+    )
+
+
+def _this_run() -> str:
+    return f"{os.environ['MUSTER_EVENTS']} {os.environ.get('TORCHELASTIC_RESTART_COUNT', '0')}"
+
+
+@dataclasses.dataclass
+class Record:
+    name: str  # Of its folder.
+    number: int
+    identity: Identity
+    folder: str = ""  # The script's output folder.
+    job: str = ""
+    run: str = ""  # The attempt that took it up last.
+    last_step: int | None = None  # Once it has finished.
+    saves: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+
+    def add(self, save: dict[str, Any]) -> None:
+        self.saves = [*self.saves, save][-_SAVES_LISTED:]
 
     def store(self) -> None:
-        with contextlib.suppress(OSError):
-            self._file.write_text(
-                json.dumps({"begun": self.begun, "checkpoints": self.checkpoints})
-            )
+        file = job_dir() / AUTOSAVE / self.name / _RECORD
+        try:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.with_suffix(".log").write_text(json.dumps(dataclasses.asdict(self)) + "\n")
+            file.with_suffix(".log").replace(file)
+        except OSError as error:
+            warn(f"the training may not resume, since its record cannot be written: {error}")
 
 
-class Training:
-    """One call of `train` or `fit`. Every rank makes one."""
+def _records() -> list[Record]:
+    records = []
+    for file in (job_dir() / AUTOSAVE).glob(f"*/{_RECORD}"):
+        with contextlib.suppress(OSError, ValueError, TypeError, KeyError):
+            fields = json.loads(file.read_text())
+            records.append(Record(**{**fields, "identity": Identity(**fields["identity"])}))
+    return sorted(records, key=lambda record: record.number)
 
-    def __init__(self, model: object, folder: str) -> None:
-        self._history = history = _History()
-        kind = f"{type(model).__name__} in {_stable_name(folder)}"
-        self._is_first = not history.begun
-        self._name = (
-            f"{kind}, number {sum(name.startswith(kind + ',') for name in history.begun) + 1}"
-        )
-        history.begun.append(self._name)
-        history.store()
-        others = {name: path for name, path in history.checkpoints.items() if name != self._name}
-        self.keeper = Keeper(
-            f"muster/{type(model).__name__}-{zlib.crc32(self._name.encode()):08x}",
-            note={"training": self._name, "others": others},
-        )
 
-    def checkpoint(self, can_load: Any) -> Path | None:
-        """Where to resume. `can_load` judges a checkpoint that the hook did not announce."""
-        path = self._own_checkpoint()
-        newest = resume_from()
-        if newest and self._is_first and not self._history.checkpoints:
-            path = Path(newest) if can_load(Path(newest)) else None
-        # An earlier training in the same folder may have overwritten it, on one node only.
-        if _ranks.on_any_rank(path is None):
-            if newest and self._is_first:
-                note = _read(Path(newest, NOTE)) or {"training": "another kind of script"}
-                warn(
-                    f"the training of {self._name} starts from the beginning, because the job's "
-                    f"checkpoint belongs to {note['training']}"
-                )
+def was_trained_in(folder: str) -> bool:
+    """Whether an earlier attempt began a training with that output folder."""
+    return any(each.folder == portable(folder) and each.run != _this_run() for each in _records())
+
+
+def _new_record(identity: Identity) -> Record:
+    # Ranks that train apart may be on different nodes, whose folders are merged.
+    suffix = f"-rank-{identity.lone_rank}" if identity.lone_rank else ""
+    for number in itertools.count(1):
+        with contextlib.suppress(FileExistsError):
+            (job_dir() / AUTOSAVE / f"training-{number}{suffix}").mkdir(parents=True)
+            break
+    return Record(f"training-{number}{suffix}", number, identity)
+
+
+def _earlier_record(identity: Identity, records: list[Record]) -> Record | None:
+    alike = [each for each in records if each.identity.is_like(identity)]
+    free = [each for each in alike if each.run != _this_run()]
+    for record in free:
+        if record.identity == identity:
+            return record
+    if len(alike) != 1 or not free or free[0].identity.parameters != identity.parameters:
+        return None
+    # It is the only one of its kind. Its data and seed may be drawn anew in each attempt, its
+    # settings may follow the number of ranks, and whoever resumes a job may have changed them.
+    record = free[0]
+    is_asked_for = record.job != os.environ.get("MUSTER_JOB_ID", "")
+    is_same = (
+        record.identity.settings == identity.settings or record.identity.ranks != identity.ranks
+    )
+    if record.last_step is None:
+        return record if is_same or is_asked_for else None
+    # A script that skips what has finished would be at its next fold by now.
+    if is_asked_for and len(records) == 1 and record.identity.data == identity.data:
+        record.last_step = None
+        return record
+    return None
+
+
+def _unrecorded_save(identity: Identity, find: Callable[[Path], Path | None]) -> Path | None:
+    """The job's checkpoint, if the script announced it or the hook of release 0.1.0 did."""
+    newest = resume_from()
+    if newest is None:
+        return None
+    with contextlib.suppress(OSError, ValueError, KeyError):
+        note = json.loads(Path(newest, "muster.json").read_text())
+        if note["others"] or not note["training"].startswith(f"{identity.model} in "):
             return None
-        if _ranks.is_first():
-            say(f"resuming from {path and under_checkpoint_dir(path)}")
-        return path
-
-    def _own_checkpoint(self) -> Path | None:
-        if self._name not in self._history.checkpoints:
+        if not note["training"].endswith(", number 1"):
             return None
-        path = checkpoint_dir() / self._history.checkpoints[self._name]
-        return path if (_read(path / NOTE) or {}).get("training") == self._name else None
+    return find(Path(newest))
 
-    def end(self) -> None:
-        if self.keeper.latest is not None:
-            self._history.checkpoints[self._name] = self.keeper.latest
-            self._history.store()
+
+def _drop_spoilt(record: Record) -> None:
+    """After an overflow. The agent sets such saves aside only within the job's folder."""
+    newest = resume_from()
+    paths = [save["path"] for save in record.saves]
+    sound = paths.index(portable(newest)) + 1 if newest and portable(newest) in paths else 0
+    if record.last_step is None:
+        record.saves[sound:] = [s for s in record.saves[sound:] if not os.path.isabs(s["path"])]
+
+
+def take_up(
+    identity: Identity, folder: str, find: Callable[[Path], Path | None]
+) -> tuple[Record, bool]:
+    """The training's record, with only its intact saves, and whether an earlier attempt began it.
+
+    `find` returns what the framework can load of a checkpoint that no record lists.
+    """
+    records = _records()
+    earlier = _earlier_record(identity, records)
+    record = earlier or _new_record(identity)
+    if os.environ.get("MUSTER_HAS_OVERFLOWED"):
+        _drop_spoilt(record)
+    had_saves = bool(record.saves)
+    record.saves = [save for save in record.saves if _is_intact(save)]
+    if not records and (path := _unrecorded_save(identity, find)):
+        record.add({"path": portable(path), "files": stamps(path)})
+    interrupted = [
+        each
+        for each in records
+        if each.saves and each.last_step is None and each.run != _this_run()
+    ]
+    start = f"the training of {identity} starts from the beginning, because"
+    if had_saves and not record.saves and record.last_step is None:
+        warn(f"{start} its checkpoints have been deleted or changed")
+    elif earlier is None and interrupted:
+        other = interrupted[-1].identity
+        how = " with other settings or data" if other.is_like(identity) else ""
+        warn(f"{start} the job's checkpoint belongs to {other}{how}")
+    elif not records and not record.saves and resume_from():
+        warn(f"{start} the job's checkpoint belongs to another training")
+    record.identity, record.folder, record.run = identity, portable(folder), _this_run()
+    record.job = os.environ.get("MUSTER_JOB_ID", "")
+    record.store()
+    return record, earlier is not None

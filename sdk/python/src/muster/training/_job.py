@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import os
 from pathlib import Path
@@ -25,7 +26,7 @@ def dtype() -> Any:
 
 
 def checkpoint_dir(default: str | os.PathLike[str] = "checkpoints") -> Path:
-    """The folder whose contents are there again in the next attempt. Outside a job, `default`."""
+    """A folder for checkpoints, which the next attempt finds again. Outside a job, `default`."""
     folder = Path(os.environ.get("MUSTER_CHECKPOINT_DIR") or default)
     folder.mkdir(parents=True, exist_ok=True)
     return folder
@@ -74,16 +75,30 @@ def report(step: int, total_steps: int | None = None, **metrics: SupportsFloat) 
     emit_progress(int(step), None if total_steps is None else int(total_steps), numbers)
 
 
-def under_checkpoint_dir(path: str | os.PathLike[str]) -> str | None:
-    """The path relative to the checkpoint folder, or None if it is elsewhere."""
-    try:
-        return str(Path(path).resolve().relative_to(checkpoint_dir().resolve()))
-    except ValueError:
+def job_dir() -> Path:
+    return Path(os.environ["MUSTER_JOB_DIR"]).resolve()
+
+
+def _in_lasting_folder(path: str | os.PathLike[str]) -> Path | None:
+    """The path as the agent spells it, or None if it would not outlive the attempt."""
+    place = Path(path).resolve()
+    scratch = os.environ.get("MUSTER_SCRATCH_DIR")
+    if scratch and Path(scratch).resolve() in (place, *place.parents):
         return None
+    # An agent of release 0.1.0 keeps only the checkpoint folder, and takes paths from there.
+    lasting = os.environ.get("MUSTER_LASTING_DIRS", "").splitlines()
+    for folder in lasting or [str(checkpoint_dir())]:
+        with contextlib.suppress(ValueError):
+            return Path(folder if lasting else "", place.relative_to(Path(folder).resolve()))
+    return None
+
+
+def is_lasting(path: str | os.PathLike[str]) -> bool:
+    return _in_lasting_folder(path) is not None
 
 
 def announce_checkpoint(path: str | os.PathLike[str]) -> None:
-    """Has Muster store a file or folder under `checkpoint_dir()`, and resume from it.
+    """Tells Muster that a file or folder is a complete checkpoint, to resume from.
 
     Call it once every rank has finished writing there. Only rank 0's call counts. A relative path
     may start from the current folder or from the checkpoint folder.
@@ -91,11 +106,11 @@ def announce_checkpoint(path: str | os.PathLike[str]) -> None:
     if not _events.in_job() or not _ranks.is_first():
         return
     given, joined = Path(path), checkpoint_dir() / path
-    relative = under_checkpoint_dir(joined if joined.exists() or not given.exists() else given)
-    if relative is None:
+    place = _in_lasting_folder(joined if joined.exists() or not given.exists() else given)
+    if place is None:
         _events.warn(
-            f"a checkpoint in {given.parent} is not stored, because that is outside the checkpoint "
-            "folder; save under checkpoint_dir(), or set the job's `checkpoint_dir`"
+            f"a checkpoint in {given.parent} is not stored, because that folder does not outlive "
+            "the attempt; save in the workdir, or under checkpoint_dir()"
         )
     else:
-        _events.emit({"checkpoint": relative})
+        _events.emit({"checkpoint": str(place)})

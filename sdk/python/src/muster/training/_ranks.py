@@ -36,15 +36,28 @@ def cpu_group() -> Any:
     return _gloo_groups[dist.group.WORLD]
 
 
-def on_any_rank(fact: bool) -> bool:
-    """Every rank of the process group must call it."""
+def highest(number: int) -> int:
+    """Every rank of the process group must call it, as with the functions below."""
     dist = distributed()
     if not dist or dist.get_world_size() == 1:
-        return fact
+        return number
     # Reading an answer from NCCL would make the CPU wait for the GPU at every step.
-    flag = sys.modules["torch"].tensor([int(fact)], device="cpu")
-    dist.all_reduce(flag, op=dist.ReduceOp.MAX, group=cpu_group())
-    return bool(flag.item())
+    value = sys.modules["torch"].tensor([number], device="cpu")
+    dist.all_reduce(value, op=dist.ReduceOp.MAX, group=cpu_group())
+    return int(value.item())
+
+
+def on_any_rank(fact: bool) -> bool:
+    return bool(highest(int(fact)))
+
+
+def gather(value: Any) -> list[Any]:
+    dist = distributed()
+    if not dist or dist.get_world_size() == 1:
+        return [value]
+    values = [None] * dist.get_world_size()
+    dist.all_gather_object(values, value, group=cpu_group())
+    return values
 
 
 def wait_for_all() -> None:

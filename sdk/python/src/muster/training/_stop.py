@@ -64,9 +64,10 @@ def should_stop() -> bool:
     return SIGNAL.is_agreed()
 
 
-def exit_stopped(step: int) -> NoReturn:
+def exit_stopped(step: int, *, has_saved: bool = True) -> NoReturn:
     """Ends the script, so that what follows its training does not take it for finished."""
     if _ranks.is_first():
-        _events.say(f"stopped at step {step}, with a checkpoint")
+        _events.emit({"step": step})
+        _events.say(f"stopped at step {step}, {'with' if has_saved else 'without'} a checkpoint")
     _ranks.wait_for_all()  # A launcher ends the other ranks as soon as one has gone.
     raise SystemExit(_EXIT_CODE)

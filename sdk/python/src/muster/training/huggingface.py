@@ -7,9 +7,9 @@ from typing import Any
 
 from transformers import TrainerCallback
 
-from . import _events
+from . import _events, _ranks
 from ._callback import Callback
-from ._job import emit_progress
+from ._job import announce_checkpoint, emit_progress
 from ._stop import SIGNAL, exit_stopped
 
 
@@ -37,25 +37,21 @@ class MusterCallback(Callback, TrainerCallback):
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         if self._is_report_due():
             self._report(state, {})
-        if self.agrees_to_stop(args):
-            control.should_save = True
-            control.should_evaluate = False  # It could outlast the grace.
-
-    def agrees_to_stop(self, args: Any) -> bool:
-        """If so, the next checkpoint is complete, and is the last."""
         self._is_stopping = self._is_training and SIGNAL.is_agreed()
         if self._is_stopping:
             args.save_only_model = False
-        return self._is_stopping
+            control.should_save = True
+            control.should_evaluate = False  # It could outlast the grace.
 
     def on_log(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self._report(state, kwargs.get("logs") or {})
 
     def on_save(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        if self.muster_keeper is None or not self._is_training or args.save_only_model:
+        if not self._is_training or args.save_only_model:
             return
         step = state.global_step
-        self.muster_keeper.keep(Path(args.output_dir, f"checkpoint-{step}"), step, is_folder=True)
+        _ranks.wait_for_all()
+        announce_checkpoint(Path(args.output_dir, f"checkpoint-{step}").absolute())
         if self._is_stopping or SIGNAL.is_agreed():
             self._report(state, {})
             exit_stopped(step)

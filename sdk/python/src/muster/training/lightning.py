@@ -11,8 +11,9 @@ import threading
 from pathlib import Path
 from typing import Any
 
+from . import _ranks
 from ._callback import Callback
-from ._job import checkpoint_dir, emit_progress
+from ._job import announce_checkpoint, checkpoint_dir, emit_progress
 from ._stop import SIGNAL, exit_stopped
 
 
@@ -35,23 +36,14 @@ def _await_background_save(checkpoint_io: Any) -> None:
             raise error
 
 
-def _moved(value: Any, old: str, new: str) -> Any:
-    """The value, with every path under `old` now under `new`."""
-    if isinstance(value, dict):
-        return {_moved(key, old, new): _moved(item, old, new) for key, item in value.items()}
-    if isinstance(value, str) and (value + "/").startswith(old + "/"):
-        return new + value[len(old) :]
-    return value
-
-
-class MusterCallback(Callback, _LightningCallback):
-    """Reports steps and loss, announces each checkpoint, and on SIGTERM saves and exits."""
+class Checkpoints(_LightningCallback):
+    """While `is_active`, announces each checkpoint, and on SIGTERM saves and exits."""
 
     def __init__(self) -> None:
         super().__init__()
+        self.is_active = False
+        self.is_saving = False
         self._step = 0
-        self._total_steps: int | None = None
-        self._loss: Any = None
         self._is_resumable = False
         self._scripts_handler: Any = None
 
@@ -60,10 +52,7 @@ class MusterCallback(Callback, _LightningCallback):
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         self._step = trainer.global_step
-        total = trainer.estimated_stepping_batches
-        self._total_steps = int(total) if 0 < total < float("inf") else None
-        self._report(trainer, {})
-        if self.muster_keeper is None:
+        if not self.is_active:
             return
         # Lightning's handler makes each rank exit at a moment of its own, without saving.
         if threading.current_thread() is threading.main_thread():
@@ -71,23 +60,84 @@ class MusterCallback(Callback, _LightningCallback):
             signal.signal(signal.SIGTERM, self._scripts_handler or signal.SIG_DFL)
         SIGNAL.catch()
         # No hook is told where a checkpoint goes, or when it is complete.
-        trainer.save_checkpoint = functools.partial(self._save, trainer)
+        trainer.save_checkpoint = functools.partial(self._save_for_script, trainer)
+
+    def on_train_batch_end(
+        self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
+        # Gradients that are still accumulating would not be in a checkpoint.
+        has_stepped, self._step = trainer.global_step != self._step, trainer.global_step
+        if has_stepped and self.is_active:
+            self.after_step(trainer)
+
+    def after_step(self, trainer: Any) -> None:
+        if SIGNAL.is_agreed():
+            path = checkpoint_dir() / f"stopped-{self._step}.ckpt"
+            self._save_for_script(trainer, path, weights_only=False)
+            exit_stopped(self._step)
+
+    def on_train_end(self, trainer: Any, pl_module: Any) -> None:
+        if self.is_active:
+            SIGNAL.hand_back()
+
+    def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
+        self.release(trainer)
+
+    def on_fit_end(self, trainer: Any, pl_module: Any) -> None:
+        self.release(trainer)
+
+    def release(self, trainer: Any) -> None:
+        if self.is_active:
+            vars(trainer).pop("save_checkpoint", None)
+            SIGNAL.release()
+
+    def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        self._is_resumable = True  # Lightning does not call this when it saves only weights.
+
+    def write(self, trainer: Any, filepath: Any, *args: Any, **kwargs: Any) -> None:
+        """Returns once this rank's part is written."""
+        self._is_resumable, self.is_saving = False, True
+        try:
+            type(trainer).save_checkpoint(trainer, filepath, *args, **kwargs)
+        finally:
+            self.is_saving = False
+        if self._is_resumable:
+            _await_background_save(trainer.strategy.checkpoint_io)
+
+    def keep(self, trainer: Any, path: Path) -> None:
+        _ranks.wait_for_all()
+        announce_checkpoint(path.absolute())
+
+    def _save_for_script(self, trainer: Any, filepath: Any, *args: Any, **kwargs: Any) -> None:
+        self.write(trainer, filepath, *args, **kwargs)
+        if self._is_resumable and "://" not in str(filepath):
+            self.keep(trainer, Path(filepath))
+
+
+class MusterCallback(Callback, Checkpoints):
+    """Reports steps and loss, announces each checkpoint, and on SIGTERM saves and exits."""
+
+    def __init__(self) -> None:
+        Callback.__init__(self)
+        Checkpoints.__init__(self)
+        self._total_steps: int | None = None
+        self._loss: Any = None
+
+    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+        total = trainer.estimated_stepping_batches
+        self._total_steps = int(total) if 0 < total < float("inf") else None
+        self._report(trainer, {})
+        self.is_active = self.muster_keeper is not None
+        super().on_train_start(trainer, pl_module)
 
     def on_train_batch_end(
         self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
         loss = outputs.get("loss") if isinstance(outputs, dict) else outputs
         self._loss = loss.detach() if loss is not None and hasattr(loss, "detach") else None
-        if trainer.global_step == self._step:
-            return  # Gradients that are still accumulating would not be in a checkpoint.
-        self._step = trainer.global_step
-        if self._is_report_due():
+        if trainer.global_step != self._step and self._is_report_due():
             self._report(trainer, {})
-        if self.muster_keeper is not None and SIGNAL.is_agreed():
-            self._report(trainer, {})
-            path = checkpoint_dir() / self.muster_keeper.folder / f"stopped-{self._step}.ckpt"
-            self._save(trainer, path, weights_only=False)
-            exit_stopped(self._step)
+        super().on_train_batch_end(trainer, pl_module, outputs, batch, batch_idx)
 
     def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
         if trainer.state.fn == "fit" and not trainer.sanity_checking:
@@ -96,41 +146,7 @@ class MusterCallback(Callback, _LightningCallback):
     def on_train_end(self, trainer: Any, pl_module: Any) -> None:
         self._report(trainer, {})
         self._loss = None
-        if self.muster_keeper is not None:
-            SIGNAL.hand_back()
-
-    def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
-        if self.muster_keeper is not None:
-            vars(trainer).pop("save_checkpoint", None)
-            SIGNAL.release()
-
-    def on_fit_end(self, trainer: Any, pl_module: Any) -> None:
-        if self.muster_keeper is not None:
-            vars(trainer).pop("save_checkpoint", None)
-
-    def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
-        self._is_resumable = True  # Lightning does not call this when it saves only weights.
-        if self.muster_keeper is not None:
-            checkpoint["muster_checkpoint_dir"] = str(checkpoint_dir().resolve())
-
-    def on_load_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
-        """Each attempt has its own folder, and ModelCheckpoint forgets its best when that moves."""
-        old = checkpoint.get("muster_checkpoint_dir")
-        if self.muster_keeper is None or old is None:
-            return
-        states = checkpoint["callbacks"]
-        for key, state in states.items():
-            if isinstance(state, dict) and "best_model_path" in state:
-                moved = _moved(state, old, str(checkpoint_dir().resolve()))
-                if Path(moved["best_model_path"]).exists():  # It may have gone with a lost node.
-                    states[key] = moved
-
-    def _save(self, trainer: Any, filepath: Any, *args: Any, **kwargs: Any) -> None:
-        self._is_resumable = False
-        type(trainer).save_checkpoint(trainer, filepath, *args, **kwargs)
-        if self.muster_keeper is not None and self._is_resumable and "://" not in str(filepath):
-            _await_background_save(trainer.strategy.checkpoint_io)
-            self.muster_keeper.keep(Path(filepath), trainer.global_step, is_folder=False)
+        super().on_train_end(trainer, pl_module)
 
     def _report(self, trainer: Any, metrics: dict[str, Any]) -> None:
         step, total = trainer.global_step, self._total_steps
