@@ -13,7 +13,8 @@ file(CONFIGURE OUTPUT generated/cli/job_schema.h @ONLY
 
 add_executable(muster
     command_line.cc command_table.cc completion.cc doctor.cc exec.cc fetch.cc follow.cc
-    interrupts.cc job_commands.cc job_input.cc local_cluster.cc local_gpus.cc main.cc metrics.cc
+    interrupts.cc job_commands.cc job_input.cc local_cluster.cc local_gpus.cc local_runs.cc
+    main.cc metrics.cc
     node_commands.cc parameters.cc private_run.cc secret_commands.cc sharing_commands.cc simulate.cc
     start_commands.cc terminal_mode.cc trainer_input.cc up.cc backup.cc dashboard.cc
     user_commands.cc)

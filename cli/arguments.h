@@ -50,7 +50,7 @@ struct Arguments {
   std::optional<int> rank;
   // metrics
   std::vector<std::string> metrics;
-  // resubmit
+  // resubmit and run
   bool resume = false;
   // wait
   std::string timeout;

@@ -24,7 +24,10 @@ std::vector<Command> StartCommands() {
                              }};
   return {
       {"run", Run, "Run a job, follow its output, and exit with its code",
-       "muster run --gpus 2 --precision bf16,fp16 -- python train.py", NewJob(), usage},
+       "muster run --gpus 2 --precision bf16,fp16 -- python train.py",
+       NewJob({Switch("--resume", &Arguments::resume,
+                      "Go on with this folder's last stopped or failed private run")}),
+       usage},
       {"submit", Submit, "Queue a job and print its id", "id=$(muster submit job.yaml)",
        NewJob({RequestIdFlag()}), usage},
       {"plan", Plan, "Say where a job would run, in which precision and why",

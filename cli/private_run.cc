@@ -8,9 +8,11 @@
 #include "cli/job_input.h"
 #include "cli/local_cluster.h"
 #include "cli/local_gpus.h"
+#include "cli/local_runs.h"
 #include "cli/output_lines.h"
 #include "cli/views.h"
 #include "common/devices/device.h"
+#include "common/jobs/states.h"
 #include "common/os/network.h"
 #include "common/status/macros.h"
 #include "common/text/names.h"
@@ -37,13 +39,14 @@ absl::StatusOr<fs::path> MakeScratchFolder() {
 
 absl::StatusOr<LocalCluster> StartDaemons(const fs::path& folder) {
   ASSIGN_OR_RETURN(const Fd log, OpenFile(folder / "daemons.log", O_WRONLY | O_CREAT | O_APPEND));
-  LocalClusterOptions options = {.folder = folder,
-                                 .coordinator_flags = {"--listen=127.0.0.1:0", "--http=off"},
-                                 .agents = {{ToValidName(HostName(), "local"),
-                                             {"--inherit-env", "--no-probe",
-                                              "--cache-dir=" + UserCacheFolder(folder).native()}}},
-                                 .environment = CurrentEnvironment(),
-                                 .log_fd = log.get()};
+  LocalClusterOptions options = {
+      .folder = folder,
+      .coordinator_flags = {"--listen=127.0.0.1:0", "--http=off", "--retention=never"},
+      .agents = {{ToValidName(HostName(), "local"),
+                  {"--inherit-env", "--no-probe",
+                   "--cache-dir=" + UserCacheFolder(folder).native()}}},
+      .environment = CurrentEnvironment(),
+      .log_fd = log.get()};
   std::erase_if(options.environment, [](const auto& variable) {
     return variable.first.starts_with("MUSTER_AGENT_") ||
            variable.first.starts_with("MUSTER_COORDINATOR_");
@@ -55,7 +58,8 @@ absl::StatusOr<LocalCluster> StartDaemons(const fs::path& folder) {
                                          absl::StripAsciiWhitespace(said)));
 }
 
-// Its folder is deleted with it, unless that holds the only copy of a job's files.
+// Its folder is deleted with it, unless that holds the only copy of a job's files, or a job that
+// can be resumed.
 class PrivateCluster {
  public:
   PrivateCluster() = default;
@@ -68,6 +72,11 @@ class PrivateCluster {
     for (const auto& agent : fs::directory_iterator(folder_ / "agents", ignored)) {
       holds_work_ |= fs::exists(agent.path() / "unsaved", ignored);
     }
+    if (!holds_work_ && can_resume_) {
+      KeepRun(folder_);
+      return;
+    }
+    if (!can_resume_ && !folder_.empty()) UnlistRun(folder_);
     if (!holds_work_) {
       RemoveAll(folder_);
       return;
@@ -78,9 +87,34 @@ class PrivateCluster {
 
   absl::Status Start() {
     ASSIGN_OR_RETURN(folder_, MakeScratchFolder());
-    ASSIGN_OR_RETURN(LocalCluster daemons, StartDaemons(folder_));
-    daemons_.emplace(std::move(daemons));
-    return absl::OkStatus();
+    return Open();
+  }
+
+  // Starts the cluster of the last run that can be resumed, and returns the id of its job.
+  absl::StatusOr<std::string> Reopen() {
+    ASSIGN_OR_RETURN(folder_, MakeScratchFolder());
+    const std::optional<LocalRun> run = TakeLastRun(folder_);
+    if (!run) {
+      return absl::InvalidArgumentError(
+          "nothing to resume: no private run of this folder was stopped or failed; leave out "
+          "--resume to start afresh");
+    }
+    if (run->folder != folder_) RemoveAll(std::exchange(folder_, run->folder));
+    can_resume_ = true;
+    RETURN_IF_ERROR(Open());
+    return run->job_id;
+  }
+
+  void NoteSubmitted(const v1::Job& job) {
+    holds_work_ = true;
+    can_resume_ = !job.has_sweep();
+    if (can_resume_) ListRun({folder_, job.id()});
+  }
+
+  // Once the job's files have been fetched.
+  void NoteEnded(const v1::Job& job) {
+    const bool has_run = !job.attempts().empty() || !job.spec().resume_from().empty();
+    can_resume_ = !job.has_sweep() && has_run && job.state() != "succeeded";
   }
 
   // Nothing restarts these daemons, so there is no point in waiting for one.
@@ -90,12 +124,20 @@ class PrivateCluster {
 
   fs::path config() const { return folder_ / "admin.yaml"; }
   std::vector<int> Descriptors() const { return daemons_->Descriptors(); }
+  bool can_resume() const { return can_resume_; }
   void set_holds_work(bool holds_work) { holds_work_ = holds_work; }
 
  private:
+  absl::Status Open() {
+    ASSIGN_OR_RETURN(LocalCluster daemons, StartDaemons(folder_));
+    daemons_.emplace(std::move(daemons));
+    return absl::OkStatus();
+  }
+
   fs::path folder_;
   std::optional<LocalCluster> daemons_;
   bool holds_work_ = false;
+  bool can_resume_ = false;
 };
 
 // No other node will come, so what would be a wait on a cluster has to be a refusal here.
@@ -154,6 +196,35 @@ absl::StatusOr<v1::JobSpec> PrepareForThisMachine(const Client& client, v1::Pars
   return std::move(input.spec);
 }
 
+// A job file or a command describes the job anew. Other flags change the earlier one.
+absl::StatusOr<v1::JobSpec> PrepareToResume(const Client& client, v1::ParseJobRequest request,
+                                            const JobArguments& arguments, const std::string& id) {
+  ASSIGN_OR_RETURN(v1::Job earlier, client.Get(id));
+  if (!IsFinalState(earlier.state())) {  // Its `muster run` was killed.
+    RETURN_IF_ERROR(client.Stop(id).status());
+    ASSIGN_OR_RETURN(earlier, client.Wait(id));
+  }
+  v1::JobSpec spec;
+  if (!arguments.file.empty() || !arguments.command.empty()) {
+    ASSIGN_OR_RETURN(spec, PrepareForThisMachine(client, request, arguments, Purpose::kRun));
+  } else {
+    request.set_base_job(id);
+    request.set_resume(true);
+    ASSIGN_OR_RETURN(const v1::ParseJobResponse parsed, client.Parse(request));
+    if (!arguments.workdir.empty() || !parsed.workdir().empty() || !parsed.inputs().empty()) {
+      return absl::InvalidArgumentError(
+          "to resume with another workdir or other inputs, give the job file or the command too");
+    }
+    spec = parsed.spec();
+    RETURN_IF_ERROR(StoreCallersSecrets(client, spec));
+    RETURN_IF_ERROR(AwaitNode(client, spec).status());
+  }
+  if (spec.has_sweep()) return absl::InvalidArgumentError("a sweep cannot resume a private run");
+  spec.set_resume_from(id);
+  Say(absl::StrCat("going on with the private run ", Title(earlier)));
+  return spec;
+}
+
 Result HandOver(const PrivateCluster& cluster, const v1::Job& job) {
   SpawnOptions finisher = {.command = {SiblingProgram("muster"), kFinishCommand, "--config",
                                        cluster.config(), SubmittedId(job)},
@@ -187,18 +258,28 @@ absl::Status RecordOutput(const Client& client, const v1::Job& job) {
 
 }  // namespace
 
-Result RunPrivately(const JobArguments& arguments) {
-  ASSIGN_OR_RETURN(const v1::ParseJobRequest request, ReadJobRequest(arguments));
+Result RunPrivately(const JobArguments& arguments, bool resumes) {
+  v1::ParseJobRequest request;
+  if (!resumes || !arguments.file.empty() || !arguments.command.empty() ||
+      !arguments.overrides.empty()) {
+    ASSIGN_OR_RETURN(request, ReadJobRequest(arguments));
+  }
   const Interrupts interrupts;
   PrivateCluster cluster;
-  RETURN_IF_ERROR(cluster.Start());
+  std::string earlier;
+  if (resumes) {
+    ASSIGN_OR_RETURN(earlier, cluster.Reopen());
+  } else {
+    RETURN_IF_ERROR(cluster.Start());
+  }
   ASSIGN_OR_RETURN(const Client client, cluster.Connect());
   ASSIGN_OR_RETURN(const v1::JobSpec spec,
-                   PrepareForThisMachine(client, request, arguments, Purpose::kRun));
-  Say("no cluster is configured, so this job gets a private one on this machine");
+                   resumes ? PrepareToResume(client, request, arguments, earlier)
+                           : PrepareForThisMachine(client, request, arguments, Purpose::kRun));
+  if (!resumes) Say("no cluster is configured, so this job gets a private one on this machine");
   ASSIGN_OR_RETURN(const v1::SubmitJobResponse submitted, client.Submit(spec));
   for (const std::string& note : submitted.notes()) Say(note);
-  cluster.set_holds_work(true);
+  cluster.NoteSubmitted(submitted.job());
   const auto on_detach = [&] { return ExitCodeOf(HandOver(cluster, submitted.job())); };
   const auto on_waiting = [&](const v1::Job& job) {
     const absl::StatusOr<v1::ListNodesResponse> list = client.ListNodes();
@@ -218,6 +299,11 @@ Result RunPrivately(const JobArguments& arguments) {
     RETURN_IF_ERROR(FetchFiles(client, job, folder).status());
   }
   cluster.set_holds_work(false);
+  const v1::Job& ended = followed.jobs.front();
+  cluster.NoteEnded(ended);
+  if (cluster.can_resume() && (ended.state() == "stopped" || !ended.checkpoint().empty())) {
+    Say("`muster run --resume` in this folder goes on with it");
+  }
   return followed.ExitCode();
 }
 
@@ -246,7 +332,8 @@ Result FinishPrivateRun(const Arguments& arguments) {
   absl::Status recorded;
   for (const v1::Job& job : jobs) {
     recorded.Update(RecordOutput(client, job));
-    RETURN_IF_ERROR(client.Wait(job.id()).status());
+    ASSIGN_OR_RETURN(const v1::Job ended, client.Wait(job.id()));
+    cluster.NoteEnded(ended);
     RETURN_IF_ERROR(FetchFiles(client, job, DefaultFetchFolder(job)).status());
   }
   cluster.set_holds_work(!recorded.ok());

@@ -6,7 +6,8 @@
 
 namespace muster::cli {
 
-Result RunPrivately(const JobArguments& arguments);
+// With `resumes`, it goes on with the current folder's last one that was stopped or failed.
+Result RunPrivately(const JobArguments& arguments, bool resumes);
 absl::StatusOr<v1::PlanJobResponse> PlanPrivately(const JobArguments& arguments);
 
 }  // namespace muster::cli

@@ -76,7 +76,11 @@ absl::StatusOr<v1::PlanJobResponse> PlanOnCluster(const Arguments& arguments) {
 }  // namespace
 
 Result Run(const Arguments& arguments) {
-  if (!HasConfig(arguments)) return RunPrivately(arguments.new_job);
+  if (!HasConfig(arguments)) return RunPrivately(arguments.new_job, arguments.resume);
+  if (arguments.resume) {
+    return absl::InvalidArgumentError(
+        "--resume is for runs without a cluster; on this one, use `muster resubmit JOB --resume`");
+  }
   ASSIGN_OR_RETURN(const ReadyJob ready, UploadJob(arguments, kFollowerPatience));
   const Interrupts interrupts;
   ASSIGN_OR_RETURN(const v1::SubmitJobResponse submitted, SubmitJob(ready, arguments.new_job));
