@@ -1,6 +1,7 @@
 #include "coordinator/core/checkpoints.h"
 
 #include "absl/functional/function_ref.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "common/files/digest.h"
 #include "common/files/tree.h"
@@ -72,6 +73,12 @@ void Commit(JobRecord& job, const PendingCheckpoint& pending) {
   checkpoint.set_location(pending.announcement().location());
   for (int i = 0; i < attempt.parts_size(); ++i) checkpoint.add_trees(pending.trees().at(i));
   attempt.set_checkpoint(checkpoint.path());
+  // It makes up for any earlier one that the script rotated away too soon.
+  auto& warnings = *attempt.mutable_warnings();
+  const auto is_moot = [](const std::string& text) {
+    return text.starts_with("checkpoint ") && absl::StrContains(text, " was not saved: ");
+  };
+  warnings.erase(std::remove_if(warnings.begin(), warnings.end(), is_moot), warnings.end());
   *attempt.mutable_checkpoint_time() = pending.time();
   if (committed.size() > kCommittedKept) committed.erase(committed.begin());
 }
