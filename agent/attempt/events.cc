@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "agent/attempt/event_masking.h"
+#include "agent/snapshot/unfinished.h"
 #include "common/jobs/findings.h"
 #include "common/precision/precision.h"
 #include "common/text/printable.h"
@@ -16,8 +17,6 @@ namespace {
 constexpr int64_t kBytesPerRead = 256 * kKiB;
 constexpr size_t kMaxCheckpointPathBytes = 1024;
 constexpr size_t kMaxRemarkBytes = 900;
-// Files get their times from a coarser clock.
-constexpr absl::Duration kFileClockLag = absl::Milliseconds(10);
 constexpr size_t kMaxWarnings = 10;
 constexpr size_t kMaxWorkEvents = 4096;
 
@@ -67,7 +66,9 @@ void EventReader::TakeLine(std::string_view line) {
   const std::optional<Event> event = ParseEvent(line);
   if (!event) return Complain("is not a JSON object");
   // A script that says so itself does not say when it began.
-  if (event->overflow && !std::exchange(overflow_, true)) spoilt_since_ = announced_at_;
+  if (event->overflow && !std::exchange(overflow_, true) && announcements_ > 0) {
+    spoilt_since_ = absl::InfinitePast();
+  }
   TakeHookEvent(*event);
   // What is saved after an overflow may hold its damage, and skipped steps may be the start of one.
   if (event->checkpoint && !overflow_) held_checkpoint_ = event->checkpoint;
@@ -135,7 +136,6 @@ void EventReader::TakeCheckpoint(const std::string& path) {
     return Complain("announces a checkpoint outside the folders that outlast the attempt");
   }
   announced_ = {++announcements_, *std::move(located)};
-  announced_at_ = absl::Now();
 }
 
 void EventReader::Complain(std::string_view problem) {

@@ -84,7 +84,6 @@ class EventReader {
   std::deque<Event::Work> work_;
   int64_t announcements_ = 0;
   std::optional<Announced> announced_;
-  std::optional<absl::Time> announced_at_;
   std::optional<absl::Time> spoilt_since_;
   bool resumes_ = false;
   bool overflow_ = false;

@@ -90,8 +90,9 @@ absl::StatusOr<SnapshotReader::Resumed> Restore(const v1::Assignment& assignment
                                                 const fs::path& root, const Transfer& transfer,
                                                 const LocalFiles& left_behind,
                                                 const std::function<absl::Status()>& fill) {
-  const SnapshotReader reader(assignment.spec(),
-                              [&](const std::string& digest) { return transfer.LoadTree(digest); });
+  SnapshotReader reader(assignment.spec(),
+                        [&](const std::string& digest) { return transfer.LoadTree(digest); });
+  reader.ReadAs(assignment.node_index(), assignment.node_count());
   std::set<std::string> lost;
   for (;;) {
     RETURN_IF_ERROR(fill());

@@ -37,6 +37,7 @@ struct AttemptFolder {
   fs::path events() const { return own / "events.jsonl"; }
   // NAME=VALUE, by which its processes are known.
   std::string mark() const { return "MUSTER_EVENTS=" + events().native(); }
+  fs::path last_good() const { return own / "last-good"; }
   fs::path error_file(int rank) const { return own / absl::StrCat("error-", rank, ".json"); }
 
   // The supervisor's.

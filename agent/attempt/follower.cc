@@ -53,7 +53,7 @@ bool IsTrainerBeyondSaving(const v1::JobSpec& spec, const AttemptFolder& folder,
 Ending EndingOf(const supervisor::Journal& journal) {
   using End = supervisor::Journal::End;
   return {.is_clean =
-              journal.done && !journal.killed &&
+              journal.done && !journal.killed && !journal.signalled &&
               std::ranges::all_of(journal.ends, [](const End& end) { return end.exit.code == 0; }),
           .was_cut_off = !journal.done || journal.killed ||
                          std::ranges::any_of(journal.ends,
@@ -162,7 +162,7 @@ void Follower::Finish() {
   Ending ending = EndingOf(journal);
   const absl::Duration waited = absl::Now() - absl::FromUnixMicros(journal.signalled_time);
   if (journal.killed && journal.signalled && waited >= FromProto(assigned_.spec().grace())) {
-    ending.out_of_grace_since = absl::FromUnixMicros(journal.signalled_time);
+    ending.out_of_grace_since = absl::FromUnixMicros(journal.signalled_time) - kFileClockLag;
   }
   setting_.snapshots.End(std::move(ending));
   if (const std::optional<v1::Progress> progress = events_.TakeProgress()) {

@@ -45,6 +45,7 @@ void Migrate(LaunchRecord& launch) {
     v1::FileEntry& entry = *launch.add_restored();
     entry.set_path(absl::StrCat(checkpoints, "/", stamp.path()));
     entry.set_digest(stamp.content());
+    entry.set_inherited(true);
     entry.set_size_bytes(stamp.size_bytes());
     entry.set_modified_nanos(stamp.modified_nanos());
   }

@@ -80,7 +80,7 @@ class Preparer {
                           !spec_.resume_from().empty();
     if (!job_.folder.in_place.empty() || job_.folder.checkpoints_stay()) return is_again;
     return std::ranges::any_of(ready_.folder.launch.restored(), [](const v1::FileEntry& entry) {
-      return entry.has_digest() && !IsLog(entry.path()) && !IsSample(entry.path());
+      return entry.has_digest() && MayHoldProgress(entry.path());
     });
   }
 

@@ -35,7 +35,8 @@ bool Differs(const LocalFile& file, const Tree& stored) {
 
 bool IsBeingWritten(const LocalFile& file, const OpenFiles& open) {
   const auto found = open.find(file.stamp.inode);
-  return file.entry.has_digest() && found != open.end() && !IsLog(file.entry.path(), found->second);
+  return file.entry.has_digest() && found != open.end() && !found->second &&
+         !IsLog(file.entry.path());
 }
 
 bool IsPartOfSave(const LocalFile& file) {
@@ -91,7 +92,7 @@ void HoldBack(const Paths& paths, const Tree& stored, LocalFiles& scan) {
 bool HasSave(const LocalFiles& cut, const Tree& stored) {
   return std::ranges::any_of(cut, [&](const auto& item) {
     const auto& [path, file] = item;
-    return file.entry.has_digest() && !IsLog(path) && Differs(file, stored);
+    return file.entry.has_digest() && MayHoldProgress(path) && Differs(file, stored);
   });
 }
 

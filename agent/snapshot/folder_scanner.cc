@@ -94,6 +94,18 @@ class FolderScanner::Walk {
            (given.mode() == 0 || given.mode() == (info.st_mode & 0777));
   }
 
+  // By whatever made it: a cache, or part of a Python environment. Results may lie beside those.
+  bool IsMadeAnew(const std::string& path, bool is_folder) const {
+    if (is_folder && path.ends_with("/__pycache__")) return true;
+    const std::string_view parent = ParentOf(path);
+    const auto holds_named = [&](const std::string& named) { return IsUnder(named, path); };
+    if (!environments_.contains(parent) || std::ranges::any_of(named_, holds_named)) return false;
+    constexpr std::string_view kParts[] = {"bin",   "etc", "include", "lib",
+                                           "lib64", "man", "share",   "pyvenv.cfg"};
+    return std::ranges::count(kParts, std::string_view(path).substr(parent.size() + 1)) > 0 ||
+           (!is_folder && parent != job_folder::kWorkdir && !MayBeCheckpoint(path));
+  }
+
   bool Skips(const std::string& path, const struct stat& info) {
     const bool is_folder = S_ISDIR(info.st_mode);
     if (ParentOf(path).empty() && IsMusters(path, info)) return true;
@@ -106,10 +118,7 @@ class FolderScanner::Walk {
         IsAsGiven(path, info, *given->second)) {
       return true;
     }
-    // These are made anew by whatever made them.
-    std::error_code ignored;
-    const bool is_cache = is_folder && (path.ends_with("/__pycache__") ||
-                                        fs::exists(root_ / path / "pyvenv.cfg", ignored));
+    const bool is_cache = !is_given && IsMadeAnew(path, is_folder);
     if (is_cache || (!is_given && IsIgnored(path, is_folder) && !IsNamed(path))) {
       if (!is_cache) ignored_.push_back(Shown(path));
       return true;
@@ -126,6 +135,9 @@ class FolderScanner::Walk {
     folder.entry.set_modified_nanos(NanosOf(info.st_mtim));
     folder.changed_nanos = NanosOf(info.st_ctim);
     std::erase_if(ignores_, [&](const auto& level) { return !IsUnder(path, level.first); });
+    if (std::error_code ignored; fs::exists(root_ / path / "pyvenv.cfg", ignored)) {
+      environments_.insert(path);
+    }
     const fs::path rules = root_ / path / ".musterignore";
     if (std::error_code ignored; !fs::is_regular_file(rules, ignored)) return;
     ignores_.emplace_back(path, IgnoreRules()).second.Add(ReadFile(rules, kMiB).value_or(""));
@@ -157,10 +169,11 @@ class FolderScanner::Walk {
     for (auto& [path, folder] : folders_ | std::views::reverse) {
       const bool is_usual = path == job_folder::kWorkdir || path == job_folder::kOutput ||
                             path == job_folder::kCheckpoints;
-      const bool is_made_by_muster = IsUnder(scanner_.folder_.checkpoint_location.native(), path);
+      const bool is_made_anew = environments_.contains(path) ||
+                                IsUnder(scanner_.folder_.checkpoint_location.native(), path);
       const auto next = result_.files.lower_bound(path + "/");
       const bool leads_on = next != result_.files.end() && IsUnder(next->first, path);
-      if (!is_usual && (leads_on || !(is_made_by_muster || scanner_.given_.contains(path)))) {
+      if (!is_usual && (leads_on || !(is_made_anew || scanner_.given_.contains(path)))) {
         result_.files[path] = folder;
       }
     }
@@ -197,6 +210,7 @@ class FolderScanner::Walk {
   std::vector<std::string> named_;  // By the job, as what it wants kept.
   std::vector<std::pair<std::string, IgnoreRules>> ignores_;
   absl::flat_hash_set<std::string_view> seen_;
+  absl::flat_hash_set<std::string> environments_;
   LocalFiles folders_;
   std::vector<std::string> left_out_;
   std::vector<std::string> ignored_;

@@ -7,18 +7,27 @@
 
 #include "absl/strings/str_cat.h"
 #include "agent/supervisor/process_tree.h"
+#include "common/files/file_kinds.h"
 #include "common/os/files.h"
 
 namespace muster {
 namespace {
 
-bool IsStream(pid_t id, const std::string& descriptor) {
+bool IsUsefulWhileOpen(pid_t id, const fs::path& link) {
   constexpr std::string_view kLabel = "flags:";
+  const std::string descriptor = link.filename();
   const std::string info = supervisor::ReadProcFile(id, ("fdinfo/" + descriptor).c_str());
-  const size_t flags = info.find(kLabel);
-  return descriptor == "1" || descriptor == "2" ||
-         (flags != std::string::npos &&
-          (std::strtol(&info[flags + kLabel.size()], nullptr, 8) & O_APPEND) != 0);
+  const size_t place = info.find(kLabel);
+  const int64_t flags =
+      place == std::string::npos ? 0 : std::strtol(&info[place + kLabel.size()], nullptr, 8);
+  std::error_code ignored;
+  const std::string path = fs::read_symlink(link, ignored);
+  // Writers of archives read back too.
+  const bool is_in_place =
+      (flags & O_ACCMODE) == O_RDWR && !MayBeCheckpoint(path) && !path.ends_with(".zip");
+  const bool is_appended = (flags & O_APPEND) != 0;
+  return is_in_place || is_appended ||
+         ((descriptor == "1" || descriptor == "2") && !MayBeCheckpoint(path));
 }
 
 }  // namespace
@@ -34,7 +43,7 @@ std::optional<OpenFiles> ListOpenFiles(const std::string& mark) {
       if (::lstat(link.c_str(), &own) == 0 && (own.st_mode & S_IWUSR) != 0 &&
           ::statx(AT_FDCWD, link.c_str(), AT_STATX_DONT_SYNC, STATX_TYPE | STATX_INO, &file) == 0 &&
           S_ISREG(file.stx_mode)) {
-        (*open)[file.stx_ino] |= IsStream(id, link.filename());
+        (*open)[file.stx_ino] |= IsUsefulWhileOpen(id, link);
       }
     }
   }

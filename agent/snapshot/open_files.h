@@ -7,7 +7,8 @@
 
 namespace muster {
 
-// By inode: whether the file is open as a stream, for appending or as a standard output.
+// By inode: whether the file is useful while it is open. That is so for a stream, and for one that
+// is worked on in place, such as a memory map.
 using OpenFiles = std::map<uint64_t, bool>;
 
 // The regular files that the processes with this mark have open for writing. Nothing if there is no

@@ -164,7 +164,7 @@ absl::StatusOr<FolderScanner::Result> Snapshotter::Scan(bool is_last) {
   uploader_.NoteCommitted(committed);
   ASSIGN_OR_RETURN(FolderScanner::Result scan, uploader_.Scan(announced, is_last));
   const bool has_saved = std::ranges::any_of(scan.files, [&](const auto& item) {
-    return !item.second.entry.inherited() && IsPartOfSave(item.second);
+    return IsPartOfSave(item.second) && Differs(item.second, uploader_.stored());
   });
   const v1::Resumption resumption = reads_.Judge(has_saved);
   const absl::MutexLock lock(mutex_);
@@ -350,6 +350,7 @@ Snapshotter::Last Snapshotter::TakeLast(Ending ending) {
   });
   const std::string warning = SetUnfinishedAside(ending, is_as_announced ? announced.location : "",
                                                  uploader_.stored(), last.files);
+  if (ending.spoilt_since) TakeLastGood(folder_.last_good(), *ending.spoilt_since, last.files);
   if (!warning.empty()) last.warnings.push_back(warning);
   if (last.files.empty() && uploader_.stored().empty()) return last;
   const absl::StatusOr<std::string> tree = uploader_.Upload(last.files, /*offers_all=*/true);

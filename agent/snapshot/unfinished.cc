@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "absl/time/clock.h"
 #include "common/files/file_kinds.h"
 #include "common/files/snapshot.h"
 #include "common/text/printable.h"
@@ -14,6 +15,8 @@ namespace {
 
 // The last record of a zip archive, as torch.save and NumPy write one, is within this of its end.
 constexpr int64_t kZipTailBytes = 64 * kKiB + 22;
+// The size of a smaller one may vary with the numbers in it.
+constexpr int64_t kSmallestSteadySave = 4 * kKiB;
 constexpr int64_t kMaxTensorHeaderBytes = 100 * kMiB;
 
 bool AreTensorsWhole(const Fd& input, const std::string& start, int64_t size) {
@@ -38,7 +41,13 @@ std::optional<bool> IsWhole(const LocalFile& file) {
   const std::string& path = file.entry.path();
   const std::string start = ReadAt(*input, 0, 8, "").value_or("");
   if (path.ends_with(".safetensors")) return AreTensorsWhole(*input, start, size);
-  if (size == 0 && (path.ends_with(".pt") || path.ends_with(".pth") || path.ends_with(".ckpt"))) {
+  // A pickle ends with a full stop, but torch's old format goes on after its first.
+  if (start.size() > 2 && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5 &&
+      start[2] != '\x8a') {
+    return ReadAt(*input, size - 1, 1, "").value_or("") == ".";
+  }
+  if (size == 0 && (path.ends_with(".pkl") || path.ends_with(".pt") || path.ends_with(".pth") ||
+                    path.ends_with(".ckpt"))) {
     return false;
   }
   if (!start.starts_with("PK\x03\x04")) return std::nullopt;
@@ -51,6 +60,22 @@ bool IsIn(std::string_view path, std::string_view announced) {
   return !announced.empty() && (IsUnder(path, announced) || IsUnder(announced, path));
 }
 
+// A save that fails or is told to stop closes its file in good order, however little is in it.
+bool HasJustShrunk(const LocalFile& file, const Tree& stored) {
+  const auto then = stored.find(file.entry.path());
+  return then != stored.end() && then->second.size_bytes() >= kSmallestSteadySave &&
+         file.entry.size_bytes() * 10 < then->second.size_bytes() * 9 &&
+         absl::Now() - absl::FromUnixNanos(file.stamp.modified_nanos) < absl::Minutes(1);
+}
+
+// Whether another rank's file of the same series is older than that.
+bool LeavesShardsBehind(const std::string& path, const LocalFiles& scan, const Paths& written) {
+  const std::string series = SeriesOf(path);
+  return IsShard(path) && std::ranges::any_of(scan, [&](const auto& item) {
+           return !written.contains(item.first) && SeriesOf(item.first) == series;
+         });
+}
+
 Paths TornFiles(const Ending& ending, const LocalFiles& scan, const Tree& stored) {
   Paths torn;
   for (const auto& [path, file] : scan) {
@@ -59,12 +84,16 @@ Paths TornFiles(const Ending& ending, const LocalFiles& scan, const Tree& stored
     // An empty one may be a lock.
     const bool was_open = ending.was_cut_off && IsBeingWritten(file, ending.open) &&
                           (is_save || file.entry.size_bytes() > 0);
-    if ((is_save || was_open) && !IsWhole(file).value_or(!was_open)) torn.insert(path);
+    const bool is_suspect = was_open || HasJustShrunk(file, stored);
+    if ((is_save || was_open) && !IsWhole(file).value_or(!is_suspect)) torn.insert(path);
   }
   if (!ending.out_of_grace_since) return torn;
-  // The kill may have come between two files of a folder.
-  for (const std::string& path : WrittenSince(*ending.out_of_grace_since, scan, stored, "")) {
-    if (!NumberedFolderOf(ParentOf(path)).empty()) torn.insert(path);
+  // The kill may have come between two files of a folder, or before another rank's shard.
+  const Paths written = WrittenSince(*ending.out_of_grace_since, scan, stored, "");
+  for (const std::string& path : written) {
+    if (!NumberedFolderOf(ParentOf(path)).empty() || LeavesShardsBehind(path, scan, written)) {
+      torn.insert(path);
+    }
   }
   return torn;
 }
@@ -76,7 +105,7 @@ Paths WrittenSince(absl::Time time, const LocalFiles& scan, const Tree& stored,
   Paths written;
   for (const auto& [path, file] : scan) {
     if (absl::FromUnixNanos(file.changed_nanos) >= time && !IsLog(path) && !IsIn(path, announced) &&
-        Differs(file, stored) && (!file.entry.folder() || NumberedFolderOf(path) == path)) {
+        Differs(file, stored)) {
       written.insert(path);
     }
   }
@@ -100,11 +129,26 @@ std::string SetUnfinishedAside(const Ending& ending, std::string_view announced,
   HoldBack(aside, stored, scan);
   scan.merge(moved);
   if (torn.empty()) return "";
-  const std::string shown = Quoted(absl::StripPrefix(*torn.begin(), job_folder::InWorkdir("")));
-  return absl::StrCat(
-      ending.out_of_grace_since ? "`grace` ran out" : "the ranks ended", " while ", shown,
-      " was being saved, so no attempt resumes from it; `fetch` has it under unfinished/",
-      ending.out_of_grace_since ? ". Raise `grace` to let such a save end" : "");
+  std::string shown = Quoted(absl::StripPrefix(*torn.begin(), job_folder::InWorkdir("")));
+  if (torn.size() > 1) absl::StrAppend(&shown, ", with ", torn.size() - 1, " more,");
+  return absl::StrCat(ending.out_of_grace_since ? "`grace` ran out" : "the ranks ended", " while ",
+                      shown,
+                      " was being saved, so no attempt resumes from it; a `fetch` of this "
+                      "`--attempt` has it under unfinished/",
+                      ending.out_of_grace_since ? ". Raise `grace` to let such a save end" : "");
+}
+
+void TakeLastGood(const fs::path& last_good, absl::Time spoilt_since, LocalFiles& scan) {
+  FolderScan kept = ScanFolder(last_good, {}).value_or(FolderScan());
+  for (auto& [path, file] : kept.files) {
+    // Something may have written through the link.
+    if (!file.entry.has_digest() || IsLog(path) ||
+        absl::FromUnixNanos(file.stamp.modified_nanos) >= spoilt_since + kFileClockLag) {
+      continue;
+    }
+    file.entry.set_modified_nanos(file.stamp.modified_nanos);
+    scan[path] = file;
+  }
 }
 
 }  // namespace muster

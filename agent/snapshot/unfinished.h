@@ -10,9 +10,12 @@
 
 namespace muster {
 
+// Files get their times from a coarser clock.
+inline constexpr absl::Duration kFileClockLag = absl::Milliseconds(10);
+
 // How an attempt's ranks ended on this node. Times are by the clock of the files' times.
 struct Ending {
-  bool is_clean = false;                         // Each exited with 0.
+  bool is_clean = false;                         // Each exited with 0, unasked.
   bool was_cut_off = false;                      // A signal ended one.
   OpenFiles open;                                // At the last look before.
   std::optional<absl::Time> out_of_grace_since;  // When SIGTERM came, if SIGKILL had to follow.
@@ -27,5 +30,8 @@ Paths WrittenSince(absl::Time time, const LocalFiles& scan, const Tree& stored,
 // about them, or an empty text.
 std::string SetUnfinishedAside(const Ending& ending, std::string_view announced, const Tree& stored,
                                LocalFiles& scan);
+
+// Puts in the links that the hook has made, in `last_good`, to what was saved before an overflow.
+void TakeLastGood(const fs::path& last_good, absl::Time spoilt_since, LocalFiles& scan);
 
 }  // namespace muster

@@ -37,9 +37,7 @@ bool IsAsScanned(const LocalFile& file) {
 Uploader::Uploader(const LaunchRecord& launch, const AttemptFolder& folder,
                    const Transfer& transfer)
     : folder_(folder), transfer_(transfer), scanner_(launch, folder) {
-  for (const v1::FileEntry& entry : launch.restored()) {
-    (stored_[entry.path()] = entry).set_inherited(true);
-  }
+  for (const v1::FileEntry& entry : launch.restored()) stored_[entry.path()] = entry;
 }
 
 void Uploader::NoteCommitted(const std::string& tree) {

@@ -36,7 +36,8 @@ std::string_view ParentOf(std::string_view path) {
 bool IsLog(std::string_view path, bool is_appended) {
   const std::string name = LowerNameOf(path);
   if (name.ends_with(".txt")) return is_appended || absl::StrContains(name, "log");
-  return name == "log" || absl::StrContains(name, ".tfevents.") ||
+  return name == "log" || name == "stdout" || name == "stderr" ||
+         absl::StrContains(name, ".tfevents.") ||
          EndsWithAny(name, {".log", ".out", ".err", ".csv", ".tsv", ".jsonl", ".wandb", ".db",
                             ".sqlite", ".sqlite3", "-wal", "-shm", "-journal"});
 }
@@ -49,8 +50,28 @@ bool MayBeCheckpoint(std::string_view path) {
   const std::string name = LowerNameOf(path);
   if (IsLog(path) || IsSample(path) || EndsWithAny(name, {".py", ".sh"})) return false;
   return NamesASave(name) || ContainsAny(name, {"model", "state", "weights", "optim", "shard"}) ||
-         EndsWithAny(name, {".pt", ".pth", ".bin", ".safetensors", ".pkl", ".npz", ".tar",
-                            ".distcp", ".h5", ".keras", ".msgpack"});
+         EndsWithAny(name, {".metadata", ".pt", ".pth", ".bin", ".safetensors", ".pkl", ".npz",
+                            ".tar", ".distcp", ".h5", ".keras", ".msgpack"});
+}
+
+bool IsShard(std::string_view path) {
+  return MayBeCheckpoint(path) && ContainsAny(LowerNameOf(path), {"shard", "rank", ".distcp"});
+}
+
+bool MayHoldProgress(std::string_view path) {
+  const std::string name = LowerNameOf(path);
+  if (EndsWithAny(name, {".db", ".sqlite", ".sqlite3"})) return true;
+  if (IsLog(path) || IsSample(path) || ContainsAny(name, {"config", "args", "hparams"}) ||
+      EndsWithAny(name, {".py", ".sh", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".md", ".lock"}) ||
+      ContainsAny(path, {"/data/", "/datasets/", "/.cache/", "/wandb/"})) {
+    return NamesASave(name) && MayBeCheckpoint(path) && !absl::StrContains(name, "config");
+  }
+  return MayBeCheckpoint(path) || !EndsWithAny(name, {".gz", ".zip", ".tgz", ".parquet", ".arrow"});
+}
+
+bool IsMarker(std::string_view path) {
+  return ContainsAny(LowerNameOf(path), {"latest", "last_", "progress", "complete", "done"}) &&
+         !IsLog(path);
 }
 
 std::string_view NumberedFolderOf(std::string_view folder) {

@@ -19,6 +19,15 @@ bool IsSample(std::string_view path);
 // A file that may hold a training's state, such as model.safetensors or ckpt.tmp.
 bool MayBeCheckpoint(std::string_view path);
 
+// One rank's part of a save, such as shard-3.pt.
+bool IsShard(std::string_view path);
+
+// A file from which a script might go on: neither a log, a sample, code, settings nor data.
+bool MayHoldProgress(std::string_view path);
+
+// A file such as `latest`, which a script writes once a save is complete.
+bool IsMarker(std::string_view path);
+
 // The innermost folder of a series, such as checkpoint-500, that this folder is or lies in; else
 // empty.
 std::string_view NumberedFolderOf(std::string_view folder);

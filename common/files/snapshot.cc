@@ -1,5 +1,6 @@
 #include "common/files/snapshot.h"
 
+#include <filesystem>
 #include <ranges>
 
 #include "absl/strings/str_cat.h"
@@ -70,25 +71,46 @@ std::string Shown(std::string_view location) {
   return Quoted(absl::StripPrefix(location, job_folder::InWorkdir("")));
 }
 
-// The newest folder of a series has fewer files than the one before it if its save was cut short.
+// Whether a link leads to the folder, or a file such as `latest` was written after it.
+bool IsVouchedFor(const Tree& files, const std::string& folder) {
+  int64_t finished = 0;
+  for (const auto& [path, entry] : ChildrenIn(files, folder)) {
+    finished = std::max(finished, entry.modified_nanos());
+  }
+  return std::ranges::any_of(files, [&](const auto& item) {
+    const auto& [path, entry] = item;
+    if (!NumberedFolderOf(ParentOf(path)).empty()) return false;
+    if (entry.has_digest())
+      return IsMarker(path) && finished > 0 && entry.modified_nanos() >= finished;
+    const auto target =
+        (std::filesystem::path(ParentOf(path)) / entry.link_target()).lexically_normal();
+    return entry.has_link_target() && IsUnder(target.native(), folder);
+  });
+}
+
+// The newest folder of a series has fewer saved files than the one before it if it was cut short.
 void DropHalfFolders(SnapshotReader::Resumed& resumed) {
-  const std::map<std::string, int> counts = CountNumberedFolders(resumed.files);
   // The longer number is the higher.
   std::map<std::string, std::set<std::pair<size_t, std::string>>> series;
-  for (const auto& [path, count] : counts) series[SeriesOf(path)].emplace(path.size(), path);
+  for (const auto& [path, count] : CountNumberedFolders(resumed.files)) {
+    series[SeriesOf(path)].emplace(path.size(), path);
+  }
+  const auto count_saved = [&](const std::string& folder) {
+    return std::ranges::count_if(ChildrenIn(resumed.files, folder), [](const auto& entry) {
+      return entry.second.has_digest() && MayBeCheckpoint(entry.first);
+    });
+  };
   for (const auto& [name, members] : series) {
-    if (members.size() < 2) continue;
+    // A folder that is named by a mere number may as well be a run's, or a class of samples.
+    if (members.size() < 2 || name.ends_with('/')) continue;
     const std::string& newest = members.rbegin()->second;
     const std::string& before = std::next(members.rbegin())->second;
-    const auto is_save = [](const auto& entry) {
-      return entry.second.has_digest() && !IsSample(entry.first);
-    };
     const bool is_announced = !resumed.checkpoint.empty() && (IsUnder(newest, resumed.checkpoint) ||
                                                               IsUnder(resumed.checkpoint, newest));
-    // A folder that is named by a mere number may as well be a run's, or a class of samples.
-    const bool holds_saves =
-        !name.ends_with('/') && std::ranges::any_of(ChildrenIn(resumed.files, before), is_save);
-    if (is_announced || !holds_saves || counts.at(newest) >= counts.at(before)) continue;
+    if (is_announced || count_saved(newest) >= count_saved(before) ||
+        IsVouchedFor(resumed.files, newest)) {
+      continue;
+    }
     EraseUnder(resumed.files, newest);
     resumed.warnings.push_back(absl::StrCat(Shown(newest), " has fewer files than ", Shown(before),
                                             ", so it is taken for half a save and left out"));
@@ -166,26 +188,42 @@ absl::StatusOr<Tree> SnapshotReader::Load(const std::vector<std::string>& trees,
   Tree merged;
   Tree displaced;
   Tree deleted;
+  Tree own;
+  std::set<std::string> disputed;
   std::map<std::string, std::pair<v1::FileEntry, size_t>> inherited;
+  const bool is_by_node = reader_.second == trees.size();
   for (size_t i = 0; i < trees.size(); ++i) {
-    ASSIGN_OR_RETURN(const Tree part, LoadPart(trees[i]));
-    if (trees.size() == 1) return part;
+    ASSIGN_OR_RETURN(Tree part, LoadPart(trees[i]));
+    if (trees.size() == 1 && reader_.second == 0) return part;
     for (const auto& [path, entry] : part) {
       if (entry.deleted()) {
         deleted.emplace(path, entry);
       } else if (entry.inherited()) {
         ++inherited.try_emplace(path, entry, 0).first->second.second;
       } else if (!AddIfFree(merged, entry) && !entry.folder()) {
+        const auto first = merged.find(path);
+        if (is_by_node && first != merged.end() && !first->second.folder()) {
+          disputed.insert(path);
+          continue;
+        }
         const std::string node = i < nodes.size() ? nodes[i] : absl::StrCat(i);
         displaced.merge(MovedUnder(absl::StrCat(job_folder::kNodes, "/", node), {{path, entry}}));
       }
     }
+    if (is_by_node && i == reader_.first) own = std::move(part);
   }
   for (const auto& [path, entry] : displaced) AddIfFree(merged, entry);
   for (const auto& [path, kept] : inherited) {
     if (kept.second == trees.size()) AddIfFree(merged, kept.first);
   }
   for (const auto& [path, entry] : deleted) AddIfFree(merged, entry);
+  if (reader_.second == 0) return merged;
+  for (auto& [path, entry] : merged) {
+    const auto mine = disputed.contains(path) ? own.find(path) : own.end();
+    const bool is_mine = mine != own.end() && !mine->second.inherited() && !mine->second.folder();
+    if (is_mine) entry = mine->second;
+    entry.set_inherited(!is_mine);
+  }
   return merged;
 }
 

@@ -48,6 +48,10 @@ class SnapshotReader {
   // `spec` must outlive this object.
   SnapshotReader(const v1::JobSpec& spec, TreeLoader load) : spec_(spec), load_(std::move(load)) {}
 
+  // From then on, of several nodes' files with one path this node gets its own, and no other. Those
+  // are not `inherited`. That takes as many nodes as the snapshot had.
+  void ReadAs(int node_index, int node_count) { reader_ = {node_index, node_count}; }
+
   // One node's part, by paths from the job's folder.
   absl::StatusOr<Tree> LoadPart(const std::string& digest) const;
   // The folder as all its nodes have left it. `nodes` names them, and may be empty.
@@ -68,6 +72,7 @@ class SnapshotReader {
  private:
   const v1::JobSpec& spec_;
   TreeLoader load_;
+  std::pair<size_t, size_t> reader_;
 };
 
 }  // namespace muster

@@ -92,7 +92,10 @@ bool ApplyCall(AttemptRecord& attempt, int node_index, const v1::Announcement& c
   const bool is_well_formed = IsSnapshot(call)
                                   ? call.path().size() + call.location().size() <= kMaxPathBytes
                                   : NormalizedPath(call.path()) == call.path();
-  if (is_well_formed && !attempt.overflowed() &&
+  // Once they are told to stop, nodes save at their own pace, and only the end shows if all did.
+  const bool is_untimely =
+      call.path().empty() && attempt.parts_size() > 1 && attempt.has_stop_time();
+  if (is_well_formed && !is_untimely && !attempt.overflowed() &&
       std::ranges::none_of(attempt.parts(), &PartRecord::abandoned)) {
     PendingCheckpoint& pending = *attempt.add_pending_checkpoints();
     *pending.mutable_announcement() = call;

@@ -1,5 +1,6 @@
 #include "coordinator/core/job_folder.h"
 
+#include <csignal>
 #include <ranges>
 
 #include "absl/strings/str_cat.h"
@@ -11,6 +12,7 @@ namespace muster {
 namespace {
 
 constexpr int kEndsKept = 3;
+constexpr int kKilled = 128 + SIGKILL;
 // An attempt that is requeued within this has done no work that is worth keeping.
 constexpr absl::Duration kFalseStart = absl::Minutes(5);
 
@@ -71,9 +73,14 @@ void KeepLastSnapshot(JobRecord& job, absl::Time now) {
     *job.mutable_checkpoints() = attempt.resume();
     return;
   }
+  const bool is_sharded = attempt.stop() == v1::STOP_MODE_TERMINATE &&
+                          !job.checkpoints().folder_trees().empty() &&
+                          std::ranges::count_if(attempt.parts(), &PartRecord::has_save) > 1;
   // Without one node's last part, the others' show another moment of the job than its own does.
-  const auto is_whole = [](const PartRecord& part) {
-    return part.phase() == v1::ATTEMPT_PHASE_SAVED && !part.is_unflushed();
+  const auto is_whole = [&](const PartRecord& part) {
+    // A node that writes shards, and was killed, may not have got to its last one.
+    const bool may_lag = is_sharded && part.has_save() && part.signalled_exit_code() == kKilled;
+    return part.phase() == v1::ATTEMPT_PHASE_SAVED && !part.is_unflushed() && !may_lag;
   };
   if (!HasSnapshot(attempt) || !std::ranges::all_of(attempt.parts(), is_whole)) return;
   const auto is_new = [&](const PartRecord& part) {

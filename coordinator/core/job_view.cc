@@ -1,5 +1,6 @@
 #include "coordinator/core/job_view.h"
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "coordinator/core/accounting.h"
 #include "coordinator/core/missing_files.h"
@@ -96,6 +97,11 @@ v1::Job JobViewer::View(const JobRecord& job) {
     v1::Attempt& last = *view.mutable_attempts()->rbegin();
     if (last.has_root_cause()) {
       ExplainMissingFile(job.spec(), job.id(), *last.mutable_root_cause());
+      if (job.attempts_size() > 1 && absl::StrContains(last.root_cause().output(), "File exists")) {
+        last.mutable_root_cause()->set_next_step(
+            "an earlier attempt may have made that file; have the script accept it, or set "
+            "`fresh_workdir: true`");
+      }
       *view.mutable_root_cause() = last.root_cause();
     }
   }

@@ -39,6 +39,33 @@ void DropBookkeeping(Tree& tree) {
   }
 }
 
+// Where a path of the job's folder is once that is laid out, unless another is in its way.
+std::optional<fs::path> PlaceOf(const fs::path& path) {
+  const std::string top = path.empty() ? "." : *path.begin();
+  if (top == job_folder::kWorkdir || top == job_folder::kOutput)
+    return path.lexically_relative(top);
+  if (top == job_folder::kCheckpoints || top == job_folder::kAutosave) return path;
+  if (top == job_folder::kScratch || top == job_folder::kAfter || top.starts_with('.'))
+    return std::nullopt;
+  return "parent" / path;
+}
+
+// Has each link lead to its target's new place, or drops it.
+void Relink(Tree& folder) {
+  for (auto item = folder.begin(); item != folder.end();) {
+    v1::FileEntry& entry = item->second;
+    const fs::path path = item->first;
+    bool is_kept = true;
+    if (entry.has_link_target() && !IsUnder(item->first, job_folder::kNodes)) {
+      const auto from = PlaceOf(path);
+      const auto to = PlaceOf((path.parent_path() / entry.link_target()).lexically_normal());
+      is_kept = from && to && from != to;
+      if (is_kept) entry.set_link_target(to->lexically_relative(from->parent_path()).native());
+    }
+    item = is_kept ? std::next(item) : folder.erase(item);
+  }
+}
+
 // `depth` counts the folders, such as nodes/NAME, that this one lies in.
 Tree LaidOut(Tree folder, int depth = 0) {
   Tree shown = TakeOut(folder, job_folder::kOutput);
@@ -149,7 +176,12 @@ class Viewer {
       EraseUnder(folder, job_folder::kAutosave);
     }
     if (!all_ && !job_.spec().outputs().empty()) Select(folder);
-    return LaidOut(std::move(folder));
+    Relink(folder);
+    Tree shown = LaidOut(std::move(folder));
+    std::erase_if(shown, [](const auto& item) {
+      return item.second.has_link_target() && !IsSafeLink(item.first, item.second.link_target());
+    });
+    return shown;
   }
 
   // Release 0.1.0 stored them apart from the checkpoint folder.

@@ -91,6 +91,13 @@ TEST_F(SnapshotTest, HalfOfACheckpointFolderIsLeftOut) {
   EXPECT_THAT(resumed_.warnings, ElementsAre(HasSubstr("step-10")));
 }
 
+TEST_F(SnapshotTest, AFolderThatLacksOnlyNotesIsWhole) {
+  const Files left = {
+      {"work/step-1/model", "m"}, {"work/step-1/eval.json", "e"}, {"work/step-2/model", "n"}};
+  saved_.add_folder_trees(Store(left));
+  EXPECT_EQ(Resume(), left);
+}
+
 TEST_F(SnapshotTest, ADamagedFileGivesWayToTheSaveBefore) {
   saved_.add_folder_trees(Store({{"work/ckpt.pt", "new"}}));
   saved_.add_earlier_trees(Store({{"work/ckpt.pt", "old"}}));

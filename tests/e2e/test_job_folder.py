@@ -91,7 +91,7 @@ def test_a_lost_nodes_closed_files_are_stored_and_its_open_ones_are_not(cluster)
 def test_a_save_that_grace_cut_short_is_reported_and_not_resumed_from(two_nodes):
     script = f"""
         if {FIRST}; then
-          mkdir step-1; echo 1 > step-1/model.pt
+          mkdir step-1; echo 1 > step-1/model.pt; sleep 0.1
           trap 'mkdir step-2; echo 2 > step-2/model.pt; exec sleep 1000' TERM
           sleep 1000 & echo ready; wait
         fi
@@ -123,7 +123,8 @@ def test_status_says_when_there_was_nothing_to_resume_from(two_nodes):
 
 
 def test_the_resume_command_runs_once_there_is_a_save(one_node):
-    line = f"echo fresh; {FIRST} || echo saved > ckpt.pt; exit 1"
+    prepares = "mkdir -p data; touch args.yaml data/x.bin"
+    line = f"echo fresh; {prepares}; {FIRST} || echo saved > ckpt.pt; exit 1"
     job = one_node.submit(line, "--restarts", 2, "--set", "resume_command=cat ckpt.pt")
     one_node.finish(job)
     assert one_node.logs(job).split() == ["fresh", "fresh", "saved"]
@@ -204,3 +205,75 @@ def test_a_snapshot_reads_only_what_has_changed(one_node):
     gate.open()
     one_node.finish(job)
     assert bytes_read() - before < 20e6
+
+
+def test_links_follow_their_targets_into_the_fetched_folder(one_node):
+    job = one_node.submit(
+        "mkdir ../runs; echo 1 > ../runs/a; ln -s ../runs runs; ln -s $MUSTER_SCRATCH_DIR cache\n"
+        "echo 2 > $MUSTER_CHECKPOINT_DIR/m; ln -s $MUSTER_CHECKPOINT_DIR/m best\n"
+        "echo 3 > last; ln -s $PWD/last $MUSTER_OUTPUT_DIR/last; ln -s $MUSTER_OUTPUT_DIR out"
+    )
+    one_node.finish(job)
+    files = one_node.fetch(job)
+    assert (files["best"], files["last"]) == (b"2\n", b"3\n")
+    assert (one_node.folder / "fetched" / job / "runs" / "a").read_text() == "1\n"
+
+
+@pytest.mark.parametrize("place", [".", "env"])
+def test_results_beside_a_python_environment_are_stored(one_node, place):
+    job = one_node.submit(
+        f"python -m venv --without-pip {place}; mkdir {place}/out; echo 1 > {place}/out/a"
+    )
+    one_node.finish(job)
+    assert one_node.fetch(job) == {str(Path(place, "out/a")): b"1\n"}
+
+
+@pytest.mark.parametrize("content", ["pickle.dumps(bytes(9000))", "bytes(9000)"])
+def test_a_save_that_stops_halfway_gives_way_to_the_last(one_node, content):
+    gate = one_node.gate()
+    write = f"""python -c "import pickle; open('ckpt.pkl', 'wb').write({content}[:%d])" """
+    line = f"if {FIRST}; then {write % 10000}; {gate.wait}; {write % 5000}; exit 1; fi"
+    job = one_node.submit(f"{line}; wc -c < ckpt.pkl", "--restarts", 1)
+    wait_until(lambda: one_node.fetch(job))
+    gate.open()
+    one_node.finish(job)
+    assert int(one_node.logs(job)) >= 9000
+
+
+def test_files_that_are_worked_on_while_open_stay_as_they_are(two_nodes):
+    opens = "exec 3>> results.bin 4<> rows.npy; echo 1 >&3; echo 2 >&4; echo ready; exec sleep 1000"
+    job, _ = submit_and_move(two_nodes, f"if {FIRST}; then {opens}; fi; cat results.bin rows.npy")
+    assert two_nodes.logs(job).endswith("1\n2\n")
+
+
+def test_each_node_gets_its_own_file_of_a_path_back(two_nodes):
+    script = f"""
+        if {FIRST}; then echo $RANK > state.pt; fi
+        echo rank $RANK has $(cat state.pt); touch {two_nodes.folder}/$MUSTER_ATTEMPT.$RANK
+        until [ -e {two_nodes.folder}/$MUSTER_ATTEMPT.$((1 - RANK)) ]; do sleep 0.02; done
+        [ $MUSTER_ATTEMPT = 3 ] || exit 1"""
+    job = two_nodes.submit(script, "--nodes", 2, "--restarts", 2)
+    two_nodes.finish(job)
+    assert [two_nodes.logs(job).count(f"rank {n} has {n}") for n in (0, 1)] == [3, 3]
+    assert sorted(two_nodes.fetch(job).values()) == [b"0\n", b"1\n"]
+
+
+@pytest.mark.parametrize("flag", ["--nodes", "--procs"])
+def test_shards_are_not_mixed_when_grace_runs_out_for_one_rank(two_nodes, flag):
+    script = """
+        if [ -n "$AGAIN" ]; then cat shard-*; exit; fi
+        echo old > shard-$RANK.pt
+        if [ $RANK = 0 ]; then trap 'echo new > shard-0.pt; exit' TERM; else trap '' TERM; fi
+        sleep 1000 & wait"""
+    job = two_nodes.submit(script, flag, 2, "--set", "grace=1s")
+    wait_until(lambda: len(two_nodes.fetch(job)) == 2)
+    two_nodes.muster("stop", job)
+    two_nodes.finish(job, code=None)
+    again = two_nodes.submit(script, "--set", f"resume_from={job}", "--env", "AGAIN=1")
+    two_nodes.finish(again)
+    assert two_nodes.logs(again) == "old\nold\n"
+
+
+def test_a_crash_on_what_an_earlier_attempt_left_points_to_a_fresh_workdir(one_node):
+    ended = one_node.finish(one_node.submit("mkdir runs; exit 1", "--restarts", 1), code=1)
+    assert "`fresh_workdir: true`" in ended["root_cause"]["next_step"]

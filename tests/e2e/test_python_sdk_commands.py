@@ -66,7 +66,8 @@ def test_it_has_the_programs_flags(machine):
     for command in ("run", "logs", "fetch"):
         helps = (machine.muster(command, "--help"), module(machine, command, "--help"))
         programs, modules = (set(re.findall(r"(?<=\s)--[a-z-]+", text.stdout)) for text in helps)
-        assert programs == modules
+        # Only the program makes private runs.
+        assert programs - {"--resume"} == modules
 
 
 def test_it_has_the_programs_exit_codes(one_node):

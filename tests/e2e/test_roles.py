@@ -19,7 +19,10 @@ BLOB_USERS = {"admin", "user", "agent"}
 ROLES = {*READERS, "agent", "join"}
 # Every method is named, so that a new one fails here until someone has decided about it.
 ALLOWED = {
-    "AgentService": {"Join": {"join"}, "Sync AppendLog GetSupplies ServeExec": {"agent"}},
+    "AgentService": {
+        "Join": {"join"},
+        "Sync AppendLog GetSupplies DeliverFiles ServeExec": {"agent"},
+    },
     "BackupService": {"ReadBackup RestoreBackup": ADMINS},
     "BlobService": {"FindMissingBlobs UploadBlobs DownloadBlobs DescribeStorage": BLOB_USERS},
     "DashboardService": {

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import atexit
+import builtins
 import collections
 import functools
+import io
 import math
 import sys
 import time
@@ -12,7 +14,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from . import checks, gang, steps
+from . import checks, gang, last_good, steps
 from .training._events import emit, warn
 from .training._job import precision as assigned_precision
 from .underflow import Gradients
@@ -142,6 +144,7 @@ class _Watch:
                     }
                 }
             )
+            last_good.release() if is_finite else last_good.keep()
 
     def _overflow(self, sign: str, when: str | None = None) -> None:
         evidence = f"{self._precision} overflowed: {sign}"
@@ -185,13 +188,23 @@ def watch() -> None:
     atexit.register(made.judge_at_exit)
     if not gang.HAS_OVERFLOWED:
         checks.watch(torch, made.see_check)
-    save = torch.save
+    save, open_file = torch.save, builtins.open
+
+    @functools.wraps(open_file)
+    def open_in_order(file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
+        if mode == "wb":
+            made.catch_up()
+            last_good.spare(file)
+        return open_file(file, mode, *args, **kwargs)
 
     @functools.wraps(save)
-    def save_in_order(*args: Any, **kwargs: Any) -> Any:
+    def save_in_order(obj: Any, f: Any, *args: Any, **kwargs: Any) -> Any:
         made.catch_up()
-        return save(*args, **kwargs)
+        last_good.spare(f)
+        last_good.note_save(f)
+        return save(obj, f, *args, **kwargs)
 
+    vars(builtins)["open"] = vars(io)["open"] = open_in_order
     torch.save = save_in_order
 
 
