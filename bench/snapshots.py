@@ -40,7 +40,7 @@ class Site:
         (self.folder / "empty").mkdir()
 
     def muster(self, *args: object) -> str:
-        command = [self._program, *map(str, args)]
+        command = [str(self._program), *map(str, args)]
         done = subprocess.run(
             command,
             env=self._env,

@@ -19,6 +19,7 @@ constexpr int kIdleTimesLook = 100;
 // An announcement's number is the upper half of a call's sequence, so a later agent finds the same.
 constexpr int kCallBits = 32;
 constexpr int kLowestPriority = 19;
+constexpr int64_t kLargeSnapshotBytes = 16 * kMiB;
 
 bool AreSame(const v1::Announcement& a, const v1::Announcement& b) {
   return a.node_index() == b.node_index() && a.sequence() == b.sequence();
@@ -28,6 +29,12 @@ absl::Duration ThreadTime() {
   timespec time = {};
   ::clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
   return absl::DurationFromTimespec(time);
+}
+
+int64_t ChangedBytes(const LocalFiles& cut, const Tree& stored) {
+  int64_t bytes = 0;
+  for (const auto& [path, file] : cut) bytes += Differs(file, stored) ? file.entry.size_bytes() : 0;
+  return bytes;
 }
 
 bool IsAt(const std::string& path, const std::string& location) {
@@ -205,16 +212,7 @@ absl::Duration Snapshotter::Look() {
 void Snapshotter::Serve(const v1::Announcement& wanted) {
   v1::CheckpointPart part;
   *part.mutable_announcement() = wanted;
-  absl::Status status;
-  if (wanted.path().empty()) {
-    // Nobody waits for it, so it gives way to the ranks. A thread cannot raise its priority again.
-    std::thread([&] {
-      ::setpriority(PRIO_PROCESS, 0, kLowestPriority);
-      status = TakePart(wanted, part);
-    }).join();
-  } else {
-    status = TakePart(wanted, part);
-  }
+  const absl::Status status = TakePart(wanted, part);
   if (!status.ok()) part.set_error(Printable(status.message()));
   settling_.NoteSnapshot(absl::Now());
   Publish(part);
@@ -276,7 +274,17 @@ absl::Status Snapshotter::FreezeAndUpload(const v1::Announcement& wanted,
           "it was deleted or rewritten before every node had frozen its part");
     }
   }
-  ASSIGN_OR_RETURN(*part.mutable_tree(), uploader_.Upload(cut));
+  absl::StatusOr<std::string> tree;
+  if (wanted.path().empty() && ChangedBytes(cut, uploader_.stored()) > kLargeSnapshotBytes) {
+    // Nobody waits for it, so it gives way to the ranks. A thread cannot raise its priority again.
+    std::thread([&] {
+      ::setpriority(PRIO_PROCESS, 0, kLowestPriority);
+      tree = uploader_.Upload(cut);
+    }).join();
+  } else {
+    tree = uploader_.Upload(cut);
+  }
+  ASSIGN_OR_RETURN(*part.mutable_tree(), std::move(tree));
   part.set_has_save(HasSave(cut, uploader_.stored()));
   return absl::OkStatus();
 }

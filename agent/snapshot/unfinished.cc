@@ -63,8 +63,9 @@ bool IsIn(std::string_view path, std::string_view announced) {
 // A save that fails or is told to stop closes its file in good order, however little is in it.
 bool HasJustShrunk(const LocalFile& file, const Tree& stored) {
   const auto then = stored.find(file.entry.path());
-  return then != stored.end() && then->second.size_bytes() >= kSmallestSteadySave &&
-         file.entry.size_bytes() * 10 < then->second.size_bytes() * 9 &&
+  if (then == stored.end()) return false;
+  const int64_t size = then->second.size_bytes();
+  return file.entry.size_bytes() < (size >= kSmallestSteadySave ? size / 10 * 9 : size / 2) &&
          absl::Now() - absl::FromUnixNanos(file.stamp.modified_nanos) < absl::Minutes(1);
 }
 

@@ -76,7 +76,7 @@ class Scanner {
     std::error_code error;
     for (fs::directory_iterator it(location, error), end; it != end; it.increment(error)) {
       const std::string child = (fs::path(path) / it->path().filename()).native();
-      const absl::Status status = Visit(child);
+      absl::Status status = Visit(child);
       if (status.ok()) continue;
       if (!options_.goes_on) return status;
       if (!absl::IsOutOfRange(status)) {

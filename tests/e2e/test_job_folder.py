@@ -72,9 +72,8 @@ def test_a_fresh_workdir_keeps_each_attempts_files_apart(one_node):
 def test_a_lost_nodes_closed_files_are_stored_and_its_open_ones_are_not(cluster):
     cluster.restart_coordinator("--node-timeout", "2s")
     first = cluster.start_agent("a")
-    job = cluster.submit(
-        f"if {FIRST}; then echo 1 > last.pt; exec 3> next.pt; echo half >&3; exec sleep 1000; fi; ls"
-    )
+    saves = "echo 1 > last.pt; exec 3> next.pt; echo half >&3"
+    job = cluster.submit(f"if {FIRST}; then {saves}; exec sleep 1000; fi; ls")
     wait_until(lambda: "last.pt" in cluster.fetch(job))
     first.send_signal(signal.SIGSTOP)
     cluster.start_agent("b")
