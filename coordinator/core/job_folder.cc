@@ -34,6 +34,18 @@ bool IsFalseStart(const AttemptRecord& attempt, absl::Time now) {
              kFalseStart;
 }
 
+// Several nodes save, some have done so after the signal, and one had to be killed.
+bool MayLackShards(const JobRecord& job) {
+  const AttemptRecord& attempt = LastAttempt(job);
+  const auto was_killed = [](const PartRecord& part) {
+    return part.has_save() && part.signalled_exit_code() == kKilled;
+  };
+  return attempt.stop() == v1::STOP_MODE_TERMINATE && !job.checkpoints().folder_trees().empty() &&
+         std::ranges::count_if(attempt.parts(), &PartRecord::has_save) > 1 &&
+         std::ranges::any_of(attempt.parts(), &PartRecord::has_last_save) &&
+         std::ranges::any_of(attempt.parts(), was_killed);
+}
+
 bool MaySaveElsewhere(const v1::JobSpec& spec) {
   return !spec.workdir().path().empty() || spec.checkpoint_dir().starts_with('/') ||
          !spec.mounts().empty();
@@ -73,14 +85,14 @@ void KeepLastSnapshot(JobRecord& job, absl::Time now) {
     *job.mutable_checkpoints() = attempt.resume();
     return;
   }
-  const bool is_sharded = attempt.stop() == v1::STOP_MODE_TERMINATE &&
-                          !job.checkpoints().folder_trees().empty() &&
-                          std::ranges::count_if(attempt.parts(), &PartRecord::has_save) > 1;
+  if (MayLackShards(job)) {
+    return AddWarning(LastAttempt(job),
+                      "`grace` ran out on a node that may not have saved its shard yet, so the job "
+                      "resumes from its snapshot before. Raise `grace` to let such a save end");
+  }
   // Without one node's last part, the others' show another moment of the job than its own does.
-  const auto is_whole = [&](const PartRecord& part) {
-    // A node that writes shards, and was killed, may not have got to its last one.
-    const bool may_lag = is_sharded && part.has_save() && part.signalled_exit_code() == kKilled;
-    return part.phase() == v1::ATTEMPT_PHASE_SAVED && !part.is_unflushed() && !may_lag;
+  const auto is_whole = [](const PartRecord& part) {
+    return part.phase() == v1::ATTEMPT_PHASE_SAVED && !part.is_unflushed();
   };
   if (!HasSnapshot(attempt) || !std::ranges::all_of(attempt.parts(), is_whole)) return;
   const auto is_new = [&](const PartRecord& part) {

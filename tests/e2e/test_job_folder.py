@@ -49,7 +49,8 @@ def test_the_next_attempt_finds_the_folder_as_it_was_left(two_nodes):
         {listing} | grep -v ^link > {two_nodes.folder}/after; cat link"""
     job, _ = submit_and_move(two_nodes, script)
     before = (two_nodes.folder / "before").read_text()
-    assert "key f 600" in before and "gone" not in before
+    assert "key f 600" in before
+    assert "gone" not in before
     assert (two_nodes.folder / "after").read_text() == before
     assert two_nodes.logs(job).endswith("new\n")
 
@@ -267,7 +268,7 @@ def test_shards_are_not_mixed_when_grace_runs_out_for_one_rank(two_nodes, flag):
     job = two_nodes.submit(script, flag, 2, "--set", "grace=1s")
     wait_until(lambda: len(two_nodes.fetch(job)) == 2)
     two_nodes.muster("stop", job)
-    two_nodes.finish(job, code=None)
+    assert "`grace` ran out" in warnings(two_nodes.finish(job, code=None))
     again = two_nodes.submit(script, "--set", f"resume_from={job}", "--env", "AGAIN=1")
     two_nodes.finish(again)
     assert two_nodes.logs(again) == "old\nold\n"
