@@ -99,7 +99,7 @@ absl::StatusOr<SnapshotReader::Resumed> Restore(const v1::Assignment& assignment
     ASSIGN_OR_RETURN(SnapshotReader::Resumed resumed, reader.Resume(assignment.resume(), lost));
     MakeWayFor(resumed.files, root);
     ASSIGN_OR_RETURN(const Tree lacked, MoveIn(resumed.files, left_behind, root));
-    const absl::Status status = transfer.Download(lacked, root);
+    absl::Status status = transfer.Download(lacked, root);
     if (status.ok()) return resumed;
     if (!absl::IsDataLoss(status) && !absl::IsNotFound(status)) return status;
     const size_t known = lost.size();

@@ -107,7 +107,7 @@ absl::StatusOr<bool> AddBlob(const std::string& digest, const BlobStore& blobs,
   RETURN_IF_ERROR(writer.Add(EntryKind::kFile, {"blobs/" + digest}));
   absl::Status written;
   std::vector<std::string> data(1);
-  const absl::Status read = blobs.Read(digest, 0, [&](std::string piece, bool /*is_last*/) {
+  absl::Status read = blobs.Read(digest, 0, [&](std::string piece, bool /*is_last*/) {
     data[0] = std::move(piece);
     if (!data[0].empty()) written = writer.Add(EntryKind::kData, data);
     return written;

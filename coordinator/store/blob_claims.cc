@@ -28,7 +28,8 @@ std::string JournalLine(BlobKey key, absl::Time time) {
 
 BlobKey KeyOf(std::string_view digest) {
   BlobKey key = 0;
-  std::from_chars(digest.data(), digest.data() + 2 * sizeof(key), key, 16);
+  const std::string_view start = digest.substr(0, 2 * sizeof(key));
+  std::from_chars(start.begin(), start.end(), key, 16);
   return key;
 }
 

@@ -118,7 +118,7 @@ def test_an_overflow_goes_on_from_the_last_good_step_in_fp32(cluster, framework)
     assert (outcomes(ended), ended["precision"]) == (["overflowed", "succeeded"], "fp32")
     logs = cluster.logs(job)
     assert logs.endswith("took 40 steps\n")
-    resumed = {"plain": "starts at 20", "trainer": "checkpoint-20", "lightning": "step-20"}
+    resumed = {"plain": "starts at 20", "trainer": "checkpoint-20", "lightning": "step=20"}
     assert resumed.get(framework, "") in logs
 
 

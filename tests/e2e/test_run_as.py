@@ -143,7 +143,7 @@ def test_a_job_reaches_neither_the_agent_nor_another_users_job(site):
         f"cat /proc/{supervisor}/fd/4",
         f"ls {home}",
         f"ls {state}/attempts",
-        f"mv {ATTEMPT} {ATTEMPT}.old",
+        "mv $MUSTER_JOB_DIR $MUSTER_JOB_DIR.old",
         *(f"/bin/kill -0 {target}" for target in (agent.pid, rank, supervisor, "$PPID")),
     ]
     site.bob()
@@ -183,7 +183,7 @@ def test_links_get_a_job_nothing_that_it_could_not_read_or_change(site, public, 
         f"rmdir $MUSTER_OUTPUT_DIR; ln -s {folder} $MUSTER_OUTPUT_DIR",
         f"rmdir $MUSTER_CHECKPOINT_DIR; ln -s {folder} $MUSTER_CHECKPOINT_DIR; {announce}",
         f"cd ..; rmdir work; ln -s {folder} work",
-        f"cd ..; rm log; ln -s {file} log; ln -s {folder} frozen; ln -s {file} pace",
+        f"cd {ATTEMPT}; rm log; ln -s {file} log; ln -s {folder} frozen; ln -s {file} pace",
     ]:
         site.finish(site.submit(line, "--workdir", public / "empty"))
     assert not has_reached_the_coordinator(site, SECRET)
@@ -211,7 +211,7 @@ def test_fifos_hold_nothing_up_and_exec_reaches_no_other_socket(site, public):
         roots.setblocking(False)
         fifos = "for name in events.jsonl journal pace; do rm -f $name; mkfifo $name; done"
         job = site.submit(
-            f"cd ..; ln -sf {public}/socket exec; echo up; {site.open_gate.wait}; {fifos}"
+            f"cd {ATTEMPT}; ln -sf {public}/socket exec; echo up; {site.open_gate.wait}; {fifos}"
         )
         site.await_output(job, "up")
         assert site.muster("exec", job, "--", "true", code=None).returncode != 0
@@ -254,7 +254,7 @@ def test_a_job_is_adopted_as_its_user_whatever_it_wrote_in_its_folder(site, publ
     (record,) = (site.folder / "a/records").iterdir()
     forged = record.read_bytes().replace(f"{ALICE}:{ALICE}".encode(), b"00000:00000")
     assert forged != record.read_bytes()
-    (site.folder / "a/attempts" / record.name / "launch.pb").write_bytes(forged)
+    (site.folder / "a/attempts" / job / ".muster" / record.name / "launch.pb").write_bytes(forged)
     agent = site.start_agent("a", "--allow-root-jobs", "--retention", "2s")
     assert site.muster("exec", job, "--", "id", "-u").stdout == f"{ALICE}\n"
     site.open_gate.open()

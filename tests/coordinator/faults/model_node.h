@@ -190,7 +190,8 @@ class ModelNode {
       part.report.set_overflow(told.precision() == "fp16" && truth_.OneIn(3));
       Fail(part, /*interrupted=*/false);
     } else if (is_first && std::ssize(gang.running) == gang.nodes) {
-      if (++gang.step % 6 == 0 || gang.step == gang.last_step) Save(part);
+      ++gang.step;
+      if (gang.step % 6 == 0 || gang.step == gang.last_step) Save(part);
     }
   }
 
