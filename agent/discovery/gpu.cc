@@ -108,4 +108,16 @@ v1::Device& AddDevice(v1::Device device, v1::Node& node) {
   return *node.add_devices() = std::move(device);
 }
 
+void AddCapturedAmdDevice(v1::Device device, std::string_view fix, v1::Node& node) {
+  device.set_index(node.devices_size());
+  if (device.arch().empty()) {
+    AddProblem(node,
+               absl::StrCat(device.model(),
+                            " is taken as fp32: the capture shows no gfx target, and no device id "
+                            "that settles it"),
+               fix);
+  }
+  AddDevice(std::move(device), node);
+}
+
 }  // namespace muster::discovery

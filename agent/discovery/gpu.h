@@ -42,4 +42,7 @@ std::string Label(std::string_view text);
 // Adds the device, with a suffix on its id if another has that id already.
 v1::Device& AddDevice(v1::Device device, v1::Node& node);
 
+// Adds the next AMD card of a capture. `fix` is the advice if the capture leaves its target open.
+void AddCapturedAmdDevice(v1::Device device, std::string_view fix, v1::Node& node);
+
 }  // namespace muster::discovery

@@ -132,8 +132,9 @@ void ReplaceLost(SnapshotReader::Resumed& resumed, const Tree& earlier,
   for (const std::string& path : spoilt) {
     EraseUnder(resumed.files, path);
     // The one before may have been deleted since.
+    const std::string series = SeriesOf(path);
     for (const auto& [other, entry] : earlier) {
-      if (SeriesOf(other) != SeriesOf(path) || resumed.files.contains(other)) continue;
+      if (SeriesOf(other) != series || resumed.files.contains(other)) continue;
       const Tree files = Subtree(earlier, other);
       const auto is_lost = [&](const auto& file) { return lost.contains(file.second.digest()); };
       if (std::ranges::none_of(files, is_lost)) Replace(resumed.files, other, files);

@@ -146,15 +146,7 @@ absl::StatusOr<v1::Node> ReadAmdSmi(std::string_view text) {
       return Broken(absl::StrCat("the listing is cut off in GPU ", node.devices_size()));
     }
     ASSIGN_OR_RETURN(v1::Device device, ReadCard(card));
-    device.set_index(node.devices_size());
-    if (device.arch().empty()) {
-      AddProblem(node,
-                 absl::StrCat(device.model(),
-                              " is taken as fp32: the capture shows no gfx target, and no device "
-                              "id that settles it"),
-                 kAmdSmiCaptureFix);
-    }
-    AddDevice(std::move(device), node);
+    AddCapturedAmdDevice(std::move(device), kAmdSmiCaptureFix, node);
   }
   node.set_driver_version(Label(Get(cards.front(), {"driver.version", "driver.driverversion"})));
   return node;

@@ -94,16 +94,7 @@ absl::StatusOr<v1::Node> ReadRocmSmiJson(std::string_view text) {
   if (cards.empty()) return OtherFormat();
   if (cards.size() > kMaxCapturedDevices) return TooManyDevices();
   for (const auto& [number, card] : cards) {
-    v1::Device device = ReadCard(*card);
-    device.set_index(node.devices_size());
-    if (device.arch().empty()) {
-      AddProblem(node,
-                 absl::StrCat(device.model(),
-                              " is taken as fp32: the capture shows no gfx target, and no device "
-                              "id that settles it"),
-                 kReportAgain);
-    }
-    AddDevice(std::move(device), node);
+    AddCapturedAmdDevice(ReadCard(*card), kReportAgain, node);
   }
   return node;
 }

@@ -61,9 +61,10 @@ class _Watch:
         """For a number that the script reads, and may skip a step or stop for."""
         # A scaler's first gradients are not finite in a healthy run either.
         if is_loss or not (_has_scaler and self._torch.is_grad_enabled()):
-            self._take_check(number) if type(number) is float else self._read(
-                number, self._take_check
-            )
+            if type(number) is float:
+                self._take_check(number)
+            else:
+                self._read(number, self._take_check)
 
     def _take_check(self, number: float) -> None:
         if math.isfinite(number):
