@@ -14,6 +14,7 @@ target_link_libraries(muster_base
 # precision/, training/ and dataset/ need neither gRPC nor Abseil, and are added by whoever uses them.
 add_library(muster_common STATIC
     config/connection.cc config/daemon_flags.cc
+    crypto/seal.cc
     devices/device.cc
     jobs/command_words.cc jobs/events.cc jobs/explanation.cc jobs/trainer_settings.cc
     os/daemon.cc os/host_lock.cc os/network.cc os/process.cc os/signals.cc

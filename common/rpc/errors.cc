@@ -16,6 +16,7 @@ absl::StatusCode CodeFor(v1::ErrorReason reason) {
     case v1::ERROR_REASON_INVALID_JOB:
     case v1::ERROR_REASON_INVALID_CONFIG:
       return absl::StatusCode::kInvalidArgument;
+    case v1::ERROR_REASON_AMBIGUOUS_NAME:
     case v1::ERROR_REASON_JOB_NOT_RUNNING:
     case v1::ERROR_REASON_NO_CAPABLE_NODE:
     case v1::ERROR_REASON_VERSION_SKEW:

@@ -1,4 +1,4 @@
-// Encrypts users' secrets for the store, with AES-256-GCM. Thread-safe.
+// Encrypts users' secrets for the store. Thread-safe.
 #pragma once
 
 #include <string>
@@ -19,6 +19,9 @@ class Vault {
   // Nothing if it is damaged, or was sealed with another key.
   std::optional<std::string> Unseal(std::string_view owner, std::string_view name,
                                     std::string_view sealed) const;
+
+  // For GetSuppliesResponse.sealing_key.
+  std::string KeyOfAttempt(std::string_view attempt_id) const;
 
   // Tells keys apart, and gives none away.
   std::string KeyDigest() const;

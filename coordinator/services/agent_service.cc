@@ -147,7 +147,10 @@ class AgentService final
   grpc::Status GetSupplies(grpc::ServerContext* call, const v1::GetSuppliesRequest* request,
                            v1::GetSuppliesResponse* response) override {
     const absl::StatusOr<Cluster::Part> part = PartOf(*call, request->attempt_id());
-    return ToGrpc(part.ok() ? WithDiskFull(Supply(part->job_id, *response)) : part.status());
+    if (!part.ok()) return ToGrpc(part.status());
+    response->set_sealing_key(backend_.vault.KeyOfAttempt(request->attempt_id()));
+    if (request->only_key()) return grpc::Status::OK;
+    return ToGrpc(WithDiskFull(Supply(part->job_id, *response)));
   }
 
   grpc::Status DeliverFiles(grpc::ServerContext* call, const v1::DeliverFilesRequest* request,

@@ -12,6 +12,7 @@
 #include "coordinator/core/admission.h"
 #include "coordinator/core/hardware.h"
 #include "coordinator/core/ticket.h"
+#include "coordinator/services/earlier_jobs.h"
 #include "coordinator/spec/job_file.h"
 #include "coordinator/spec/sweep.h"
 #include "coordinator/spec/trainer.h"
@@ -63,54 +64,6 @@ void AwaitAnswersAboutPaths(Engine& engine, const v1::JobSpec& spec) {
   }
 }
 
-absl::Status CheckHasFiles(const JobRecord& job) {
-  if (!job.collected()) return absl::OkStatus();
-  return InvalidJob(
-      absl::StrCat("the files of job ", job.id(),
-                   " have been deleted for their age; submit it again from its folder"));
-}
-
-// Turns the names in `after` into ids, and notes those that have yet to succeed.
-absl::Status ResolveAfter(EngineState& state, const Credential& caller, JobRecord& job) {
-  std::set<std::string> seen;
-  for (const std::string& name : std::exchange(*job.mutable_spec()->mutable_after(), {})) {
-    ASSIGN_OR_RETURN(const std::vector<JobRecord> found, state.FindJobs(name, caller.name));
-    RETURN_IF_ERROR(CheckOwner(caller, found.front(), "take the files of"));
-    for (const JobRecord& earlier : found) {
-      if (!seen.insert(earlier.id()).second) continue;
-      if (IsFinal(earlier) && earlier.state() != records::JOB_STATE_SUCCEEDED) {
-        return InvalidJob(absl::StrCat("`after` names job ", earlier.id(), ", which has ",
-                                       StateName(earlier), "; resubmit that one first"));
-      }
-      RETURN_IF_ERROR(CheckHasFiles(earlier));
-      job.mutable_spec()->add_after(earlier.id());
-      if (!IsFinal(earlier)) job.add_awaited_job_ids(earlier.id());
-    }
-  }
-  return absl::OkStatus();
-}
-
-absl::Status ResolveResume(EngineState& state, const Credential& caller, JobRecord& job) {
-  if (job.spec().resume_from().empty()) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const JobRecord source, state.FindJob(job.spec().resume_from(), caller.name));
-  RETURN_IF_ERROR(CheckOwner(caller, source, "resume from"));
-  if (!IsFinal(source)) {
-    return InvalidJob(absl::StrCat("job ", source.id(), " is still ", StateName(source),
-                                   "; stop it before another goes on from its checkpoints"));
-  }
-  RETURN_IF_ERROR(CheckHasFiles(source));
-  const bool saves_in_place =
-      !source.spec().workdir().path().empty() || source.spec().checkpoint_dir().starts_with('/');
-  if (source.checkpoints().committed().empty() && source.checkpoints().folder_trees().empty() &&
-      !saves_in_place) {
-    return InvalidJob(
-        absl::StrCat("job ", source.id(), " saved nothing to resume from; submit it afresh"));
-  }
-  job.mutable_spec()->set_resume_from(source.id());
-  *job.mutable_checkpoints() = source.checkpoints();
-  return absl::OkStatus();
-}
-
 absl::Status CheckLimits(const Cluster& cluster, const Credential& caller, const v1::JobSpec& spec,
                          int64_t jobs) {
   if (caller.role == kAdminRole) return absl::OkStatus();
@@ -151,6 +104,7 @@ absl::StatusOr<NewJobs> AdmitAll(EngineState& state, const Vault& vault, const C
   JobRecord common;
   common.set_owner(caller.name);
   common.set_account(caller.account);
+  common.set_by_plain_user(caller.role != kAdminRole);
   *common.mutable_spec() = spec;
   RETURN_IF_ERROR(ResolveAfter(state, caller, common));
   RETURN_IF_ERROR(ResolveResume(state, caller, common));

@@ -48,6 +48,7 @@ class Explanation(Message):
     place: int
     estimated_start: _Timestamp
     preempted_job_ids: MutableSequence[str]
+    blocking_job_ids: MutableSequence[str]
 
 class Obstacle(Message):
     hardware: str
@@ -523,6 +524,7 @@ class Node(Message):
     problems: MutableSequence[Problem]
     trainer_lacks: MutableSequence[str]
     container_runtime: str
+    one_user_at_a_time: bool
 
 class Problem(Message):
     description: str
@@ -611,6 +613,7 @@ class ListQueuesResponse(Message):
     pools: MutableSequence[Pool]
     total_gpus: int
     config_error: str
+    default_queue: str
 
 class Queue(Message):
     name: str
@@ -621,6 +624,8 @@ class Queue(Message):
     running_jobs: int
     pending_jobs: int
     pending_gpus: int
+    members: MutableSequence[str]
+    max_gpus_per_user: int
 
 class Quota(Message):
     model: str
