@@ -35,13 +35,16 @@ def add_finished_jobs(site: Site, count: int) -> None:
     """Copies the record of one that has ended, under new ids."""
     site.kill_coordinator()
     with contextlib.closing(sqlite3.connect(site.state / "muster.db")) as store, store:
-        query = "SELECT sequence, owner, name, state, record FROM jobs ORDER BY sequence DESC"
-        last, owner, name, state, record = store.execute(query).fetchone()
+        query = "SELECT sequence, owner, name, state, record, end_micros FROM jobs ORDER BY 1 DESC"
+        last, owner, name, state, record, end = store.execute(query).fetchone()
         ids = ((n, f"j-{n * 2654435761 % 2**32:08x}") for n in range(last + 1, last + 1 + count))
         store.execute("PRAGMA cache_size = -500000")
         store.executemany(
-            "INSERT INTO jobs VALUES (?1, ?2, ?3, ?2, ?4, ?5, ?6, NULL, NULL)",
-            ((n, id, owner, name, state, record + field(1, id) + field(2, n)) for n, id in ids),
+            "INSERT INTO jobs VALUES (?1, ?2, ?3, ?2, ?4, ?5, ?6, NULL, NULL, ?7, 0)",
+            (
+                (n, id, owner, name, state, record + field(1, id) + field(2, n), end)
+                for n, id in ids
+            ),
         )
     site.start_coordinator()
 

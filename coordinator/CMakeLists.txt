@@ -2,7 +2,7 @@ add_subdirectory(scheduler)
 
 # Does no I/O.
 add_library(muster_coordinator_core STATIC
-    core/adaptation.cc core/cluster_findings.cc
+    core/adaptation.cc core/cluster_blame.cc core/cluster_findings.cc
     core/accounting.cc core/admission.cc core/attempt.cc core/checkpoints.cc core/cluster.cc
     core/cluster_faults.cc core/cluster_holds.cc core/cluster_nodes.cc core/cluster_plans.cc
     core/cluster_reports.cc core/cluster_requests.cc core/cluster_schedule.cc core/diagnosis.cc
@@ -17,7 +17,8 @@ target_link_libraries(muster_coordinator_core
 
 add_library(muster_coordinator_store STATIC
     store/backup.cc store/backup_file.cc store/blob_store.cc store/disk_space.cc store/holdings.cc
-    store/blob_claims.cc store/held_trees.cc store/job_files.cc
+    store/access_history.cc store/blob_claims.cc store/held_trees.cc store/job_files.cc
+    store/folder_watch.cc store/job_rows.cc
     store/lease.cc store/log_store.cc store/postgres.cc store/restore.cc store/roster.cc
     store/schema.cc store/sql.cc store/sqlite.cc store/state_folder.cc store/store.cc)
 muster_use_api(muster_coordinator_store)

@@ -1,5 +1,6 @@
 #include "coordinator/engine.h"
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/log/log.h"
 #include "absl/memory/memory.h"
 #include "absl/strings/str_cat.h"
@@ -107,6 +108,7 @@ absl::Status Engine::Write(Change change, Look look) {
 void Engine::Loop() {
   const auto has_work = [this] { return stopping_ || !queue_.empty(); };
   for (;;) {
+    surroundings_.lease.NoteProgress(Lease::Worker::kEngine);
     std::vector<Task> tasks;
     {
       const absl::MutexLock lock(queue_mutex_);
@@ -171,6 +173,8 @@ void Engine::Tell(Effects& effects) {
 absl::Status Engine::Rewrite(const std::function<absl::Status(Store&)>& rewrite) {
   const absl::MutexLock lock(state_mutex_);
   RETURN_IF_ERROR(CheckLeading());
+  surroundings_.lease.SetRewriting(true);
+  const absl::Cleanup done = [this] { surroundings_.lease.SetRewriting(false); };
   absl::Status status = rewrite(state_->store);
   if (absl::IsUnavailable(status)) surroundings_.lease.GiveUp(status);
   Reload(absl::UnavailableError("the cluster's state was replaced"));

@@ -2,9 +2,12 @@
 
 #include <openssl/ssl.h>
 
+#include <thread>
+
 #include "absl/log/log.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "absl/synchronization/notification.h"
 #include "common/config/connection.h"
 #include "common/rpc/channel.h"
 #include "common/status/macros.h"
@@ -214,6 +217,16 @@ absl::Status Serve(const ServerOptions& options, const Backend& backend, Lease& 
 
   ConnectionFile join(backend, options.state_folder / "join.yaml", kJoinRole, given.join);
   ConnectionFile admin(backend, options.state_folder / "admin.yaml", kAdminRole, given.admin);
+  // In a thread, since clients must be sent on to the next leader even if `serve` hangs on a
+  // folder.
+  absl::Notification has_served;
+  const std::jthread closer([&] {
+    while (!has_served.WaitForNotificationWithTimeout(absl::Milliseconds(100)) &&
+           lease.Check().ok()) {
+    }
+    backend.signals.Close();
+    server->Shutdown(std::chrono::system_clock::now());  // Agents' streams never end by themselves.
+  });
   absl::Status status = serve(address, [&](const std::vector<std::string>& addresses) {
     tls.RenewOrWarn();
     backend.gate.EndInvalidStreams();
@@ -223,8 +236,7 @@ absl::Status Serve(const ServerOptions& options, const Backend& backend, Lease& 
     RETURN_IF_ERROR(join.Update(all));
     return admin.Update(all);
   });
-  backend.signals.Close();
-  server->Shutdown(std::chrono::system_clock::now());  // Agents' streams never end by themselves.
+  has_served.Notify();
   return status;
 }
 
@@ -267,7 +279,8 @@ absl::Status RunServer(ServerOptions& options, Lease& lease, const WhileServing&
   JobChanges changes(monitor);
   Engine engine(options.cluster, std::move(store), std::move(stored), now,
                 {lease, signals, credentials, changes});
-  Collector collector(engine, changes, blobs, folder.logs(), options.retention);
+  Collector collector(engine, changes, credentials, blobs, folder.logs(),
+                      {options.retention, options.history});
   Gate gate(credentials, lease, options.cluster.limits);
   BlobPermits permits(engine, blobs, folder.holdings());
   ExecRelay execs(engine);

@@ -35,6 +35,7 @@ struct ServerOptions {
   ConfigSource config;
   StorageOptions storage;
   absl::Duration retention = kDefaultRetention;
+  absl::Duration history = absl::Hours(365 * 24);
 };
 
 std::string AdvertisedHost(const ServerOptions& options);

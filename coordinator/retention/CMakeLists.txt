@@ -1,1 +1,1 @@
-target_sources(muster-coordinator PRIVATE collector.cc held_blobs.cc job_changes.cc)
+target_sources(muster-coordinator PRIVATE collector.cc held_blobs.cc history.cc job_changes.cc)

@@ -1,5 +1,6 @@
 // A blob goes once no job holds it and nobody claims it. A round looks only at what jobs and claims
-// have let go of since the one before. All jobs and blobs are read at the start, and then hourly.
+// have let go of since the one before. The blobs, and the jobs that still have files, are read at
+// the start and then hourly.
 //
 // Between a client's upload and its submit, or an agent's upload and its report, only a claim keeps
 // a blob. A client's lasts a day, unless a job that held the blob has ended since, and so has made
@@ -34,13 +35,15 @@ void AddPins(const JobRecord& job, std::set<std::string>& job_ids) {
 
 }  // namespace
 
-Collector::Collector(Engine& engine, JobChanges& changes, const BlobStore& blobs,
-                     fs::path log_folder, absl::Duration retention)
+Collector::Collector(Engine& engine, JobChanges& changes, Credentials& credentials,
+                     const BlobStore& blobs, fs::path log_folder, const Lifetimes& lifetimes)
     : engine_(engine),
       changes_(changes),
+      credentials_(credentials),
       blobs_(blobs),
       log_folder_(std::move(log_folder)),
-      retention_(retention),
+      retention_(lifetimes.retention),
+      history_(lifetimes.history),
       held_(blobs),
       thread_(&Collector::Run, this) {}
 
@@ -105,8 +108,12 @@ absl::Status Collector::RunRound(bool is_short) {
   if (reads_all) {
     // On a full disk the store may take no change, and blobs must go all the more.
     if (retention_ != absl::InfiniteDuration()) collected = CollectJobs();
+    if (next_reading_ == absl::InfinitePast()) collected.Update(DeleteLeftoverLogs());
+    collected.Update(DeleteOldRecords(engine_, credentials_, {retention_, history_}, [&] {
+      return !stopping_.HasBeenNotified() && !WasPaused();
+    }));
     RETURN_IF_ERROR(ReadAllJobs());
-    next_reading_ = absl::Now() + CollectionInterval(retention_);
+    next_reading_ = absl::Now() + CollectionInterval(std::min(retention_, history_));
     Delete([&] { blobs_.claims().Compact(); });
     absl::erase_if(released_, [&](const auto& job) { return job.second < start - kClaimLifetime; });
   }
@@ -122,9 +129,16 @@ absl::Status Collector::RunRound(bool is_short) {
   return collected;
 }
 
-absl::Status Collector::ForEachJob(JobFilter filter,
-                                   const std::function<absl::Status(const JobRecord&)>& visit) {
-  for (;;) {
+absl::Status Collector::VisitPage(const std::vector<JobRecord>& page, const JobVisitor& visit) {
+  for (const JobRecord& job : page) {
+    if (stopping_.HasBeenNotified() || WasPaused()) return absl::CancelledError();
+    RETURN_IF_ERROR(visit(job));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Collector::ForEachUnfinishedJob(const JobVisitor& visit) {
+  for (JobFilter filter = {.states = {records::JOB_STATE_PENDING, records::JOB_STATE_RUNNING}};;) {
     std::vector<JobRecord> page;
     RETURN_IF_ERROR(engine_.Read([&](EngineState& state) {
       return state.store.VisitJobs(filter, [&](JobRecord job) {
@@ -132,12 +146,20 @@ absl::Status Collector::ForEachJob(JobFilter filter,
         return page.size() < kJobsPerLock;
       });
     }));
-    for (const JobRecord& job : page) {
-      if (stopping_.HasBeenNotified() || WasPaused()) return absl::CancelledError();
-      RETURN_IF_ERROR(visit(job));
-    }
+    RETURN_IF_ERROR(VisitPage(page, visit));
     if (page.size() < kJobsPerLock) return absl::OkStatus();
     filter.before_sequence = page.back().sequence();
+  }
+}
+
+absl::Status Collector::ForEachEndedJob(absl::Time end, const JobVisitor& visit) {
+  for (EndCursor cursor;;) {
+    ASSIGN_OR_RETURN(const std::vector<JobRecord> page, engine_.Read([&](EngineState& state) {
+      return state.store.ListEndedJobs(/*collected=*/false, end, kJobsPerLock, cursor);
+    }));
+    RETURN_IF_ERROR(VisitPage(
+        page, [&](const JobRecord& job) { return IsFinal(job) ? visit(job) : absl::OkStatus(); }));
+    if (page.size() < kJobsPerLock) return absl::OkStatus();
   }
 }
 
@@ -147,22 +169,45 @@ absl::Time Collector::ByOwnClock(const google::protobuf::Timestamp& time) const 
 
 absl::Status Collector::CollectJobs() {
   const absl::Time oldest = engine_.Now() - retention_;
-  Pins pins;
-  std::vector<JobRecord> expired;
-  // A job is newer than those that it pins, so it is seen first.
-  RETURN_IF_ERROR(ForEachJob({}, [&](const JobRecord& job) {
-    pins.sequence = std::max(pins.sequence, job.sequence());
+  Pins pins = {.sequence = engine_.Read(
+                   [](EngineState& state) { return state.cluster.last_job_sequence(); })};
+  RETURN_IF_ERROR(ForEachUnfinishedJob([&](const JobRecord& job) {
     AddPins(job, pins.job_ids);
-    if (job.collected()) {
-      Delete([&] { RemoveAll(log_folder_ / job.id()); });  // In case a crash came in between.
-    } else if (IsFinal(job) && FromProto(job.end_time()) < oldest &&
-               !pins.job_ids.contains(job.id())) {
+    return absl::OkStatus();
+  }));
+  std::vector<JobRecord> expired;
+  std::vector<JobRecord> misplaced;  // In the index, since release 0.1.0 wrote them.
+  const auto flush = [&]() -> absl::Status {
+    RETURN_IF_ERROR(engine_.Write([&](EngineState& state, absl::Time /*now*/) {
+      if (WasPaused()) return absl::CancelledError();
+      for (const JobRecord& job : misplaced) IndexJobsEnd(state.store.database(), job);
+      return absl::OkStatus();
+    }));
+    misplaced.clear();
+    return expired.empty() ? absl::OkStatus() : Collect(std::exchange(expired, {}), pins);
+  };
+  RETURN_IF_ERROR(ForEachEndedJob(oldest, [&](const JobRecord& job) {
+    if (job.collected() || FromProto(job.end_time()) >= oldest) {
+      misplaced.push_back(job);
+    } else if (!pins.job_ids.contains(job.id())) {
       expired.push_back(job);
     }
-    return expired.size() < kJobsPerLock ? absl::OkStatus()
-                                         : Collect(std::exchange(expired, {}), pins);
+    return expired.size() + misplaced.size() < kJobsPerLock ? absl::OkStatus() : flush();
   }));
-  return expired.empty() ? absl::OkStatus() : Collect(std::move(expired), pins);
+  return flush();
+}
+
+// Of jobs that were marked just before a crash or a pause.
+absl::Status Collector::DeleteLeftoverLogs() {
+  for (const fs::path& logs : ListFolder(log_folder_)) {
+    if (stopping_.HasBeenNotified() || WasPaused()) return absl::CancelledError();
+    const std::string id = logs.filename();
+    ASSIGN_OR_RETURN(const int64_t collected, engine_.Read([&](EngineState& state) {
+      return state.store.database().Integer("SELECT collected FROM jobs WHERE id = ?", {id});
+    }));
+    if (collected != 0) Delete([&] { RemoveAll(logs); });
+  }
+  return absl::OkStatus();
 }
 
 absl::Status Collector::Collect(std::vector<JobRecord> jobs, Pins& pins) {
@@ -209,14 +254,17 @@ absl::Status Collector::ReadAllJobs() {
   changes_.MoveInto(backlog_);
   backlog_.jobs.clear();
   std::set<std::string> unfinished;
-  RETURN_IF_ERROR(ForEachJob({.states = {records::JOB_STATE_PENDING, records::JOB_STATE_RUNNING}},
-                             [&](const JobRecord& job) {
-                               unfinished.insert(job.id());
-                               return absl::OkStatus();
-                             }));
+  RETURN_IF_ERROR(ForEachUnfinishedJob([&](const JobRecord& job) {
+    unfinished.insert(job.id());
+    return absl::OkStatus();
+  }));
   held_.StartOver(unfinished);
-  return ForEachJob(
-      {}, [&](const JobRecord& job) { return held_.Update(job.id(), JobTrees::Of(job)); });
+  const auto update = [&](const JobRecord& job) {
+    return held_.Update(job.id(), JobTrees::Of(job));
+  };
+  // In this order, so that a job which ends meanwhile is not missed.
+  RETURN_IF_ERROR(ForEachUnfinishedJob(update));
+  return ForEachEndedJob(absl::InfiniteFuture(), update);
 }
 
 absl::Status Collector::ListUnheldBlobs() {

@@ -8,18 +8,19 @@
 #include "absl/synchronization/notification.h"
 #include "coordinator/engine.h"
 #include "coordinator/retention/held_blobs.h"
+#include "coordinator/retention/history.h"
 #include "coordinator/retention/job_changes.h"
 #include "coordinator/store/blob_store.h"
 
 namespace muster {
 
 // Deletes, on a thread of its own, the logs of jobs that ended longer ago than the retention, and
-// the blobs that no job holds, whatever the retention.
+// the blobs that no job holds, whatever the retention. It also has old records deleted.
 class Collector {
  public:
-  // `engine`, `changes`, which observes it, and `blobs` must outlive this object.
-  Collector(Engine& engine, JobChanges& changes, const BlobStore& blobs, fs::path log_folder,
-            absl::Duration retention);
+  // `changes` observes the engine. What is passed by reference must outlive this object.
+  Collector(Engine& engine, JobChanges& changes, Credentials& credentials, const BlobStore& blobs,
+            fs::path log_folder, const Lifetimes& lifetimes);
   ~Collector();
 
   // Nothing is deleted from the end of its constructor to its destructor.
@@ -47,12 +48,16 @@ class Collector {
   bool WasPaused();
   // Records go by the store's clock, and claims by this machine's.
   absl::Time ByOwnClock(const google::protobuf::Timestamp& time) const;
-  // Newest first, with the engine's lock held only to read a few at a time.
-  absl::Status ForEachJob(JobFilter filter,
-                          const std::function<absl::Status(const JobRecord&)>& visit);
+  // These hold the engine's lock only to read a few at a time.
+  using JobVisitor = std::function<absl::Status(const JobRecord&)>;
+  absl::Status ForEachUnfinishedJob(const JobVisitor& visit);
+  // Those that ended before `end` and have their files, as far as the index of ends knows.
+  absl::Status ForEachEndedJob(absl::Time end, const JobVisitor& visit);
+  absl::Status VisitPage(const std::vector<JobRecord>& page, const JobVisitor& visit);
 
   absl::Status CollectJobs();
   absl::Status Collect(std::vector<JobRecord> jobs, Pins& pins);
+  absl::Status DeleteLeftoverLogs();
 
   absl::Status ReadAllJobs();
   absl::Status ListUnheldBlobs();
@@ -65,9 +70,11 @@ class Collector {
 
   Engine& engine_;
   JobChanges& changes_;
+  Credentials& credentials_;
   const BlobStore& blobs_;
   const fs::path log_folder_;
   const absl::Duration retention_;
+  const absl::Duration history_;
 
   HeldBlobs held_;
   JobChanges::Batch backlog_;

@@ -12,6 +12,7 @@
 #include "common/text/units.h"
 #include "coordinator/core/records.h"
 #include "coordinator/store/held_trees.h"
+#include "coordinator/store/job_rows.h"
 #include "coordinator/store/schema.h"
 
 namespace muster {
@@ -28,9 +29,8 @@ struct KnownFiles {
 
 // Not the logs of ranks that start later. A restored cluster may start them anew, under the same
 // names.
-void NoteFiles(std::string_view record, KnownFiles& known) {
-  JobRecord job;
-  if (!job.ParseFromString(record) || job.collected()) return;
+void NoteFiles(const JobRecord& job, KnownFiles& known) {
+  if (job.collected()) return;
   for (const HeldTree& tree : TreesOf(job)) known.trees[tree].push_back(job.id());
   for (int number = 1; number <= job.attempts_size(); ++number) {
     const AttemptRecord& attempt = job.attempts(number - 1);
@@ -53,9 +53,12 @@ absl::Status AddTable(sql::Database& database, const std::string& table, BackupW
     for (int i = 0; i < row.size(); ++i) {
       if (is_first) names.emplace_back(row.Name(i));
       values.push_back(EncodeValue(row.At(i)));
-      if (table == "jobs" && row.Name(i) == "record") NoteFiles(row.Bytes(i), known);
+      if (table != "jobs" || row.Name(i) != "record") continue;
+      const absl::StatusOr<JobRecord> job = ReadJobRows(database, row.Bytes(i));
+      if (job.ok()) NoteFiles(*job, known);
+      if (!absl::IsDataLoss(job.status())) written.Update(job.status());
     }
-    if (std::exchange(is_first, false)) written = writer.Add(EntryKind::kTable, names);
+    if (std::exchange(is_first, false)) written.Update(writer.Add(EntryKind::kTable, names));
     written.Update(writer.Add(EntryKind::kRow, values));
     return written.ok();
   }));
@@ -181,10 +184,6 @@ absl::StatusOr<std::vector<std::string>> WriteBackup(const BackupSource& source,
   RETURN_IF_ERROR(AddFile(kAuthorityEntry, source.folder.authority(), writer));
   if (!source.secret_key.empty()) {
     RETURN_IF_ERROR(AddFile(kSecretKeyEntry, source.secret_key, writer));
-  }
-  for (const char* name : kConnectionEntries) {
-    const fs::path path = source.folder.root / name;  // It may have been moved away.
-    if (FileSize(path) > 0) RETURN_IF_ERROR(AddFile(name, path, writer));
   }
   ASSIGN_OR_RETURN(const absl::flat_hash_set<BlobKey> intact, AddBlobs(source.blobs, writer));
   RETURN_IF_ERROR(AddLogs(source.folder.logs(), known.logs, writer));

@@ -10,7 +10,6 @@ namespace muster {
 // The small files, by their names in a backup.
 inline constexpr char kAuthorityEntry[] = "authority.pem";
 inline constexpr char kSecretKeyEntry[] = "secrets.key";
-inline constexpr const char* kConnectionEntries[] = {"admin.yaml", "join.yaml"};
 
 struct BackupSource {
   std::string store_location;

@@ -79,8 +79,16 @@ constexpr std::string_view kMigrations[] = {R"sql(
     detail TEXT NOT NULL);
   CREATE INDEX audit_by_actor ON audit (actor, sequence);
 )sql", R"sql(
-  -- Jobs' records now name snapshots of whole folders, which an older coordinator would misread.
-  UPDATE epoch SET value = value;
+  CREATE TABLE job_parts (
+    sequence INTEGER NOT NULL,
+    part INTEGER NOT NULL,  -- 0 for the JobSpec, and else the number of an AttemptRecord
+    record BLOB NOT NULL,
+    PRIMARY KEY (sequence, part));
+  ALTER TABLE jobs ADD COLUMN end_micros INTEGER DEFAULT 0;  -- NULL until it ends; 0 if unknown
+  ALTER TABLE jobs ADD COLUMN collected INTEGER NOT NULL DEFAULT 0;
+  CREATE INDEX jobs_by_end ON jobs (collected, end_micros, sequence) WHERE end_micros IS NOT NULL;
+  ALTER TABLE credentials ADD COLUMN first_job INTEGER;
+  ALTER TABLE credentials ADD COLUMN suspended INTEGER;
 )sql"};
 static_assert(std::size(kMigrations) == kSchemaVersion);
 

@@ -14,14 +14,6 @@ constexpr int64_t kJobsPerQuery = 128;
 // PostgreSQL indexes no long key, and agents name their devices as they like.
 constexpr size_t kMaxModelBytes = 512;
 
-template <typename Record>
-std::function<bool(Record)> AppendTo(std::vector<Record>& records) {
-  return [&records](Record record) {
-    records.push_back(std::move(record));
-    return true;
-  };
-}
-
 }  // namespace
 
 absl::StatusOr<Store> Store::Open(const std::string& location) {
@@ -47,10 +39,17 @@ absl::StatusOr<StoredState> Store::BeginEpoch(absl::Time now, int64_t term) {
   return Load(now);
 }
 
+absl::Status Store::Commit() {
+  absl::Status status = database_->Commit();
+  if (!status.ok()) job_writer_.ForgetWritten();
+  return status;
+}
+
 absl::Status Store::CommitWithNewEpoch(int64_t floor) {
   ASSIGN_OR_RETURN(const absl::Time now, database_->Now());
   const int64_t epoch = std::max({epoch_ + 1, floor + 1, absl::ToUnixMillis(now)});
   database_->Change("UPDATE epoch SET value = ?", {epoch});
+  job_writer_.ForgetWritten();
   RETURN_IF_ERROR(Commit());
   database_->RequireEpoch(epoch_ = epoch);
   return absl::OkStatus();
@@ -66,9 +65,16 @@ absl::Status Store::TryCommit() {
 absl::StatusOr<StoredState> Store::Load(absl::Time now) {
   StoredState state = {.epoch = epoch_};
   ASSIGN_OR_RETURN(state.last_job_sequence, database_->Integer("SELECT max(sequence) FROM jobs"));
-  RETURN_IF_ERROR(Select("SELECT record FROM jobs WHERE state <= ?",
-                         {int64_t{records::JOB_STATE_RUNNING}}, AppendTo(state.unfinished_jobs)));
-  RETURN_IF_ERROR(Select("SELECT record FROM nodes ORDER BY name", {}, AppendTo(state.nodes)));
+  RETURN_IF_ERROR(SelectJobs("SELECT record FROM jobs WHERE state <= ?",
+                             {int64_t{records::JOB_STATE_RUNNING}}, [&](JobRecord job, const Row&) {
+                               state.unfinished_jobs.push_back(std::move(job));
+                               return true;
+                             }));
+  bool is_intact = true;
+  RETURN_IF_ERROR(database_->Run("SELECT record FROM nodes ORDER BY name", {}, [&](const Row& row) {
+    return is_intact = state.nodes.emplace_back().ParseFromString(row.Bytes(0));
+  }));
+  if (!is_intact) return DamagedRecord(*database_);
   RETURN_IF_ERROR(
       VisitUsage(absl::ToUnixSeconds(now - kUsageMemory) / 3600, INT64_MAX,
                  [&](const UsageRecord& usage) { state.recent_usage.push_back(usage); }));
@@ -78,33 +84,27 @@ absl::StatusOr<StoredState> Store::Load(absl::Time now) {
 absl::StatusOr<std::vector<Credential>> Store::LoadCredentials() {
   std::vector<Credential> credentials;
   RETURN_IF_ERROR(database_->Run(
-      "SELECT token_digest, role, name, account, expire_micros FROM credentials", {},
-      [&](const Row& row) {
+      "SELECT token_digest, role, name, account, expire_micros, first_job, suspended "
+      "FROM credentials",
+      {}, [&](const Row& row) {
         credentials.push_back({std::string(row.Bytes(0)), std::string(row.Bytes(1)),
                                std::string(row.Bytes(2)), std::string(row.Bytes(3))});
         if (row.Integer(4) != 0) credentials.back().expires = absl::FromUnixMicros(row.Integer(4));
+        credentials.back().first_job = row.Integer(5);
+        credentials.back().is_suspended = row.Integer(6) != 0;
         return true;
       }));
   return credentials;
-}
-
-void Store::PutJob(const JobRecord& job) {
-  database_->Change(
-      "INSERT INTO jobs VALUES (?, ?, ?, nullif(?, ''), ?, ?, ?, nullif(?, ''), nullif(?, '')) "
-      "ON CONFLICT (sequence) "
-      "DO UPDATE SET state = excluded.state, record = excluded.record",
-      {job.sequence(), job.id(), job.owner(), job.request_id(), job.spec().name(),
-       int64_t{job.state()}, Blob{job.SerializeAsString()}, job.sweep().id(), job.sweep().name()});
-  for (const auto& [key, value] : job.spec().tags()) {
-    database_->Change("INSERT INTO job_tags VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
-                      {key, value, job.sequence()});
-  }
 }
 
 void Store::PutNode(const NodeRecord& node) {
   database_->Change(
       "INSERT INTO nodes VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET record = excluded.record",
       {node.node().name(), Blob{node.SerializeAsString()}});
+}
+
+void Store::DeleteNode(std::string_view name) {
+  database_->Change("DELETE FROM nodes WHERE name = ?", {name});
 }
 
 void Store::AddUsage(const UsageRecord& usage) {
@@ -120,9 +120,10 @@ void Store::AddUsage(const UsageRecord& usage) {
 
 void Store::PutCredential(const Credential& credential) {
   const bool expires = credential.expires != absl::InfiniteFuture();
-  database_->Change("INSERT INTO credentials VALUES (?, ?, ?, ?, ?)",
+  database_->Change("INSERT INTO credentials VALUES (?, ?, ?, ?, ?, ?, ?)",
                     {credential.token_digest, credential.role, credential.name, credential.account,
-                     expires ? absl::ToUnixMicros(credential.expires) : int64_t{0}});
+                     expires ? absl::ToUnixMicros(credential.expires) : int64_t{0},
+                     credential.first_job, int64_t{credential.is_suspended}});
 }
 
 void Store::DeleteCredential(std::string_view token_digest) {
@@ -166,24 +167,35 @@ absl::Status Store::VisitAudit(std::string_view user, int64_t before_sequence, i
   });
 }
 
-template <typename Record>
-absl::Status Store::Select(std::string_view sql, const sql::Values& parameters,
-                           const std::function<bool(Record)>& visit) {
-  bool is_intact = true;
+absl::StatusOr<bool> Store::DeleteOldAudit(absl::Time end, int64_t limit) {
+  // The next entry's sequence follows from the newest one's.
+  ASSIGN_OR_RETURN(
+      const int64_t last,
+      database_->Integer("SELECT max(sequence) FROM (SELECT sequence, micros FROM audit ORDER BY "
+                         "sequence LIMIT ?) AS oldest WHERE micros < ? AND sequence < (SELECT "
+                         "max(sequence) FROM audit)",
+                         {limit, absl::ToUnixMicros(end)}));
+  if (last == 0) return false;
+  database_->Change("DELETE FROM audit WHERE sequence <= ? AND micros < ?",
+                    {last, absl::ToUnixMicros(end)});
+  return true;
+}
+
+absl::Status Store::SelectJobs(std::string_view sql, const sql::Values& parameters,
+                               const std::function<bool(JobRecord, const Row&)>& visit) {
+  absl::Status read;
   RETURN_IF_ERROR(database_->Run(sql, parameters, [&](const Row& row) {
-    Record record;
-    is_intact = record.ParseFromString(row.Bytes(0));
-    return is_intact && visit(std::move(record));
+    absl::StatusOr<JobRecord> job = ReadJobRows(*database_, row.Bytes(0));
+    read = job.status();
+    return job.ok() && visit(*std::move(job), row);
   }));
-  if (is_intact) return absl::OkStatus();
-  return absl::DataLossError(absl::StrCat("the store ", database_->name(),
-                                          " holds a damaged record; restore it from a backup"));
+  return read;
 }
 
 absl::StatusOr<std::optional<JobRecord>> Store::SelectJob(std::string_view sql,
                                                           const sql::Values& parameters) {
   std::optional<JobRecord> found;
-  RETURN_IF_ERROR(Select<JobRecord>(sql, parameters, [&](JobRecord job) {
+  RETURN_IF_ERROR(SelectJobs(sql, parameters, [&](JobRecord job, const Row&) {
     found = std::move(job);
     return false;
   }));
@@ -277,7 +289,7 @@ absl::Status Store::VisitJobs(const JobFilter& filter,
   // A server sends all of an answer, however little of it is read.
   absl::StrAppend(&sql, " ORDER BY sequence DESC LIMIT ", kJobsPerQuery);
   for (int64_t visited = kJobsPerQuery; std::exchange(visited, 0) == kJobsPerQuery;) {
-    RETURN_IF_ERROR(Select<JobRecord>(sql, sql::Values(parameters), [&](JobRecord job) {
+    RETURN_IF_ERROR(SelectJobs(sql, sql::Values(parameters), [&](JobRecord job, const Row&) {
       parameters.front() = job.sequence();
       const bool goes_on = visit(std::move(job));
       visited += goes_on ? 1 : 0;
@@ -285,6 +297,21 @@ absl::Status Store::VisitJobs(const JobFilter& filter,
     }));
   }
   return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<JobRecord>> Store::ListEndedJobs(bool collected, absl::Time end,
+                                                            int64_t limit, EndCursor& cursor) {
+  std::vector<JobRecord> jobs;
+  RETURN_IF_ERROR(SelectJobs(
+      "SELECT record, end_micros FROM jobs WHERE collected = ? AND end_micros < ? AND "
+      "(end_micros, sequence) > (?, ?) ORDER BY end_micros, sequence LIMIT ?",
+      {int64_t{collected}, absl::ToUnixMicros(end), cursor.micros, cursor.sequence, limit},
+      [&](JobRecord job, const Row& row) {
+        cursor = {row.Integer(1), job.sequence()};
+        jobs.push_back(std::move(job));
+        return true;
+      }));
+  return jobs;
 }
 
 absl::Status Store::VisitUsage(int64_t first_hour, int64_t end_hour,

@@ -11,6 +11,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "coordinator/core/cluster.h"
+#include "coordinator/store/job_rows.h"
 #include "coordinator/store/sql.h"
 
 namespace muster {
@@ -21,9 +22,17 @@ struct Credential {
   std::string name;
   std::string account;  // Empty means kDefaultAccount.
   absl::Time expires = absl::InfiniteFuture();
+  int64_t first_job = 0;  // Jobs of a lower sequence belong to an earlier holder of the name.
+  bool is_suspended = false;
 };
 
 inline constexpr char kDefaultAccount[] = "nobody";
+
+inline constexpr std::string_view kAdminRole = "admin";
+inline constexpr std::string_view kUserRole = "user";
+inline constexpr std::string_view kViewerRole = "viewer";
+inline constexpr std::string_view kJoinRole = "join";
+inline constexpr std::string_view kAgentRole = "agent";
 
 // Who changed what. The fields are those of v1::AuditEvent.
 struct AuditEntry {
@@ -43,6 +52,13 @@ struct JobFilter {
   std::string owner;     // Empty is any.
 };
 
+// A place in the order in which jobs ended. Those that release 0.1.0 wrote last come first, at 0,
+// unfinished ones too, until IndexJobsEnd has placed them.
+struct EndCursor {
+  int64_t micros = -1;
+  int64_t sequence = 0;
+};
+
 // When each was last set, by name.
 using SecretTimes = std::map<std::string, absl::Time>;
 
@@ -59,8 +75,9 @@ class Store {
   absl::StatusOr<std::vector<Credential>> LoadCredentials();
 
   // Changes join one transaction. After a failure of any of them, Commit fails too.
-  void PutJob(const JobRecord& job);
+  void PutJob(const JobRecord& job) { job_writer_.Put(*database_, job); }
   void PutNode(const NodeRecord& node);
+  void DeleteNode(std::string_view name);
   // Adds to any record of the same hour, user, queue, model and precision.
   void AddUsage(const UsageRecord& usage);
   void PutCredential(const Credential& credential);
@@ -71,7 +88,7 @@ class Store {
   void Audit(const AuditEntry& entry);
   // Returns once the changes are on the disk, or are dropped. Costs nothing if there are none.
   // After UNAVAILABLE either may be so, and only a new epoch settles it.
-  absl::Status Commit() { return database_->Commit(); }
+  absl::Status Commit();
   // The same, and moves on to an epoch above `floor`.
   absl::Status CommitWithNewEpoch(int64_t floor);
   // Writes, but changes nothing.
@@ -89,6 +106,9 @@ class Store {
   absl::StatusOr<std::string> FindSecret(std::string_view owner, std::string_view name);
   // Newest first, for as long as `visit` returns true.
   absl::Status VisitJobs(const JobFilter& filter, const std::function<bool(JobRecord)>& visit);
+  // Up to `limit` of those that ended before `end`, oldest first. Moves the cursor past them.
+  absl::StatusOr<std::vector<JobRecord>> ListEndedJobs(bool collected, absl::Time end,
+                                                       int64_t limit, EndCursor& cursor);
   // Of the hours from `first_hour` up to, but not including, `end_hour`.
   absl::Status VisitUsage(int64_t first_hour, int64_t end_hour,
                           const std::function<void(const UsageRecord&)>& visit);
@@ -96,6 +116,9 @@ class Store {
   // Up to `limit`, newest first, each with its sequence. An empty `user` is any.
   absl::Status VisitAudit(std::string_view user, int64_t before_sequence, int64_t limit,
                           const std::function<void(int64_t, const AuditEntry&)>& visit);
+
+  // Deletes up to `limit` entries from before `end`, but never the newest. Returns whether it did.
+  absl::StatusOr<bool> DeleteOldAudit(absl::Time end, int64_t limit);
 
   // For its clock, and for what treats all tables alike.
   sql::Database& database() { return *database_; }
@@ -105,14 +128,14 @@ class Store {
 
   // The first column of the first row; empty if there is none.
   absl::StatusOr<std::string> SelectText(std::string_view sql, const sql::Values& parameters);
-  // Parses the first column of each row.
-  template <typename Record>
-  absl::Status Select(std::string_view sql, const sql::Values& parameters,
-                      const std::function<bool(Record)>& visit);
+  // The first column of each row is a job's record.
+  absl::Status SelectJobs(std::string_view sql, const sql::Values& parameters,
+                          const std::function<bool(JobRecord, const sql::Row&)>& visit);
   absl::StatusOr<std::optional<JobRecord>> SelectJob(std::string_view sql,
                                                      const sql::Values& parameters);
 
   std::unique_ptr<sql::Database> database_;
+  JobRowWriter job_writer_;
   int64_t epoch_ = 0;
 };
 

@@ -150,6 +150,66 @@ TEST_P(EitherStore, TakesAnyBytesAndReplacesOrAddsUp) {
   EXPECT_EQ(usage.gpu_millis(), int64_t{1} << 41);
 }
 
+JobRecord LargeJob(int sequence, int attempts) {
+  JobRecord job = Job(sequence);
+  job.mutable_spec()->set_setup(std::string(5000, 'x'));
+  for (int i = 0; i < attempts; ++i) job.add_attempts()->set_reason(absl::StrCat("try ", i));
+  return job;
+}
+
+TEST_P(EitherStore, WritesOnlyThePartsOfAJobThatHaveChanged) {
+  Store store = Open();
+  JobRecord job = LargeJob(1, 50);
+  store.PutJob(job);
+  ASSERT_TRUE(store.Commit().ok());
+  EXPECT_EQ((*store.FindJob("j-1"))->SerializeAsString(), job.SerializeAsString());
+  EXPECT_LT(*store.database().Integer("SELECT length(record) FROM jobs"), 100);
+
+  ASSERT_TRUE(store.database().Run("DELETE FROM job_parts").ok());
+  job.mutable_attempts(6)->set_reason("delivered");
+  job.add_attempts();
+  store.PutJob(job);
+  ASSERT_TRUE(store.Commit().ok());
+  EXPECT_EQ(*store.database().Integer("SELECT count(*) FROM job_parts"), 2);
+  EXPECT_EQ(*store.database().Integer("SELECT min(part) * max(part) FROM job_parts"), 7 * 50);
+  EXPECT_TRUE(absl::IsDataLoss(store.FindJob("j-1").status()));
+}
+
+TEST_P(EitherStore, WritesAgainThePartsOfACommitThatFailed) {
+  Store store = Open();
+  store.PutJob(LargeJob(1, 3));
+  for (int twice = 0; twice < 2; ++twice) store.PutCredential({"twice", "admin", "ada"});
+  ASSERT_FALSE(store.Commit().ok());
+  store.PutJob(LargeJob(1, 3));
+  ASSERT_TRUE(store.Commit().ok());
+  EXPECT_EQ((*store.FindJob("j-1"))->SerializeAsString(), LargeJob(1, 3).SerializeAsString());
+}
+
+TEST_P(EitherStore, ReadsAndThenSplitsAJobOfVersion5) {
+  JobRecord job = LargeJob(1, 3);
+  job.set_state(records::JOB_STATE_FAILED);
+  job.mutable_end_time()->set_seconds(1000);
+  {
+    const auto old = *sql::Open(location_);
+    ASSERT_TRUE(MigrateSchema(*old, 5).ok());
+    ASSERT_TRUE(old->Run("INSERT INTO jobs VALUES (1, 'j-1', '', NULL, '', 4, ?, NULL, NULL)",
+                         {sql::Blob{job.SerializeAsString()}})
+                    .ok());
+  }
+  Store store = Open();
+  const auto ended_before = [&](int64_t seconds) {
+    EndCursor cursor;
+    return store.ListEndedJobs(false, absl::FromUnixSeconds(seconds), 10, cursor)->size();
+  };
+  EXPECT_EQ((*store.FindJob("j-1"))->SerializeAsString(), job.SerializeAsString());
+  EXPECT_EQ(ended_before(999), 1) << "its end is not in the index yet";
+  store.PutJob(job);
+  ASSERT_TRUE(store.Commit().ok());
+  EXPECT_EQ((*store.FindJob("j-1"))->SerializeAsString(), job.SerializeAsString());
+  EXPECT_EQ(ended_before(999), 0);
+  EXPECT_EQ(ended_before(1001), 1);
+}
+
 TEST_P(EitherStore, MigratesVersion1) {
   {
     const auto old = *sql::Open(location_);
@@ -240,7 +300,7 @@ TEST_P(EitherStore, IsBackedUpAsOfOneMomentAndRestoredUnderAHigherEpoch) {
   for (Store* target : {&store, &other}) {
     const RestoreScratch scratch(state);
     ASSERT_TRUE(restore.Unpack(blobs, scratch).ok());
-    ASSERT_EQ(restore.Apply(*target, state, scratch), absl::OkStatus());
+    ASSERT_EQ(restore.Apply(*target, {}, "", state, scratch), absl::OkStatus());
     EXPECT_GT(target->Load(now_)->epoch, epoch);
     EXPECT_EQ(Sequences(*target).size(), 300);
     EXPECT_EQ(*target->FindSecret("ada", "KEY"), kOddBytes);

@@ -6,7 +6,7 @@ import os
 import time
 
 import pytest
-from harness import wait_until
+from harness import kill, wait_until
 
 TWO_DAYS_AGO = (time.time() - 2 * 86400,) * 2
 
@@ -152,6 +152,27 @@ def test_a_node_deletes_what_it_has_not_used(cluster):
     cluster.finish(job)
     assert cluster.logs(job) == "ready\ncodedata"
     wait_until(lambda: not any(cached.iterdir()) and not any(busy.parent.parent.iterdir()))
+
+
+@pytest.mark.parametrize("store", ["sqlite", "postgres"], indirect=True)
+def test_old_records_are_deleted(one_node):
+    gone = one_node.submit("exit 1", "--restarts", 1, "--set", "tags.team=nlp")
+    one_node.finish(gone, code=1)
+    waiting = one_node.submit("true", "--wait-for-hardware", "--gpus", 1)
+    newest = one_node.submit("true")
+    one_node.finish(newest)
+    kill(one_node.start_agent("b"))
+    hasty = ("--retention", "1s", "--node-timeout", "2s")
+    one_node.restart_coordinator(*hasty)
+    wait_until(lambda: one_node.status(gone).get("collected"))
+    one_node.restart_coordinator(*hasty, "--history", "1s")
+    wait_until(lambda: [job["id"] for job in one_node.json("jobs")["jobs"]] == [newest, waiting])
+    wait_until(lambda: len(one_node.json("audit")["events"]) == 1)
+    wait_until(lambda: list(one_node.nodes()) == ["a"])
+    one_node.restart_coordinator()
+    assert list(one_node.nodes()) == ["a"]
+    one_node.start_agent("b")
+    one_node.muster("run", "--nodes", 2, "--", "true")
 
 
 def test_a_retention_that_makes_no_sense_is_refused(machine):
