@@ -21,6 +21,10 @@ Cluster::Cluster(const ClusterOptions& options, StoredState state, absl::Time no
     node.idle = IdleNode(record.node(), fleet_);
     node.record = std::move(record);
     node.last_heard = now;  // The coordinator's own absence is not held against a node.
+    if (node.record.lost() && !node.record.has_lost_time()) {
+      *node.record.mutable_lost_time() = ToProto(now);
+      nodes_to_store_.insert(node.record.node().name());
+    }
     suspicions_.Restore(node.record);
     RefreshFleet(node);
   }
@@ -51,6 +55,7 @@ void Cluster::Submit(JobRecord record, absl::Time now) {
   if (!record.request_id().empty())
     unstored_requests_[{record.owner(), record.request_id()}] = record.id();
   ++job_counts_[record.owner()];
+  LiftQuarantinesFor(record.owner());
   LiveJob& job = jobs_[record.id()];
   job.record = std::move(record);
   Reconcile(job, now);
@@ -119,6 +124,7 @@ void Cluster::Tick(absl::Time now) {
   const absl::Duration absent =
       std::max(now - std::exchange(last_tick_, now) - 2 * kTickInterval, absl::ZeroDuration());
   JudgeSilence(absent, now);
+  ExpireQuarantines(now);
   ForgetUnwantedPaths(now);
   std::vector<LiveJob*> running;
   running.reserve(running_jobs_.size());
@@ -189,6 +195,15 @@ bool Cluster::WouldExceed(const std::string& owner, int64_t more, int64_t limit)
     return jobs_.at(id).record.owner() == owner;
   };
   return unfinished > limit && unfinished - std::ranges::count_if(running_jobs_, is_owners) > limit;
+}
+
+std::vector<const JobRecord*> Cluster::UnfinishedJobsNamed(std::string_view name) const {
+  std::vector<const JobRecord*> found;
+  for (const auto& [id, job] : jobs_) {
+    const bool is_named = job.record.spec().name() == name || job.record.sweep().name() == name;
+    if (is_named && !IsFinal(job.record)) found.push_back(&job.record);
+  }
+  return found;
 }
 
 std::vector<const JobRecord*> Cluster::RunningJobs() const {

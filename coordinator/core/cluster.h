@@ -54,6 +54,7 @@ class Cluster {
   static constexpr absl::Duration kTickInterval = absl::Milliseconds(500);
 
   Cluster(const ClusterOptions& options, StoredState state, absl::Time now);
+  Cluster(const Cluster&) = delete;
 
   void Reconfigure(const ClusterOptions& options, absl::Time now);
 
@@ -65,8 +66,8 @@ class Cluster {
   // Replaces the record of a job that FindJob has, with one that differs only in its parts' files.
   void Amend(const JobRecord& job);
 
-  // Whether a new agent may take this name.
-  absl::Status CheckJoin(const std::string& node, bool simulated) const;
+  // Whether a new agent may take this name. `is_held`: another has a credential for it.
+  absl::Status CheckJoin(const v1::JoinRequest& request, bool is_held) const;
   // Takes a session's first message. The node's name is the credential's, not the message's.
   absl::Status Connect(const std::string& node, SessionId session, const v1::SyncRequest& hello,
                        absl::Time now);
@@ -77,6 +78,10 @@ class Cluster {
 
   // Forgets the hardware of a node that is not connected and has no job, until it joins again.
   void Retire(const std::string& node, absl::Time now);
+  // Forgets the nodes that have been lost for `patience`, or, if they are replaceable or retired,
+  // for `short_patience`. The caller deletes their records, whose names it returns.
+  std::vector<std::string> ForgetLostNodes(absl::Duration patience, absl::Duration short_patience,
+                                           absl::Time now);
   absl::StatusOr<v1::Node> Drain(const v1::DrainNodeRequest& request, absl::Time now);
 
   // Has every node look for these paths, afresh where it lacked one.
@@ -104,6 +109,8 @@ class Cluster {
   const JobRecord* FindJob(std::string_view id) const;
   // Likewise, among the jobs submitted since the last Settle, which the store does not have yet.
   const JobRecord* FindUnstoredRequest(std::string_view owner, std::string_view request_id) const;
+  // Those that have this name, or whose sweep has it.
+  std::vector<const JobRecord*> UnfinishedJobsNamed(std::string_view name) const;
   // Those that hold devices.
   std::vector<const JobRecord*> RunningJobs() const;
   // Those that still wait for the node.
@@ -172,6 +179,13 @@ class Cluster {
     std::set<std::string> released;       // Queued or running.
   };
 
+  // What jobs with equal `awaited_job_ids` still wait for. A sweep's jobs share one, so the end of
+  // an earlier job changes none of their records.
+  struct Prerequisites {
+    std::map<int64_t, std::string> awaited;  // By sequence.
+    std::set<std::string> waiting;
+  };
+
   struct LiveNode {
     NodeRecord record;
     scheduler::NodeId id = 0;
@@ -224,8 +238,13 @@ class Cluster {
   void Abandon(LiveJob& job, int node_index, std::string_view why, absl::Time now);
   bool MayReadopt(const JobRecord& job, const LiveNode& returned) const;
   void ReadoptAttempts(LiveNode& returned, const v1::SyncRequest& hello, absl::Time now);
+
+  // cluster_blame.cc
   // For a job whose last attempt has just been judged.
   void WeighSuspicions(const JobRecord& job);
+  void ExpireQuarantines(absl::Time now);
+  // One user's failures must not keep another off a node.
+  void LiftQuarantinesFor(const std::string& user);
 
   // cluster_findings.cc
   bool MayRun(const v1::JobSpec& spec) const;
@@ -237,6 +256,8 @@ class Cluster {
   bool BacksOff(LiveJob& job, absl::Time now);
   // Likewise, for any unfinished job.
   bool Hold(const JobRecord& job);
+  void AwaitEarlierJobs(const JobRecord& job);
+  void TellDependents(const JobRecord& ended, absl::Time now);
   // Passes the ends of jobs and of backoffs on to those that they held up.
   void ReleaseHolds(absl::Time now);
 
@@ -270,6 +291,9 @@ class Cluster {
   absl::btree_set<std::string> running_jobs_;
   std::map<std::string, int64_t> job_counts_;  // By owner.
   std::map<std::string, LiveNode, std::less<>> nodes_;
+  // RefreshFleet keeps both, so that a tick costs nothing for the nodes that are gone.
+  std::map<std::string, LiveNode*> nodes_not_lost_;
+  std::set<std::string> quarantined_;
   scheduler::Fleet fleet_;
   scheduler::Queue queue_;
   scheduler::Running running_;
@@ -277,7 +301,8 @@ class Cluster {
   absl::Time wake_at_ = absl::InfiniteFuture();
   absl::btree_set<std::pair<absl::Time, std::string>> backoffs_;
   Suspicions suspicions_;
-  std::map<std::string, std::set<std::string>> dependents_;  // By the job that they wait for.
+  std::map<std::string, Prerequisites> prerequisites_;          // By a digest of `awaited_job_ids`.
+  std::map<std::string, std::vector<std::string>> dependents_;  // Those keys, by awaited job.
   std::map<std::string, LiveSweep> sweeps_;
   std::map<std::string, absl::Time> wanted_paths_;  // And when each was last wanted.
   std::map<std::string, std::pair<std::string, std::string>>

@@ -1,4 +1,5 @@
-// Cluster: nodes that fall silent, come back, or break the jobs that they are given.
+// Cluster: nodes that fall silent, come back, or stay away.
+#include "common/rpc/time.h"
 #include "coordinator/core/attempt.h"
 #include "coordinator/core/cluster.h"
 #include "coordinator/core/verdict.h"
@@ -15,18 +16,20 @@ constexpr int kTimeoutsInDoubt = 20;
 void Cluster::JudgeSilence(absl::Duration absent, absl::Time now) {
   int expected = 0;
   int silent = 0;
-  for (auto& [name, node] : nodes_) {
-    node.last_heard = std::min(node.last_heard + absent, now);
-    if (node.record.lost() || node.leaving) continue;
+  std::vector<LiveNode*> overdue;
+  for (const auto& [name, node] : nodes_not_lost_) {
+    node->last_heard = std::min(node->last_heard + absent, now);
+    if (now - node->last_heard > options_.node_timeout) overdue.push_back(node);
+    if (node->leaving) continue;
     ++expected;
     // Heartbeats are out of step, so when the first is overdue the others are only late.
-    silent += now - node.last_heard > options_.node_timeout / 2 ? 1 : 0;
+    silent += now - node->last_heard > options_.node_timeout / 2 ? 1 : 0;
   }
   // They come back one by one, and the last must not be lost for being a minority by then.
   if (silent >= 2 && 2 * silent > expected) verdicts_from_ = now + options_.node_timeout;
-  for (auto& [name, node] : nodes_) {
+  for (LiveNode* late : overdue) {
+    LiveNode& node = *late;
     const absl::Duration silence = now - node.last_heard;
-    if (node.record.lost() || silence <= options_.node_timeout) continue;
     if (now >= verdicts_from_ || node.leaving ||
         silence > kTimeoutsInDoubt * options_.node_timeout) {
       DeclareLost(node, now);
@@ -39,6 +42,7 @@ void Cluster::JudgeSilence(absl::Duration absent, absl::Time now) {
 
 void Cluster::DeclareLost(LiveNode& node, absl::Time now) {
   node.record.set_lost(true);
+  *node.record.mutable_lost_time() = ToProto(now);
   node.telemetry.clear();
   nodes_to_store_.insert(node.record.node().name());
   CloseSession(node);
@@ -69,8 +73,34 @@ void Cluster::Retire(const std::string& name, absl::Time now) {
   LiveNode& node = found->second;
   node.record.Clear();
   node.record.set_lost(true);
+  node.record.set_replaceable(true);
+  *node.record.mutable_lost_time() = ToProto(now);
   TakeDescription(node, name, v1::Node(), now);
   RefreshFleet(node);
+}
+
+std::vector<std::string> Cluster::ForgetLostNodes(absl::Duration patience,
+                                                  absl::Duration short_patience, absl::Time now) {
+  std::set<std::string> names;
+  for (const auto& [name, node] : nodes_) {
+    const absl::Duration away = now - FromProto(node.record.lost_time());
+    if (node.record.lost() && away > (node.record.replaceable() ? short_patience : patience)) {
+      names.insert(name);
+    }
+  }
+  if (names.empty()) return {};
+  // A job's last attempt may yet be adopted again.
+  for (const auto& [id, job] : jobs_) {
+    if (job.record.attempts().empty()) continue;
+    for (const auto& share : LastAttempt(job.record).placement().nodes()) names.erase(share.node());
+  }
+  for (const std::string& name : names) {
+    Retire(name, now);
+    nodes_.erase(name);
+    nodes_to_store_.erase(name);
+    nodes_to_tell_.erase(name);
+  }
+  return {names.begin(), names.end()};
 }
 
 void Cluster::Abandon(LiveJob& job, int node_index, std::string_view why, absl::Time now) {
@@ -86,6 +116,9 @@ bool Cluster::MayReadopt(const JobRecord& job, const LiveNode& returned) const {
     const LiveNode& node = nodes_.at(share.node());
     // One that is back already has been told to kill its ranks.
     if (&node != &returned && node.session != 0) return false;
+    if (fleet_.nodes()[node.id].tenants.HasOtherThan(job.owner(), /*counts_saving=*/true)) {
+      return false;
+    }
     const std::map<std::string, std::string> holders = DeviceHolders(node);
     for (int i = 0; i < std::ssize(node.idle.gpus); ++i) {
       const std::string& id = node.record.node().devices(i).id();
@@ -97,10 +130,10 @@ bool Cluster::MayReadopt(const JobRecord& job, const LiveNode& returned) const {
   }
   // Other jobs may have taken its part of the queue's quota meanwhile.
   const std::string_view queue = QueueOf(job.spec());
-  const scheduler::Account account(fleet_, options_.policy, queue, running_.HeldBy(queue));
+  const scheduler::Account account(fleet_, options_.policy, queue, running_);
   const scheduler::Pool pool(classes.begin(), classes.end());
   const bool opts_out = job.spec().has_preemptible() && !job.spec().preemptible();
-  return gpus == 0 || (account.Excess(pool, gpus, /*once_left=*/false) == 0 &&
+  return gpus == 0 || (account.Excess(job.owner(), pool, gpus, /*once_left=*/false) == 0 &&
                        (!opts_out || account.MayOptOut(pool, gpus)));
 }
 
@@ -124,6 +157,7 @@ void Cluster::ReadoptAttempts(LiveNode& returned, const v1::SyncRequest& hello, 
       continue;
     }
     Readopt(job.record);
+    job.not_before.reset();
     for (const v1::NodeShare& other : shares) {
       LiveNode& node = nodes_.at(other.node());
       node.record.set_lost(false);
@@ -133,32 +167,6 @@ void Cluster::ReadoptAttempts(LiveNode& returned, const v1::SyncRequest& hello, 
     Reconcile(job, now);
     TakeAttemptReport(job, node_index, report, now);
   }
-}
-
-void Cluster::WeighSuspicions(const JobRecord& job) {
-  const AttemptRecord& attempt = LastAttempt(job);
-  std::string suspect = Suspicions::SuspectOf(job);
-  if (attempt.outcome() == records::OUTCOME_SUCCEEDED) {
-    for (const v1::NodeShare& share : attempt.placement().nodes()) {
-      NodeRecord& cleared = nodes_.at(share.node()).record;
-      if (!cleared.suspicions().empty()) nodes_to_store_.insert(share.node());
-      cleared.clear_suspicions();
-    }
-    suspect = suspicions_.NoteSuccess(job);
-  }
-  const auto found = nodes_.find(suspect);
-  if (found == nodes_.end()) return;
-  NodeRecord& record = found->second.record;
-  if (attempt.outcome() == records::OUTCOME_FAILED) suspicions_.NoteFailure(job, record);
-  nodes_to_store_.insert(suspect);
-  const std::string verdict = suspicions_.Judge(record);
-  if (verdict.empty() || !record.quarantine().empty()) return;
-  // If more were bad than this, the cause would more likely be something that they share.
-  const int64_t out = std::ranges::count_if(
-      nodes_, [](const auto& entry) { return !entry.second.record.quarantine().empty(); });
-  if (out >= std::max<int64_t>(std::ssize(nodes_) / 3, 1)) return;
-  record.set_quarantine(verdict);
-  RefreshFleet(found->second);
 }
 
 }  // namespace muster

@@ -1,29 +1,84 @@
 // Cluster: jobs that stay out of the queue, for the jobs before them, for their sweep's cap, or
 // to back off.
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "common/files/digest.h"
 #include "common/rpc/time.h"
 #include "common/text/units.h"
 #include "common/text/words.h"
 #include "coordinator/core/accounting.h"
 #include "coordinator/core/cluster.h"
+#include "coordinator/core/ticket.h"
 #include "coordinator/core/verdict.h"
 
 namespace muster {
+namespace {
+
+std::string PrerequisitesKey(const JobRecord& job) {
+  return DigestOf(absl::StrJoin(job.awaited_job_ids(), " "));
+}
+
+// A job that would start over gives its silent nodes time to come back with its ranks.
+absl::Duration PatienceWithLostNodes(const JobRecord& job) {
+  constexpr absl::Duration kLongest = absl::Minutes(10);
+  if (!CanBeReadopted(job) || Resumes(job)) return absl::ZeroDuration();
+  const AttemptRecord& attempt = LastAttempt(job);
+  const absl::Duration ran = FromProto(attempt.end_time()) - FromProto(attempt.run_time());
+  // Less than a minute's work is not worth a wait.
+  return ran < absl::Minutes(1) ? absl::ZeroDuration() : std::min(ran / 10, kLongest);
+}
+
+}  // namespace
 
 bool Cluster::BacksOff(LiveJob& job, absl::Time now) {
   if (job.record.attempts().empty()) return false;
   if (!job.not_before) {
     const absl::Time ended = FromProto(LastAttempt(job.record).end_time());
-    job.not_before = std::min(ended, now) + BackoffOf(job.record);
+    job.not_before =
+        std::min(ended, now) + BackoffOf(job.record) + PatienceWithLostNodes(job.record);
   }
   if (*job.not_before <= now) return false;
   backoffs_.emplace(*job.not_before, job.record.id());
   return true;
 }
 
+void Cluster::AwaitEarlierJobs(const JobRecord& job) {
+  const auto [entry, is_new] = prerequisites_.try_emplace(PrerequisitesKey(job));
+  entry->second.waiting.insert(job.id());
+  if (!is_new) return;
+  for (const std::string& id : job.awaited_job_ids()) {
+    // Any other has succeeded, since its failure would have ended this job in the same commit.
+    if (const JobRecord* earlier = FindJob(id)) {
+      entry->second.awaited[earlier->sequence()] = id;
+      dependents_[id].push_back(entry->first);
+    }
+  }
+}
+
+void Cluster::TellDependents(const JobRecord& ended, absl::Time now) {
+  const auto keys = dependents_.extract(ended.id());
+  if (keys.empty()) return;
+  for (const std::string& key : keys.mapped()) {
+    const auto entry = prerequisites_.find(key);
+    if (entry == prerequisites_.end()) continue;
+    entry->second.awaited.erase(ended.sequence());
+    if (ended.state() == records::JOB_STATE_SUCCEEDED && !entry->second.awaited.empty()) continue;
+    const auto settled = prerequisites_.extract(entry);
+    for (const std::string& id : settled.mapped().waiting) {
+      const auto dependent = jobs_.find(id);
+      if (dependent == jobs_.end() || IsFinal(dependent->second.record)) continue;
+      dependent->second.record.clear_awaited_job_ids();
+      TakeEarlierJobsEnd(dependent->second.record, ended, now);
+      Reconcile(dependent->second, now);
+    }
+  }
+}
+
 bool Cluster::Hold(const JobRecord& job) {
-  for (const std::string& awaited : job.awaited_job_ids()) dependents_[awaited].insert(job.id());
-  if (!job.awaited_job_ids().empty()) return true;
+  if (!job.awaited_job_ids().empty()) {
+    AwaitEarlierJobs(job);
+    return true;
+  }
   if (job.sweep().max_running() == 0) return false;
   LiveSweep& sweep = sweeps_[job.sweep().id()];
   sweep.max_running = job.sweep().max_running();
@@ -50,14 +105,7 @@ void Cluster::ReleaseHolds(absl::Time now) {
       sweep->second.released.erase(ended.id());
       changed_sweeps_.insert(sweep->first);
     }
-    const auto dependents = dependents_.extract(ended.id());
-    if (dependents.empty()) continue;
-    for (const std::string& id : dependents.mapped()) {
-      const auto dependent = jobs_.find(id);
-      if (dependent == jobs_.end() || IsFinal(dependent->second.record)) continue;
-      TakeEarlierJobsEnd(dependent->second.record, ended, now);
-      Reconcile(dependent->second, now);
-    }
+    TellDependents(ended, now);
   }
   for (const std::string& id : std::exchange(changed_sweeps_, {})) {
     LiveSweep& sweep = sweeps_.at(id);
@@ -74,10 +122,15 @@ std::optional<v1::Explanation> Cluster::WhyHeld(const JobRecord& job) const {
   v1::Explanation hold;
   const auto sweep = sweeps_.find(job.sweep().id());
   const auto live = jobs_.find(job.id());
-  if (const int awaited = job.awaited_job_ids_size(); awaited > 0) {
-    const JobRecord* first = FindJob(job.awaited_job_ids(0));
+  if (!job.awaited_job_ids().empty()) {
+    // A job that is only being planned has no entry, and awaits all that it names.
+    const auto known = prerequisites_.find(PrerequisitesKey(job));
+    const auto* left = known != prerequisites_.end() ? &known->second.awaited : nullptr;
+    const int64_t awaited = left != nullptr ? std::ssize(*left) : job.awaited_job_ids_size();
+    const std::string& id = left != nullptr ? left->begin()->second : job.awaited_job_ids(0);
+    const JobRecord* first = FindJob(id);
     hold.set_wait("after");
-    hold.set_summary(absl::StrCat("it comes after job ", job.awaited_job_ids(0),
+    hold.set_summary(absl::StrCat("it comes after job ", id,
                                   first != nullptr ? " (" + first->spec().name() + ")" : "",
                                   awaited > 1 ? absl::StrCat(" and ", awaited - 1, " more") : ""));
   } else if (sweep != sweeps_.end() && sweep->second.held.contains(job.sequence())) {
@@ -86,8 +139,12 @@ std::optional<v1::Explanation> Cluster::WhyHeld(const JobRecord& job) const {
         absl::StrCat("its sweep runs ", Count(sweep->second.max_running, "job"), " at a time"));
   } else if (live != jobs_.end() && !IsRunning(job) && live->second.not_before > now_) {
     hold.set_wait("backoff");
-    hold.set_summary(absl::StrCat("it keeps failing at once, so it waits ",
-                                  FormatElapsed(BackoffOf(job)), " before it restarts"));
+    const absl::Duration backoff = BackoffOf(job);
+    hold.set_summary(
+        backoff > absl::ZeroDuration()
+            ? absl::StrCat("it keeps failing at once, so it waits ", FormatElapsed(backoff),
+                           " before it restarts")
+            : "it would start over elsewhere, so it gives its lost nodes time to come back");
     *hold.mutable_estimated_start() = ToProto(*live->second.not_before);
   } else {
     return std::nullopt;

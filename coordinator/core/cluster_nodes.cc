@@ -1,6 +1,7 @@
 // Cluster: nodes and their agents' sessions.
 #include "absl/strings/str_cat.h"
 #include "common/devices/device.h"
+#include "common/files/digest.h"
 #include "common/requirements/version.h"
 #include "common/rpc/errors.h"
 #include "common/rpc/time.h"
@@ -58,12 +59,25 @@ absl::Status NameTaken(const std::string& node) {
 
 }  // namespace
 
-absl::Status Cluster::CheckJoin(const std::string& name, bool simulated) const {
-  RETURN_IF_ERROR(CheckSimulated(simulated, options_));
-  const auto node = nodes_.find(name);
-  const bool taken =
-      node != nodes_.end() && (node->second.session != 0 || !node->second.parts.empty());
-  return taken ? NameTaken(name) : absl::OkStatus();
+absl::Status Cluster::CheckJoin(const v1::JoinRequest& request, bool is_held) const {
+  RETURN_IF_ERROR(CheckSimulated(request.simulated(), options_));
+  const std::string& name = request.name();
+  const auto found = nodes_.find(name);
+  if (found == nodes_.end()) return absl::OkStatus();
+  const LiveNode& node = found->second;
+  if (node.session != 0) return NameTaken(name);
+  if (!request.origin().empty() && request.origin() == node.record.origin()) {
+    return absl::OkStatus();
+  }
+  // An outdated agent could not say that it is replaceable, and an upgrade replaces its pod.
+  if (!is_held || node.record.replaceable() || IsOutdated(node.record.node())) {
+    return node.parts.empty() ? absl::OkStatus() : NameTaken(name);
+  }
+  return ApiError(v1::ERROR_REASON_NODE_NAME_TAKEN,
+                  absl::StrCat("another agent holds the node name ", Quoted(name),
+                               ", and is not connected; give this one another --name, or have an "
+                               "admin free the name with `muster user rm --node ",
+                               name, "`"));
 }
 
 absl::Status Cluster::Connect(const std::string& name, SessionId session,
@@ -87,6 +101,8 @@ absl::Status Cluster::Connect(const std::string& name, SessionId session,
   node.session = session;
   node.incarnation = hello.incarnation();
   node.record.set_lost(false);
+  node.record.set_origin(IsDigest(hello.origin()) ? hello.origin() : "");
+  node.record.set_replaceable(hello.replaceable());
   node.is_in_doubt = false;
   nodes_to_tell_.insert(name);
   Report(name, session, hello, now);
@@ -136,6 +152,10 @@ void Cluster::Report(const std::string& name, SessionId session, const v1::SyncR
     held[id] = Printable(reason.substr(0, 200));
   for (const std::string& id : report.locked_device_ids())
     held[id] = "is held by another job on its machine";
+  if (report.leaving() && !node.record.replaceable()) {
+    node.record.set_replaceable(true);
+    nodes_to_store_.insert(name);
+  }
   if (held != node.held_devices || report.leaving() != node.leaving) {
     node.held_devices = std::move(held);
     node.leaving = report.leaving();
@@ -194,7 +214,10 @@ std::string Cluster::UnavailableReason(const LiveNode& node) {
   }
   if (node.session == 0) return "is not connected";
   if (!node.record.quarantine().empty()) {
-    return absl::StrCat("is out of service until `muster undrain`: ", node.record.quarantine());
+    return absl::StrCat(
+        "is out of service until ",
+        absl::FormatTime("%H:%M UTC", FromProto(node.record.quarantine_end()), absl::UTCTimeZone()),
+        " or `muster undrain`: ", node.record.quarantine());
   }
   if (const v1::Problem* problem = StoppingProblem(node.record.node())) {
     return "is unhealthy: " + Printable(problem->description().substr(0, 300));
@@ -250,11 +273,23 @@ absl::StatusOr<v1::Node> Cluster::Drain(const v1::DrainNodeRequest& request, abs
 }
 
 void Cluster::RefreshFleet(LiveNode& node) {
+  const std::string& name = node.record.node().name();
+  if (node.record.lost()) {
+    nodes_not_lost_.erase(name);
+  } else {
+    nodes_not_lost_.try_emplace(name, &node);
+  }
+  if (node.record.quarantine().empty()) {
+    quarantined_.erase(name);
+  } else {
+    quarantined_.insert(name);
+  }
   scheduler::Node view = node.idle;
   view.unavailable_reason = UnavailableReason(node);
   for (const auto& [job_id, node_index] : node.parts) {
     const JobRecord& job = jobs_.at(job_id).record;
     const scheduler::RunningJob* running = running_.Find(job.sequence());
+    view.AddJobOf(job.owner(), /*is_saving=*/running == nullptr);
     if (running == nullptr) continue;
     const int ranks = LastAttempt(job).placement().nodes(node_index).ranks();
     view.free -= Reserved(*running->shape, ranks, view.total);
@@ -320,9 +355,8 @@ std::vector<v1::Node> Cluster::ListNodes(std::string_view after, size_t limit,
 
 std::vector<const scheduler::Node*> Cluster::NodesNotLost() const {
   std::vector<const scheduler::Node*> found;
-  for (const auto& [name, node] : nodes_) {
-    if (!node.record.lost()) found.push_back(&fleet_.nodes()[node.id]);
-  }
+  found.reserve(nodes_not_lost_.size());
+  for (const auto& [name, node] : nodes_not_lost_) found.push_back(&fleet_.nodes()[node->id]);
   return found;
 }
 

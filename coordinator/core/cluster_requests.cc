@@ -13,7 +13,7 @@ constexpr absl::Duration kPathMemory = absl::Minutes(1);
 }  // namespace
 
 void Cluster::TellAllNodes() {
-  for (const auto& [name, node] : nodes_) nodes_to_tell_.insert(name);
+  for (const auto& [name, node] : nodes_not_lost_) nodes_to_tell_.insert(name);
 }
 
 void Cluster::SetPaths(LiveNode& node, std::map<std::string, bool> paths) {
@@ -34,17 +34,17 @@ void Cluster::AskForPaths(const std::vector<std::string>& paths, absl::Time now)
   const auto is_doubted = [&](const auto& answer) {
     return !answer.second && std::ranges::count(paths, answer.first) > 0;
   };
-  for (auto& [name, node] : nodes_) {
-    std::map<std::string, bool> answers = node.paths;
-    if (node.session == 0 || std::erase_if(answers, is_doubted) == 0) continue;
-    SetPaths(node, std::move(answers));
+  for (const auto& [name, node] : nodes_not_lost_) {
+    std::map<std::string, bool> answers = node->paths;
+    if (node->session == 0 || std::erase_if(answers, is_doubted) == 0) continue;
+    SetPaths(*node, std::move(answers));
     nodes_to_tell_.insert(name);
   }
 }
 
 bool Cluster::HasAnswersFor(const std::vector<std::string>& paths) const {
-  return std::ranges::all_of(nodes_, [&](const auto& entry) {
-    const LiveNode& node = entry.second;
+  return std::ranges::all_of(nodes_not_lost_, [&](const auto& entry) {
+    const LiveNode& node = *entry.second;
     const auto is_answered = [&](const std::string& path) { return node.paths.contains(path); };
     return node.session == 0 || std::ranges::all_of(paths, is_answered);
   });
@@ -56,6 +56,7 @@ void Cluster::ForgetUnwantedPaths(absl::Time now) {
   const auto is_old = [&](const auto& entry) { return now - entry.second > kPathMemory; };
   if (std::erase_if(wanted_paths_, is_old) == 0) return;
   for (auto& [name, node] : nodes_) {
+    if (node.paths.empty()) continue;
     std::map<std::string, bool> answers = node.paths;
     std::erase_if(answers,
                   [&](const auto& answer) { return !wanted_paths_.contains(answer.first); });

@@ -30,11 +30,15 @@ std::string RulesOf(const scheduler::Policy& policy) {
   std::string text =
       absl::StrCat("min_run: ", YamlDuration(policy.min_run), "\nturn: ", YamlDuration(policy.turn),
                    "\nreserve_after: ", YamlDuration(policy.reserve_after),
+                   "\nreserve_for: ", YamlDuration(policy.reserve_for),
                    "\nhalf_life: ", YamlDuration(policy.half_life), "\n");
   if (!policy.queues.empty()) text += "queues:\n";
   for (const auto& [name, rules] : policy.queues) {
     absl::StrAppend(&text, "  ", YamlText(name), ": {", QuotaOf(rules.total),
                     ", time_limit: ", YamlDuration(rules.time_limit));
+    if (rules.max_per_user < scheduler::kUnlimited) {
+      absl::StrAppend(&text, ", max_per_user: ", rules.max_per_user);
+    }
     if (rules.max_priority < scheduler::kUnlimited) {
       absl::StrAppend(&text, ", max_priority: ", rules.max_priority);
     }
@@ -95,13 +99,14 @@ std::string TraceRowOf(const JobRecord& job) {
   if (longest == nullptr) return "";
   const v1::JobSpec& spec = job.spec();
   const int gpus = longest->placement().world_size();
-  return absl::StrFormat("%.3f,%d,%.3f,%g,%s,%g,%s,%s,%d,%s\n",
+  return absl::StrFormat("%.3f,%d,%.3f,%g,%s,%g,%s,%s,%d,%s,%v\n",
                          absl::ToDoubleSeconds(FromProto(job.submit_time()) - absl::UnixEpoch()),
                          gpus, std::max(work / gpus / longest->slowest_speed(), 0.001),
                          longest->slowest_speed(), absl::StrJoin(spec.precision(), " "),
                          static_cast<double>(spec.resources().gpu_memory_bytes()) / kGiB,
                          job.owner(), QueueOf(spec), spec.priority(),
-                         spec.has_time_limit() ? absl::StrCat(spec.time_limit().seconds()) : "");
+                         spec.has_time_limit() ? absl::StrCat(spec.time_limit().seconds()) : "",
+                         job.by_plain_user());
 }
 
 }  // namespace muster

@@ -1,11 +1,12 @@
 #include "coordinator/core/suspicion.h"
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "common/files/digest.h"
+#include "common/rpc/serialize.h"
+#include "common/rpc/time.h"
 #include "coordinator/core/diagnosis.h"
-#include "google/protobuf/io/coded_stream.h"
-#include "google/protobuf/io/zero_copy_stream_impl_lite.h"
 
 namespace muster {
 namespace {
@@ -27,18 +28,39 @@ std::string WorkDigest(const JobRecord& job) {
                     " "));
 }
 
+// As the CUDA runtime, PyTorch and the C library word them.
+bool IsMachineError(const v1::RootCause& cause) {
+  constexpr std::string_view kSigns[] = {"uncorrectable ECC error",
+                                         "uncorrectable NVLink error",
+                                         "busy or unavailable",
+                                         "system not yet initialized",
+                                         "no CUDA-capable device",
+                                         "No CUDA GPUs are available",
+                                         "CUDA driver initialization failed",
+                                         "CUDA unknown error",
+                                         "Driver/library version mismatch",
+                                         "Input/output error",
+                                         "Stale file handle",
+                                         "Transport endpoint is not connected",
+                                         "stuck in the kernel"};
+  return std::ranges::any_of(kSigns, [&](std::string_view sign) {
+    return absl::StrContains(cause.message(), sign) || absl::StrContains(cause.output(), sign);
+  });
+}
+
 }  // namespace
 
 std::string DigestOfSpec(v1::JobSpec spec) {
   if (spec.has_workdir()) spec.mutable_workdir()->clear_left_out();
-  std::string bytes;
-  {
-    google::protobuf::io::StringOutputStream stream(&bytes);
-    google::protobuf::io::CodedOutputStream coded(&stream);
-    coded.SetSerializationDeterministic(true);
-    spec.SerializeToCodedStream(&coded);
+  return DigestOf(SerializeDeterministically(spec));
+}
+
+std::optional<std::string> SoleAccuser(const NodeRecord& node) {
+  std::set<std::string> owners;
+  for (const records::Suspicion& suspicion : node.suspicions()) {
+    if (!suspicion.succeeded_on().empty()) owners.insert(suspicion.owner());
   }
-  return DigestOf(bytes);
+  return owners.size() == 1 ? std::optional(*owners.begin()) : std::nullopt;
 }
 
 Suspicions::Work& Suspicions::WorkOf(const std::string& digest) {
@@ -54,7 +76,9 @@ void Suspicions::Restore(const NodeRecord& node) {
     Work& work = WorkOf(suspicion.work());
     work.is_unreliable |= !work.failed_on.empty() && work.failed_on != node.node().name();
     work.failed_on = node.node().name();
+    if (suspicion.succeeded_on().empty()) continue;
     work.succeeded_on = suspicion.succeeded_on();
+    work.success_attempt = suspicion.is_machine_error() ? INT32_MAX : suspicion.attempt();
   }
 }
 
@@ -82,7 +106,10 @@ void Suspicions::NoteFailure(const JobRecord& job, NodeRecord& suspect) {
   records::Suspicion& added = *suspicions.Add();
   added.set_job_id(job.id());
   added.set_work(digest);
-  added.set_reason(LastAttempt(job).root_cause().message());
+  added.set_owner(job.owner());
+  added.set_attempt(job.attempts_size());
+  *added.mutable_start_time() = LastAttempt(job).start_time();
+  added.set_is_machine_error(IsMachineError(LastAttempt(job).root_cause()));
   if (suspicions.size() > kSuspicionsKept) suspicions.erase(suspicions.begin());
 }
 
@@ -91,24 +118,45 @@ std::string Suspicions::NoteSuccess(const JobRecord& job) {
   const auto& nodes = LastAttempt(job).placement().nodes();
   if (std::ranges::count(nodes, work.failed_on, &v1::NodeShare::node) > 0)
     work.is_unreliable = true;
-  work.succeeded_on = nodes.begin()->node();
+  if (job.attempts_size() <= work.success_attempt) {
+    work.succeeded_on = nodes.begin()->node();
+    work.success_attempt = job.attempts_size();
+    work.success_start = FromProto(LastAttempt(job).start_time());
+  }
   return work.is_unreliable ? "" : work.failed_on;
 }
 
 std::string Suspicions::Judge(NodeRecord& node) const {
   std::vector<const records::Suspicion*> proven;
+  int machine_errors = 0;
+  absl::Time last_failure = absl::InfinitePast();
+  absl::Time first_success = absl::InfiniteFuture();
   for (records::Suspicion& suspicion : *node.mutable_suspicions()) {
     if (const auto found = works_.find(suspicion.work()); found != works_.end()) {
       const Work& work = found->second;
-      const bool counts = !work.is_unreliable && work.succeeded_on != node.node().name();
+      const bool counts =
+          !work.is_unreliable && work.succeeded_on != node.node().name() &&
+          (suspicion.is_machine_error() || work.success_attempt <= suspicion.attempt());
       suspicion.set_succeeded_on(counts ? work.succeeded_on : "");
+      if (counts && !suspicion.has_success_time() &&
+          work.success_start >= FromProto(suspicion.start_time())) {
+        *suspicion.mutable_success_time() = ToProto(work.success_start);
+      }
     }
-    if (!suspicion.succeeded_on().empty()) proven.push_back(&suspicion);
+    if (suspicion.succeeded_on().empty() || suspicion.attempt() == 0) continue;
+    proven.push_back(&suspicion);
+    machine_errors += suspicion.is_machine_error() ? 1 : 0;
+    last_failure = std::max(last_failure, FromProto(suspicion.start_time()));
+    if (suspicion.has_success_time()) {
+      first_success = std::min(first_success, FromProto(suspicion.success_time()));
+    }
   }
-  if (std::ssize(proven) < kJobsToConvict) return "";
+  const bool outlasted_a_success =
+      std::ssize(proven) >= kJobsToConvict && last_failure >= first_success;
+  if (machine_errors < kJobsToConvict && !outlasted_a_success) return "";
   return absl::StrCat(proven.size(),
-                      " jobs in a row failed on it that succeed elsewhere; the last, ",
-                      proven.back()->job_id(), ", because ", proven.back()->reason());
+                      " jobs in a row failed on it that succeed elsewhere; the last was ",
+                      proven.back()->job_id());
 }
 
 }  // namespace muster

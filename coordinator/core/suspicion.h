@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/time/time.h"
 #include "coordinator/core/records.h"
 
 namespace muster {
@@ -13,6 +14,13 @@ namespace muster {
 // Of a spec, whatever the order of its maps, and whichever files were not sent with it.
 std::string DigestOfSpec(v1::JobSpec spec);
 
+// The user whose jobs are all of the evidence against the node; nothing if there are several.
+std::optional<std::string> SoleAccuser(const NodeRecord& node);
+
+// A failure counts against its node once the same work has succeeded elsewhere. A script can fail
+// on its first try or during an outage anywhere, so that alone is not enough: either the error must
+// be a machine's, or the success must have come in the midst of the failures and without more
+// tries.
 class Suspicions {
  public:
   // Takes in what a stored node remembers.
@@ -30,7 +38,10 @@ class Suspicions {
  private:
   struct Work {
     std::string failed_on;
+    // Of the latest among its successes with the lowest attempt number.
     std::string succeeded_on;
+    int success_attempt = INT32_MAX;
+    absl::Time success_start = absl::InfinitePast();
     bool is_unreliable = false;  // It has failed on two nodes, or failed and succeeded on one.
   };
 

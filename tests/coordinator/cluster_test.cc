@@ -33,8 +33,10 @@ class ClusterTest : public testing::Test {
     Settle();
   }
 
-  std::string Submit(const v1::JobSpec& spec) {
+  std::string Submit(const v1::JobSpec& spec, const std::string& owner = "") {
     JobRecord job;
+    job.set_owner(owner);
+    *job.mutable_awaited_job_ids() = spec.after();
     job.set_id(absl::StrCat("j-", jobs_.size()));
     *job.mutable_spec() = spec;
     cluster_->Submit(job, now_);
@@ -96,6 +98,7 @@ class ClusterTest : public testing::Test {
   void Settle() {
     const Effects effects = cluster_->Settle(now_);
     for (const JobRecord& job : effects.jobs_to_store) jobs_[job.id()] = job;
+    jobs_stored_ += std::ssize(effects.jobs_to_store);
     for (const NodeRecord& node : effects.nodes_to_store) nodes_[node.node().name()] = node;
     for (const auto& [session, message] : effects.messages) {
       for (auto& [name, agent] : agents_) {
@@ -112,6 +115,7 @@ class ClusterTest : public testing::Test {
 
   absl::Time now_ = absl::UnixEpoch();
   int64_t epoch_ = 1;
+  int64_t jobs_stored_ = 0;
   SessionId last_session_ = 0;
   std::optional<Cluster> cluster_{std::in_place, ClusterOptions(), StoredState(), now_};
   std::map<std::string, Agent> agents_;
@@ -272,33 +276,98 @@ TEST_F(ClusterTest, RestartsBackOffWhileTheyFailAtOnce) {
   EXPECT_TRUE(IsRunning(jobs_[id]));
 }
 
+TEST_F(ClusterTest, AJobThatWouldStartOverWaitsAWhileForItsLostNode) {
+  AddNode("a", {kA100});
+  const std::string id = Submit(MakeSpec(1));
+  Reach("a", v1::ATTEMPT_PHASE_RUNNING);
+  AddNode("b", {kA100});
+  Pass(absl::Hours(1));
+  Pass(absl::Minutes(3), {"a"});
+  EXPECT_THAT(cluster_->ExplainWaiting(jobs_[id]).summary(), HasSubstr("time to come back"));
+  Connect("a");
+  EXPECT_TRUE(IsRunning(jobs_[id]) && jobs_[id].attempts_size() == 1);
+  Pass(absl::Minutes(8), {"a"});
+  EXPECT_EQ(NodeOf(LastAttempt(jobs_[id]), 0), "b");
+}
+
+TEST_F(ClusterTest, TheEndOfAnEarlierJobChangesNoneThatStillWaits) {
+  constexpr int kJobs = 30;
+  AddNode("a", {kA100});
+  v1::JobSpec later = MakeSpec(1);
+  for (int i = 0; i < kJobs; ++i) later.add_after(Submit(MakeSpec(1)));
+  std::string last;
+  for (int i = 0; i < kJobs; ++i) last = Submit(later);
+  jobs_stored_ = 0;
+  for (int i = 1; i < kJobs; ++i) {
+    if (i == kJobs / 2) Restart();
+    Reach("a", v1::ATTEMPT_PHASE_SAVED);
+  }
+  EXPECT_LE(jobs_stored_, 2 * kJobs);
+  EXPECT_EQ(cluster_->ExplainWaiting(jobs_[last]).summary(),
+            absl::StrCat("it comes after job ", later.after(kJobs - 1), " (", later.name(), ")"));
+  Reach("a", v1::ATTEMPT_PHASE_SAVED);
+  EXPECT_EQ(cluster_->ExplainWaiting(jobs_[last]).wait(), "busy");
+}
+
+TEST_F(ClusterTest, ANodeThatStaysAwayIsForgottenUnlessAJobMayReturnToIt) {
+  for (const char* name : {"a", "b"}) AddNode(name, {kA100});
+  const std::string id = Submit(MakeSpec(1));
+  Reach("a", v1::ATTEMPT_PHASE_RUNNING);
+  Pass(absl::Minutes(10), {"a", "b"});
+  const auto forget = [&](absl::Duration patience) {
+    std::vector<std::string> names = cluster_->ForgetLostNodes(patience, absl::Seconds(1), now_);
+    Settle();
+    return names;
+  };
+  EXPECT_THAT(forget(absl::Hours(1)), testing::IsEmpty());
+  EXPECT_THAT(forget(absl::Minutes(1)), testing::ElementsAre("b"));
+  cluster_->Stop(id, v1::STOP_MODE_KILL, now_);
+  Settle();
+  EXPECT_THAT(forget(absl::Minutes(1)), testing::ElementsAre("a"));
+  Connect("b");
+  EXPECT_TRUE(IsRunning(jobs_[Submit(MakeSpec(1))]));
+}
+
+constexpr char kEccError[] = "RuntimeError: CUDA error: uncorrectable ECC error encountered";
+constexpr char kHubError[] = "HfHubHTTPError: 429 Client Error: Too Many Requests";
+
 class SuspicionTest : public ClusterTest {
  protected:
-  // It starts on the fastest cards, which `a` has.
-  void RunJob(int number, bool fails_elsewhere_too) {
-    v1::JobSpec spec = MakeSpec(1);
-    spec.mutable_command()->set_shell(absl::StrCat("script ", number));
-    spec.set_restarts(1);
-    const std::string id = Submit(spec);
-    ASSERT_EQ(NodeOf(LastAttempt(jobs_[id]), 0), "a");
-    Fail("a");
-    ASSERT_EQ(NodeOf(LastAttempt(jobs_[id]), 0), "b");
-    if (fails_elsewhere_too) return Fail("b");
-    Reach("b", v1::ATTEMPT_PHASE_SAVED);
-  }
-
   void SetUp() override {
     for (const char* name : {"a", "b"}) AddNode(name, {kA100});
   }
+
+  void FailWith(const std::string& name, const std::string& error) {
+    ReportOf(name).mutable_cause()->set_kind("exception");
+    ReportOf(name).mutable_cause()->set_message(error);
+    Fail(name);
+    Pass(absl::Seconds(1));
+  }
+
+  // It starts on `a`, fails there, and tries again on `b`.
+  void RunJob(const std::string& error, bool fails_elsewhere_too, const std::string& owner = "") {
+    v1::JobSpec spec = MakeSpec(1);
+    spec.mutable_command()->set_shell(absl::StrCat("script ", jobs_.size()));
+    spec.set_restarts(1);
+    const std::string id = Submit(spec, owner);
+    ASSERT_EQ(NodeOf(LastAttempt(jobs_[id]), 0), "a");
+    FailWith("a", error);
+    ASSERT_EQ(NodeOf(LastAttempt(jobs_[id]), 0), "b");
+    fails_elsewhere_too ? FailWith("b", error) : Reach("b", v1::ATTEMPT_PHASE_SAVED);
+  }
+
+  void Convict(const std::vector<std::string>& owners) {
+    for (const std::string& owner : owners) {
+      ASSERT_EQ(nodes_["a"].quarantine(), "");
+      RunJob(kEccError, /*fails_elsewhere_too=*/false, owner);
+      Restart();
+    }
+    ASSERT_THAT(nodes_["a"].quarantine(), HasSubstr("3 jobs in a row failed on it"));
+  }
 };
 
-TEST_F(SuspicionTest, ANodeThatFailsWhatSucceedsElsewhereIsTakenOut) {
-  for (int number = 0; number < 3; ++number) {
-    EXPECT_EQ(nodes_["a"].quarantine(), "");
-    RunJob(number, /*fails_elsewhere_too=*/false);
-    Restart();
-  }
-  EXPECT_THAT(nodes_["a"].quarantine(), HasSubstr("3 jobs in a row failed on it"));
+TEST_F(SuspicionTest, ANodeWhoseOwnErrorsFailJobsIsOutUntilAnUndrain) {
+  Convict({"ada", "bob", "ada"});
   EXPECT_EQ(NodeOf(LastAttempt(jobs_[Submit(MakeSpec(1))]), 0), "b");
   const std::string waiting = Submit(MakeSpec(1));
   EXPECT_FALSE(IsRunning(jobs_[waiting]));
@@ -310,8 +379,54 @@ TEST_F(SuspicionTest, ANodeThatFailsWhatSucceedsElsewhereIsTakenOut) {
   EXPECT_TRUE(IsRunning(jobs_[waiting]));
 }
 
+TEST_F(SuspicionTest, TheVerdictExpires) {
+  Convict({"", "", ""});
+  Pass(absl::Minutes(29));
+  EXPECT_NE(nodes_["a"].quarantine(), "");
+  Pass(absl::Minutes(1));
+  EXPECT_EQ(nodes_["a"].quarantine(), "");
+  RunJob(kEccError, /*fails_elsewhere_too=*/false);
+  EXPECT_EQ(nodes_["a"].quarantine(), "") << "it takes three anew";
+}
+
+TEST_F(SuspicionTest, OneUsersFailuresKeepNobodyElseOffANode) {
+  Convict({"ada", "ada", "ada"});
+  RunJob(kEccError, /*fails_elsewhere_too=*/false, "bob");
+  EXPECT_NE(nodes_["a"].quarantine(), "") << "now two have failed there";
+}
+
+TEST_F(SuspicionTest, AScriptThatNeedsASecondTryCondemnsNoNode) {
+  for (const char* owner : {"ada", "bob", "ada", "bob", "eve", "eve"}) {
+    RunJob(kHubError, /*fails_elsewhere_too=*/false, owner);
+  }
+  EXPECT_EQ(nodes_["a"].quarantine(), "");
+}
+
+TEST_F(SuspicionTest, AnOutageThatPassesCondemnsNoNodeButOneThatOnlyItHasDoes) {
+  const auto fail_on_a = [&] {
+    Submit(MakeSpec(1));
+    FailWith("a", kHubError);
+  };
+  for (int i = 0; i < 3; ++i) fail_on_a();
+  v1::DrainNodeRequest drain;
+  drain.set_node("a");
+  ASSERT_TRUE(cluster_->Drain(drain, now_).ok());
+  Submit(MakeSpec(1));
+  Pass(absl::Seconds(1));
+  Reach("b", v1::ATTEMPT_PHASE_SAVED);
+  EXPECT_EQ(nodes_["a"].quarantine(), "");
+  drain.set_undrain(true);
+  ASSERT_TRUE(cluster_->Drain(drain, now_).ok());
+  for (int i = 0; i < 2; ++i) fail_on_a();
+  Submit(MakeSpec(1));
+  Submit(MakeSpec(1));
+  Reach("b", v1::ATTEMPT_PHASE_SAVED);
+  FailWith("a", kHubError);
+  EXPECT_NE(nodes_["a"].quarantine(), "");
+}
+
 TEST_F(SuspicionTest, BrokenScriptsCondemnNoNode) {
-  for (int number = 0; number < 10; ++number) RunJob(number, /*fails_elsewhere_too=*/true);
+  for (int number = 0; number < 10; ++number) RunJob(kEccError, /*fails_elsewhere_too=*/true);
   EXPECT_EQ(nodes_["a"].quarantine() + nodes_["b"].quarantine(), "");
 }
 

@@ -32,16 +32,19 @@ def test_an_overflow_with_no_way_out_says_what_to_allow(cluster):
     assert "precision: [bf16, fp32]" in result.stderr
 
 
-def test_a_node_that_breaks_every_job_is_taken_out_and_says_why(cluster):
-    cluster.start_agent("a", "--inherit-env", inventory=A100, env={"BROKEN": "1"})
+def test_a_node_is_taken_out_for_its_own_errors_but_not_for_a_scripts(cluster):
+    cluster.start_agent("a", inventory=A100)
     cluster.start_agent("b", inventory=A100)
-    for number in range(3):
-        assert cluster.nodes()["a"]["state"] == "ready"
-        line = f'[ -z "$BROKEN" ] && echo {number}'
-        ended = cluster.finish(cluster.submit(line, "--gpus", 1, "--restarts", 1))
-        assert nodes_of(ended, 0) + nodes_of(ended, 1) == ["a", "b"]
+    for error in ("OSError: 429 Too Many Requests", "OSError: [Errno 116] Stale file handle"):
+        for number in range(3):
+            assert cluster.nodes()["a"]["state"] == "ready"
+            line = f"[ $MUSTER_ATTEMPT = 2 ] || {{ echo '{error} {number}'; exit 1; }}"
+            ended = cluster.finish(cluster.submit(line, "--gpus", 1, "--restarts", 1))
+            assert nodes_of(ended, 0) + nodes_of(ended, 1) == ["a", "b"]
     assert cluster.nodes()["a"]["state"] == "unhealthy"
-    assert "3 jobs in a row failed on it that succeed elsewhere" in cluster.muster("nodes").stdout
+    shown = cluster.muster("nodes").stdout
+    assert "3 jobs in a row failed on it that succeed elsewhere" in shown
+    assert "Stale" not in shown
     cluster.muster("undrain", "a")
     assert cluster.nodes()["a"]["state"] == "ready"
 
