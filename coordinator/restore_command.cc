@@ -1,8 +1,12 @@
 #include "coordinator/restore_command.h"
 
+#include <sys/stat.h>
+
 #include <csignal>
 #include <iostream>
 
+#include "absl/cleanup/cleanup.h"
+#include "absl/log/log.h"
 #include "absl/strings/str_cat.h"
 #include "common/config/daemon_flags.h"
 #include "common/status/macros.h"
@@ -98,6 +102,23 @@ absl::StatusOr<std::unique_ptr<Lease>> TakeLease(sql::Database& election,
   }
 }
 
+// It is moved, not deleted, so that a restore that is cut short still finds it the next time.
+void SetSqliteAside(const StateFolder& folder) {
+  const std::string current = folder.sqlite_file();
+  const bool is_aside = FileSize(folder.replaced_sqlite_file()) > 0;
+  for (const char* suffix : {"-wal", "-shm", ""}) {
+    const std::string aside = folder.replaced_sqlite_file().native() + suffix;
+    if (!is_aside) ::rename((current + suffix).c_str(), aside.c_str());
+    RemoveAll(current + suffix);
+  }
+}
+
+// Empty if there is none, or if it is what is damaged.
+AccessHistory AccessHistoryAt(const std::string& location) {
+  absl::StatusOr<Store> store = Store::Open(location);
+  return store.ok() ? ReadAccessHistory(*store).value_or(AccessHistory()) : AccessHistory();
+}
+
 absl::Status Replace(const RestoreOptions& options, Restore& restore, int64_t term) {
   const StateFolder& folder = options.folder;
   const RestoreScratch scratch(folder);
@@ -109,15 +130,17 @@ absl::Status Replace(const RestoreOptions& options, Restore& restore, int64_t te
     RETURN_IF_ERROR(WritePrivateFile(
         is_key ? folder.secret_key(options.secret_key) : folder.root / name, content));
   }
-  // Without opening it, since it may be what is damaged.
-  for (const char* suffix : {"-wal", "-shm", ""}) RemoveAll(folder.sqlite_file().native() + suffix);
+  SetSqliteAside(folder);
+  const bool had_sqlite = FileSize(folder.replaced_sqlite_file()) > 0;
+  const AccessHistory before = AccessHistoryAt(had_sqlite ? folder.replaced_sqlite_file().native()
+                                                          : folder.Location(options.store_url));
   RemoveAll(folder.postgres());
   ASSIGN_OR_RETURN(Store store, Store::Open(folder.Location(options.store_url)));
   ASSIGN_OR_RETURN(const absl::Time now, store.database().Now());
-  // Likewise, records that do not load are no obstacle once the epoch has begun.
+  // Records that do not load are no obstacle once the epoch has begun.
   const absl::Status begun = store.BeginEpoch(now, term).status();
   if (!absl::IsDataLoss(begun)) RETURN_IF_ERROR(begun);
-  return restore.Apply(store, folder, scratch);
+  return restore.Apply(store, before, /*user=*/"", folder, scratch);
 }
 
 absl::Status ReplaceInPostgres(const RestoreOptions& options, Restore& restore) {
@@ -131,6 +154,28 @@ absl::Status ReplaceInPostgres(const RestoreOptions& options, Restore& restore) 
   return options.folder.Mark(*election, lease->term());
 }
 
+// Root restores for a coordinator that runs as another account, which owns the state folder.
+void GiveFilesToOwner(const RestoreOptions& options) {
+  struct stat owner = {};
+  if (::geteuid() != 0 || ::stat(options.folder.root.c_str(), &owner) != 0 || owner.st_uid == 0) {
+    return;
+  }
+  const auto give = [&](const fs::path& path) {
+    struct stat info = {};
+    if (::lstat(path.c_str(), &info) != 0 || info.st_uid != 0 || S_ISLNK(info.st_mode)) return;
+    PLOG_IF(WARNING, ::lchown(path.c_str(), owner.st_uid, owner.st_gid) != 0)
+        << "cannot give " << path << " to the owner of the state folder";
+  };
+  for (const fs::path& top :
+       {options.folder.root, options.storage.blob_folder, options.secret_key}) {
+    give(top);
+    std::error_code ignored;
+    for (fs::recursive_directory_iterator it(top, ignored), end; it != end; it.increment(ignored)) {
+      give(it->path());
+    }
+  }
+}
+
 absl::Status RunRestore(const RestoreOptions& options) {
   ASSIGN_OR_RETURN(Restore restore, Restore::Check(options.backup));
   if (!options.overwrite) RETURN_IF_ERROR(CheckIsVacant(options, restore));
@@ -142,11 +187,15 @@ absl::Status RunRestore(const RestoreOptions& options) {
                      "; stop all of them, or leave out --state-dir to restore through the leader"));
   }
   RETURN_IF_ERROR(lock.status());
+  const absl::Cleanup hand_over = [&] { GiveFilesToOwner(options); };
   RETURN_IF_ERROR(options.store_url.empty() ? Replace(options, restore, /*term=*/0)
                                             : ReplaceInPostgres(options, restore));
+  for (const char* suffix : {"", "-wal", "-shm"}) {
+    RemoveAll(folder.replaced_sqlite_file().native() + suffix);
+  }
   RemoveAll(folder.restore_flag());
   RETURN_IF_ERROR(SyncPath(folder.root));
-  std::cerr << restore.Summary() << "; start the coordinator with the same flags\n";
+  std::cerr << restore.Summary() << "\nnow start the coordinator, with the same flags\n";
   return absl::OkStatus();
 }
 

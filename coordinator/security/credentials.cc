@@ -5,6 +5,13 @@
 #include "common/files/digest.h"
 
 namespace muster {
+namespace {
+
+bool IsInForce(const Credential& credential) {
+  return !credential.is_suspended && credential.expires > absl::Now();
+}
+
+}  // namespace
 
 std::string_view HeaderIn(const CallMetadata& metadata, const char* name) {
   const auto entry = metadata.find(name);
@@ -29,7 +36,15 @@ std::optional<Credential> Credentials::Find(std::string_view token) const {
   const std::string digest = DigestOf(token);
   const absl::ReaderMutexLock lock(mutex_);
   const auto entry = by_digest_.find(digest);
-  if (entry == by_digest_.end() || entry->second.expires <= absl::Now()) return std::nullopt;
+  if (entry == by_digest_.end() || !IsInForce(entry->second)) return std::nullopt;
+  return entry->second;
+}
+
+std::optional<Credential> Credentials::FindSuspended(std::string_view token) const {
+  const std::string digest = DigestOf(token);
+  const absl::ReaderMutexLock lock(mutex_);
+  const auto entry = by_digest_.find(digest);
+  if (entry == by_digest_.end() || !entry->second.is_suspended) return std::nullopt;
   return entry->second;
 }
 
@@ -39,7 +54,8 @@ Credential Credentials::CallerOf(const grpc::ServerContextBase& call) const {
 
 bool Credentials::IsValid(const Credential& credential) const {
   const absl::ReaderMutexLock lock(mutex_);
-  return by_digest_.contains(credential.token_digest) && credential.expires > absl::Now();
+  const auto entry = by_digest_.find(credential.token_digest);
+  return entry != by_digest_.end() && IsInForce(entry->second);
 }
 
 std::vector<Credential> Credentials::Select(const Filter& wanted) const {

@@ -16,12 +16,6 @@
 
 namespace muster {
 
-inline constexpr std::string_view kAdminRole = "admin";
-inline constexpr std::string_view kUserRole = "user";
-inline constexpr std::string_view kViewerRole = "viewer";
-inline constexpr std::string_view kJoinRole = "join";
-inline constexpr std::string_view kAgentRole = "agent";
-
 using CallMetadata = std::multimap<grpc::string_ref, grpc::string_ref>;
 
 // Both are empty if there is none.
@@ -36,14 +30,15 @@ class Credentials {
   explicit Credentials(const std::vector<Credential>& stored) { Replace(stored); }
 
   void Replace(const std::vector<Credential>& stored);
-  // Nothing for a token that has expired.
+  // Nothing for a token that has expired or is suspended.
   std::optional<Credential> Find(std::string_view token) const;
+  std::optional<Credential> FindSuspended(std::string_view token) const;
   // The holder of a call's token. It has no role or name if the token has just been revoked.
   Credential CallerOf(const grpc::ServerContextBase& call) const;
   bool IsValid(const Credential& credential) const;
   // Rises whenever a token may have been revoked.
   int64_t revocations() const { return revocations_; }
-  // Expired ones too.
+  // Expired and suspended ones too.
   std::vector<Credential> Select(const Filter& wanted) const;
 
   // These also change `store`, which the caller commits. Remove returns how many there were.

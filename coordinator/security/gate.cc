@@ -21,6 +21,15 @@ grpc::Status WrongRole(const Credential& caller) {
               IsLimited(caller) ? "ask an admin" : "clients use admin.yaml and agents join.yaml")};
 }
 
+// An agent waits this out, and so keeps its jobs.
+grpc::Status Suspended(const Credential& holder) {
+  return {
+      holder.role == kJoinRole ? grpc::UNAVAILABLE : grpc::PERMISSION_DENIED,
+      absl::StrCat("this token is suspended since the cluster was restored; with the admin.yaml "
+                   "in the coordinator's state folder, run `muster user confirm ",
+                   holder.name, "`")};
+}
+
 }  // namespace
 
 class Gate::Processor : public grpc::AuthMetadataProcessor {
@@ -92,6 +101,7 @@ grpc::Status Gate::Admit(const CallMetadata& metadata) {
   if (!lease_.Check().ok()) return {grpc::UNAVAILABLE, "this coordinator no longer leads"};
   const std::optional<Credential> caller = credentials_.Find(TokenIn(metadata));
   if (!caller) {
+    if (const auto held = credentials_.FindSuspended(TokenIn(metadata))) return Suspended(*held);
     return {grpc::UNAUTHENTICATED, "the token is missing, expired, revoked or another cluster's"};
   }
   if (!MayCall(caller->role, HeaderIn(metadata, ":path"))) return WrongRole(*caller);

@@ -46,7 +46,7 @@ class BackupService final : public v1::BackupService::Service {
 
   grpc::Status ReadBackup(grpc::ServerContext* call, const v1::ReadBackupRequest* request,
                           grpc::ServerWriter<v1::ReadBackupResponse>* writer) override {
-    Audit(credentials_.CallerOf(*call).name, "backup.read", "");
+    AuditBackup(credentials_.CallerOf(*call).name);
     const Collector::Pause pause(collector_);
     const int64_t restores = restores_;
     BackupSource source = source_;
@@ -69,24 +69,22 @@ class BackupService final : public v1::BackupService::Service {
       return ToGrpc(InvalidRequest("another restore is under way; wait for its end"));
     }
     const absl::Cleanup done = [this] { is_restoring_ = false; };
-    const std::string user = credentials_.CallerOf(*call).name;
-    const absl::Status status = WithDiskFull(RestoreFrom(*call, *upload, *response));
-    if (status.ok()) Audit(user, "backup.restore", response->summary());
-    return ToGrpc(status);
+    return ToGrpc(WithDiskFull(RestoreFrom(*call, *upload, *response)));
   }
 
  private:
   // A store that takes no changes is when a backup is needed most.
-  void Audit(const std::string& user, const std::string& action, const std::string& detail) {
+  void AuditBackup(const std::string& user) {
     const absl::Status status = engine_.Write([&](EngineState& state, absl::Time now) {
-      state.store.Audit({now, user, action, "", detail});
+      state.store.Audit({now, user, "backup.read"});
       return absl::OkStatus();
     });
-    LOG_IF(WARNING, !status.ok()) << action << " by " << user << " is not in the audit log";
+    LOG_IF(WARNING, !status.ok()) << "the backup by " << user << " is not in the audit log";
   }
 
   absl::Status RestoreFrom(grpc::ServerContext& call, Upload& upload,
                            v1::RestoreBackupResponse& response) {
+    const std::string user = credentials_.CallerOf(call).name;
     const RestoreScratch scratch(source_.folder);
     const fs::path backup = scratch.path() / "backup";
     RETURN_IF_ERROR(MakeFolders(scratch.path(), 0700));
@@ -102,11 +100,12 @@ class BackupService final : public v1::BackupService::Service {
     RETURN_IF_ERROR(restore.Unpack(source_.blobs, scratch));
     if (call.IsCancelled()) return absl::CancelledError();
     gate_.Closed(&call);  // The restore may undo this very token, but the caller gets its answer.
-    RETURN_IF_ERROR(engine_.Rewrite([&](Store& store) {
+    RETURN_IF_ERROR(engine_.Rewrite([&](Store& store) -> absl::Status {
+      ASSIGN_OR_RETURN(const AccessHistory before, ReadAccessHistory(store));
       ++restores_;
       // Agents may go on from snapshots that the restored records do not have.
       source_.blobs.claims().DistrustPast();
-      return restore.Apply(store, source_.folder, scratch);
+      return restore.Apply(store, before, user, source_.folder, scratch);
     }));
     response.set_summary(restore.Summary());
     LOG(INFO) << response.summary();

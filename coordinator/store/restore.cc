@@ -25,16 +25,20 @@ bool IsMadeOf(std::string_view word, std::string_view punctuation) {
 }
 
 bool IsSmallFile(std::string_view name) {
-  return name == kAuthorityEntry || name == kSecretKeyEntry ||
-         std::ranges::count(kConnectionEntries, name) > 0;
+  return name == kAuthorityEntry || name == kSecretKeyEntry;
 }
+
+// In a backup of release 0.1.0. Its token may have been revoked, so the coordinator makes a new
+// one.
+bool IsConnectionFile(std::string_view name) { return name == "admin.yaml" || name == "join.yaml"; }
 
 // These become paths, as a table's names become SQL.
 bool IsKnownFile(std::string_view name) {
   if (name.starts_with(kBlobPrefix)) return IsDigest(name.substr(kBlobPrefix.size()));
   const std::vector<std::string_view> parts = absl::StrSplit(name, '/');
-  return IsSmallFile(name) || (name.starts_with(kLogPrefix) && parts.size() == 3 &&
-                               IsMadeOf(parts[1], "-") && IsMadeOf(parts[2], "."));
+  return IsSmallFile(name) || IsConnectionFile(name) ||
+         (name.starts_with(kLogPrefix) && parts.size() == 3 && IsMadeOf(parts[1], "-") &&
+          IsMadeOf(parts[2], "."));
 }
 
 bool IsKnownTable(const std::vector<std::string>& names) {
@@ -193,9 +197,19 @@ absl::Status Restore::ReplaceRows(sql::Database& database) const {
   return absl::OkStatus();
 }
 
-absl::Status Restore::Apply(Store& store, const StateFolder& folder,
-                            const RestoreScratch& scratch) const {
-  if (absl::Status status = ReplaceRows(store.database()); !status.ok()) {
+absl::Status Restore::CarryOver(Store& store, const AccessHistory& before,
+                                const std::string& user) {
+  ASSIGN_OR_RETURN(suspended_tokens_, CarryAccessOver(before, store));
+  ASSIGN_OR_RETURN(const absl::Time now, store.database().Now());
+  store.Audit({now, user, "backup.restore", "", Summary()});
+  return absl::OkStatus();
+}
+
+absl::Status Restore::Apply(Store& store, const AccessHistory& before, const std::string& user,
+                            const StateFolder& folder, const RestoreScratch& scratch) {
+  absl::Status status = ReplaceRows(store.database());
+  if (status.ok()) status = CarryOver(store, before, user);
+  if (!status.ok()) {
     store.database().Rollback();
     return status;
   }
@@ -220,9 +234,12 @@ std::string Restore::Summary() const {
     absl::StrAppend(&summary, ", without ", Count(damaged_blobs_, "blob"),
                     " that had been damaged before");
   }
-  return summary +
-         "; tokens that were revoked since then work again, so check `muster user list` and revoke "
-         "them anew";
+  if (suspended_tokens_ == 0)
+    return summary + "; users, tokens and the audit log stay as they were";
+  return absl::StrCat(summary, "; ", Count(suspended_tokens_, "token"),
+                      " may have been revoked since, and so are suspended: with the admin.yaml in "
+                      "the state folder, "
+                      "check `muster user list`, and then run `muster user confirm --all`");
 }
 
 }  // namespace muster

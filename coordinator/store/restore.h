@@ -3,6 +3,7 @@
 
 #include <map>
 
+#include "coordinator/store/access_history.h"
 #include "coordinator/store/backup.h"
 #include "coordinator/store/store.h"
 
@@ -28,13 +29,15 @@ class Restore {
   // Reads all of the file. INVALID_REQUEST unless it is whole, and of a version that is known.
   static absl::StatusOr<Restore> Check(const fs::path& backup);
 
-  // The CA, the secret key and the connection files, as far as it has them, by entry name.
+  // The CA, and the secret key if it has that, by entry name.
   const std::map<std::string, std::string>& small_files() const { return small_files_; }
 
   // Adds its blobs to the store's, and makes its logs ready.
   absl::Status Unpack(const BlobStore& blobs, const RestoreScratch& scratch);
   // Replaces the store's rows in one transaction, under a higher epoch, and then the logs.
-  absl::Status Apply(Store& store, const StateFolder& folder, const RestoreScratch& scratch) const;
+  // `before` is from the cluster that it replaces, and `user` is for the audit log.
+  absl::Status Apply(Store& store, const AccessHistory& before, const std::string& user,
+                     const StateFolder& folder, const RestoreScratch& scratch);
 
   std::string Summary() const;
 
@@ -42,12 +45,14 @@ class Restore {
   explicit Restore(fs::path backup) : backup_(std::move(backup)) {}
 
   absl::Status ReplaceRows(sql::Database& database) const;
+  absl::Status CarryOver(Store& store, const AccessHistory& before, const std::string& user);
 
   fs::path backup_;
   int64_t epoch_ = 0;
   absl::Time time_;
   int64_t jobs_ = 0;
   int64_t damaged_blobs_ = 0;
+  int64_t suspended_tokens_ = 0;
   std::map<std::string, std::string> small_files_;
 };
 

@@ -10,6 +10,8 @@ struct StateFolder {
   fs::path root;
 
   fs::path sqlite_file() const { return root / "muster.db"; }
+  // Where a restore keeps the one that it replaces, until it is done.
+  fs::path replaced_sqlite_file() const { return root / "replaced.db"; }
   fs::path authority() const { return root / "authority.pem"; }
   fs::path secret_key(const fs::path& chosen) const {
     return chosen.empty() ? root / "secrets.key" : chosen;

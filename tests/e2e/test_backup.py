@@ -1,6 +1,7 @@
 """`muster backup` and `muster restore`, under running jobs and between the two stores."""
 
 import os
+import shutil
 import subprocess
 
 import pytest
@@ -54,7 +55,6 @@ def test_a_running_cluster_goes_back_to_its_backup(one_node):
     assert "--overwrite" in one_node.muster("restore", history.backup, code=2).stderr
     said = one_node.muster("restore", history.backup, "--overwrite").stderr
     assert "restored 2 jobs" in said
-    assert "revoked since then work again" in said
     assert "no job" in one_node.muster("status", later, code=None).stderr
     wait_until(lambda: not is_alive(pid))
     assert not (one_node.state / "logs" / later).exists()
@@ -62,15 +62,90 @@ def test_a_running_cluster_goes_back_to_its_backup(one_node):
     history.check()
 
 
-def test_a_restore_that_undoes_the_admins_token_leaves_a_new_one(cluster):
-    backup = cluster.folder / "cluster.backup"
-    cluster.muster("backup", backup)
-    (cluster.state / "admin.yaml").unlink()
+class Revocations:
+    """A backup, and since then a removed user whose name has passed on, and replaced tokens."""
+
+    def __init__(self, cluster):
+        self.cluster = cluster
+        self.kept = cluster.add_user("kept")
+        self.revoked = [self.copy(cluster.add_user(name)[1]) for name in ("ada", "bob")]
+        self.revoked.append(self.copy(cluster.state / "admin.yaml"))
+        cluster.muster("secret", "set", "KEY", *self.revoked[0], input="hers", stdin=None)
+        cluster.submit("true", "--wait-for-hardware", *self.revoked[0])
+        self.backup = cluster.folder / "cluster.backup"
+        cluster.muster("backup", self.backup)
+        cluster.submit("true", "--wait-for-hardware")
+        cluster.muster("user", "rm", "ada")
+        self.later = [cluster.add_user("ada"), cluster.add_user("bob", "user", "--replace")]
+        cluster.muster("user", "rm", "admin")
+        wait_until(lambda: self.works(()))
+
+    def copy(self, config):
+        return "--config", self.cluster.write(f"../old-{config.name}", config.read_text())
+
+    def works(self, who):
+        return self.cluster.muster("whoami", *who, code=None).returncode == 0
+
+
+@both_stores
+@pytest.mark.parametrize("is_running", [True, False])
+def test_revocations_and_the_audit_log_outlive_a_restore(cluster, is_running):
+    users = Revocations(cluster)
+    events = cluster.json("audit")["events"]
+    if is_running:
+        cluster.muster("restore", users.backup, "--overwrite")
+    else:
+        cluster.coordinator.terminate()
+        cluster.coordinator.wait()
+        place = ("--state-dir", cluster.state, *cluster.store_flags())
+        cluster.muster("restore", users.backup, *place, "--overwrite")
+        cluster.start_coordinator()
+    assert not any(map(users.works, users.revoked))
+    assert all(map(users.works, [users.kept, *users.later]))
+    assert cluster.json("audit")["events"][1:] == events
+    ada = users.later[0]
+    assert "KEY" not in cluster.muster("secret", "list", *ada).stdout
+    cluster.muster("stop", cluster.json("jobs")["jobs"][0]["id"], *ada, code=4)
+    cluster.muster("stop", cluster.submit("true", "--wait-for-hardware", *ada), *ada)
+
+
+@only_sqlite
+def test_without_the_newer_state_tokens_are_suspended_until_confirmed(cluster):
+    users = Revocations(cluster)
+    newer = cluster.folder / "newer.backup"
+    cluster.muster("backup", newer)
+    kill(cluster.coordinator)
+    shutil.rmtree(cluster.state)
+    said = cluster.muster("restore", users.backup, "--state-dir", cluster.state).stderr
+    assert "muster user confirm --all" in said
+    cluster.start_coordinator()
+    assert not any(map(users.works, users.revoked))
+    assert "suspended" in cluster.muster("jobs", *users.kept, code=4).stderr
+    assert cluster.muster("user", "list").stdout.count("(suspended)") == 4
+    assert "no user" in cluster.muster("user", "confirm", "kept", "typo", code=1).stderr
+    assert "--all" in cluster.muster("user", "confirm", code=2).stderr
+    cluster.muster("user", "confirm", "kept")
+    assert users.works(users.kept)
+    assert not any(map(users.works, users.revoked))
+    cluster.muster("user", "confirm", "--all")
     cluster.restart_coordinator()
-    undone = cluster.connection("admin")["token"]
-    cluster.muster("restore", backup, "--overwrite")
-    wait_until(lambda: cluster.connection("admin")["token"] != undone)
-    assert cluster.json("jobs")["jobs"] == []
+    assert all(map(users.works, users.revoked))
+
+    # The running cluster knows less than this backup, so it cannot vouch for its tokens.
+    cluster.muster("restore", newer, "--overwrite")
+    assert not any(map(users.works, [*users.revoked, *users.later]))
+    assert users.works(users.kept)
+
+
+@only_sqlite
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root restores for another account")
+def test_root_restores_for_the_owner_of_the_folder(one_node):
+    history = History(one_node)
+    kill(one_node.coordinator)
+    for path in (one_node.state, *one_node.state.rglob("*")):
+        os.lchown(path, 61234, 61234)
+    one_node.muster("restore", history.backup, "--state-dir", one_node.state, "--overwrite")
+    assert {path.lstat().st_uid for path in one_node.state.rglob("*")} == {61234}
 
 
 @both_stores
@@ -83,6 +158,7 @@ def test_a_backup_moves_a_cluster_to_the_other_store(one_node, postgres):
     place = ("--state-dir", one_node.state, *one_node.store_flags())
     one_node.muster("restore", history.backup, *place)
     one_node.start_coordinator()
+    one_node.muster("user", "confirm", "--all", "--config", one_node.state / "admin.yaml")
     history.check("before\nbetween\n")
 
     running = one_node.muster("restore", history.backup, *place, "--overwrite", code=1)
