@@ -81,6 +81,8 @@ struct Arguments {
   std::string expires;
   bool replace = false;
   bool is_node = false;
+  std::vector<std::string> users;
+  bool all_users = false;
   // backup and restore
   std::string backup;
   bool overwrite = false;

@@ -8,6 +8,7 @@
 #include "cli/direct_connection.h"
 #include "cli/parameters.h"
 #include "common/files/digest.h"
+#include "common/os/private_output.h"
 #include "common/os/process.h"
 #include "common/rpc/backup_trailer.h"
 #include "common/rpc/channel.h"
@@ -104,6 +105,7 @@ Result Backup(const Arguments& arguments) {
   if (is_piped && IsTerminal(STDOUT_FILENO)) {
     return absl::InvalidArgumentError("a backup is not for a terminal; name a file, or use a pipe");
   }
+  if (is_piped) MakeOutputPrivate();
   ASSIGN_OR_RETURN(const Downloaded backup,
                    is_piped ? Download(arguments, Fd(::dup(STDOUT_FILENO)), "standard output")
                             : DownloadToFile(arguments, arguments.backup));

@@ -78,7 +78,7 @@ Result Exec(const Arguments& arguments) {
   Result printed = 0;
   Result exit_code = session->Receive([&](const v1::ExecResponse& response) {
     Write(STDERR_FILENO, response.errors());
-    if (printed.ok()) printed = Print(response.output());
+    if (printed.ok()) printed = PrintUnchanged(response.output());
     if (!printed.ok()) session->Cancel();
   });
   ended.Notify();

@@ -66,10 +66,9 @@ Result WaitForSweep(const Client& client, const std::string& sweep, absl::Durati
   return ExitCodeOfJobs(jobs);
 }
 
-Result StopSweep(const Client& client, const std::vector<v1::Job>& jobs,
-                 const Arguments& arguments) {
-  const v1::SweepMembership& sweep = jobs.front().sweep();
-  RETURN_IF_ERROR(client.Stop(sweep.id(), arguments.no_save).status());
+Result AwaitStoppedSweep(const Client& client, const v1::SweepMembership& sweep,
+                         const Arguments& arguments) {
+  ASSIGN_OR_RETURN(const std::vector<v1::Job> jobs, client.FindJobs(sweep.id()));
   if (!HaveEnded(jobs)) Say("stopping " + Title(sweep));
   if (arguments.no_wait && !HaveEnded(jobs)) return 0;
   RETURN_IF_ERROR(WaitForSweep(client, sweep.id(), absl::InfiniteDuration(), arguments).status());
@@ -200,9 +199,8 @@ Result Wait(const Arguments& arguments) {
 
 Result Stop(const Arguments& arguments) {
   ASSIGN_OR_RETURN(const Client client, Connect(arguments));
-  ASSIGN_OR_RETURN(const std::vector<v1::Job> found, client.FindJobs(arguments.job));
-  if (IsSweepOf(arguments.job, found.front())) return StopSweep(client, found, arguments);
-  ASSIGN_OR_RETURN(v1::Job job, client.Stop(found.front().id(), arguments.no_save));
+  ASSIGN_OR_RETURN(v1::Job job, client.Stop(arguments.job, arguments.no_save));
+  if (IsSweepOf(arguments.job, job)) return AwaitStoppedSweep(client, job.sweep(), arguments);
   if (!IsFinalState(job.state())) Say("stopping " + Title(job));
   if (arguments.no_wait && !IsFinalState(job.state())) return 0;
   ASSIGN_OR_RETURN(job, client.Wait(job.id()));

@@ -49,7 +49,7 @@ Result Top(const Arguments& arguments) {
     ASSIGN_OR_RETURN(const v1::ListNodesResponse list, client.ListNodes());
     if (arguments.json) return Print(ToJson(list));
     if (arguments.once || !IsTerminal(STDOUT_FILENO)) return Print(FormatTop(list));
-    RETURN_IF_ERROR(Print("\033[H\033[J" + FormatTop(list)).status());
+    RETURN_IF_ERROR(Print(std::string(kClearScreen) + FormatTop(list)).status());
   }
 }
 

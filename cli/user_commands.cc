@@ -1,11 +1,13 @@
 #include "cli/user_commands.h"
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
 #include "cli/direct_connection.h"
 #include "cli/parameters.h"
 #include "cli/table.h"
 #include "cli/views.h"
 #include "common/files/digest.h"
+#include "common/os/private_output.h"
 #include "common/rpc/channel.h"
 #include "common/rpc/time.h"
 #include "common/text/units.h"
@@ -43,7 +45,8 @@ Result AddUser(const Arguments& arguments) {
   request.set_account(arguments.account);
   request.set_replace(arguments.replace);
   request.set_token(RandomHex(32));
-  if (!arguments.expires.empty() && !absl::EqualsIgnoreCase(arguments.expires, "never")) {
+  request.set_never_expires(absl::EqualsIgnoreCase(arguments.expires, "never"));
+  if (!arguments.expires.empty() && !request.never_expires()) {
     const std::optional<absl::Duration> lifetime = ParseDuration(arguments.expires);
     if (!lifetime) {
       return absl::InvalidArgumentError(
@@ -55,12 +58,14 @@ Result AddUser(const Arguments& arguments) {
   ASSIGN_OR_RETURN(const v1::AddUserResponse added,
                    CallUsers(OpenChannel(connection), &Users::AddUser, request));
   connection.token = request.token();
+  MakeOutputPrivate();
   RETURN_IF_ERROR(Print(ConnectionText(connection)).status());
   const v1::User& user = added.user();
-  Say(absl::StrCat("this config is shown only once; ", user.name(),
-                   " saves it as ~/.config/muster/config.yaml",
-                   user.account().empty() ? "" : ", and runs jobs as the account ", user.account(),
-                   user.account().empty() ? "" : " where agents are root"));
+  Say(absl::StrCat(
+      "this config is shown only once; ", user.name(), " saves it as ~/.config/muster/config.yaml",
+      user.account().empty() ? "" : ", and runs jobs as the account ", user.account(),
+      user.account().empty() ? "" : " where agents are root",
+      user.has_expire_time() ? "; the token expires at " + LocalTime(user.expire_time()) : ""));
   return 0;
 }
 
@@ -75,6 +80,7 @@ Result ListUsers(const Arguments& arguments) {
     if (user.has_expire_time() && FromProto(user.expire_time()) <= absl::Now()) {
       expiry = {expiry.text + " (expired)", Colour::kRed};
     }
+    if (user.suspended()) expiry = {expiry.text + " (suspended)", Colour::kRed};
     rows.push_back({{user.name()}, {user.role()}, {OrDash(user.account())}, expiry});
   }
   return Print(FormatTable(rows));
@@ -96,6 +102,21 @@ Result RemoveUser(const Arguments& arguments) {
     Say("removed " + name + ", with any secrets; jobs go on, and `muster jobs --user " + name +
         "` lists them");
   }
+  return 0;
+}
+
+Result ConfirmUsers(const Arguments& arguments) {
+  if (arguments.all_users != arguments.users.empty()) {
+    return absl::InvalidArgumentError("name the users to confirm, or else give --all");
+  }
+  v1::ConfirmUsersRequest request;
+  request.mutable_names()->Add(arguments.users.begin(), arguments.users.end());
+  ASSIGN_OR_RETURN(const auto channel, UsersChannel(arguments));
+  ASSIGN_OR_RETURN(const v1::ConfirmUsersResponse confirmed,
+                   CallUsers(channel, &Users::ConfirmUsers, request));
+  Say(confirmed.names().empty()
+          ? "none of them was suspended"
+          : "the tokens of these work again: " + absl::StrJoin(confirmed.names(), ", "));
   return 0;
 }
 
@@ -143,11 +164,18 @@ std::vector<Command> UserCommands() {
                           .count = Parameter::Count::kRequired};
   const Parameter role = {"--role",
                           "ROLE",
-                          "admin, user or viewer",
+                          "admin, user or viewer; a new user needs one",
                           IntoText(&Arguments::role),
                           Offer::kNothing,
-                          {"admin", "user", "viewer"},
-                          Parameter::Count::kRequired};
+                          {"admin", "user", "viewer"}};
+  const Parameter names = {.names = "NAME",
+                           .help = "A user's name, or `admin` or `join`",
+                           .take =
+                               [](Arguments& to, const std::string& value) {
+                                 to.users.push_back(value);
+                                 return absl::OkStatus();
+                               },
+                           .count = Parameter::Count::kAny};
   return {
       {.name = "user",
        .summary = "Give people tokens, and revoke them",
@@ -161,10 +189,16 @@ std::vector<Command> UserCommands() {
               role,
               {"--account", "NAME|UID:GID", "What the user's jobs run as (default: the same name)",
                IntoText(&Arguments::account)},
-              {"--expires", "DURATION", "How long the token is valid (default: for ever)",
+              {"--expires", "DURATION", "How long the token is valid, or `never` (default: never)",
                IntoText(&Arguments::expires)},
               Switch("--replace", &Arguments::replace,
-                     "If the user exists, revoke the old token")}},
+                     "If the user exists, revoke the old token, and keep the role, account and "
+                     "expiry")}},
+            {"confirm",
+             ConfirmUsers,
+             "Let the tokens that a restore has suspended work again",
+             "muster user confirm --all",
+             {names, Switch("--all", &Arguments::all_users, "Every suspended token")}},
             {"list", ListUsers, "List users and their roles", "muster user list", {OutputFlag()}},
             {"rm",
              RemoveUser,

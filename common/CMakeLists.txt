@@ -3,7 +3,7 @@ add_subdirectory(requirements)
 # What needs neither Protocol Buffers nor gRPC.
 add_library(muster_base STATIC
     config/document.cc config/yaml.cc
-    os/acting.cc os/files.cc
+    os/acting.cc os/fence.cc os/files.cc
     text/names.cc text/printable.cc text/units.cc text/utf16.cc text/variables.cc
     text/words.cc)
 target_link_libraries(muster_base

@@ -58,7 +58,7 @@ void Field::Expected(std::string_view what) const {
 }
 
 Field Field::Child(const Value& child, std::string_view name) const {
-  return {child, absl::StrCat(path_, path_.empty() ? "" : ".", name), *status_};
+  return {child, absl::StrCat(path_, path_.empty() ? "" : ".", name.substr(0, 256)), *status_};
 }
 
 bool Field::Is(std::string_view word) const {

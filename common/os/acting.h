@@ -10,6 +10,8 @@
 
 #include "common/os/unix_ids.h"
 
+#include "common/os/fence.h"
+
 namespace muster {
 
 // Whether the calling thread acts for another account.
@@ -30,10 +32,14 @@ class ActAs {
   std::optional<UnixIds> before_;
 };
 
-// Back to the process's own rights, for its scope: only for paths that no job can change.
+// Back to the process's own rights, and past any fence, for its scope: only for paths that no job
+// can change.
 class ActAsSelf : ActAs {
  public:
   ActAsSelf();
+
+ private:
+  Fenced unfenced_{nullptr};
 };
 
 // access(2), but for the account that the thread acts for. If not, errno says why.

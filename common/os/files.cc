@@ -8,6 +8,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "common/os/acting.h"
+#include "common/os/fence.h"
 #include "common/status/macros.h"
 #include "common/text/printable.h"
 #include "common/text/units.h"
@@ -50,8 +51,9 @@ absl::Status FileError(std::string_view action, const fs::path& path, std::error
 }
 
 absl::StatusOr<Fd> OpenFile(const fs::path& path, int flags, mode_t mode) {
-  Fd file = IsActing() ? OpenForAnother(path, flags, mode)
-                       : Fd(::open(path.c_str(), flags | O_CLOEXEC, mode));
+  Fd file = CurrentFence() ? OpenFenced(path, flags, mode)
+            : IsActing()   ? OpenForAnother(path, flags, mode)
+                           : Fd(::open(path.c_str(), flags | O_CLOEXEC, mode));
   if (!file.valid()) return FileError((flags & O_ACCMODE) == O_RDONLY ? "read" : "write", path);
   return file;
 }
@@ -134,6 +136,9 @@ absl::Status WritePrivateFile(const fs::path& path, std::string_view content) {
 }
 
 absl::Status MakeFolders(const fs::path& path, mode_t mode) {
+  if (CurrentFence()) {
+    return MakeFoldersFenced(path, mode) ? absl::OkStatus() : FileError("make the folder", path);
+  }
   if (::mkdir(path.c_str(), mode) == 0) return absl::OkStatus();
   if (errno == ENOENT && path.has_parent_path()) {
     RETURN_IF_ERROR(MakeFolders(path.parent_path(), path.has_filename() ? 0777 : mode));
@@ -159,6 +164,7 @@ absl::Status CopyFile(const fs::path& from, const fs::path& to) {
 }
 
 void RemoveAll(const fs::path& path) {
+  if (CurrentFence()) return RemoveFenced(path);
   std::error_code error;
   if (fs::is_directory(fs::symlink_status(path, error))) {
     ::chmod(path.c_str(), 0700);

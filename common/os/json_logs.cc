@@ -14,6 +14,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
+#include "common/text/terminal_text.h"
 
 namespace muster {
 namespace {
@@ -26,7 +27,7 @@ void WriteJsonLine(int fd, std::string_view level, std::string_view message,
       {"message", message}};
   if (!source.empty()) record["source"] = source;
   const std::string line =
-      record.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) + "\n";
+      PrintableJson(record.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace)) + "\n";
   static std::mutex& mutex = *new std::mutex;  // Abseil's would log.
   const std::lock_guard lock(mutex);
   for (std::string_view rest = line; !rest.empty();) {

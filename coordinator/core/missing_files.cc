@@ -29,15 +29,19 @@ constexpr size_t kMostStarts = 8;
 constexpr int kMostNamesTried = 256;
 constexpr size_t kLongestName = 512;
 
+bool IsGits(std::string_view rule) {
+  return rule.ends_with(".gitignore") || rule == kRepositoryExcludes || rule == kGlobalExcludes;
+}
+
 std::string_view FixFor(std::string_view rule) {
-  if (rule.ends_with(".gitignore")) {
+  if (IsGits(rule)) {
     return "list what the job needs under `inputs:`, or have git track it with `git add -f`";
   }
   if (rule.ends_with(".musterignore")) return "remove that rule, or list it under `inputs:`";
   if (rule == kIsEnvironment) return "build one with `setup:`, or name the nodes' in `python_env:`";
   if (rule == kIsHistory)
     return "pass what the script asks of it, such as the commit, with `--env`";
-  if (rule == kHoldsToken || rule == kIsClusterState) {
+  if (rule == kIsClusterState) {
     return "give the job its credentials through `secrets:`";
   }
   return "list a readable file or folder under `inputs:`, or the nodes' own path under `mounts:`";
@@ -45,7 +49,12 @@ std::string_view FixFor(std::string_view rule) {
 
 std::string Explanation(const Entry& entry) {
   const auto& [path, rule] = entry;
-  const bool is_ignored = rule.ends_with("ignore");
+  if (rule == kHoldsToken || rule == kIsPrivateKey || rule == kIsCredentials) {
+    return absl::StrCat(path, " was not sent with the job (", rule,
+                        "); give the job its credentials through `secrets:`, or add the line `",
+                        LineThatBringsBack(path), "` to .musterignore");
+  }
+  const bool is_ignored = IsGits(rule) || rule.ends_with(".musterignore");
   return absl::StrCat(path, " was not sent with the job",
                       is_ignored ? absl::StrCat(", because ", rule, " leaves it out")
                                  : absl::StrCat(" (", rule, ")"),

@@ -60,7 +60,12 @@ v1::WebhookEvent EndOf(const JobRecord& job, absl::Time now) {
                                     absl::StrCat("job ", job.spec().name(), " (", job.id(), ") of ",
                                                  job.owner(), " ", StateName(job)),
                                     now);
-  event.set_reason(job.end_reason());
+  // A root cause's words quote the job's output, which only its owner and admins may see.
+  const bool has_cause = !job.attempts().empty() && LastAttempt(job).has_root_cause() &&
+                         job.end_reason() == LastAttempt(job).reason();
+  event.set_reason(has_cause
+                       ? "its root cause is of the kind " + RootCauseOf(LastAttempt(job))->kind()
+                       : job.end_reason());
   event.set_job_id(job.id());
   event.set_job_name(job.spec().name());
   event.set_owner(job.owner());

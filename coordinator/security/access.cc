@@ -1,6 +1,7 @@
 #include "coordinator/security/access.h"
 
 #include "absl/strings/str_cat.h"
+#include "coordinator/core/privacy.h"
 
 namespace muster {
 namespace {
@@ -47,8 +48,8 @@ const Permission kPermissions[] = {
     {"/grpc.reflection.v1alpha.ServerReflection/", kReaders},
 };
 
-bool MayActFor(const Credential& caller, std::string_view owner) {
-  return caller.role == kAdminRole || (caller.role == kUserRole && caller.name == owner);
+bool MayActFor(const Credential& caller, const JobRecord& job) {
+  return caller.role == kAdminRole || (caller.role == kUserRole && IsOwner(caller, job));
 }
 
 // By what is kept, so that a new field is private until it is named here.
@@ -76,16 +77,35 @@ bool MayCall(std::string_view role, std::string_view method) {
   });
 }
 
+bool IsOwner(const Credential& user, const JobRecord& job) {
+  return user.name == job.owner() && job.sequence() >= user.first_job;
+}
+
 absl::Status CheckOwner(const Credential& caller, const JobRecord& job, std::string_view verb) {
-  if (MayActFor(caller, job.owner())) return absl::OkStatus();
+  if (MayActFor(caller, job)) return absl::OkStatus();
+  if (caller.name == job.owner() && !IsOwner(caller, job)) {
+    return absl::PermissionDeniedError(absl::StrCat("only an admin may ", verb, " job ", job.id(),
+                                                    ", which an earlier user of your name made"));
+  }
   return absl::PermissionDeniedError(
       absl::StrCat("only its owner, ", job.owner(), ", or an admin may ", verb, " job ", job.id()));
 }
 
-void HidePrivateParts(const Credential& caller, v1::Job& job) {
-  if (MayActFor(caller, job.owner())) return;
+void HidePrivateParts(const Credential& caller, const JobRecord& record, v1::Explanation& why) {
+  if (MayActFor(caller, record) || !HasPrivateNeeds(record.spec())) return;
+  why.set_summary(PrivateWaitNotice(record));
+  why.clear_hint();
+  for (v1::Obstacle& obstacle : *why.mutable_obstacles()) {
+    const std::string& cause = obstacle.cause();
+    if (cause == "software" || cause == "gpu_memory") obstacle.set_reason("does not suit the job");
+    if (cause == "unavailable") obstacle.set_reason("is not available");
+  }
+}
+
+void HidePrivateParts(const Credential& caller, const JobRecord& record, v1::Job& job) {
+  if (MayActFor(caller, record)) return;
   // The words about a failure quote the job's output.
-  const std::string hidden = absl::StrCat("only ", job.owner(), " and admins see the details");
+  const std::string hidden = PrivateWaitNotice(record);
   const auto hide_cause = [&](v1::RootCause& cause) {
     cause.set_message(hidden);
     cause.clear_output();
@@ -95,7 +115,8 @@ void HidePrivateParts(const Credential& caller, v1::Job& job) {
   if (job.has_sweep()) job.mutable_sweep()->clear_values();
   if (job.has_progress()) job.mutable_progress()->clear_metrics();
   if (job.has_root_cause()) hide_cause(*job.mutable_root_cause());
-  if (job.state() != "pending" && !job.state_reason().empty()) job.set_state_reason(hidden);
+  const bool is_public = job.state() == "pending" && !HasPrivateNeeds(record.spec());
+  if (!is_public && !job.state_reason().empty()) job.set_state_reason(hidden);
   job.clear_checkpoint();
   for (v1::TimelineEvent& event : *job.mutable_timeline()) event.set_description(event.kind());
   for (v1::Attempt& attempt : *job.mutable_attempts()) {

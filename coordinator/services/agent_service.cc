@@ -204,8 +204,19 @@ class AgentService final
     });
   }
 
+  // A later user of the same name may have set secrets of the same names.
+  absl::Status CheckOwnerIsStillThere(const JobRecord& job) const {
+    const auto owns = [&](const Credential& c) { return c.role != kAgentRole && IsOwner(c, job); };
+    if (job.owner() == kAdminRole || !backend_.credentials.Select(owns).empty()) {
+      return absl::OkStatus();
+    }
+    return ApiError(v1::ERROR_REASON_SECRET_NOT_FOUND,
+                    "the job's secrets were deleted when its owner was removed");
+  }
+
   absl::Status Supply(const std::string& job_id, v1::GetSuppliesResponse& supplies) const {
     ASSIGN_OR_RETURN(const JobRecord job, backend_.FindJob(job_id));
+    if (!job.spec().secrets().empty()) RETURN_IF_ERROR(CheckOwnerIsStillThere(job));
     for (const std::string& name : job.spec().secrets()) {
       ASSIGN_OR_RETURN((*supplies.mutable_secrets())[name],
                        backend_.engine.Read([&](EngineState& state) {
@@ -220,9 +231,12 @@ class AgentService final
       listing.set_digest(DigestOf(listing.data()));
       listing.set_last(true);
       backend_.blobs.claims().AddForClient({listing.digest()});
-      BlobUpload upload(backend_.blobs);
-      RETURN_IF_ERROR(upload.Accept(listing));
-      RETURN_IF_ERROR(upload.Finish());
+      // Every job of a sweep needs the same lists.
+      if (!backend_.blobs.Touch(listing.digest())) {
+        BlobUpload upload(backend_.blobs);
+        RETURN_IF_ERROR(upload.Accept(listing));
+        RETURN_IF_ERROR(upload.Finish());
+      }
       std::string folder = earlier.spec().name();
       if (supplies.after_trees().contains(folder)) folder += "-" + id;
       (*supplies.mutable_after_trees())[folder] = listing.digest();
@@ -241,7 +255,11 @@ class AgentService final
     if (known || request.token().size() < 32 || request.token().size() > 256) {
       return InvalidRequest("a node needs a token of its own, of 32 to 256 bytes");
     }
-    RETURN_IF_ERROR(state.cluster.CheckJoin(request.name(), request.simulated()));
+    const auto holds_name = [&](const Credential& c) {
+      return c.role == kAgentRole && c.name == request.name();
+    };
+    const bool is_held = !backend_.credentials.Select(holds_name).empty();
+    RETURN_IF_ERROR(state.cluster.CheckJoin(request, is_held));
     const Credential added = {DigestOf(request.token()), std::string(kAgentRole), request.name()};
     // An expired token is still in the store.
     const auto has_token = [&](const Credential& c) {
@@ -249,11 +267,10 @@ class AgentService final
     };
     if (!backend_.credentials.Select(has_token).empty())
       return InvalidRequest("the token is in use");
-    backend_.credentials.Remove(
-        [&](const Credential& c) { return c.role == kAgentRole && c.name == added.name; },
-        state.store);
+    backend_.credentials.Remove(holds_name, state.store);
     backend_.credentials.Add(added, state.store);
-    state.store.Audit({now, std::string(kJoinRole), "node.join", added.name});
+    state.store.Audit({now, std::string(kJoinRole), "node.join", added.name,
+                       is_held ? "in place of an earlier agent" : ""});
     return absl::OkStatus();
   }
 

@@ -59,7 +59,7 @@ struct Backend {
     return engine.Read([&](EngineState& state) -> absl::StatusOr<v1::Job> {
       ASSIGN_OR_RETURN(const JobRecord job, state.FindJob(id_or_name, caller.name));
       v1::Job view = JobViewer(state.cluster).View(job);
-      HidePrivateParts(caller, view);
+      HidePrivateParts(caller, job, view);
       return view;
     });
   }

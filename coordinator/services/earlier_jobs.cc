@@ -7,6 +7,8 @@
 namespace muster {
 namespace {
 
+constexpr size_t kMaxEarlierJobs = 1000;
+
 absl::Status InvalidJob(std::string_view message) {
   return ApiError(v1::ERROR_REASON_INVALID_JOB, message);
 }
@@ -34,6 +36,10 @@ absl::Status ResolveAfter(EngineState& state, const Credential& caller, JobRecor
       RETURN_IF_ERROR(CheckHasFiles(earlier));
       job.mutable_spec()->add_after(earlier.id());
       if (!IsFinal(earlier)) job.add_awaited_job_ids(earlier.id());
+    }
+    if (seen.size() > kMaxEarlierJobs) {
+      return InvalidJob(absl::StrCat("`after` may name ", kMaxEarlierJobs,
+                                     " jobs, those of sweeps included; split the work"));
     }
   }
   return absl::OkStatus();

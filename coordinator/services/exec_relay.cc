@@ -169,7 +169,7 @@ class ExecRelay::Caller final : public RelayEnd<v1::ExecRequest, v1::ExecRespons
             EngineState& state, absl::Time now) -> absl::Status {
           ASSIGN_OR_RETURN(const JobRecord job, state.FindJob(start.job(), user.name));
           RETURN_IF_ERROR(CheckOwner(user, job, "enter"));
-          if (job.owner() != user.name && !job.spec().secrets().empty()) {
+          if (!IsOwner(user, job) && !job.spec().secrets().empty()) {
             return absl::PermissionDeniedError(absl::StrCat("job ", job.id(),
                                                             " holds secrets, so only its owner, ",
                                                             job.owner(), ", may enter it"));

@@ -1,4 +1,6 @@
+#include "absl/strings/str_join.h"
 #include "common/rpc/errors.h"
+#include "common/text/printable.h"
 #include "coordinator/services/job_streams.h"
 #include "coordinator/services/listing.h"
 #include "coordinator/services/services.h"
@@ -14,6 +16,25 @@ grpc::Status Deliver(absl::StatusOr<Message> result, Message* out) {
   if (!result.ok()) return ToGrpc(result.status());
   *out = *std::move(result);
   return grpc::Status::OK;
+}
+
+// Of several that have one name, the newest may have ended while another runs on.
+absl::StatusOr<std::vector<JobRecord>> FindJobsToStop(EngineState& state, const Credential& caller,
+                                                      const std::string& id_or_name) {
+  ASSIGN_OR_RETURN(std::vector<JobRecord> newest, state.FindJobs(id_or_name, caller.name));
+  const JobRecord& first = newest.front();
+  if (first.id() == id_or_name || first.sweep().id() == id_or_name) return newest;
+  std::set<std::string> ids;
+  for (const JobRecord* job : state.cluster.UnfinishedJobsNamed(id_or_name)) {
+    if (first.owner() == caller.name && job->owner() != caller.name) continue;
+    ids.insert(job->spec().name() == id_or_name ? job->id() : job->sweep().id());
+  }
+  if (ids.empty()) return newest;
+  if (ids.size() == 1) return state.FindJobs(*ids.begin());
+  return ApiError(v1::ERROR_REASON_AMBIGUOUS_NAME,
+                  absl::StrCat("nothing was stopped, since ", ids.size(), " that are named ",
+                               Quoted(id_or_name), " have not ended; give one of their ids: ",
+                               absl::StrJoin(ids, " ")));
 }
 
 class JobService final : public v1::JobService::WithCallbackMethod_Exec<v1::JobService::Service> {
@@ -58,9 +79,10 @@ class JobService final : public v1::JobService::WithCallbackMethod_Exec<v1::JobS
     return ToGrpc(backend_.engine.Read([&](EngineState& state) -> absl::Status {
       ASSIGN_OR_RETURN(const JobRecord job, state.FindJob(request->job(), caller.name));
       *response->mutable_job() = JobViewer(state.cluster).View(job);
-      HidePrivateParts(caller, *response->mutable_job());
+      HidePrivateParts(caller, job, *response->mutable_job());
       if (job.state() == records::JOB_STATE_PENDING) {
         *response->mutable_explanation() = state.cluster.ExplainWaiting(job);
+        HidePrivateParts(caller, job, *response->mutable_explanation());
       }
       return absl::OkStatus();
     }));
@@ -72,10 +94,10 @@ class JobService final : public v1::JobService::WithCallbackMethod_Exec<v1::JobS
     std::vector<JobRecord> jobs;
     const absl::Status status = backend_.Write(
         *call, [&](EngineState& state, const Credential& caller, absl::Time now) -> absl::Status {
-          ASSIGN_OR_RETURN(jobs, state.FindJobs(request->job(), caller.name));
+          ASSIGN_OR_RETURN(jobs, FindJobsToStop(state, caller, request->job()));
           RETURN_IF_ERROR(CheckOwner(caller, jobs.front(), "stop"));  // A sweep has one owner.
           for (const JobRecord& job : jobs) {
-            if (IsFinal(job)) continue;
+            if (IsFinal(job) || request->check_only()) continue;
             state.cluster.Stop(job.id(), mode, now);
             state.store.Audit({now, caller.name, "job.stop", job.id(),
                                request->no_save() ? "without a save" : ""});

@@ -95,7 +95,7 @@ absl::Status ListJobs(EngineState& state, const Credential& caller,
     }
     const JobRecord* live = state.cluster.FindJob(stored.id());
     v1::Job& job = *response.add_jobs() = viewer.Brief(live != nullptr ? *live : stored);
-    HidePrivateParts(caller, job);
+    HidePrivateParts(caller, stored, job);
     page.Add(absl::StrCat(stored.sequence()), job);
     return true;
   });

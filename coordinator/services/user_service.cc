@@ -40,7 +40,7 @@ absl::Status CheckNewUser(const v1::AddUserRequest& request) {
     return InvalidRequest(absl::StrCat("the name `", request.name(), "` belongs to ",
                                        request.name(), ".yaml; choose another"));
   }
-  if (!IsPersonRole(request.role())) {
+  if (!request.role().empty() && !IsPersonRole(request.role())) {
     return InvalidRequest(absl::StrCat("a role must be admin, user or viewer, not ",
                                        Quoted(request.role()),
                                        "; an agent gets its own by joining"));
@@ -59,10 +59,37 @@ absl::Status CheckNewUser(const v1::AddUserRequest& request) {
   return absl::OkStatus();
 }
 
+// `old` is null for a new user. What the request leaves out stays as it was.
+absl::StatusOr<Credential> CredentialFor(const v1::AddUserRequest& request, const Credential* old,
+                                         int64_t next_job) {
+  Credential added =
+      old != nullptr
+          ? *old
+          : Credential{.name = request.name(), .account = request.name(), .first_job = next_job};
+  added.token_digest = DigestOf(request.token());
+  added.is_suspended = false;
+  if (!request.role().empty()) added.role = request.role();
+  if (!request.account().empty()) added.account = request.account();
+  if (request.never_expires()) added.expires = absl::InfiniteFuture();
+  if (request.has_lifetime()) added.expires = absl::Now() + FromProto(request.lifetime());
+  if (added.role.empty()) return InvalidRequest("a new user needs --role admin, user or viewer");
+  if (added.expires <= absl::Now()) {
+    return InvalidRequest(absl::StrCat("the token of ", added.name,
+                                       " has expired; give the new one --expires 90d, or never"));
+  }
+  return added;
+}
+
+absl::Status NoSuchUser(const std::string& name) {
+  return ApiError(v1::ERROR_REASON_USER_NOT_FOUND, absl::StrCat("there is no user ", Quoted(name),
+                                                                "; `muster user list` names them"));
+}
+
 v1::User ViewUser(const Credential& credential) {
   v1::User user;
   user.set_name(credential.name);
   user.set_role(credential.role);
+  user.set_suspended(credential.is_suspended);
   if (credential.role != kViewerRole) {
     user.set_account(credential.account.empty() ? kDefaultAccount : credential.account);
   }
@@ -95,7 +122,9 @@ class UserService final : public v1::UserService::Service {
   grpc::Status ListUsers(grpc::ServerContext* /*call*/, const v1::ListUsersRequest* /*request*/,
                          v1::ListUsersResponse* response) override {
     std::map<std::string, v1::User> by_name;  // The first admin may have several tokens.
-    for (const Credential& person : People()) by_name[person.name] = ViewUser(person);
+    for (const Credential& person : People()) {
+      if (!by_name[person.name].suspended()) by_name[person.name] = ViewUser(person);
+    }
     for (auto& [name, user] : by_name) *response->add_users() = std::move(user);
     return grpc::Status::OK;
   }
@@ -105,6 +134,14 @@ class UserService final : public v1::UserService::Service {
     return Revoking(*call, [&](EngineState& state, AuditEntry& entry) {
       return Remove(*request, state, entry);
     });
+  }
+
+  grpc::Status ConfirmUsers(grpc::ServerContext* call, const v1::ConfirmUsersRequest* request,
+                            v1::ConfirmUsersResponse* response) override {
+    return ToGrpc(
+        backend_.Write(*call, [&](EngineState& state, const Credential& caller, absl::Time now) {
+          return Confirm(*request, state.store, {now, caller.name, "user.confirm"}, *response);
+        }));
   }
 
   grpc::Status ListAuditEvents(grpc::ServerContext* /*call*/,
@@ -137,30 +174,32 @@ class UserService final : public v1::UserService::Service {
 
   absl::Status Add(const v1::AddUserRequest& request, EngineState& state, AuditEntry& entry,
                    v1::User& user) const {
-    Credential added = {DigestOf(request.token()), request.role(), request.name(),
-                        request.account()};
-    if (request.has_lifetime()) added.expires = absl::Now() + FromProto(request.lifetime());
-    const std::vector<Credential> same_token = backend_.credentials.Select(
-        [&](const Credential& c) { return c.token_digest == added.token_digest; });
+    const std::string digest = DigestOf(request.token());
+    const std::vector<Credential> same_token =
+        backend_.credentials.Select([&](const Credential& c) { return c.token_digest == digest; });
     if (!same_token.empty()) {
-      if (same_token.front().name != added.name || same_token.front().role != added.role) {
+      const Credential& known = same_token.front();
+      if (known.name != request.name() || !IsPersonRole(known.role) ||
+          (!request.role().empty() && known.role != request.role())) {
         return InvalidRequest("the token is in use; make a new one");
       }
       user = ViewUser(same_token.front());
       return absl::OkStatus();
     }
     const std::vector<Credential> people = People();
-    const auto old = std::ranges::find(people, added.name, &Credential::name);
+    const auto old = std::ranges::find(people, request.name(), &Credential::name);
     const bool exists = old != people.end();
     if (exists && !request.replace()) {
       return ApiError(v1::ERROR_REASON_USER_EXISTS,
-                      absl::StrCat("the user ", added.name,
+                      absl::StrCat("the user ", request.name(),
                                    " exists; `--replace` makes a new token and revokes the old"));
     }
     if (!exists && people.size() >= kMaxUsers) {
       return InvalidRequest("a cluster may have 10,000 users; remove some with `muster user rm`");
     }
-    if (added.account.empty()) added.account = exists ? old->account : added.name;
+    ASSIGN_OR_RETURN(const Credential added, CredentialFor(request, exists ? &*old : nullptr,
+                                                           state.cluster.last_job_sequence() + 1));
+    if (!exists) backend_.permits.holdings().Forget(added.name);
     backend_.credentials.Remove(
         [&](const Credential& c) { return IsPersonRole(c.role) && c.name == added.name; },
         state.store);
@@ -169,6 +208,34 @@ class UserService final : public v1::UserService::Service {
     entry.subject = added.name;
     entry.detail = absl::StrCat("role ", added.role, ", account ", added.account);
     user = ViewUser(added);
+    return absl::OkStatus();
+  }
+
+  absl::Status Confirm(const v1::ConfirmUsersRequest& request, Store& store, AuditEntry entry,
+                       v1::ConfirmUsersResponse& response) const {
+    const std::set<std::string> names(request.names().begin(), request.names().end());
+    std::vector<Credential> meant = backend_.credentials.Select([&](const Credential& c) {
+      return c.role != kAgentRole && (names.empty() || names.contains(c.name));
+    });
+    std::set<std::string> unknown = names;
+    for (const Credential& credential : meant) unknown.erase(credential.name);
+    if (!unknown.empty()) return NoSuchUser(*unknown.begin());
+    std::set<std::string> digests;
+    std::erase_if(meant, [](const Credential& c) { return !c.is_suspended; });
+    for (const Credential& credential : meant) digests.insert(credential.token_digest);
+    backend_.credentials.Remove(
+        [&](const Credential& c) { return digests.contains(c.token_digest); }, store);
+    std::set<std::string> confirmed;
+    for (Credential& credential : meant) {
+      credential.is_suspended = false;
+      backend_.credentials.Add(credential, store);
+      confirmed.insert(credential.name);
+    }
+    for (const std::string& name : confirmed) {
+      entry.subject = name;
+      store.Audit(entry);
+      response.add_names(name);
+    }
     return absl::OkStatus();
   }
 
@@ -191,9 +258,7 @@ class UserService final : public v1::UserService::Service {
       return request.node()
                  ? ApiError(v1::ERROR_REASON_NODE_NOT_FOUND,
                             absl::StrCat("no node named ", Quoted(name), " has a credential"))
-                 : ApiError(v1::ERROR_REASON_USER_NOT_FOUND,
-                            absl::StrCat("there is no user ", Quoted(name),
-                                         "; `muster user list` names them"));
+                 : NoSuchUser(name);
     }
     for (const auto& [secret, updated] : secrets) state.store.DeleteSecret(name, secret);
     if (request.node()) state.cluster.Retire(name, entry.time);

@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/config/connection.h"
 #include "common/config/daemon_flags.h"
+#include "common/os/private_output.h"
 #include "common/status/macros.h"
 #include "common/text/units.h"
 
@@ -41,7 +42,10 @@ int JoinCommandMain(int argc, char** argv) {
                  .required = true}}};
   if (const auto exit_code = ReadDaemonFlags(description, argc, argv)) return *exit_code;
   const absl::StatusOr<std::string> command = JoinCommand(state_folder);
-  if (command.ok()) std::cout << *command << "\n";
+  if (command.ok()) {
+    MakeOutputPrivate();
+    std::cout << *command << "\n";
+  }
   return config::DaemonExitCode(command.status());
 }
 

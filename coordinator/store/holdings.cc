@@ -82,6 +82,14 @@ absl::Status Holdings::Add(const std::string& user, const Sizes& sizes) {
   return ::fdatasync(file.get()) == 0 ? absl::OkStatus() : FileError("write", held.file);
 }
 
+void Holdings::Forget(const std::string& user) {
+  OfUser& held = Of(user);
+  const absl::MutexLock lock(held.mutex);
+  held.sizes.clear();
+  held.bytes = 0;
+  if (::unlink(held.file.c_str()) == 0) SyncPath(folder_).IgnoreError();
+}
+
 int64_t Holdings::Bytes(const std::string& user) {
   OfUser& held = Of(user);
   const absl::MutexLock lock(held.mutex);

@@ -25,6 +25,8 @@ class Holdings {
   std::vector<std::string> Lacking(const std::string& user, std::vector<std::string> digests);
   // Durably. What a job made counts for 0 bytes.
   absl::Status Add(const std::string& user, const Sizes& sizes);
+  // For a new holder of the name.
+  void Forget(const std::string& user);
   // The bytes that the user has uploaded. Blobs that have been deleted count until the next
   // Recount.
   int64_t Bytes(const std::string& user);

@@ -130,11 +130,15 @@ absl::StatusOr<v1::ExplainJobResponse> Client::Explain(const std::string& job) c
 }
 
 absl::StatusOr<v1::Job> Client::Stop(const std::string& job_or_sweep, bool no_save) const {
-  // By id, or a retry could stop a newer job of the same name.
-  ASSIGN_OR_RETURN(const std::vector<v1::Job> found, FindJobs(job_or_sweep));
-  const v1::Job& first = found.front();
   v1::StopJobRequest request;
+  request.set_job(job_or_sweep);
+  request.set_check_only(true);
+  ASSIGN_OR_RETURN(const v1::StopJobResponse meant,
+                   link_->Call(link_->jobs, &Jobs::StopJob, request));
+  // By id, or a retry could stop a newer job of the same name.
+  const v1::Job& first = meant.job();
   request.set_job(IsSweepOf(job_or_sweep, first) ? first.sweep().id() : first.id());
+  request.set_check_only(false);
   request.set_no_save(no_save);
   ASSIGN_OR_RETURN(v1::StopJobResponse response, link_->Call(link_->jobs, &Jobs::StopJob, request));
   return std::move(*response.mutable_job());

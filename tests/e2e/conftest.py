@@ -1,8 +1,10 @@
 import os
+import shutil
 from contextlib import closing
 
 import pytest
 from harness import A100, T4, Cluster, Machine
+from kubernetes_cluster import package
 from postgres_server import PostgresServer
 
 
@@ -17,6 +19,16 @@ def machine(tmp_path):
 def postgres():
     with closing(PostgresServer()) as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def packages(tmp_path_factory):
+    """What `make package` leaves."""
+    folder = tmp_path_factory.mktemp("packages")
+    package("package", folder)
+    shutil.rmtree(folder / "trees")
+    yield folder
+    shutil.rmtree(folder)
 
 
 @pytest.fixture

@@ -63,7 +63,8 @@ def receiver():
 
 def test_gauges_follow_the_fleet_the_queues_and_the_pools(fleet):
     config = fleet.write(
-        "muster.yaml", {"queues": {"lab": {"guaranteed": 2}}, "pools": {"burst": POOL}}
+        "muster.yaml",
+        {"queues": {"lab": {"guaranteed": 2}, "default": {}}, "pools": {"burst": POOL}},
     )
     fleet.restart_coordinator("--config", config)
     wait_until(lambda: [node["state"] for node in fleet.nodes().values()] == ["ready"] * 2)
@@ -153,7 +154,7 @@ def test_the_webhook_hears_of_a_jobs_end_signed_and_after_retries(cluster, recei
     cluster.restart_coordinator("--webhook", receiver.url, "--webhook-key", key)
     cluster.start_agent("a")
     receiver.statuses = [503, 429]
-    job = cluster.submit("exit 7", "--name", "doomed")
+    job = cluster.submit("echo ValueError: a private row; exit 7", "--name", "doomed")
     posts = [receiver.next() for _ in range(3)]
     assert len({post.body for post in posts}) == 1
     post = posts[0]
@@ -170,6 +171,8 @@ def test_the_webhook_hears_of_a_jobs_end_signed_and_after_retries(cluster, recei
     }
     assert expected.items() <= post.event.items()
     assert post.event["text"] == f"job doomed ({job}) of admin failed"
+    assert post.event["reason"].startswith("its root cause is of the kind ")
+    assert b"private" not in post.body
 
     # A refusal or a redirect is final, and holds up no later event.
     receiver.statuses = [404, 307]

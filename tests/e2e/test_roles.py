@@ -9,7 +9,7 @@ import grpc
 import pytest
 import yaml
 from google.protobuf.descriptor_pb2 import FileDescriptorSet
-from harness import ROOT, TIMEOUT
+from harness import ROOT, TIMEOUT, wait_until
 from muster import api
 
 ADMINS = {"admin"}
@@ -32,11 +32,15 @@ ALLOWED = {
     "JobService": {
         "GetJob ListJobs WatchJob ExplainJob": READERS,
         "ParseJob PlanJob SubmitJob StopJob ReadLogs ListJobFiles ReadMetrics Exec": OWNERS,
+        "DeleteJobFiles": OWNERS,
     },
     "NodeService": {"ListNodes": READERS, "DrainNode": ADMINS},
     "SecretService": {"SetSecret ListSecrets DeleteSecret": OWNERS},
     "SharingService": {"ListQueues GetUsage": READERS, "ExportHistory ReloadConfig": ADMINS},
-    "UserService": {"GetCaller": READERS, "AddUser ListUsers RemoveUser ListAuditEvents": ADMINS},
+    "UserService": {
+        "GetCaller": READERS,
+        "AddUser ListUsers RemoveUser ConfirmUsers ListAuditEvents": ADMINS,
+    },
 }
 
 
@@ -139,6 +143,61 @@ def test_others_see_how_a_job_uses_the_cluster_and_no_more(people):
         seen = people.json("status", job, *other)
         assert (seen["owner"], seen["name"], seen["state"]) == ("ada", "x", "failed")
         assert "hush" not in people.muster("wait", job, *other, code=1).stderr
+
+
+def test_others_do_not_learn_what_a_waiting_job_needs(one_node):
+    ada, bob = one_node.add_user("ada"), one_node.add_user("bob")
+    for need in ("mounts=[/data/merger]", "python_env=merger", "requires.python=[merger>=1]"):
+        job = one_node.submit("true", *ada, "--wait-for-hardware", "--set", need)
+        wait_until(lambda job=job: "merger" in one_node.muster("why", job, *ada).stdout)
+        for words in (("why", job), ("status", job), ("jobs",)):
+            for form in ((), ("-o", "json")):
+                assert "merger" not in one_node.muster(*words, *form, *bob).stdout
+    with caller(one_node) as call:
+        code, answer = call(token_in(bob[1]), "/muster.v1.DashboardService/ListWaitingJobs")
+    assert (code, job.encode() in answer, b"merger" in answer) == (grpc.StatusCode.OK, True, False)
+
+
+def test_the_next_holder_of_a_name_gets_nothing_of_the_last(one_node):
+    ada = one_node.add_user("ada")
+    one_node.muster("secret", "set", "KEY", *ada, input="first", stdin=None)
+    ended = one_node.submit("echo hers > made", *ada, "--request-id", "once")
+    one_node.finish(ended)
+    one_node.muster("drain", "a")
+    waiting = one_node.submit("echo $KEY | rev", *ada, "--secret", "KEY")
+    one_node.muster("user", "rm", "ada")
+    ada = one_node.add_user("ada")
+    one_node.muster("secret", "set", "KEY", *ada, input="second", stdin=None)
+    one_node.restart_coordinator()
+    for command in ("logs", "fetch", "resubmit", "stop"):
+        assert "an earlier user" in one_node.muster(command, ended, *ada, code=4).stderr
+    assert "hers" not in one_node.muster("status", ended, "-o", "json", *ada).stdout
+    again = ("--request-id", "once", "--", "sh", "-c", "echo hers > made")
+    one_node.muster("submit", *ada, *again, code=4)
+    one_node.muster("undrain", "a")
+    assert "owner was removed" in one_node.finish(waiting, code=1)["state_reason"]
+    own = one_node.submit("echo own", *ada)
+    one_node.finish(own)
+    assert one_node.logs(own, *one_node.add_user("ada", "user", "--replace")) == "own\n"
+
+
+def test_stop_means_the_job_of_that_name_which_has_not_ended(one_node):
+    def submit(line, *flags):
+        return one_node.submit(line, "--name", "train", *flags)
+
+    running = submit("exec sleep 1000")
+    one_node.finish(submit("true"))
+    one_node.muster("stop", "train", "--no-save")
+    assert one_node.status(running)["state"] == "stopped"
+    waits = ("true", "--gpus", 1, "--wait-for-hardware")
+    both = [submit(*waits), submit(*waits, "--set", "sweep.N=[1, 2]")]
+    refused = one_node.muster("stop", "train", code=None)
+    assert refused.returncode != 0
+    assert all(id in refused.stderr for id in both)
+    one_node.muster("stop", both[0], "--no-save")
+    one_node.finish(submit("true"))
+    one_node.muster("stop", "train", "--no-save")
+    assert {job["state"] for job in one_node.json("jobs")["jobs"]} == {"stopped", "succeeded"}
 
 
 def test_a_name_means_ones_own_job_first(people):

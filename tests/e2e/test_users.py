@@ -1,6 +1,8 @@
 """Tokens, limits and the audit log."""
 
 import concurrent.futures
+import shutil
+import subprocess
 
 import grpc
 import pytest
@@ -29,7 +31,9 @@ def test_users_are_added_listed_replaced_and_removed(cluster):
     ]
     assert ["never" in line for line in listed] == [False, True, True]
 
-    cluster.add_user("ada", "user", "--replace")
+    before = cluster.muster("user", "list").stdout
+    ada[1].write_text(cluster.muster("user", "add", "ada", "--replace").stdout)
+    assert cluster.muster("user", "list").stdout == before
     cluster.muster("jobs", "--config", old, code=4)
     assert cluster.muster("whoami", *ada).stdout == "ada (user)\n"
     assert "1500:1500" in cluster.muster("user", "list").stdout
@@ -37,6 +41,8 @@ def test_users_are_added_listed_replaced_and_removed(cluster):
     stored = b"".join(path.read_bytes() for path in cluster.state.rglob("*") if path.is_file())
     assert token_in(ada[1]).encode() not in stored
 
+    cluster.muster("user", "add", "ada", "--replace", "--expires", "never")
+    assert cluster.muster("user", "list").stdout.count("never") == 3
     cluster.muster("user", "rm", "ada")
     assert "no user" in cluster.muster("user", "rm", "ada", code=1).stderr
     assert "KEY" not in cluster.muster("secret", "list", *cluster.add_user("ada")).stdout
@@ -75,6 +81,38 @@ def test_a_stream_ends_when_its_token_expires(one_node):
     follower = one_node.start_and_await("ready", "muster", "logs", "-f", job, *guest)
     assert follower.wait(TIMEOUT) == 4
     assert "(expired)" in one_node.muster("user", "list").stdout
+    assert "--expires" in one_node.muster("user", "add", "guest", "--replace", code=2).stderr
+
+
+def test_a_file_that_gets_a_token_is_made_private(cluster):
+    for number, command in enumerate(
+        [
+            ("muster", "user", "add", "ada", "--role", "user"),
+            ("muster", "backup", "-"),
+            ("muster-coordinator", "join-command", "--state-dir", cluster.state),
+        ]
+    ):
+        path = cluster.write(f"output-{number}", "")
+        path.chmod(0o644)
+        with path.open("w") as output:
+            words = [cluster.bin / command[0], *command[1:]]
+            subprocess.run(words, env=cluster.environment(), stdout=output, check=True)
+        assert (path.stat().st_mode & 0o777, path.stat().st_size > 0) == (0o600, True)
+
+
+def test_a_join_token_does_not_take_a_disconnected_nodes_name(one_node):
+    def leave(agent):
+        kill(agent)
+        wait_until(lambda: one_node.nodes()["a"]["state"] != "ready")
+
+    other = [*one_node.agent_flags("other")[:-1], "a"]
+    leave(one_node.agents["a"])
+    refused = one_node.run("muster-agent", *other, code=None)
+    assert (refused.returncode != 0, "muster user rm --node a" in refused.stderr) == (True, True)
+    shutil.rmtree(one_node.folder / "a")
+    leave(one_node.start_agent("a"))
+    one_node.muster("user", "rm", "--node", "a")
+    one_node.start_and_await("joined", "muster-agent", *other)
 
 
 def test_the_clusters_own_tokens_can_be_replaced(one_node):

@@ -442,9 +442,16 @@ class ExplainJobResponse(Message):
 class StopJobRequest(Message):
     job: str
     no_save: bool
+    check_only: bool
 
 class StopJobResponse(Message):
     job: Job
+
+class DeleteJobFilesRequest(Message):
+    job: str
+
+class DeleteJobFilesResponse(Message):
+    job_ids: MutableSequence[str]
 
 class ReadLogsRequest(Message):
     job: str
