@@ -56,7 +56,7 @@ void Display::ShowProgress(const v1::Job& job) {
 void Display::Ask(std::string_view question) {
   const absl::MutexLock lock(mutex_);
   StartLine();
-  Write(STDERR_FILENO, question);
+  Write(STDERR_FILENO, PrintableLines(question));
   is_asking_ = true;
 }
 

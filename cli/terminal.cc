@@ -12,11 +12,25 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "common/rpc/errors.h"
 #include "common/text/printable.h"
+#include "common/text/terminal_text.h"
 #include "google/protobuf/util/json_util.h"
 
 namespace muster::cli {
+namespace {
+
+// By Colour. The first one ends a colour.
+constexpr std::string_view kColourCodes[] = {"\033[0m",  "\033[1m",  "\033[2m", "\033[31m",
+                                             "\033[32m", "\033[33m", "\033[36m"};
+
+bool UsesColour(int fd) {
+  const char* no_colour = std::getenv("NO_COLOR");
+  return (no_colour == nullptr || *no_colour == '\0') && IsTerminal(fd);
+}
+
+}  // namespace
 
 std::string PrintableLines(std::string_view text) {
   return absl::StrJoin(absl::StrSplit(text, '\n'), "\n",
@@ -29,12 +43,8 @@ bool IsTerminal(int fd) {
 }
 
 std::string Paint(std::string_view text, Colour colour, int fd) {
-  constexpr std::string_view kCodes[] = {"", "1", "2", "31", "32", "33", "36"};
-  const char* no_colour = std::getenv("NO_COLOR");
-  if (colour == Colour::kNone || (no_colour != nullptr && *no_colour != '\0') || !IsTerminal(fd)) {
-    return std::string(text);
-  }
-  return absl::StrCat("\033[", kCodes[static_cast<int>(colour)], "m", text, "\033[0m");
+  if (colour == Colour::kNone || !UsesColour(fd)) return std::string(text);
+  return absl::StrCat(kColourCodes[static_cast<int>(colour)], text, kColourCodes[0]);
 }
 
 Colour ColourOfState(std::string_view state) {
@@ -68,8 +78,24 @@ bool Write(int fd, std::string_view text) {
   return true;
 }
 
+// Views escape their fields, and this catches any that one has missed.
 Result Print(std::string_view text) {
-  if (Write(STDOUT_FILENO, text)) return 0;
+  const bool uses_colour = UsesColour(STDOUT_FILENO);
+  std::string shown(absl::ConsumePrefix(&text, kClearScreen) ? kClearScreen : "");
+  for (size_t end = 0; (end = text.find('\033')) != std::string_view::npos;) {
+    shown += PrintableText(text.substr(0, end));
+    text.remove_prefix(end);
+    const auto* code =
+        std::ranges::find_if(kColourCodes, [&](auto known) { return text.starts_with(known); });
+    const bool is_colour = uses_colour && code != std::end(kColourCodes);
+    shown += is_colour ? *code : "\\x1b";
+    text.remove_prefix(is_colour ? code->size() : 1);
+  }
+  return PrintUnchanged(shown + PrintableText(text));
+}
+
+Result PrintUnchanged(std::string_view bytes) {
+  if (Write(STDOUT_FILENO, bytes)) return 0;
   return absl::InternalError(absl::StrCat("cannot write the output: ", std::strerror(errno)));
 }
 
@@ -87,7 +113,8 @@ std::string ToJson(const google::protobuf::Message& message, bool on_one_line) {
   std::string json;
   google::protobuf::util::MessageToJsonString(message, &json, options).IgnoreError();
   // This sorts the keys, which in a proto's maps change order from run to run.
-  return nlohmann::json::parse(json, nullptr, false).dump(on_one_line ? -1 : 2) + '\n';
+  return PrintableJson(nlohmann::json::parse(json, nullptr, false).dump(on_one_line ? -1 : 2)) +
+         '\n';
 }
 
 int ExitCodeOf(const Result& result) {

@@ -14,6 +14,8 @@ using Result = absl::StatusOr<int>;
 
 enum class Colour { kNone, kBold, kDim, kRed, kGreen, kYellow, kCyan };
 
+inline constexpr std::string_view kClearScreen = "\033[H\033[J";
+
 // As Printable, but line ends stay.
 std::string PrintableLines(std::string_view text);
 
@@ -26,8 +28,11 @@ int TerminalRows(int fd);
 
 // Unbuffered. False if the reader has gone or the disk is full.
 bool Write(int fd, std::string_view text);
-// Writes to stdout, for a command to return.
+// Writes to stdout, for a command to return. Whatever could steer a terminal is spelled out, but
+// for line ends, tabs, Paint's colours and a kClearScreen at the start.
 Result Print(std::string_view text);
+// For bytes that are not Muster's own words, and have to arrive as they are.
+Result PrintUnchanged(std::string_view bytes);
 
 // A remark on stderr, and its text. It may quote a job, so control characters are spelled out.
 std::string Remark(std::string_view text);

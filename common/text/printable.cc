@@ -2,6 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "common/text/terminal_text.h"
 
 namespace muster {
 namespace {
@@ -39,13 +40,16 @@ std::string Printable(std::string_view text) {
   while (!text.empty()) {
     const auto lead = static_cast<unsigned char>(text.front());
     const size_t length = CharacterLength(text);
-    const bool is_c1 = length == 2 && lead == 0xC2 && static_cast<unsigned char>(text[1]) < 0xA0;
-    if (length == 0 || lead < 0x20 || lead == 0x7F || is_c1) {
-      absl::StrAppendFormat(&printable, "\\x%02x", lead);
-      text.remove_prefix(1);
-    } else {
+    const char32_t code = length == 0 ? 0 : CodePointOf(text.substr(0, length));
+    if (!SteersTerminal(code)) {
       printable += text.substr(0, length);
       text.remove_prefix(length);
+    } else if (code > 0xFF) {
+      absl::StrAppendFormat(&printable, "\\u%04x", static_cast<int>(code));
+      text.remove_prefix(length);
+    } else {
+      absl::StrAppendFormat(&printable, "\\x%02x", lead);
+      text.remove_prefix(1);
     }
   }
   return printable;

@@ -12,8 +12,16 @@ import grpc
 
 from . import api, errors
 from ._config import Connection
+from ._printable import printable_lines
+
+
+def _make_printable(record: logging.LogRecord) -> bool:
+    record.msg, record.args = printable_lines(record.getMessage()), ()
+    return True
+
 
 log = logging.getLogger("muster")
+log.addFilter(_make_printable)
 
 _Response = TypeVar("_Response", bound=api.Message)
 _Result = TypeVar("_Result")
@@ -50,6 +58,7 @@ _OPTIONS_WITH_STANDBYS = {
 # A server that shuts down cancels its open calls.
 _TRANSIENT = ("UNAVAILABLE", "DEADLINE_EXCEEDED", "CANCELLED")
 _ERROR_BY_REASON: dict[str, type[errors.MusterError]] = {
+    "AMBIGUOUS_NAME": errors.InvalidRequest,
     "DISK_FULL": errors.DiskFull,
     "INVALID_JOB": errors.InvalidJob,
     "NO_CAPABLE_NODE": errors.NoCapableNode,

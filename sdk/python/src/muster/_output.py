@@ -13,6 +13,7 @@ import time
 from collections.abc import Iterable, Iterator
 
 from . import api
+from ._printable import STEERING, spelled_out
 
 _MAX_ROW_BYTES = 1 << 20
 _MAX_ROWS = 16
@@ -23,9 +24,10 @@ _SEQUENCE = re.compile(
     r"""\033(?: \[(?P<parameters>[ -?]*)(?P<action>[@-~]?)
               | [\]PX^_k][^\a\033\r\n]*
               | [ -/]*[0-~]? )
-        | [\0-\7\13\14\16-\37\177-\237]""",
+        | [\0-\7\13\14\16-\37\177]""",
     re.VERBOSE,
 )
+_STEERING = re.compile(f"[{STEERING}]")
 _LONGEST_HELD_SEQUENCE = 4096
 
 
@@ -39,7 +41,8 @@ class _TerminalFilter:
 
     def add(self, data: bytes, is_last: bool = False) -> bytes:
         text, self._held = self._held + self._decoder.decode(data, is_last), ""
-        return _SEQUENCE.sub(self._judge, text).encode()
+        text = _SEQUENCE.sub(self._judge, text)
+        return _STEERING.sub(lambda found: spelled_out(found[0]), text).encode()
 
     def _judge(self, found: re.Match[str]) -> str:
         sequence, parameters, action = found[0], found["parameters"], found["action"]

@@ -6,15 +6,9 @@ import os
 import re
 
 from . import api
+from ._printable import printable as printable
 
 _NODES_NAMED = 4
-
-
-def printable(text: str | bytes | os.PathLike[str]) -> str:
-    """Escapes what would upset a terminal, and bytes that are not UTF-8."""
-    raw = text if isinstance(text, bytes) else os.fspath(text).encode("utf-8", "surrogateescape")
-    decoded = raw.decode("utf-8", "backslashreplace")
-    return re.sub("[\0-\x1f\x7f-\x9f]", lambda found: f"\\x{ord(found[0]):02x}", decoded)
 
 
 def is_utf8(text: str) -> bool:

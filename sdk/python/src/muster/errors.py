@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from ._printable import printable_lines
+
 if TYPE_CHECKING:
     from pathlib import Path
 
@@ -14,6 +16,10 @@ class MusterError(Exception):
     """The base of all. `reason` is the coordinator's, such as "JOB_NOT_FOUND", or else empty."""
 
     reason = ""
+
+    def __str__(self) -> str:
+        # It may quote a job, and a traceback shows it on a terminal.
+        return printable_lines(super().__str__())
 
 
 class InvalidRequest(MusterError, ValueError):

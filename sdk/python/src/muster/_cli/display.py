@@ -13,7 +13,8 @@ from collections.abc import Iterable
 
 from .. import api
 from .._output import render
-from .._text import format_bytes, printable
+from .._printable import printable, printable_lines
+from .._text import format_bytes
 
 STDOUT, STDERR = 1, 2
 _REMARK_SECONDS = 30
@@ -65,7 +66,7 @@ class Display(logging.Handler):
             self._draw_bar()
 
     def say(self, text: str, label: str = "muster:") -> None:
-        text = "\n".join(map(printable, text.split("\n")))
+        text = printable_lines(text)
         if is_terminal(STDERR) and not os.environ.get("NO_COLOR"):
             label = f"\033[{31 if label == 'error:' else 2}m{label}\033[0m"
         with self.turn:
@@ -87,7 +88,7 @@ class Display(logging.Handler):
                     self._last_shown = now
                     self.say(text)
                 return
-            self._bar = text[: shutil.get_terminal_size().columns - 1]
+            self._bar = printable(text)[: shutil.get_terminal_size().columns - 1]
             self._last_shown = now
             self._draw_bar() if text else self._hide_bar()
 
