@@ -31,8 +31,9 @@ bool IsInRepository(fs::path folder) {
   return HasIndex(folder);
 }
 
-// The tracked paths under `folder`, each with a NUL after it.
-absl::StatusOr<std::string> ListTracked(const fs::path& folder) {
+}  // namespace
+
+absl::StatusOr<std::string> RunGit(const fs::path& folder, std::vector<std::string> arguments) {
   Environment environment = CurrentEnvironment();
   for (const char* name : kRepositoryVariables) environment.erase(name);
   const std::optional<fs::path> git = FindProgram("git", environment);
@@ -40,11 +41,10 @@ absl::StatusOr<std::string> ListTracked(const fs::path& folder) {
   const Fd out(::memfd_create("tracked", MFD_CLOEXEC));
   const Fd errors(::memfd_create("errors", MFD_CLOEXEC));
   // A repository's own config could otherwise name a program to run.
-  ASSIGN_OR_RETURN(
-      const pid_t child,
-      Spawn({.command = {*git, "-C", folder, "-c", "core.fsmonitor=", "ls-files", "-z"},
-             .environment = std::move(environment),
-             .descriptors = {-1, out.get(), errors.get()}}));
+  arguments.insert(arguments.begin(), {*git, "-C", folder, "-c", "core.fsmonitor="});
+  ASSIGN_OR_RETURN(const pid_t child, Spawn({.command = std::move(arguments),
+                                             .environment = std::move(environment),
+                                             .descriptors = {-1, out.get(), errors.get()}}));
   if (Reap(child) != 0) {
     const std::string said = ReadAt(errors, 0, kKiB, "git's errors").value_or("");
     return absl::UnknownError("git failed: " + Printable(said.substr(0, said.find('\n'))));
@@ -53,8 +53,6 @@ absl::StatusOr<std::string> ListTracked(const fs::path& folder) {
   if (size > kMaxTreeBytes) return absl::OutOfRangeError("git's list is past the limit of 256 MiB");
   return ReadAt(out, 0, size, "git's list");
 }
-
-}  // namespace
 
 bool GitIndex::Tracks(const std::string& path) {
   fs::path folder = fs::path(path).parent_path();
@@ -65,7 +63,7 @@ bool GitIndex::Tracks(const std::string& path) {
 
 void GitIndex::Load(const fs::path& folder) {
   if (!(folder.empty() ? IsInRepository(root_) : HasIndex(root_ / folder))) return;
-  const absl::StatusOr<std::string> listing = ListTracked(root_ / folder);
+  const absl::StatusOr<std::string> listing = RunGit(root_ / folder, {"ls-files", "-z"});
   status_.Update(listing.status());
   if (!listing.ok()) return;
   for (const std::string_view path : absl::StrSplit(*listing, '\0', absl::SkipEmpty())) {

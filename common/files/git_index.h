@@ -3,11 +3,15 @@
 
 #include <set>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "common/os/files.h"
 
 namespace muster {
+
+// What git prints for these arguments in `folder`, up to 256 MiB.
+absl::StatusOr<std::string> RunGit(const fs::path& folder, std::vector<std::string> arguments);
 
 // The tracked paths of the repositories that a walk from `root` passes. Git is run once for each
 // repository that is asked about.

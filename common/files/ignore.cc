@@ -101,7 +101,7 @@ bool Matches(const Pattern& pattern, const Items& items, const MatchesOne& match
 
 }  // namespace
 
-void IgnoreRules::Add(std::string_view content) {
+void IgnoreRules::Add(std::string_view content, bool (*counts)(std::string_view line)) {
   // PowerShell's `>` writes UTF-16.
   const bool is_utf16 = content.starts_with("\xFF\xFE") || content.starts_with("\xFE\xFF");
   const std::string text = is_utf16 ? FromUtf16(std::string(content), "UTF-16").utf8
@@ -109,9 +109,9 @@ void IgnoreRules::Add(std::string_view content) {
   // Beside line feeds, a lone CR is part of a name: macOS has files named "Icon\r".
   const char line_end = text.find('\n') == std::string::npos ? '\r' : '\n';
   for (const std::string_view line : absl::StrSplit(text, line_end)) {
-    if (std::optional<Rule> rule = Parse(WithoutTrailingSpaces(absl::StripSuffix(line, "\r")))) {
-      rules_.push_back(*std::move(rule));
-    }
+    const std::string_view trimmed = WithoutTrailingSpaces(absl::StripSuffix(line, "\r"));
+    if (counts != nullptr && !counts(trimmed)) continue;
+    if (std::optional<Rule> rule = Parse(trimmed)) rules_.push_back(*std::move(rule));
   }
 }
 

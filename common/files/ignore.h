@@ -12,8 +12,8 @@ namespace muster {
 // The ignore files of one folder.
 class IgnoreRules {
  public:
-  // Takes a file's content. Later rules win over earlier ones.
-  void Add(std::string_view content);
+  // Takes a file's content, or only the lines that `counts` accepts. Later rules win.
+  void Add(std::string_view content, bool (*counts)(std::string_view line) = nullptr);
 
   // Whether `path`, relative to the folder, is ignored; nothing if no rule speaks of it. The
   // folders above it are the caller's to ask about.

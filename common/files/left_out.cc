@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 #include "common/text/printable.h"
 
 namespace muster {
@@ -43,6 +44,10 @@ std::vector<Entry> ShallowestFirst(const std::map<std::string, std::string>& rea
 }
 
 }  // namespace
+
+std::string LineThatBringsBack(std::string_view path) {
+  return "!" + absl::StrReplaceAll(path, {{"\\", "\\\\"}, {"[", "\\["}, {"?", "\\?"}});
+}
 
 bool IsLeftOutEntry(std::string_view path, std::string_view rule) {
   const auto is_line = [](std::string_view text) {

@@ -17,11 +17,19 @@ inline constexpr size_t kMaxLeftOutEntries = 256;
 inline constexpr size_t kMaxLeftOutBytes = 8 * kKiB;  // Of all keys and values.
 
 inline constexpr std::string_view kHoldsToken = "it holds a cluster's token";
+inline constexpr std::string_view kIsPrivateKey = "a private key";
+inline constexpr std::string_view kIsCredentials = "credentials";
 inline constexpr std::string_view kIsClusterState = "a cluster's state";
 inline constexpr std::string_view kIsEnvironment = "a Python environment";
 inline constexpr std::string_view kIsHistory = "a repository's history";
 inline constexpr std::string_view kIsFetched = "fetched output";
 inline constexpr std::string_view kIsCache = "a cache";
+// Ignore files that may lie anywhere, so their paths would tell a reader little.
+inline constexpr std::string_view kRepositoryExcludes = ".git/info/exclude";
+inline constexpr std::string_view kGlobalExcludes = "git's global excludes file";
+
+// The line of a .musterignore file at the workdir's top that brings `path` back.
+std::string LineThatBringsBack(std::string_view path);
 
 bool IsLeftOutEntry(std::string_view path, std::string_view rule);
 

@@ -3,7 +3,8 @@
 #include <ranges>
 
 #include "absl/strings/str_cat.h"
-#include "common/config/connection.h"
+#include "common/files/credentials.h"
+#include "common/files/git_excludes.h"
 #include "common/files/git_index.h"
 #include "common/files/ignore.h"
 #include "common/files/left_out.h"
@@ -47,93 +48,103 @@ std::string_view WhyAlwaysSkipped(const fs::path& folder) {
   return holds("identity.yaml") && holds("lock") ? kIsClusterState : "";
 }
 
-// A copy of admin.yaml or join.yaml, under whatever name.
-bool HoldsToken(const LocalFile& file) {
-  constexpr int64_t kLargestConfig = 16 * kKiB;
-  const fs::path extension = file.location.extension();
-  if (extension != ".yaml" && extension != ".yml") return false;
-  const std::string text = ReadFile(file.location, kLargestConfig).value_or("");
-  return text.find("-----BEGIN CERTIFICATE-----") != std::string::npos &&
-         LoadConnection(file.location).ok();
+absl::StatusOr<std::string> ReadIgnoreFile(const fs::path& file) {
+  std::error_code ignored;
+  if (!fs::is_regular_file(file, ignored)) return "";
+  // Going on without its rules would send what it is meant to keep here.
+  absl::StatusOr<std::string> text = ReadFile(file, kMaxIgnoreFileBytes);
+  if (!text.ok()) return absl::InvalidArgumentError(text.status().message());
+  return text;
 }
 
 // The ignore files that bear on the entry which a depth-first walk has reached.
 class IgnoreStack {
  public:
-  // Reads those of `root`, and of the folders above it in the same git repository.
-  absl::Status Start(const fs::path& root) {
+  explicit IgnoreStack(fs::path root) : root_(std::move(root)) {}
+
+  // Reads those of the root, and of the folders above it in the same git repository.
+  absl::Status Start() {
     std::vector<fs::path> above;
     std::error_code ignored;
-    for (fs::path folder = root; !fs::exists(folder / ".git", ignored);) {
-      if (folder == folder.root_path()) return Enter(root);
+    for (fs::path folder = root_; !fs::exists(folder / ".git", ignored);) {
+      if (folder == folder.root_path()) return Enter(root_);
       above.push_back(folder = folder.parent_path());
     }
-    for (const fs::path& folder : above | std::views::reverse) {
-      RETURN_IF_ERROR(Read(folder, kGitIgnore));
-    }
-    return Enter(root);
+    for (const fs::path& folder : above | std::views::reverse) RETURN_IF_ERROR(ReadGits(folder));
+    return Enter(root_);
   }
 
   absl::Status Enter(const fs::path& folder) {
-    for (const std::string_view name : {kGitIgnore, kMusterIgnore})
-      RETURN_IF_ERROR(Read(folder, name));
-    return absl::OkStatus();
+    RETURN_IF_ERROR(ReadGits(folder));
+    return Read(folder, folder / kMusterIgnore, levels_);
   }
 
-  // Null unless the entry is ignored. With `only`, just the ignore files of that name count.
-  const fs::path* FileThatIgnores(std::string_view location, bool is_folder,
-                                  std::string_view only = "") {
-    while (!levels_.empty() && !location.starts_with(levels_.back().prefix)) levels_.pop_back();
-    for (const Level& level : levels_ | std::views::reverse) {
-      if (!only.empty() && level.file.filename() != only) continue;
-      const std::optional<bool> verdict =
-          level.rules.Ignores(location.substr(level.prefix.size()), is_folder);
-      if (verdict) return *verdict ? &level.file : nullptr;
+  // The file's name as a value of Workdir.left_out; empty unless the entry is ignored.
+  std::string FileThatIgnores(std::string_view location, bool is_folder,
+                              bool only_musters = false) {
+    // As in git, the files outside the working tree count only where no other has a say.
+    for (std::vector<Level>* levels : {&levels_, &excludes_}) {
+      while (!levels->empty() && !location.starts_with(levels->back().prefix)) levels->pop_back();
     }
-    return nullptr;
+    for (const std::vector<Level>* levels : {&levels_, &excludes_}) {
+      for (const Level& level : *levels | std::views::reverse) {
+        if (only_musters && !level.name.ends_with(kMusterIgnore)) continue;
+        const std::optional<bool> verdict =
+            level.rules.Ignores(location.substr(level.prefix.size()), is_folder);
+        if (verdict) return *verdict ? level.name : "";
+      }
+    }
+    return "";
   }
 
  private:
   struct Level {
     std::string prefix;
-    fs::path file;
+    std::string name;
     IgnoreRules rules;
   };
 
-  absl::Status Read(const fs::path& folder, std::string_view name) {
-    const fs::path file = folder / name;
-    std::error_code ignored;
-    if (!fs::is_regular_file(file, ignored)) return absl::OkStatus();
-    // Going on without its rules would send what it is meant to keep here.
-    const absl::StatusOr<std::string> text = ReadFile(file, kMaxIgnoreFileBytes);
-    if (!text.ok()) return absl::InvalidArgumentError(text.status().message());
-    levels_.emplace_back(folder / "", file).rules.Add(*text);
+  absl::Status ReadGits(const fs::path& folder) {
+    if (std::error_code ignored; fs::exists(folder / ".git", ignored)) {
+      if (!global_file_) global_file_ = GlobalExcludeFile(root_);
+      RETURN_IF_ERROR(Read(folder, *global_file_, excludes_, kGlobalExcludes));
+      RETURN_IF_ERROR(Read(folder, RepositoryExcludeFile(folder), excludes_, kRepositoryExcludes));
+    }
+    return Read(folder, folder / kGitIgnore, levels_);
+  }
+
+  absl::Status Read(const fs::path& folder, const fs::path& file, std::vector<Level>& levels,
+                    std::string_view name = "") const {
+    ASSIGN_OR_RETURN(const std::string text, ReadIgnoreFile(file));
+    if (text.empty()) return absl::OkStatus();
+    const fs::path shown = name.empty() ? file.lexically_relative(root_) : name;
+    levels.emplace_back(folder / "", shown).rules.Add(text);
     return absl::OkStatus();
   }
 
+  const fs::path root_;
   std::vector<Level> levels_;
+  std::vector<Level> excludes_;
+  std::optional<fs::path> global_file_;
 };
 
 // The ignore files, less what git tracks. It follows a depth-first walk, by paths under the root.
 class WorkdirRules {
  public:
-  explicit WorkdirRules(const fs::path& root) : root_(root), git_(root) {}
+  explicit WorkdirRules(const fs::path& root) : root_(root), ignores_(root), git_(root) {}
 
-  absl::Status Start() { return ignores_.Start(root_); }
+  absl::Status Start() { return ignores_.Start(); }
   absl::Status Enter(const std::string& folder) { return ignores_.Enter(root_ / folder); }
 
   // The ignore file's path from the root; empty if the entry is sent.
   std::string FileThatLeavesOut(const std::string& path, bool is_folder) {
     const std::string location = root_ / path;
-    const fs::path* file = ignores_.FileThatIgnores(location, is_folder);
+    std::string file = ignores_.FileThatIgnores(location, is_folder);
     const auto parent = ignored_folders_.find(fs::path(path).parent_path());
-    if (parent != ignored_folders_.end()) file = &parent->second;
-    if (file == nullptr) return "";
-    if (file->filename() == kGitIgnore && git_.Tracks(path)) {
-      if (is_folder) ignored_folders_.emplace(path, *file);
-      file = ignores_.FileThatIgnores(location, is_folder, kMusterIgnore);
-    }
-    return file == nullptr ? "" : file->lexically_relative(root_);
+    if (parent != ignored_folders_.end()) file = parent->second;
+    if (file.empty() || file.ends_with(kMusterIgnore) || !git_.Tracks(path)) return file;
+    if (is_folder) ignored_folders_.emplace(path, file);
+    return ignores_.FileThatIgnores(location, is_folder, /*only_musters=*/true);
   }
 
   const absl::Status& git_status() const { return git_.status(); }
@@ -143,8 +154,51 @@ class WorkdirRules {
   IgnoreStack ignores_;
   GitIndex git_;
   // Those that are entered only for their tracked files, with the file that ignores them.
-  std::map<std::string, fs::path> ignored_folders_;
+  std::map<std::string, std::string> ignored_folders_;
 };
+
+// The lines of .musterignore files that ask for credentials.
+class WantedCredentials {
+ public:
+  explicit WantedCredentials(fs::path root) : root_(std::move(root)) {}
+
+  bool Has(const std::string& path, bool is_folder) {
+    for (fs::path folder = path; !folder.empty();) {
+      folder = folder.parent_path();
+      const auto [rules, is_new] = by_folder_.try_emplace(folder);
+      if (is_new) {
+        rules->second.Add(ReadIgnoreFile(root_ / folder / kMusterIgnore).value_or(""),
+                          CanBringBackCredentials);
+      }
+      const size_t start = folder.empty() ? 0 : folder.native().size() + 1;
+      if (rules->second.Ignores(path.substr(start), is_folder).has_value()) return true;
+    }
+    return false;
+  }
+
+ private:
+  const fs::path root_;
+  std::map<fs::path, IgnoreRules> by_folder_;
+};
+
+void LeaveCredentialsBehind(const fs::path& root, WorkdirScan& scan) {
+  WantedCredentials wanted(root);
+  std::map<std::string, FoundCredential> found = FindCredentials(scan.files);
+  std::set<std::string> opened_folders;
+  std::erase_if(found, [&](const auto& entry) {
+    const auto& [path, credential] = entry;
+    const bool is_wanted =
+        wanted.Has(path, /*is_folder=*/false) || wanted.Has(credential.folder, /*is_folder=*/true);
+    if (is_wanted) opened_folders.insert(credential.folder);
+    return is_wanted;
+  });
+  for (const auto& [path, credential] : found) {
+    scan.files.erase(path);
+    const bool is_alone = credential.folder.empty() || opened_folders.contains(credential.folder);
+    scan.credentials.emplace(is_alone ? path : credential.folder, credential.reason);
+  }
+  scan.reasons.insert(scan.credentials.begin(), scan.credentials.end());
+}
 
 struct Size {
   int64_t bytes = 0;
@@ -238,12 +292,7 @@ absl::StatusOr<WorkdirScan> ScanWorkdir(const fs::path& folder,
     return absl::InvalidArgumentError(absl::StrCat(scan.status().message(), kFix));
   }
   ASSIGN_OR_RETURN(static_cast<FolderScan&>(chosen), std::move(scan));
-  std::erase_if(chosen.files, [&](const auto& entry) {
-    if (!HoldsToken(entry.second)) return false;
-    chosen.left_out.push_back(absl::StrCat(Printable(entry.first), " (", kHoldsToken, ")"));
-    chosen.reasons.emplace(entry.first, kHoldsToken);
-    return true;
-  });
+  LeaveCredentialsBehind(root, chosen);
   RETURN_IF_ERROR(CheckSize(root, chosen.files));
   return chosen;
 }

@@ -21,13 +21,15 @@ struct WorkdirScan : FolderScan {
   std::map<std::string, std::string> skipped;
   // Why each path stays behind, whether skipped or left out, as a value of Workdir.left_out.
   std::map<std::string, std::string> reasons;
+  // The keys and credentials that stay behind, with those reasons. A whole folder counts as one.
+  std::map<std::string, std::string> credentials;
   // Why git could not say which files it tracks.
   absl::Status git_status;
 };
 
-// Passes over what .gitignore and .musterignore files name, version control, Python environments
-// and caches, fetched outputs, a cluster's state and tokens, and the paths in `inputs`.
-// What git tracks is exempt from .gitignore files only.
+// Passes over what git's ignore files and .musterignore files name, version control, Python
+// environments and caches, fetched outputs, a cluster's state, credentials, and the paths in
+// `inputs`. What git tracks is exempt from git's ignore files only.
 // INVALID_ARGUMENT if the folder is missing or past a limit.
 absl::StatusOr<WorkdirScan> ScanWorkdir(const fs::path& folder,
                                         const std::set<std::string>& inputs = {});

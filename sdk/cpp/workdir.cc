@@ -3,6 +3,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "common/files/credentials.h"
 #include "common/files/digest_cache.h"
 #include "common/files/left_out.h"
 #include "common/files/path_within.h"
@@ -101,6 +102,61 @@ void NoteLeftOut(const AttachOptions& options, std::string_view what, const Fold
   }
 }
 
+// "a, b, c and 2 more"
+std::string Listed(std::vector<std::string> names) {
+  constexpr size_t kMostListed = 8;
+  const size_t more = names.size() - std::min(names.size(), kMostListed);
+  names.resize(names.size() - more);
+  return Printable(absl::StrJoin(names, ", ")) +
+         (more > 0 ? absl::StrCat(" and ", more, " more") : "");
+}
+
+// What a user could not tell from the workdir's own ignore files.
+void NotePrivateFiles(const AttachOptions& options, const WorkdirScan& scan) {
+  std::vector<std::string> names;
+  for (const auto& [path, why] : scan.credentials)
+    names.push_back(absl::StrCat(path, " (", why, ")"));
+  if (!names.empty()) {
+    Note(options,
+         absl::StrCat("left behind ", Listed(std::exchange(names, {})),
+                      "; give a job its credentials through `secrets:`, or send one with a "
+                      "line such as `",
+                      Printable(LineThatBringsBack(scan.credentials.begin()->first)),
+                      "` in .musterignore"));
+  }
+  for (const auto& [path, why] : scan.reasons) {
+    if (why == kRepositoryExcludes || why == kGlobalExcludes) names.push_back(path);
+  }
+  if (!names.empty()) {
+    const std::string line = Printable(LineThatBringsBack(names.front()));
+    Note(options, absl::StrCat("left behind ", Listed(std::exchange(names, {})),
+                               ", which git excludes; send one with a line such as `", line,
+                               "` in .musterignore"));
+  }
+  for (const auto& [path, file] : scan.files) {
+    if (IsEnvFile(path) && file.entry.size_bytes() > 0) names.push_back(path);
+  }
+  if (!names.empty()) {
+    Note(options,
+         absl::StrCat("sending ", Listed(names),
+                      ", which the cluster stores unencrypted; keep passwords and tokens in "
+                      "`muster secret set NAME`, and list them under `secrets:`"));
+  }
+}
+
+// An input was asked for by name, so it goes whole.
+void NoteCredentialsInInput(const AttachOptions& options, const std::string& input,
+                            const LocalFiles& files) {
+  std::set<std::string> names;
+  for (const auto& [path, found] : FindCredentials(files)) {
+    names.insert(found.folder.empty() ? path : found.folder);
+  }
+  if (names.empty()) return;
+  Note(options, absl::StrCat("warning: the input ", Printable(input),
+                             " is sent with credentials: ", Listed({names.begin(), names.end()}),
+                             "; give a job those through `secrets:`"));
+}
+
 // Whatever could be a path, also inside a shell line or after `--flag=`.
 std::set<std::string> PathsIn(const v1::Command& command) {
   std::vector<std::string> texts(command.args().begin(), command.args().end());
@@ -162,6 +218,7 @@ absl::StatusOr<LocalFiles> ChooseWorkdir(const JobFiles& files,
                                "; data that the job needs goes under `inputs:`"));
   }
   NoteLeftOut(options, "the workdir", scan);
+  NotePrivateFiles(options, scan);
   NoteIgnoredInCommand(options, spec.command(), files.workdir, scan, inside);
   return std::move(scan.files);
 }
@@ -236,6 +293,7 @@ absl::Status Attach(const Transfer& transfer, const JobFiles& files, v1::JobSpec
     if (!scan.ok())
       return BadInput(input.path, "cannot be sent: " + std::string(scan.status().message()));
     NoteLeftOut(options, "the input " + Printable(input.path), *scan);
+    NoteCredentialsInInput(options, input.path, scan->files);
     if (options.is_dry_run) continue;
     v1::Input& uploaded = *spec.add_inputs();
     uploaded.set_path(input.path);

@@ -15,6 +15,31 @@ _REPOSITORY_VARIABLES = ("GIT_COMMON_DIR", "GIT_DIR", "GIT_INDEX_FILE", "GIT_WOR
 _MAX_LIST_BYTES = 256 << 20
 
 
+class GitError(Exception):
+    pass
+
+
+def run_git(folder: Path, *arguments: str) -> bytes:
+    """What git prints for these arguments in `folder`."""
+    git = shutil.which("git")
+    if git is None:
+        raise GitError("git is not on the PATH")
+    env = {k: v for k, v in os.environ.items() if k not in _REPOSITORY_VARIABLES}
+    # A repository's own config could otherwise name a program to run.
+    command = [git, "-C", str(folder), "-c", "core.fsmonitor=", *arguments]
+    try:
+        done = subprocess.run(
+            command, env=env, stdin=subprocess.DEVNULL, capture_output=True, check=False
+        )
+    except OSError as error:
+        raise GitError(f"cannot start {printable(git)}: {error.strerror}") from None
+    if done.returncode != 0:
+        raise GitError("git failed: " + printable(done.stderr[:1024].partition(b"\n")[0]))
+    if len(done.stdout) > _MAX_LIST_BYTES:
+        raise GitError("git's list is past the limit of 256 MiB")
+    return done.stdout
+
+
 class GitIndex:
     """The tracked paths under `root`. Git is run once for each repository that is asked about."""
 
@@ -45,24 +70,8 @@ class GitIndex:
                 self._paths.update([path, *parents(path)])
 
     def _list(self, location: Path) -> list[bytes]:
-        git = shutil.which("git")
-        if git is None:
-            return self._fail("git is not on the PATH")
-        env = {k: v for k, v in os.environ.items() if k not in _REPOSITORY_VARIABLES}
-        # A repository's own config could otherwise name a program to run.
-        command = [git, "-C", str(location), "-c", "core.fsmonitor=", "ls-files", "-z"]
         try:
-            done = subprocess.run(
-                command, env=env, stdin=subprocess.DEVNULL, capture_output=True, check=False
-            )
-        except OSError as error:
-            return self._fail(f"cannot start {printable(git)}: {error.strerror}")
-        if done.returncode != 0:
-            return self._fail("git failed: " + printable(done.stderr[:1024].partition(b"\n")[0]))
-        if len(done.stdout) > _MAX_LIST_BYTES:
-            return self._fail("git's list is past the limit of 256 MiB")
-        return done.stdout.split(b"\0")[:-1]
-
-    def _fail(self, problem: str) -> list[bytes]:
-        self.problem = self.problem or problem
-        return []
+            return run_git(location, "ls-files", "-z").split(b"\0")[:-1]
+        except GitError as error:
+            self.problem = self.problem or str(error)
+            return []

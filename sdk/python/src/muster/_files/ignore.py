@@ -1,4 +1,4 @@
-"""Applies .gitignore and .musterignore files, by git's rules, which exempt tracked files."""
+"""Applies the ignore files of git and of Muster, by git's rules, which exempt tracked files."""
 
 from __future__ import annotations
 
@@ -7,13 +7,17 @@ import os
 import posixpath
 import re
 import string
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from .._text import printable
 from ..errors import InvalidJob
+from .credentials import can_bring_back_credentials
+from .git_excludes import global_exclude_file, repository_exclude_file
 from .git_index import GitIndex
+from .left_out import GLOBAL_EXCLUDES, REPOSITORY_EXCLUDES
 from .paths import parents
 
 _GIT_IGNORE = ".gitignore"
@@ -53,6 +57,11 @@ class IgnoreRules:
             (os.fsencode(root.relative_to(folder).as_posix()) + b"/", _read(folder / _GIT_IGNORE))
             for folder in _folders_above(root)
         ]
+        self._excludes: dict[bytes, list[tuple[str, list[_Rule]]]] = {}
+        self._top_excludes = [
+            rules for top in _folders_above(root)[-1:] for rules in self._read_excludes(top)
+        ]
+        self._wanted: dict[bytes, list[_Rule]] = {}
         # Those that are entered only for their tracked files, with the file that ignores them.
         self._ignored_folders: dict[bytes, str] = {}
 
@@ -60,11 +69,21 @@ class IgnoreRules:
         """The ignore file's path from the root; empty if the entry is sent."""
         inherited = self._ignored_folders.get(path.rpartition(b"/")[0])
         file = inherited or self._file_that_ignores(path, is_folder)
-        if not file.endswith(_GIT_IGNORE) or not self.git.tracks(path):
+        if not file or file.endswith(_MUSTER_IGNORE) or not self.git.tracks(path):
             return file
         if is_folder:
             self._ignored_folders[path] = file
         return self._file_that_ignores(path, is_folder, only=_MUSTER_IGNORE)
+
+    def brings_back_credentials(self, path: bytes, is_folder: bool) -> bool:
+        """Whether a .musterignore file asks for this key, or this folder of them."""
+        for folder in [*parents(path), b""] if path else []:
+            if folder not in self._wanted:
+                file = self._root / os.fsdecode(folder) / _MUSTER_IGNORE
+                self._wanted[folder] = _read(file, can_bring_back_credentials)
+            if _judge(self._wanted[folder], _within(path, folder), is_folder) is not None:
+                return True
+        return False
 
     def _file_that_ignores(self, path: bytes, is_folder: bool, only: str = "") -> str:
         # The innermost file that has a say decides.
@@ -74,11 +93,18 @@ class IgnoreRules:
         return ""
 
     def _bearing_on(self, path: bytes) -> Iterator[tuple[str, list[_Rule], bytes]]:
-        for folder in [*parents(path), b""]:
+        folders = [*parents(path), b""]
+        for folder in folders:
             for file, rules in self._files_in(folder):
-                yield file, rules, path[len(folder) + 1 :] if folder else path
+                yield file, rules, _within(path, folder)
         for levels_up, (prefix, rules) in enumerate(self._above, 1):
             yield "../" * levels_up + _GIT_IGNORE, rules, prefix + path
+        # As in git, the files outside the working tree count only where no other has a say.
+        for folder in folders:
+            for file, rules in self._excludes[folder]:
+                yield file, rules, _within(path, folder)
+        for file, rules in self._top_excludes:
+            yield file, rules, self._above[-1][0] + path
 
     def _files_in(self, folder: bytes) -> list[tuple[str, list[_Rule]]]:
         if folder not in self._by_folder:
@@ -86,7 +112,23 @@ class IgnoreRules:
             self._by_folder[folder] = [
                 (file, rules) for file in files if (rules := _read(self._root / file))
             ]
+            self._excludes[folder] = self._read_excludes(self._root / os.fsdecode(folder))
         return self._by_folder[folder]
+
+    def _read_excludes(self, folder: Path) -> list[tuple[str, list[_Rule]]]:
+        if not os.path.exists(folder / ".git"):
+            return []
+        own = _read(repository_exclude_file(folder))
+        files = [(REPOSITORY_EXCLUDES, own), (GLOBAL_EXCLUDES, self._global_rules)]
+        return [(file, rules) for file, rules in files if rules]
+
+    @cached_property
+    def _global_rules(self) -> list[_Rule]:
+        return _read(global_exclude_file(self._root))
+
+
+def _within(path: bytes, folder: bytes) -> bytes:
+    return path[len(folder) + 1 :] if folder else path
 
 
 def _folders_above(root: Path) -> list[Path]:
@@ -107,7 +149,7 @@ def _judge(rules: list[_Rule], path: bytes, is_folder: bool) -> bool | None:
     return None
 
 
-def _read(file: Path) -> list[_Rule]:
+def _read(file: Path, counts: Callable[[bytes], bool] = bool) -> list[_Rule]:
     if not os.path.isfile(file):
         return []
     # Going on without its rules would send what it is meant to keep here.
@@ -121,15 +163,19 @@ def _read(file: Path) -> list[_Rule]:
     if text.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         text = text.decode("utf-16", "replace").encode()
     lines = text.removeprefix(codecs.BOM_UTF8).split(b"\n" if b"\n" in text else b"\r")
-    return [rule for line in lines if (rule := _parse(line.removesuffix(b"\r")))]
+    trimmed = (_without_trailing_spaces(line.removesuffix(b"\r")) for line in lines)
+    return [rule for line in filter(counts, trimmed) if (rule := _parse(line))]
+
+
+def _without_trailing_spaces(line: bytes) -> bytes:
+    trimmed = line.rstrip(b" ")
+    escapes_space = (len(trimmed) - len(trimmed.rstrip(b"\\"))) % 2
+    return line[: len(trimmed) + escapes_space]
 
 
 def _parse(line: bytes) -> _Rule | None:
     if line.startswith(b"#"):
         return None
-    trimmed = line.rstrip(b" ")
-    escapes_space = (len(trimmed) - len(trimmed.rstrip(b"\\"))) % 2
-    line = line[: len(trimmed) + escapes_space]
     is_negated, is_for_folders = line.startswith(b"!"), line.endswith(b"/")
     line = line.removeprefix(b"!").removesuffix(b"/")
     expression = _translate(line.removeprefix(b"/"))

@@ -14,15 +14,18 @@ from .._link import Link, log
 from .._preflight import check_trainer_job
 from .._text import is_utf8, printable, quoted
 from ..errors import FileError, InvalidJob
+from .credentials import find_credentials, is_env_file
 from .hashing import DigestCache, hash_files
 from .inputs import Input, expanded, locate_inputs, path_in_inputs, path_within, resolved
-from .left_out import summarize
+from .left_out import GLOBAL_EXCLUDES, REPOSITORY_EXCLUDES, line_that_brings_back, summarize
 from .paths import is_under, parents
 from .progress import ProgressCallback
 from .scan import LocalFile, Tree
 from .trainer_files import find_trainer_files, input_for, rename_models
 from .upload import upload
 from .workdir import Workdir
+
+_MOST_LISTED = 8
 
 
 class JobFiles:
@@ -87,6 +90,7 @@ class JobFiles:
             if not source:
                 files, left_out = found.scan()
                 _note_left_out(f"the input {printable(found.path)}", left_out)
+                _note_credentials_in_input(found.path, files)
                 self._bundles.append((found.location, files, self._spec.inputs[-1]))
 
 
@@ -104,6 +108,41 @@ def _note_left_out(what: str, left_out: Sequence[str]) -> None:
         log.warning(f"warning: {what} is sent without {left_out[0]}{more}")
 
 
+def _listed(names: Sequence[bytes]) -> str:
+    more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
+    return printable(b", ".join(names[:_MOST_LISTED])) + more
+
+
+def _note_private_files(workdir: Workdir) -> None:
+    """What a user could not tell from the workdir's own ignore files."""
+    if keys := sorted(workdir.credentials.items()):
+        names = [b"%s (%s)" % (path, why.encode()) for path, why in keys]
+        log.warning(
+            f"left behind {_listed(names)}; give a job its credentials through `secrets:`, or send "
+            f"one with a line such as `{line_that_brings_back(keys[0][0])}` in .musterignore"
+        )
+    files = (REPOSITORY_EXCLUDES, GLOBAL_EXCLUDES)
+    if names := sorted(path for path, why in workdir.reasons.items() if why in files):
+        log.warning(
+            f"left behind {_listed(names)}, which git excludes; send one with a line such as "
+            f"`{line_that_brings_back(names[0])}` in .musterignore"
+        )
+    if names := sorted(p for p, file in workdir.files.items() if file.size and is_env_file(p)):
+        log.warning(
+            f"sending {_listed(names)}, which the cluster stores unencrypted; keep passwords and "
+            "tokens in `muster secret set NAME`, and list them under `secrets:`"
+        )
+
+
+def _note_credentials_in_input(path: bytes, files: Tree) -> None:
+    """An input was asked for by name, so it goes whole."""
+    if names := sorted({each.folder or name for name, each in find_credentials(files).items()}):
+        log.warning(
+            f"warning: the input {printable(path)} is sent with credentials: {_listed(names)}; "
+            "give a job those through `secrets:`"
+        )
+
+
 def _choose_workdir(root: Path, inputs: Sequence[Input], spec: api.JobSpec) -> Tree:
     """Also tells the spec what stays behind."""
     inside = {found.path for found in inputs if found.is_in_workdir}
@@ -118,6 +157,7 @@ def _choose_workdir(root: Path, inputs: Sequence[Input], spec: api.JobSpec) -> T
     if largest := workdir.largest_skipped():
         log.warning(f"skipped {', '.join(largest)}; data that the job needs goes under `inputs:`")
     _note_left_out("the workdir", workdir.left_out)
+    _note_private_files(workdir)
     for path in _paths_in(spec.command):
         is_ignored = not workdir.ignored.isdisjoint([path, *parents(path)])
         is_input = any(is_under(path, other) for other in inside)

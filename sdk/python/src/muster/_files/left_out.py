@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections import Counter
 from collections.abc import Mapping
 from itertools import islice
@@ -11,11 +12,15 @@ from pathlib import Path
 from .._text import printable
 
 HOLDS_TOKEN = "it holds a cluster's token"
+IS_PRIVATE_KEY = "a private key"
+IS_CREDENTIALS = "credentials"
 IS_CLUSTER_STATE = "a cluster's state"
 IS_ENVIRONMENT = "a Python environment"
 IS_HISTORY = "a repository's history"
 IS_FETCHED = "fetched output"
 IS_CACHE = "a cache"
+REPOSITORY_EXCLUDES = ".git/info/exclude"
+GLOBAL_EXCLUDES = "git's global excludes file"
 
 _MAX_ENTRIES = 256
 _MAX_BYTES = 8 << 10
@@ -39,11 +44,16 @@ def summarize(root: Path, reasons: Mapping[bytes, str]) -> dict[str, str]:
     return summary
 
 
+def line_that_brings_back(path: bytes) -> str:
+    """For a .musterignore file at the workdir's top."""
+    return "!" + printable(re.sub(rb"[\\[?]", rb"\\\g<0>", path))
+
+
 def _shallowest_first(reasons: Mapping[bytes, str]) -> list[tuple[bytes, str]]:
-    alike = Counter(map(_pattern_for, reasons))
+    alike = Counter(map(pattern_for, reasons))
     kept: dict[bytes, str] = {}
     for path, rule in sorted(reasons.items()):
-        pattern = _pattern_for(path)
+        pattern = pattern_for(path)
         # A lone "*" would match any word.
         key = pattern if alike[pattern] > _MOST_NAMED_ALIKE and pattern != b"*" else path
         if key not in kept and rule != IS_CACHE and _is_line(key) and _is_line(os.fsencode(rule)):
@@ -51,7 +61,7 @@ def _shallowest_first(reasons: Mapping[bytes, str]) -> list[tuple[bytes, str]]:
     return sorted(kept.items(), key=lambda entry: (entry[0].count(b"/"), entry[0]))
 
 
-def _pattern_for(path: bytes) -> bytes:
+def pattern_for(path: bytes) -> bytes:
     name, dot = path.rfind(b"/") + 1, path.rfind(b".")
     return path[:name] + b"*" + (path[dot:] if dot > name else b"")
 

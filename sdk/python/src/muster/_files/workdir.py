@@ -9,13 +9,13 @@ from collections.abc import Collection, Iterator
 from itertools import islice
 from pathlib import Path
 
-from .._config import load_connection
 from .._text import format_bytes, printable
-from ..errors import InvalidJob, MusterError
+from ..errors import InvalidJob
 from . import left_out
+from .credentials import find_credentials
 from .ignore import IgnoreRules
 from .paths import is_under
-from .scan import LocalFile, Scanner, Tree, read_pieces
+from .scan import Scanner, Tree
 
 OUTPUT_FOLDER = "muster-output"
 MAX_WORKDIR_BYTES = 2 << 30
@@ -35,7 +35,6 @@ _SKIPPED_IF_HOLDING = [
     (["identity.yaml", "lock"], left_out.IS_CLUSTER_STATE),
 ]
 _FIX = "list data under `inputs:` in the job file, and what the job does not need in .musterignore"
-_LARGEST_CONFIG = 16 << 10
 _LARGE_BYTES = 10 << 20
 _LARGEST_SHOWN = 5
 # Measuring what stays behind must not hold up a submit.
@@ -59,10 +58,9 @@ class Workdir:
         self.left_out = scanner.left_out
         self.reasons.update(scanner.reasons)
         self.git_problem = self._rules.git.problem
-        for path in [path for path, file in self.files.items() if _holds_token(file)]:
-            del self.files[path]
-            self.left_out.append(f"{printable(path)} ({left_out.HOLDS_TOKEN})")
-            self.reasons[path] = left_out.HOLDS_TOKEN
+        # The keys and credentials that stay behind, with why. A whole folder counts as one.
+        self.credentials = self._leave_credentials_behind()
+        self.reasons = {**self.credentials, **self.reasons}
         self._check_size()
 
     def largest_skipped(self) -> list[str]:
@@ -105,6 +103,18 @@ class Workdir:
         (self.ignored if ignore_file else self._always_skipped).add(path)
         self.reasons[path] = always or ignore_file
         return True
+
+    def _leave_credentials_behind(self) -> dict[bytes, str]:
+        found = find_credentials(self.files)
+        is_wanted = self._rules.brings_back_credentials
+        wanted = {p for p in found if is_wanted(p, False) or is_wanted(found[p].folder, True)}
+        opened_folders = {b"", *(found[path].folder for path in wanted)}
+        reasons: dict[bytes, str] = {}
+        for path in sorted(found.keys() - wanted):
+            del self.files[path]
+            reason, folder = found[path]
+            reasons.setdefault(path if folder in opened_folders else folder, reason)
+        return reasons
 
     def _check_size(self) -> None:
         files = Counter({path: file.size for path, file in self.files.items()})
@@ -154,16 +164,3 @@ def _why_always_skipped(folder: Path) -> str:
         if all(os.path.exists(folder / name) for name in names):
             return reason
     return ""
-
-
-def _holds_token(file: LocalFile) -> bool:
-    """A copy of admin.yaml or join.yaml, under whatever name."""
-    if not file.location.endswith((".yaml", ".yml")) or file.size > _LARGEST_CONFIG:
-        return False
-    try:
-        if b"-----BEGIN" not in b"".join(read_pieces(file.location, 0, file.size)):
-            return False
-        load_connection(Path(file.location))
-    except MusterError:
-        return False
-    return True

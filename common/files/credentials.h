@@ -1,0 +1,28 @@
+// Tells which of a job's files are keys or credentials. The Python SDK has the same rules, and
+// tests/e2e/credential_cases.py holds both to them.
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "common/files/scan.h"
+
+namespace muster {
+
+struct FoundCredential {
+  std::string_view reason;  // A value of Workdir.left_out.
+  std::string folder;       // The folder of credentials that it is in, such as ".ssh", or empty.
+};
+
+// By path. Every file is judged by its name, and a bounded number by their first bytes too.
+std::map<std::string, FoundCredential> FindCredentials(const LocalFiles& files);
+
+// Whether a `!` line of a .musterignore file is meant for credentials. One that is meant for
+// everything of a kind, such as `!*.json` or `!*/`, is not.
+bool CanBringBackCredentials(std::string_view line);
+
+// A .env file, which jobs often need, but not a template of one.
+bool IsEnvFile(std::string_view path);
+
+}  // namespace muster

@@ -1,0 +1,167 @@
+"""Tells which of a job's files are keys or credentials, as common/files/credentials.cc does."""
+
+from __future__ import annotations
+
+import codecs
+import heapq
+import posixpath
+import re
+from collections import Counter
+from typing import NamedTuple
+
+from .left_out import HOLDS_TOKEN, IS_CLUSTER_STATE, IS_CREDENTIALS, IS_PRIVATE_KEY, pattern_for
+from .paths import is_under
+from .scan import LocalFile, Tree
+
+
+def _places(text: bytes) -> tuple[bytes, ...]:
+    return tuple(b"/" + place for place in text.split())
+
+
+# These end a path, in whole names.
+_FOLDERS = _places(
+    b""".aws .azure .config/gcloud .config/gh .config/muster .config/rclone .gnupg .kube .oci .ssh
+    .password-store"""
+)
+_FILES = _places(
+    b""".boto .cargo/credentials .cargo/credentials.toml .config/git/credentials .databrickscfg
+    .docker/config.json .dockercfg .git-credentials .huggingface/token .modal.toml .my.cnf .netrc
+    .pgpass .pypirc .s3cfg .terraformrc .vault-token _netrc containers/auth.json
+    credentials.tfrc.json huggingface/stored_tokens huggingface/token kaggle.json rclone.conf"""
+)
+_KEY_NAMES = _places(b"id_dsa id_ecdsa id_ecdsa_sk id_ed25519 id_ed25519_sk id_rsa")
+_KEY_STORE_ENDINGS = (b".jks", b".keytab", b".p12", b".pfx", b".ppk")
+_KEY_ENDINGS = (b".key", b".p8", b".pem")
+_TELLING_WORD = re.compile(b"account|admin|auth|backup|cred|id_|key|priv|secret|token")
+_TEMPLATE_ENDINGS = (b".dist", b".example", b".sample", b".template")
+_FOLDER = re.compile(b"(?:%s)(?=/|\\Z)" % b"|".join(map(re.escape, _FOLDERS)))
+_LONE_TOKEN = re.compile(rb"(?:hf|ghp|github_pat)_\w{30,}")
+
+_BYTES_READ = 16 << 10
+_SMALLEST_CREDENTIAL = 32
+# Reading every small file would double the time that a large workdir takes.
+_MOST_FILES_READ = 2000
+# More files than this of one folder and extension are data, and come last.
+_MOST_ALIKE = 100
+
+
+class Found(NamedTuple):
+    reason: str  # A value of Workdir.left_out.
+    folder: bytes = b""  # The folder of credentials that it is in, such as .ssh.
+
+
+def find_credentials(files: Tree) -> dict[bytes, Found]:
+    """Every file is judged by its name, and a bounded number by their first bytes too."""
+    found: dict[bytes, Found] = {}
+    certain, candidates = [], []
+    for path, file in files.items():
+        rooted, is_small = b"/" + path, file.size <= _BYTES_READ
+        if b"/." in rooted and (folder := _FOLDER.search(rooted)):
+            found[path] = Found(IS_CREDENTIALS, rooted[1 : folder.end()])
+        elif rooted.endswith(_KEY_NAMES) or path.endswith(_KEY_STORE_ENDINGS):
+            found[path] = Found(IS_PRIVATE_KEY)
+        elif rooted.endswith(_FILES):
+            found[path] = Found(IS_CREDENTIALS)
+        elif file.size and (
+            rooted.endswith((*_KEY_ENDINGS, b"/.npmrc"))
+            or (is_small and path.endswith((b".yaml", b".yml")))
+        ):
+            certain.append(path)
+        elif file.size >= _SMALLEST_CREDENTIAL and (is_small or _has_telling_name(path)):
+            candidates.append(path)
+    for path in certain + _likeliest(candidates):
+        if reason := _reason_by_content(path, _head_of(files[path])):
+            found[path] = Found(reason)
+    _add_targets_of_links(files, found)
+    return found
+
+
+def can_bring_back_credentials(line: bytes) -> bool:
+    """A `!` line for everything of a kind, such as `!*.json` or `!*/`, is not meant for them."""
+    pattern = line[1:].removesuffix(b"/")
+    name = posixpath.basename(pattern).removeprefix(b".")
+    return line.startswith(b"!") and (
+        not name.startswith((b"*", b"?", b"["))
+        or name.endswith(_KEY_ENDINGS + _KEY_STORE_ENDINGS)
+        or _FOLDER.search(b"/" + pattern) is not None
+    )
+
+
+def is_env_file(path: bytes) -> bool:
+    """A .env file, which jobs often need, but not a template of one."""
+    name = path.rpartition(b"/")[2]
+    is_env = name.endswith(b".env") or name.startswith(b".env.") or name == b".envrc"
+    return is_env and not name.endswith(_TEMPLATE_ENDINGS)
+
+
+def _has_telling_name(path: bytes) -> bool:
+    return _TELLING_WORD.search(path.rpartition(b"/")[2].lower()) is not None
+
+
+def _likeliest(paths: list[bytes]) -> list[bytes]:
+    """Those with few of their like, then telling names, then those near the top."""
+    if len(paths) <= _MOST_FILES_READ:
+        return paths
+    patterns = list(map(pattern_for, paths))
+    alike = Counter(patterns)
+    ranks = (
+        (alike[pattern] > _MOST_ALIKE, not _has_telling_name(path), path.count(b"/"), path)
+        for path, pattern in zip(paths, patterns)
+    )
+    return [rank[-1] for rank in heapq.nsmallest(_MOST_FILES_READ, ranks)]
+
+
+def _head_of(file: LocalFile) -> bytes:
+    try:
+        with open(file.location, "rb", buffering=0) as opened:
+            head = opened.read(_BYTES_READ)
+    except OSError:
+        return b""  # It fails the upload, with its own message.
+    # PowerShell's `>` writes UTF-16.
+    is_utf16 = head.startswith(codecs.BOM_UTF16_LE)
+    return head.decode("utf-16", "replace").encode() if is_utf16 else head
+
+
+def _reason_by_content(path: bytes, head: bytes) -> str:
+    """Code or prose that quotes a key is no key, so the file must also begin as its kind does."""
+    text = head.removeprefix(codecs.BOM_UTF8).strip()
+    lines = b"\n" + text
+    has_key = b"PRIVATE KEY-----" in text or b"PRIVATE KEY BLOCK-----" in text
+    is_pem = text.startswith((b"-----BEGIN ", b"Bag Attributes")) or path.endswith(_KEY_ENDINGS)
+    is_other_key = text.startswith(b"PuTTY-User-Key-File-") or b"\nAGE-SECRET-KEY-1" in lines
+    if (has_key and is_pem) or is_other_key:
+        return IS_PRIVATE_KEY
+    if text.startswith((b"muster backup 1\n", b"muster-secret-key-")):
+        return IS_CLUSTER_STATE
+    is_yaml = b"\ntoken:" in lines and b"\naddress:" in lines and b"\nca:" in lines
+    is_json = text.startswith(b"{")
+    has_keys = is_yaml or (is_json and b"token" in text and b"address" in text)
+    if has_keys and b"-----BEGIN CERTIFICATE-----" in text:
+        return HOLDS_TOKEN
+    is_googles = is_json and (
+        (b'"private_key"' in text and (has_key or b'"service_account"' in text))
+        or (b'"authorized_user"' in text and b'"refresh_token"' in text)
+    )
+    is_amazons = (text.startswith(b"[") and b"\naws_secret_access_key" in text) or text.startswith(
+        b"Access key ID,Secret access key"
+    )
+    is_kubeconfig = (b"\nkind: Config\n" in lines or b"\nkind: Config\r" in lines) and (
+        b" client-key-data:" in text or b" token:" in text
+    )
+    is_npms = posixpath.basename(path) == b".npmrc" and (b"_auth" in text or b"_password" in text)
+    is_any = is_googles or is_amazons or is_kubeconfig or is_npms or _LONE_TOKEN.fullmatch(text)
+    return IS_CREDENTIALS if is_any else ""
+
+
+def _add_targets_of_links(files: Tree, found: dict[bytes, Found]) -> None:
+    """Dotfiles are often kept under other names, with links such as .netrc -> dotfiles/netrc."""
+    pending = sorted(found)
+    while pending:
+        link = pending.pop()
+        if not files[link].link_target:
+            continue
+        folder = posixpath.dirname(link)
+        target = posixpath.normpath(posixpath.join(folder, files[link].link_target))
+        for path in sorted(path for path in files if is_under(path, target) and path not in found):
+            found[path] = Found(found[link].reason, b"" if path == target else target)
+            pending.append(path)
