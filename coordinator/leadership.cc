@@ -8,12 +8,16 @@
 #include "absl/log/log.h"
 #include "absl/strings/str_cat.h"
 #include "common/os/host_lock.h"
+#include "common/os/service_manager.h"
 #include "common/os/status_file.h"
 #include "common/status/macros.h"
+#include "common/text/printable.h"
 #include "common/text/units.h"
 #include "coordinator/security/vault.h"
 #include "coordinator/setup/join_command.h"
 #include "coordinator/store/disk_space.h"
+#include "coordinator/store/folder_watch.h"
+#include "coordinator/store/postgres.h"
 #include "coordinator/store/roster.h"
 
 namespace muster {
@@ -22,6 +26,10 @@ namespace {
 constexpr absl::Duration kPollInterval = absl::Milliseconds(200);
 // Longer, so that a standby gets its turn before the coordinator that has just failed.
 constexpr absl::Duration kRetryInterval = absl::Milliseconds(500);
+// Then a late database no longer holds up the machine's boot, or `systemctl start`.
+constexpr absl::Duration kLongestSilentStart = absl::Seconds(10);
+// A disk that is only busy must not cost the lead.
+constexpr int kLeasesUntilFolderHangs = 4;
 
 // Turns port 0 into one that stays this process's, without listening there.
 absl::StatusOr<Fd> ReservePort(HostPort& address) {
@@ -58,6 +66,24 @@ class Coordinator {
   Coordinator(ServerOptions options, Daemon& daemon)
       : options_(std::move(options)), folder_{options_.state_folder}, daemon_(daemon) {}
 
+  absl::Status Run() {
+    for (;;) {
+      lacks_network_ = LacksNetwork();
+      absl::Status status = options_.store_url.empty() ? RunAlone() : RunAmongOthers();
+      if (!status.ok() || is_stopping_) return status;
+      LOG(INFO) << "the network has come up, so this coordinator takes its address there";
+      is_standing_by_ = false;
+    }
+  }
+
+ private:
+  // Its files and its certificate then name only the loopback address.
+  bool LacksNetwork() const {
+    const std::string& host = options_.listen.host;
+    return (host == "0.0.0.0" || host == "::") && options_.advertise.empty() &&
+           AdvertisedHost(options_) == "127.0.0.1";
+  }
+
   absl::Status RunAlone() {
     const absl::StatusOr<Fd> lock = LockStateFolder(folder_.root, "coordinator");
     // First, since coordinators on PostgreSQL leave no process id for the lock's error to name.
@@ -86,9 +112,11 @@ class Coordinator {
       return absl::FailedPreconditionError(
           absl::StrCat("another coordinator stands by at ", address, "; choose another --listen"));
     }
+    const FolderWatch folders(WrittenFolders(), kLeasesUntilFolderHangs * options_.lease);
     const LeaseOptions asking = {options_.store_url, DigestOf(HostLockScope() + place),
-                                 options_.lease};
-    ASSIGN_OR_RETURN(const std::unique_ptr<sql::Database> election, OpenElection(asking));
+                                 options_.lease, [&] { return folders.Check(); }};
+    ASSIGN_OR_RETURN(const std::unique_ptr<sql::Database> election, AwaitElection(asking));
+    if (election == nullptr) return absl::OkStatus();
     RETURN_IF_ERROR(folder_.CheckBelongsTo(*election));
     ASSIGN_OR_RETURN(const std::string storage_digest, DigestOfStorage());
     Roster roster(*election, folder_, {asking.seat, address, storage_digest});
@@ -102,7 +130,24 @@ class Coordinator {
     return absl::OkStatus();
   }
 
- private:
+  std::vector<fs::path> WrittenFolders() const {
+    std::vector<fs::path> folders = {folder_.root, folder_.blobs(), folder_.logs()};
+    if (!options_.storage.blob_folder.empty()) folders.push_back(options_.storage.blob_folder);
+    return folders;
+  }
+
+  // Null if the wait was ended. A server that is there and refuses is not waited for.
+  absl::StatusOr<std::unique_ptr<sql::Database>> AwaitElection(const LeaseOptions& asking) {
+    do {
+      absl::StatusOr<std::unique_ptr<sql::Database>> election = OpenElection(asking);
+      if (!absl::IsUnavailable(election.status())) return election;
+      // It may have come up since it refused.
+      if (!sql::MayComeUp(asking.url, election.status())) return OpenElection(asking);
+      Complain("waiting for the database", election.status());
+    } while (Wait(kRetryInterval));
+    return nullptr;
+  }
+
   absl::StatusOr<std::string> DigestOfStorage() const {
     const std::string& blob_folder = options_.storage.blob_folder.native();
     if (options_.secret_key.empty()) return DigestOf(blob_folder);
@@ -112,6 +157,7 @@ class Coordinator {
 
   absl::Status TakeTurn(sql::Database& election, const LeaseOptions& asking, Roster& roster,
                         const std::string& address) {
+    RETURN_IF_ERROR(asking.check_health());
     ASSIGN_OR_RETURN(const bool is_accepted, roster.IsAccepted());
     ASSIGN_OR_RETURN(const std::unique_ptr<Lease> lease, Lease::TryAcquire(election, asking));
     if (lease != nullptr) {
@@ -124,6 +170,7 @@ class Coordinator {
     // A --blob-dir that is not mounted here must not wait for a takeover to be noticed.
     RETURN_IF_ERROR(BlobStore::Open(folder_.blobs()).status());
     std::cout << "standing by at " << address << "; another coordinator leads\n" << std::flush;
+    NotifyServiceManager("READY=1\nSTATUS=standing by at " + address);
     complaint_.clear();
     return absl::OkStatus();
   }
@@ -151,9 +198,11 @@ class Coordinator {
               << (folder_.root / "join.yaml").native() << (has_led_ ? "" : JoinAdvice(folder_.root))
               << "\n"
               << std::flush;
+    NotifyServiceManager("READY=1\nSTATUS=listening on " + own);
     has_led_ = true;
     complaint_.clear();
     while (Wait(kPollInterval, /*is_leading=*/true)) {
+      lease.NoteProgress(Lease::Worker::kMain);
       RETURN_IF_ERROR(lease.Check());
       Complain("admin.yaml and join.yaml may be out of date", keep_files_current());
     }
@@ -173,20 +222,28 @@ class Coordinator {
   void Complain(std::string_view effect, const absl::Status& cause) {
     if (cause.ok()) return;
     const std::string complaint = absl::StrCat(effect, ": ", cause.message());
-    LOG_IF(WARNING, std::exchange(complaint_, complaint) != complaint) << complaint;
+    if (std::exchange(complaint_, complaint) == complaint) return;
+    LOG(WARNING) << complaint;
+    NotifyServiceManager("STATUS=" + Printable(complaint));
   }
 
-  // False once the daemon has been told to stop.
+  // False once the daemon has been told to stop, or has to start over with a new address.
   bool Wait(absl::Duration time, bool is_leading = false) {
     const std::string_view otherwise = is_standing_by_ ? "standby" : "waiting";
     WriteStatusFile(options_.status_file, is_leading ? "leading" : otherwise);
+    if (absl::Now() >= ready_by_) {
+      NotifyServiceManager("READY=1");
+      ready_by_ = absl::InfiniteFuture();
+    }
     is_stopping_ = is_stopping_ || daemon_.WaitForStop(time).has_value();
-    return !is_stopping_;
+    return !is_stopping_ && (!lacks_network_ || LacksNetwork());
   }
 
   ServerOptions options_;
   const StateFolder folder_;
   Daemon& daemon_;
+  absl::Time ready_by_ = absl::Now() + kLongestSilentStart;
+  bool lacks_network_ = false;
   bool has_led_ = false;
   bool is_standing_by_ = false;
   bool is_stopping_ = false;
@@ -198,9 +255,7 @@ class Coordinator {
 absl::Status RunCoordinator(ServerOptions options, Daemon& daemon) {
   std::signal(SIGXFSZ, SIG_IGN);  // A limit on files' sizes is then a full disk, and no crash.
   RETURN_IF_ERROR(CheckDashboardAddress(options.dashboard));
-  const bool is_alone = options.store_url.empty();
-  Coordinator coordinator(std::move(options), daemon);
-  return is_alone ? coordinator.RunAlone() : coordinator.RunAmongOthers();
+  return Coordinator(std::move(options), daemon).Run();
 }
 
 }  // namespace muster

@@ -1,6 +1,9 @@
 #include "common/config/daemon_flags.h"
 #include "common/os/daemon.h"
 #include "common/os/json_logs.h"
+#include "common/os/service_manager.h"
+#include "common/os/text_logs.h"
+#include "common/text/printable.h"
 #include "coordinator/leadership.h"
 #include "coordinator/restore_command.h"
 #include "coordinator/settings.h"
@@ -8,6 +11,19 @@
 
 namespace muster {
 namespace {
+
+// The unit starts a coordinator again after any exit but that for a wrong setting.
+constexpr int kWrongSetting = 2;
+constexpr int kWorthRetrying = 1;
+
+bool NamesMissingPath(const ServerOptions& options) {
+  std::error_code ignored;
+  const auto is_missing = [&](const fs::path& path) {
+    return !path.empty() && !fs::exists(path, ignored);
+  };
+  return is_missing(options.config.file) ||
+         std::ranges::any_of(options.storage.shared_folders, is_missing);
+}
 
 int Main(int argc, char** argv) {
   if (argc > 1 && argv[1] == std::string_view("restore")) return RestoreMain(argc - 1, argv + 1);
@@ -17,11 +33,16 @@ int Main(int argc, char** argv) {
   ServerOptions options;
   bool has_lifeline = false;
   if (const auto exit_code = ReadSettings(argc, argv, options, has_lifeline)) {
-    return *exit_code;
+    // At boot, what is wrong with a file or a folder may be only that its mount is late.
+    const bool may_pass = HasServiceManager() && NamesMissingPath(options);
+    return *exit_code == kWrongSetting && may_pass ? kWorthRetrying : *exit_code;
   }
   Daemon daemon(has_lifeline);
-  if (options.json_logs) UseJsonLogs(has_lifeline);
-  return config::DaemonExitCode(RunCoordinator(std::move(options), daemon));
+  options.json_logs ? UseJsonLogs(has_lifeline) : UseTextLogs();
+  const absl::Status status = RunCoordinator(std::move(options), daemon);
+  if (!status.ok()) NotifyServiceManager("STATUS=" + Printable(status.message()));
+  const int exit_code = config::DaemonExitCode(status);
+  return exit_code == kWrongSetting && HasServiceManager() ? kWorthRetrying : exit_code;
 }
 
 }  // namespace

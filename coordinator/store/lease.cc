@@ -1,6 +1,11 @@
 // Every statement here commits by itself, so a coordinator that is paused holds no lock on `lease`.
 #include "coordinator/store/lease.h"
 
+#include <poll.h>
+#include <unistd.h>
+
+#include <cstdlib>
+
 #include "absl/strings/str_cat.h"
 #include "common/status/macros.h"
 #include "coordinator/store/postgres.h"
@@ -11,6 +16,9 @@ namespace {
 
 constexpr int kRenewalsPerLease = 8;
 constexpr double kSafeShare = 0.9;  // Two clocks may run at different rates.
+constexpr int kLeasesUntilStuck = 10;
+// A term may begin by migrating a large store.
+constexpr absl::Duration kLongestStart = absl::Minutes(30);
 
 // Apart from the store's schema, which only a leader may migrate. The lock is for coordinators that
 // start together.
@@ -78,6 +86,11 @@ absl::StatusOr<std::unique_ptr<Lease>> Lease::TryAcquire(sql::Database& election
   auto lease = std::make_unique<Lease>();
   lease->term_ = term;
   lease->duration_ = options.duration;
+  lease->check_health_ = options.check_health;
+  if (options.check_health) {
+    const absl::MutexLock lock(lease->mutex_);
+    lease->deadlines_[static_cast<int>(Worker::kMain)] = asked + kLongestStart;
+  }
   lease->Extend(asked);
   ASSIGN_OR_RETURN(lease->database_, sql::OpenPostgres(options.url, options.duration));
   RETURN_IF_ERROR(lease->database_->Run(kEvict, {term}));
@@ -105,6 +118,29 @@ void Lease::GiveUp(const absl::Status& why) {
   loss_.Update(absl::UnavailableError(why.message()));
 }
 
+void Lease::NoteProgress(Worker worker) {
+  const absl::MutexLock lock(mutex_);
+  deadlines_[static_cast<int>(worker)] = Uptime() + kLeasesUntilStuck * duration_;
+}
+
+void Lease::SetRewriting(bool is_rewriting) {
+  const absl::MutexLock lock(mutex_);
+  is_rewriting_ = is_rewriting;
+  for (absl::Duration& deadline : deadlines_) {
+    deadline = std::max(deadline, Uptime() + kLeasesUntilStuck * duration_);
+  }
+}
+
+absl::Status Lease::CheckWorkers() {
+  const absl::MutexLock lock(mutex_);
+  for (const Worker worker : {Worker::kEngine, Worker::kMain}) {
+    if (is_rewriting_ || Uptime() < deadlines_[static_cast<int>(worker)]) continue;
+    return absl::UnavailableError(absl::StrCat(
+        "this coordinator's ", worker == Worker::kEngine ? "engine" : "main thread", " was stuck"));
+  }
+  return absl::OkStatus();
+}
+
 void Lease::Extend(absl::Duration asked) {
   const absl::MutexLock lock(mutex_);
   safe_until_ = asked + kSafeShare * duration_;
@@ -114,10 +150,33 @@ void Lease::KeepRenewing() {
   const std::string renew = absl::StrCat("UPDATE lease SET expires_millis = ? + ", kNowMillis,
                                          " WHERE term = ? RETURNING term");
   while (!is_over_.WaitForNotificationWithTimeout(duration_ / kRenewalsPerLease) && Check().ok()) {
+    absl::Status health = check_health_ ? check_health_() : absl::OkStatus();
+    health.Update(CheckWorkers());
+    if (!health.ok()) {
+      GiveUp(health);
+      break;
+    }
     const absl::Duration asked = Uptime();
     const absl::StatusOr<int64_t> held =
         database_->Integer(renew, {absl::ToInt64Milliseconds(duration_), term_});
     if (held.ok()) *held == term_ ? Extend(asked) : GiveUp(sql::Deposed());
+  }
+  AwaitEndOfTerm();
+}
+
+// A new process is no better off while a folder hangs. Otherwise it is the only cure.
+void Lease::AwaitEndOfTerm() {
+  // Counted and not measured, since the whole process may have been paused.
+  for (int waits = 0; !is_over_.WaitForNotificationWithTimeout(duration_);) {
+    const bool is_excused = (check_health_ && !check_health_().ok()) || CheckWorkers().ok();
+    waits = is_excused ? 0 : waits + 1;
+    if (waits < kLeasesUntilStuck) continue;
+    // The log may be what is stuck.
+    constexpr std::string_view kLastWords = "error: this coordinator is stuck; start it again\n";
+    if (pollfd log = {STDERR_FILENO, POLLOUT}; ::poll(&log, 1, 0) == 1) {
+      std::ignore = ::write(STDERR_FILENO, kLastWords.data(), kLastWords.size());
+    }
+    std::_Exit(1);
   }
 }
 

@@ -2,6 +2,7 @@
 // lease has run out; its holder gives it up earlier, by a clock of its own that never jumps.
 #pragma once
 
+#include <functional>
 #include <thread>
 
 #include "absl/synchronization/mutex.h"
@@ -19,6 +20,9 @@ struct LeaseOptions {
   // Who asks. A lease of the same seat is taken at once, so its last holder must have ended.
   std::string seat;
   absl::Duration duration;
+  // Asked before each renewal, and must not block. A failure gives the lease up. Empty for a
+  // holder that does not serve.
+  std::function<absl::Status()> check_health;
 };
 
 // Connects, refuses a newer schema, and makes the tables of the lease and the roster.
@@ -41,13 +45,24 @@ class Lease {
   absl::Status Check();
   void GiveUp(const absl::Status& why);
 
+  // The threads that a leader is of no use without.
+  enum class Worker { kEngine, kMain };
+  // From its first call on, a worker that stops calling costs the lease.
+  void NoteProgress(Worker worker);
+  // While the store is rewritten, which may take long, the workers wait for that.
+  void SetRewriting(bool is_rewriting);
+
  private:
   void KeepRenewing();
+  absl::Status CheckWorkers();
+  // Ends the process if the term does not end although its folders work.
+  void AwaitEndOfTerm();
   // `asked` is when the database was asked for the time that it has granted.
   void Extend(absl::Duration asked);
 
   int64_t term_ = 0;
   absl::Duration duration_;
+  std::function<absl::Status()> check_health_;
   std::unique_ptr<sql::Database> database_;
   absl::Notification is_over_;
   std::thread thread_;
@@ -55,6 +70,10 @@ class Lease {
   absl::Mutex mutex_;
   absl::Duration safe_until_ ABSL_GUARDED_BY(mutex_) = absl::InfiniteDuration();  // In uptime.
   absl::Status loss_ ABSL_GUARDED_BY(mutex_);
+  // By Worker, in uptime.
+  absl::Duration deadlines_[2] ABSL_GUARDED_BY(mutex_) = {absl::InfiniteDuration(),
+                                                          absl::InfiniteDuration()};
+  bool is_rewriting_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace muster

@@ -9,6 +9,7 @@
 #include <cstring>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
@@ -337,6 +338,17 @@ std::string ProblemWithPostgresUrl(const std::string& url) {
   }
   return "must be a URL of up to 4096 bytes, such as postgres://USER:PASSWORD@HOST:PORT/DATABASE, "
          "with any @, / or % in its parts written as %40, %2F or %25";
+}
+
+bool MayComeUp(const std::string& url, const absl::Status& failure) {
+  // A server that is full, or a replica that is yet to be promoted, answers a ping.
+  for (const char* sign : {"read-only", "hot standby", "too many", "slots are reserved"}) {
+    if (absl::StrContains(failure.message(), sign)) return true;
+  }
+  const char* const keys[] = {"connect_timeout", "dbname", nullptr};
+  const char* const values[] = {"3", url.c_str(), nullptr};
+  const PGPing answer = PQpingParams(keys, values, /*expand_dbname=*/1);
+  return answer == PQPING_REJECT || answer == PQPING_NO_RESPONSE;
 }
 
 absl::StatusOr<std::unique_ptr<Database>> OpenPostgres(const std::string& url,

@@ -15,4 +15,8 @@ std::string ProblemWithPostgresUrl(const std::string& url);
 absl::StatusOr<std::unique_ptr<Database>> OpenPostgres(const std::string& url,
                                                        absl::Duration patience = absl::Seconds(10));
 
+// After a failure to connect: true if the server is absent or not ready, and false if it is there
+// and refuses these settings.
+bool MayComeUp(const std::string& url, const absl::Status& failure);
+
 }  // namespace muster::sql
