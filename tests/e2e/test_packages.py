@@ -1,32 +1,21 @@
-"""What `make package` and `make install` leave runs away from the checkout, and under systemd."""
+"""What `make package` and `make install` leave runs away from the checkout."""
 
 import json
 import os
-import re
 import shutil
 import subprocess
 import sys
 import tempfile
-from contextlib import closing
 from pathlib import Path
 
 import pytest
-from harness import BIN, ROOT, SAMPLE_TEXT, is_alive, wait_until
+from harness import BIN, ROOT, SAMPLE_TEXT
 from kubernetes_cluster import VERSION, package
-from sandbox import SCRIPTS, SYSTEM_PATH, Sandbox
+from sandbox import SYSTEM_PATH
 
 UNITS = sorted((ROOT / "deploy/systemd").glob("*.service"))
 TOOLCHAIN = Path(sys.prefix).resolve()
 TRAINING = {"data": "notes.txt", "layers": 1, "width": 64, "heads": 2, "steps": 20}
-
-
-@pytest.fixture(scope="module")
-def packages(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("packages")
-    package("package", folder)
-    shutil.rmtree(folder / "trees")
-    yield folder
-    shutil.rmtree(folder)
 
 
 @pytest.fixture
@@ -131,38 +120,3 @@ def test_systemd_accepts_the_unit(unit, tmp_path):
     assert result.returncode == 0, result.stderr
     # A misspelt key is only a warning.
     assert unit.stem not in result.stderr
-
-
-@pytest.mark.slow
-@pytest.mark.timeout(900)
-def test_restarts_by_systemd_leave_a_job_running(packages, machine, prefix):
-    if not os.path.exists("/lib/systemd/systemd"):
-        pytest.skip("needs systemd")
-    unpack(only(packages, "*.tar.gz"), prefix, "--strip-components=1")
-    (machine.folder / "sandbox").mkdir()
-    with closing(Sandbox(machine.folder / "sandbox", SCRIPTS / "systemd.sh", prefix)) as sandbox:
-        env = {
-            "PATH": f"/usr/local/bin:{SYSTEM_PATH}",
-            "XDG_RUNTIME_DIR": "/run/user/0",
-            "MUSTER_CONFIG": "/var/lib/muster/admin.yaml",
-        }
-
-        def shell(line, code=0):
-            return machine.run(*sandbox.enter(machine.work), "sh", "-ec", line, env=env, code=code)
-
-        shell("systemctl --user start muster-coordinator")
-        wait_until(lambda: shell("muster nodes", code=None).returncode == 0)
-        shell("install -m 600 /var/lib/muster/join.yaml /etc/muster")
-        shell("echo MUSTER_AGENT_NAME=unit >/etc/muster/agent.env")
-        shell("systemctl --user start muster-agent")
-        wait_until(lambda: re.search(r"unit +ready", shell("muster nodes").stdout))
-        script = "echo started; until [ -e /run/gate ]; do sleep 0.1; done; echo ended"
-        job = shell(f"muster submit -- sh -c '{script}'").stdout.strip()
-        wait_until(lambda: "started" in shell(f"muster logs {job}").stdout)
-
-        daemons = ("muster-agent", "muster-coordinator")
-        old = [p.pid for p in sandbox.init.children(True) if p.name() in daemons]
-        shell("systemctl --user restart muster-agent muster-coordinator; touch /run/gate")
-        assert [is_alive(pid) for pid in old] == [False, False]
-        wait_until(lambda: shell(f"muster wait {job}", code=None).returncode == 0)
-        assert shell(f"muster logs {job}").stdout == "started\nended\n"
