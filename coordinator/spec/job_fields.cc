@@ -24,6 +24,10 @@ namespace {
 
 using config::Field;
 
+// Aliases can repeat one long text of many words, each of which would take far more memory than
+// its letters. No list may be this long, so reading stops here and the list's own limit speaks.
+constexpr int kMaxWordsRead = 4096;
+
 int ReadInt(const Field& field, int min, int max) {
   return static_cast<int>(field.Integer(min, max));
 }
@@ -46,6 +50,7 @@ void ReadNames(const Field& field, google::protobuf::RepeatedPtrField<std::strin
     for (const std::string_view name :
          absl::StrSplit(text, absl::ByAnyChar(", "), absl::SkipEmpty())) {
       if (seen.emplace(name).second) names.Add(std::string(name));
+      if (names.size() > kMaxWordsRead) return;
     }
   }
 }
@@ -64,6 +69,9 @@ std::vector<std::string> ReadWords(const Field& field, const std::vector<std::st
                                "; did you mean `", Nearest(word, known), "`?"));
       }
       words.emplace_back(word);
+      if (std::ssize(words) <= kMaxWordsRead) continue;
+      field.Fail(absl::StrCat("is too long; list each of ", Alternatives(known), " at most once"));
+      return words;
     }
   }
   if (words.empty()) field.Fail(absl::StrCat("is empty; list ", Alternatives(known)));
@@ -163,6 +171,7 @@ void ReadModels(const Field& field, google::protobuf::RepeatedPtrField<std::stri
     for (const std::string_view pattern : absl::StrSplit(text, ',')) {
       models.Add(std::string(absl::StripAsciiWhitespace(pattern)));
       if (const auto problem = ProblemWithModel(*models.rbegin())) return item.Fail(*problem);
+      if (models.size() > kMaxWordsRead) return;
     }
   }
 }
@@ -187,6 +196,7 @@ void ReadPackages(const Field& field, v1::Requirements& needs) {
       }
       if (const auto problem = ProblemWithPackage(line)) return item.Fail(*problem);
       needs.add_python(line);
+      if (needs.python_size() > kMaxWordsRead) return;
     }
   }
 }

@@ -17,6 +17,16 @@ namespace {
 
 using config::Value;
 
+constexpr size_t kMaxFileNameBytes = 256;  // Each value keeps it, for messages.
+// Each may have aliases, which expand as far as a whole file's may.
+constexpr size_t kMaxBytesOfAllOverrides = 16 * kMiB;
+
+size_t BytesIn(const Value& value) {
+  size_t bytes = sizeof value + value.text.size() + value.key.size();
+  for (const Value& child : value.children) bytes += BytesIn(child);
+  return bytes;
+}
+
 // So that `--secret` and `--after` add to what the job already has.
 void Inherit(const std::string& key, const google::protobuf::RepeatedPtrField<std::string>& names,
              config::Document& document) {
@@ -70,6 +80,7 @@ absl::Status ApplyOverrides(const v1::ParseJobRequest& request, config::Document
   if (request.overrides_size() > 2000) {
     return absl::InvalidArgumentError("there are more than the limit of 2000 overrides");
   }
+  size_t bytes = 0;
   for (const v1::Override& change : request.overrides()) {
     const std::string origin = Printable(change.origin().substr(0, 128));
     if (change.path().empty() || change.path_size() > 8) {
@@ -80,8 +91,18 @@ absl::Status ApplyOverrides(const v1::ParseJobRequest& request, config::Document
     if (!change.literal() && !value.text.starts_with('>') && !value.text.starts_with("!=")) {
       ASSIGN_OR_RETURN(value, config::ParseYamlFlag(change.value(), origin));
     }
+    bytes += BytesIn(value);
+    if (bytes > kMaxBytesOfAllOverrides) {
+      return absl::InvalidArgumentError(
+          origin + ": the overrides expand past the limit of 16 MiB; use fewer aliases");
+    }
     const std::vector<std::string> path(change.path().begin(), change.path().end());
     document.Set(path, std::move(value));
+  }
+  // An argument takes at least two bytes of a spec.
+  if (request.command_size() > config::kMaxFileBytes / 2) {
+    return absl::InvalidArgumentError("the command is larger than the limit of " +
+                                      FormatBytes(config::kMaxFileBytes));
   }
   if (!request.command().empty()) {
     Value list = {.kind = Value::Kind::kList, .origin = "the command line"};
@@ -95,7 +116,8 @@ absl::Status ApplyOverrides(const v1::ParseJobRequest& request, config::Document
 
 absl::StatusOr<v1::ParseJobResponse> ReadAndCheck(const v1::ParseJobRequest& request,
                                                   const v1::JobSpec& base) {
-  const std::string_view name = request.file_name();
+  std::string_view name = request.file_name();
+  name.remove_prefix(name.size() - std::min(name.size(), kMaxFileNameBytes));
   absl::StatusOr<config::Document> parsed =
       config::Document::Parse(request.text(), name.empty() ? "the job" : name);
   if (!parsed.ok() && absl::StrContains(request.text(), ": >=")) {

@@ -20,7 +20,8 @@ using Values = std::map<std::string, std::string>;
 
 constexpr int kMaxAxes = 16;
 constexpr size_t kMaxParameterBytes = 1024;
-constexpr size_t kMaxBytesOfAllJobs = 32 * kMiB;
+// An entry takes tens of bytes in memory, however few it takes in a message.
+constexpr int64_t kMaxEntriesOfAllJobs = 1'000'000;
 
 // Null unless the axis is one of the trainer's options.
 const FieldDescriptor* TrainerOption(std::string_view axis) {
@@ -131,21 +132,76 @@ void FillIn(SweepPoint& point) {
   }
 }
 
-// What filling in adds to one job, at most.
-size_t MostAddedBytes(v1::JobSpec spec) {
-  std::map<std::string_view, size_t> longest;
+// The size of any one of the jobs, at most.
+size_t MostBytes(v1::JobSpec spec) {
+  std::map<std::string, size_t, std::less<>> longest;
+  size_t bytes = 0;
   for (const v1::SweepAxis& axis : spec.sweep().axes()) {
+    size_t& most = longest[axis.name()];
     for (const std::string& value : axis.values()) {
-      longest[axis.name()] = std::max(longest[axis.name()], EscapeDollars(value).size());
+      most = std::max(most, EscapeDollars(value).size());
     }
+    bytes += 2 * (axis.name().size() + most);  // In `env`, and among the job's values.
   }
+  spec.clear_sweep();
+  bytes += spec.ByteSizeLong();
   std::vector<std::string*> texts = TextsToFillIn(spec);
   for (auto& [name, value] : *spec.mutable_env()) texts.push_back(&value);
-  size_t bytes = 0;
   for (const std::string* text : texts) {
-    for (const TextPiece& piece : SplitAtVariables(*text)) bytes += longest[piece.variable];
+    for (const TextPiece& piece : SplitAtVariables(*text)) {
+      if (const auto found = longest.find(piece.variable); found != longest.end()) {
+        bytes += found->second;
+      }
+    }
   }
   return bytes;
+}
+
+// Of its lists and maps, at any depth.
+int64_t EntriesIn(const google::protobuf::Message& message) {
+  const google::protobuf::Reflection& reflection = *message.GetReflection();
+  std::vector<const FieldDescriptor*> fields;
+  reflection.ListFields(message, &fields);
+  int64_t entries = 0;
+  for (const FieldDescriptor* field : fields) {
+    const bool is_message = field->cpp_type() == FieldDescriptor::CPPTYPE_MESSAGE;
+    if (!field->is_repeated()) {
+      if (is_message) entries += EntriesIn(reflection.GetMessage(message, field));
+      continue;
+    }
+    const int size = reflection.FieldSize(message, field);
+    entries += size;
+    for (int i = 0; is_message && !field->is_map() && i < size; ++i) {
+      entries += EntriesIn(reflection.GetRepeatedMessage(message, field, i));
+    }
+  }
+  return entries;
+}
+
+std::optional<SpecProblem> FindSizeProblem(const v1::JobSpec& spec, int64_t jobs) {
+  if (jobs * MostBytes(spec) > kMaxSweepBytes) {
+    return {{"sweep", "makes jobs of more than the limit of 32 MiB in all; split it"}};
+  }
+  // `after` has a limit of its own.
+  if (jobs * (EntriesIn(spec) - EntriesIn(spec.sweep()) - spec.after_size()) >
+      kMaxEntriesOfAllJobs) {
+    return {{"sweep",
+             "makes jobs with more than the limit of a million arguments, variables and other "
+             "entries in all; split it"}};
+  }
+  return std::nullopt;
+}
+
+// Else they would overwrite, and resume from, each other's checkpoints.
+SpecProblem SharedCheckpointDir(const v1::Sweep& sweep, const std::string& folder) {
+  std::string path = folder;
+  for (const v1::SweepAxis& axis : sweep.axes()) {
+    if (axis.values_size() > 1) absl::StrAppend(&path, "/${", axis.name(), "}");
+  }
+  return {
+      "checkpoint_dir",
+      absl::StrCat("is the same folder for several of the sweep's jobs; give each its own, as in ",
+                   Printable(path))};
 }
 
 std::optional<std::string> ProblemWithAxis(const v1::JobSpec& spec, const v1::SweepAxis& axis) {
@@ -186,38 +242,51 @@ std::optional<SpecProblem> FindSweepProblem(const v1::JobSpec& spec) {
     if (jobs > kMaxSweepJobs)
       return {{"sweep", "makes more than the limit of 1000 jobs; split it"}};
   }
-  if (jobs * (spec.ByteSizeLong() + MostAddedBytes(spec)) > kMaxBytesOfAllJobs) {
-    return {{"sweep", "makes jobs of more than the limit of 32 MiB in all; split it"}};
-  }
-  for (const SweepPoint& point : ExpandSweep(spec)) {
-    std::optional<SpecProblem> found = FindProblem(point.spec);
-    if (!found) continue;
-    const std::string_view axis = absl::StripPrefix(found->field, "env.");
-    if (names.contains(axis)) found->field = absl::StrCat("sweep.", axis);
-    return found;
+  if (auto problem = FindSizeProblem(spec, jobs)) return problem;
+  const SweepGrid grid(spec);
+  std::set<std::string> shared_folders;
+  for (int i = 0; i < grid.size(); ++i) {
+    const SweepPoint point = grid.At(i);
+    if (std::optional<SpecProblem> found = FindProblem(point.spec)) {
+      const std::string_view axis = absl::StripPrefix(found->field, "env.");
+      if (names.contains(axis)) found->field = absl::StrCat("sweep.", axis);
+      return found;
+    }
+    const std::string folder = NormalizedCheckpointDir(point.spec).value_or("");
+    if (folder.starts_with('/') && !shared_folders.insert(folder).second) {
+      return SharedCheckpointDir(sweep, NormalizedCheckpointDir(spec).value_or(folder));
+    }
   }
   return std::nullopt;
 }
 
+SweepGrid::SweepGrid(v1::JobSpec spec) : common_(std::move(spec)), sweep_(common_.sweep()) {
+  common_.clear_sweep();
+  for (const v1::SweepAxis& axis : sweep_.axes()) size_ *= axis.values_size();
+}
+
+SweepPoint SweepGrid::At(int index) const {
+  SweepPoint point = {.spec = common_};
+  if (sweep_.axes().empty()) return point;
+  int stride = size_;
+  for (const v1::SweepAxis& axis : sweep_.axes()) {
+    stride /= axis.values_size();
+    const std::string& value = axis.values(index / stride % axis.values_size());
+    point.values[axis.name()] = value;
+    Apply(point.spec, axis.name(), value);
+  }
+  // The script gets a precision as it was spelled, which may be the only way that it knows.
+  FillIn(point);
+  if (point.values.contains("precision")) point.values["precision"] = point.spec.precision(0);
+  ForgetStaleFindings(common_.trainer(), point.spec);
+  return point;
+}
+
 std::vector<SweepPoint> ExpandSweep(const v1::JobSpec& spec) {
-  std::vector<SweepPoint> points = {{.spec = spec}};
-  points.front().spec.clear_sweep();
-  for (const v1::SweepAxis& axis : spec.sweep().axes()) {
-    for (const SweepPoint& coarser : std::exchange(points, {})) {
-      for (const std::string& value : axis.values()) {
-        SweepPoint& point = points.emplace_back(coarser);
-        point.values[axis.name()] = value;
-        Apply(point.spec, axis.name(), value);
-      }
-    }
-  }
-  for (SweepPoint& point : points) {
-    if (!spec.has_sweep()) break;
-    // The script gets a precision as it was spelled, which may be the only way that it knows.
-    FillIn(point);
-    if (point.values.contains("precision")) point.values["precision"] = point.spec.precision(0);
-    ForgetStaleFindings(spec.trainer(), point.spec);
-  }
+  const SweepGrid grid(spec);
+  std::vector<SweepPoint> points;
+  points.reserve(grid.size());
+  for (int i = 0; i < grid.size(); ++i) points.push_back(grid.At(i));
   return points;
 }
 

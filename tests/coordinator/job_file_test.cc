@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 #include "common/jobs/launch.h"
 #include "coordinator/spec/sweep.h"
 
@@ -121,6 +122,68 @@ TEST(Sweep, ChecksItsJobsAsFilledIn) {
   const std::string bomb =
       absl::StrCat("{command: [", references, "], sweep: {N: [", std::string(1000, 'x'), "]}}");
   EXPECT_THAT(Parse(bomb).status().message(), HasSubstr("32 MiB"));
+}
+
+std::string Repeated(std::string_view text, int count) {
+  std::string all;
+  for (int i = 0; i < count; ++i) all += text;
+  return all;
+}
+
+std::string Numbers(int count) {
+  std::string list;
+  for (int i = 0; i < count; ++i) absl::StrAppend(&list, i, ",");
+  return list;
+}
+
+TEST(Sweep, IsMeasuredInEveryFieldBeforeItIsExpanded) {
+  const std::string grid =
+      absl::StrCat(", sweep: {A: [", std::string(1000, 'x'), "], B: [", Numbers(1000), "]}}");
+  for (const char* field :
+       {"command: [x, @]", "command: x, resume_command: [x, @]", "command: x, outputs: [@]",
+        "command: x, checkpoint_dir: @", "command: x, image: @", "command: x, python_env: @",
+        "command: x, env: {V: @}", "command: x, tags: {t: @}"}) {
+    const std::string text = absl::StrReplaceAll(field, {{"@", Repeated("$A", 40)}});
+    EXPECT_THAT(Parse("{" + text + grid).status().message(), HasSubstr("32 MiB")) << field;
+  }
+  EXPECT_THAT(
+      Parse(absl::StrCat("{command: [", Repeated("x,", 1001), "]", grid)).status().message(),
+      HasSubstr("a million"));
+  // A job has one of an axis's values, and not all of them.
+  const std::string values = Repeated(std::string(200, 'x') + ",", 1000);
+  EXPECT_TRUE(Parse(absl::StrCat("{command: x, sweep: {A: [", values, "]}}")).ok());
+}
+
+TEST(Sweep, GivesEachJobItsOwnSharedFolder) {
+  const auto parse = [](std::string_view folder) {
+    return Parse(absl::StrCat("{command: x, checkpoint_dir: '", folder,
+                              "', sweep: {A: [1, 2], B: [1, 2], C: [1]}}"));
+  };
+  EXPECT_THAT(parse("/runs/").status().message(), HasSubstr("as in /runs/${A}/${B}"));
+  EXPECT_FALSE(parse("/runs/$A").ok());
+  EXPECT_TRUE(parse("/runs/${A}/${B}").ok());
+  EXPECT_TRUE(parse("runs").ok());
+}
+
+TEST(JobFile, BoundsWhatAliasesAndOverridesExpandTo) {
+  std::string merges = "x-0: &m0 {a: 1}\n";
+  for (int i = 1; i < 20; ++i) {
+    absl::StrAppend(&merges, "x-", i, ": &m", i, " {<<: [",
+                    Repeated(absl::StrCat("*m", i - 1, ", "), 9), "]}\n");
+  }
+  EXPECT_THAT(Parse(merges).status().message(), HasSubstr("expand too far"));
+  const std::string words = absl::StrCat("command: x\nx-w: &w ", Repeated("bf16,", 1000), "\n");
+  EXPECT_THAT(
+      Parse(absl::StrCat(words, "precision: [", Repeated("*w, ", 100), "]")).status().message(),
+      HasSubstr("too long"));
+
+  v1::ParseJobRequest request;
+  for (int i = 0; i < 2000; ++i) {
+    v1::Override& change = *request.add_overrides();
+    change.add_path(absl::StrCat("k", i));
+    change.set_value(absl::StrCat("[&a ", std::string(1000, 'x'), Repeated(", *a", 200), "]"));
+  }
+  EXPECT_THAT(ParseJobFile(request).status().message(), HasSubstr("16 MiB"));
 }
 
 TEST(JobSpec, BoundsWhatWasLeftOut) {
