@@ -1,4 +1,5 @@
-// Times the scheduler on fleets of 1,000 to 10,000 nodes, with ten waiting jobs for each node.
+// Times the scheduler on fleets of 1,000 to 10,000 nodes, with ten waiting jobs for each node, and
+// then on queues in which every job has a shape of its own.
 #include <algorithm>
 #include <chrono>
 #include <random>
@@ -7,6 +8,7 @@
 #include "absl/strings/str_format.h"
 #include "common/text/units.h"
 #include "coordinator/scheduler/books.h"
+#include "coordinator/scheduler/forecast.h"
 
 namespace muster::scheduler {
 namespace {
@@ -132,6 +134,43 @@ void Measure(int nodes) {
                placed / fills[1], 1e3 * passes[kEvents / 2], 1e3 * passes[kEvents * 99 / 100 - 1]);
 }
 
+// The median of five runs.
+template <typename Work>
+double Milliseconds(Work work) {
+  std::vector<double> times(5);
+  for (double& time : times) {
+    const auto start = std::chrono::steady_clock::now();
+    work();
+    time =
+        std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
+  }
+  std::ranges::sort(times);
+  return times[2];
+}
+
+// One user's jobs, which differ in memory, wait for the A100s of a fleet whose other cards are
+// free.
+void MeasureShapes(int shapes) {
+  Books books = MakeCluster(96);
+  books.policy = {};
+  const absl::Time now = absl::UnixEpoch();
+  const int64_t jobs = shapes + 32 * 8;
+  for (int64_t sequence = 0; sequence < jobs; ++sequence) {
+    books.queue.Add({.precisions = {Precision::kBf16}, .gpus = 1, .memory_bytes = kGiB + sequence},
+                    {.sequence = sequence, .waiting_since = now, .preemptible = true});
+  }
+  Enact(books, Decide(books.state(), now), now);
+  const State state = books.state();
+  const auto list_a_page = [&] {
+    Glance glance(state, books.running.reservations(), now);
+    for (int64_t sequence = jobs - 100; sequence < jobs; ++sequence) glance.At(sequence);
+  };
+  absl::PrintF("| %d | %.2f ms | %.2f ms | %.2f ms | %.2f ms |\n", books.queue.lines().size(),
+               Milliseconds([&] { return DecideQuickly(state, now); }),
+               Milliseconds([&] { return Decide(state, now); }), Milliseconds(list_a_page),
+               Milliseconds([&] { return Foresee(state, jobs - 1, now); }));
+}
+
 }  // namespace
 }  // namespace muster::scheduler
 
@@ -141,4 +180,8 @@ int main() {
       "| pass after an event, median | 99th percentile |\n|--:|--:|--:|--:|--:|--:|\n");
   for (const int nodes : {1000, 3000, 10000}) muster::scheduler::Measure(nodes);
   absl::PrintF("\nThe targets at 10,000 nodes are 20,000 placements a second, and 5 ms.\n");
+  absl::PrintF(
+      "\n| waiting shapes | pass after an event | full pass | reasons for 100 jobs | `why` |\n"
+      "|--:|--:|--:|--:|--:|\n");
+  for (const int shapes : {1000, 10000}) muster::scheduler::MeasureShapes(shapes);
 }

@@ -32,13 +32,27 @@ Row QuotaRow(const std::string& queue, const v1::Quota& quota) {
           Whole(quota.borrowed_gpus())};
 }
 
+std::string MembersOf(const v1::Queue& queue) {
+  constexpr int kMostShown = 4;
+  if (queue.members().empty()) return "everyone";
+  const int more = std::max(queue.members_size() - kMostShown, 0);
+  return absl::StrCat(absl::StrJoin(queue.members().begin(), queue.members().end() - more, ", "),
+                      more > 0 ? absl::StrCat(" and ", more, " more") : "");
+}
+
 std::string QueueTable(const v1::ListQueuesResponse& shares) {
   std::vector<Row> rows = {Heading(
       {"QUEUE", "MODEL", "USED", "GUARANTEED", "MAX", "BORROWED", "RUNNING", "WAITING", "LIMITS"})};
+  const bool has_members = std::ranges::any_of(
+      shares.queues(), [](const v1::Queue& queue) { return !queue.members().empty(); });
+  if (has_members) rows.front().push_back(Heading({"MEMBERS"}).front());
   int64_t used = 0;
   for (const v1::Queue& queue : shares.queues()) {
     used += queue.total().used_gpus();
     std::vector<std::string> limits;
+    if (queue.has_max_gpus_per_user()) {
+      limits.push_back(Count(queue.max_gpus_per_user(), "GPU") + " per user");
+    }
     if (queue.has_max_priority()) limits.push_back(absl::StrCat("priority ", queue.max_priority()));
     if (queue.has_time_limit()) {
       limits.push_back("time " + FormatElapsed(FromProto(queue.time_limit())));
@@ -47,10 +61,12 @@ std::string QueueTable(const v1::ListQueuesResponse& shares) {
     row.insert(row.end(), {Whole(queue.running_jobs()),
                            Demand(queue.pending_jobs(), queue.pending_gpus()),
                            {OrDash(absl::StrJoin(limits, ", "))}});
+    if (has_members) row.push_back({MembersOf(queue)});
     for (const v1::Quota& quota : queue.models()) rows.push_back(QuotaRow(queue.name(), quota));
   }
-  return absl::StrCat(FormatTable(rows), used, " of ", Count(shares.total_gpus(), "GPU"),
-                      " in use\n");
+  const bool has_choice = shares.queues_size() > 1 && !shares.default_queue().empty();
+  return absl::StrCat(FormatTable(rows), used, " of ", Count(shares.total_gpus(), "GPU"), " in use",
+                      has_choice ? "; your default queue is " + shares.default_queue() : "", "\n");
 }
 
 std::string UserTable(const v1::ListQueuesResponse& shares) {
@@ -80,11 +96,26 @@ std::string PoolTable(const v1::ListQueuesResponse& shares) {
   return FormatTable(rows);
 }
 
-constexpr std::string_view kQueueColumns[] = {
-    "kind",         "name",          "model",        "used_gpus",    "guaranteed_gpus",
-    "max_gpus",     "borrowed_gpus", "running_jobs", "pending_jobs", "pending_gpus",
-    "max_priority", "time_limit_s",  "recent_hours", "share",        "nodes",
-    "busy_nodes",   "wanted_nodes",  "max_nodes"};
+constexpr std::string_view kQueueColumns[] = {"kind",
+                                              "name",
+                                              "model",
+                                              "used_gpus",
+                                              "guaranteed_gpus",
+                                              "max_gpus",
+                                              "borrowed_gpus",
+                                              "running_jobs",
+                                              "pending_jobs",
+                                              "pending_gpus",
+                                              "max_priority",
+                                              "time_limit_s",
+                                              "recent_hours",
+                                              "share",
+                                              "nodes",
+                                              "busy_nodes",
+                                              "wanted_nodes",
+                                              "max_nodes",
+                                              "max_gpus_per_user",
+                                              "members"};
 
 // Cells by their column.
 using Record = std::map<std::string_view, std::string>;
@@ -106,6 +137,10 @@ Record QueueRecord(const v1::Queue& queue) {
   record["pending_gpus"] = absl::StrCat(queue.pending_gpus());
   if (queue.has_max_priority()) record["max_priority"] = absl::StrCat(queue.max_priority());
   if (queue.has_time_limit()) record["time_limit_s"] = absl::StrCat(queue.time_limit().seconds());
+  if (queue.has_max_gpus_per_user()) {
+    record["max_gpus_per_user"] = absl::StrCat(queue.max_gpus_per_user());
+  }
+  record["members"] = CsvText(absl::StrJoin(queue.members(), " "));
   return record;
 }
 

@@ -5,6 +5,7 @@
 #include "common/os/json_logs.h"
 #include "common/status/macros.h"
 #include "common/text/printable.h"
+#include "coordinator/retention/history.h"
 #include "coordinator/security/certificates.h"
 #include "coordinator/spec/sweep.h"
 #include "coordinator/store/postgres.h"
@@ -131,6 +132,7 @@ config::DaemonDescription Describe(ServerOptions& options, bool& has_lifeline) {
               {"blob-dir", "DIR", "Where jobs' files are kept (default: in --state-dir)",
                [&](const Field& f) { options.storage.blob_folder = ReadFolder(f); }},
               RetentionFlag("ended jobs' logs and files", options.retention),
+              HistoryFlag(options.history),
               HttpFlag(options.dashboard),
               HttpHostFlag(options.dashboard),
               WebhookFlag(options.webhook),

@@ -109,9 +109,8 @@ scheduler::Books Submitter::EmptyBooks() const {
   if (strategy_.policy != Policy::kMuster) books.policy.reserve_after = strategy_.reserve_after;
   if (strategy_.preempts) return books;
   // Without preemption nothing lent could be taken back, so only the maxima remain.
-  for (const SimulatedJob& job : workload_.jobs) {
-    if (!books.policy.queues.empty()) books.policy.queues.try_emplace(job.queue);
-  }
+  // Every queue is listed, since only then does a plain user's opt-out always hold.
+  for (const SimulatedJob& job : workload_.jobs) books.policy.queues.try_emplace(job.queue);
   for (auto& [name, rules] : books.policy.queues) {
     rules.total.guaranteed = scheduler::kUnlimited;
     for (auto& [pattern, quota] : rules.models) quota.guaranteed = 0;
@@ -164,7 +163,8 @@ void Submitter::Submit(int index, absl::Time now, scheduler::Books& books) const
                           .preemptible = strategy_.preempts,
                           .resumes = job.saves,
                           .saves = job.saves,
-                          .moves = strategy_.moves});
+                          .moves = strategy_.moves,
+                          .by_plain_user = job.by_plain_user});
 }
 
 }  // namespace muster::simulator

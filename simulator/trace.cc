@@ -29,11 +29,12 @@ enum Column {
   kQueue,
   kPriority,
   kLimit,
-  kMemory
+  kMemory,
+  kPlainUser
 };
 constexpr std::string_view kColumnNames[] = {
-    "arrival_s", "gpus",  "duration_s", "speed",        "precision",
-    "user",      "queue", "priority",   "time_limit_s", "gpu_memory_gib"};
+    "arrival_s", "gpus",     "duration_s",   "speed",          "precision",    "user",
+    "queue",     "priority", "time_limit_s", "gpu_memory_gib", "by_plain_user"};
 constexpr int kRequiredColumns = 3;
 // A title or comments may stand above the header.
 constexpr int kRowsSearchedForHeader = 20;
@@ -151,6 +152,15 @@ class TraceParser {
     return fallback;
   }
 
+  bool Flag(Column column) {
+    bool flag = false;
+    if (!Cell(column).empty() && !absl::SimpleAtob(Cell(column), &flag)) {
+      Fail(absl::StrFormat("`%s` is %s, and must be true or false", kColumnNames[column],
+                           Quoted(Cell(column))));
+    }
+    return flag;
+  }
+
   std::string Word(Column column) {
     if (Cell(column).size() > kMaxNameBytes) {
       Fail(absl::StrFormat("`%s` is longer than the limit of %d bytes", kColumnNames[column],
@@ -192,7 +202,8 @@ class TraceParser {
             .queue = Word(kQueue),
             .priority = static_cast<int>(Number(kPriority, -1e6, 1e6, /*is_whole=*/true)),
             .time_limit = Number(kLimit, 0, kMaxSeconds),
-            .gpu_memory_bytes = static_cast<int64_t>(Number(kMemory, 0, 10'000) * kGiB)};
+            .gpu_memory_bytes = static_cast<int64_t>(Number(kMemory, 0, 10'000) * kGiB),
+            .by_plain_user = Flag(kPlainUser)};
   }
 
   const std::string text_;

@@ -26,6 +26,7 @@ struct TraceJob {
   int priority = 0;
   double time_limit = 0;  // 0 is none.
   int64_t gpu_memory_bytes = 0;
+  bool by_plain_user = false;
 };
 
 struct Trace {

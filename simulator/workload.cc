@@ -40,7 +40,8 @@ void ScaleArrivals(Workload& workload, const scheduler::Fleet& fleet, std::optio
 
 std::vector<scheduler::Option> WaysToRun(const Cluster& cluster, const SimulatedJob& job) {
   scheduler::Seeker seeker(cluster.fleet, job.shape);
-  const scheduler::Account account(cluster.fleet, cluster.policy, job.queue, {});
+  const scheduler::Account account(cluster.fleet, cluster.policy, job.queue,
+                                   std::span<const scheduler::Held>());
   std::vector<scheduler::Option> ways;
   for (const scheduler::Option& option : seeker.options()) {
     if (seeker.IsPossible(option) && account.EverAllows(option.pool, job.gpus, true)) {

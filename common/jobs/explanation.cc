@@ -10,7 +10,7 @@ namespace muster {
 
 bool LeadsWithReason(const v1::Explanation& explanation) {
   if (explanation.reason().empty()) return false;
-  return explanation.summary().empty() ||
+  return explanation.summary().empty() || !explanation.blocking_job_ids().empty() ||
          (explanation.wait() != "busy" && explanation.wait() != "hardware");
 }
 

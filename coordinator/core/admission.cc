@@ -16,6 +16,7 @@
 #include "coordinator/core/hardware.h"
 #include "coordinator/core/software.h"
 #include "coordinator/scheduler/forecast.h"
+#include "coordinator/scheduler/membership.h"
 #include "coordinator/spec/trainer.h"
 
 namespace muster {
@@ -122,17 +123,15 @@ absl::Status Refusal(const v1::JobSpec& spec, bool has_own_precision, const Flee
 
 absl::Status CheckQueue(Admitted& job, const scheduler::Policy& policy) {
   const v1::JobSpec& spec = job.spec;
-  const auto found = policy.queues.find(spec.queue());
-  if (found == policy.queues.end()) {
-    if (spec.queue() == scheduler::kDefaultQueue) return absl::OkStatus();
-    std::vector<std::string_view> names = {scheduler::kDefaultQueue};
-    for (const auto& [name, rules] : policy.queues) names.push_back(name);
+  const scheduler::QueueRules& rules = policy.RulesOf(spec.queue());
+  const v1::Resources& resources = spec.resources();
+  const int gpus = resources.min_gpus() > 0 ? resources.min_gpus() : resources.gpus();
+  if (gpus > rules.max_per_user) {
     return InvalidField(
-        {"queue", absl::StrCat("names ", Quoted(spec.queue()),
-                               ", which this cluster lacks; the nearest is `",
-                               Nearest(spec.queue(), names), "`, and `muster queues` lists all")});
+        {"queue", absl::StrCat("is ", spec.queue(), ", where one user may hold ",
+                               Count(rules.max_per_user, "GPU"), ", and the job needs ", gpus,
+                               "; ask for fewer, or see `muster queues`")});
   }
-  const scheduler::QueueRules& rules = found->second;
   if (spec.has_time_limit() && FromProto(spec.time_limit()) > rules.time_limit) {
     return InvalidField(
         {"time_limit", absl::StrCat("is over the ", FormatElapsed(rules.time_limit), " that queue ",
@@ -217,6 +216,55 @@ absl::Status InvalidField(const SpecProblem& problem) {
 absl::Status CheckSpec(const v1::JobSpec& spec) {
   const std::optional<SpecProblem> found = FindProblem(spec);
   return found ? InvalidField(*found) : absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<std::string>> ChooseQueue(JobRecord& job,
+                                                     const scheduler::Policy& policy) {
+  v1::JobSpec& spec = *job.mutable_spec();
+  const bool is_admin = !job.by_plain_user();
+  const std::vector<std::string> open = QueuesOpenTo(policy, job.owner(), is_admin);
+  if (open.empty()) {
+    return absl::PermissionDeniedError(
+        absl::StrCat("no queue is open to ", job.owner(),
+                     "; ask the operator to add that name to the `members` of one"));
+  }
+  std::vector<std::string> notes;
+  const std::string usual = DefaultQueueOf(policy, job.owner(), is_admin);
+  // Unless it is listed, `default` stands for the user's own.
+  const bool is_listed = policy.queues.contains(spec.queue());
+  if (spec.queue().empty() || (spec.queue() == scheduler::kDefaultQueue && !is_listed)) {
+    spec.set_queue(usual);
+    if (usual != scheduler::kDefaultQueue) {
+      notes.push_back(absl::StrCat("it goes to your default queue, ", usual,
+                                   open.size() > 1 ? "; `--queue` names another" : ""));
+    }
+  } else if (!is_listed) {
+    return InvalidField({"queue", absl::StrCat("names ", Quoted(spec.queue()),
+                                               ", which this cluster lacks; the nearest is `",
+                                               Nearest(spec.queue(), {open.begin(), open.end()}),
+                                               "`, and `muster queues` lists all")});
+  } else if (std::ranges::count(open, spec.queue()) == 0) {
+    return absl::PermissionDeniedError(
+        absl::StrCat(job.owner(), " is no member of queue ", spec.queue(), "; use `--queue ", usual,
+                     "`, or ask the operator to add that name to its `members`"));
+  }
+  const scheduler::Priority priority =
+      policy.RulesOf(spec.queue()).PriorityOf(spec.priority(), job.by_plain_user());
+  if (priority.own > priority.shared) {
+    notes.push_back(
+        absl::StrCat("its priority counts only among your own jobs, and as 0 against "
+                     "other users', since queue ",
+                     spec.queue(), " sets no `max_priority`"));
+  }
+  const bool is_guaranteed =
+      !policy.queues.empty() && (spec.resources().gpus() > 0 || spec.resources().all_gpus());
+  if (!IsPreemptible(spec) && !is_admin && !is_guaranteed) {
+    notes.push_back(
+        absl::StrCat("no guarantee covers it, so despite `preemptible: false` it gives way to an "
+                     "admin's higher priority",
+                     policy.queues.empty() ? "" : " and to other queues' guarantees"));
+  }
+  return notes;
 }
 
 absl::StatusOr<Admitted> Admit(v1::JobSpec spec, const Fleet& fleet, const ClusterOptions& options,

@@ -6,6 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "coordinator/core/options.h"
+#include "coordinator/core/records.h"
 #include "coordinator/spec/validate.h"
 #include "muster/v1/job.pb.h"
 
@@ -30,6 +31,11 @@ bool CouldEverRun(const scheduler::Shape& shape, const scheduler::Fleet& fleet,
 // The same for a spec that has its defaults, and only as far as its queue's rules allow.
 bool MayEverRun(const v1::JobSpec& spec, const scheduler::Fleet& fleet,
                 const ClusterOptions& options);
+
+// Sets the queue in a new job's spec, and returns notes on that and on its priority. INVALID_JOB
+// for an unknown queue, and PERMISSION_DENIED for one that its owner may not use.
+absl::StatusOr<std::vector<std::string>> ChooseQueue(JobRecord& job,
+                                                     const scheduler::Policy& policy);
 
 // For one job, not a sweep. INVALID_JOB, or NO_CAPABLE_NODE with an explanation.
 absl::StatusOr<Admitted> Admit(v1::JobSpec spec, const scheduler::Fleet& fleet,

@@ -14,23 +14,37 @@ namespace {
 
 using scheduler::Wait;
 
-constexpr size_t kMaxVictimsNamed = 100;
+constexpr size_t kMaxJobsNamed = 100;
 constexpr size_t kMaxNodesCountedAfresh = 256;
 constexpr absl::Duration kSummaryLifetimePerNode = absl::Milliseconds(2);
+
+void SetWait(const scheduler::Shape& shape, const scheduler::Forecast& forecast,
+             const std::vector<scheduler::NodePool>& pools, v1::Explanation& explanation) {
+  explanation.set_wait(Name(forecast.wait));
+  explanation.set_reason(forecast.reason);
+  if (forecast.wait != Wait::kHardware) return;
+  if (const scheduler::NodePool* pool = FindPool(pools, shape)) {
+    explanation.set_wait("pool");
+    explanation.set_reason(absl::StrCat("it waits for pool ", pool->name, " to grow"));
+  }
+}
 
 }  // namespace
 
 v1::Explanation Cluster::Explain(const scheduler::Shape& shape,
                                  const scheduler::Forecast& forecast) const {
-  v1::Explanation explanation = ExplainWait(shape, fleet_);
-  explanation.set_wait(Name(forecast.wait));
-  explanation.set_reason(forecast.reason);
+  scheduler::FleetView view = scheduler::FleetView::AsItIs(fleet_);
+  view.SeeAs(forecast.user);
+  v1::Explanation explanation =
+      Describe(forecast.wait == Wait::kHardware ? scheduler::Explain(view, shape)
+                                                : ExplainBriefly(view, shape));
+  SetWait(shape, forecast, options_.pools, explanation);
   explanation.set_place(forecast.place);
   // Only the forecast knows what the sharing rules would allow.
   if (forecast.wait != Wait::kHardware)
     explanation.set_hint(Printable(forecast.hint.substr(0, 300)));
   if (forecast.start) *explanation.mutable_estimated_start() = ToProto(*forecast.start);
-  for (const auto& victim : forecast.victims | std::views::take(kMaxVictimsNamed)) {
+  for (const auto& victim : forecast.victims | std::views::take(kMaxJobsNamed)) {
     explanation.add_preempted_job_ids(victim.job_id);
   }
   if (forecast.wait != Wait::kHardware && forecast.wait != Wait::kBusy) {
@@ -39,10 +53,9 @@ v1::Explanation Cluster::Explain(const scheduler::Shape& shape,
       if (obstacle.cause() == "fits") obstacle.set_reason("is free, and would suit it");
     }
   }
-  if (forecast.wait == Wait::kHardware) {
-    if (const scheduler::NodePool* pool = FindPool(options_.pools, shape)) {
-      explanation.set_wait("pool");
-      explanation.set_reason(absl::StrCat("it waits for pool ", pool->name, " to grow"));
+  if (forecast.blockers) {
+    for (const std::string& id : forecast.blockers->job_ids | std::views::take(kMaxJobsNamed)) {
+      explanation.add_blocking_job_ids(id);
     }
   }
   return explanation;
@@ -50,14 +63,21 @@ v1::Explanation Cluster::Explain(const scheduler::Shape& shape,
 
 std::string Cluster::SummarizeWait(const scheduler::Shape& shape,
                                    const scheduler::Forecast& forecast) const {
-  if (forecast.wait != Wait::kHardware && forecast.wait != Wait::kBusy) return forecast.reason;
+  if (forecast.blockers || (forecast.wait != Wait::kHardware && forecast.wait != Wait::kBusy)) {
+    return forecast.reason;
+  }
   if (nodes_.size() <= kMaxNodesCountedAfresh ||
       now_ - summaries_since_ > kSummaryLifetimePerNode * nodes_.size()) {
     summaries_.clear();
     summaries_since_ = now_;
   }
   const auto [summary, is_new] = summaries_.try_emplace({shape, forecast.wait});
-  if (is_new) summary->second = SummarizeExplanation(Explain(shape, forecast));
+  if (is_new) {
+    v1::Explanation explanation =
+        Describe(ExplainBriefly(scheduler::FleetView::AsItIs(fleet_), shape));
+    SetWait(shape, forecast, options_.pools, explanation);
+    summary->second = SummarizeExplanation(explanation);
+  }
   return summary->second;
 }
 

@@ -11,8 +11,14 @@
 #include "coordinator/core/verdict.h"
 
 namespace muster {
+namespace {
 
 using scheduler::FleetView;
+
+// Full passes are this far apart for each shape, so that they take a bounded part of the time.
+constexpr absl::Duration kFullPassIntervalPerShape = absl::Microseconds(100);
+
+}  // namespace
 
 void Cluster::Reconfigure(const ClusterOptions& options, absl::Time now) {
   if (options.policy.topology_labels != options_.policy.topology_labels) {
@@ -62,7 +68,9 @@ void Cluster::AvoidSuspect(LiveJob& job) {
   }
   scheduler::Shape shape = *queued.shape;
   shape.avoided_node = suspect->second.id;
-  const auto elsewhere = FindPlacement(FleetView::AsItIs(fleet_), shape);
+  FleetView view = FleetView::AsItIs(fleet_);
+  view.SeeAs(job.record.owner());
+  const auto elsewhere = FindPlacement(view, shape);
   if (!elsewhere || Name(elsewhere->precision) != attempt.placement().precision()) return;
   running_.DropClaim(job.record.sequence());
   queue_.Add(shape, queued.ticket);
@@ -176,7 +184,14 @@ void Cluster::Displace(const scheduler::Eviction& eviction, absl::Time now) {
 }
 
 void Cluster::Schedule(absl::Time now) {
-  scheduler::Decisions decisions = Decide(scheduler_state(), now);
+  // An event costs a quick pass, or a burst of jobs with distinct shapes would be quadratic.
+  const bool is_full = now >= wake_at_ || !avoiding_jobs_.empty();
+  scheduler::Decisions decisions =
+      is_full ? Decide(scheduler_state(), now) : DecideQuickly(scheduler_state(), now);
+  if (decisions.is_partial) {
+    const absl::Time due = now + kFullPassIntervalPerShape * queue_.lines().size();
+    decisions.wake_at = std::min({decisions.wake_at, wake_at_, due});
+  }
   running_.Apply(decisions, queue_);
   for (const int64_t sequence : decisions.timed_out) {
     LiveJob& job = jobs_.at(running_.Find(sequence)->ticket.job_id);

@@ -98,7 +98,8 @@ scheduler::Node IdleNode(const v1::Node& node, scheduler::Fleet& fleet) {
   scheduler::Node idle = {.name = node.name(),
                           .labels = {node.labels().begin(), node.labels().end()},
                           .total = {node.cpus(), node.memory_bytes(), node.disk_bytes()},
-                          .software = fleet.AddSoftware(SoftwareOf(node))};
+                          .software = fleet.AddSoftware(SoftwareOf(node)),
+                          .one_user_at_a_time = node.one_user_at_a_time()};
   idle.free = idle.total;
   v1::Device cpu = ClassifyDevice({.vendor = Vendor::kCpu}, "CPU");
   for (const v1::Device& device : node.devices()) {

@@ -25,6 +25,8 @@ void DescribeQueue(const scheduler::State& state, int total_gpus, v1::Queue& que
   if (configured != state.policy.queues.end()) rules = configured->second;
   if (state.policy.queues.empty()) rules.total.guaranteed = total_gpus;
   if (rules.max_priority < scheduler::kUnlimited) queue.set_max_priority(rules.max_priority);
+  if (rules.max_per_user < scheduler::kUnlimited) queue.set_max_gpus_per_user(rules.max_per_user);
+  queue.mutable_members()->Add(rules.members.begin(), rules.members.end());
   if (rules.time_limit < absl::InfiniteDuration()) {
     *queue.mutable_time_limit() = ToProto(rules.time_limit);
   }
@@ -100,7 +102,8 @@ void DescribePools(const Cluster& cluster, v1::ListQueuesResponse& shares) {
 
 v1::ListQueuesResponse DescribeShares(const Cluster& cluster) {
   const scheduler::State state = cluster.scheduler_state();
-  std::map<std::string, v1::Queue> queues = {{scheduler::kDefaultQueue, {}}};
+  std::map<std::string, v1::Queue> queues;
+  if (state.policy.queues.empty()) queues[scheduler::kDefaultQueue];
   std::map<std::string, v1::UserShare> users;
   for (const auto& [name, rules] : state.policy.queues) queues[name];
   for (const auto& [owner, lines] : state.queue.by_owner()) {

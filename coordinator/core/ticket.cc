@@ -50,7 +50,8 @@ scheduler::Ticket TicketOf(const JobRecord& job, absl::Time now) {
       .resumes = Resumes(job),
       // Whoever asks to be moved is taken at their word, until a stop shows otherwise.
       .saves = spec.has_trainer() || moves,
-      .moves = moves};
+      .moves = moves,
+      .by_plain_user = job.by_plain_user()};
   if (spec.resources().min_gpus() > 0) {
     ticket.least_gpus = spec.resources().min_gpus();
     ticket.most_gpus = spec.resources().gpus();

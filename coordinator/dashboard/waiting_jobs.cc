@@ -3,6 +3,7 @@
 #include <ranges>
 
 #include "coordinator/core/job_view.h"
+#include "coordinator/core/privacy.h"
 
 namespace muster {
 namespace {
@@ -21,7 +22,8 @@ void AddWaiting(const JobRecord& job, JobViewer& viewer, v1::ListWaitingJobsResp
   row.set_gpus(job.spec().resources().gpus());
   *row.mutable_precisions() = job.spec().precision();
   *row.mutable_since() = job.attempts().empty() ? job.submit_time() : LastAttempt(job).end_time();
-  row.set_reason(viewer.View(job).state_reason());
+  row.set_reason(HasPrivateNeeds(job.spec()) ? PrivateWaitNotice(job)
+                                             : viewer.View(job).state_reason());
 }
 
 }  // namespace
@@ -31,9 +33,11 @@ absl::Status ListWaitingJobs(EngineState& state, v1::ListWaitingJobsResponse& re
   response.set_in_line(static_cast<int>(queue.size()));
   std::set<std::pair<int64_t, scheduler::Queue::Place>> first;
   for (const auto& [owner, lines] : queue.by_owner()) {
+    const scheduler::QueueRules& rules = state.cluster.options().policy.RulesOf(owner.queue);
+    const int64_t priority = rules.PriorityOf(owner.priority, owner.by_plain_user).shared;
     for (const auto& [kind, line] : lines) {
       for (const scheduler::Queue::Place& place : line) {
-        const auto entry = first.emplace(-int64_t{owner.priority}, place).first;
+        const auto entry = first.emplace(-priority, place).first;
         if (first.size() <= kMaxWaitingJobs) continue;
         const bool is_too_late = entry == std::prev(first.end());
         first.erase(std::prev(first.end()));

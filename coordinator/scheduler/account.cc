@@ -5,19 +5,21 @@
 namespace muster::scheduler {
 namespace {
 
-const QueueRules& RulesOf(const Policy& policy, std::string_view queue) {
-  static const QueueRules kWholeCluster = {.total = {.guaranteed = kUnlimited}};
-  static const QueueRules kBorrower;
-  if (policy.queues.empty()) return kWholeCluster;
-  const auto found = policy.queues.find(queue);
-  return found != policy.queues.end() ? found->second : kBorrower;
+void AddTo(Held& held, const Held& change, int count) {
+  held.all += change.all * count;
+  held.leaving += change.leaving * count;
+  held.fixed += change.fixed * count;
+}
+
+int Over(const Held& held, int gpus, int max, bool once_left) {
+  return std::max(held.all - (once_left ? held.leaving : 0) + gpus - max, 0);
 }
 
 }  // namespace
 
 Account::Account(const Fleet& fleet, const Policy& policy, std::string_view queue,
                  std::span<const Held> held)
-    : rules_(&RulesOf(policy, queue)) {
+    : rules_(&policy.RulesOf(queue)) {
   const auto& models = rules_->models;
   int unassigned = rules_->total.guaranteed;
   for (const auto& [pattern, quota] : models) {
@@ -34,29 +36,53 @@ Account::Account(const Fleet& fleet, const Policy& policy, std::string_view queu
     maximum_of_.push_back(static_cast<int>(match - models.begin()));
     const bool has_own = match != models.end() && match->second.guaranteed > 0;
     guarantee_of_.push_back(has_own ? maximum_of_.back() : static_cast<int>(models.size()));
-    if (id < std::ssize(held)) Add({{id, 1}}, held[id]);
+    if (id < std::ssize(held)) AddToQueue({{id, 1}}, held[id]);
   }
 }
 
-void Account::Add(const ClassCounts& classes, Held change) {
+Account::Account(const Fleet& fleet, const Policy& policy, std::string_view queue,
+                 const Running& running)
+    : Account(fleet, policy, queue, running.HeldBy(queue)) {
+  users_ = &running.UsersOf(queue);
+}
+
+Held Account::HeldBy(std::string_view user) const {
+  for (const HeldByUser* users : {&changed_users_, users_}) {
+    if (users == nullptr) continue;
+    if (const auto found = users->find(user); found != users->end()) return found->second;
+  }
+  return {};
+}
+
+void Account::AddToQueue(const ClassCounts& classes, Held change) {
   for (const auto& [id, count] : classes) {
     for (Held* held :
          {&total_, &guarantees_[guarantee_of_[id]].held, &maxima_[maximum_of_[id]].held}) {
-      held->all += change.all * count;
-      held->leaving += change.leaving * count;
-      held->fixed += change.fixed * count;
+      AddTo(*held, change, count);
     }
   }
 }
 
+void Account::Add(const std::string& user, const ClassCounts& classes, Held change) {
+  AddToQueue(classes, change);
+  if (rules_->max_per_user == kUnlimited) return;
+  Held held = HeldBy(user);
+  for (const auto& [id, count] : classes) AddTo(held, change, count);
+  changed_users_[user] = held;
+}
+
 int Account::Excess(const Pool& pool, int gpus, bool once_left) const {
   if (gpus == 0) return 0;
-  const auto over = [&](const Held& held, int max) {
-    return std::max(held.all - (once_left ? held.leaving : 0) + gpus - max, 0);
-  };
-  int excess = over(total_, rules_->total.max);
-  for (const ClassId id : pool) excess = std::max(excess, over(Maximum(id).held, Maximum(id).gpus));
+  int excess = Over(total_, gpus, rules_->total.max, once_left);
+  for (const ClassId id : pool) {
+    excess = std::max(excess, Over(Maximum(id).held, gpus, Maximum(id).gpus, once_left));
+  }
   return excess;
+}
+
+int Account::UserExcess(std::string_view user, int gpus, bool once_left) const {
+  if (gpus == 0 || rules_->max_per_user == kUnlimited) return 0;
+  return Over(HeldBy(user), gpus, rules_->max_per_user, once_left);
 }
 
 bool Account::Guarantees(const Pool& pool, int gpus) const {
@@ -73,14 +99,16 @@ bool Account::HasGuaranteeLeft() const {
 }
 
 bool Account::MayOptOut(const Pool& pool, int gpus) const {
-  return gpus == 0 || std::ranges::all_of(pool, [&](ClassId id) {
+  return gpus == 0 || rules_->is_unlisted || std::ranges::all_of(pool, [&](ClassId id) {
            return Guarantee(id).held.fixed + gpus <= Guarantee(id).gpus;
          });
 }
 
 bool Account::EverAllows(const Pool& pool, int gpus, bool preemptible) const {
-  return gpus <= rules_->total.max && std::ranges::all_of(pool, [&](ClassId id) {
-           return gpus <= Maximum(id).gpus && (preemptible || gpus <= Guarantee(id).gpus);
+  return gpus <= std::min(rules_->total.max, rules_->max_per_user) &&
+         std::ranges::all_of(pool, [&](ClassId id) {
+           return gpus <= Maximum(id).gpus &&
+                  (preemptible || rules_->is_unlisted || gpus <= Guarantee(id).gpus);
          });
 }
 

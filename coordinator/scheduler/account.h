@@ -18,21 +18,33 @@ class Account {
   // The policy must outlive it.
   Account(const Fleet& fleet, const Policy& policy, std::string_view queue,
           std::span<const Held> held);
+  // With what each user holds, too. `running` must outlive it as well.
+  Account(const Fleet& fleet, const Policy& policy, std::string_view queue, const Running& running);
 
   const QueueRules& rules() const { return *rules_; }
-  int Capped(int priority) const { return std::min(priority, rules_->max_priority); }
+  Priority PriorityOf(const Ticket& ticket) const {
+    return rules_->PriorityOf(ticket.priority, ticket.by_plain_user);
+  }
   const Held& total() const { return total_; }
+  // Kept up only if the queue has a `max_per_user`.
+  Held HeldBy(std::string_view user) const;
 
   // Adds `change`, times each class's count.
-  void Add(const ClassCounts& classes, Held change);
+  void Add(const std::string& user, const ClassCounts& classes, Held change);
 
   // By how many GPUs this many more would pass a maximum: now, or once the leaving jobs are gone.
   int Excess(const Pool& pool, int gpus, bool once_left) const;
+  // The same for `max_per_user`, and for all the maxima.
+  int UserExcess(std::string_view user, int gpus, bool once_left) const;
+  int Excess(std::string_view user, const Pool& pool, int gpus, bool once_left) const {
+    return std::max(Excess(pool, gpus, once_left), UserExcess(user, gpus, once_left));
+  }
   // Whether this many more would be within the guarantee.
   bool Guarantees(const Pool& pool, int gpus) const;
   // Whether any part of the guarantee is unused.
   bool HasGuaranteeLeft() const;
-  // Whether the guarantee has room for this many more that cannot be preempted.
+  // Whether the guarantee has room for this many more that cannot be preempted. The jobs that are
+  // left in an unlisted queue need none, or they would never start.
   bool MayOptOut(const Pool& pool, int gpus) const;
   // Whether the rules would allow them if the queue held nothing.
   bool EverAllows(const Pool& pool, int gpus, bool preemptible) const;
@@ -45,11 +57,14 @@ class Account {
     Held held;
   };
 
+  void AddToQueue(const ClassCounts& classes, Held change);
   const Limit& Guarantee(ClassId id) const { return guarantees_[guarantee_of_[id]]; }
   const Limit& Maximum(ClassId id) const { return maxima_[maximum_of_[id]]; }
 
   const QueueRules* rules_;
   Held total_;
+  const HeldByUser* users_ = nullptr;
+  HeldByUser changed_users_;
   // One for each model quota, and a last one for all other cards.
   absl::InlinedVector<Limit, 4> guarantees_;
   absl::InlinedVector<Limit, 4> maxima_;

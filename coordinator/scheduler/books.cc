@@ -3,12 +3,13 @@
 namespace muster::scheduler {
 namespace {
 
-void Mark(Fleet& fleet, const Shape& shape, const Placement& placement, bool busy) {
+void Mark(Fleet& fleet, const Job& job, const Placement& placement, bool busy) {
   for (const Share& share : placement.shares) {
     Node node = fleet.nodes()[share.node];
-    Occupancy host = {node.free};
-    Occupy(host, node, shape, share, busy ? 1 : -1);
+    Occupancy host = {.free = node.free, .tenants = node.tenants};
+    Occupy(host, node, job, share, busy ? 1 : -1);
     node.free = host.free;
+    node.tenants = host.tenants;
     for (const int index : share.gpus) {
       if (index >= std::ssize(node.gpus)) continue;
       node.gpus[index].free = !busy && node.gpus[index].unavailable_reason.empty();
@@ -23,7 +24,7 @@ void Books::Apply(const Decisions& decisions, absl::Time now) {
   running.Apply(decisions, queue);
   for (const Start& start : decisions.starts) {
     const Job& job = *queue.Find(start.sequence);
-    Mark(fleet, *job.shape, start.placement, /*busy=*/true);
+    Mark(fleet, job, start.placement, /*busy=*/true);
     running.Add(job, start, fleet, now);
     queue.Remove(start.sequence);
   }
@@ -31,14 +32,14 @@ void Books::Apply(const Decisions& decisions, absl::Time now) {
 
 void Books::End(int64_t sequence, absl::Time now) {
   const RunningJob& job = *running.Find(sequence);
-  Mark(fleet, *job.shape, job.start.placement, /*busy=*/false);
+  Mark(fleet, job, job.start.placement, /*busy=*/false);
   running.Remove(sequence, now);
   running.DropClaim(sequence);
 }
 
 void Books::Requeue(int64_t sequence, absl::Time now, bool saved) {
   const RunningJob& job = *running.Find(sequence);
-  Mark(fleet, *job.shape, job.start.placement, /*busy=*/false);
+  Mark(fleet, job, job.start.placement, /*busy=*/false);
   const int gpus = job.ticket.least_gpus > 0 ? job.ticket.least_gpus : job.shape->gpus;
   queue.Add(*Resized(job, gpus).shape, TicketAfter(job, now, saved));
   running.Remove(sequence, now);

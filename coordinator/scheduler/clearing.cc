@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <ranges>
 
+#include "absl/cleanup/cleanup.h"
+
 namespace muster::scheduler {
 namespace {
 
@@ -61,7 +63,7 @@ class Clearer {
 
  private:
   void Change(Occupancy& state, NodeId node, const Occupant& occupant, int change) const {
-    Occupy(state, view_.node(node), *occupant.job->shape, ShareOn(*occupant.job, node), change);
+    Occupy(state, view_.node(node), *occupant.job, ShareOn(*occupant.job, node), change);
   }
 
   // Takes the cheapest until the ranks fit, and then spares those that a later one made needless.
@@ -137,6 +139,8 @@ Price& Price::operator+=(const Price& other) {
 std::optional<Clearing> FindClearing(FleetView& view, Seeker& seeker, const Option& option,
                                      std::span<const NodeId> nodes,
                                      absl::FunctionRef<Occupants(NodeId)> movable) {
+  view.set_counts_saving(false);
+  const absl::Cleanup restore = [&] { view.set_counts_saving(true); };
   Clearer clearer(view, seeker, option);
   for (const NodeId node : nodes) clearer.AddSite(node, movable(node));
   std::optional<Bid> bid = clearer.Cheapest();
@@ -145,10 +149,8 @@ std::optional<Clearing> FindClearing(FleetView& view, Seeker& seeker, const Opti
   SortCheapestFirst(leavers);
   leavers.erase(std::ranges::unique(leavers, {}, &Occupant::job).begin(), leavers.end());
 
-  const auto take = [&](const Occupant& o) { view.Take(*o.job->shape, o.job->start.placement); };
-  const auto release = [&](const Occupant& o) {
-    view.Release(*o.job->shape, o.job->start.placement);
-  };
+  const auto take = [&](const Occupant& o) { view.Take(*o.job, o.job->start.placement); };
+  const auto release = [&](const Occupant& o) { view.Release(*o.job, o.job->start.placement); };
   std::ranges::for_each(leavers, release);
   std::optional<Placement> placement = seeker.Place(view, option);
   // A gang frees more than was bid for, which may spare others. The dearest get the first chance.

@@ -55,6 +55,8 @@ struct Reservation {
   int64_t sequence = 0;
   Placement placement;
   absl::Time start;  // At the latest; infinite if a job in its way has no limit.
+  absl::Time endless_since = absl::InfiniteFuture();  // When the oldest such job started.
+  bool is_stalled = false;  // No start is in sight, so other users' jobs may take its devices.
 
   bool operator==(const Reservation&) const = default;
 };
@@ -66,6 +68,7 @@ struct Decisions {
   std::vector<int64_t> lapsed_claims;  // Jobs whose kept devices are no longer to be had.
   std::vector<Reservation> reservations;
   absl::Time wake_at = absl::InfiniteFuture();  // For the next pass, if no event comes first.
+  bool is_partial = false;                      // A quick pass has left waiting jobs untried.
 
   bool operator==(const Decisions&) const = default;
 };

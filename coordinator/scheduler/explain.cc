@@ -156,6 +156,9 @@ Finding JudgeHost(const FleetView& view, NodeId id, const Shape& shape, const Gp
     return {Cause::kUnavailable, device.unavailable_reason};
   }
   if (objection != nullptr) return {Cause::kUnavailable, objection->reason};
+  if (view.IsClosed(view.occupancy(id))) {
+    return {Cause::kBusy, "is on a node that runs one user's jobs at a time, and has another's"};
+  }
   HostResources left = view.occupancy(id).free;
   left -= Reserved(shape, 1, node.total);
   if (left.cpus < 0 || left.memory_bytes < 0 || left.disk_bytes < 0) {
@@ -258,7 +261,13 @@ std::vector<Obstacle> Tally(const FleetView& view, const Shape& shape) {
 }  // namespace
 
 Explanation Explain(const FleetView& view, const Shape& shape) {
-  Explanation explanation = {Needs(shape), Tally(view, shape), Hint(view, shape)};
+  Explanation explanation = ExplainBriefly(view, shape);
+  explanation.hint = Hint(view, shape);
+  return explanation;
+}
+
+Explanation ExplainBriefly(const FleetView& view, const Shape& shape) {
+  Explanation explanation = {Needs(shape), Tally(view, shape)};
   if (view.fleet().nodes().empty()) {
     explanation.summary += ", and no node has joined yet";
   } else if (explanation.obstacles.empty()) {

@@ -25,6 +25,8 @@ struct Explanation {
 
 // For a shape that FindPlacement cannot place in this view.
 Explanation Explain(const FleetView& view, const Shape& shape);
+// The same without the hint, which costs the most.
+Explanation ExplainBriefly(const FleetView& view, const Shape& shape);
 
 std::string_view Name(Cause cause);
 

@@ -7,6 +7,20 @@
 
 namespace muster::scheduler {
 
+void Tenants::Add(std::string_view user, int running, int saving) {
+  auto tenant = std::ranges::find(tenants_, user, &Tenant::user);
+  if (tenant == tenants_.end()) tenant = tenants_.insert(tenant, {std::string(user)});
+  tenant->running += running;
+  tenant->saving += saving;
+  if (tenant->running == 0 && tenant->saving == 0) tenants_.erase(tenant);
+}
+
+bool Tenants::HasOtherThan(std::string_view user, bool counts_saving) const {
+  return std::ranges::any_of(tenants_, [&](const Tenant& tenant) {
+    return tenant.user != user && (tenant.running > 0 || (counts_saving && tenant.saving > 0));
+  });
+}
+
 ClassCounts FreeDevices(const Node& node, const Occupancy& occupancy) {
   ClassCounts counts = {{node.cpu_class, occupancy.free.cpus > 0 ? 1 : 0}};
   for (size_t i = 0; i < node.gpus.size(); ++i) {
@@ -56,6 +70,7 @@ NodeId Fleet::Put(Node node) {
   indexed.idle.free = node.total;
   indexed.idle.takers.assign(node.gpus.size(), 0);
   indexed.current.free = node.free;
+  indexed.current.tenants = node.tenants;
   indexed.current.takers.clear();
   for (const Gpu& gpu : node.gpus) {
     // A card that is out of service stays so when the job on it leaves.
@@ -78,10 +93,15 @@ void Fleet::Index(NodeId id, bool adds) {
   const auto move = [&](NodeBuckets& buckets, int count) {
     buckets.Move(id, adds ? 0 : count, adds ? count : 0);
   };
-  for (const auto& [device_class, count] : FreeDevices(node, indexed_[id].idle)) {
+  if (node.one_user_at_a_time) one_user_nodes_ += adds ? 1 : -1;
+  const ClassCounts all = FreeDevices(node, indexed_[id].idle);
+  for (const auto& [device_class, count] : all) {
     move(classes_[device_class].idle, count);
     if (adds) {
       classes_[device_class].nodes.insert(id);
+      for (const auto& other : all) {
+        if (other.first != device_class) classes_[device_class].neighbours.insert(other.first);
+      }
     } else {
       classes_[device_class].nodes.erase(id);
     }

@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/container/btree_set.h"
@@ -59,6 +60,23 @@ struct Gpu {
   std::vector<uint8_t> distances;  // To each GPU of the node, by DistanceOf; empty if unknown.
 };
 
+// The users who have jobs on a node that runs one user's at a time.
+class Tenants {
+ public:
+  // Counts more jobs of the user's, or fewer. One that is `saving` has ended but for its files.
+  void Add(std::string_view user, int running, int saving);
+  bool HasOtherThan(std::string_view user, bool counts_saving) const;
+
+ private:
+  struct Tenant {
+    std::string user;
+    int running = 0;
+    int saving = 0;
+  };
+
+  std::vector<Tenant> tenants_;
+};
+
 struct Node {
   std::string name;
   std::string unavailable_reason;  // Empty while it takes jobs.
@@ -68,6 +86,13 @@ struct Node {
   HostResources free;
   std::vector<Gpu> gpus;
   std::shared_ptr<const Software> software;  // From AddSoftware. Put takes null for none.
+  bool one_user_at_a_time = false;
+  Tenants tenants;  // Empty on any other node.
+
+  // For each of the jobs that it has.
+  void AddJobOf(std::string_view user, bool is_saving) {
+    if (one_user_at_a_time) tenants.Add(user, is_saving ? 0 : 1, is_saving ? 1 : 0);
+  }
 };
 
 // What is taken of one node.
@@ -75,6 +100,7 @@ struct Occupancy {
   HostResources free;
   // For each GPU, the jobs that run on it or wait for it, and one more if it is out of service.
   absl::InlinedVector<int8_t, 16> takers;
+  Tenants tenants;
 };
 
 using ClassCounts = absl::InlinedVector<std::pair<ClassId, int>, 2>;
@@ -107,6 +133,9 @@ class Fleet {
   ClassId model(ClassId id) const { return classes_[id].model; }
   const std::vector<Node>& nodes() const { return nodes_; }
   const absl::btree_set<NodeId>& NodesWith(ClassId id) const { return classes_[id].nodes; }
+  // The other classes that have been on a node with it, whose jobs use the same cores and memory.
+  const absl::btree_set<ClassId>& Neighbours(ClassId id) const { return classes_[id].neighbours; }
+  bool has_one_user_nodes() const { return one_user_nodes_ > 0; }
 
   // As they are, or as they would be with every node up and `idle`. A node that takes no jobs is
   // in no bucket.
@@ -130,6 +159,7 @@ class Fleet {
     double speed = 0;
     ClassId model = 0;
     absl::btree_set<NodeId> nodes;
+    absl::btree_set<ClassId> neighbours;
     NodeBuckets idle;
     NodeBuckets open;
   };
@@ -153,6 +183,7 @@ class Fleet {
   std::map<std::vector<std::string>, int> rack_ids_;
   std::map<std::vector<std::string>, int> zone_ids_;
   int largest_rack_ = 0;
+  int one_user_nodes_ = 0;
 };
 
 }  // namespace muster::scheduler

@@ -12,8 +12,11 @@
 namespace muster::scheduler {
 namespace {
 
-// An estimate looks no further ahead than this.
-constexpr int kPassesAhead = 64;
+// An estimate looks no further ahead than this many passes, or shapes in all its passes.
+constexpr size_t kPassesAhead = 64;
+constexpr size_t kShapesAhead = 256 * kPassesAhead;
+// Beyond this, a glance does not look at every node for what holds up a CPU job.
+constexpr size_t kNodesGlancedAt = 256;
 constexpr char kEvictingReason[] =
     "devices are kept for it until the jobs on them have saved and stopped";
 
@@ -30,7 +33,8 @@ std::optional<absl::Time> EstimateStart(const State& state, Decisions decisions,
     return std::nullopt;
   }
   Books books = {state.fleet, state.queue, state.running, state.policy};
-  for (int i = 0; i < kPassesAhead; ++i) {
+  const size_t passes = std::min(kPassesAhead, kShapesAhead / state.queue.lines().size() + 1);
+  for (size_t i = 0; i < passes; ++i) {
     books.Apply(decisions, now);
     const absl::btree_set<int64_t> leaving = books.running.leaving();
     for (const int64_t leaver : leaving) {
@@ -59,8 +63,13 @@ int PlaceInLine(const State& state, const Job& job, const Decisions& decisions, 
   absl::flat_hash_set<int64_t> starting;
   for (const Start& start : decisions.starts) starting.insert(start.sequence);
   const Pass::Rank rank = pass.RankOf(own, Queue::OwnerOf(job), Queue::PlaceOf(job));
+  const QueueRules& rules = state.policy.RulesOf(job.ticket.queue);
+  const int own_priority = rules.PriorityOf(job.ticket.priority, job.ticket.by_plain_user).own;
   int place = 1;
   for (const auto& [owner, lines] : state.queue.by_owner()) {
+    const bool is_own = owner.user == job.ticket.user && owner.queue == job.ticket.queue;
+    const int lead =
+        is_own ? rules.PriorityOf(owner.priority, owner.by_plain_user).own - own_priority : 0;
     for (const auto& [kind, line] : lines) {
       Pass::Demand& demand = pass.DemandOf(kind.shape);
       const auto competes = [&](const Option& option) {
@@ -71,6 +80,8 @@ int PlaceInLine(const State& state, const Job& job, const Decisions& decisions, 
       Pass::Rank other = pass.RankOf(demand, owner, *line.begin());
       for (const Queue::Place& other_place : line) {
         other.place = other_place;
+        // Among one user's jobs, their own priorities count before their places.
+        if (lead != 0) other.place.first = lead > 0 ? absl::InfinitePast() : absl::InfiniteFuture();
         if (other >= rank) break;
         place += starting.contains(other_place.second) ? 0 : 1;
       }
@@ -84,7 +95,7 @@ const Job* FindHolder(Pass& pass, const Pass::Waiter& waiter) {
   FleetView view = pass.view();
   Seeker& seeker = waiter.demand.seeker;
   for (const auto& [job, placement] : pass.Holds()) {
-    view.Release(*job->shape, *placement);
+    view.Release(*job, *placement);
     for (const Option& option : seeker.options()) {
       if (pass.BarTo(waiter, option) == Pass::Bar::kNone && seeker.Place(view, option)) return job;
     }
@@ -94,6 +105,7 @@ const Job* FindHolder(Pass& pass, const Pass::Waiter& waiter) {
 
 std::pair<Wait, std::string> Diagnose(Pass& pass, const Pass::Waiter& waiter, absl::Time now) {
   const Ticket& ticket = waiter.job.ticket;
+  pass.view().SeeAs(ticket.user);
   const int gpus = waiter.job.shape->gpus;
   Seeker& seeker = waiter.demand.seeker;
   bool is_possible = false;
@@ -122,6 +134,12 @@ std::pair<Wait, std::string> Diagnose(Pass& pass, const Pass::Waiter& waiter, ab
     case Pass::Bar::kMaximum:
       return {Wait::kQuota, absl::StrCat(queue, " holds ", Count(waiter.account.total().all, "GPU"),
                                          ", and ", gpus, " more would pass a maximum")};
+    case Pass::Bar::kUserMaximum:
+      return {
+          Wait::kQuota,
+          absl::StrCat(ticket.user, " holds ", Count(waiter.account.HeldBy(ticket.user).all, "GPU"),
+                       " in ", queue, ", and ", gpus, " more would pass its maximum of ",
+                       waiter.account.rules().max_per_user, " for one user")};
     case Pass::Bar::kFallback: {
       const absl::Duration left = ticket.waiting_since + ticket.fallback_after - now;
       return {Wait::kFirstChoice,
@@ -138,6 +156,18 @@ std::pair<Wait, std::string> Diagnose(Pass& pass, const Pass::Waiter& waiter, ab
     return {Wait::kHeld, "the free devices that suit it are kept for job " + holder->ticket.job_id};
   }
   return {Wait::kBusy, "too few devices that suit it are free"};
+}
+
+void NameBlockers(Pass& pass, const State& state, const Pass::Waiter& waiter, Forecast& forecast) {
+  if (forecast.wait != Wait::kBusy) return;
+  Seeker& seeker = waiter.demand.seeker;
+  for (const Option& option : seeker.options()) {
+    if (pass.BarTo(waiter, option) != Pass::Bar::kNone || !seeker.IsPossible(option)) continue;
+    forecast.blockers = FindBlockers(state, waiter.job, seeker, option);
+    if (!forecast.blockers) continue;
+    forecast.reason = forecast.blockers->reason;
+    return;
+  }
 }
 
 std::string MildestChange(Pass& pass, const State& state, const Job& job,
@@ -163,6 +193,10 @@ std::string MildestChange(Pass& pass, const State& state, const Job& job,
     changes.emplace_back("`checkpoint_dir` or `resume_command`, if the script can resume,", job)
         .second.ticket.resumes = true;
   }
+  if (const int64_t minutes = absl::ToInt64Minutes(state.policy.min_run); minutes > 0) {
+    changes.emplace_back(absl::StrCat("`time_limit: ", minutes, "m`"), job)
+        .second.ticket.time_limit = absl::Minutes(minutes);
+  }
   for (const auto& [description, changed] : changes) {
     if (place(changed)) return description + " would start it now";
   }
@@ -182,7 +216,7 @@ std::string_view Name(Wait wait) {
 
 bool RulesAllow(const Fleet& fleet, const Policy& policy, const Shape& shape,
                 const Ticket& ticket) {
-  const Account account(fleet, policy, ticket.queue, {});
+  const Account account(fleet, policy, ticket.queue, std::span<const Held>());
   Seeker seeker(fleet, shape);
   return std::ranges::any_of(seeker.options(), [&](const Option& option) {
     return account.EverAllows(option.pool, shape.gpus, ticket.preemptible) &&
@@ -200,9 +234,14 @@ Glance::~Glance() = default;
 Forecast Glance::At(int64_t sequence) {
   if (state_.running.claims().contains(sequence)) return {Wait::kEvicting, kEvictingReason};
   const Job& job = *state_.queue.Find(sequence);
-  auto [wait, reason] = Diagnose(
-      *pass_, {job, pass_->DemandOf(job.shape.get()), pass_->AccountOf(job.ticket.queue)}, now_);
-  return {wait, std::move(reason)};
+  const Pass::Waiter waiter = {job, pass_->DemandOf(job.shape.get()),
+                               pass_->AccountOf(job.ticket.queue)};
+  Forecast forecast;
+  std::tie(forecast.wait, forecast.reason) = Diagnose(*pass_, waiter, now_);
+  if (job.shape->wants_gpus() || state_.fleet.nodes().size() <= kNodesGlancedAt) {
+    NameBlockers(*pass_, state_, waiter, forecast);
+  }
+  return forecast;
 }
 
 Forecast Foresee(const State& state, int64_t sequence, absl::Time now) {
@@ -212,7 +251,7 @@ Forecast Foresee(const State& state, int64_t sequence, absl::Time now) {
   if (const Start* start = StartIn(decisions, sequence)) {
     return {.placement = start->placement, .place = 1, .start = now};
   }
-  Forecast forecast;
+  Forecast forecast = {.user = job.ticket.user};
   for (const auto& [holder, placement] : pass.Holds()) {
     if (holder->ticket.sequence == sequence) forecast.placement = *placement;
   }
@@ -228,8 +267,9 @@ Forecast Foresee(const State& state, int64_t sequence, absl::Time now) {
     return forecast;
   }
   Pass::Demand demand(state.fleet, *job.shape, 1);
-  std::tie(forecast.wait, forecast.reason) =
-      Diagnose(pass, {job, demand, pass.AccountOf(job.ticket.queue)}, now);
+  const Pass::Waiter waiter = {job, demand, pass.AccountOf(job.ticket.queue)};
+  std::tie(forecast.wait, forecast.reason) = Diagnose(pass, waiter, now);
+  NameBlockers(pass, state, waiter, forecast);
   forecast.hint = MildestChange(pass, state, job, decisions, now);
   if (forecast.wait == Wait::kHardware || forecast.wait == Wait::kRules) return forecast;
   forecast.place = PlaceInLine(state, job, decisions, now);

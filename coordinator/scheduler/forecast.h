@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "coordinator/scheduler/blockers.h"
 #include "coordinator/scheduler/schedule.h"
 
 namespace muster::scheduler {
@@ -16,7 +17,7 @@ enum class Wait {
   kHardware,     // No known nodes could run it.
   kRules,        // Its queue's rules would never let it start.
   kOptOut,       // It is not preemptible, and its queue's guarantee is used up.
-  kQuota,        // Its queue is at a maximum.
+  kQuota,        // Its queue, or its user there, is at a maximum.
   kFirstChoice,  // It could fall back, but `fallback_after` has yet to pass.
   kHeld,         // The devices that it could use are kept for a job ahead of it.
   kBusy,
@@ -26,7 +27,9 @@ std::string_view Name(Wait wait);
 
 struct Forecast {
   Wait wait = Wait::kNone;
-  std::string reason;  // Explain counts the devices by cause, for kHardware and kBusy.
+  // Any user may read it. Explain counts the devices by cause, for kHardware and kBusy.
+  std::string reason;
+  std::optional<Blockers> blockers;  // For kBusy, if devices that suit it are free.
   // Where it starts, or the devices that are kept or reserved for it.
   std::optional<Placement> placement;
   std::vector<Victim> victims;  // Those that it would evict now.
@@ -34,6 +37,7 @@ struct Forecast {
   // If every job ran to its time limit and no other came. Unset if that does not settle it.
   std::optional<absl::Time> start;
   std::string hint;  // The mildest change to the job that would start it now.
+  std::string user;  // Whose job it is.
 };
 
 // Whether a queue's rules would ever let the job start on one of the fleet's models that suit it.
@@ -48,7 +52,7 @@ class Glance {
   Glance(const State& state, const std::vector<Reservation>& reservations, absl::Time now);
   ~Glance();
 
-  // Only `wait` and `reason`. The job must be in the queue.
+  // Only `wait`, `reason` and `blockers`. The job must be in the queue.
   Forecast At(int64_t sequence);
 
  private:

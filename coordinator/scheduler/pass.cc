@@ -19,24 +19,37 @@ Pass::Pass(const State& state, absl::Time now)
       view_(FleetView::AsItIs(state.fleet)),
       is_awaited_(state.fleet.class_count()),
       is_reserved_(state.fleet.class_count()),
-      patience_(state.fleet.class_count(), kPatience) {
-  for (const auto& [shape, lines] : state.queue.lines()) {
-    Demand& demand = demands_.emplace_back(state.fleet, shape, lines.jobs);
-    demand_of_[lines.shape.get()] = &demand;
-    if (shape.wants_gpus() && !shape.precisions.empty() &&
-        shape.precisions[0] == Precision::kBf16) {
-      bf16_demands_.push_back(&demand);
-    }
-  }
+      bf16_cursors_(state.fleet.class_count(), state.queue.lines().begin()),
+      patience_(state.fleet.class_count(), kPatience) {}
+
+Pass::Demand& Pass::AddDemand(const Queue::OfShape& of_shape) {
+  Demand& demand = demands_.emplace_back(state_.fleet, *of_shape.shape, of_shape.jobs);
+  demand_of_[of_shape.shape.get()] = &demand;
+  return demand;
 }
 
-Decisions Pass::Run() {
+Pass::Demand& Pass::DemandOf(const Shape* queued_shape) {
+  const auto found = demand_of_.find(queued_shape);
+  return found != demand_of_.end() ? *found->second
+                                   : AddDemand(state_.queue.lines().at(*queued_shape));
+}
+
+Decisions Pass::Run(size_t depth) {
+  depth_ = depth;
+  // Only with all of them at hand can it tell early that none has hope.
+  if (state_.queue.lines().size() <= depth) {
+    for (const auto& [shape, of_shape] : state_.queue.lines()) AddDemand(of_shape);
+  }
   StopOverdueJobs();
   SettleClaims();
+  RecallStanding();
   ServeLines();
-  WidenStarts();
-  GrowJobs();
-  MoveJobs();
+  // These take what no waiting job wants, which a partial pass does not know.
+  if (!decisions_.is_partial) {
+    WidenStarts();
+    GrowJobs();
+    MoveJobs();
+  }
   // What started is in no index yet, so nothing above has asked when it could stop or move.
   const bool others_wait = state_.queue.size() > started_.size();
   for (const RunningJob& job : started_) {
@@ -50,8 +63,8 @@ Decisions Pass::Run() {
     WakeAt(job.start.deadline);
     decisions_.starts.push_back(job.start);
   }
-  for (const Reserved& reserved : reserved_)
-    decisions_.reservations.push_back(reserved.reservation);
+  ReportReservations();
+  WakeForYielders();
   return std::move(decisions_);
 }
 
@@ -62,9 +75,7 @@ void Pass::Recall(const std::vector<Reservation>& reservations) {
   }
   for (const Reservation& reservation : reservations) {
     const Job* job = state_.queue.Find(reservation.sequence);
-    if (job == nullptr) continue;
-    view_.Take(*job->shape, reservation.placement);
-    reserved_.push_back({job, reservation});
+    if (job != nullptr) Keep({job, reservation});
   }
 }
 
@@ -74,8 +85,7 @@ void Pass::StopOverdueJobs() {
       WakeAt(deadline);
       if (deadline > now_) break;
       if (!stopped_.insert(sequence).second) continue;
-      const RunningJob& job = *state_.running.Find(sequence);
-      AccountOf(job.ticket.queue).Add(job.classes, {.leaving = 1});
+      MarkLeaving(*state_.running.Find(sequence), 1);
       decisions_.timed_out.push_back(sequence);
     }
   }
@@ -94,13 +104,15 @@ void Pass::SettleClaims() {
     Pool pool;
     for (const auto& [id, gpus] : ClassesOf(state_.fleet, placement)) pool.push_back(id);
     const int gpus = GpusOf(placement);
-    if (IsLapsed(claim, job) || account.Excess(pool, gpus, /*once_left=*/true) > 0) {
+    const std::string& user = job.ticket.user;
+    view_.SeeAs(user);
+    if (IsLapsed(claim, job) || account.Excess(user, pool, gpus, /*once_left=*/true) > 0) {
       decisions_.lapsed_claims.push_back(sequence);
       continue;
     }
     served_.insert(sequence);
     if (waiting != nullptr && view_.HasRoom(*job.shape, placement) &&
-        account.Excess(pool, gpus, /*once_left=*/false) == 0) {
+        account.Excess(user, pool, gpus, /*once_left=*/false) == 0) {
       Demand demand(state_.fleet, *job.shape, 1);
       Begin(job, StartOf({job, demand, account}, placement, claim.start.backfills));
     } else {
@@ -139,13 +151,31 @@ bool Pass::IsLapsed(const Claim& claim, const Job& job) {
       if (IsLeaving(*other) && std::ranges::count(leavers, other) == 0) leavers.push_back(other);
     }
   }
-  for (const RunningJob* other : leavers) view_.Release(*other->shape, other->start.placement);
+  for (const RunningJob* other : leavers) view_.Release(*other, other->start.placement);
+  view_.set_counts_saving(false);
   const bool has_room = view_.HasRoom(shape, placement);
-  for (const RunningJob* other : leavers) view_.Take(*other->shape, other->start.placement);
+  view_.set_counts_saving(true);
+  for (const RunningJob* other : leavers) view_.Take(*other, other->start.placement);
   return !has_room;
 }
 
 bool Pass::Serve(const Waiter& waiter) {
+  absl::InlinedVector<int64_t, 2> yielded_to;
+  for (const Reserved& standing : standing_) {
+    if (!YieldsTo(waiter.job, *standing.job, standing.reservation.placement)) continue;
+    Keep(standing);
+    yielded_to.push_back(standing.reservation.sequence);
+  }
+  is_yielding_ = !yielded_to.empty();
+  const bool is_served = StartOrMakeRoom(waiter);
+  if (is_yielding_ && !is_served) yielders_.push_back(&waiter.job);
+  is_yielding_ = false;
+  for (const int64_t sequence : yielded_to) Unreserve(sequence);
+  std::erase_if(standing_, [&](const Reserved& r) { return r.job == &waiter.job; });
+  return is_served;
+}
+
+bool Pass::StartOrMakeRoom(const Waiter& waiter) {
   if (std::optional<Start> start = FindStart(waiter)) {
     Begin(waiter.job, *std::move(start));
     return true;
@@ -159,8 +189,7 @@ bool Pass::Serve(const Waiter& waiter) {
     }
     for (const ClassId id : option.pool) is_awaited_[id] = true;
   }
-  Reserve(waiter);
-  return false;
+  return Reserve(waiter);
 }
 
 Pass::Bar Pass::BarTo(const Waiter& waiter, const Option& option) {
@@ -179,37 +208,46 @@ Pass::Bar Pass::BarTo(const Waiter& waiter, const Option& option) {
       return Bar::kFallback;
     }
   }
-  return waiter.account.Excess(option.pool, gpus, /*once_left=*/false) > 0 ? Bar::kMaximum
-                                                                           : Bar::kNone;
+  if (waiter.account.Excess(option.pool, gpus, /*once_left=*/false) > 0) return Bar::kMaximum;
+  return waiter.account.UserExcess(ticket.user, gpus, /*once_left=*/false) > 0 ? Bar::kUserMaximum
+                                                                               : Bar::kNone;
 }
 
-std::optional<Placement> Pass::PlaceOnFree(Demand& demand, const Option& option) {
-  if (demand.is_full[option.index]) return std::nullopt;
+std::optional<Placement> Pass::PlaceOnFree(const Waiter& waiter, const Option& option) {
+  Demand& demand = waiter.demand;
+  bool& is_full = (is_yielding_ ? demand.is_full_if_yielding : demand.is_full)[option.index];
+  if (is_full) return std::nullopt;
   std::optional<Placement> placement = demand.seeker.Place(view_, option);
-  demand.is_full[option.index] = !placement;
+  is_full = !placement;
+  if (is_full && state_.fleet.has_one_user_nodes()) {
+    view_.SeeAsAnyone();
+    is_full = !demand.seeker.Place(view_, option);
+    view_.SeeAs(waiter.job.ticket.user);
+  }
   return placement;
 }
 
 std::optional<Start> Pass::FindStart(const Waiter& waiter) {
+  view_.SeeAs(waiter.job.ticket.user);
   Seeker& seeker = waiter.demand.seeker;
   const auto best = [&](auto place) {
     return seeker.Best(
         [&](const Option& o) { return BarTo(waiter, o) == Bar::kNone ? place(o) : std::nullopt; },
         [&](const Option& o) { return Bf16IsWanted(waiter, o); });
   };
-  if (auto placement = best([&](const Option& o) { return PlaceOnFree(waiter.demand, o); })) {
+  if (auto placement = best([&](const Option& o) { return PlaceOnFree(waiter, o); })) {
     return StartOf(waiter, *std::move(placement), kNoJob);
   }
   for (const Reserved& reserved : reserved_) {
     // Unless the fleet itself has enough devices free, releasing the reservation cannot help.
     int free = 0;
     for (const ClassId id : reserved.pool) free += state_.fleet.ByFreeDevices(id, false).sum();
-    if (free < std::max(waiter.job.shape->gpus, 1)) continue;
+    if (reserved.job->shape->wants_gpus() && free < waiter.job.shape->gpus) continue;
     const std::optional<int64_t> backfills = MayBackfill(waiter, reserved);
     if (!backfills) continue;
-    view_.Release(*reserved.job->shape, reserved.reservation.placement);
+    view_.Release(*reserved.job, reserved.reservation.placement);
     auto placement = best([&](const Option& o) { return seeker.Place(view_, o); });
-    view_.Take(*reserved.job->shape, reserved.reservation.placement);
+    view_.Take(*reserved.job, reserved.reservation.placement);
     if (placement) return StartOf(waiter, *std::move(placement), *backfills);
   }
   return std::nullopt;
@@ -220,19 +258,40 @@ bool Pass::Bf16IsWanted(const Waiter& waiter, const Option& option) {
   const Ticket& ticket = waiter.job.ticket;
   const bool gives_way = ticket.preemptible && ticket.StopsCheaply() && ticket.moves;
   if (!gives_way && Bf16IsScarce(view_, option.pool)) return true;
-  return std::ranges::any_of(bf16_demands_, [&](Demand* demand) {
-    return demand->waiting > 0 && std::ranges::any_of(demand->seeker.options(), [&](auto& other) {
-             return other.choice == 0 &&
-                    std::ranges::find_first_of(other.pool, option.pool) != other.pool.end() &&
-                    demand->seeker.IsPossible(other);
-           });
-  });
+  return std::ranges::any_of(option.pool, [&](ClassId id) { return IsAwaitedForBf16(id); });
 }
 
-std::optional<int64_t> Pass::MayBackfill(const Waiter& waiter, const Reserved& reserved) const {
+bool Pass::IsAwaitedForBf16(ClassId id) {
+  for (auto& at = bf16_cursors_[id]; at != state_.queue.lines().end(); ++at) {
+    const Shape& shape = at->first;
+    if (shape.precisions.empty() || shape.precisions[0] != Precision::kBf16 ||
+        JudgeClass(state_.fleet.device_class(id), shape, Precision::kBf16) != Cause::kFits) {
+      continue;
+    }
+    Demand& demand = DemandOf(at->second.shape.get());
+    const auto awaits = [&](const Option& option) {
+      return option.choice == 0 && std::ranges::count(option.pool, id) > 0 &&
+             demand.seeker.IsPossible(option);
+    };
+    if (demand.waiting > 0 && std::ranges::any_of(demand.seeker.options(), awaits)) return true;
+  }
+  return false;
+}
+
+std::optional<int64_t> Pass::MayBackfill(const Waiter& waiter, const Reserved& reserved) {
   const absl::Time start = reserved.reservation.start;
   if (start < absl::InfiniteFuture() && DeadlineOf(waiter) <= start) return kNoJob;
   if (waiter.job.ticket.MayBorrowReserved()) return reserved.job->ticket.sequence;
+  if (start == absl::InfiniteFuture() && DeadlineOf(waiter) < start) {
+    // A job with no limit is taken to go on for as long as it has run already.
+    const absl::Duration limit = DeadlineOf(waiter) - now_;
+    const absl::Time from = reserved.reservation.endless_since + limit;
+    if (limit <= state_.policy.min_run || from <= now_) return kNoJob;
+    WakeAt(from);
+  }
+  if (reserved.reservation.is_stalled && waiter.job.ticket.user != reserved.job->ticket.user) {
+    return kNoJob;
+  }
   return std::nullopt;
 }
 
@@ -249,19 +308,27 @@ Start Pass::StartOf(const Waiter& waiter, Placement placement, int64_t backfills
 
 void Pass::Take(const Job& job, const Placement& placement, int change) {
   if (change > 0) {
-    view_.Take(*job.shape, placement);
+    view_.Take(job, placement);
   } else {
-    view_.Release(*job.shape, placement);
+    view_.Release(job, placement);
   }
   const ClassCounts classes = ClassesOf(state_.fleet, placement);
   AccountOf(job.ticket.queue)
-      .Add(classes, {.all = change, .fixed = job.ticket.preemptible ? 0 : change});
+      .Add(job.ticket.user, classes, {.all = change, .fixed = job.ticket.preemptible ? 0 : change});
+  double& usage = UsageOf(job.ticket.user);
   for (const auto& [id, gpus] : classes) {
-    UsageOf(job.ticket.user) += change * gpus * state_.fleet.speed(id) * kSecondsAhead;
+    usage += change * gpus * state_.fleet.speed(id) * kSecondsAhead;
   }
+  usage += change * CpuWeightOf(state_.fleet, *job.shape, placement) * kSecondsAhead;
+}
+
+void Pass::MarkLeaving(const RunningJob& job, int change) {
+  AccountOf(job.ticket.queue).Add(job.ticket.user, job.classes, {.leaving = change});
 }
 
 void Pass::Begin(const Job& job, Start start) {
+  // An elastic job gets what all the others leave, so all must be tried.
+  if (job.ticket.most_gpus > job.shape->gpus) depth_ = kUnlimited;
   Take(job, start.placement, 1);
   Job sized = Resized(job, GpusOf(start.placement));
   RunningJob& started =
@@ -284,22 +351,21 @@ void Pass::Unreserve(int64_t sequence) {
   const auto own =
       std::ranges::find(reserved_, sequence, [](auto& r) { return r.reservation.sequence; });
   if (own == reserved_.end()) return;
-  view_.Release(*own->job->shape, own->reservation.placement);
+  view_.Release(*own->job, own->reservation.placement);
   reserved_.erase(own);
 }
 
 Account& Pass::AccountOf(std::string_view queue) {
-  const auto found = accounts_.find(queue);
-  if (found != accounts_.end()) return found->second;
-  return accounts_
-      .try_emplace(queue, state_.fleet, state_.policy, queue, state_.running.HeldBy(queue))
-      .first->second;
+  if (last_account_ == nullptr || last_account_->first != queue) {
+    last_account_ =
+        &*accounts_.try_emplace(queue, state_.fleet, state_.policy, queue, state_.running).first;
+  }
+  return last_account_->second;
 }
 
 double& Pass::UsageOf(std::string_view user) {
   const auto [entry, is_new] = usage_.try_emplace(user);
-  const Usage& usage = state_.running.usage();
-  if (is_new) entry->second = usage.Past(user, now_) + usage.Holding(user) * kSecondsAhead;
+  if (is_new) entry->second = state_.running.usage().Load(user, now_, kSecondsAhead);
   return entry->second;
 }
 

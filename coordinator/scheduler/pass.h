@@ -32,12 +32,16 @@ class Pass {
   // A shape, and what the pass has found out about it.
   struct Demand {
     Demand(const Fleet& fleet, const Shape& shape, int jobs)
-        : seeker(fleet, shape), waiting(jobs), is_full(seeker.options().size()) {}
+        : seeker(fleet, shape),
+          waiting(jobs),
+          is_full(seeker.options().size()),
+          is_full_if_yielding(is_full) {}
 
     Seeker seeker;
     int waiting;
     bool is_hopeless = false;  // None of its jobs can start or evict in the rest of the pass.
     absl::InlinedVector<bool, 8> is_full;  // By option. Free devices only dwindle within a pass.
+    absl::InlinedVector<bool, 8> is_full_if_yielding;
     std::vector<const Job*> failed_evictors;
   };
 
@@ -49,19 +53,19 @@ class Pass {
   };
 
   // What keeps a job from an option, whatever is free. The first that applies counts.
-  enum class Bar { kOptOut, kFallback, kMaximum, kNone };
+  enum class Bar { kOptOut, kFallback, kMaximum, kUserMaximum, kNone };
 
   Pass(const State& state, absl::Time now);
 
-  // Once only.
-  Decisions Run();
+  // Once only. It stops when it has looked at more shapes than `depth`.
+  Decisions Run(size_t depth = kUnlimited);
 
   // In place of Run, which costs more: takes the claims, and the last pass's reservations.
   void Recall(const std::vector<Reservation>& reservations);
 
   // The rest is for forecasts, which ask about the state that either has left.
   Account& AccountOf(std::string_view queue);
-  Demand& DemandOf(const Shape* queued_shape) { return *demand_of_.at(queued_shape); }
+  Demand& DemandOf(const Shape* queued_shape);
   Rank RankOf(const Demand& demand, const Queue::Owner& owner, Queue::Place place);
   Bar BarTo(const Waiter& waiter, const Option& option);
   // On free devices, or on reserved ones that it would not keep from their job.
@@ -91,30 +95,36 @@ class Pass {
   };
 
   // pass.cc
+  Demand& AddDemand(const Queue::OfShape& of_shape);
   void StopOverdueJobs();
   void SettleClaims();
   bool IsLapsed(const Claim& claim, const Job& job);
   bool Serve(const Waiter& waiter);
-  std::optional<Placement> PlaceOnFree(Demand& demand, const Option& option);
+  bool StartOrMakeRoom(const Waiter& waiter);
+  std::optional<Placement> PlaceOnFree(const Waiter& waiter, const Option& option);
   bool Bf16IsWanted(const Waiter& waiter, const Option& option);
+  bool IsAwaitedForBf16(ClassId id);
   // Whom the job would have to yield to on the reserved devices; nothing if it may not use them.
-  std::optional<int64_t> MayBackfill(const Waiter& waiter, const Reserved& reserved) const;
+  std::optional<int64_t> MayBackfill(const Waiter& waiter, const Reserved& reserved);
   absl::Time DeadlineOf(const Waiter& waiter) const;
   Start StartOf(const Waiter& waiter, Placement placement, int64_t backfills) const;
   void Take(const Job& job, const Placement& placement, int change);
+  // Counts its GPUs as leaving for a `change` of 1, and takes that back for -1.
+  void MarkLeaving(const RunningJob& job, int change);
   void Begin(const Job& job, Start start);
   double& UsageOf(std::string_view user);
   void WakeAt(absl::Time time);
 
   // pass_order.cc
   void ServeLines();
-  void Gather(Party& party);
+  void Draw(Party& party);
   bool Rerank(Party& party);
   bool MarkHopeless();
 
   // pass_rights.cc
   std::optional<Grounds> GroundsAgainst(const Waiter& waiter, const Option& option,
-                                        const Running::Peers& peers, ClassId device_class);
+                                        const Running::Peers& peers, ClassId device_class,
+                                        bool is_same_user);
   // The GPU time after which a job that saves gives way to this one.
   absl::Duration TurnFor(const Waiter& waiter) const;
   Right RightOver(const Waiter& waiter, const Option& option, const RunningJob& job);
@@ -128,9 +138,24 @@ class Pass {
   std::optional<Eviction> FindEviction(const Waiter& waiter, int64_t backfills, const Pool* within);
   std::optional<Clearing> ClearFor(const Waiter& waiter, const Option& option);
   Occupants FindVictims(const Waiter& waiter, const Option& option);
+  // Offers `add` the victims that hold these classes, until it has enough.
+  void OfferVictims(const Waiter& waiter, const Option& option, const Pool& classes,
+                    absl::FunctionRef<bool(const RunningJob&)> add);
+  std::optional<Occupants> ShedExcess(const Waiter& waiter, const Option& option,
+                                      const Occupants& victims);
   void Commit(const Job& job, Eviction eviction);
-  void Reserve(const Waiter& waiter);
+
+  // pass_reserve.cc
+  // Returns whether it has started instead, on what others had to yield.
+  bool Reserve(const Waiter& waiter);
+  bool TryReserve(const Waiter& waiter);
   std::optional<Clearing> FindReservation(const Waiter& waiter, const Option& option);
+  bool HasOverstayed(const Waiter& waiter, const RunningJob& job, absl::Time ready);
+  void RecallStanding();
+  bool YieldsTo(const Job& job, const Job& holder, const Placement& reserved);
+  void Keep(Reserved reserved);
+  void ReportReservations();
+  void WakeForYielders();
 
   // pass_elastic.cc
   void WidenStarts();
@@ -148,8 +173,10 @@ class Pass {
   Decisions decisions_;
   std::deque<Demand> demands_;
   absl::flat_hash_map<const Shape*, Demand*> demand_of_;
-  std::vector<Demand*> bf16_demands_;
+  size_t depth_ = kUnlimited;
+  bool several_users_wait_ = false;
   absl::node_hash_map<std::string, Account> accounts_;
+  std::pair<const std::string, Account>* last_account_ = nullptr;  // Mostly the next one too.
   absl::node_hash_map<std::string, double> usage_;
   absl::flat_hash_set<int64_t> served_;   // Jobs that have a claim, or started on one.
   absl::flat_hash_set<int64_t> stopped_;  // By this pass.
@@ -157,9 +184,14 @@ class Pass {
   absl::flat_hash_map<NodeId, absl::InlinedVector<const RunningJob*, 2>> started_on_;
   std::deque<std::pair<const Job*, Placement>> claimed_;
   std::vector<Reserved> reserved_;
+  std::vector<Reserved> standing_;    // The last pass's, of the jobs that have yet to be tried.
+  bool is_yielding_ = false;          // Some of those are kept from the job that is being tried.
+  std::vector<const Job*> yielders_;  // Such jobs that were then blocked.
   // By class.
   std::vector<bool> is_awaited_;
   std::vector<bool> is_reserved_;
+  // The shapes before this one have no job that waits for the class to run it in bf16.
+  std::vector<std::map<Shape, Queue::OfShape>::const_iterator> bf16_cursors_;
   std::vector<int> patience_;  // The looks that are left for searches that find no victims.
   int looks_ = 0;
 };

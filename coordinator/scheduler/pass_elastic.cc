@@ -31,6 +31,8 @@ std::optional<Placement> Pass::FindWider(const RunningJob& job, bool is_running)
            std::ranges::none_of(option.pool, [&](ClassId id) { return is_awaited_[id]; });
   };
 
+  const std::string& user = job.ticket.user;
+  view_.SeeAs(user);
   Take(job, current, -1);
   Account& account = AccountOf(job.ticket.queue);
   int most = 0;
@@ -39,7 +41,8 @@ std::optional<Placement> Pass::FindWider(const RunningJob& job, bool is_running)
     int free = 0;
     for (const ClassId id : option.pool) free += view_.ByFreeDevices(id).sum();
     free = std::min(free, shape.gpus);
-    if (is_open(option)) most = std::max(most, free - account.Excess(option.pool, free, false));
+    if (is_open(option))
+      most = std::max(most, free - account.Excess(user, option.pool, free, false));
   }
   std::optional<Placement> wider;
   const int least = std::max(job.shape->gpus + 1, most - kSizesTried);
@@ -49,7 +52,7 @@ std::optional<Placement> Pass::FindWider(const RunningJob& job, bool is_running)
     wider = seeker.Best(
         [&](const Option& option) -> std::optional<Placement> {
           const bool is_allowed =
-              account.Excess(option.pool, shape.gpus, /*once_left=*/false) == 0 &&
+              account.Excess(user, option.pool, shape.gpus, /*once_left=*/false) == 0 &&
               (job.ticket.preemptible || account.MayOptOut(option.pool, shape.gpus));
           if (!is_allowed || !is_open(option) ||
               option.speed * shape.gpus < gain * slowest * job.shape->gpus) {

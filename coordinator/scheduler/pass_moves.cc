@@ -59,15 +59,16 @@ void Pass::MoveJobs() {
       Account& account = AccountOf(job.ticket.queue);
       const Waiter waiter = {job, demand, account};
       const Held held = {.all = 1, .fixed = job.ticket.preemptible ? 0 : 1};
-      account.Add(job.classes, {.all = -held.all, .fixed = -held.fixed});
+      account.Add(job.ticket.user, job.classes, {.all = -held.all, .fixed = -held.fixed});
+      view_.SeeAs(job.ticket.user);
       std::optional<Placement> placement = demand.seeker.Best(
           [&](const Option& option) -> std::optional<Placement> {
             if (!is_open(option) || BarTo(waiter, option) != Bar::kNone) return std::nullopt;
             if (option.wastes_bf16 && Bf16IsWanted(waiter, option)) return std::nullopt;
-            return PlaceOnFree(demand, option);
+            return PlaceOnFree(waiter, option);
           },
           [](const Option&) { return false; });
-      account.Add(job.classes, held);
+      account.Add(job.ticket.user, job.classes, held);
       const absl::Time from = ProtectedUntil(job) + state_.policy.min_run;
       if (placement && from <= now_) {
         Commit(job, {StartOf(waiter, *std::move(placement), kNoJob),

@@ -6,10 +6,11 @@
 namespace muster::scheduler {
 namespace {
 
-// Whether a job would be within the guarantee on some of the devices that suit it.
+// Whether a job would be within the guarantee on some of the devices that suit it. Guarantees are
+// of GPUs, so a CPU job is within none, unless there are no queues.
 bool IsWithin(const Account& account, const Seeker& seeker) {
   const int gpus = seeker.shape().gpus;
-  if (gpus == 0) return account.HasGuaranteeLeft();
+  if (gpus == 0) return account.rules().total.guaranteed == kUnlimited;
   return std::ranges::any_of(seeker.options(), [&](const Option& option) {
     return account.Guarantees(option.pool, gpus);
   });
@@ -20,55 +21,76 @@ bool IsWithin(const Account& account, const Seeker& seeker) {
 // The first job of a line. Heaps of these, and of parties, have the foremost on top.
 struct Pass::Head {
   bool borrows;
+  int minus_own_priority;
   Queue::Place place;
-  Demand* demand;
-  const Queue::Line* line;
+  const Queue::Lines* lines;
+  // Until it is drawn it has no demand, and stands for its owner's heads from `at` to `end`.
+  Queue::Heads::const_iterator at;
+  Queue::Heads::const_iterator end;
+  Demand* demand = nullptr;
+  const Queue::Line* line = nullptr;  // Once a job of it has been served.
 
   bool operator<(const Head& other) const {
-    return std::tie(other.borrows, other.place) < std::tie(borrows, place);
+    return std::tie(other.borrows, other.minus_own_priority, other.place) <
+           std::tie(borrows, minus_own_priority, place);
   }
 };
 
-// One owner's lines. They are not looked at until the best rank that they could have comes up.
+// One user's lines in one queue that have the same priority against other users. A line is not
+// looked at until the best rank that it could have comes up.
 struct Pass::Party {
-  const Queue::Lines* unseen;
   Account* account;
   const double* usage;
   Rank rank;
-  std::vector<Head> heads;
+  absl::InlinedVector<Head, 1> heads;
+  size_t drawn = 0;
 };
 
 void Pass::ServeLines() {
-  std::deque<Party> all;
-  std::vector<Party*> parties;
+  std::vector<Party> all;
+  all.reserve(state_.queue.by_owner().size());
+  auto heads = state_.queue.heads().begin();
+  const Queue::Owner* previous = nullptr;
   for (const auto& [owner, lines] : state_.queue.by_owner()) {
-    Account& account = AccountOf(owner.queue);
-    const double& usage = UsageOf(owner.user);
-    const Rank best = {!account.HasGuaranteeLeft(),
-                       -account.Capped(owner.priority),
-                       usage,
-                       {absl::InfinitePast(), std::ssize(all)}};
-    parties.push_back(&all.emplace_back(Party{&lines, &account, &usage, best}));
+    const bool is_same_queue = previous != nullptr && previous->queue == owner.queue;
+    const bool is_same_user = previous != nullptr && previous->user == owner.user;
+    previous = &owner;
+    Account* account = is_same_queue ? all.back().account : &AccountOf(owner.queue);
+    const double* usage = is_same_user ? all.back().usage : &UsageOf(owner.user);
+    const Priority priority = account->rules().PriorityOf(owner.priority, owner.by_plain_user);
+    const bool borrows = !account->HasGuaranteeLeft();
+    if (!is_same_queue || !is_same_user || all.back().rank.minus_priority != -priority.shared) {
+      all.push_back({account, usage, {borrows, -priority.shared, *usage}});
+    }
+    Party& party = all.back();
+    const Queue::Heads& firsts = (heads++)->second;
+    party.heads.push_back(
+        {borrows, -priority.own, firsts.begin()->first, &lines, firsts.begin(), firsts.end()});
+    std::push_heap(party.heads.begin(), party.heads.end());
+    party.rank.place = party.heads.front().place;
+    several_users_wait_ |= usage != all.front().usage;
   }
+  std::vector<Party*> parties;
+  parties.reserve(all.size());
+  for (Party& party : all) parties.push_back(&party);
   const auto is_behind = [](const Party* a, const Party* b) { return b->rank < a->rank; };
   std::ranges::make_heap(parties, is_behind);
   size_t blocked = 0;
-  while (!parties.empty()) {
+  while (!parties.empty() && !decisions_.is_partial) {
     std::ranges::pop_heap(parties, is_behind);
     Party& party = *parties.back();
-    if (party.unseen != nullptr) Gather(party);
     // Starts since it was ranked may have used up its queue's guarantee or its user's share.
     const Rank ranked = party.rank;
     if (Rerank(party) && party.rank <= ranked) {
       std::pop_heap(party.heads.begin(), party.heads.end());
       Head& head = party.heads.back();
-      const int64_t sequence = head.place.second;
-      const bool is_served = served_.contains(sequence) ||
-                             Serve({*state_.queue.Find(sequence), *head.demand, *party.account});
+      const Job& job = *state_.queue.Find(head.place.second);
+      const bool is_served =
+          served_.contains(head.place.second) || Serve({job, *head.demand, *party.account});
       if (is_served) --head.demand->waiting;
-      const auto next = is_served ? head.line->upper_bound(head.place) : head.line->end();
-      if (next != head.line->end()) {
-        head.place = *next;
+      if (is_served && head.line == nullptr) head.line = &head.lines->at(Queue::KindOf(job));
+      if (is_served && head.place != *head.line->rbegin()) {
+        head.place = *head.line->upper_bound(head.place);
         std::push_heap(party.heads.begin(), party.heads.end());
       } else {
         party.heads.pop_back();
@@ -83,24 +105,30 @@ void Pass::ServeLines() {
   }
 }
 
-void Pass::Gather(Party& party) {
-  const Shape* shape = nullptr;
-  Demand* demand = nullptr;
-  bool borrows = false;
-  for (const auto& [kind, line] : *std::exchange(party.unseen, nullptr)) {
-    if (kind.shape != shape) {
-      demand = &DemandOf(shape = kind.shape);
-      borrows = !demand->is_hopeless && !IsWithin(*party.account, demand->seeker);
-    }
-    if (!demand->is_hopeless) party.heads.push_back({borrows, *line.begin(), demand, &line});
-  }
-  std::make_heap(party.heads.begin(), party.heads.end());
+// Looks at the foremost head, and adds one that stands for those behind it.
+void Pass::Draw(Party& party) {
+  Head rest = party.heads.front();
+  party.heads.front().demand = &DemandOf(rest.at->second);
+  rest.at = std::find_if(std::next(rest.at), rest.end, [&](const auto& head) {
+    const auto demand = demand_of_.find(head.second);
+    return demand == demand_of_.end() || !demand->second->is_hopeless;
+  });
+  if (rest.at == rest.end) return;
+  rest.place = rest.at->first;
+  party.heads.push_back(rest);
+  std::push_heap(party.heads.begin(), party.heads.end());
 }
 
-// Returns whether it has a line left.
+// Returns whether it has a line left, and the pass may go on.
 bool Pass::Rerank(Party& party) {
-  std::vector<Head>& heads = party.heads;
+  auto& heads = party.heads;
   while (!heads.empty()) {
+    if (heads.front().demand == nullptr) {
+      // One shape makes many lines if, say, each job has a time limit of its own.
+      decisions_.is_partial |= demands_.size() > depth_ || ++party.drawn > 4 * depth_;
+      if (decisions_.is_partial) return false;
+      Draw(party);
+    }
     const Head& top = heads.front();
     if (!top.demand->is_hopeless && (top.borrows || IsWithin(*party.account, top.demand->seeker))) {
       party.rank = {top.borrows, party.rank.minus_priority, *party.usage, top.place};
@@ -129,19 +157,21 @@ bool Pass::MarkHopeless() {
       return demand.seeker.Place(view_, option).has_value();
     });
   };
-  for (const Reserved& r : reserved_) view_.Release(*r.job->shape, r.reservation.placement);
+  view_.SeeAsAnyone();
+  for (const Reserved& r : reserved_) view_.Release(*r.job, r.reservation.placement);
   for (Demand& demand : demands_) {
     if (demand.is_hopeless) continue;
     demand.is_hopeless = demand.waiting == 0 || (!is_patient(demand) && !fits(demand));
   }
-  for (const Reserved& r : reserved_) view_.Take(*r.job->shape, r.reservation.placement);
-  return std::ranges::all_of(demands_, &Demand::is_hopeless);
+  for (const Reserved& r : reserved_) view_.Take(*r.job, r.reservation.placement);
+  return demands_.size() == state_.queue.lines().size() &&
+         std::ranges::all_of(demands_, &Demand::is_hopeless);
 }
 
 Pass::Rank Pass::RankOf(const Demand& demand, const Queue::Owner& owner, Queue::Place place) {
   const Account& account = AccountOf(owner.queue);
-  return {!IsWithin(account, demand.seeker), -account.Capped(owner.priority), UsageOf(owner.user),
-          place};
+  const Priority priority = account.rules().PriorityOf(owner.priority, owner.by_plain_user);
+  return {!IsWithin(account, demand.seeker), -priority.shared, UsageOf(owner.user), place};
 }
 
 }  // namespace muster::scheduler

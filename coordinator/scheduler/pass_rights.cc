@@ -14,16 +14,28 @@ constexpr absl::Duration kShareReview = absl::Hours(1);
 }  // namespace
 
 std::optional<Grounds> Pass::GroundsAgainst(const Waiter& waiter, const Option& option,
-                                            const Running::Peers& peers, ClassId device_class) {
+                                            const Running::Peers& peers, ClassId device_class,
+                                            bool is_same_user) {
   const Ticket& ticket = waiter.job.ticket;
   const int gpus = waiter.job.shape->gpus;
-  const Account* theirs = &waiter.account;
-  if (peers.queue != ticket.queue) {
-    theirs = &AccountOf(peers.queue);
-    if (peers.gpus == 0 || theirs->Borrowed(device_class) == 0) return std::nullopt;
+  const bool has_queues = !state_.policy.queues.empty();
+  const bool is_foreign = has_queues && peers.queue != ticket.queue;
+  const Account* account = is_foreign ? &AccountOf(peers.queue) : &waiter.account;
+  // A plain user's opt-out is only as good as the guarantee that an operator has put behind it.
+  if (!peers.preemptible &&
+      (!peers.by_plain_user || (has_queues && peers.gpus > 0 && !account->rules().is_unlisted))) {
+    return std::nullopt;
+  }
+  if (is_foreign) {
+    // No guarantee covers a CPU job, so it always borrows.
+    if (peers.gpus > 0 && account->Borrowed(device_class) == 0) return std::nullopt;
     if (gpus > 0 && waiter.account.Guarantees(option.pool, gpus)) return Grounds::kReclaim;
   }
-  const int lead = waiter.account.Capped(ticket.priority) - theirs->Capped(peers.priority);
+  const Priority mine = waiter.account.PriorityOf(ticket);
+  const Priority theirs = account->rules().PriorityOf(peers.priority, peers.by_plain_user);
+  int lead = mine.shared - theirs.shared;
+  if (!peers.preemptible && (ticket.by_plain_user || lead <= 0)) return std::nullopt;
+  if (lead == 0 && is_same_user) lead = mine.own - theirs.own;
   if (lead > 0) return Grounds::kPriority;
   const bool takes_turns = state_.policy.turn < absl::InfiniteDuration();
   if (lead == 0 && takes_turns && peers.stops_cheaply && peers.gpus > 0 && gpus > 0)
@@ -42,7 +54,7 @@ absl::Time Pass::ProtectedUntil(const RunningJob& job) const {
 Pass::Right Pass::RightOver(const Waiter& waiter, const Option& option, const RunningJob& job) {
   const Ticket& mine = waiter.job.ticket;
   const Ticket& theirs = job.ticket;
-  if (!theirs.preemptible || job.classes.empty()) return {};
+  if ((!theirs.preemptible && !theirs.by_plain_user) || job.classes.empty()) return {};
   // One that has turned out not to resume keeps what it was lent.
   if (theirs.resumes && job.start.backfills == mine.sequence &&
       job.started_at >= mine.waiting_since) {
@@ -51,8 +63,8 @@ Pass::Right Pass::RightOver(const Waiter& waiter, const Option& option, const Ru
   const auto* shared =
       std::ranges::find_first_of(job.classes, option.pool, {}, &ClassCounts::value_type::first);
   const ClassId device_class = shared != job.classes.end() ? shared->first : job.classes[0].first;
-  const std::optional<Grounds> grounds =
-      GroundsAgainst(waiter, option, Running::Peers::Of(job), device_class);
+  const std::optional<Grounds> grounds = GroundsAgainst(waiter, option, Running::Peers::Of(job),
+                                                        device_class, mine.user == theirs.user);
   if (!grounds) return {};
   if (*grounds != Grounds::kTurn) return {ProtectedUntil(job), *grounds};
   if (mine.user != theirs.user && UsageOf(mine.user) > UsageOf(theirs.user)) {
@@ -74,7 +86,7 @@ Price Pass::PriceOf(const RunningJob& job) const {
 }
 
 bool Pass::IsLeaving(const RunningJob& job) const {
-  return job.leaving || stopped_.contains(job.ticket.sequence);
+  return job.leaving || (!stopped_.empty() && stopped_.contains(job.ticket.sequence));
 }
 
 // Each victim of another queue must still be a borrower when those before it have gone.
@@ -91,11 +103,9 @@ bool Pass::TakesOnlyBorrowed(const Waiter& waiter, const Option& option, const O
   bool all_borrow = true;
   for (const RunningJob* job : others) {
     all_borrow = all_borrow && RightOver(waiter, option, *job).from <= now_;
-    AccountOf(job->ticket.queue).Add(job->classes, {.leaving = 1});
+    MarkLeaving(*job, 1);
   }
-  for (const RunningJob* job : others) {
-    AccountOf(job->ticket.queue).Add(job->classes, {.leaving = -1});
-  }
+  for (const RunningJob* job : others) MarkLeaving(*job, -1);
   return all_borrow;
 }
 

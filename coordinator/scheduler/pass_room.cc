@@ -1,4 +1,4 @@
-// Pass: making room for a job that does not fit, now by eviction or later by a reservation.
+// Pass: making room for a job that does not fit, by eviction.
 #include <algorithm>
 #include <ranges>
 
@@ -8,24 +8,45 @@
 namespace muster::scheduler {
 namespace {
 
-// A search looks at no more than this many preemptible jobs, and four more for each rank.
-constexpr int kJobsLookedAt = 1024;
-
-auto BackfillsOf(const Running& running, int64_t sequence) {
-  const auto& all = running.backfills();
-  return std::ranges::subrange(all.lower_bound({sequence, kNoJob}),
-                               all.lower_bound({sequence + 1, kNoJob})) |
-         std::views::values;
-}
-
 // Whether `later`, of the same shape, has no right that `earlier` lacked.
 bool HasNoMoreRights(const Job& later, const Job& earlier) {
   const Ticket& a = later.ticket;
   const Ticket& b = earlier.ticket;
-  return a.priority <= b.priority && a.preemptible == b.preemptible && a.lost >= b.lost &&
-         (b.resumes || !a.resumes) && a.time_limit >= b.time_limit &&
-         b.fallback_after == absl::ZeroDuration() && a.queue == b.queue && a.user == b.user &&
-         ServiceLevel(later) >= ServiceLevel(earlier);
+  return a.priority <= b.priority && a.by_plain_user == b.by_plain_user &&
+         a.preemptible == b.preemptible && a.lost >= b.lost && (b.resumes || !a.resumes) &&
+         a.time_limit >= b.time_limit && b.fallback_after == absl::ZeroDuration() &&
+         a.queue == b.queue && a.user == b.user && ServiceLevel(later) >= ServiceLevel(earlier);
+}
+
+// The classes besides the pool's that have jobs which could be in the shape's way, and could go.
+Pool NeighboursOf(const State& state, const Shape& shape, const Pool& pool) {
+  const Fleet& fleet = state.fleet;
+  Pool others;
+  if (!shape.wants_host() && !fleet.has_one_user_nodes()) return others;
+  for (const ClassId id : pool) {
+    for (const ClassId other : fleet.Neighbours(id)) {
+      if (std::ranges::count(pool, other) + std::ranges::count(others, other) > 0) continue;
+      if (!state.running.Preemptible(other).empty()) others.push_back(other);
+    }
+  }
+  return others;
+}
+
+// Offers `add` the jobs on the nodes with the most free GPUs of the pool, until it has enough.
+void OfferJobsBesideFreeGpus(const FleetView& view, const Running& running, const Pool& pool,
+                             int looks, absl::FunctionRef<bool(const RunningJob&)> add) {
+  const auto visit = [&](NodeId node) {
+    looks -= 1 + static_cast<int>(running.On(node).size());
+    return std::ranges::any_of(running.On(node),
+                               [&](int64_t job) { return add(*running.Find(job)); }) ||
+           looks < 0;
+  };
+  for (const ClassId id : pool) {
+    const NodeBuckets& open = view.ByFreeDevices(id);
+    for (int free = open.most(); free > 0; --free) {
+      if (open.Any(free, visit)) return;
+    }
+  }
 }
 
 std::pair<double, double> LossOf(const Clearing& clearing) {
@@ -37,7 +58,7 @@ std::pair<double, double> LossOf(const Clearing& clearing) {
 bool Pass::Evict(const Waiter& waiter) {
   const Job& job = waiter.job;
   auto& failed = waiter.demand.failed_evictors;
-  if (BackfillsOf(state_.running, job.ticket.sequence).empty() &&
+  if (state_.running.BackfillsOf(job.ticket.sequence).empty() &&
       std::ranges::any_of(failed, [&](const Job* other) { return HasNoMoreRights(job, *other); })) {
     return false;
   }
@@ -45,12 +66,12 @@ bool Pass::Evict(const Waiter& waiter) {
   for (const Reserved& reserved : reserved_) {
     // A limit is no promise here, since nobody knows when its victims will have left.
     if (eviction || !job.ticket.MayBorrowReserved()) break;
-    view_.Release(*reserved.job->shape, reserved.reservation.placement);
+    view_.Release(*reserved.job, reserved.reservation.placement);
     eviction = FindEviction(waiter, reserved.job->ticket.sequence, &reserved.pool);
-    view_.Take(*reserved.job->shape, reserved.reservation.placement);
+    view_.Take(*reserved.job, reserved.reservation.placement);
   }
   if (!eviction) {
-    if (failed.size() < 8) failed.push_back(&job);
+    if (failed.size() < 8 && !is_yielding_) failed.push_back(&job);
     return false;
   }
   Commit(job, *std::move(eviction));
@@ -93,10 +114,9 @@ std::optional<Eviction> Pass::FindEviction(const Waiter& waiter, int64_t backfil
   return eviction;
 }
 
-// The jobs on the option's devices that are leaving or could be made to now, cheapest first.
-Occupants Pass::FindVictims(const Waiter& waiter, const Option& option) {
+void Pass::OfferVictims(const Waiter& waiter, const Option& option, const Pool& classes,
+                        absl::FunctionRef<bool(const RunningJob&)> add) {
   const Running& running = state_.running;
-  const int ranks = waiter.job.shape->ranks();
   struct Source {
     Price price;  // Of its first job.
     const Running::Timeline* jobs;
@@ -104,10 +124,11 @@ Occupants Pass::FindVictims(const Waiter& waiter, const Option& option) {
   };
   absl::InlinedVector<Source, 16> sources;
   const absl::Duration turn = TurnFor(waiter);
-  for (const ClassId id : option.pool) {
+  for (const ClassId id : classes) {
     for (const auto& [peers, jobs] : running.Preemptible(id)) {
       ++looks_;
-      const std::optional<Grounds> grounds = GroundsAgainst(waiter, option, peers, id);
+      const std::optional<Grounds> grounds =
+          GroundsAgainst(waiter, option, peers, id, /*is_same_user=*/false);
       if (!grounds) continue;
       const absl::Duration least =
           *grounds == Grounds::kTurn ? turn / peers.gpus : -absl::InfiniteDuration();
@@ -117,61 +138,107 @@ Occupants Pass::FindVictims(const Waiter& waiter, const Option& option) {
     }
   }
   std::ranges::stable_sort(sources, {}, &Source::price);
-
-  Occupants victims;
-  std::optional<Shortlist> shortlist;
-  // Returns whether there are enough.
-  const auto add = [&](const RunningJob& job) {
-    if (!shortlist) shortlist.emplace(view_, waiter.demand.seeker, option).Extend();
-    victims.push_back({&job, PriceOf(job)});
-    return shortlist->Add(job);
-  };
-  for (const int64_t sequence : BackfillsOf(running, waiter.job.ticket.sequence)) {
-    const RunningJob& job = *running.Find(sequence);
-    if (RightOver(waiter, option, job).grounds == Grounds::kBackfill) add(job);
-  }
-  if (shortlist) shortlist->Extend();
-  int looks_left = kJobsLookedAt + 4 * ranks;
+  int looks_left = kJobsLookedAt + 4 * waiter.job.shape->ranks();
   for (const Source& source : sources) {
     for (const auto& [order, sequence] : *source.jobs) {
       WakeAt(order + source.turn);
       // Those further on have run for less time still.
       if (order + source.turn > now_ || --looks_left < 0) break;
-      ++looks_;
-      const RunningJob& job = *running.Find(sequence);
-      if (IsLeaving(job)) continue;
-      const Right right = RightOver(waiter, option, job);
-      WakeAt(right.from);
-      if (right.from <= now_ && right.grounds != Grounds::kBackfill && add(job)) looks_left = 0;
+      if (add(*running.Find(sequence))) looks_left = 0;
+    }
+  }
+}
+
+// The jobs that could be made to leave now, cheapest first: on the option's devices, beside them,
+// and among the user's own.
+Occupants Pass::FindVictims(const Waiter& waiter, const Option& option) {
+  const Running& running = state_.running;
+  const Shape& shape = *waiter.job.shape;
+  const Ticket& ticket = waiter.job.ticket;
+  Occupants victims;
+  std::optional<Shortlist> shortlist;
+  // Both return whether there are enough of one kind.
+  const auto take = [&](const RunningJob& job) {
+    if (!shortlist) shortlist.emplace(view_, waiter.demand.seeker, option).Extend();
+    victims.push_back({&job, PriceOf(job)});
+    return shortlist->Add(job);
+  };
+  const auto consider = [&](const RunningJob& job) {
+    ++looks_;
+    if (IsLeaving(job)) return false;
+    const Right right = RightOver(waiter, option, job);
+    WakeAt(right.from);
+    return right.from <= now_ && right.grounds != Grounds::kBackfill && take(job);
+  };
+  const auto next_kind = [&] {
+    if (shortlist) shortlist->Extend();
+  };
+  for (const int64_t sequence : running.BackfillsOf(ticket.sequence)) {
+    const RunningJob& job = *running.Find(sequence);
+    if (RightOver(waiter, option, job).grounds == Grounds::kBackfill) take(job);
+  }
+  next_kind();
+  OfferVictims(waiter, option, option.pool, consider);
+  next_kind();
+  const int looks = kJobsLookedAt + 4 * shape.ranks();
+  const Pool neighbours = NeighboursOf(state_, shape, option.pool);
+  if (!shape.wants_gpus()) {
+    OfferVictims(waiter, option, neighbours, consider);
+  } else if (!neighbours.empty()) {
+    // Where no GPU is free, a victim on the GPUs has already brought the node up.
+    OfferJobsBesideFreeGpus(view_, running, option.pool, looks, consider);
+  }
+  next_kind();
+  const Priority priority = waiter.account.PriorityOf(ticket);
+  if (priority.own > priority.shared ||
+      waiter.account.UserExcess(ticket.user, shape.gpus, /*once_left=*/true) > 0) {
+    for (const int64_t sequence :
+         running.JobsOf(ticket.user) | std::views::reverse | std::views::take(looks)) {
+      if (consider(*running.Find(sequence))) break;
     }
   }
   std::ranges::stable_sort(victims, {}, &Occupant::price);
   return victims;
 }
 
+// A user or a queue at a maximum must stop some of its own jobs, whatever is free. Nothing if
+// the victims would not do.
+std::optional<Occupants> Pass::ShedExcess(const Waiter& waiter, const Option& option,
+                                          const Occupants& victims) {
+  const Ticket& ticket = waiter.job.ticket;
+  const int gpus = waiter.job.shape->gpus;
+  Occupants shed;
+  const auto shed_while = [&](auto is_over, auto helps) {
+    for (const Occupant& victim : victims) {
+      if (!is_over()) break;
+      const RunningJob& job = *victim.job;
+      if (job.ticket.queue == ticket.queue && job.shape->wants_gpus() && helps(job) &&
+          std::ranges::count(shed, &job, &Occupant::job) == 0) {
+        MarkLeaving(*shed.emplace_back(victim).job, 1);
+      }
+    }
+    return !is_over();
+  };
+  const bool is_within =
+      shed_while([&] { return waiter.account.UserExcess(ticket.user, gpus, true) > 0; },
+                 [&](const RunningJob& job) { return job.ticket.user == ticket.user; }) &&
+      shed_while([&] { return waiter.account.Excess(option.pool, gpus, true) > 0; },
+                 [&](const RunningJob& job) {
+                   return std::ranges::any_of(job.classes, [&](const auto& held) {
+                     return std::ranges::count(option.pool, held.first) > 0;
+                   });
+                 });
+  for (const Occupant& victim : shed) MarkLeaving(*victim.job, -1);
+  return is_within ? std::optional(std::move(shed)) : std::nullopt;
+}
+
 std::optional<Clearing> Pass::ClearFor(const Waiter& waiter, const Option& option) {
   const Running& running = state_.running;
   const Occupants victims = FindVictims(waiter, option);
   if (victims.empty() && running.leaving().empty() && stopped_.empty()) return std::nullopt;
-  const int gpus = waiter.job.shape->gpus;
-
-  // A queue at its maximum must stop some of its own jobs, whatever is free.
-  Occupants own;
-  const auto mark = [&](const Occupant& victim, int change) {
-    AccountOf(victim.job->ticket.queue).Add(victim.job->classes, {.leaving = change});
-  };
-  const auto is_over = [&] { return waiter.account.Excess(option.pool, gpus, true) > 0; };
-  for (const Occupant& victim : victims) {
-    if (!is_over()) break;
-    if (victim.job->ticket.queue != waiter.job.ticket.queue ||
-        std::ranges::count(own, victim.job, &Occupant::job) > 0) {
-      continue;
-    }
-    mark(own.emplace_back(victim), 1);
-  }
-  const bool stays_over = is_over();
-  for (const Occupant& victim : own) mark(victim, -1);
-  if (stays_over) return std::nullopt;
+  const std::optional<Occupants> shed = ShedExcess(waiter, option, victims);
+  if (!shed) return std::nullopt;
+  const Occupants& own = *shed;
 
   Shortlist shortlist(view_, waiter.demand.seeker, option);
   for (const Occupant& victim : victims) shortlist.AddAll(*victim.job);
@@ -187,7 +254,7 @@ std::optional<Clearing> Pass::ClearFor(const Waiter& waiter, const Option& optio
   for (const int64_t sequence : decisions_.timed_out) {
     if (shortlist.Add(*running.Find(sequence))) break;
   }
-  if (shortlist.nodes().empty()) return std::nullopt;
+  if (shortlist.nodes().empty() && victims.empty()) return std::nullopt;
   shortlist.AddEmptiest();
 
   std::optional<absl::flat_hash_set<const RunningJob*>> only;
@@ -199,7 +266,8 @@ std::optional<Clearing> Pass::ClearFor(const Waiter& waiter, const Option& optio
       const RunningJob& job = *running.Find(sequence);
       if (IsLeaving(job) || std::ranges::count(own, &job, &Occupant::job) > 0) {
         occupants.push_back({&job, {now_}});
-      } else if ((!only || only->contains(&job)) && (!only_resuming || job.ticket.resumes)) {
+      } else if ((!only || only->contains(&job) || !job.shape->wants_gpus()) &&
+                 (!only_resuming || job.ticket.resumes)) {
         const absl::Time from = RightOver(waiter, option, job).from;
         WakeAt(from);
         if (from <= now_) occupants.push_back({&job, PriceOf(job)});
@@ -226,9 +294,11 @@ std::optional<Clearing> Pass::ClearFor(const Waiter& waiter, const Option& optio
     for (const Occupant& victim : victims) {
       if (RightOver(waiter, option, *victim.job).from > now_) continue;
       if (!only->insert(victim.job).second) continue;
-      if (victim.job->ticket.queue != waiter.job.ticket.queue) mark(marked.emplace_back(victim), 1);
+      if (victim.job->ticket.queue != waiter.job.ticket.queue) {
+        MarkLeaving(*marked.emplace_back(victim).job, 1);
+      }
     }
-    for (const Occupant& victim : marked) mark(victim, -1);
+    for (const Occupant& victim : marked) MarkLeaving(*victim.job, -1);
     clearing = find();
   }
   if (!clearing) return std::nullopt;
@@ -243,80 +313,12 @@ std::optional<Clearing> Pass::ClearFor(const Waiter& waiter, const Option& optio
 
 void Pass::Commit(const Job& job, Eviction eviction) {
   for (const Victim& victim : eviction.victims) {
-    const RunningJob& stopped = *state_.running.Find(victim.sequence);
     stopped_.insert(victim.sequence);
-    AccountOf(stopped.ticket.queue).Add(stopped.classes, {.leaving = 1});
+    MarkLeaving(*state_.running.Find(victim.sequence), 1);
   }
   Take(job, eviction.start.placement, 1);
   claimed_.emplace_back(&job, eviction.start.placement);
   decisions_.evictions.push_back(std::move(eviction));
-}
-
-// The first blocked job of each class gets a reservation, so each job's turn comes.
-void Pass::Reserve(const Waiter& waiter) {
-  const Ticket& ticket = waiter.job.ticket;
-  const absl::Time from = ticket.waiting_since + state_.policy.reserve_after;
-  if (state_.policy.reserve_after > absl::ZeroDuration() && from > now_) return WakeAt(from);
-  std::optional<Clearing> best;
-  const Option* chosen = nullptr;
-  for (const Option& option : waiter.demand.seeker.options()) {
-    if (std::ranges::any_of(option.pool, [&](ClassId id) { return is_reserved_[id]; }) ||
-        BarTo(waiter, option) != Bar::kNone || !waiter.demand.seeker.IsPossible(option)) {
-      continue;
-    }
-    std::optional<Clearing> clearing = FindReservation(waiter, option);
-    if (!clearing) patience_[option.pool.front()] -= kNodesWeighed;
-    if (clearing && (!best || clearing->price < best->price)) {
-      best = std::move(clearing);
-      chosen = &option;
-    }
-  }
-  if (!best) return;
-  for (const ClassId id : chosen->pool) is_reserved_[id] = true;
-  view_.Take(*waiter.job.shape, best->placement);
-  reserved_.push_back({&waiter.job,
-                       {ticket.job_id, ticket.sequence, std::move(best->placement),
-                        std::max(best->price.ready, now_)},
-                       chosen->pool});
-}
-
-// The devices that will be free soonest or, where nobody knows, that the fewest ranks are on. What
-// comes free is kept, so the next pass finds them again or finds better ones.
-std::optional<Clearing> Pass::FindReservation(const Waiter& waiter, const Option& option) {
-  const Running& running = state_.running;
-  Shortlist shortlist(view_, waiter.demand.seeker, option);
-  for (const int64_t sequence : BackfillsOf(running, waiter.job.ticket.sequence)) {
-    shortlist.AddAll(*running.Find(sequence));
-  }
-  shortlist.AddEmptiest();
-  for (const ClassId id : option.pool) {
-    shortlist.Extend();
-    for (const auto& [time, sequence] : running.Deadlines(id) | std::views::take(kJobsLookedAt)) {
-      if (shortlist.Add(*running.Find(sequence))) break;
-    }
-    if (!shortlist.Pad()) continue;
-    for (const NodeId node : state_.fleet.NodesWith(id)) {
-      if (shortlist.Add(node)) break;
-    }
-  }
-  const auto movable = [&](NodeId node) {
-    Occupants occupants;
-    const auto add = [&](const RunningJob& job) {
-      const absl::Time ready =
-          IsLeaving(job) ? now_ : std::min(job.start.deadline, RightOver(waiter, option, job).from);
-      const double ranks = job.shape->ranks();
-      const double forfeited = job.ticket.resumes || IsLeaving(job) ? 0 : ranks;
-      occupants.push_back({&job, ready > now_
-                                     ? Price{.ready = ready, .work = ranks}
-                                     : Price{.ready = now_, .work = forfeited, .regret = ranks}});
-    };
-    for (const int64_t sequence : running.On(node)) add(*running.Find(sequence));
-    if (const auto started = started_on_.find(node); started != started_on_.end()) {
-      for (const RunningJob* job : started->second) add(*job);
-    }
-    return occupants;
-  };
-  return FindClearing(view_, waiter.demand.seeker, option, shortlist.nodes(), movable);
 }
 
 }  // namespace muster::scheduler

@@ -2,9 +2,12 @@
 // will.
 #pragma once
 
+#include <algorithm>
 #include <limits>
 #include <map>
+#include <set>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/time/time.h"
@@ -23,6 +26,12 @@ struct Quota {
   int max = kUnlimited;
 };
 
+// What a job's priority counts as.
+struct Priority {
+  int shared = 0;  // Against other users' jobs.
+  int own = 0;     // Among one user's jobs whose shared priorities are equal.
+};
+
 struct QueueRules {
   Quota total;
   // By model pattern; a card counts under the first that it matches. What these guarantee is part
@@ -30,6 +39,18 @@ struct QueueRules {
   std::vector<std::pair<std::string, Quota>> models;
   int max_priority = kUnlimited;
   absl::Duration time_limit = absl::InfiniteDuration();
+  int max_per_user = kUnlimited;  // In GPUs.
+  // These three are for admission; a pass takes each job's queue as given.
+  std::vector<std::string> members;      // Users and groups. Empty is everyone.
+  std::vector<std::string> default_for;  // Likewise, but empty is nobody.
+  int position = 0;                      // In the file.
+  bool is_unlisted = false;  // Other queues are configured, and this one only has jobs left.
+
+  // A plain user outranks others only as far as `max_priority` grants it.
+  Priority PriorityOf(int priority, bool by_plain_user) const {
+    const int own = std::min(priority, max_priority);
+    return {by_plain_user && max_priority == kUnlimited ? std::min(own, 0) : own, own};
+  }
 };
 
 struct Policy {
@@ -44,9 +65,15 @@ struct Policy {
   absl::Duration turn = absl::Minutes(30);
   // How long a job waits before devices are kept for it. Infinite is never.
   absl::Duration reserve_after;
+  // How long they then stay idle for it while no end is in sight. Infinite is for ever.
+  absl::Duration reserve_for = absl::Hours(1);
   // These two are for Usage and Fleet, which their owner must tell.
   absl::Duration half_life = absl::Hours(24);
   std::vector<std::string> topology_labels = {"zone", "rack"};
+  std::map<std::string, std::set<std::string, std::less<>>, std::less<>> groups;  // Of users.
+
+  // For any name, configured or not.
+  const QueueRules& RulesOf(std::string_view queue) const;
 };
 
 // The keys of a file that read into `policy`. Any fault is recorded in the file's document, and the

@@ -39,13 +39,13 @@ class Filling {
  public:
   Filling(const Fleet& fleet, int room) : view_(FleetView::AsItIs(fleet)), room_(room) {}
 
-  bool Add(const Shape& shape) {
-    const std::optional<Placement> placement = FindPlacement(view_, shape);
+  bool Add(const Job& job) {
+    const std::optional<Placement> placement = FindPlacement(view_, *job.shape);
     if (!placement) return false;
     const auto is_new = [&](const Share& share) { return !used_.contains(share.node); };
     if (nodes() + std::ranges::count_if(placement->shares, is_new) > room_) return false;
     for (const Share& share : placement->shares) used_.insert(share.node);
-    view_.Take(shape, *placement);
+    view_.Take(job, *placement);
     return true;
   }
 
@@ -110,24 +110,31 @@ std::vector<PoolDemand> PendingDemand(const State& state, const std::vector<Node
   std::vector<Filling> fillings;
   fillings.reserve(pools.size());
   for (size_t i = 0; i < pools.size(); ++i) fillings.emplace_back(*pools[i].fleet, room[i]);
-  // More nodes do not help a job that its queue's maximum holds back.
+  // More nodes do not help a job that its queue's maxima hold back.
   std::map<std::string, int64_t> headroom;
+  std::map<std::pair<std::string, std::string>, int64_t> users_headroom;
   for (const auto& [owner, lines] : state.queue.by_owner()) {
-    const Account account(state.fleet, state.policy, owner.queue,
-                          state.running.HeldBy(owner.queue));
+    const Account account(state.fleet, state.policy, owner.queue, state.running);
+    int64_t& allowed_to_user =
+        users_headroom
+            .try_emplace({owner.queue, owner.user},
+                         account.rules().max_per_user - account.HeldBy(owner.user).all)
+            .first->second;
     int64_t& allowed =
         headroom.try_emplace(owner.queue, account.rules().total.max - account.total().all)
             .first->second;
     for (const auto& [kind, line] : lines) {
-      const Shape shape = WithoutSoftware(*kind.shape);
+      const Job job = {std::make_shared<const Shape>(WithoutSoftware(*kind.shape))};
+      const Shape& shape = *job.shape;
       const std::vector<int> suitable = SuitablePools(pools, shape);
       if (suitable.empty()) continue;
       size_t open = 0;
       for (const auto& [time, sequence] : line) {
-        if (shape.wants_gpus() && shape.gpus > allowed) break;
+        if (shape.wants_gpus() && shape.gpus > std::min(allowed, allowed_to_user)) break;
         if (state.running.claims().contains(sequence)) continue;
         allowed -= shape.gpus;
-        while (open < suitable.size() && !fillings[suitable[open]].Add(shape)) ++open;
+        allowed_to_user -= shape.gpus;
+        while (open < suitable.size() && !fillings[suitable[open]].Add(job)) ++open;
         PoolDemand& demand = demands[suitable[open < suitable.size() ? open : 0]];
         ++demand.jobs;
         demand.gpus += shape.gpus;

@@ -4,9 +4,8 @@
 #include <bit>
 
 namespace muster::scheduler {
-namespace {
 
-Queue::Kind KindOf(const Job& job) {
+Queue::Kind Queue::KindOf(const Job& job) {
   const Ticket& ticket = job.ticket;
   const bool has_clocks =
       ticket.fallback_after > absl::ZeroDuration() || ticket.time_limit < absl::InfiniteDuration();
@@ -18,8 +17,6 @@ Queue::Kind KindOf(const Job& job) {
           .time_limit = ticket.time_limit,
           .only_job = has_clocks && ticket.ran > absl::ZeroDuration() ? ticket.sequence : -1};
 }
-
-}  // namespace
 
 Job Resized(Job job, int gpus) {
   if (gpus == job.shape->gpus) return job;
@@ -36,7 +33,7 @@ absl::Duration ServiceLevel(const Job& job) {
 }
 
 Queue::Owner Queue::OwnerOf(const Job& job) {
-  return {job.ticket.queue, job.ticket.user, job.ticket.priority};
+  return {job.ticket.queue, job.ticket.user, job.ticket.priority, job.ticket.by_plain_user};
 }
 
 Queue::Place Queue::PlaceOf(const Job& job) {
@@ -50,7 +47,12 @@ void Queue::Add(const Shape& shape, Ticket ticket) {
   ++of_shape.jobs;  // First, so that the removal cannot take this entry with it.
   Remove(sequence);
   const Job& job = jobs_[sequence] = {of_shape.shape, std::move(ticket)};
-  by_owner_[OwnerOf(job)][KindOf(job)].insert(PlaceOf(job));
+  const Owner owner = OwnerOf(job);
+  Line& line = by_owner_[owner][KindOf(job)];
+  Heads& heads = heads_[owner];
+  if (!line.empty()) heads.erase(*line.begin());
+  line.insert(PlaceOf(job));
+  heads[*line.begin()] = job.shape.get();
 }
 
 void Queue::Remove(int64_t sequence) {
@@ -59,9 +61,18 @@ void Queue::Remove(int64_t sequence) {
   const Job& job = found->second;
   const auto lines = by_owner_.find(OwnerOf(job));
   const auto line = lines->second.find(KindOf(job));
+  const auto heads = heads_.find(lines->first);
+  heads->second.erase(*line->second.begin());
   line->second.erase(PlaceOf(job));
-  if (line->second.empty()) lines->second.erase(line);
-  if (lines->second.empty()) by_owner_.erase(lines);
+  if (line->second.empty()) {
+    lines->second.erase(line);
+  } else {
+    heads->second[*line->second.begin()] = job.shape.get();
+  }
+  if (lines->second.empty()) {
+    by_owner_.erase(lines);
+    heads_.erase(heads);
+  }
   if (const auto of_shape = shapes_.find(*job.shape); --of_shape->second.jobs == 0) {
     shapes_.erase(of_shape);
   }

@@ -37,8 +37,9 @@ struct Ticket {
   int most_gpus = 0;
   // Its earlier attempts, as TicketAfter counts them.
   int interruptions = 0;
-  absl::Duration ran;   // Whose work was kept.
-  absl::Duration lost;  // Whose work was not.
+  absl::Duration ran;          // Whose work was kept.
+  absl::Duration lost;         // Whose work was not.
+  bool by_plain_user = false;  // Not by an admin.
 
   // Whether stopping it costs only a restart.
   bool StopsCheaply() const { return resumes && saves; }
@@ -64,6 +65,7 @@ class Queue {
     std::string queue;
     std::string user;
     int priority = 0;
+    bool by_plain_user = false;
 
     auto operator<=>(const Owner&) const = default;
   };
@@ -84,6 +86,8 @@ class Queue {
   using Place = std::pair<absl::Time, int64_t>;
   using Line = absl::btree_set<Place>;
   using Lines = absl::btree_map<Kind, Line>;
+  // The first job of each of an owner's lines.
+  using Heads = absl::btree_map<Place, const Shape*>;
   struct OfShape {
     std::shared_ptr<const Shape> shape;  // The one that its jobs and kinds point to.
     int jobs = 0;
@@ -99,14 +103,18 @@ class Queue {
   // Neither has an empty entry.
   const std::map<Shape, OfShape>& lines() const { return shapes_; }
   const std::map<Owner, Lines>& by_owner() const { return by_owner_; }
+  // With the same owners.
+  const std::map<Owner, Heads>& heads() const { return heads_; }
 
   static Owner OwnerOf(const Job& job);
+  static Kind KindOf(const Job& job);
   static Place PlaceOf(const Job& job);
 
  private:
   absl::node_hash_map<int64_t, Job> jobs_;
   std::map<Shape, OfShape> shapes_;
   std::map<Owner, Lines> by_owner_;
+  std::map<Owner, Heads> heads_;
 };
 
 }  // namespace muster::scheduler

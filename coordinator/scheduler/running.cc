@@ -38,7 +38,8 @@ Ticket TicketAfter(const RunningJob& job, absl::Time now, bool saved_on_signal) 
 
 Running::Peers Running::Peers::Of(const Job& job) {
   const Ticket& ticket = job.ticket;
-  return {ticket.queue, ticket.priority, job.shape->gpus, ticket.StopsCheaply(), ticket.resumes};
+  return {ticket.queue,   ticket.priority,    job.shape->gpus,     ticket.StopsCheaply(),
+          ticket.resumes, ticket.preemptible, ticket.by_plain_user};
 }
 
 void Running::Add(Job job, Start start, const Fleet& fleet, absl::Time now) {
@@ -54,6 +55,9 @@ void Running::Add(Job job, Start start, const Fleet& fleet, absl::Time now) {
   classes_.resize(fleet.class_count());
   for (const Share& share : added.start.placement.shares) on_node_[share.node].push_back(sequence);
   usage_.Hold(added.ticket.user, added.speed, now);
+  added.cpu_weight = CpuWeightOf(fleet, *added.shape, added.start.placement);
+  usage_.HoldCpus(added.ticket.user, added.cpu_weight, now);
+  of_user_[added.ticket.user].insert(sequence);
   Index(added, /*adds=*/true);
 }
 
@@ -88,6 +92,8 @@ void Running::Remove(int64_t sequence, absl::Time now) {
   const RunningJob& job = found->second;
   Index(job, /*adds=*/false);
   usage_.Hold(job.ticket.user, -job.speed, now);
+  usage_.HoldCpus(job.ticket.user, -job.cpu_weight, now);
+  of_user_[job.ticket.user].erase(sequence);
   for (const Share& share : job.start.placement.shares) std::erase(on_node_[share.node], sequence);
   jobs_.erase(found);
 }
@@ -98,6 +104,7 @@ void Running::KeepDevices(int64_t sequence) {
 }
 
 void Running::Apply(const Decisions& decisions, const Queue& queue) {
+  reservations_ = decisions.reservations;
   for (const int64_t sequence : decisions.timed_out) Leave(sequence);
   for (const int64_t sequence : decisions.lapsed_claims) DropClaim(sequence);
   for (const auto& [start, victims] : decisions.evictions) {
@@ -111,11 +118,14 @@ void Running::Index(const RunningJob& job, bool adds) {
   const Ticket& ticket = job.ticket;
   std::vector<Held>& held = held_[ticket.queue];
   held.resize(classes_.size());
+  Held& of_user = held_by_user_[ticket.queue][ticket.user];
   for (const auto& [id, gpus] : job.classes) {
     const int change = adds ? gpus : -gpus;
-    held[id].all += change;
-    if (job.leaving) held[id].leaving += change;
-    if (!ticket.preemptible) held[id].fixed += change;
+    for (Held* count : {&held[id], &of_user}) {
+      count->all += change;
+      if (job.leaving) count->leaving += change;
+      if (!ticket.preemptible) count->fixed += change;
+    }
   }
   if (job.leaving) return Toggle(leaving_, ticket.sequence, adds);
   // Of those that save, the one that has run longest; of the others, the one that loses least.
@@ -123,7 +133,7 @@ void Running::Index(const RunningJob& job, bool adds) {
                                ? job.started_at - ticket.ran
                                : absl::UnixEpoch() - (job.KeptUntil() - absl::UnixEpoch());
   for (const auto& [id, gpus] : job.classes) {
-    if (ticket.preemptible) {
+    if (ticket.preemptible || ticket.by_plain_user) {
       ToggleIn(classes_[id].preemptible, Peers::Of(job), order, ticket.sequence, adds);
     }
     if (job.start.deadline < absl::InfiniteFuture()) {
@@ -154,6 +164,18 @@ std::span<const int64_t> Running::On(NodeId node) const {
 std::span<const Held> Running::HeldBy(std::string_view queue) const {
   const auto found = held_.find(queue);
   return found != held_.end() ? found->second : std::span<const Held>();
+}
+
+const HeldByUser& Running::UsersOf(std::string_view queue) const {
+  static const HeldByUser kNone;
+  const auto found = held_by_user_.find(queue);
+  return found != held_by_user_.end() ? found->second : kNone;
+}
+
+const absl::btree_set<int64_t>& Running::JobsOf(std::string_view user) const {
+  static const absl::btree_set<int64_t> kNone;
+  const auto found = of_user_.find(user);
+  return found != of_user_.end() ? found->second : kNone;
 }
 
 const Running::OfClass& Running::Of(ClassId id) const {

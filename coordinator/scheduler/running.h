@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <map>
+#include <ranges>
 #include <span>
 #include <string>
 #include <utility>
@@ -23,6 +24,7 @@ struct RunningJob : Job {
   bool leaving = false;  // It has been told to stop.
   ClassCounts classes;
   double speed = 0;  // The sum of its cards'.
+  double cpu_weight = 0;
 
   // Where it would go on from, if it saved no more.
   absl::Time KeptUntil() const { return ticket.resumes ? saved_at : started_at; }
@@ -44,18 +46,22 @@ struct Held {
   int fixed = 0;  // By jobs that are not preemptible.
 };
 
+using HeldByUser = absl::flat_hash_map<std::string, Held>;
+
 // It does not mark devices as busy: that is the Fleet's part.
 class Running {
  public:
   // Times with the sequences of their jobs.
   using Timeline = absl::btree_set<std::pair<absl::Time, int64_t>>;
-  // Preemptible jobs that the same waiting jobs may evict. The best victim comes first.
+  // Jobs that the same waiting jobs of other users may evict. The best victim comes first.
   struct Peers {
     std::string queue;
     int priority = 0;
     int gpus = 0;
     bool stops_cheaply = false;
     bool resumes = false;
+    bool preemptible = false;
+    bool by_plain_user = false;
 
     static Peers Of(const Job& job);
     auto operator<=>(const Peers&) const = default;
@@ -90,14 +96,24 @@ class Running {
   const absl::btree_set<int64_t>& leaving() const { return leaving_; }
   // By class; those beyond the end are not held.
   std::span<const Held> HeldBy(std::string_view queue) const;
+  // Of all classes together.
+  const HeldByUser& UsersOf(std::string_view queue) const;
+  const absl::btree_set<int64_t>& JobsOf(std::string_view user) const;
+  // Those of the last pass.
+  const std::vector<Reservation>& reservations() const { return reservations_; }
   Usage& usage() { return usage_; }
   const Usage& usage() const { return usage_; }
 
-  // These leave out the jobs that are leaving.
+  // These leave out the jobs that are leaving. A plain user's opt-out does not always hold, so
+  // such jobs count as preemptible here.
   const std::map<Peers, Timeline>& Preemptible(ClassId id) const;
   const Timeline& Deadlines(ClassId id) const;
-  // Pairs of the job with the reservation and the job that uses its devices.
-  const absl::btree_set<std::pair<int64_t, int64_t>>& backfills() const { return backfills_; }
+  // The jobs that use the devices reserved for this one.
+  auto BackfillsOf(int64_t sequence) const {
+    return std::ranges::subrange(backfills_.lower_bound({sequence, kNoJob}),
+                                 backfills_.lower_bound({sequence + 1, kNoJob})) |
+           std::views::values;
+  }
   const std::map<Shape, Movers>& movers() const { return movers_; }
   // Elastic jobs that resume, and have less than their most.
   const absl::btree_set<int64_t>& growers() const { return growers_; }
@@ -115,6 +131,9 @@ class Running {
   std::vector<std::vector<int64_t>> on_node_;
   std::vector<OfClass> classes_;
   std::map<std::string, std::vector<Held>, std::less<>> held_;
+  std::map<std::string, HeldByUser, std::less<>> held_by_user_;
+  absl::flat_hash_map<std::string, absl::btree_set<int64_t>> of_user_;
+  std::vector<Reservation> reservations_;
   absl::btree_set<int64_t> leaving_;
   absl::btree_set<std::pair<int64_t, int64_t>> backfills_;
   std::map<Shape, Movers> movers_;

@@ -6,4 +6,9 @@ namespace muster::scheduler {
 
 Decisions Decide(const State& state, absl::Time now) { return Pass(state, now).Run(); }
 
+Decisions DecideQuickly(const State& state, absl::Time now) {
+  constexpr size_t kDepth = 256;
+  return Pass(state, now).Run(kDepth);
+}
+
 }  // namespace muster::scheduler

@@ -21,4 +21,8 @@ struct State {
 // calls again after any event and at `wake_at`.
 [[nodiscard]] Decisions Decide(const State& state, absl::Time now);
 
+// The same, at a cost that does not grow with the number of shapes: it stops at the first few
+// hundred in line. If it is partial, the caller owes a call of Decide soon.
+[[nodiscard]] Decisions DecideQuickly(const State& state, absl::Time now);
+
 }  // namespace muster::scheduler

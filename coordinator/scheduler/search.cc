@@ -107,7 +107,8 @@ int Seeker::Capacity(const FleetView& view, NodeId id, const Occupancy& occupanc
   } else if (CanUse(view, node, node.cpu_class, option)) {
     ranks = INT32_MAX;
   }
-  if (ranks == 0 || !view.TakesJobs(id) || !HasLabels(node, shape_) || id == shape_.avoided_node) {
+  if (ranks == 0 || !view.TakesJobs(id) || !HasLabels(node, shape_) || id == shape_.avoided_node ||
+      view.IsClosed(occupancy)) {
     return 0;
   }
   const auto limit = [&](int64_t available, int64_t per_rank) {

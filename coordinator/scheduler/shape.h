@@ -45,6 +45,8 @@ struct Shape {
   int avoided_node = -1;  // The id of one on which it has just failed.
 
   bool wants_gpus() const { return gpus > 0; }
+  // Whether it holds any cores, memory or disk.
+  bool wants_host() const { return gpus == 0 || cpus > 0 || memory_bytes > 0 || disk_bytes > 0; }
   int64_t GpuMemoryIn(Precision precision) const {
     return std::max(gpu_memory_bytes, least_gpu_bytes[static_cast<int>(precision)]);
   }

@@ -13,6 +13,8 @@ namespace muster::scheduler {
 // A search weighs this many nodes of each kind, and one more for each rank. So it is complete on a
 // small cluster, and costs no more on a huge one.
 inline constexpr int kNodesWeighed = 32;
+// It looks at no more than this many running jobs of each kind, and four more for each rank.
+inline constexpr int kJobsLookedAt = 1024;
 
 // Nodes on which the job could run, without repeats and in the order of their discovery.
 class Shortlist {

@@ -13,26 +13,40 @@ double Usage::PastOf(const Account& account, absl::Time now) const {
   return account.past * kept + account.holding * lifetime * (1 - kept);
 }
 
-Usage::Account& Usage::Advance(const std::string& user, absl::Time now) {
-  Account& account = accounts_.try_emplace(user, Account{.as_of = now}).first->second;
+void Usage::Advance(Account& account, absl::Time now) const {
   account.past = PastOf(account, now);
   account.as_of = std::max(account.as_of, now);
+}
+
+Usage::Account& Usage::Advanced(Accounts& accounts, const std::string& user, absl::Time now) const {
+  Account& account = accounts.try_emplace(user, Account{.as_of = now}).first->second;
+  Advance(account, now);
   return account;
 }
 
 void Usage::SetHalfLife(absl::Duration half_life, absl::Time now) {
-  for (const auto& [user, account] : accounts_) Advance(user, now);
+  for (Accounts* accounts : {&accounts_, &cpu_accounts_}) {
+    for (auto& [user, account] : *accounts) Advance(account, now);
+  }
   half_life_ = half_life;
 }
 
-void Usage::Hold(const std::string& user, double speed, absl::Time now) {
-  double& holding = Advance(user, now).holding;
-  holding += speed;
+void Usage::Hold(Accounts& accounts, const std::string& user, double change, absl::Time now) const {
+  double& holding = Advanced(accounts, user, now).holding;
+  holding += change;
   if (holding < 1e-6) holding = 0;  // What rounding left over.
 }
 
+void Usage::Hold(const std::string& user, double speed, absl::Time now) {
+  Hold(accounts_, user, speed, now);
+}
+
+void Usage::HoldCpus(const std::string& user, double weight, absl::Time now) {
+  if (weight != 0) Hold(cpu_accounts_, user, weight, now);
+}
+
 void Usage::Charge(const std::string& user, double seconds, absl::Time then) {
-  Account& account = Advance(user, then);
+  Account& account = Advanced(accounts_, user, then);
   account.past += PastOf({.past = seconds, .as_of = then}, account.as_of);
 }
 
@@ -41,9 +55,14 @@ double Usage::Past(std::string_view user, absl::Time now) const {
   return found != accounts_.end() ? PastOf(found->second, now) : 0;
 }
 
-double Usage::Holding(std::string_view user) const {
-  const auto found = accounts_.find(user);
-  return found != accounts_.end() ? found->second.holding : 0;
+double Usage::Load(std::string_view user, absl::Time now, double seconds_ahead) const {
+  double load = 0;
+  for (const Accounts* accounts : {&accounts_, &cpu_accounts_}) {
+    const auto found = accounts->find(user);
+    if (found == accounts->end()) continue;
+    load += PastOf(found->second, now) + found->second.holding * seconds_ahead;
+  }
+  return load;
 }
 
 std::vector<std::string> Usage::Users() const {

@@ -16,11 +16,14 @@ class Usage {
   void SetHalfLife(absl::Duration half_life, absl::Time now);
   // From `now` on the user holds this many more V100s' worth of cards; fewer if it is negative.
   void Hold(const std::string& user, double speed, absl::Time now);
+  // The same for CPU jobs, by CpuWeightOf. They count only in Load, and are not stored.
+  void HoldCpus(const std::string& user, double weight, absl::Time now);
   // Adds use that was measured at `then`, such as a stored result of Past.
   void Charge(const std::string& user, double seconds, absl::Time then);
 
   double Past(std::string_view user, absl::Time now) const;
-  double Holding(std::string_view user) const;
+  // Past use of GPUs and CPUs, plus what is in hand for this many seconds more.
+  double Load(std::string_view user, absl::Time now, double seconds_ahead) const;
   // In no order.
   std::vector<std::string> Users() const;
 
@@ -30,12 +33,16 @@ class Usage {
     double holding = 0;
     absl::Time as_of;
   };
+  using Accounts = absl::flat_hash_map<std::string, Account>;
 
   double PastOf(const Account& account, absl::Time now) const;
-  Account& Advance(const std::string& user, absl::Time now);
+  void Advance(Account& account, absl::Time now) const;
+  Account& Advanced(Accounts& accounts, const std::string& user, absl::Time now) const;
+  void Hold(Accounts& accounts, const std::string& user, double change, absl::Time now) const;
 
   absl::Duration half_life_ = absl::Hours(24);
-  absl::flat_hash_map<std::string, Account> accounts_;
+  Accounts accounts_;
+  Accounts cpu_accounts_;
 };
 
 }  // namespace muster::scheduler

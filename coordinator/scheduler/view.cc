@@ -21,6 +21,23 @@ int GpusOf(const Placement& placement) {
   return gpus;
 }
 
+double CpuWeightOf(const Fleet& fleet, const Shape& shape, const Placement& placement) {
+  if (shape.wants_gpus()) return 0;
+  const auto part = [](int64_t held, int64_t total) {
+    return total > 0 ? static_cast<double>(held) / static_cast<double>(total) : 0;
+  };
+  double weight = 0;
+  for (const Share& share : placement.shares) {
+    const Node& node = fleet.nodes()[share.node];
+    const HostResources held = Reserved(shape, share.ranks, node.total);
+    weight += std::max<double>(node.gpus.size(), 1) *
+              std::max({part(held.cpus, node.total.cpus),
+                        part(held.memory_bytes, node.total.memory_bytes),
+                        part(held.disk_bytes, node.total.disk_bytes)});
+  }
+  return weight;
+}
+
 ClassCounts ClassesOf(const Fleet& fleet, const Placement& placement) {
   ClassCounts counts;
   const auto add = [&](ClassId id, int gpus) {
@@ -38,9 +55,10 @@ ClassCounts ClassesOf(const Fleet& fleet, const Placement& placement) {
   return counts;
 }
 
-void Occupy(Occupancy& occupancy, const Node& node, const Shape& shape, const Share& share,
+void Occupy(Occupancy& occupancy, const Node& node, const Job& job, const Share& share,
             int change) {
-  const HostResources held = Reserved(shape, share.ranks, node.total);
+  if (node.one_user_at_a_time) occupancy.tenants.Add(job.ticket.user, change, 0);
+  const HostResources held = Reserved(*job.shape, share.ranks, node.total);
   occupancy.free -= {held.cpus * change, held.memory_bytes * change, held.disk_bytes * change};
   for (const int gpu : share.gpus) {
     // A node can come back with fewer cards than a job was given.
@@ -66,20 +84,20 @@ bool FleetView::HasRoom(const Shape& shape, const Placement& placement) const {
     const auto is_free = [&](int gpu) {
       return gpu < std::ssize(state.takers) && state.takers[gpu] <= 0;
     };
-    return TakesJobs(share.node) && std::ranges::all_of(share.gpus, is_free) &&
+    return TakesJobs(share.node) && !IsClosed(state) && std::ranges::all_of(share.gpus, is_free) &&
            covers(state.free.cpus, held.cpus) &&
            covers(state.free.memory_bytes, held.memory_bytes) &&
            covers(state.free.disk_bytes, held.disk_bytes);
   });
 }
 
-void FleetView::Change(const Shape& shape, const Placement& placement, int change) {
+void FleetView::Change(const Job& job, const Placement& placement, int change) {
   buckets_.resize(fleet_->class_count());
   for (const Share& share : placement.shares) {
     const NodeId id = share.node;
     Occupancy& state = changed_.try_emplace(id, fleet_->occupancy(id, idle_)).first->second;
     const ClassCounts before = FreeDevices(node(id), state);
-    Occupy(state, node(id), shape, share, change);
+    Occupy(state, node(id), job, share, change);
     if (!TakesJobs(id)) continue;
     const ClassCounts after = FreeDevices(node(id), state);
     for (size_t i = 0; i < before.size(); ++i) {

@@ -2,11 +2,12 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "coordinator/scheduler/fleet.h"
-#include "coordinator/scheduler/shape.h"
+#include "coordinator/scheduler/queue.h"
 
 namespace muster::scheduler {
 
@@ -33,12 +34,15 @@ HostResources Reserved(const Shape& shape, int ranks, const HostResources& total
 
 int GpusOf(const Placement& placement);
 
+// What a CPU job counts as in the fair share, in V100s: of each node, the largest part that it
+// holds of its cores, memory or disk, times the node's GPUs or else one. 0 for a GPU job.
+double CpuWeightOf(const Fleet& fleet, const Shape& shape, const Placement& placement);
+
 // The placement's GPUs by class. A CPU job has none, of its CPUs' classes.
 ClassCounts ClassesOf(const Fleet& fleet, const Placement& placement);
 
 // Adds a taker of the share for a `change` of 1, and removes one for -1.
-void Occupy(Occupancy& occupancy, const Node& node, const Shape& shape, const Share& share,
-            int change);
+void Occupy(Occupancy& occupancy, const Node& node, const Job& job, const Share& share, int change);
 
 // The fleet itself is not changed, and must outlive the view.
 class FleetView {
@@ -56,18 +60,32 @@ class FleetView {
   const NodeBuckets& ByFreeDevices(ClassId id) const;
 
   // A busy GPU can be taken again, for the job that is to follow. It is free once all release it.
-  void Take(const Shape& shape, const Placement& placement) { Change(shape, placement, 1); }
-  void Release(const Shape& shape, const Placement& placement) { Change(shape, placement, -1); }
+  void Take(const Job& job, const Placement& placement) { Change(job, placement, 1); }
+  void Release(const Job& job, const Placement& placement) { Change(job, placement, -1); }
   // Whether the placement could be taken, with no GPU taken twice and no node overdrawn.
   bool HasRoom(const Shape& shape, const Placement& placement) const;
+
+  // From now on, a node that runs one user's jobs at a time has no room while it has another's.
+  // Until then, and after SeeAsAnyone, it is like any node.
+  void SeeAs(const std::string& user) {
+    if (fleet_->has_one_user_nodes()) user_ = user;
+  }
+  void SeeAsAnyone() { user_.reset(); }
+  // For room that is wanted later: jobs that only store their files will be gone by then.
+  void set_counts_saving(bool counts) { counts_saving_ = counts; }
+  bool IsClosed(const Occupancy& occupancy) const {
+    return user_ && occupancy.tenants.HasOtherThan(*user_, counts_saving_);
+  }
 
  private:
   FleetView(const Fleet& fleet, bool idle) : fleet_(&fleet), idle_(idle) {}
 
-  void Change(const Shape& shape, const Placement& placement, int change);
+  void Change(const Job& job, const Placement& placement, int change);
 
   const Fleet* fleet_;
   bool idle_;
+  std::optional<std::string> user_;
+  bool counts_saving_ = true;
   absl::flat_hash_map<NodeId, Occupancy> changed_;
   std::vector<std::optional<NodeBuckets>> buckets_;  // By class; copied when first changed.
 };

@@ -8,6 +8,7 @@
 #include "coordinator/core/accounting.h"
 #include "coordinator/core/history.h"
 #include "coordinator/core/shares.h"
+#include "coordinator/scheduler/membership.h"
 #include "coordinator/services/services.h"
 #include "muster/v1/sharing.grpc.pb.h"
 
@@ -118,10 +119,15 @@ class SharingService final : public v1::SharingService::Service {
   explicit SharingService(const Backend& backend)
       : engine_(backend.engine), config_(backend.config), credentials_(backend.credentials) {}
 
-  grpc::Status ListQueues(grpc::ServerContext* /*call*/, const v1::ListQueuesRequest* /*request*/,
+  grpc::Status ListQueues(grpc::ServerContext* call, const v1::ListQueuesRequest* /*request*/,
                           v1::ListQueuesResponse* response) override {
+    const Credential caller = credentials_.CallerOf(*call);
     const absl::Status status = engine_.Read([&](EngineState& state) {
       *response = DescribeShares(state.cluster);
+      if (caller.role != kViewerRole) {
+        response->set_default_queue(
+            DefaultQueueOf(state.cluster.options().policy, caller.name, caller.role == kAdminRole));
+      }
       return absl::OkStatus();
     });
     response->set_config_error(config_.error());

@@ -64,71 +64,104 @@ void AwaitAnswersAboutPaths(Engine& engine, const v1::JobSpec& spec) {
   }
 }
 
-absl::Status CheckLimits(const Cluster& cluster, const Credential& caller, const v1::JobSpec& spec,
-                         int64_t jobs) {
-  if (caller.role == kAdminRole) return absl::OkStatus();
+absl::Status OverLimit(std::string_view what, std::string_view key) {
+  return ApiError(v1::ERROR_REASON_LIMIT_REACHED,
+                  absl::StrCat(what, ", or ask the operator to raise `limits.", key, "`"));
+}
+
+absl::Status CheckSize(const UserLimits& limits, const v1::JobSpec& spec) {
+  if (std::cmp_less_equal(spec.ByteSizeLong(), limits.spec_bytes)) return absl::OkStatus();
+  return OverLimit(absl::StrCat("a job's description may have ", FormatBytes(limits.spec_bytes),
+                                "; move long texts into files"),
+                   "spec_size");
+}
+
+// For a plain user.
+absl::Status CheckLimits(const Cluster& cluster, const std::string& user, const v1::JobSpec& spec) {
   const UserLimits& limits = cluster.options().limits;
-  const auto over = [](std::string_view what, std::string_view key) {
-    return ApiError(v1::ERROR_REASON_LIMIT_REACHED,
-                    absl::StrCat(what, ", or ask the operator to raise `limits.", key, "`"));
-  };
-  if (std::cmp_greater(spec.ByteSizeLong(), limits.spec_bytes)) {
-    return over(absl::StrCat("a job's description may have ", FormatBytes(limits.spec_bytes),
-                             "; move long texts into files"),
-                "spec_size");
+  RETURN_IF_ERROR(CheckSize(limits, spec));
+  const SweepGrid grid(spec);
+  if (grid.size() > limits.sweep_jobs) {
+    return OverLimit(absl::StrCat("a sweep may have ", Count(limits.sweep_jobs, "job"),
+                                  ", and this has ", grid.size(), "; split it"),
+                     "sweep_jobs");
   }
-  if (jobs > limits.sweep_jobs) {
-    return over(absl::StrCat("a sweep may have ", Count(limits.sweep_jobs, "job"),
-                             ", and this has ", jobs, "; split it"),
-                "sweep_jobs");
+  if (cluster.WouldExceed(user, grid.size(), limits.pending_jobs)) {
+    return OverLimit(absl::StrCat("a user may have ", Count(limits.pending_jobs, "pending job"),
+                                  "; wait for some to start, stop some"),
+                     "pending_jobs");
   }
-  if (cluster.WouldExceed(caller.name, jobs, limits.pending_jobs)) {
-    return over(absl::StrCat("a user may have ", Count(limits.pending_jobs, "pending job"),
-                             "; wait for some to start, stop some"),
-                "pending_jobs");
+  // What is filled in counts too.
+  for (int i = 0; spec.has_sweep() && i < grid.size(); ++i) {
+    RETURN_IF_ERROR(CheckSize(limits, grid.At(i).spec));
+  }
+  return absl::OkStatus();
+}
+
+// What `after` and `resume_from` have brought in, each of a sweep's jobs would get.
+absl::Status CheckInherited(const JobRecord& common, int jobs) {
+  if (common.spec().after_size() > kMaxSweepJobs) {
+    return InvalidField({"after", "comes to more than the limit of 1000 jobs"});
+  }
+  if (jobs > 1 && jobs * common.checkpoints().ByteSizeLong() > kMaxSweepBytes) {
+    return InvalidField(
+        {"sweep",
+         "resumes from more than the limit of 32 MiB of checkpoint records in all; split it"});
   }
   return absl::OkStatus();
 }
 
 struct NewJobs {
   std::vector<JobRecord> jobs;  // Without ids.
+  int count = 0;
   std::set<std::string> notes;
 };
 
-// For a valid spec: its job, or its sweep's.
+enum class Keep { kFirst, kAll };
+
+// For a valid spec: its job, or its sweep's. All are judged, whichever are kept.
 absl::StatusOr<NewJobs> AdmitAll(EngineState& state, const Vault& vault, const Credential& caller,
-                                 const v1::JobSpec& spec, bool wait_for_hardware) {
+                                 const v1::JobSpec& spec, bool wait_for_hardware, Keep keep) {
+  const ClusterOptions& options = state.cluster.options();
   for (const std::string& name : spec.secrets()) {
     RETURN_IF_ERROR(RevealSecret(state.store, vault, caller.name, name).status());
   }
+  if (caller.role != kAdminRole) RETURN_IF_ERROR(CheckLimits(state.cluster, caller.name, spec));
   JobRecord common;
   common.set_owner(caller.name);
   common.set_account(caller.account);
   common.set_by_plain_user(caller.role != kAdminRole);
   *common.mutable_spec() = spec;
+  ASSIGN_OR_RETURN(const std::vector<std::string> notes, ChooseQueue(common, options.policy));
   RETURN_IF_ERROR(ResolveAfter(state, caller, common));
   RETURN_IF_ERROR(ResolveResume(state, caller, common));
+  const SweepGrid grid(common.spec());
+  RETURN_IF_ERROR(CheckInherited(common, grid.size()));
+  common.clear_spec();
   if (spec.has_sweep()) {
     v1::SweepMembership& sweep = *common.mutable_sweep();
     sweep.set_id("s-" + RandomHex(6));
     sweep.set_name(spec.name().empty() ? DefaultName(spec) : spec.name());
     sweep.set_max_running(spec.sweep().max_running());
   }
-  NewJobs result;
-  std::vector<SweepPoint> points = ExpandSweep(common.spec());
-  RETURN_IF_ERROR(CheckLimits(state.cluster, caller, spec, std::ssize(points)));
-  for (SweepPoint& point : points) {
-    JobRecord& job = result.jobs.emplace_back(common);
+  NewJobs result = {.count = grid.size(), .notes = {notes.begin(), notes.end()}};
+  for (int i = 0; i < grid.size(); ++i) {
+    SweepPoint point = grid.At(i);
     if (spec.has_sweep()) {
-      point.spec.set_name(absl::StrCat(job.sweep().name().substr(0, 120), "-", result.jobs.size()));
+      point.spec.set_name(absl::StrCat(common.sweep().name().substr(0, 120), "-", i + 1));
+    }
+    if (const auto problem = ApplyTrustedModels(options.trusted_models, point.spec)) {
+      return InvalidField(*problem);
+    }
+    ASSIGN_OR_RETURN(Admitted admitted, Admit(std::move(point.spec), state.cluster.fleet(), options,
+                                              wait_for_hardware));
+    result.notes.insert(admitted.notes.begin(), admitted.notes.end());
+    if (i > 0 && keep == Keep::kFirst) continue;
+    JobRecord& job = result.jobs.emplace_back(common);
+    *job.mutable_spec() = std::move(admitted.spec);
+    if (spec.has_sweep()) {
       job.mutable_sweep()->mutable_values()->insert(point.values.begin(), point.values.end());
     }
-    const std::vector<std::string>& trusted = state.cluster.options().trusted_models;
-    if (const auto problem = ApplyTrustedModels(trusted, point.spec)) return InvalidField(*problem);
-    ASSIGN_OR_RETURN(Admitted admitted, Admit(std::move(point.spec), state.cluster.fleet(),
-                                              state.cluster.options(), wait_for_hardware));
-    *job.mutable_spec() = std::move(admitted.spec);
-    result.notes.insert(admitted.notes.begin(), admitted.notes.end());
   }
   return result;
 }
@@ -195,7 +228,7 @@ absl::StatusOr<v1::PlanJobResponse> PlanJob(const Backend& backend, const Creden
   AwaitAnswersAboutPaths(backend.engine, request.spec());
   return backend.engine.Read([&](EngineState& state) -> absl::StatusOr<v1::PlanJobResponse> {
     ASSIGN_OR_RETURN(const NewJobs admitted, AdmitAll(state, backend.vault, caller, request.spec(),
-                                                      request.wait_for_hardware()));
+                                                      request.wait_for_hardware(), Keep::kFirst));
     if (request.check_only()) return v1::PlanJobResponse();
     const JobRecord& first = admitted.jobs.front();
     v1::PlanJobResponse plan = state.cluster.Plan(first);
@@ -203,7 +236,7 @@ absl::StatusOr<v1::PlanJobResponse> PlanJob(const Backend& backend, const Creden
     plan.add_notes(ResumeNote(first));
     if (first.has_sweep()) {
       plan.add_notes(
-          absl::StrCat("this is for the first of the sweep's ", admitted.jobs.size(), " jobs"));
+          absl::StrCat("this is for the first of the sweep's ", admitted.count, " jobs"));
     }
     return plan;
   });
@@ -233,6 +266,7 @@ absl::Status SubmitJob(const Backend& backend, const grpc::ServerContext& call,
                            absl::Time now) -> absl::Status {
     ASSIGN_OR_RETURN(const std::optional<JobRecord> earlier, FindEarlier(state, job));
     if (earlier) {
+      RETURN_IF_ERROR(CheckOwner(caller, *earlier, "repeat the request of"));
       job.set_id(earlier->id());
       if (earlier->request_digest() == job.request_digest()) return absl::OkStatus();
       return ApiError(v1::ERROR_REASON_REQUEST_ID_REUSED,
@@ -240,25 +274,27 @@ absl::Status SubmitJob(const Backend& backend, const grpc::ServerContext& call,
                                    job.id(), ", which differs from this one; use a new id"));
     }
     RETURN_IF_ERROR(room);
-    ASSIGN_OR_RETURN(NewJobs admitted,
-                     AdmitAll(state, backend.vault, caller, spec, request.wait_for_hardware()));
+    ASSIGN_OR_RETURN(NewJobs admitted, AdmitAll(state, backend.vault, caller, spec,
+                                                request.wait_for_hardware(), Keep::kAll));
     // The first job stands for the request.
     admitted.jobs.front().MergeFrom(job);
-    for (JobRecord& record : admitted.jobs) {
-      ASSIGN_OR_RETURN(*record.mutable_id(), UnusedJobId(state));
-      state.cluster.Submit(record, now);
-      state.store.Audit({now, caller.name, "job.submit", record.id(), record.spec().name()});
-    }
-    job.set_id(admitted.jobs.front().id());
     response.mutable_notes()->Add(admitted.notes.begin(), admitted.notes.end());
     // A private run has no other job to give way to.
     if (spec.workdir().path().empty()) response.add_notes(ResumeNote(admitted.jobs.front()));
+    for (JobRecord& record : admitted.jobs) {
+      ASSIGN_OR_RETURN(*record.mutable_id(), UnusedJobId(state));
+      if (job.id().empty()) job.set_id(record.id());
+      if (record.has_sweep()) response.add_sweep_job_ids(record.id());
+      state.store.Audit({now, caller.name, "job.submit", record.id(), record.spec().name()});
+      state.cluster.Submit(std::move(record), now);
+    }
     return absl::OkStatus();
   };
   const auto answer = [&](EngineState& state, JobViewer& viewer) -> absl::Status {
     ASSIGN_OR_RETURN(const JobRecord queued, state.FindJob(job.id()));
     *response.mutable_job() = viewer.View(queued);
-    if (!queued.has_sweep()) return absl::OkStatus();
+    // Only a repeated request has yet to list them.
+    if (!queued.has_sweep() || !response.sweep_job_ids().empty()) return absl::OkStatus();
     ASSIGN_OR_RETURN(const std::vector<JobRecord> members, state.FindJobs(queued.sweep().id()));
     for (const JobRecord& member : members) response.add_sweep_job_ids(member.id());
     return absl::OkStatus();

@@ -127,7 +127,8 @@ def test_plan_and_submit_say_whether_the_job_resumes(shared):
 
 
 def test_idle_quota_is_lent_and_reclaimed_across_a_restart(shared):
-    configure(shared, queues={"ours": {"guaranteed": 2, "models": {"A100": {"guaranteed": 2}}}})
+    ours = {"guaranteed": 2, "models": {"A100": {"guaranteed": 2}}}
+    configure(shared, queues={"ours": ours, "default": {}})
     gate = shared.gate()
     borrower = start_saver(shared, saver(gate), "--gpus", 2, "--priority", 9, *BF16)
     shared.restart_coordinator("--config", shared.rules)
@@ -232,3 +233,17 @@ def test_an_elastic_job_grows_at_a_checkpoint_and_shrinks_after_a_loss(shared):
     shared.await_output(job, "size 2 from one", 2)
     work.open()
     assert outcomes(shared.finish(job)) == ["moved", "interrupted", "succeeded"]
+
+
+def test_a_cpu_job_is_named_and_preempted_for_its_cores(shared):
+    shared.muster("drain", "t4")
+    cores = shared.nodes()["a100"]["cpus"]
+    hog = shared.submit(shared.gate().wait, "--set", f"resources.cpus={cores}")
+    flags = ("--gpus", 2, "--set", "resources.cpus=1", *BF16)
+    equal = shared.submit("true", *flags)
+    words = f"job {hog} holds the cores that it needs on node a100"
+    assert why(shared, equal)["blocking_job_ids"] == [hog]
+    assert f"is waiting: {words}" in shared.muster("why", equal).stdout
+    assert shared.status(equal)["state_reason"] == words
+    shared.finish(shared.submit("true", "--priority", 1, *flags))
+    assert outcomes(shared.status(hog))[0] == "preempted"

@@ -6,6 +6,8 @@ import {
   card, empty, heading, jobLink, meter, muted, precision, searchBox, table,
 } from "./widgets.js";
 
+const MOST_MEMBERS = 4;
+
 // On one scale for all `queues`. The line marks the guarantee, and what is borrowed is hatched.
 export function quotaMeter(quota, queues) {
   const { used_gpus: used, borrowed_gpus: borrowed, guaranteed_gpus: guaranteed } = quota;
@@ -44,12 +46,19 @@ function waitingCard(view, { jobs, in_line }) {
   );
 }
 
+function members(names) {
+  if (!names.length) return muted("everyone");
+  const more = names.length - MOST_MEMBERS;
+  return names.slice(0, MOST_MEMBERS).join(", ") + (more > 0 ? ` and ${whole(more)} more` : "");
+}
+
 function quotaCard(shares) {
   const rows = shares.queues.flatMap((queue) => [
     { queue, quota: queue.total },
     ...queue.models.map((quota) => ({ queue, quota })),
   ]);
   const ofQueue = (field) => ({ queue, quota }) => !quota.model && whole(queue[field]);
+  const perUser = ({ max_gpus_per_user: most }) => (most === undefined ? muted("–") : whole(most));
   const columns = [
     ["Queue", ({ queue, quota }) => (quota.model ? muted("↳ ", quota.model) : h("b", {}, queue.name))],
     ["Use", ({ quota }) => quotaMeter(quota, shares.queues), "widest"],
@@ -57,10 +66,13 @@ function quotaCard(shares) {
     ["Borrowed", ({ quota }) => whole(quota.borrowed_gpus), "number"],
     ["Guaranteed", ({ quota }) => whole(quota.guaranteed_gpus), "number"],
     ["Most", ({ quota }) => (quota.max_gpus === undefined ? muted("–") : whole(quota.max_gpus)), "number"],
+    ["Per user", ({ queue, quota }) => !quota.model && perUser(queue), "number"],
     ["Running", ofQueue("running_jobs"), "number"],
     ["Waiting", ofQueue("pending_jobs"), "number"],
+    ["Members", ({ queue, quota }) => !quota.model && members(queue.members), "prose"],
   ];
-  return card("Quotas", muted("in GPUs"), table(columns, rows, (r) => `${r.queue.name} ${r.quota.model}`));
+  const usual = shares.default_queue && `; your default queue is ${shares.default_queue}`;
+  return card("Quotas", muted(`in GPUs${usual}`), table(columns, rows, (r) => `${r.queue.name} ${r.quota.model}`));
 }
 
 function usersCard({ users }) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "common/config/document.h"
 #include "common/text/units.h"
 #include "coordinator/scheduler/books.h"
 #include "coordinator/scheduler/forecast.h"
@@ -25,8 +26,8 @@ inline void AddNode(Fleet& fleet, const std::vector<DeviceClass>& gpus,
   Node node = {.name = absl::StrCat("n", fleet.nodes().size()),
                .labels = labels,
                .cpu_class = fleet.AddClass({.model = "CPU", .native = {false, false, true}}),
-               .total = {16, 64 * kGiB, 0},
-               .free = {16, 64 * kGiB, 0}};
+               .total = {16, 64 * kGiB, 100 * kGiB},
+               .free = {16, 64 * kGiB, 100 * kGiB}};
   for (const DeviceClass& gpu : gpus) node.gpus.push_back({.device_class = fleet.AddClass(gpu)});
   fleet.Put(node);
 }
@@ -35,6 +36,38 @@ inline Shape Bf16(int gpus) { return {.precisions = {Precision::kBf16}, .gpus = 
 inline Shape Fp16(int gpus) { return {.precisions = {Precision::kFp16}, .gpus = gpus}; }
 inline Shape Either(int gpus) {
   return {.precisions = {Precision::kBf16, Precision::kFp16}, .gpus = gpus};
+}
+
+inline Shape Cores(int cores) { return {.precisions = {Precision::kFp32}, .cpus = cores}; }
+
+// As a plain user's job is by default.
+inline Ticket By(const char* user, int priority = 0, const char* queue = kDefaultQueue) {
+  return {.priority = priority,
+          .queue = queue,
+          .user = user,
+          .preemptible = true,
+          .resumes = false,
+          .by_plain_user = true};
+}
+
+inline Ticket ByAdmin(int priority, const char* queue = kDefaultQueue) {
+  Ticket ticket = By("admin", priority, queue);
+  ticket.by_plain_user = false;
+  return ticket;
+}
+
+inline absl::StatusOr<Policy> Read(std::string_view text) {
+  absl::StatusOr<config::Document> document = config::Document::Parse(text, "policy.yaml");
+  Policy policy;
+  document->root().ReadKeys(PolicyKeys(policy));
+  if (!document->status().ok()) return document->status();
+  return policy;
+}
+
+inline void KeepToOneUser(Fleet& fleet, NodeId id) {
+  Node node = fleet.nodes()[id];
+  node.one_user_at_a_time = true;
+  fleet.Put(node);
 }
 
 class PolicyTest : public testing::Test {

@@ -18,6 +18,7 @@ class History {
       std::vector gpus(Below(5) * (1 + Below(2)), models[Below(8)]);
       if (OneIn(4)) gpus.push_back(models[Below(8)]);
       AddNode(books_.fleet, gpus, {{"rack", absl::StrCat(Below(3))}});
+      if (seed % 4 == 1 && OneIn(2)) KeepToOneUser(books_.fleet, books_.fleet.nodes().size() - 1);
     }
     for (const char* name : {"a", "b"}) {
       if (seed % 3 == 0) break;
@@ -26,6 +27,7 @@ class History {
       if (OneIn(2))
         rules.models = {{"A100", {Below(rules.total.guaranteed / 3 + 1), 2 + Below(4)}}};
       if (OneIn(3)) rules.max_priority = 1;
+      if (OneIn(3)) rules.max_per_user = 3 + Below(6);
     }
   }
 
@@ -66,7 +68,7 @@ class History {
 
   Shape RandomShape() {
     Shape shape = {.precisions = {Precision::kBf16, Precision::kFp16, Precision::kFp32}};
-    if (OneIn(10)) {
+    if (OneIn(6)) {
       shape.procs = 1 + Below(20);
       return shape;
     }
@@ -77,6 +79,7 @@ class History {
     if (OneIn(6)) shape.nodes = shape.gpus % 2 == 0 ? 1 + Below(2) : 1;
     if (OneIn(4)) shape.mix_models = OneIn(2) ? MixModels::kAlways : MixModels::kNever;
     if (OneIn(4)) shape.memory_bytes = (4 + Below(20)) * kGiB;
+    if (OneIn(4)) shape.cpus = 1 + Below(4);
     if (OneIn(8)) shape.labels = {{"rack", absl::StrCat(Below(3))}};
     return shape;
   }
@@ -97,6 +100,7 @@ class History {
         .resumes = !OneIn(4),
         .saves = OneIn(2),
         .moves = OneIn(2)};
+    ticket.by_plain_user = ticket.user != "0";
     if (shape.wants_gpus() && shape.nodes == 0 && OneIn(5)) {
       ticket.least_gpus = shape.gpus;
       ticket.most_gpus = shape.gpus + 1 + Below(8);
@@ -140,8 +144,9 @@ class History {
 
   void Step() {
     const Decisions decisions = Decide(books_.state(), now_);
-    // On a copy, whose hash tables and pointers have other orders.
-    ASSERT_TRUE(decisions == Decide(Books(books_).state(), now_));
+    // On a copy, whose hash tables and pointers have other orders. So few shapes all get their turn
+    // in a quick pass.
+    ASSERT_TRUE(decisions == DecideQuickly(Books(books_).state(), now_));
     ASSERT_GT(decisions.wake_at, now_);
     wake_at_ = decisions.wake_at;
     for (const Eviction& eviction : decisions.evictions) CheckEviction(eviction);
@@ -197,6 +202,11 @@ class History {
     ASSERT_FALSE(FindPlacement(FleetView::Idle(books_.fleet), alone));
   }
 
+  bool HasFirmOptOut(const Job& job) const {
+    return !job.ticket.by_plain_user ||
+           (books_.policy.queues.contains(job.ticket.queue) && job.shape->wants_gpus());
+  }
+
   void CheckEviction(const Eviction& eviction) const {
     for (const Victim& victim : eviction.victims) {
       const RunningJob& job = *books_.running.Find(victim.sequence);
@@ -204,7 +214,13 @@ class History {
       ASSERT_FALSE(job.leaving);
       ASSERT_TRUE(victim.grounds == Grounds::kMove   ? ticket.moves
                   : victim.grounds == Grounds::kGrow ? job.shape->gpus < ticket.most_gpus
-                                                     : ticket.preemptible);
+                                                     : ticket.preemptible || !HasFirmOptOut(job));
+      if (victim.grounds == Grounds::kPriority) {
+        const Ticket& winner = books_.queue.Find(eviction.start.sequence)->ticket;
+        const bool may_outrank_others =
+            !winner.by_plain_user || books_.policy.RulesOf(winner.queue).max_priority < kUnlimited;
+        ASSERT_TRUE(may_outrank_others || (winner.user == ticket.user && ticket.preemptible));
+      }
       ASSERT_TRUE(ticket.resumes || victim.grounds == Grounds::kPriority ||
                   victim.grounds == Grounds::kReclaim);
       if (victim.grounds == Grounds::kBackfill) {
@@ -230,16 +246,24 @@ class History {
     std::map<std::string, int> all;
     std::map<std::string, int> a100s;
     std::map<std::string, int> fixed;
+    std::map<std::pair<std::string, std::string>, int> of_user;
+    std::map<NodeId, std::string> tenants;
     for (const auto& [sequence, end] : ends_) {
       const RunningJob& job = *books_.running.Find(sequence);
       for (const Share& share : job.start.placement.shares) {
         const Node& node = books_.fleet.nodes()[share.node];
         ASSERT_LE(memory[share.node] += share.ranks * job.shape->memory_bytes,
                   node.total.memory_bytes);
+        if (node.one_user_at_a_time) {
+          ASSERT_EQ(tenants.try_emplace(share.node, job.ticket.user).first->second,
+                    job.ticket.user);
+        }
         for (const int gpu : share.gpus) {
           ASSERT_TRUE(taken.emplace(share.node, gpu).second);
           const std::string& queue = job.ticket.queue;
           ++all[queue];
+          const int users_gpus = ++of_user[{queue, job.ticket.user}];
+          ASSERT_LE(users_gpus, books_.policy.RulesOf(queue).max_per_user);
           a100s[queue] += books_.fleet.device_class(node.gpus[gpu].device_class) == kA100 ? 1 : 0;
           fixed[queue] += job.ticket.preemptible ? 0 : 1;
         }
@@ -249,7 +273,6 @@ class History {
       ASSERT_LE(all[name], rules.total.max);
       ASSERT_LE(a100s[name], rules.models.empty() ? kUnlimited : rules.models[0].second.max);
       ASSERT_LE(fixed[name], rules.total.guaranteed);
-      ASSERT_EQ(fixed["unknown"], 0);
     }
   }
 

@@ -1,6 +1,5 @@
 #include <gmock/gmock.h>
 
-#include "common/config/document.h"
 #include "tests/coordinator/scheduler/fixtures.h"
 
 namespace muster::scheduler {
@@ -19,14 +18,6 @@ Ticket In(const char* queue, int priority = 0) {
   return {.priority = priority, .queue = queue, .preemptible = true};
 }
 
-absl::StatusOr<Policy> Read(std::string_view text) {
-  absl::StatusOr<config::Document> document = config::Document::Parse(text, "policy.yaml");
-  Policy policy;
-  document->root().ReadKeys(PolicyKeys(policy));
-  if (!document->status().ok()) return document->status();
-  return policy;
-}
-
 using Sharing = PolicyTest;
 using Preempting = PolicyTest;
 using Reserving = PolicyTest;
@@ -37,6 +28,11 @@ TEST(PolicyKeys, NamesTheFault) {
       {"queues: {a: {guaranteed: 4, models: {T4: {guaranteed: 5}}}}", "more than its total"},
       {"queues: {a: {guaranted: 4}}", "guaranteed"},
       {"queues: {'a b': {max: 1}}", "needs a name"},
+      {"queues: {a: {members: []}}", "`queues.a.members` lists nobody"},
+      {"queues: {a: {members: , max: 1}}", "`queues.a.members` lists nobody"},
+      {"queues: {a: {members: [a/b]}}", "a name must be"},
+      {"queues: {a: {default_for: x}, b: {default_for: x}}", "keep one"},
+      {"groups: {all: [lab], lab: [ann]}", "list its users"},
       {"min_run: 0s", "at least 1s"}};
   for (const auto& [text, want] : cases)
     EXPECT_THAT(Read(text).status().message(), HasSubstr(want));
