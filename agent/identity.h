@@ -12,13 +12,14 @@ namespace muster {
 struct Identity {
   std::string name;
   std::string token;
+  std::string origin;  // The same for each agent of this machine and state folder.
 };
 
 // Tells clusters apart by their certificate authority.
 std::string ClusterId(const Connection& connection);
 
 // The identity in the state folder, or a new one if that is for another cluster or name. An empty
-// `name` means the stored one, or else the host's.
+// `name` means the stored one, or else the host's. `state_folder` must be canonical.
 absl::StatusOr<Identity> LoadOrMakeIdentity(const fs::path& state_folder,
                                             const std::string& cluster_id, std::string name);
 

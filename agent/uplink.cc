@@ -35,6 +35,7 @@ Uplink::Uplink(Connection join, Identity identity, RunnerContext& context, Attem
       incarnation_(absl::Uniform<uint64_t>(absl::BitGen())) {}
 
 absl::Status Uplink::Run(bool awaits_name, const std::function<void()>& on_joined) {
+  is_replaceable_ = awaits_name;
   bool has_joined = false;
   bool has_complained = false;
   std::string last_refusal;
@@ -87,6 +88,7 @@ absl::Status Uplink::Join() const {
   v1::JoinRequest request;
   request.set_name(identity_.name);
   request.set_token(identity_.token);
+  request.set_origin(identity_.origin);
   request.set_simulated(context_.hardware.Current()->node.simulated());
   grpc::ClientContext call;
   SetTimeout(call, absl::Seconds(30));
@@ -133,6 +135,8 @@ void Uplink::SendReports(Stream& stream, const std::atomic<bool>& is_over) {
       *report.mutable_node() = context_.site.node;
       report.mutable_node()->MergeFrom(hardware->node);
       report.set_incarnation(incarnation_);
+      report.set_origin(identity_.origin);
+      report.set_replaceable(is_replaceable_);
     }
     report.mutable_telemetry()->insert(hardware->telemetry.begin(), hardware->telemetry.end());
     report.mutable_occupied_devices()->insert(hardware->occupied.begin(), hardware->occupied.end());

@@ -17,7 +17,8 @@ class Uplink {
   Uplink(Connection join, Identity identity, RunnerContext& context, Attempts& attempts);
 
   // Calls `on_joined` once, when the coordinator first answers. Returns only a refusal that trying
-  // again would not change; with `awaits_name`, a name that is taken is not one.
+  // again would not change; with `awaits_name`, a name that is taken is not one, and this agent's
+  // name goes to any that comes after it.
   absl::Status Run(bool awaits_name, const std::function<void()>& on_joined);
   // From any thread.
   bool IsConnected() const { return is_connected_; }
@@ -38,6 +39,7 @@ class Uplink {
   PathFinder paths_{context_.changed};
   ExecBridge execs_{context_.channel, context_.accounts};
   int64_t epoch_ = 0;
+  bool is_replaceable_ = false;
   std::atomic<int64_t> heartbeat_ms_ = 1000;
   std::atomic<bool> is_connected_ = false;
 };
