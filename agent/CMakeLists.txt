@@ -9,8 +9,9 @@ add_library(muster_supervision STATIC
 
 # With no library to load, it starts in under a millisecond and runs in any container image.
 add_executable(muster-supervisor
-    supervisor/background.cc supervisor/children.cc supervisor/main.cc supervisor/process_facts.cc
-    supervisor/shell.cc)
+    supervisor/background.cc supervisor/children.cc supervisor/confinement.cc
+    supervisor/folder_watch.cc supervisor/landlock.cc supervisor/main.cc supervisor/mounts.cc
+    supervisor/process_facts.cc supervisor/shell.cc supervisor/shutdown.cc)
 file(READ supervisor/shell_rules.bash SHELL_RULES)
 file(CONFIGURE OUTPUT shell_rules.inc CONTENT "R\"bash(@SHELL_RULES@)bash\"" @ONLY)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS supervisor/shell_rules.bash)
@@ -38,10 +39,11 @@ target_link_libraries(muster-survey PUBLIC
 
 add_library(muster_agent_core STATIC
     attempt/folder.cc attempt/event_masking.cc attempt/events.cc
-    attempt/file_watcher.cc attempt/files.cc attempt/follower.cc
+    attempt/file_watcher.cc attempt/files.cc attempt/follower.cc attempt/given_secrets.cc
     attempt/hook_variables.cc attempt/hook_watch.cc attempt/launch_plan.cc
     attempt/leftovers.cc attempt/log_shipper.cc attempt/preparation.cc attempt/reservation.cc
-    attempt/idle_warning.cc attempt/runner.cc attempt/supervised.cc attempt/wrapper.cc
+    attempt/idle_warning.cc attempt/runner.cc attempt/supervised.cc
+    attempt/supervisor_process.cc attempt/wrapper.cc
     diagnosis/examination.cc diagnosis/hang_judge.cc diagnosis/known_errors.cc
     diagnosis/last_words.cc diagnosis/output_tail.cc diagnosis/processes.cc diagnosis/root_cause.cc
     diagnosis/line_prefixes.cc diagnosis/vital_signs.cc
@@ -50,13 +52,14 @@ add_library(muster_agent_core STATIC
 muster_use_api(muster_agent_core)
 target_link_libraries(muster_agent_core
     PUBLIC muster_accounts muster_hardware muster_hook muster_supervision
-    PRIVATE re2::re2)
+    PRIVATE nlohmann_json::nlohmann_json re2::re2)
 
+add_subdirectory(confinement)
 add_subdirectory(snapshot)
 add_subdirectory(storage)
 
 add_executable(muster-agent
-    attempts.cc flags.cc footprint.cc identity.cc main.cc requests.cc uplink.cc)
+    attempts.cc flags.cc footprint.cc identity.cc main.cc requests.cc shutdown.cc uplink.cc)
 muster_use_api(muster-agent)
 target_link_libraries(muster-agent PUBLIC muster_agent_core muster_json_logs)
 

@@ -17,6 +17,7 @@ using Arity = config::DaemonFlag::Arity;
 constexpr size_t kMaxLabels = 64;
 constexpr size_t kMaxPythons = 16;
 constexpr size_t kMaxJobGroups = 16;
+constexpr size_t kMaxHidden = 64;
 constexpr int kMaxShares = 64;
 
 void ReadLabel(const Field& field, std::map<std::string, std::string>& labels) {
@@ -48,6 +49,14 @@ void ReadJobGroup(const Field& field, std::vector<gid_t>& groups) {
   if (!group) return field.Fail("must be the name or the number of a group on this machine");
   groups.push_back(*group);
   if (groups.size() > kMaxJobGroups) field.Fail("goes past the limit of 16 groups");
+}
+
+void ReadHidden(const Field& field, std::vector<fs::path>& hidden) {
+  std::error_code error;
+  const fs::path path = fs::canonical(field.Text(), error);
+  if (error || path == "/") return field.Fail("must be a file or a folder on this machine, not /");
+  hidden.push_back(path);
+  if (hidden.size() > kMaxHidden) field.Fail("goes past the limit of 64 paths");
 }
 
 void ReadShare(const Field& field, MachineShare& share) {
@@ -102,6 +111,12 @@ config::DaemonDescription DescribeAgent(AgentOptions& options) {
            [&](const Field& f) { options.accounts.allows_root = f.Boolean(); }, Arity::kSwitch},
           {"job-group", "GROUP", "A group for every user's jobs, such as render; may be repeated",
            [&](const Field& f) { ReadJobGroup(f, options.accounts.extra_groups); }, Arity::kMany},
+          {"hide", "PATH", "With --run-as self, hide this from jobs too; may be repeated",
+           [&](const Field& f) { ReadHidden(f, options.confinement.hidden); }, Arity::kMany},
+          {"no-confine", "", "With --run-as self, give jobs all of the agent's rights",
+           [&](const Field& f) { options.confinement.confines = !f.Boolean(); }, Arity::kSwitch},
+          {"mix-users", "", "Run several users' jobs at once even if they are not confined",
+           [&](const Field& f) { options.confinement.mixes_users = f.Boolean(); }, Arity::kSwitch},
           {"inventory", "FILE", "Be the simulated node that this inventory or capture shows",
            [&](const Field& f) { options.inventory = f.Text(); }},
           {"share", "I/N", "Offer only the Ith of N equal parts of this machine",
@@ -147,7 +162,7 @@ config::DaemonDescription DescribeAgent(AgentOptions& options) {
            [&](const Field& f) { options.hardware.cache_folder = f.Text(); }},
           {"drain-on-signal", "", "On SIGTERM, let the jobs save and move before exiting",
            [&](const Field& f) { options.drains_on_signal = f.Boolean(); }, Arity::kSwitch},
-          {"await-name", "", "If the name is taken, wait until its holder has left or is lost",
+          {"await-name", "", "Wait for the name if it is taken, and leave it to any later agent",
            [&](const Field& f) { options.awaits_name = f.Boolean(); }, Arity::kSwitch},
           {"status-file", "FILE", "Keep writing busy or idle there, for probes",
            [&](const Field& f) { options.status_file = f.Text(); }},

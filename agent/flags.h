@@ -4,6 +4,7 @@
 #include <string>
 
 #include "agent/accounts/accounts.h"
+#include "agent/confinement/confiner.h"
 #include "agent/hardware/monitor.h"
 #include "agent/storage/file_cache.h"
 #include "common/config/daemon_flags.h"
@@ -19,6 +20,7 @@ struct AgentOptions {
   std::string address;
   std::map<std::string, std::string> labels;
   AccountOptions accounts;
+  ConfinementOptions confinement;
   fs::path inventory;
   MonitorOptions hardware;
   bool inherit_environment = false;

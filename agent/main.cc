@@ -9,12 +9,14 @@
 #include "agent/footprint.h"
 #include "agent/hardware/inventory.h"
 #include "agent/python/inspect.h"
+#include "agent/shutdown.h"
 #include "agent/storage/housekeeper.h"
 #include "agent/uplink.h"
 #include "common/files/digest.h"
 #include "common/os/daemon.h"
 #include "common/os/json_logs.h"
 #include "common/os/status_file.h"
+#include "common/os/text_logs.h"
 #include "common/rpc/channel.h"
 #include "common/status/macros.h"
 #include "common/text/printable.h"
@@ -56,11 +58,15 @@ void Leave(Daemon& daemon, Attempts& attempts, const Uplink& uplink, bool is_pat
   }
 }
 
+bool IsForOneUser(const AgentOptions& options, const Confiner& confiner) {
+  return !options.accounts.runs_as_users && !confiner.way() && !options.confinement.mixes_users;
+}
+
 // Does not wait for its threads: any agent must be able to take over from one that crashed, so
 // an exit can be as abrupt.
 [[noreturn]] void Serve(const AgentOptions& options, Daemon& daemon, const Connection& join,
                         const Identity& identity, const ContainerRuntime& containers,
-                        const CgroupHome& cgroups, const Accounts& accounts,
+                        const CgroupHome& cgroups, const Accounts& accounts, Confiner& confiner,
                         HardwareMonitor& hardware, Wakeup& changed) {
   // Beside the attempts, since a hard link cannot cross from one mount to another.
   FileCache files(accounts.AttemptsFolder().parent_path(), options.cache_bytes);
@@ -70,7 +76,7 @@ void Leave(Daemon& daemon, Attempts& attempts, const Uplink& uplink, bool is_pat
                                 accounts);
   const std::shared_ptr<grpc::Channel> channel =
       OpenChannel({join.address, identity.token, join.ca});
-  Courier courier(channel, accounts, options.retention);
+  Courier courier(channel, accounts, confiner, options.retention);
   RunnerContext context = {.site = {.is_address_fixed = !options.address.empty(),
                                     .inherited = options.hardware.rank_environment,
                                     .trainer = SiblingProgram("muster-trainer"),
@@ -84,12 +90,14 @@ void Leave(Daemon& daemon, Attempts& attempts, const Uplink& uplink, bool is_pat
                            .changed = changed,
                            .cgroups = cgroups,
                            .accounts = accounts,
+                           .confiner = confiner,
                            .courier = courier};
   v1::Node& node = context.site.node;
   node.set_name(identity.name);
   node.set_address(options.address);
   node.set_agent_version(Version());
   node.set_container_runtime(containers.kind);
+  node.set_one_user_at_a_time(IsForOneUser(options, confiner));
   node.mutable_labels()->insert(options.labels.begin(), options.labels.end());
 
   Attempts attempts(context);
@@ -104,9 +112,12 @@ void Leave(Daemon& daemon, Attempts& attempts, const Uplink& uplink, bool is_pat
   });
   const bool was_refused =
       AwaitStop(options, daemon, attempts, uplink) == Daemon::Stop::kOwnRequest;
-  const bool drains = options.drains_on_signal && !was_refused;
-  LOG_IF(INFO, drains) << "draining; another signal kills the jobs";
-  if (drains || options.has_lifeline) Leave(daemon, attempts, uplink, /*is_patient=*/drains);
+  // Now, while the network is up. The ranks' own SIGTERM would come only after it has gone.
+  const bool goes_down = !was_refused && IsMachineShuttingDown();
+  if (goes_down) attempts.FlushAtEnd();
+  const bool is_patient = options.drains_on_signal && !was_refused;
+  LOG_IF(INFO, is_patient || goes_down) << "draining; another signal kills the jobs";
+  if (is_patient || goes_down || options.has_lifeline) Leave(daemon, attempts, uplink, is_patient);
   std::_Exit(config::DaemonExitCode(was_refused ? refusal.get() : absl::OkStatus()));
 }
 
@@ -134,10 +145,45 @@ void WarnOfExposure(const AgentOptions& options, const Accounts& accounts) {
     std::cout << "warning: " << text << "\n";
 }
 
+absl::StatusOr<ConfinementOptions> ConfinementOf(const AgentOptions& options,
+                                                 const Accounts& accounts) {
+  ConfinementOptions confinement = options.confinement;
+  confinement.confines &= !accounts.runs_as_users();
+  if (!confinement.confines && !confinement.hidden.empty()) {
+    return absl::InvalidArgumentError(
+        "--hide works only on confined jobs; use `--run-as self` without --no-confine, or close "
+        "the path to the jobs' accounts with chmod");
+  }
+  confinement.hidden.push_back(accounts.view());
+  const char* config = std::getenv("MUSTER_CONFIG");
+  for (const char* file : {options.join_file.c_str(), config}) {
+    std::error_code ignored;
+    if (file != nullptr && fs::is_regular_file(file, ignored)) {
+      confinement.hidden.push_back(fs::absolute(file));
+    }
+  }
+  return confinement;
+}
+
+void TellOfConfinement(const AgentOptions& options, const Confiner& confiner) {
+  LOG_IF(INFO, confiner.way().has_value()) << confiner.Description();
+  const bool is_by_choice = !options.confinement.confines;
+  const bool is_for_one_user = IsForOneUser(options, confiner);
+  if (confiner.way() || options.accounts.runs_as_users || (is_by_choice && !is_for_one_user))
+    return;
+  std::cout << "warning: jobs are not confined, "
+            << (is_by_choice ? "as --no-confine says"
+                             : "for this machine allows neither Landlock nor namespaces")
+            << ", so they can read the agent's credential and each other's secrets"
+            << (is_for_one_user
+                    ? "; the node runs one user's jobs at a time, unless --mix-users is given\n"
+                    : "\n");
+}
+
 absl::Status RunAgent(AgentOptions options) {
   ShrinkFootprint();
   Daemon daemon(options.has_lifeline);
-  if (options.json_logs) UseJsonLogs(options.has_lifeline);
+  options.json_logs ? UseJsonLogs(options.has_lifeline) : UseTextLogs();
   ASSIGN_OR_RETURN(const Connection join, LoadConnection(options.join_file));
   ASSIGN_OR_RETURN(const Fd lock, LockStateFolder(options.state_folder, "agent"));
   options.state_folder = fs::canonical(options.state_folder);  // Ranks start elsewhere.
@@ -157,6 +203,8 @@ absl::Status RunAgent(AgentOptions options) {
   Wakeup changed;
   monitoring.state_folder = options.state_folder;
   if (monitoring.cache_folder.empty()) monitoring.cache_folder = options.state_folder / "cache";
+  ASSIGN_OR_RETURN(const ConfinementOptions confinement, ConfinementOf(options, accounts));
+  Confiner confiner(confinement, options.state_folder, fs::absolute(monitoring.cache_folder));
   monitoring.cluster_id = cluster_id;
   monitoring.rank_environment =
       InheritableEnvironment(CurrentEnvironment(), options.inherit_environment);
@@ -164,8 +212,10 @@ absl::Status RunAgent(AgentOptions options) {
   HardwareMonitor& hardware = *new HardwareMonitor(monitoring);
   WarnOfTrouble(hardware.Current()->node);
   WarnOfExposure(options, accounts);
+  TellOfConfinement(options, confiner);
   std::cout << std::flush;
-  Serve(options, daemon, join, identity, containers, cgroups, accounts, hardware, changed);
+  Serve(options, daemon, join, identity, containers, cgroups, accounts, confiner, hardware,
+        changed);
 }
 
 }  // namespace

@@ -9,6 +9,8 @@
 #include "agent/steady_clock.h"
 #include "agent/supervisor/protocol.h"
 #include "common/os/acting.h"
+#include "common/os/fence.h"
+#include "common/text/units.h"
 
 namespace muster {
 namespace {
@@ -43,8 +45,14 @@ Fd ConnectTo(const AttemptFolder& folder, const Accounts& accounts) {
     if (std::error_code ignored; fs::exists(fs::symlink_status(folder.exec_socket(), ignored))) {
       // The job may have put a link to another socket there.
       const ActAs owner(accounts.OwnerOf(folder.root));
+      const Fenced fence(IsActing() ? nullptr : FenceAround(folder.root));
+      if (!IsWithinFence(folder.exec_socket())) return {};
       Fd connection = supervisor::OpenExecSocket(folder.exec_socket(), ::connect);
-      if (connection.valid()) return connection;
+      if (connection.valid()) {
+        const absl::StatusOr<std::string> key = ReadFile(folder.exec_key(), kKiB);
+        if (key.ok()) supervisor::WriteExecFrame(connection.get(), {ExecFrame::kKey, *key});
+        return connection;
+      }
     }
     if (SteadyNow() > deadline) return {};
   }

@@ -43,7 +43,7 @@ absl::StatusOr<LocalCluster> StartDaemons(const fs::path& folder) {
       .folder = folder,
       .coordinator_flags = {"--listen=127.0.0.1:0", "--http=off", "--retention=never"},
       .agents = {{ToValidName(HostName(), "local"),
-                  {"--inherit-env", "--no-probe",
+                  {"--inherit-env", "--no-probe", "--no-confine", "--mix-users",
                    "--cache-dir=" + UserCacheFolder(folder).native()}}},
       .environment = CurrentEnvironment(),
       .log_fd = log.get()};

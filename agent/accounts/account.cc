@@ -85,8 +85,9 @@ absl::StatusOr<Account> LookUpAccount(const std::string& text) {
   }
   return absl::NotFoundError(
       absl::StrCat("the node has no Unix account ", Quoted(name),
-                   "; make it there, or have an admin give the job's user another with `muster "
-                   "user add --account NAME` or `--account UID:GID`"));
+                   "; make it there with `useradd -m ", Printable(name),
+                   "`, or have an admin give the job's user another with `muster user add USER "
+                   "--replace --account UID:GID >USER.yaml`"));
 }
 
 std::optional<gid_t> LookUpGroup(const std::string& text) {

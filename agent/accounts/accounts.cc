@@ -147,11 +147,23 @@ absl::StatusOr<std::optional<Account>> Accounts::Admit(const std::string& accoun
                                                        const fs::path& attempt_folder) const {
   std::optional<Account> admitted;
   if (runs_as_users()) {
+    // They may have been deleted under the running agent.
+    if (::access(RecordsFolder().c_str(), F_OK) != 0 ||
+        ::access(AttemptsFolder().c_str(), F_OK) != 0) {
+      RETURN_IF_ERROR(MakeFolders(state_folder_, 0700));
+      RETURN_IF_ERROR(OpenStateFolder());
+      RETURN_IF_ERROR(MakeWithMode(RecordsFolder(), 0700));
+    }
+    // A view is a mount of the folder that is gone, which only a new start replaces.
+    if (::access(AttemptsFolder().c_str(), F_OK) != 0) {
+      return absl::UnavailableError("the agent's state folder was deleted; restart the agent");
+    }
     ASSIGN_OR_RETURN(Account found, Find(account));
     if ((found.ids.uid == 0 || found.ids.gid == 0) && !options_.allows_root) {
       return absl::FailedPreconditionError(absl::StrCat(
           "the account ", Quoted(account), " has root's ", found.ids.uid == 0 ? "uid" : "group",
-          "; have an admin give the job's user another with `muster user add --account`, or start "
+          "; have an admin give the job's user another with `muster user add USER --replace "
+          "--account UID:GID >USER.yaml`, or start "
           "the agent with --allow-root-jobs"));
     }
     if (found.ids.uid != 0) admitted = std::move(found);

@@ -8,6 +8,7 @@
 #include "common/files/file_kinds.h"
 #include "common/files/unpack.h"
 #include "common/jobs/launch.h"
+#include "common/os/fence.h"
 #include "common/rpc/time.h"
 #include "common/status/macros.h"
 
@@ -32,19 +33,21 @@ void Stamp(const std::string& path, const fs::path& workdir, LaunchRecord& launc
 }
 
 absl::Status PlaceInputs(const v1::JobSpec& spec, const fs::path& workdir, const Transfer& transfer,
-                         FileCache& cache) {
+                         FileCache& cache, FileCache::Links* links) {
   for (const v1::Input& input : spec.inputs()) {
     if (!input.tree().empty()) {
       ASSIGN_OR_RETURN(const Tree tree, transfer.LoadTree(input.tree()));
-      RETURN_IF_ERROR(cache.Place(tree, workdir, FileCache::Use::kReadOnly, transfer));
+      RETURN_IF_ERROR(cache.PlaceInput(tree, workdir, workdir / input.path(), transfer, links));
       continue;
     }
     const fs::path link = workdir / input.path();
     std::error_code error;
     if (fs::equivalent(link, input.source(), error)) continue;
     RETURN_IF_ERROR(MakeFolders(link.parent_path()));
-    fs::create_symlink(input.source(), link, error);
-    if (error) return FileError("link the input", link, error);
+    const FolderEntry place = EntryAt(link);
+    if (::symlinkat(input.source().c_str(), place.folder.get(), place.name.c_str()) != 0) {
+      return FileError("link the input", link);
+    }
   }
   return absl::OkStatus();
 }
@@ -135,33 +138,37 @@ void RecordRestored(Tree& restored, const fs::path& root, LaunchRecord& launch) 
 }  // namespace
 
 absl::StatusOr<Tree> FillWorkdir(const v1::JobSpec& spec, const fs::path& workdir,
-                                 const Transfer& transfer, FileCache& cache, absl::Time submitted) {
+                                 const Transfer& transfer, FileCache& cache, absl::Time submitted,
+                                 FileCache::Links* links) {
   const std::string& digest = spec.workdir().tree();
   ASSIGN_OR_RETURN(Tree code, digest.empty() ? Tree() : transfer.LoadTree(digest));
   std::erase_if(code, [&](const auto& entry) { return IsInInputs(spec, entry.first); });
   if (spec.workdir().path().empty()) {
-    RETURN_IF_ERROR(cache.Place(code, workdir, FileCache::Use::kOwnCopy, transfer));
+    RETURN_IF_ERROR(cache.Place(code, workdir, transfer));
     const int64_t time = JustBefore(std::min(submitted, absl::Now()));
     for (const auto& [path, entry] : code) {
       if (entry.has_digest()) SetModifiedTime(workdir / path, time);
     }
   }
-  RETURN_IF_ERROR(PlaceInputs(spec, workdir, transfer, cache));
+  RETURN_IF_ERROR(
+      PlaceInputs(spec, workdir, transfer, cache, spec.workdir().path().empty() ? links : nullptr));
   return code;
 }
 
 absl::StatusOr<FilledFolder> FillJobFolder(const v1::Assignment& assignment,
                                            const AttemptFolder& folder, const Transfer& transfer,
-                                           FileCache& cache, const LocalFiles& left_behind) {
+                                           FileCache& cache, const LocalFiles& left_behind,
+                                           FileCache::Links* links) {
   const v1::JobSpec& spec = assignment.spec();
   LaunchRecord launch;
   const auto fill = [&]() -> absl::Status {
     launch.Clear();
+    if (links != nullptr) links->clear();
     // In every attempt, what was submitted is older than what the job has written.
     const absl::Time submitted =
         assignment.has_submit_time() ? FromProto(assignment.submit_time()) : absl::Now();
     ASSIGN_OR_RETURN(const Tree code,
-                     FillWorkdir(spec, folder.workdir(), transfer, cache, submitted));
+                     FillWorkdir(spec, folder.workdir(), transfer, cache, submitted, links));
     for (const auto& [path, entry] : code) Stamp(path, folder.workdir(), launch);
     for (const v1::Input& input : spec.inputs()) {
       if (input.tree().empty()) continue;
@@ -176,6 +183,10 @@ absl::StatusOr<FilledFolder> FillJobFolder(const v1::Assignment& assignment,
     RETURN_IF_ERROR(MakeFolders(usual));
   }
   RecordRestored(resumed.files, folder.root, launch);
+  // What was restored may have taken an input's place.
+  if (links != nullptr) {
+    std::erase_if(*links, [](const auto& link) { return StampOf(link.path).inode != link.inode; });
+  }
   return FilledFolder{std::move(launch), resumed.checkpoint, resumed.warnings, resumed.has_damage};
 }
 
@@ -194,7 +205,7 @@ void UnlinkInputs(const v1::JobSpec& spec) {
   for (const v1::Input& input : spec.inputs()) {
     const fs::path link = fs::path(spec.workdir().path()) / input.path();
     std::error_code error;
-    if (fs::read_symlink(link, error) == input.source() && !error) fs::remove(link, error);
+    if (fs::read_symlink(link, error) == input.source() && !error) RemoveAll(link);
   }
 }
 

@@ -14,9 +14,11 @@ namespace muster {
 
 using store::v1::LaunchRecord;
 
-// Puts the job's code and inputs in a folder, and returns the former.
+// Puts the job's code and inputs in a folder, and returns the former. `links` is as in
+// FileCache::PlaceInput.
 absl::StatusOr<Tree> FillWorkdir(const v1::JobSpec& spec, const fs::path& workdir,
-                                 const Transfer& transfer, FileCache& cache, absl::Time submitted);
+                                 const Transfer& transfer, FileCache& cache, absl::Time submitted,
+                                 FileCache::Links* links);
 
 struct FilledFolder {
   LaunchRecord launch;     // With a record of what the folder holds.
@@ -29,7 +31,8 @@ struct FilledFolder {
 // on this node are moved, and not downloaded.
 absl::StatusOr<FilledFolder> FillJobFolder(const v1::Assignment& assignment,
                                            const AttemptFolder& folder, const Transfer& transfer,
-                                           FileCache& cache, const LocalFiles& left_behind);
+                                           FileCache& cache, const LocalFiles& left_behind,
+                                           FileCache::Links* links);
 
 // Adds these paths of the workdir to the record, so that they are not taken for the job's work.
 void StampAsGiven(const std::vector<std::string>& paths, const fs::path& workdir,

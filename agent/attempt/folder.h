@@ -48,6 +48,7 @@ struct AttemptFolder {
 
   // The agent's.
   fs::path launch_record() const { return own / "launch.pb"; }
+  fs::path exec_key() const { return own / "exec-key"; }
   fs::path pace() const { return own / "pace"; }
   fs::path frozen() const { return own / "frozen"; }
 

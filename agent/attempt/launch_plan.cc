@@ -7,6 +7,7 @@
 #include "agent/hardware/masks.h"
 #include "agent/hook/hook.h"
 #include "common/devices/device.h"
+#include "common/files/digest.h"
 #include "common/jobs/launch.h"
 #include "common/jobs/trainer_settings.h"
 #include "common/rpc/time.h"
@@ -233,6 +234,23 @@ void LoadHook(const v1::JobSpec& spec, const fs::path& hook, Environment& env,
   plan.search_first.emplace_back("ASAN_OPTIONS=verify_asan_link_order=0");
 }
 
+supervisor::Confinement ConfinementOf(const v1::Assignment& assignment, const Sandbox& sandbox,
+                                      const AttemptFolder& folder, const Supplies& supplies) {
+  supervisor::Confinement confinement = {.way = sandbox.way,
+                                         .hidden = sandbox.hidden,
+                                         .own = {folder.root, sandbox.owners_folder},
+                                         .links = supplies.links,
+                                         .has_peers = assignment.node_count() > 1};
+  if (!supplies.setup_folder.empty())
+    confinement.own.push_back(supplies.setup_folder.parent_path());
+  // A container has only its mounts, and no right to make others.
+  if (!assignment.spec().image().empty()) {
+    confinement.way = supervisor::Confinement::Way::kAllowList;
+    confinement.hidden = HiddenAmong(sandbox, MountsOf(assignment.spec()));
+  }
+  return confinement;
+}
+
 // With no command and no ranks yet.
 supervisor::Plan PlanWith(Environment env, const v1::Assignment& assignment, const LaunchSite& site,
                           const AttemptFolder& folder, const Supplies& supplies,
@@ -253,6 +271,10 @@ supervisor::Plan PlanWith(Environment env, const v1::Assignment& assignment, con
   }
   if (!supplies.hook_folder.empty()) LoadHook(spec, supplies.hook_folder, env, plan);
   plan.environment = Flattened(env);
+  if (site.sandbox) {
+    plan.confinement = ConfinementOf(assignment, *site.sandbox, folder, supplies);
+    plan.exec_key = RandomHex(16);
+  }
   if (site.account && (spec.image().empty() || !site.containers.runs_as_agent())) {
     plan.account = site.account->ids;
   }

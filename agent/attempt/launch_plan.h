@@ -5,6 +5,7 @@
 
 #include "agent/accounts/account.h"
 #include "agent/attempt/folder.h"
+#include "agent/confinement/sandbox.h"
 #include "agent/environment/container.h"
 #include "agent/supervisor/protocol.h"
 #include "common/os/network.h"
@@ -28,11 +29,14 @@ struct LaunchSite {
   ContainerRuntime containers;
   int64_t log_limit_bytes = 4 * kGiB;
   std::optional<Account> account;  // Nothing for the agent's own.
+  std::optional<Sandbox> sandbox;  // Nothing if the job is not confined.
 };
 
 // What the preparation of an attempt has brought.
 struct Supplies {
   Environment secrets;
+  std::string sealing_key;
+  std::vector<supervisor::Confinement::Link> links;
   fs::path setup_folder;   // Empty without `setup`.
   fs::path hook_folder;    // Empty for the built-in trainer.
   std::string checkpoint;  // The location of the one to resume from; may be empty.

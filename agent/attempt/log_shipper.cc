@@ -5,6 +5,7 @@
 #include "agent/attempt/event_masking.h"
 #include "agent/attempt/patience.h"
 #include "common/jobs/events.h"
+#include "common/os/fence.h"
 #include "common/rpc/channel.h"
 #include "common/rpc/errors.h"
 #include "common/status/macros.h"
@@ -20,7 +21,10 @@ LogShipper::LogShipper(const std::shared_ptr<grpc::Channel>& channel, std::strin
       kind_(kind),
       options_(std::move(options)),
       secrets_(std::move(secrets)),
-      thread_(&LogShipper::Run, this) {}
+      thread_([this, fence = CurrentFence()] {
+        const Fenced fenced(fence);
+        Run();
+      }) {}
 
 absl::Status LogShipper::Finish() {
   is_complete_ = true;

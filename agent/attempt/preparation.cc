@@ -40,6 +40,8 @@ class Preparer {
 
   absl::StatusOr<Prepared> Run() {
     if (job_.site.account) RETURN_IF_ERROR(CheckAccountReaches(job_.site.account->name));
+    const std::optional<Sandbox>& sandbox = job_.site.sandbox;
+    if (sandbox) RETURN_IF_ERROR(CheckNothingIsHidden(*sandbox, spec_));
     for (const std::string& path : PathsNeededBy(spec_)) {
       if (!MayAccess(path, F_OK)) {
         return absl::UnavailableError(absl::StrCat("the node no longer has ", Printable(path)));
@@ -52,28 +54,48 @@ class Preparer {
     if (!spec_.secrets().empty() || !spec_.after().empty()) {
       ASSIGN_OR_RETURN(given, job_.get_supplies());
       ready_.supplies.secrets.insert(given.secrets().begin(), given.secrets().end());
+      ready_.supplies.sealing_key = given.sealing_key();
     }
     if (!spec_.inputs().empty() || !spec_.after().empty()) job_.announce("getting its data");
     ASSIGN_OR_RETURN(ready_.folder, FillJobFolder(job_.assignment, job_.folder, job_.transfer,
-                                                  job_.cache, job_.left_behind));
+                                                  job_.cache, job_.left_behind, LinksOrNull()));
     ready_.supplies.checkpoint = ready_.folder.checkpoint;
     ready_.supplies.has_earlier_work = HasEarlierWork();
     for (const auto& [name, digest] : given.after_trees()) {
       ASSIGN_OR_RETURN(const Tree files, job_.transfer.LoadTree(digest));
-      RETURN_IF_ERROR(job_.cache.Place(files, job_.folder.after() / name, FileCache::Use::kReadOnly,
-                                       job_.transfer));
+      const fs::path place = job_.folder.after() / name;
+      RETURN_IF_ERROR(job_.cache.PlaceInput(files, place, place, job_.transfer, LinksOrNull()));
     }
     if (!spec_.setup().empty()) RETURN_IF_ERROR(SetUp());
     RETURN_IF_ERROR(CheckPythonIsThere());
     if (job_.assignment.wants_python()) RETURN_IF_ERROR(ListPython());
     if (!spec_.has_trainer()) {
-      ASSIGN_OR_RETURN(ready_.supplies.hook_folder, InstallHook(job_.site.cache_folder));
+      ASSIGN_OR_RETURN(ready_.supplies.hook_folder,
+                       InstallHook(sandbox ? sandbox->owners_folder : job_.site.cache_folder));
     }
     job_.cache.GiveWay(spec_.resources().disk_bytes() * job_.assignment.share().ranks());
     return std::move(ready_);
   }
 
  private:
+  // Null if the job could write to a hard link.
+  FileCache::Links* LinksOrNull() {
+    const bool can =
+        job_.site.sandbox && job_.site.sandbox->protects_links() && spec_.image().empty();
+    return can ? &ready_.supplies.links : nullptr;
+  }
+
+  // A link that is found again under another name would be open to writes.
+  absl::Status CheckLinksStay() const {
+    for (const auto& [path, inode] : ready_.supplies.links) {
+      std::error_code ignored;
+      if (StampOf(path).inode == inode && fs::canonical(path, ignored) == path) continue;
+      return absl::FailedPreconditionError(absl::StrCat("`setup` moved the input ", Printable(path),
+                                                        "; leave it in its place, and link to it"));
+    }
+    return absl::OkStatus();
+  }
+
   // The same on every node.
   bool HasEarlierWork() const {
     const bool is_again = job_.assignment.attempt() - job_.assignment.requeued_attempts() > 1 ||
@@ -118,6 +140,7 @@ class Preparer {
                        const fs::path& workdir, std::string script = "",
                        std::vector<Fd> locks = {}) {
     const AttemptFolder folder = job_.folder.ForStep();
+    RETURN_IF_ERROR(MakeFolders(folder.own));  // Fails if an earlier step has left a link there.
     for (const fs::path& path : {folder.control(), folder.journal(), folder.exec_socket()})
       RemoveAll(path);
     supervisor::Plan plan =
@@ -126,12 +149,12 @@ class Preparer {
     plan.script = std::move(script);
     ASSIGN_OR_RETURN(Supervised step, Supervised::Start(folder, std::move(plan), std::move(locks)));
     absl::Status waited;
-    while (waited.ok() && !step.HasExited()) waited = job_.wait(step.fd());
-    if (!waited.ok()) step.Stop(v1::STOP_MODE_KILL);
-    WaitForAny({step.fd()});
+    for (; waited.ok() && !step.HasExited(); step.Enforce()) waited = job_.wait(step.fd());
+    if (!waited.ok()) step.KillAndWait();
     step.CleanUp();
     RETURN_IF_ERROR(waited);
     const supervisor::Journal journal = step.ReadJournal();
+    if (journal.shut_down) return absl::UnavailableError(absl::StrCat("a shutdown ended ", what));
     if (journal.done && !journal.failure && !journal.signalled) return absl::OkStatus();
     const std::string how =
         journal.failure ? absl::StrCat("exited with code ", journal.failure->code) : "was killed";
@@ -162,19 +185,24 @@ class Preparer {
                             .variables = ready_.supplies.secrets};
     request.variables.insert(spec_.env().begin(), spec_.env().end());
     request.variables["MUSTER_PRECISION"] = job_.assignment.precision();
+    const size_t own_links = ready_.supplies.links.size();
     request.fill = [&](const fs::path& workdir) {
-      return FillWorkdir(spec_, workdir, job_.transfer, job_.cache, absl::Now()).status();
+      return FillWorkdir(spec_, workdir, job_.transfer, job_.cache, absl::Now(), LinksOrNull())
+          .status();
     };
-    request.run = [&](const Setup& setup, const fs::path& workdir) {
+    request.run = [&](const Setup& setup, const fs::path& workdir) -> absl::Status {
       job_.announce("running its setup");
       ready_.supplies.setup_folder = setup.folder;
       std::vector<Fd> locks;
       locks.emplace_back(::fcntl(setup.lock.get(), F_DUPFD_CLOEXEC, 0));
       // A `python_env` that is not there yet is the script's to make.
-      return RunStep("`setup`",
-                     {"/bin/sh", "-c", kRunSetup, "sh", std::string(kLayerScript),
-                      PythonFolder(spec_, job_.site, workdir)},
-                     workdir, spec_.setup(), std::move(locks));
+      RETURN_IF_ERROR(RunStep("`setup`",
+                              {"/bin/sh", "-c", kRunSetup, "sh", std::string(kLayerScript),
+                               PythonFolder(spec_, job_.site, workdir)},
+                              workdir, spec_.setup(), std::move(locks)));
+      RETURN_IF_ERROR(CheckLinksStay());
+      ready_.supplies.links.resize(own_links);  // Those in the setup's workdir are deleted now.
+      return absl::OkStatus();
     };
     request.wait = [&] {
       job_.announce("waiting for another job that runs the same setup");

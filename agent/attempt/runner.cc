@@ -3,7 +3,9 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/log/log.h"
 #include "agent/accounts/reach.h"
+#include "agent/attempt/event_masking.h"
 #include "agent/attempt/follower.h"
+#include "agent/attempt/given_secrets.h"
 #include "agent/attempt/leftovers.h"
 #include "agent/attempt/patience.h"
 #include "agent/attempt/preparation.h"
@@ -98,6 +100,7 @@ void Runner::Run() {
     const ActAs user(account_
                          ? account_->ids
                          : context_.accounts.OwnerOf(folder_.root, CurrentAssignment()->account()));
+    const Fenced fence(MakeFence());
     LogShipper log(context_.channel, folder_.attempt_id(), folder_.log(), LogShipper::Kind::kOutput,
                    MakeTransferOptions());
     absl::StatusOr<Supervised> supervised = !admitted.ok() ? admitted
@@ -126,7 +129,14 @@ absl::Status Runner::Admit() {
   RETURN_IF_ERROR(AwaitFolder());
   if (context_.hardware.HasFullDisk()) return absl::UnavailableError("the node's disk is full");
   ASSIGN_OR_RETURN(account_, context_.accounts.Admit(CurrentAssignment()->account(), folder_.root));
+  ASSIGN_OR_RETURN(sandbox_, context_.confiner.SandboxFor(CurrentAssignment()->owner(), transfer_));
   return absl::OkStatus();
+}
+
+std::shared_ptr<const Fence> Runner::MakeFence() const {
+  if (IsActing()) return nullptr;
+  return sandbox_ ? context_.confiner.FenceFor(folder_.root, sandbox_->hidden)
+                  : context_.confiner.FenceFor(folder_.root);
 }
 
 // The node tells of that Python, but a job that cannot reach it gets another, or none.
@@ -154,13 +164,20 @@ absl::StatusOr<LaunchSite> Runner::CurrentSite(const v1::Assignment& assignment)
     site.inherited = EnvironmentOf(*account_, std::move(site.inherited));
     site.cache_folder = account_->folder;
   }
+  if (sandbox_) {
+    RETURN_IF_ERROR(MakeFolders(sandbox_->owners_folder, 0700));
+    site.sandbox = sandbox_;
+    site.inherited = EnvironmentIn(*sandbox_, std::move(site.inherited), folder_.scratch());
+  }
   return site;
 }
 
-absl::StatusOr<v1::GetSuppliesResponse> Runner::GetSupplies() {
+absl::StatusOr<v1::GetSuppliesResponse> Runner::GetSupplies(bool only_key,
+                                                            const std::function<void()>& on_retry) {
   v1::GetSuppliesRequest request;
   request.set_attempt_id(folder_.attempt_id());
-  for (;;) {
+  request.set_only_key(only_key);
+  for (;; on_retry()) {
     grpc::ClientContext call;
     SetTimeout(call, absl::Minutes(1));
     v1::GetSuppliesResponse response;
@@ -172,6 +189,7 @@ absl::StatusOr<v1::GetSuppliesResponse> Runner::GetSupplies() {
 }
 
 absl::StatusOr<Supervised> Runner::PrepareAndLaunch(LogShipper& log) {
+  const Fenced fence(sandbox_ ? FenceWidenedBy(sandbox_->owners_folder) : CurrentFence());
   v1::Assignment assignment = *CurrentAssignment();
   ASSIGN_OR_RETURN(Reservation reservation, Reserve(assignment));
   ASSIGN_OR_RETURN(const LaunchSite site, CurrentSite(assignment));
@@ -187,9 +205,10 @@ absl::StatusOr<Supervised> Runner::PrepareAndLaunch(LogShipper& log) {
     log.Notify();
     return WantedStop() == v1::STOP_MODE_UNSPECIFIED ? absl::OkStatus() : absl::CancelledError();
   };
-  ASSIGN_OR_RETURN(Prepared prepared,
-                   Prepare({assignment, site, folder_, transfer_, context_.files, context_.accounts,
-                            left_behind, [this] { return GetSupplies(); }, announce, wait}));
+  ASSIGN_OR_RETURN(
+      Prepared prepared,
+      Prepare({assignment, site, folder_, transfer_, context_.files, context_.accounts, left_behind,
+               [this] { return GetSupplies(/*only_key=*/false); }, announce, wait}));
   earlier_.clear();
   warnings_ = prepared.folder.warnings;
   Publish([&](v1::AttemptReport& report) {
@@ -220,8 +239,14 @@ absl::StatusOr<Supervised> Runner::PrepareAndLaunch(LogShipper& log) {
   launch_->set_format(kAttemptFolderFormat);
   launch_->set_boot_id(BootId());
   *launch_->mutable_assignment() = assignment;
+  SealSecrets(prepared.supplies.secrets, prepared.supplies.sealing_key, *launch_);
   supervisor::Plan plan = PlanLaunch(assignment, site, folder_, prepared.supplies);
+  if (!plan.exec_key.empty()) {
+    ASSIGN_OR_RETURN(const Fd key, OpenFile(folder_.exec_key(), O_WRONLY | O_CREAT | O_TRUNC));
+    RETURN_IF_ERROR(WriteAll(key, plan.exec_key, folder_.exec_key()));
+  }
   cgroups_.Make(plan);
+  RemoveAll(folder_.launch_record());  // `setup` may have left a link there.
   RETURN_IF_ERROR(KeepLaunchRecord(*launch_, folder_, context_.accounts));
   reads_ = ReadWatch(*launch_, folder_);
   std::ranges::move(prepared.locks, std::back_inserter(reservation.locks));
@@ -229,12 +254,15 @@ absl::StatusOr<Supervised> Runner::PrepareAndLaunch(LogShipper& log) {
 }
 
 Supervised Runner::Adopt() {
-  // They are on no disk, and the job's events must be masked.
-  if (!launch_->assignment().spec().secrets().empty()) {
-    const v1::GetSuppliesResponse given = GetSupplies().value_or(v1::GetSuppliesResponse());
-    for (const auto& [name, value] : given.secrets()) secrets_.push_back(value);
-  }
-  return Supervised::Adopt(folder_);
+  Supervised supervised = Supervised::Adopt(folder_);
+  // Nothing that the job says is read before it can be masked, but it can be stopped meanwhile.
+  secrets_ = RecoverSecrets(*launch_, folder_, [&](bool only_key) {
+    return GetSupplies(only_key, [&] {
+      supervised.Stop(WantedStop());
+      supervised.Enforce();
+    });
+  });
+  return supervised;
 }
 
 void Runner::GiveUp(const absl::Status& why, bool is_admitted, LogShipper& log) {
@@ -317,7 +345,6 @@ void Runner::Save(LogShipper& log, LogShipper& metrics, Snapshotter& snapshots) 
     report.set_folder_tree(last.tree);
     report.set_has_save(last.has_save);
     report.set_storage_error(Printable(last.error));
-    report.set_is_unflushed(launch_->boot_id() != BootId());
     for (const std::string& warning : warnings) report.add_warnings(Printable(warning));
   });
 }
@@ -370,6 +397,10 @@ void Runner::Publish(const std::function<void(v1::AttemptReport&)>& change) {
   const absl::MutexLock lock(mutex_);
   const std::string before = report_.SerializeAsString();
   change(report_);
+  MaskReport(secrets_, report_);
+  if (const auto way = context_.confiner.way(); way && report_.has_cause()) {
+    ExplainConfinement(*way, *report_.mutable_cause());
+  }
   if (report_.SerializeAsString() != before) context_.changed.Notify();
 }
 

@@ -15,6 +15,7 @@
 #include "agent/attempt/leftovers.h"
 #include "agent/attempt/log_shipper.h"
 #include "agent/attempt/supervised.h"
+#include "agent/confinement/confiner.h"
 #include "agent/environment/cgroups.h"
 #include "agent/hardware/monitor.h"
 #include "agent/snapshot/snapshotter.h"
@@ -32,12 +33,13 @@ struct RunnerContext {
   Wakeup& changed;  // Notified when there is something new to report.
   CgroupHome cgroups;
   const Accounts& accounts;
+  Confiner& confiner;
   Courier& courier;
   FileWatcher watcher;
 };
 
 // Takes this node's part of one attempt through its life, on a thread of its own. Thread-safe.
-// That thread, and those that it starts, act for the job's account.
+// That thread, and those that it starts, act for the job's account or keep within its fence.
 // A process that exits in the middle loses nothing: the next one adopts the attempt.
 class Runner {
  public:
@@ -77,10 +79,12 @@ class Runner {
   void Run();
   absl::Status AwaitFolder();
   absl::Status Admit();
+  std::shared_ptr<const Fence> MakeFence() const;
   absl::StatusOr<Supervised> PrepareAndLaunch(LogShipper& log);
   std::string WhyNoUsualPython(const v1::JobSpec& spec) const;
   absl::StatusOr<LaunchSite> CurrentSite(const v1::Assignment& assignment) const;
-  absl::StatusOr<v1::GetSuppliesResponse> GetSupplies();
+  absl::StatusOr<v1::GetSuppliesResponse> GetSupplies(
+      bool only_key, const std::function<void()>& on_retry = [] {});
   Supervised Adopt();
   void GiveUp(const absl::Status& why, bool is_admitted, LogShipper& log);
   void SeeThrough(Supervised supervised, bool is_adopted, LogShipper& log);
@@ -110,6 +114,7 @@ class Runner {
   // The runner's thread alone uses these.
   std::optional<LaunchRecord> launch_;
   std::optional<Account> account_;  // Nothing for the agent's own, and once adopted.
+  std::optional<Sandbox> sandbox_;  // Nothing unless it is confined, and once adopted.
   Handovers earlier_;
   bool has_folder_;  // Else an earlier attempt may still be in it.
   ReadWatch reads_;

@@ -10,6 +10,7 @@
 #include "common/files/digest.h"
 #include "common/files/scan.h"
 #include "common/jobs/launch.h"
+#include "common/os/fence.h"
 #include "common/status/macros.h"
 
 namespace muster {
@@ -123,8 +124,9 @@ absl::Status Build(const SetupRequest& request, const fs::path& entry, const Set
   const fs::path workdir = is_in_place ? request.workdir : entry / "work";
   const auto clear = [&] {
     RemoveAll(entry / "done");
-    RemoveAll(setup.folder);
-    RemoveAll(entry / "work");
+    for (const fs::path& path : ListFolder(entry)) {
+      if (path.filename() != "lock") RemoveAll(path);
+    }
   };
   clear();
   RETURN_IF_ERROR(MakeFolders(setup.folder));
@@ -150,6 +152,7 @@ absl::Status Build(const SetupRequest& request, const fs::path& entry, const Set
 // Returns with a shared lock on a finished entry.
 absl::StatusOr<Result> Obtain(const SetupRequest& request, const fs::path& entry, Setup& setup) {
   setup.folder = entry / "env";
+  const Fenced fence(FenceWidenedBy(entry));
   for (bool has_built = false;;) {
     // First, or the lock under which this attempt has just built would stand in its own way.
     setup.lock.Close();
@@ -183,9 +186,17 @@ absl::Status Replay(const std::vector<std::string>& paths, const fs::path& from,
     std::error_code error;
     const fs::file_status status = fs::symlink_status(from / path, error);
     error.clear();
+    // Any of the user's jobs may have rewritten the list.
+    if (NormalizedPath(path) != path || !IsWithinFence((from / path).parent_path())) continue;
     RemoveAll(to / path);
     if (fs::is_directory(status)) RETURN_IF_ERROR(MakeFolders(to / path));
-    if (fs::is_symlink(status)) fs::copy_symlink(from / path, to / path, error);
+    if (fs::is_symlink(status)) {
+      const FolderEntry link = EntryAt(to / path);
+      const fs::path target = fs::read_symlink(from / path, error);
+      if (::symlinkat(target.c_str(), link.folder.get(), link.name.c_str()) != 0) {
+        return FileError("write", to / path);
+      }
+    }
     if (fs::is_regular_file(status)) {
       RETURN_IF_ERROR(CopyFile(from / path, to / path));
       fs::permissions(to / path, status.permissions(), error);
@@ -208,6 +219,7 @@ absl::StatusOr<Setup> EnsureSetup(const SetupRequest& request) {
     entry.replace_filename(DigestOf(entry.filename().native() + tree).substr(0, 32));
     ASSIGN_OR_RETURN(result, Obtain(request, entry, setup));
   }
+  const Fenced fence(FenceWidenedBy(entry));
   RETURN_IF_ERROR(Replay(result.made, entry / "work", request.workdir));
   setup.made = std::move(result.made);
   return setup;

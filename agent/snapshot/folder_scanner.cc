@@ -7,6 +7,7 @@
 #include "common/files/file_kinds.h"
 #include "common/files/ignore.h"
 #include "common/jobs/launch.h"
+#include "common/os/fence.h"
 #include "common/status/macros.h"
 #include "common/text/printable.h"
 
@@ -184,7 +185,12 @@ class FolderScanner::Walk {
       const std::string path = *NormalizedPath(written);
       const fs::path& in_place = scanner_.folder_.in_place;
       if (!in_place.empty()) {
-        ASSIGN_OR_RETURN(FolderScan scan, ScanFolder(in_place, {.under = path, .goes_on = true}));
+        const auto is_hidden = [&](const std::string& each, const struct stat& /*info*/) {
+          return !IsWithinFence(in_place / each);
+        };
+        if (!IsWithinFence(in_place)) continue;
+        ASSIGN_OR_RETURN(FolderScan scan,
+                         ScanFolder(in_place, {.under = path, .skip = is_hidden, .goes_on = true}));
         for (auto& [own_path, file] : scan.files) {
           file.entry.set_path(InWorkdir(own_path));
           file.entry.set_modified_nanos(file.stamp.modified_nanos);

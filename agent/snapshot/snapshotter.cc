@@ -5,8 +5,10 @@
 #include <ctime>
 
 #include "absl/time/clock.h"
+#include "agent/attempt/supervised.h"
 #include "agent/hardware/host.h"
 #include "common/files/file_kinds.h"
+#include "common/os/fence.h"
 #include "common/status/macros.h"
 #include "common/text/printable.h"
 
@@ -56,11 +58,14 @@ Snapshotter::Snapshotter(const LaunchRecord& launch, const AttemptFolder& folder
                          const Transfer& transfer, ReadWatch reads, std::function<void()> on_change)
     : assigned_(launch.assignment()),
       folder_(folder),
-      is_unflushed_(launch.boot_id() != BootId()),
+      is_unflushed_(MayHaveLostWrites(folder, launch.boot_id())),
       on_change_(std::move(on_change)),
       uploader_(launch, folder, transfer),
       reads_(std::move(reads)),
-      thread_(&Snapshotter::Run, this) {}
+      thread_([this, fence = CurrentFence()] {
+        const Fenced fenced(fence);
+        Run();
+      }) {}
 
 Snapshotter::~Snapshotter() {
   {
@@ -277,7 +282,8 @@ absl::Status Snapshotter::FreezeAndUpload(const v1::Announcement& wanted,
   absl::StatusOr<std::string> tree;
   if (wanted.path().empty() && ChangedBytes(cut, uploader_.stored()) > kLargeSnapshotBytes) {
     // Nobody waits for it, so it gives way to the ranks. A thread cannot raise its priority again.
-    std::thread([&] {
+    std::thread([&, fence = CurrentFence()] {
+      const Fenced fenced(fence);
       ::setpriority(PRIO_PROCESS, 0, kLowestPriority);
       tree = uploader_.Upload(cut);
     }).join();
@@ -358,7 +364,8 @@ Snapshotter::Last Snapshotter::TakeLast(Ending ending) {
   });
   const std::string warning = SetUnfinishedAside(ending, is_as_announced ? announced.location : "",
                                                  uploader_.stored(), last.files);
-  if (ending.spoilt_since) TakeLastGood(folder_.last_good(), *ending.spoilt_since, last.files);
+  if (ending.spoilt_since && IsWithinFence(folder_.last_good()))
+    TakeLastGood(folder_.last_good(), *ending.spoilt_since, last.files);
   if (!warning.empty()) last.warnings.push_back(warning);
   if (last.files.empty() && uploader_.stored().empty()) return last;
   const absl::StatusOr<std::string> tree = uploader_.Upload(last.files, /*offers_all=*/true);

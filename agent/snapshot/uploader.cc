@@ -1,8 +1,12 @@
 #include "agent/snapshot/uploader.h"
 
+#include <fcntl.h>
+#include <sys/stat.h>
+
 #include "absl/time/clock.h"
 #include "agent/attempt/patience.h"
 #include "common/files/file_kinds.h"
+#include "common/os/fence.h"
 #include "common/status/macros.h"
 #include "common/text/printable.h"
 
@@ -30,6 +34,17 @@ bool IsAsScanned(const LocalFile& file) {
   const FileStamp stamp = StampOf(file.location);
   return stamp == file.stamp || (IsLog(file.entry.path(), /*is_appended=*/true) &&
                                  stamp.inode == file.stamp.inode && stamp.size >= file.stamp.size);
+}
+
+// The job can write to the new name, so it must not be one of a file in the node's cache.
+bool LinkUnlessShared(const fs::path& from, const fs::path& to) {
+  const FolderEntry source = EntryAt(from);
+  const FolderEntry target = EntryAt(to);
+  struct stat info = {};
+  return ::fstatat(source.folder.get(), source.name.c_str(), &info, AT_SYMLINK_NOFOLLOW) == 0 &&
+         (info.st_nlink == 1 || (info.st_mode & 0222) != 0) &&
+         ::linkat(source.folder.get(), source.name.c_str(), target.folder.get(),
+                  target.name.c_str(), 0) == 0;
 }
 
 }  // namespace
@@ -88,8 +103,8 @@ Paths Uploader::Freeze(LocalFiles& cut) {
     const bool is_copied = size <= kLargestCopy && copied_bytes < kAllCopiesBytes &&
                            AgeOf(file, now) < kJustWritten && CopyFile(file.location, frozen).ok();
     if (!is_copied) {
-      ::unlink(frozen.c_str());
-      if (::link(file.location.c_str(), frozen.c_str()) == 0) file.location = frozen;
+      RemoveAll(frozen);
+      if (LinkUnlessShared(file.location, frozen)) file.location = frozen;
       linked_.insert(path);
     }
     if (!IsAsScanned(file)) changed.insert(path);

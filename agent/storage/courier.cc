@@ -28,9 +28,10 @@ bool IsOlderThan(const fs::path& folder, absl::Duration age) {
 }  // namespace
 
 Courier::Courier(std::shared_ptr<grpc::Channel> channel, const Accounts& accounts,
-                 absl::Duration retention)
+                 Confiner& confiner, absl::Duration retention)
     : channel_(std::move(channel)),
       accounts_(accounts),
+      confiner_(confiner),
       retention_(retention),
       thread_(&Courier::Run, this) {}
 
@@ -68,6 +69,7 @@ absl::StatusOr<bool> Courier::Deliver(const Launched& unsaved) {
   if (!answer.is_wanted() && !answer.is_stored()) return true;
   {
     const ActAs owner(accounts_.OwnerOf(folder.root, unsaved.record.assignment().account()));
+    const Fenced fence(IsActing() ? nullptr : confiner_.FenceFor(folder.root));
     // Release 0.1.0 did not record which of its uploads had failed.
     if (answer.is_wanted() || unsaved.record.format() < kAttemptFolderFormat) {
       const Transfer transfer(channel_, {.count = [this](int64_t /*bytes*/) {

@@ -7,6 +7,7 @@
 #include "absl/time/time.h"
 #include "agent/accounts/accounts.h"
 #include "agent/attempt/leftovers.h"
+#include "agent/confinement/confiner.h"
 #include "common/os/signals.h"
 #include "grpcpp/channel.h"
 
@@ -16,8 +17,8 @@ namespace muster {
 // wants any more goes once it is older than the retention. Thread-safe.
 class Courier {
  public:
-  // `accounts` must outlive this object. It does nothing before the first Notify.
-  Courier(std::shared_ptr<grpc::Channel> channel, const Accounts& accounts,
+  // `accounts` and `confiner` must outlive this object. It does nothing before the first Notify.
+  Courier(std::shared_ptr<grpc::Channel> channel, const Accounts& accounts, Confiner& confiner,
           absl::Duration retention);
   ~Courier();
 
@@ -33,6 +34,7 @@ class Courier {
 
   const std::shared_ptr<grpc::Channel> channel_;
   const Accounts& accounts_;
+  Confiner& confiner_;
   const absl::Duration retention_;
   Wakeup wakeup_;
   std::atomic<bool> is_stopping_ = false;

@@ -1,5 +1,5 @@
-// Each file is named by its digest. Its atime is its last use, and its mtime is a seal: jobs get
-// hard links, and one that writes through a link, as root can, breaks the seal.
+// Each file is named by its digest. Its atime is its last use, and its mtime is a seal: no job
+// should be able to write to it, but one that is not confined can, and then breaks the seal.
 #include "agent/storage/file_cache.h"
 
 #include <sys/sendfile.h>
@@ -28,6 +28,12 @@ constexpr absl::Duration kWaitSlice = absl::Milliseconds(200);
 constexpr int64_t kDiskLeftFree = 2 * kGiB;  // For jobs' own files.
 // The folder of a job that has just ended takes a moment to go, and holds its inputs until then.
 constexpr int kWaitSlicesForRoom = 15;
+
+// A copy lets a script change or delete its input, and a link saves time and room. So a file is
+// linked if it is large, and a whole input if its small files come to much. Each is one mount.
+constexpr int64_t kLargestCopiedInput = 16 * kMiB;
+constexpr int64_t kMostCopiedOfInput = 256 * kMiB;
+constexpr size_t kMostLinkedFiles = 256;
 
 // Even seconds in 2020, which every file system can store. It differs from file to file, because
 // `cp -p` of one over another would carry it along.
@@ -61,13 +67,12 @@ void SetTimes(const fs::path& path, timespec modified) {
 
 mode_t ReadOnlyMode(const v1::FileEntry& entry) { return (entry.mode() & 0100) != 0 ? 0555 : 0444; }
 
-bool TryReflink(const fs::path& from, const fs::path& to) {
-  const absl::StatusOr<Fd> source = OpenFile(from, O_RDONLY);
-  const absl::StatusOr<Fd> copy = OpenFile(to, O_WRONLY | O_CREAT | O_EXCL);
-  if (source.ok() && copy.ok() && Reflink(*source, *copy)) return true;
-  ::unlink(to.c_str());
-  return false;
+// Counts a block for each file.
+int64_t CostOfCopy(const v1::FileEntry& entry) {
+  return entry.has_digest() ? std::max(entry.size_bytes(), 4 * kKiB) : 0;
 }
+
+bool IsLarge(const v1::FileEntry& entry) { return CostOfCopy(entry) > kLargestCopiedInput; }
 
 // The cache's files are named by their digests, which tell a user nothing.
 absl::Status WithPaths(const absl::Status& status, const Tree& tree) {
@@ -81,8 +86,47 @@ absl::Status WithPaths(const absl::Status& status, const Tree& tree) {
 
 }  // namespace
 
-absl::Status FileCache::Place(const Tree& tree, const fs::path& folder, Use use,
-                              const Transfer& transfer) {
+absl::Status FileCache::Place(const Tree& tree, const fs::path& folder, const Transfer& transfer) {
+  return PlaceEach(tree, folder, transfer, [](const auto& /*entry*/) { return Use::kOwnCopy; });
+}
+
+absl::Status FileCache::PlaceInput(const Tree& tree, const fs::path& folder, const fs::path& top,
+                                   const Transfer& transfer, Links* links) {
+  std::vector<fs::path> large;
+  int64_t small_bytes = 0;
+  for (const auto& [path, entry] : tree) {
+    IsLarge(entry) ? large.push_back(folder / path) : void(small_bytes += CostOfCopy(entry));
+  }
+  const bool links_all =
+      IsActing() || (links != nullptr && (small_bytes > kMostCopiedOfInput ||
+                                          links->size() + large.size() > kMostLinkedFiles));
+  RETURN_IF_ERROR(PlaceEach(tree, folder, transfer, [&](const v1::FileEntry& entry) {
+    return links_all || (links != nullptr && IsLarge(entry)) ? Use::kLink : Use::kReadOnlyCopy;
+  }));
+  // Reflinks need no protection.
+  const auto is_linked = [](const fs::path& path) {
+    struct stat info = {};
+    return ::lstat(path.c_str(), &info) == 0 && S_ISREG(info.st_mode) && info.st_nlink > 1;
+  };
+  const auto note = [&](const fs::path& path) {
+    std::error_code ignored;
+    links->push_back({fs::canonical(path, ignored), StampOf(path).inode});
+  };
+  if (links == nullptr) return absl::OkStatus();
+  if (!links_all) {
+    for (const fs::path& path : large) {
+      if (is_linked(path)) note(path);
+    }
+  } else if (std::ranges::any_of(tree,
+                                 [&](auto& item) { return is_linked(folder / item.first); })) {
+    note(top);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status FileCache::PlaceEach(const Tree& tree, const fs::path& folder,
+                                  const Transfer& transfer,
+                                  const std::function<Use(const v1::FileEntry&)>& use_of) {
   if (folder_.empty()) return transfer.Download(tree, folder);
   Unpacker unpacker(tree, folder);
   RETURN_IF_ERROR(unpacker.Start());
@@ -100,7 +144,14 @@ absl::Status FileCache::Place(const Tree& tree, const fs::path& folder, Use use,
     Evict({});  // Counts again, without what has not come.
     return WithPaths(filled, tree);
   }
-  const auto hand = [&](const auto& entry, const fs::path& path) { return Hand(entry, path, use); };
+  const auto hand = [&](const auto& entry, const fs::path& path) {
+    return Hand(entry, path, use_of(entry));
+  };
+  int64_t copied_bytes = 0;
+  for (const auto& [path, entry] : tree) {
+    if (use_of(entry) != Use::kLink) copied_bytes += CostOfCopy(entry);
+  }
+  GiveWay(copied_bytes);
   for (const auto& [digest, size] : needed) {
     RETURN_IF_ERROR(unpacker.Make(digest, hand));
     RETURN_IF_ERROR(transfer.CheckIsWanted());
@@ -166,15 +217,7 @@ absl::Status FileCache::Download(const Sizes& batch, const Transfer& transfer) {
 
 absl::Status FileCache::Hand(const v1::FileEntry& entry, const fs::path& path, Use use) {
   const fs::path cached = folder_ / entry.digest();
-  if (IsActing()) {
-    RETURN_IF_ERROR(HandToAnother(entry, path, use));
-  } else if (use == Use::kOwnCopy) {
-    RETURN_IF_ERROR(Unpacker::CopyAs(entry, cached, path));
-  } else if (const bool is_reflink = TryReflink(cached, path); is_reflink || !Link(entry, path)) {
-    if (!is_reflink) RETURN_IF_ERROR(CopyFile(cached, path));
-    ::chmod(path.c_str(), ReadOnlyMode(entry));
-    SetTimes(path, SealOf(entry.digest()));  // Data loaders key their caches by it.
-  }
+  RETURN_IF_ERROR(Copy(entry, path, use));
   const ActAsSelf agent;
   SetTimes(cached, {.tv_nsec = UTIME_OMIT});
   struct stat info = {};
@@ -184,8 +227,8 @@ absl::Status FileCache::Hand(const v1::FileEntry& entry, const fs::path& path, U
       absl::StrCat("another job changed the node's copy of ", Quoted(entry.path())));
 }
 
-// The agent opens the content, and the account the place where it goes.
-absl::Status FileCache::HandToAnother(const v1::FileEntry& entry, const fs::path& path, Use use) {
+// The agent opens the content, and the job's account or fence the place where it goes.
+absl::Status FileCache::Copy(const v1::FileEntry& entry, const fs::path& path, Use use) {
   const auto open_cached = [&] {
     const ActAsSelf agent;
     return OpenFile(folder_ / entry.digest(), O_RDONLY);
@@ -193,7 +236,7 @@ absl::Status FileCache::HandToAnother(const v1::FileEntry& entry, const fs::path
   ASSIGN_OR_RETURN(const Fd source, open_cached());
   ASSIGN_OR_RETURN(Fd copy, OpenFile(path, O_WRONLY | O_CREAT | O_EXCL));
   const bool is_reflink = Reflink(source, copy);
-  if (!is_reflink && use == Use::kReadOnly) {
+  if (!is_reflink && use == Use::kLink) {
     ::unlink(path.c_str());
     if (Link(entry, path)) return absl::OkStatus();
     ASSIGN_OR_RETURN(copy, OpenFile(path, O_WRONLY | O_CREAT | O_EXCL));
@@ -204,7 +247,8 @@ absl::Status FileCache::HandToAnother(const v1::FileEntry& entry, const fs::path
   }
   ::fchmod(copy.get(),
            use == Use::kOwnCopy ? (entry.mode() & 0777) | S_IRUSR : ReadOnlyMode(entry));
-  if (use == Use::kReadOnly) SetTimes(path, SealOf(entry.digest()));
+  // Data loaders key their caches by an input's time.
+  if (use != Use::kOwnCopy) SetTimes(path, SealOf(entry.digest()));
   return absl::OkStatus();
 }
 
@@ -213,11 +257,8 @@ bool FileCache::Link(const v1::FileEntry& entry, const fs::path& path) {
   const fs::path cached = folder_ / entry.digest();
   struct stat info = {};
   // The file stays root's, so only root can link it: into an open folder that is the account's.
-  Fd into;
-  if (IsActing()) {
-    into = OpenFile(path.parent_path(), O_PATH | O_DIRECTORY).value_or(Fd());
-    if (::fstat(into.get(), &info) != 0 || info.st_uid != ::geteuid()) return false;
-  }
+  const Fd into = OpenFile(path.parent_path(), O_PATH | O_DIRECTORY).value_or(Fd());
+  if (::fstat(into.get(), &info) != 0 || (IsActing() && info.st_uid != ::geteuid())) return false;
   const ActAsSelf agent;
   const absl::MutexLock lock(mutex_);
   if (::lstat(cached.c_str(), &info) != 0) return false;
@@ -225,9 +266,7 @@ bool FileCache::Link(const v1::FileEntry& entry, const fs::path& path) {
       (info.st_nlink > 1 || ::chmod(cached.c_str(), ReadOnlyMode(entry)) != 0)) {
     return false;
   }
-  return into.valid()
-             ? ::linkat(AT_FDCWD, cached.c_str(), into.get(), path.filename().c_str(), 0) == 0
-             : ::link(cached.c_str(), path.c_str()) == 0;
+  return ::linkat(AT_FDCWD, cached.c_str(), into.get(), path.filename().c_str(), 0) == 0;
 }
 
 int64_t FileCache::size_bytes() const {

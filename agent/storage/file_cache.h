@@ -7,6 +7,7 @@
 #include "absl/status/status.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
+#include "agent/supervisor/protocol.h"
 #include "common/files/transfer.h"
 
 namespace muster {
@@ -14,10 +15,8 @@ namespace muster {
 // Keeps the content that a node has downloaded. Thread-safe.
 class FileCache {
  public:
-  enum class Use {
-    kOwnCopy,   // The job may change the files.
-    kReadOnly,  // They are large, and must not be copied. Their modes and times must stay.
-  };
+  // What must be mounted read-only for a job, since it is or holds hard links into the cache.
+  using Links = std::vector<supervisor::Confinement::Link>;
 
   static constexpr int64_t kDefaultCapacityBytes = 100 * kGiB;
 
@@ -29,7 +28,12 @@ class FileCache {
   // Writes the tree's files under `folder`, and downloads only what the node lacks. The cache
   // stays the agent's, also where the thread acts for another account. RESOURCE_EXHAUSTED,
   // before anything is downloaded, if the disk is too small.
-  absl::Status Place(const Tree& tree, const fs::path& folder, Use use, const Transfer& transfer);
+  absl::Status Place(const Tree& tree, const fs::path& folder, const Transfer& transfer);
+
+  // The same for files that a job should only read, which all lie at or under `top`. They are hard
+  // links only where the job cannot write to one: under another account, or if `links` is given.
+  absl::Status PlaceInput(const Tree& tree, const fs::path& folder, const fs::path& top,
+                          const Transfer& transfer, Links* links);
 
   // Deletes what has not been used since this time, and the least recently used of what is past the
   // capacity. Content that a job has links to stays.
@@ -49,18 +53,22 @@ class FileCache {
  private:
   using Sizes = std::map<std::string, int64_t>;  // By digest.
 
+  enum class Use { kOwnCopy, kReadOnlyCopy, kLink };
+
   struct Eviction {
     absl::Time unused_since = absl::InfinitePast();
     int64_t cache_bytes = 0;  // About to be added to the cache.
     int64_t job_bytes = 0;    // About to be written beside it.
   };
 
+  absl::Status PlaceEach(const Tree& tree, const fs::path& folder, const Transfer& transfer,
+                         const std::function<Use(const v1::FileEntry&)>& use_of);
   absl::Status Fill(Sizes wanted, const Transfer& transfer);
   // Moves a batch that nobody is downloading out of `wanted`. It may wait a moment for one.
   Sizes TakeBatch(Sizes& wanted);
   absl::Status Download(const Sizes& batch, const Transfer& transfer);
   absl::Status Hand(const v1::FileEntry& entry, const fs::path& path, Use use);
-  absl::Status HandToAnother(const v1::FileEntry& entry, const fs::path& path, Use use);
+  absl::Status Copy(const v1::FileEntry& entry, const fs::path& path, Use use);
   bool Link(const v1::FileEntry& entry, const fs::path& path);
   // RESOURCE_EXHAUSTED if the disk cannot take the content.
   absl::Status MakeRoom(const Sizes& wanted, const Transfer& transfer);

@@ -65,6 +65,11 @@ class Session {
                   {ExecFrame::kErrors, Masker(plan.secrets)}}} {}
 
   void Run() {
+    // Landlock does not keep another job from this socket, but it does from the file with the key.
+    if (!plan_.exec_key.empty() &&
+        ReadExecFrame(connection_).value_or(ExecFrame()).data != plan_.exec_key) {
+      return;
+    }
     const std::optional<ExecFrame> first = ReadExecFrame(connection_);
     const std::optional<ExecStart> start = first ? DecodeExecStart(first->data) : std::nullopt;
     sigset_t exits;
@@ -213,6 +218,10 @@ void Become(const Plan& plan, const Plan::Rank& rank, std::array<int, 3> streams
   DieWith(parent);
   ::setpgid(0, 0);  // A script's `kill 0` must not reach the supervisor.
   for (int i = 0; i < 3; ++i) ::dup2(streams[i], i);
+  if (!plan.refusal.empty()) {
+    ::dprintf(STDERR_FILENO, "muster: %s\n", plan.refusal.c_str());
+    ::_exit(126);
+  }
   if (plan.account && ::seteuid(0) != 0) ::_exit(126);
   for (const std::string& group : rank.cgroups) {
     const Fd members(::open((group + "/cgroup.procs").c_str(), O_WRONLY | O_CLOEXEC));

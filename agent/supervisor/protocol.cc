@@ -6,11 +6,12 @@
 #include <cerrno>
 #include <charconv>
 #include <cstring>
+#include <set>
 
 namespace muster::supervisor {
 namespace {
 
-constexpr std::string_view kPlanTag = "muster-plan-5";
+constexpr std::string_view kPlanTag = "muster-plan-6";
 constexpr std::string_view kEndedIdle = "ended-idle ";
 constexpr uint32_t kMaxFrameBytes = 64 << 20;
 
@@ -77,7 +78,21 @@ bool ReadExactly(int fd, void* into, size_t size) {
   return true;
 }
 
-void ApplyLine(const std::string& line, int64_t& time, Journal& journal) {
+void ApplyShutdown(int64_t time, Journal& journal) {
+  journal.shut_down = true;
+  for (Journal::End& end : journal.ends) {
+    if (time - end.time > int64_t{kShutdownSpreadMs} * 1000) continue;
+    end.was_signalled = true;
+    if (journal.failure == end.exit) journal.failure.reset();
+  }
+}
+
+void ApplyLine(const std::string& line, int64_t& time, std::set<int>& ended, Journal& journal) {
+  if (line + '\n' == kShutDownLine) ApplyShutdown(time, journal);
+  journal.flushed |= line + '\n' == kFlushedLine;
+  if (line.starts_with(kPidNamespacePrefix)) {
+    journal.pid_namespace = line.substr(kPidNamespacePrefix.size());
+  }
   journal.started |= line + '\n' == kStartedLine;
   if (line + '\n' == kSignalledLine && !std::exchange(journal.signalled, true)) {
     journal.signalled_time = time;
@@ -93,7 +108,7 @@ void ApplyLine(const std::string& line, int64_t& time, Journal& journal) {
   if (kind != "exit") return;
   const RankExit exit = {words.Number(), words.Number(), words.Number()};
   // A container's runtime exits last, under its first rank's number.
-  if (std::ranges::none_of(journal.ends, [&](auto& end) { return end.exit.rank == exit.rank; })) {
+  if (ended.insert(exit.rank).second) {
     journal.ends.push_back({exit, time, journal.signalled, journal.killed});
   }
   if (exit.code == 0) return;
@@ -104,6 +119,11 @@ void ApplyLine(const std::string& line, int64_t& time, Journal& journal) {
 }
 
 }  // namespace
+
+bool Holds(const std::string& folder, const std::string& path) {
+  return path.starts_with(folder) &&
+         (path.size() == folder.size() || folder.ends_with('/') || path[folder.size()] == '/');
+}
 
 std::string EncodePlan(const Plan& plan) {
   Encoder out;
@@ -121,6 +141,12 @@ std::string EncodePlan(const Plan& plan) {
   if (const std::optional<UnixIds>& ids = plan.account) {
     out.Add(ids->uid).Add(ids->gid).Add(std::ssize(ids->groups));
     for (const gid_t group : ids->groups) out.Add(group);
+  }
+  out.Add(plan.exec_key).Add(plan.confinement ? 1 : 0);
+  if (const std::optional<Confinement>& confinement = plan.confinement) {
+    out.Add(static_cast<int>(confinement->way)).Add(confinement->hidden).Add(confinement->own);
+    out.Add(confinement->has_peers ? 1 : 0).Add(std::ssize(confinement->links));
+    for (const auto& [path, inode] : confinement->links) out.Add(path).Add(std::to_string(inode));
   }
   return out.bytes;
 }
@@ -150,6 +176,15 @@ std::optional<Plan> DecodePlan(std::string_view bytes) {
     plan.account = UnixIds{fields.Number<uid_t>(), fields.Number<gid_t>()};
     for (int count = fields.Number(); count > 0 && fields.ok(); --count) {
       plan.account->groups.push_back(fields.Number<gid_t>());
+    }
+  }
+  plan.exec_key = fields.Text();
+  if (fields.Number() != 0) {
+    plan.confinement = {static_cast<Confinement::Way>(fields.Number()), fields.List(),
+                        fields.List()};
+    plan.confinement->has_peers = fields.Number() != 0;
+    for (int count = fields.Number(); count > 0 && fields.ok(); --count) {
+      plan.confinement->links.push_back({fields.Text(), fields.Number<uint64_t>()});
     }
   }
   const bool runs_nothing = plan.command.empty() && plan.script.empty();
@@ -226,8 +261,9 @@ Journal ParseJournal(std::string_view text) {
   Journal journal;
   Fields lines(text, '\n');
   int64_t time = 0;
+  std::set<int> ended;
   for (std::string line = lines.Text(); lines.ok(); line = lines.Text()) {
-    ApplyLine(line, time, journal);
+    ApplyLine(line, time, ended, journal);
   }
   return journal;
 }

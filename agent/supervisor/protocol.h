@@ -24,10 +24,15 @@ inline constexpr int kFirstLockFd = 6;
 // Commands on the control FIFO.
 inline constexpr char kTerminate = 't';
 inline constexpr char kKill = 'k';
+inline constexpr char kFlushAtEnd = 'f';  // The machine is about to go down.
 
 // When a rank fails on a lost connection, the rank at its other end may be just about to exit or to
 // print why. So SIGTERM waits this long.
 inline constexpr int kSettleMs = 300;
+
+// A shutdown signals every process, in any order. A rank that ended at most this long before the
+// supervisor's own signal has ended for the same reason.
+inline constexpr int kShutdownSpreadMs = 2000;
 
 // Starts a line of a rank's output about a failure that the shell would have hidden, and is
 // followed by "CODE: COMMAND". shell_rules.bash writes it too.
@@ -35,6 +40,28 @@ inline constexpr std::string_view kFailureNote = "muster: failed with code ";
 
 // Starts a supervisor in a container.
 inline constexpr std::string_view kInsideFlag = "--inside";
+
+// How a job that runs as the agent is kept from the agent's files and from other jobs.
+struct Confinement {
+  enum class Way { kMountNamespace, kUserNamespace, kAllowList };
+  // An input that is a hard link into the node's cache. Only a namespace can protect one.
+  struct Link {
+    std::string path;
+    uint64_t inode = 0;
+    bool operator==(const Link&) const = default;
+  };
+
+  Way way = Way::kAllowList;
+  std::vector<std::string> hidden;  // Canonical, and none under another.
+  std::vector<std::string> own;     // Folders under those, which the job keeps.
+  std::vector<Link> links;
+  // Its other nodes may be on this machine, where NCCL reaches them through abstract sockets.
+  bool has_peers = false;
+  bool operator==(const Confinement&) const = default;
+};
+
+// Whether `path` is `folder` or lies under it, by their names alone.
+bool Holds(const std::string& folder, const std::string& path);
 
 struct Plan {
   struct Rank {
@@ -66,6 +93,12 @@ struct Plan {
   std::string script;
   // The job's own NAME=VALUE, over `environment`. Only these have their `$NAME` expanded.
   std::vector<std::string> job_environment;
+  // With an image, it is for the supervisor in the container.
+  std::optional<Confinement> confinement;
+  // If there is one, a connection to the exec socket must start with it.
+  std::string exec_key;
+  // Never sent. Set by a supervisor that must not run the job, to say why.
+  std::string refusal;
   bool operator==(const Plan&) const = default;
 };
 
@@ -76,6 +109,7 @@ std::optional<Plan> DecodePlan(std::string_view bytes);
 // One message on a supervisor's exec socket.
 struct ExecFrame {
   // To the supervisor.
+  static constexpr char kKey = 'k';
   static constexpr char kStart = 's';
   static constexpr char kInput = 'i';
   static constexpr char kEndOfInput = 'z';
@@ -132,6 +166,9 @@ struct Journal {
   int signalled_exit_code = 0;
   std::vector<std::string> ended_idle;  // Commands that the ranks left behind, which did no work.
   int log_error = 0;                    // The errno with which output was first lost.
+  std::string pid_namespace;            // As the agent saw it at the launch.
+  bool shut_down = false;               // The supervisor was told to end, and not by Muster.
+  bool flushed = false;                 // All that the ranks wrote has reached the disk.
   bool done = false;  // No process is left, the log is complete and the locks are released.
 };
 
@@ -139,6 +176,9 @@ struct Journal {
 inline constexpr std::string_view kStartedLine = "started 1\n";
 inline constexpr std::string_view kSignalledLine = "signalled\n";
 inline constexpr std::string_view kKilledLine = "killed\n";
+inline constexpr std::string_view kShutDownLine = "shut-down\n";
+inline constexpr std::string_view kFlushedLine = "flushed\n";
+inline constexpr std::string_view kPidNamespacePrefix = "pid-namespace ";
 inline constexpr std::string_view kDoneLine = "done\n";
 std::string TimeLine(int64_t time);  // It holds for the lines that follow.
 std::string ExitLine(const RankExit& exit);

@@ -28,6 +28,22 @@ TEST(Plan, NeverLosesItsAccountToTruncation) {
     EXPECT_FALSE(DecodePlan(bytes.substr(0, size)));
 }
 
+TEST(Plan, NeverLosesItsConfinementToTruncation) {
+  const Plan plan = {.command = {"true"},
+                     .ranks = {{0}},
+                     .confinement = {{Confinement::Way::kUserNamespace,
+                                      {"/state"},
+                                      {"/state/job"},
+                                      {{"/state/job/data", UINT64_MAX}},
+                                      true}},
+                     .exec_key = "key"};
+  const std::string bytes = EncodePlan(plan);
+  EXPECT_EQ(DecodePlan(bytes), plan);
+  for (size_t size = 0; size < bytes.size(); ++size) {
+    EXPECT_FALSE(DecodePlan(bytes.substr(0, size)));
+  }
+}
+
 TEST(Plan, MayHaveAScriptInPlaceOfACommand) {
   const Plan plan = {.ranks = {{0}}, .script = "a\nb", .job_environment = {"A=$B"}};
   EXPECT_EQ(DecodePlan(EncodePlan(plan)), plan);
@@ -49,6 +65,15 @@ TEST(Journal, BlamesOnlyARankThatFailedBeforeAnySignal) {
   const Journal stopped = ParseJournal("started 1\nsignalled\nexit 2 143 15\ndone");
   EXPECT_FALSE(stopped.failure || stopped.done);
   EXPECT_EQ(stopped.signalled_exit_code, 143);
+}
+
+TEST(Journal, AShutdownExcusesOnlyTheEndsJustBeforeIt) {
+  const auto shut_down_at = [](int64_t time) {
+    return ParseJournal("started 1\nat 5000000\nexit 0 1 0\n" + TimeLine(time) + "shut-down\n");
+  };
+  EXPECT_FALSE(shut_down_at(5'900'000).failure);
+  EXPECT_TRUE(shut_down_at(5'900'000).ends.front().was_signalled);
+  EXPECT_EQ(shut_down_at(60'000'000).failure, (RankExit{0, 1, 0}));
 }
 
 }  // namespace

@@ -19,7 +19,8 @@ RULES = {
             "models": {"T4": {"guaranteed": 1}},
             "max_priority": 5,
             "time_limit": "2h",
-        }
+        },
+        "default": {},
     }
 }
 

@@ -8,7 +8,7 @@ import signal
 
 import psutil
 import pytest
-from harness import kill
+from harness import is_alive, kill, wait_until
 from pseudo_terminal import CTRL_C, Terminal
 
 VALUE = "hf_Qx7vLm2pZr9sT4wY"
@@ -194,6 +194,88 @@ def test_events_are_masked_after_the_agent_restarts_and_numbers_stay(one_node):
     assert "pin ***" in str(one_node.finish(job))
     assert one_node.muster("metrics", job, "--csv").stdout.split()[1:] == ["1,12345,2"]
     assert files_holding(one_node.state, "pin 12345") == []
+
+
+def start_telling(cluster):
+    """A job that puts its secret into all that it can report, once the gate opens."""
+    events = r'{"warning": "bad %s"}\n{"hint": "try %s"}\n{"step": 1, "loss": 2, "%s": 1}\n'
+    line = f"""echo $PPID; {cluster.gate().wait}; ln -s / link-$TOKEN
+        printf '{events}' $TOKEN $TOKEN $TOKEN >> $MUSTER_EVENTS
+        printf 'Error: %.5s\\033[1m%s\\n' $TOKEN ${{TOKEN#?????}}; exit 1"""
+    store(cluster)
+    job = cluster.submit(line, "--secret", "TOKEN")
+    return job, int(cluster.await_output(job, "\n"))
+
+
+def check_that_nothing_shows(cluster, job):
+    ended = cluster.finish(job, code=1)
+    assert cluster.muster("metrics", job, "--csv").stdout.count("loss") == 1
+    assert VALUE not in str(ended)
+    assert files_holding(cluster.state, VALUE) == []
+    return ended["attempts"][0]["warnings"]
+
+
+@pytest.mark.parametrize("meanwhile", ["nothing", "the job ends", "the coordinator is away"])
+def test_an_old_value_stays_masked_after_the_agent_restarts(one_node, meanwhile):
+    job, supervisor = start_telling(one_node)
+    if meanwhile == "nothing":
+        one_node.muster("secret", "rm", "TOKEN")
+    else:
+        store(one_node, "a new value")
+    kill(one_node.agents["a"])
+    assert files_holding(one_node.folder, VALUE) == []
+    if meanwhile != "nothing":
+        one_node.gate().open()
+        wait_until(lambda: not is_alive(supervisor))
+    if meanwhile == "the coordinator is away":
+        kill(one_node.coordinator)
+        one_node.start_and_await("no connection", "muster-agent", *one_node.agent_flags("a"))
+        one_node.start_coordinator()
+    else:
+        one_node.start_agent("a")
+    one_node.gate().open()
+    assert "on a, bad ***" in check_that_nothing_shows(one_node, job)
+
+
+@pytest.mark.parametrize("has_ended", [False, True])
+def test_an_old_value_stays_masked_if_the_record_lacks_it(one_node, has_ended):
+    """As in a record of release 0.1.0."""
+    job, supervisor = start_telling(one_node)
+    store(one_node, "a new value")
+    kill(one_node.agents["a"])
+    (record,) = (one_node.folder / "a/attempts").rglob("launch.pb")
+    data = record.read_bytes()
+    # The sealed value is the last field, number 7, and has a length of one byte.
+    start = next(i for i in range(len(data) - 99, len(data) - 20) if is_last_field(data[i:], 7))
+    record.write_bytes(data[:start])
+    if has_ended:
+        one_node.gate().open()
+        wait_until(lambda: not is_alive(supervisor))
+    one_node.start_agent("a")
+    one_node.gate().open()
+    assert ("on a, ***" if has_ended else "on a, bad ***") in check_that_nothing_shows(
+        one_node, job
+    )
+
+
+def is_last_field(data, number):
+    return data[0] == number << 3 | 2 and data[1] == len(data) - 2
+
+
+def test_it_is_masked_in_a_checkpoints_path(one_node):
+    store(one_node)
+    line = """touch $MUSTER_CHECKPOINT_DIR/at-$TOKEN
+        printf '{"checkpoint": "at-%s"}\\n' $TOKEN >> $MUSTER_EVENTS"""
+    ended = one_node.finish(one_node.submit(line, "--secret", "TOKEN"))
+    assert ended["checkpoint"] == "at-***"
+    assert VALUE not in str(ended)
+
+
+def test_json_escapes_do_not_hide_it_from_the_mask(one_node):
+    store(one_node, 'pass"wörd')
+    script = "import json, os; print(json.dumps({'step': 1, os.environ['TOKEN']: 1}))"
+    run(one_node, f'python -c "{script}" >> $MUSTER_EVENTS', "--name", "job")
+    assert one_node.muster("metrics", "job", "--csv").stdout.split()[0].endswith(",***")
 
 
 def test_another_user_cannot_reach_it(one_node):

@@ -50,7 +50,7 @@ poolDefaults:
   gpus: 0
   gpuResource: nvidia.com/gpu
   # `user` runs each job under its user's account, which takes root in the container. `self` needs
-  # no privilege, but lets jobs read each other's files and the agent's credentials.
+  # no privilege, and confines jobs with Landlock; without that, a pod runs one user's at a time.
   runAs: user
   # The agent offers its limits to jobs.
   resources:

@@ -1,0 +1,38 @@
+// What confinement means for one attempt.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "agent/environment/container.h"
+#include "agent/supervisor/protocol.h"
+#include "common/os/process.h"
+#include "muster/v1/agent_service.pb.h"
+
+namespace muster {
+
+struct Sandbox {
+  supervisor::Confinement::Way way;
+  std::vector<std::string> hidden;  // Canonical, and none under another.
+  fs::path owners_folder;           // For the hook and a home, which only one user's jobs share.
+
+  // Whether it can keep a job from writing to a hard link.
+  bool protects_links() const { return way != supervisor::Confinement::Way::kAllowList; }
+};
+
+// FAILED_PRECONDITION if the job asks for a path that it would not see.
+absl::Status CheckNothingIsHidden(const Sandbox& sandbox, const v1::JobSpec& spec);
+
+// Replaces a HOME or a TMPDIR that the job could not write to. The thread's fence must let it into
+// the owner's folder.
+Environment EnvironmentIn(const Sandbox& sandbox, Environment inherited, const fs::path& scratch);
+
+// Where the hidden paths would show in a container with these mounts.
+std::vector<std::string> HiddenAmong(const Sandbox& sandbox,
+                                     const std::vector<Container::Mount>& mounts);
+
+// Adds a next step to a failure that the confinement may have caused.
+void ExplainConfinement(supervisor::Confinement::Way way, v1::RootCause& cause);
+
+}  // namespace muster
