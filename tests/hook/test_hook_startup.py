@@ -50,6 +50,16 @@ def test_a_broken_one_is_reported_as_without_the_hook(tmp_path, fault):
     assert result.stderr == python("pass", tmp_path).stderr != ""
 
 
+def test_gloo_may_finish_even_after_its_group_is_destroyed():
+    source = """
+import time, torch, torch.distributed as dist
+dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1))
+dist.destroy_process_group()
+time.sleep = lambda seconds: print("waits")"""
+    assert "waits" in python(source, HOOK, GLOO_SOCKET_IFNAME="lo").stdout
+
+
 def test_two_hooks_make_one(tmp_path):
     (tmp_path / "sitecustomize.py").write_text((HOOK / "sitecustomize.py").read_text())
     source = "import sys; print(sum('MusterFinder' in str(f) for f in sys.meta_path))"

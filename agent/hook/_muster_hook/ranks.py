@@ -37,6 +37,8 @@ _JOINED = "MUSTER_HAS_JOINED"
 _SECONDS_FOR_GLOO = 0.02
 _MOST_WAITS_FOR_GLOO = 100
 
+_has_left_group = False
+
 
 def is_open() -> bool:
     return os.environ.get("MUSTER_LAUNCH_SOURCE", "named") != "named"
@@ -197,19 +199,45 @@ def _watch_first_save(training: str) -> None:
     torch.save = save_and_tell
 
 
+def _running_threads() -> int:
+    count = 0
+    for path in Path("/proc/self/task").glob("*/stat"):
+        with contextlib.suppress(OSError):
+            count += b") R " in path.read_bytes()
+    return count
+
+
+def _watch_leaving(dist: Any) -> None:
+    """A group's threads outlive destroy_process_group for as long as a model holds the group."""
+    leave = dist.destroy_process_group
+
+    @functools.wraps(leave)
+    def destroy_process_group(*args: Any, **kwargs: Any) -> Any:
+        global _has_left_group
+        _has_left_group = True
+        return leave(*args, **kwargs)
+
+    dist.destroy_process_group = dist.distributed_c10d.destroy_process_group = destroy_process_group
+
+
 def _let_gloo_finish() -> None:
     """Its threads free a collective's tensors after it returns, and abort if Python has gone."""
-    for _ in range(_MOST_WAITS_FOR_GLOO if distributed() else 0):
+    if not _has_left_group and not distributed():
+        return
+    quiet_looks = 0
+    for _ in range(_MOST_WAITS_FOR_GLOO):
         time.sleep(_SECONDS_FOR_GLOO)
-        # On a busy machine they may not have had their turn yet.
-        with contextlib.suppress(OSError):
-            states = [path.read_text() for path in Path("/proc/self/task").glob("*/stat")]
-            if sum(") R " in state for state in states) <= 1:
-                return
+        # On a busy machine they may not have had their turn yet. One look is not enough, since a
+        # thread that waits for the interpreter's lock seems to be asleep.
+        quiet_looks = quiet_looks + 1 if _running_threads() <= 1 else 0
+        if quiet_looks == 2:
+            return
 
 
 def install(torch: Any) -> None:
     atexit.register(_let_gloo_finish)
+    if hasattr(sys.modules.get("torch.distributed"), "destroy_process_group"):
+        _watch_leaving(torch.distributed)
     if not is_open():
         return
     # Every read of a variable costs a little until then.
