@@ -4,6 +4,8 @@
 
 #include "common/devices/device.h"
 #include "common/devices/locks.h"
+#include "common/os/acting.h"
+#include "common/os/fence.h"
 
 namespace muster {
 
@@ -50,6 +52,16 @@ void Attempts::Leave(v1::StopMode mode) {
   leaving_ = mode;
   for (const auto& [id, runner] : runners_) runner->Stop(mode);
   context_.changed.Notify();
+}
+
+void Attempts::FlushAtEnd() {
+  const absl::MutexLock lock(mutex_);
+  for (const auto& [id, runner] : runners_) {
+    const AttemptFolder folder = FolderOf(id, context_.accounts);
+    const ActAs owner(context_.accounts.OwnerOf(folder.root));
+    const Fenced fence(IsActing() ? nullptr : FenceAround(folder.root));
+    Supervised::Adopt(folder).FlushAtEnd();
+  }
 }
 
 v1::SyncRequest Attempts::Report() {

@@ -19,6 +19,8 @@ class Attempts {
   void Apply(const v1::SyncResponse& response, bool is_first);
   // Ends every attempt, now and from now on.
   void Leave(v1::StopMode mode);
+  // The machine is about to go down, so what the ranks save from now on must reach the disk.
+  void FlushAtEnd();
 
   v1::SyncRequest Report();
 

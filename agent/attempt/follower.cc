@@ -1,8 +1,11 @@
 #include "agent/attempt/follower.h"
 
+#include <sys/stat.h>
+
 #include <csignal>
 #include <cstring>
 
+#include "absl/strings/str_replace.h"
 #include "agent/attempt/event_masking.h"
 #include "agent/attempt/idle_warning.h"
 #include "agent/attempt/reservation.h"
@@ -23,9 +26,11 @@ constexpr absl::Duration kEndingInterval = absl::Milliseconds(50);
 constexpr absl::Duration kMetricsInterval = absl::Milliseconds(500);
 // For GPU faults, hangs, and file systems that send no notifications.
 constexpr absl::Duration kRecheckInterval = absl::Seconds(1);
-// The survivors of a failure are killed once they have written no file for this long.
+constexpr absl::Duration kDiagnosisInterval = absl::Milliseconds(250);
+// The survivors of a failure are killed once they have shown no sign of saving for this long.
 constexpr absl::Duration kQuietGrace = absl::Seconds(3);
 
+constexpr std::string_view kStacksFolder = "muster-stacks";
 constexpr std::string_view kNoHook = "the script's Python runs without Muster's hook";
 constexpr std::string_view kKeepHook =
     "have the command keep PYTHONPATH or LD_PRELOAD, and the MUSTER_ variables";
@@ -37,6 +42,13 @@ v1::RootCause MakeCause(std::string_view kind, std::string_view message,
   cause.set_message(Printable(message));
   cause.set_next_step(next_step);
   return cause;
+}
+
+Fd HoldFolder(const fs::path& path) { return Fd(::open(path.c_str(), O_PATH | O_CLOEXEC)); }
+
+bool IsDeleted(const Fd& folder) {
+  struct stat info = {};
+  return ::fstat(folder.get(), &info) == 0 && info.st_nlink == 0;
 }
 
 // No rank of the built-in trainer can save without the others, and a signal needs no last words.
@@ -90,13 +102,17 @@ Follower::Follower(Setting setting, Supervised supervised, bool is_adopted)
       assigned_(setting_.launch.assignment()),
       is_adopted_(is_adopted),
       supervised_(std::move(supervised)),
+      job_folder_(HoldFolder(setting_.folder.root)),
+      all_jobs_folder_(HoldFolder(setting_.folder.root.parent_path())),
       events_(setting_.folder.events(),
               std::bind_front(LocateCheckpoint, setting_.folder, std::cref(assigned_.spec())),
               setting_.secrets),
       vitals_(assigned_, setting_.folder, is_adopted, SteadyNow()),
       work_(assigned_.share().first_rank(), assigned_.share().ranks()),
       memory_kills_(setting_.cgroups),
-      hook_(setting_.folder, SteadyNow()) {}
+      hook_(setting_.folder, SteadyNow()),
+      diagnosing_(kDiagnosisInterval),
+      noting_open_files_(kEndingInterval) {}
 
 absl::Duration Follower::Look(const v1::Assignment& assignment, v1::StopMode stop) {
   const absl::Time now = SteadyNow();
@@ -109,26 +125,30 @@ absl::Duration Follower::Look(const v1::Assignment& assignment, v1::StopMode sto
   TakeFinding("");
   CheckForHook(now);
   const v1::StopMode to_send = StopToSend(assignment, stop, journal, now);
-  const bool is_ending = to_send != v1::STOP_MODE_UNSPECIFIED || journal.failure;
+  const bool is_ending =
+      to_send != v1::STOP_MODE_UNSPECIFIED || journal.failure || journal.shut_down;
   // A file that is open when its writer is killed is half written.
-  if (is_ending && now >= open_files_due_) {
-    setting_.snapshots.NoteOpenFiles();
-    open_files_due_ = now + kEndingInterval;
+  if (std::exchange(last_stop_, to_send) < to_send || (is_ending && noting_open_files_.IsDue())) {
+    noting_open_files_.Run([&] { setting_.snapshots.NoteOpenFiles(); });
   }
   supervised_.Stop(to_send);
+  supervised_.Enforce(FromProto(assigned_.spec().grace()));
   if (!may_have_more) {
     if (journal.failure) TakeFinding("failure");
     TakeEvents();
     memory_kills_.Look(now);
     // The verdict that led to an examination stands.
-    if (!is_examined_) {
+    if (!is_examined_ && !is_ending) {
       vitals_.Look(now, {.event_lines = events_.lines(),
                          .steps = events_.steps(),
                          .is_past_last_step = events_.is_past_last_step(),
                          .is_gpu_busy = IsGpuBusy()});
+      WarnIfQuiet();
     }
     for (const auto& [rank, seconds] : work_.TakeDue(now)) ReportOf(rank).set_work_seconds(seconds);
-    if (journal.failure && journal.ends.size() != diagnosed_ends_) Diagnose(journal);
+    if (journal.failure && journal.ends.size() != diagnosed_ends_ && diagnosing_.IsDue()) {
+      diagnosing_.Run([&] { Diagnose(journal); });
+    }
     Report(journal, /*has_exited=*/false);
   }
   if (const auto progress = now >= progress_due_ ? events_.TakeProgress() : std::nullopt) {
@@ -192,6 +212,8 @@ v1::StopMode Follower::StopToSend(const v1::Assignment& assignment, v1::StopMode
   if (IsTrainerBeyondSaving(assigned_.spec(), setting_.folder, journal.failure)) {
     return v1::STOP_MODE_KILL;
   }
+  if (supervised_.IsJournalDeleted()) return v1::STOP_MODE_TERMINATE;
+  if (journal.shut_down) return wanted;
   if (!journal.failure && !(assignment.is_broken() && wanted == v1::STOP_MODE_TERMINATE)) {
     return wanted;
   }
@@ -199,25 +221,48 @@ v1::StopMode Follower::StopToSend(const v1::Assignment& assignment, v1::StopMode
   if (now - *broken_at_ < absl::Milliseconds(supervisor::kSettleMs)) {
     return v1::STOP_MODE_UNSPECIFIED;
   }
-  return vitals_.TimeWithoutWriting(now) < kQuietGrace ? v1::STOP_MODE_TERMINATE
-                                                       : v1::STOP_MODE_KILL;
+  return vitals_.TimeWithoutSaving(now) < kQuietGrace ? v1::STOP_MODE_TERMINATE
+                                                      : v1::STOP_MODE_KILL;
 }
 
 void Follower::Examine() {
-  const bool has_real_gpus =
-      !assigned_.share().device_ids().empty() && !assigned_.share().simulated();
-  const fs::path folder = setting_.folder.output() / "muster-stacks";
-  for (const Finding& finding : ExamineRanks(setting_.folder, assigned_.share(), has_real_gpus)) {
-    const std::string stack = Masked(finding.stack, setting_.secrets);
+  const Examination examination = ExamineRanks(setting_.folder, assigned_.share(), Ask::kAll);
+  for (const Finding& finding : examination.findings) {
     v1::RankReport& report = ReportOf(finding.rank);
     report.set_activity(finding.activity);
-    report.set_stack(Excerpt(stack, Keep::kStart));
     // The report has its start, should the disk be what hangs.
+    report.set_stack(Excerpt(Masked(finding.stack, setting_.secrets), Keep::kStart));
+  }
+  KeepStacks(examination);
+}
+
+void Follower::WarnIfQuiet() {
+  const std::string suspicion = quiet_warning_.empty() ? vitals_.Suspicion() : "";
+  if (suspicion.empty()) return;
+  const std::vector<Finding> findings =
+      vitals_.ExamineIdleRanks(std::bind_front(&Follower::KeepStacks, this)).findings;
+  quiet_warning_ = absl::StrCat("the job may have hung: ", suspicion);
+  const auto odd = std::ranges::max_element(findings, {}, &Finding::activity);
+  if (odd != findings.end() && !odd->place.empty()) {
+    const std::string place = absl::StrReplaceAll(Masked(odd->place, setting_.secrets),
+                                                  {{setting_.folder.workdir().native() + "/", ""}});
+    absl::StrAppend(
+        &quiet_warning_, "; rank ", odd->rank,
+        odd->activity == v1::RANK_ACTIVITY_WAITING ? " waits for others at " : " is at ",
+        Printable(place));
+  }
+  absl::StrAppend(&quiet_warning_, "; it runs on, and `muster fetch` brings the stacks in ",
+                  kStacksFolder, "/; `hang_timeout` would end such a pause");
+}
+
+void Follower::KeepStacks(const Examination& examination) const {
+  const fs::path folder = setting_.folder.output() / kStacksFolder;
+  for (const Finding& finding : examination.findings) {
     MakeFolders(folder).IgnoreError();
     const fs::path path =
         folder / absl::StrCat("attempt-", assigned_.attempt(), "-rank-", finding.rank, ".txt");
     const absl::StatusOr<Fd> file = OpenFile(path, O_WRONLY | O_CREAT | O_TRUNC, 0644);
-    if (file.ok()) WriteAll(*file, stack, path).IgnoreError();
+    if (file.ok()) WriteAll(*file, Masked(finding.stack, setting_.secrets), path).IgnoreError();
   }
 }
 
@@ -225,7 +270,9 @@ void Follower::TakeEvents() {
   if (std::optional<EventReader::Announced> announced = events_.TakeAnnouncement()) {
     setting_.snapshots.Announce(announced->number, std::move(announced->checkpoint));
   }
-  setting_.snapshots.SetSpoiltSince(events_.spoilt_since());
+  // What is left of a deleted folder must not replace the last snapshot.
+  setting_.snapshots.SetSpoiltSince(supervised_.IsJournalDeleted() ? absl::InfinitePast()
+                                                                   : events_.spoilt_since());
   for (const Event::Work& work : events_.TakeWork()) work_.Add(work.rank, work.seconds);
   for (const auto& [rank, digest] : events_.lone_trainings()) {
     const int local_rank = rank - assigned_.share().first_rank();
@@ -288,6 +335,7 @@ void Follower::Report(const supervisor::Journal& journal, bool has_exited) {
     report.set_overflow(events_.overflow());
     report.mutable_warnings()->Assign(setting_.warnings.begin(), setting_.warnings.end());
     report.mutable_warnings()->Add(events_.warnings().begin(), events_.warnings().end());
+    if (!quiet_warning_.empty()) report.add_warnings(quiet_warning_);
     report.set_signalled(journal.signalled);
     report.set_signalled_exit_code(journal.signalled_exit_code);
     report.set_liveness(has_exited ? v1::LIVENESS_UNSPECIFIED : vitals_.verdict().liveness);
@@ -299,6 +347,9 @@ void Follower::Report(const supervisor::Journal& journal, bool has_exited) {
     if (journal.failure) {
       v1::Failure& failure = *report.mutable_failure() = FailureOf(*journal.failure);
       if (!events_.hint().empty()) absl::StrAppend(failure.mutable_message(), ": ", events_.hint());
+    }
+    if (journal.shut_down && !journal.failure) {
+      SetFailure(MakeCause("node", "a shutdown ended the ranks"), /*interrupted=*/true, report);
     }
     report.set_launcher_restarts(events_.launcher_restarts().value_or(0));
     if (finding_) {
@@ -317,6 +368,8 @@ void Follower::Report(const supervisor::Journal& journal, bool has_exited) {
     if (!device_fault_.empty() && (journal.failure || journal.signalled)) {
       SetFailure(MakeCause("node", device_fault_), /*interrupted=*/true, report);
     }
+    // With the word of the signal, which alone would be taken for a shutdown.
+    if (journal.signalled && supervised_.IsJournalDeleted()) ReportLostFolder(journal, report);
     if (has_exited) ReportEnd(journal, report);
   });
 }
@@ -330,10 +383,28 @@ void Follower::ReportEnd(const supervisor::Journal& journal, v1::AttemptReport& 
   if (journal.failure && !setting_.warning_on_failure.empty()) {
     report.add_warnings(setting_.warning_on_failure);
   }
-  if (journal.done || journal.failure) return;
+  report.set_is_unflushed(MayHaveLostWrites(setting_.folder, setting_.launch.boot_id()));
+  if (supervised_.IsJournalDeleted()) return ReportLostFolder(journal, report);
+  if (supervised_.was_overruled()) {
+    constexpr std::string_view kDeaf = "the ranks' supervisor did not respond, and was killed";
+    if (journal.signalled || journal.failure) {
+      return report.add_warnings(absl::StrCat(kDeaf, "; the end of their output may be lost"));
+    }
+    return SetFailure(MakeCause("supervisor", kDeaf, "look for what has stopped or traced it"),
+                      /*interrupted=*/false, report);
+  }
+  // Whatever has ended the supervisor may have ended a rank a moment before.
+  const bool has_own_failure = journal.failure && journal.failure->code != 128 + SIGKILL &&
+                               journal.failure->code != 128 + SIGTERM;
+  if (journal.done || journal.shut_down || has_own_failure) return;
   if (setting_.launch.boot_id() != BootId()) {
     return SetFailure(MakeCause("node", "the machine restarted"), /*interrupted=*/true, report);
   }
+  if (!journal.pid_namespace.empty() && journal.pid_namespace != PidNamespace()) {
+    return SetFailure(MakeCause("node", "the agent's container restarted"), /*interrupted=*/true,
+                      report);
+  }
+  if (journal.failure) return;
   if (is_adopted_ && !journal.started) {
     return SetFailure(MakeCause("node", "the agent ended as it was starting the ranks"),
                       /*interrupted=*/true, report);
@@ -342,6 +413,18 @@ void Follower::ReportEnd(const supervisor::Journal& journal, v1::AttemptReport& 
   SetFailure(MakeCause("supervisor", "the ranks' supervisor was killed",
                        "look for a kill in the job's script, or in the node's system log"),
              /*interrupted=*/false, report);
+}
+
+void Follower::ReportLostFolder(const supervisor::Journal& journal,
+                                v1::AttemptReport& report) const {
+  // A job can delete what is in its folder, so that must count against its restarts.
+  if (!IsDeleted(all_jobs_folder_) && !(IsDeleted(job_folder_) && journal.signalled)) {
+    return SetFailure(MakeCause("supervisor", "Muster's files in the job's folder were deleted",
+                                "have the job leave $MUSTER_JOB_DIR/.muster alone"),
+                      /*interrupted=*/false, report);
+  }
+  SetFailure(MakeCause("node", "the job's folder was deleted"), /*interrupted=*/true, report);
+  report.set_is_unflushed(true);
 }
 
 v1::RankReport& Follower::ReportOf(int rank) {

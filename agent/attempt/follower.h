@@ -7,6 +7,7 @@
 #include "agent/attempt/hook_watch.h"
 #include "agent/attempt/log_shipper.h"
 #include "agent/attempt/supervised.h"
+#include "agent/attempt/throttle.h"
 #include "agent/diagnosis/root_cause.h"
 #include "agent/diagnosis/vital_signs.h"
 #include "agent/diagnosis/work_times.h"
@@ -49,6 +50,8 @@ class Follower {
   v1::StopMode StopToSend(const v1::Assignment& assignment, v1::StopMode wanted,
                           const supervisor::Journal& journal, absl::Time now);
   void Examine();
+  void WarnIfQuiet();
+  void KeepStacks(const Examination& examination) const;
   void TakeEvents();
   void TakeFinding(const std::string& when);
   void CheckForHook(absl::Time now);
@@ -56,6 +59,7 @@ class Follower {
   void Diagnose(const supervisor::Journal& journal);
   void Report(const supervisor::Journal& journal, bool has_exited);
   void ReportEnd(const supervisor::Journal& journal, v1::AttemptReport& report) const;
+  void ReportLostFolder(const supervisor::Journal& journal, v1::AttemptReport& report) const;
   v1::RankReport& ReportOf(int rank);
   std::string DeviceOf(int rank) const;
   bool IsGpuBusy() const;
@@ -64,6 +68,8 @@ class Follower {
   const v1::Assignment& assigned_;  // As at the launch.
   const bool is_adopted_;
   Supervised supervised_;
+  const Fd job_folder_;
+  const Fd all_jobs_folder_;
   EventReader events_;
   VitalSigns vitals_;
   WorkTimes work_;
@@ -74,11 +80,14 @@ class Follower {
   std::map<int, v1::RankReport> ranks_;
   std::optional<v1::RootCause> cause_;
   size_t diagnosed_ends_ = 0;
+  Throttle diagnosing_;
+  Throttle noting_open_files_;
+  v1::StopMode last_stop_ = v1::STOP_MODE_UNSPECIFIED;
+  std::string quiet_warning_;
   std::string device_fault_;
   bool is_examined_ = false;
   std::optional<absl::Time> broken_at_;
   absl::Time progress_due_ = absl::InfinitePast();
-  absl::Time open_files_due_ = absl::InfinitePast();
   absl::Time metrics_due_ = absl::InfinitePast();
 };
 

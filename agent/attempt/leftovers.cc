@@ -3,7 +3,7 @@
 #include "absl/log/log.h"
 #include "agent/attempt/supervised.h"
 #include "common/os/acting.h"
-#include "common/os/signals.h"
+#include "common/os/fence.h"
 #include "common/status/macros.h"
 
 namespace muster {
@@ -68,8 +68,7 @@ std::optional<LaunchRecord> ReadRecord(const AttemptFolder& folder, const Accoun
 // It is prepared again if it is still wanted. The log stays, since the coordinator has some of it.
 void ClearUnlaunched(const AttemptFolder& folder) {
   Supervised step = Supervised::Adopt(folder.ForStep());
-  step.Stop(v1::STOP_MODE_KILL);
-  if (!step.HasExited()) WaitForAny({step.fd()}, absl::Seconds(20));
+  step.KillAndWait();
   step.CleanUp();
   for (const fs::path& level : {folder.own, folder.root}) {
     for (const fs::path& path : ListFolder(level)) {
@@ -83,6 +82,7 @@ void TakeStock(const fs::path& path, const Accounts& accounts, std::vector<Launc
   std::vector<AttemptFolder> attempts;
   {
     const ActAs owner(ids);
+    const Fenced fence(ids ? nullptr : FenceAround(path));
     attempts = AttemptsIn(path);
     const auto has_journal = [](const AttemptFolder& each) { return IsThere(each.journal()); };
     if (std::ranges::none_of(attempts, has_journal)) {
@@ -102,7 +102,10 @@ void TakeStock(const fs::path& path, const Accounts& accounts, std::vector<Launc
   }
   {
     const ActAs owner(ids);
-    Supervised::Adopt(attempts.front()).Stop(v1::STOP_MODE_KILL);
+    const Fenced fence(ids ? nullptr : FenceAround(path));
+    Supervised unknown = Supervised::Adopt(attempts.front());
+    unknown.KillAndWait();
+    unknown.CleanUp();
   }
   KeepAsUnsaved(attempts.front(), accounts);
 }
@@ -119,6 +122,7 @@ absl::Status KeepLaunchRecord(const LaunchRecord& launch, const AttemptFolder& f
 }
 
 std::vector<Launched> FindLaunched(const Accounts& accounts) {
+  ContinueSupervisorsUnder(accounts.AttemptsFolder());
   std::vector<Launched> launched;
   for (const fs::path& path : ListFolder(accounts.view() / "attempts")) {
     TakeStock(path, accounts, launched);

@@ -1,14 +1,16 @@
 #include "agent/attempt/supervised.h"
 
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 
 #include <csignal>
 #include <cstring>
+#include <thread>
 
+#include "absl/synchronization/notification.h"
 #include "absl/time/clock.h"
 #include "agent/steady_clock.h"
-#include "agent/supervisor/process_tree.h"
 #include "common/os/acting.h"
 #include "common/os/process.h"
 #include "common/os/signals.h"
@@ -16,6 +18,29 @@
 #include "common/text/units.h"
 
 namespace muster {
+namespace {
+
+constexpr absl::Duration kCheckInterval = absl::Milliseconds(250);
+// A supervisor that is stopped, or leaves a command unread, for this long is deaf.
+constexpr absl::Duration kDeafTime = absl::Seconds(2);
+// While the job is not to end, whoever has stopped it gets this long after the ranks' end.
+constexpr absl::Duration kDebuggingTime = absl::Minutes(1);
+// For one that is not deaf to clear up, which includes a container's teardown.
+constexpr absl::Duration kClearingTime = absl::Seconds(30);
+// A tracer or a frozen cgroup can hold back even SIGKILL.
+constexpr absl::Duration kDyingTime = absl::Seconds(3);
+
+// A child that is traced cannot be reaped until its tracer lets go.
+void ReapInTime(pid_t child) {
+  const auto is_reaped = std::make_shared<absl::Notification>();
+  std::thread([=] {
+    Reap(child);
+    is_reaped->Notify();
+  }).detach();
+  is_reaped->WaitForNotificationWithTimeout(absl::Seconds(1));
+}
+
+}  // namespace
 
 absl::StatusOr<Supervised> Supervised::Start(const AttemptFolder& folder, supervisor::Plan plan,
                                              std::vector<Fd> locks) {
@@ -31,8 +56,10 @@ absl::StatusOr<Supervised> Supervised::Start(const AttemptFolder& folder, superv
   // Open for writing too, or the supervisor would see its end whenever no agent runs.
   ASSIGN_OR_RETURN(const Fd control, OpenFile(folder.control(), O_RDWR));
   ASSIGN_OR_RETURN(const Fd log, OpenFile(folder.log(), O_WRONLY | O_CREAT | O_APPEND));
-  ASSIGN_OR_RETURN(const Fd journal, OpenFile(folder.journal(), O_WRONLY | O_CREAT | O_APPEND));
   Supervised supervised(folder);
+  ASSIGN_OR_RETURN(supervised.journal_file_,
+                   OpenFile(folder.journal(), O_RDWR | O_CREAT | O_APPEND));
+  supervised.Record(absl::StrCat(supervisor::kPidNamespacePrefix, PidNamespace(), "\n"));
   ASSIGN_OR_RETURN(supervised.control_, OpenFile(folder.control(), O_WRONLY | O_NONBLOCK));
 
   SpawnOptions options = {.command = {SiblingProgram("muster-supervisor"), folder.own},
@@ -40,10 +67,11 @@ absl::StatusOr<Supervised> Supervised::Start(const AttemptFolder& folder, superv
   options.descriptors[supervisor::kControlFd] = control.get();
   options.descriptors[supervisor::kPlanFd] = plan_file.get();
   options.descriptors[supervisor::kLogFd] = log.get();
-  options.descriptors[supervisor::kJournalFd] = journal.get();
+  options.descriptors[supervisor::kJournalFd] = supervised.journal_file_.get();
   for (const Fd& lock : locks) options.descriptors.push_back(lock.get());
   const ActAsSelf agent;  // The plan names the account.
   ASSIGN_OR_RETURN(supervised.child_, Spawn(options));
+  supervised.process_.emplace(supervised.child_, folder.own);
   locks.clear();
   return supervised;
 }
@@ -51,6 +79,7 @@ absl::StatusOr<Supervised> Supervised::Start(const AttemptFolder& folder, superv
 Supervised Supervised::Adopt(const AttemptFolder& folder) {
   Supervised supervised(folder);
   supervised.control_ = OpenFile(folder.control(), O_WRONLY | O_NONBLOCK).value_or(Fd());
+  supervised.journal_file_ = OpenFile(folder.journal(), O_RDWR | O_APPEND).value_or(Fd());
   return supervised;
 }
 
@@ -61,20 +90,103 @@ bool Supervised::HasExited() const {
 void Supervised::Stop(v1::StopMode mode) {
   if (mode <= sent_) return;
   const char command = mode == v1::STOP_MODE_KILL ? supervisor::kKill : supervisor::kTerminate;
-  if (::write(fd(), &command, 1) == 1) sent_ = mode;
+  // Should the job have filled the FIFO, Enforce() sees to it.
+  [[maybe_unused]] const ssize_t written = ::write(fd(), &command, 1);
+  sent_ = mode;
+  sent_at_ = SteadyNow();
 }
 
-supervisor::Journal Supervised::ReadJournal() const {
-  return supervisor::ParseJournal(ReadFile(folder_.journal(), 16 * kMiB).value_or(""));
+void Supervised::FlushAtEnd() const {
+  [[maybe_unused]] const ssize_t written = ::write(fd(), &supervisor::kFlushAtEnd, 1);
+}
+
+void Supervised::Enforce(absl::Duration grace) {
+  const absl::Time now = SteadyNow();
+  if (now < check_due_ || HasExited()) return;
+  check_due_ = now + kCheckInterval;
+  if (killed_at_) {
+    if (now - *killed_at_ >= kDyingTime) control_.Close();
+    return;
+  }
+  const bool is_ending = sent_ != v1::STOP_MODE_UNSPECIFIED;
+  if (!process_ && (is_ending || !std::exchange(has_searched_, true))) {
+    process_ = SupervisorProcess::Find(folder_.own);
+  }
+  const bool is_stopped = process_ && process_->IsStopped();
+  if (is_stopped) process_->Signal(SIGCONT);
+  const bool is_silent = is_stopped || HasUnreadCommand();
+  deaf_since_ = is_silent ? std::optional(deaf_since_.value_or(now)) : std::nullopt;
+  const bool is_deaf = now - deaf_since_.value_or(now) >= (is_ending ? kDeafTime : kDebuggingTime);
+  if (is_deaf && process_ && process_->Descendants().empty()) return Overrule(now);
+  if (!is_ending) return;
+  if (is_deaf && process_ && sent_ == v1::STOP_MODE_TERMINATE) SignalRanks();
+  const absl::Time due = (termination_ ? std::max(sent_at_, signalled_at_) : sent_at_) +
+                         (sent_ == v1::STOP_MODE_KILL ? absl::ZeroDuration() : grace);
+  if (now >= due + (is_deaf ? absl::ZeroDuration() : kClearingTime)) Overrule(now);
+}
+
+void Supervised::KillAndWait() {
+  for (Stop(v1::STOP_MODE_KILL); !HasExited(); WaitForAny({fd()}, kCheckInterval)) Enforce();
+}
+
+bool Supervised::HasUnreadCommand() const {
+  int bytes = 0;
+  return ::ioctl(fd(), FIONREAD, &bytes) == 0 && bytes > 0;
+}
+
+void Supervised::SignalRanks() {
+  if (!process_) return;
+  if (termination_) {
+    termination_->IsPending(process_->id());  // It passes the signal on to new orphans.
+  } else if (!ReadJournal().signalled) {
+    Record(supervisor::kSignalledLine);
+    signalled_at_ = SteadyNow();
+    termination_.emplace().StartAmong(process_->Children());
+  }
+}
+
+void Supervised::Overrule(absl::Time now) {
+  killed_at_ = now;
+  if (sent_ != v1::STOP_MODE_UNSPECIFIED) Record(supervisor::kSignalledLine);
+  if (!process_) return;
+  // First, while the supervisor still holds them all together.
+  const std::vector<pid_t> left = process_->Descendants();
+  if (!left.empty()) Record(supervisor::kKilledLine);
+  for (const pid_t process : left) ::kill(process, SIGKILL);
+  process_->Signal(SIGKILL);
+}
+
+void Supervised::Record(std::string_view line) const {
+  const std::string text = supervisor::TimeLine(absl::ToUnixMicros(absl::Now())).append(line);
+  WriteAll(journal_file_, text, folder_.journal()).IgnoreError();
+}
+
+const supervisor::Journal& Supervised::ReadJournal() const {
+  struct stat info = {};
+  if (::fstat(journal_file_.get(), &info) != 0 || info.st_size == journal_bytes_) return journal_;
+  if (const auto text = ReadAt(journal_file_, 0, 16 * kMiB, folder_.journal()); text.ok()) {
+    journal_bytes_ = std::ssize(*text);
+    journal_ = supervisor::ParseJournal(*text);
+  }
+  return journal_;
+}
+
+bool Supervised::IsJournalDeleted() const {
+  struct stat info = {};
+  return ::fstat(journal_file_.get(), &info) == 0 && info.st_nlink == 0;
 }
 
 void Supervised::CleanUp() {
-  if (child_ != 0) Reap(std::exchange(child_, 0));
+  if (child_ != 0) ReapInTime(std::exchange(child_, 0));
   if (ReadJournal().done) return;
   const absl::Time deadline = SteadyNow() + absl::Seconds(10);
   while (supervisor::KillMarked(folder_.mark()) > 0 && SteadyNow() < deadline) {
     absl::SleepFor(absl::Milliseconds(10));
   }
+}
+
+bool MayHaveLostWrites(const AttemptFolder& folder, const std::string& boot_id_at_launch) {
+  return boot_id_at_launch != BootId() && !Supervised::Adopt(folder).ReadJournal().flushed;
 }
 
 v1::Failure FailureOf(const supervisor::RankExit& exit) {

@@ -11,6 +11,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "absl/time/clock.h"
 #include "agent/diagnosis/processes.h"
 #include "agent/supervisor/process_tree.h"
@@ -23,6 +24,8 @@ namespace {
 constexpr int kDumpSignal = 58;
 constexpr std::string_view kDumpName = "/.muster-stacks-";
 constexpr absl::Duration kDumpPoll = absl::Milliseconds(50);
+// Between two polls: one tick of the kernel's clock, and not two.
+constexpr double kIdleCpuSeconds = 0.015;
 constexpr int kMostPolls = 20;
 constexpr size_t kMostProcessesOfRank = 64;
 
@@ -33,9 +36,21 @@ constexpr std::string_view kWaitingFrames[] = {
     "/torch/autograd/graph.py", "/torch/autograd/__init__.py",
     "/deepspeed/comm/",         "/_muster_hook/pace.py"};
 
+// Of those, the ones that wait for nothing else. The others also write checkpoints, for example.
+constexpr std::string_view kCollectiveFrames[] = {"/torch/distributed/distributed_c10d.py",
+                                                  "/torch/distributed/_functional_collectives.py",
+                                                  "/torch/nn/parallel/distributed.py",
+                                                  "/torch/autograd/",
+                                                  "/deepspeed/comm/",
+                                                  "/_muster_hook/pace.py"};
+// Making a group may wait for a name server.
+constexpr std::string_view kJoiningFrames[] = {" in init_process_group", " in _new_process_group"};
+
 struct Subject {
   Process process;
+  bool is_idle = false;
   Fd dump;
+  int64_t dump_start = 0;  // After the stacks of earlier examinations.
   std::string stacks;
 };
 
@@ -96,7 +111,8 @@ void CollectStacks(const std::vector<Subject*>& subjects, const std::string& mar
     supervisor::SignalIf(
         id, signal, [&] { return supervisor::HasRankMark(id, mark) && CatchesDumpSignal(id); });
   };
-  for (const Subject* subject : subjects) {
+  for (Subject* subject : subjects) {
+    subject->dump_start = ::lseek(subject->dump.get(), 0, SEEK_END);
     send(*subject, kDumpSignal);
     if (subject->process.state == 'T') send(*subject, SIGCONT);
   }
@@ -104,7 +120,8 @@ void CollectStacks(const std::vector<Subject*>& subjects, const std::string& mar
     absl::SleepFor(kDumpPoll);
     waiting = 0;
     for (Subject* subject : subjects) {
-      const std::string text = ReadAt(subject->dump, 0, 256 * kKiB, "").value_or("");
+      const std::string text =
+          ReadAt(subject->dump, subject->dump_start, 256 * kKiB, "").value_or("");
       if (std::exchange(subject->stacks, text) != text || text.empty()) ++waiting;
     }
   }
@@ -121,11 +138,59 @@ std::vector<std::string> ThreadsIn(const std::string& dump) {
   return threads;
 }
 
-bool IsWaiting(const std::string& main_thread) {
-  const std::vector<std::string_view> lines = absl::StrSplit(main_thread, '\n');
-  return lines.size() > 1 && std::ranges::any_of(kWaitingFrames, [&](std::string_view frame) {
-           return absl::StrContains(lines[1], frame);
-         });
+bool HasAny(std::string_view text, const auto& parts) {
+  return std::ranges::any_of(parts, [&](auto part) { return absl::StrContains(text, part); });
+}
+
+std::string InnermostFrame(const std::string& thread) {
+  const std::vector<std::string> lines = absl::StrSplit(thread, '\n');
+  return lines.size() > 1 ? lines[1] : "";
+}
+
+std::string PlaceOf(const std::string& thread) {
+  constexpr std::string_view kLibraries[] = {"/torch/", "/_muster_hook/"};
+  for (std::string_view line : absl::StrSplit(thread, '\n')) {
+    if (absl::ConsumePrefix(&line, "  File ") && !HasAny(line, kLibraries))
+      return std::string(line);
+  }
+  return "";
+}
+
+bool IsInCollective(const Subject& subject) {
+  const std::vector<std::string> threads = ThreadsIn(subject.stacks);
+  return !threads.empty() && HasAny(InnermostFrame(threads.front()), kCollectiveFrames) &&
+         !HasAny(threads.front(), kJoiningFrames);
+}
+
+// A process that waits or works as a rank accounts for the launchers above it and the helpers
+// below.
+bool IsOneElsewhere(const std::map<int, std::vector<Subject>>& ranks,
+                    const std::vector<Process>& processes) {
+  std::map<pid_t, pid_t> parents;
+  for (const Process& process : processes) parents[process.id] = process.parent;
+  const auto lineage_of = [&](pid_t id) {
+    std::set<pid_t> lineage;
+    while (parents.contains(id) && lineage.insert(id).second) id = parents.at(id);
+    return lineage;
+  };
+  std::set<pid_t> accounted;
+  std::set<pid_t> above;
+  std::vector<pid_t> others;
+  for (const auto& [rank, subjects] : ranks) {
+    for (const Subject& subject : subjects) {
+      if (IsInCollective(subject) || (subject.dump.valid() && !subject.is_idle)) {
+        accounted.insert(subject.process.id);
+        above.merge(lineage_of(subject.process.id));
+      } else if (!subject.stacks.empty() &&
+                 !absl::StrContains(subject.stacks, "/multiprocessing/resource_tracker.py")) {
+        others.push_back(subject.process.id);
+      }
+    }
+  }
+  return std::ranges::any_of(others, [&](pid_t id) {
+    return !above.contains(id) &&
+           std::ranges::none_of(lineage_of(id), [&](pid_t up) { return accounted.contains(up); });
+  });
 }
 
 std::string Describe(const Process& process) {
@@ -152,7 +217,8 @@ Finding Judge(int rank, const std::vector<Subject>& subjects, bool has_real_gpus
     const std::vector<std::string> threads = ThreadsIn(subject.stacks);
     if (threads.empty()) continue;
     absl::StrAppend(&finding.stack, absl::StrJoin(threads, "\n\n"), "\n\n");
-    is_waiting |= IsWaiting(threads.front());
+    if (finding.place.empty()) finding.place = PlaceOf(threads.front());
+    is_waiting |= HasAny(InnermostFrame(threads.front()), kWaitingFrames);
     // With NCCL a rank spins wherever it next needs a result from its GPU.
     is_elsewhere |= !has_real_gpus || process.state != 'R';
   }
@@ -165,35 +231,38 @@ Finding Judge(int rank, const std::vector<Subject>& subjects, bool has_real_gpus
 
 }  // namespace
 
-std::vector<Finding> ExamineRanks(const AttemptFolder& folder, const v1::NodeShare& share,
-                                  bool has_real_gpus) {
+Examination ExamineRanks(const AttemptFolder& folder, const v1::NodeShare& share, Ask ask) {
   // Any read from a disk blocks for a moment.
-  const std::vector<Process> earlier = ListProcesses(folder);
+  std::map<pid_t, Process> earlier;
+  for (Process& process : ListProcesses(folder)) earlier[process.id] = std::move(process);
   absl::SleepFor(kDumpPoll);
   std::vector<Process> processes = ListProcesses(folder);
-  for (Process& process : processes) {
-    const auto before = std::ranges::find(earlier, process.id, &Process::id);
-    process.is_blocked &= before != earlier.end() && before->is_blocked;
-  }
+  for (Process& process : processes) process.is_blocked &= earlier[process.id].is_blocked;
   std::map<int, std::vector<Subject>> ranks = ByRank(processes, share);
   std::set<ino_t> taken;
   std::vector<Subject*> running;
   std::vector<Subject*> stopped;
   for (auto& [rank, subjects] : ranks) {
     for (Subject& subject : subjects) {
-      subject.dump = OpenDump(subject.process.id, taken);
-      if (subject.dump.valid())
-        (subject.process.IsStopped() ? stopped : running).push_back(&subject);
+      const Process& process = subject.process;
+      const Process& before = earlier[process.id];
+      subject.is_idle = process.state == 'S' && before.state == 'S' &&
+                        process.cpu_seconds - before.cpu_seconds <= kIdleCpuSeconds;
+      subject.dump = OpenDump(process.id, taken);
+      if (!subject.dump.valid() || (ask == Ask::kOnlyIdle && !subject.is_idle)) continue;
+      (process.IsStopped() ? stopped : running).push_back(&subject);
     }
   }
   CollectStacks(running, folder.mark());
   // Last, since they must run for a moment, which may release the others.
   CollectStacks(stopped, folder.mark());
-  std::vector<Finding> findings;
-  findings.reserve(ranks.size());
-  for (const auto& [rank, subjects] : ranks)
-    findings.push_back(Judge(rank, subjects, has_real_gpus));
-  return findings;
+  Examination examination = {.is_one_elsewhere = IsOneElsewhere(ranks, processes)};
+  examination.all_wait = !ranks.empty() && !examination.is_one_elsewhere;
+  for (const auto& [rank, subjects] : ranks) {
+    examination.findings.push_back(Judge(rank, subjects, HasRealGpus(share)));
+    examination.all_wait &= std::ranges::any_of(subjects, IsInCollective);
+  }
+  return examination;
 }
 
 }  // namespace muster

@@ -1,4 +1,4 @@
-// Looks at the ranks of an attempt that has hung, just before they are killed.
+// Looks at what the ranks of an attempt are doing, when they may have hung.
 #pragma once
 
 #include <string>
@@ -12,11 +12,25 @@ namespace muster {
 struct Finding {
   int rank = 0;
   v1::RankActivity activity = v1::RANK_ACTIVITY_UNSPECIFIED;
+  std::string place;  // Its main thread's innermost frame outside PyTorch, if that is known.
   std::string stack;  // Its Python stacks, the main thread's first, and then its processes.
 };
 
-// For each rank that still has a process. Takes up to two seconds.
-std::vector<Finding> ExamineRanks(const AttemptFolder& folder, const v1::NodeShare& share,
-                                  bool has_real_gpus);
+struct Examination {
+  std::vector<Finding> findings;  // For each rank that still has a process.
+  bool all_wait = false;          // In collectives, so none of them can release another.
+  bool is_one_elsewhere = false;  // An idle Python process, which is no launcher and no helper.
+};
+
+// Python reads its stacks without a lock, which can crash a process that is at work. So only ranks
+// that are about to be killed are all asked.
+enum class Ask { kAll, kOnlyIdle };
+
+// Takes up to two seconds.
+Examination ExamineRanks(const AttemptFolder& folder, const v1::NodeShare& share, Ask ask);
+
+inline bool HasRealGpus(const v1::NodeShare& share) {
+  return !share.device_ids().empty() && !share.simulated();
+}
 
 }  // namespace muster

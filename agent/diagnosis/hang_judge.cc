@@ -13,11 +13,16 @@ namespace {
 constexpr absl::Duration kLongestLook = absl::Seconds(2);
 constexpr size_t kRecentSteps = 15;
 
-// The least that each kind of quiet may last.
+// Signs of a hang that cannot clear, and how long each must last.
 constexpr absl::Duration kStoppedFloor = absl::Seconds(10);
-constexpr absl::Duration kIdleFloor = absl::Seconds(90);
-constexpr absl::Duration kBlockedFloor = absl::Minutes(10);
-constexpr absl::Duration kBusyFloor = absl::Hours(2);
+constexpr absl::Duration kIdleBeforeStacks = absl::Seconds(15);
+constexpr absl::Duration kWaitingFloor = absl::Seconds(30);
+// Mere quiet may be a download, an evaluation or a compilation. It earns a warning, and is ended
+// only when no such pause is plausible any more.
+constexpr absl::Duration kIdleWarning = absl::Seconds(90);
+constexpr absl::Duration kBusyWarning = absl::Minutes(30);
+constexpr absl::Duration kIdleBound = absl::Hours(6);
+constexpr absl::Duration kBusyBound = absl::Hours(24);
 
 std::string StepTime(absl::Duration time) {
   if (time >= absl::Seconds(10)) return FormatElapsed(time);
@@ -33,6 +38,7 @@ HangJudge::Verdict HangJudge::Observe(absl::Time now, const Signs& signs) {
     lasted = goes_on ? lasted + passed : absl::ZeroDuration();
   };
   without_step_ += passed;
+  is_past_last_step_ = signs.is_past_last_step;
   if (signs.steps > 0) Learn(signs.steps);
   const bool is_silent = signs.steps == 0 && !signs.has_spoken;
   const bool is_lifeless = is_silent && !signs.has_written;
@@ -42,6 +48,7 @@ HangJudge::Verdict HangJudge::Observe(absl::Time now, const Signs& signs) {
   count(lifeless_, is_lifeless);
   count(not_busy_, is_lifeless && !may_be_busy);
   count(idle_, is_lifeless && !may_be_busy && signs.processes != Processes::kBlocked);
+  count(waiting_, is_lifeless && signs.processes == Processes::kWaiting);
   count(stopped_, signs.processes == Processes::kStopped);
   count(without_work_,
         is_lifeless && (signs.processes != Processes::kBusy || rules_.spins_while_waiting));
@@ -51,14 +58,30 @@ HangJudge::Verdict HangJudge::Observe(absl::Time now, const Signs& signs) {
     return {v1::LIVENESS_STALLED, absl::StrCat("no output or event for ", FormatElapsed(silent_),
                                                ", which is past its `hang_timeout`")};
   }
-  return has_stepped_ || pace_.steps > 0 ? JudgeBySteps(signs.is_past_last_step)
-                                         : JudgeWithoutSteps();
+  const bool has_steps = has_stepped_ || pace_.steps > 0;
+  Verdict verdict = has_steps ? JudgeBySteps() : JudgeWithoutSteps();
+  if (verdict.liveness == v1::LIVENESS_STALLED || !rules_.has_peers ||
+      waiting_ < std::max(kWaitingFloor, 3 * pace_.usual)) {
+    return verdict;
+  }
+  return {v1::LIVENESS_UNSPECIFIED, has_steps ? Lateness() : "idle for " + FormatElapsed(idle_)};
 }
 
 bool HangJudge::NeedsCloserLook() const {
   if (rules_.timeout) return false;
-  if (!has_stepped_ && pace_.steps == 0) return rules_.has_other_nodes;
-  return without_step_ >= absl::Seconds(2);
+  if (has_stepped_ || pace_.steps > 0) return without_step_ >= absl::Seconds(2);
+  return rules_.has_other_nodes || (rules_.has_peers && silent_ >= kStoppedFloor);
+}
+
+std::optional<absl::Duration> HangJudge::NeedsStacks() const {
+  if (rules_.timeout || !rules_.has_peers || idle_ < kIdleBeforeStacks) return std::nullopt;
+  return idle_;
+}
+
+std::string HangJudge::Suspicion() const {
+  const bool is_quiet = IsOverdue(not_busy_, kIdleWarning) ||
+                        (rules_.has_peers && IsOverdue(lifeless_, kBusyWarning));
+  return is_quiet && !rules_.timeout ? Lateness() : "";
 }
 
 void HangJudge::Learn(int64_t steps) {
@@ -77,27 +100,30 @@ void HangJudge::Learn(int64_t steps) {
   pace_.usual = sorted[sorted.size() / 2];
 }
 
-HangJudge::Verdict HangJudge::JudgeBySteps(bool is_past_last_step) const {
+bool HangJudge::IsOverdue(absl::Duration lasted, absl::Duration floor) const {
+  return pace_.steps >= kEnoughSteps && !is_past_last_step_ &&
+         lasted >= std::max({floor, 10 * pace_.usual, 3 * pace_.longest});
+}
+
+std::string HangJudge::Lateness() const {
+  return absl::StrCat("no step for ", FormatElapsed(without_step_),
+                      pace_.steps > 0 ? ", where one takes " + StepTime(pace_.usual) : "");
+}
+
+HangJudge::Verdict HangJudge::JudgeBySteps() const {
   if (without_step_ < std::max(kStoppedFloor, 3 * pace_.usual)) return {v1::LIVENESS_ALIVE};
-  if (is_past_last_step && stopped_ < kStoppedFloor) return {v1::LIVENESS_ALIVE};
+  if (is_past_last_step_ && stopped_ < kStoppedFloor) return {v1::LIVENESS_ALIVE};
   // It may be waiting for another node's GPUs, whose work looks like NCCL's waiting.
   const bool is_blind = rules_.has_other_nodes && rules_.spins_while_waiting;
-  const absl::Duration learned = std::max(10 * pace_.usual, 3 * pace_.longest);
-  const auto is_overdue = [&](absl::Duration lasted, absl::Duration floor) {
-    return pace_.steps >= kEnoughSteps && lasted >= std::max(floor, learned);
-  };
   // A rank that is alone and busy is stuck in no collective.
-  if (stopped_ < kStoppedFloor && (is_blind || !is_overdue(idle_, kIdleFloor)) &&
-      !is_overdue(not_busy_, kBlockedFloor) &&
-      !(rules_.has_peers && is_overdue(lifeless_, kBusyFloor))) {
-    // Late, but perhaps evaluating. It overrules a node that is idle for that reason, but only
-    // after one that sees a stopped rank has had its turn.
-    const bool vouches = IsAtWork() && without_step_ >= kIdleFloor / 2;
-    return {vouches ? v1::LIVENESS_ALIVE : v1::LIVENESS_UNSPECIFIED};
+  if (stopped_ >= kStoppedFloor || (!is_blind && IsOverdue(not_busy_, kIdleBound)) ||
+      (rules_.has_peers && IsOverdue(lifeless_, kBusyBound))) {
+    return {v1::LIVENESS_STALLED, Lateness()};
   }
-  return {v1::LIVENESS_STALLED,
-          absl::StrCat("no step for ", FormatElapsed(without_step_),
-                       pace_.steps > 0 ? ", where one takes " + StepTime(pace_.usual) : "")};
+  // Late, but perhaps evaluating. It overrules a node that is idle for that reason, but only after
+  // one that sees a stopped rank has had its turn.
+  const bool vouches = IsAtWork() && without_step_ >= kIdleWarning / 2;
+  return {vouches ? v1::LIVENESS_ALIVE : v1::LIVENESS_UNSPECIFIED};
 }
 
 // Usually rank 0 alone reports steps, so the other nodes can only add what their processes show.

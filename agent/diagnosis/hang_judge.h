@@ -27,7 +27,8 @@ class HangJudge {
     absl::Duration longest;
   };
 
-  enum class Processes { kUnknown, kIdle, kBusy, kBlocked, kStopped };
+  // kWaiting: idle, and each rank's stack shows it in a collective.
+  enum class Processes { kUnknown, kIdle, kWaiting, kBusy, kBlocked, kStopped };
 
   // What has happened since the last observation.
   struct Signs {
@@ -40,6 +41,8 @@ class HangJudge {
 
   struct Verdict {
     v1::Liveness liveness = v1::LIVENESS_UNSPECIFIED;
+    // Unless it has stalled by itself: its ranks all wait for others, so the job has hung if every
+    // node says so.
     std::string stall;
   };
 
@@ -53,10 +56,16 @@ class HangJudge {
   const Pace& pace() const { return pace_; }
   // Whether the verdict may soon depend on `processes` and `has_written`.
   bool NeedsCloserLook() const;
+  // How long a gang's processes here have been idle, once their stacks may decide the verdict.
+  std::optional<absl::Duration> NeedsStacks() const;
+  // In words, if the job is quiet enough for a warning; else empty.
+  std::string Suspicion() const;
 
  private:
   void Learn(int64_t steps);
-  Verdict JudgeBySteps(bool is_past_last_step) const;
+  bool IsOverdue(absl::Duration lasted, absl::Duration floor) const;
+  std::string Lateness() const;
+  Verdict JudgeBySteps() const;
   Verdict JudgeWithoutSteps() const;
   bool IsAtWork() const;
 
@@ -64,6 +73,7 @@ class HangJudge {
   Pace pace_;
   absl::Time last_look_;
   bool has_stepped_ = false;
+  bool is_past_last_step_ = false;
   std::deque<absl::Duration> recent_steps_;
   // How long each has lasted.
   absl::Duration without_step_;
@@ -71,6 +81,7 @@ class HangJudge {
   absl::Duration lifeless_;  // Silent, and writing no file.
   absl::Duration not_busy_;
   absl::Duration idle_;
+  absl::Duration waiting_;
   absl::Duration stopped_;
   absl::Duration without_work_ = absl::InfiniteDuration();  // Lifeless, and not seen to be busy.
 };

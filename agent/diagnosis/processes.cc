@@ -34,7 +34,7 @@ bool HasBlockedThread(pid_t id) {
 }
 
 std::optional<Process> ReadProcess(pid_t id) {
-  enum { kState = 0, kUserTicks = 11, kSystemTicks = 12, kStartTicks = 19 };
+  enum { kState = 0, kParent = 1, kUserTicks = 11, kSystemTicks = 12, kStartTicks = 19 };
   // "PID (NAME) STATE ...", where the name may hold anything.
   const std::string stat = supervisor::ReadProcFile(id, "stat");
   const size_t name_start = stat.find('(') + 1;
@@ -46,6 +46,7 @@ std::optional<Process> ReadProcess(pid_t id) {
   const int64_t ticks = NumberIn(fields[kUserTicks]) + NumberIn(fields[kSystemTicks]);
   return Process{
       .id = id,
+      .parent = static_cast<pid_t>(NumberIn(fields[kParent])),
       .name = stat.substr(name_start, name_end - name_start),
       .state = fields[kState][0],
       .is_blocked = HasBlockedThread(id),

@@ -12,6 +12,7 @@ namespace muster {
 
 struct Process {
   pid_t id = 0;
+  pid_t parent = 0;
   std::string name;
   char state = '?';         // Of its first thread, as `ps` shows it.
   bool is_blocked = false;  // Some thread is in an uninterruptible wait.

@@ -1,8 +1,9 @@
 #include "agent/diagnosis/vital_signs.h"
 
+#include <cmath>
 #include <sstream>
 
-#include "agent/diagnosis/processes.h"
+#include "agent/steady_clock.h"
 #include "common/rpc/time.h"
 #include "common/text/units.h"
 
@@ -11,16 +12,19 @@ namespace {
 
 constexpr absl::Duration kSampleInterval = absl::Milliseconds(1900);
 constexpr absl::Duration kWritesInterval = absl::Milliseconds(250);
+constexpr absl::Duration kStacksInterval = absl::Seconds(10);
+// A survivor of a failure is asked for its stack once it has been quiet for this long.
+constexpr absl::Duration kQuietBeforeStacks = absl::Seconds(2);
 // Above what polling and heartbeats take.
 constexpr double kBusyCores = 0.05;
+// As in packing a checkpoint. NCCL's waiting takes as much, so it does not count on GPUs.
+constexpr double kSavingCores = 0.25;
 constexpr double kBusyBytesPerSecond = 256 * kKiB;
 
 HangJudge::Rules RulesFor(const v1::Assignment& assignment) {
-  const v1::NodeShare& share = assignment.share();
-  HangJudge::Rules rules = {
-      .has_peers = assignment.world_size() > 1,
-      .has_other_nodes = assignment.node_count() > 1,
-      .spins_while_waiting = !share.device_ids().empty() && !share.simulated()};
+  HangJudge::Rules rules = {.has_peers = assignment.world_size() > 1,
+                            .has_other_nodes = assignment.node_count() > 1,
+                            .spins_while_waiting = HasRealGpus(assignment.share())};
   if (assignment.spec().has_hang_timeout())
     rules.timeout = FromProto(assignment.spec().hang_timeout());
   return rules;
@@ -40,6 +44,7 @@ HangJudge::Pace LoadPace(const fs::path& file) {
 VitalSigns::VitalSigns(const v1::Assignment& assignment, AttemptFolder folder, bool is_adopted,
                        absl::Time now)
     : folder_(std::move(folder)),
+      share_(assignment.share()),
       is_off_(assignment.spec().never_hung()),
       judge_(RulesFor(assignment), is_adopted ? LoadPace(folder_.pace()) : HangJudge::Pace(), now),
       kept_pace_(judge_.pace()),
@@ -61,49 +66,89 @@ void VitalSigns::Look(absl::Time now, const Readings& readings) {
   } else if (!sample_ || now - sample_->time >= kSampleInterval) {
     signs.has_written = LookCloser(now, readings.is_gpu_busy);
   }
-  signs.processes = processes_;
+  LookAtStacks(now);
+  signs.processes = all_wait_ ? HangJudge::Processes::kWaiting : processes_;
   verdict_ = judge_.Observe(now, signs);
   KeepPace();
+}
+
+VitalSigns::Sample VitalSigns::TakeSample(absl::Time now,
+                                          const std::vector<Process>& processes) const {
+  Sample sample = {now, {}, FingerprintOfWrites(processes, folder_)};
+  for (const Process& process : processes) {
+    sample.used[process.id] = {process.cpu_seconds, process.moved_bytes};
+  }
+  return sample;
+}
+
+bool VitalSigns::IsAtWork(const Sample& before, const Sample& after, double busy_cores) {
+  double cpu_seconds = 0;
+  int64_t bytes = 0;
+  for (const auto& [id, used] : after.used) {
+    const auto old = before.used.find(id);
+    cpu_seconds += used.first - (old != before.used.end() ? old->second.first : 0);
+    bytes += used.second - (old != before.used.end() ? old->second.second : 0);
+  }
+  const double seconds = absl::ToDoubleSeconds(after.time - before.time);
+  return after.writes != before.writes || cpu_seconds > busy_cores * seconds ||
+         static_cast<double>(bytes) > kBusyBytesPerSecond * seconds;
 }
 
 bool VitalSigns::LookCloser(absl::Time now, bool is_gpu_busy) {
   using enum HangJudge::Processes;
   const std::vector<Process> processes = ListProcesses(folder_);
-  Sample before = sample_.value_or(Sample());
-  const bool is_first =
-      !std::exchange(sample_, {{now, {}, FingerprintOfWrites(processes, folder_)}});
-  double cpu_seconds = 0;
-  int64_t bytes = 0;
-  for (const Process& process : processes) {
-    sample_->used[process.id] = {process.cpu_seconds, process.moved_bytes};
-    cpu_seconds += process.cpu_seconds - before.used[process.id].first;
-    bytes += process.moved_bytes - before.used[process.id].second;
-  }
-  const double seconds = absl::ToDoubleSeconds(now - before.time);
-  const bool has_written = !is_first && sample_->writes != before.writes;
+  const Sample after = TakeSample(now, processes);
+  const std::optional<Sample> before = std::exchange(sample_, after);
   if (std::ranges::any_of(processes, &Process::IsStopped)) {
     processes_ = kStopped;
-  } else if (is_first || processes.empty()) {
+  } else if (!before || processes.empty()) {
     processes_ = kUnknown;
-  } else if (is_gpu_busy || has_written || cpu_seconds > kBusyCores * seconds ||
-             static_cast<double>(bytes) > kBusyBytesPerSecond * seconds) {
+  } else if (is_gpu_busy || IsAtWork(*before, after, kBusyCores)) {
     processes_ = kBusy;
   } else {
     processes_ = std::ranges::any_of(processes, &Process::is_blocked) ? kBlocked : kIdle;
   }
-  return has_written;
+  return before && after.writes != before->writes;
 }
 
-absl::Duration VitalSigns::TimeWithoutWriting(absl::Time now) {
-  if (writes_seen_at_ && now - *writes_seen_at_ < kWritesInterval) return without_writing_;
+void VitalSigns::LookAtStacks(absl::Time now) {
+  const std::optional<absl::Duration> idle = judge_.NeedsStacks();
+  if (!idle || processes_ != HangJudge::Processes::kIdle) {
+    all_wait_ = false;
+    stacks_due_ = absl::InfinitePast();
+  } else if (now >= stacks_due_) {
+    all_wait_ = ExamineIdleRanks().all_wait;
+    // A node that says that all its ranks wait must keep that fresh.
+    stacks_due_ = now + std::max(kStacksInterval, all_wait_ ? absl::ZeroDuration() : *idle / 4);
+  }
+}
+
+Examination VitalSigns::ExamineIdleRanks(const std::function<void(const Examination&)>& keep) {
+  Examination examination = ExamineRanks(folder_, share_, Ask::kOnlyIdle);
+  if (keep) keep(examination);
+  // The stacks go through files, which is no sign of life.
+  const Sample after = TakeSample(SteadyNow(), ListProcesses(folder_));
+  if (sample_) sample_ = after;
+  if (survivors_) survivors_ = after;
+  return examination;
+}
+
+absl::Duration VitalSigns::TimeWithoutSaving(absl::Time now) {
+  if (survivors_ && now - survivors_->time < kWritesInterval) return without_saving_;
   const std::vector<Process> processes = ListProcesses(folder_);
-  const uint64_t writes = FingerprintOfWrites(processes, folder_);
+  const Sample after = TakeSample(now, processes);
+  const std::optional<Sample> before = std::exchange(survivors_, after);
   // An fsync shows only as a wait, and processes that cannot be seen may be doing anything.
-  const bool may_be_writing = std::exchange(writes_, writes) != writes || processes.empty() ||
-                              std::ranges::any_of(processes, &Process::is_blocked);
-  const absl::Duration passed = std::min(now - writes_seen_at_.value_or(now), 4 * kWritesInterval);
-  writes_seen_at_ = now;
-  return without_writing_ = may_be_writing ? absl::ZeroDuration() : without_writing_ + passed;
+  if (!before || processes.empty() || std::ranges::any_of(processes, &Process::is_blocked) ||
+      IsAtWork(*before, after, HasRealGpus(share_) ? INFINITY : kSavingCores)) {
+    return without_saving_ = absl::ZeroDuration();
+  }
+  const bool was_asked = without_saving_ >= kQuietBeforeStacks;
+  without_saving_ += std::min(now - before->time, 4 * kWritesInterval);
+  if (!was_asked && without_saving_ >= kQuietBeforeStacks && ExamineIdleRanks().is_one_elsewhere) {
+    without_saving_ = absl::ZeroDuration();
+  }
+  return without_saving_;
 }
 
 // Only when it would change a verdict, since each write wakes this thread again.

@@ -1,9 +1,12 @@
 #pragma once
 
+#include <functional>
 #include <map>
 
 #include "agent/attempt/folder.h"
+#include "agent/diagnosis/examination.h"
 #include "agent/diagnosis/hang_judge.h"
+#include "agent/diagnosis/processes.h"
 
 namespace muster {
 
@@ -23,9 +26,14 @@ class VitalSigns {
 
   void Look(absl::Time now, const Readings& readings);
   const HangJudge::Verdict& verdict() const { return verdict_; }
+  std::string Suspicion() const { return is_off_ ? "" : judge_.Suspicion(); }
 
-  // Counted from the first call at most. Call it several times a second.
-  absl::Duration TimeWithoutWriting(absl::Time now);
+  // What `keep` writes is not taken for the job's own work.
+  Examination ExamineIdleRanks(const std::function<void(const Examination&)>& keep = nullptr);
+
+  // For the survivors of a failure: how long nothing has shown that they may still save. Counted
+  // from the first call at most. Call it several times a second.
+  absl::Duration TimeWithoutSaving(absl::Time now);
 
  private:
   struct Sample {
@@ -34,11 +42,15 @@ class VitalSigns {
     uint64_t writes = 0;
   };
 
+  Sample TakeSample(absl::Time now, const std::vector<Process>& processes) const;
+  static bool IsAtWork(const Sample& before, const Sample& after, double busy_cores);
   // Returns whether they have written a file since the last time.
   bool LookCloser(absl::Time now, bool is_gpu_busy);
+  void LookAtStacks(absl::Time now);
   void KeepPace();
 
   const AttemptFolder folder_;
+  const v1::NodeShare share_;
   const bool is_off_;
   HangJudge judge_;
   HangJudge::Verdict verdict_;
@@ -48,9 +60,10 @@ class VitalSigns {
   int64_t log_bytes_ = 0;
   std::optional<Sample> sample_;
   HangJudge::Processes processes_ = HangJudge::Processes::kUnknown;
-  std::optional<absl::Time> writes_seen_at_;
-  uint64_t writes_ = 0;
-  absl::Duration without_writing_;
+  bool all_wait_ = false;
+  absl::Time stacks_due_ = absl::InfinitePast();
+  std::optional<Sample> survivors_;
+  absl::Duration without_saving_;
 };
 
 }  // namespace muster

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cmath>
 #include <csignal>
+#include <sstream>
 
 #include "agent/supervisor/output.h"
 #include "agent/supervisor/process_tree.h"
@@ -21,7 +22,8 @@ using Seconds = std::chrono::duration<double>;
 constexpr double kToolPatience = 2;
 constexpr double kScriptPatience = 10;
 constexpr double kFrameworkPatience = 30;
-constexpr double kTrainingPatience = 600;
+constexpr double kTrainingPatience = 6 * 3600;  // As for any idle rank.
+constexpr double kLongestDelay = 600;
 
 // Of a core: above what polling takes.
 constexpr double kBusyShare = 0.1;
@@ -41,7 +43,6 @@ std::string ValueOf(const Plan& plan, const std::string& name) {
   return "";
 }
 
-// It spares a job that has left nothing the walk through /proc.
 bool HasChildren() {
   siginfo_t info = {};
   return ::waitid(P_ALL, 0, &info, WEXITED | WNOHANG | WNOWAIT) == 0;
@@ -78,6 +79,11 @@ Background::Background(const Plan& plan)
       master_port_(
           static_cast<int>(std::strtol(ValueOf(plan, "MASTER_PORT").c_str(), nullptr, 10))),
       events_file_(ValueOf(plan, "MUSTER_EVENTS")) {}
+
+void Background::Started(int rank, pid_t command) {
+  rank_by_group_[command] = rank;
+  commands_.insert(command);
+}
 
 void Background::Follow(int rank, double cpu_seconds) {
   const Clock::time_point now = Clock::now();
@@ -170,11 +176,24 @@ std::optional<int> Background::RankOf(const ProcessFacts& facts) const {
   return group != rank_by_group_.end() ? group->second : RankNumberOf(facts.id);
 }
 
+// It spares each rank that has left nothing a walk through /proc. What a command leaves becomes the
+// supervisor's child. Not every kernel lists those.
+bool Background::MayHaveLeftAny() const {
+  if (!HasChildren()) return false;
+  const std::string list = "task/" + std::to_string(::getpid()) + "/children";
+  std::istringstream children(ReadProcFile(::getpid(), list.c_str()));
+  bool is_listed = false;
+  for (pid_t child = 0; children >> child; is_listed = true) {
+    if (!commands_.contains(child)) return true;
+  }
+  return !is_listed;
+}
+
 void Background::Survey(Clock::time_point now) {
   const double seconds = Seconds(now - std::exchange(surveyed_at_, now)).count();
   Sockets sockets(master_port_);
   std::map<pid_t, Process> before = std::exchange(processes_, {});
-  for (const pid_t id : HasChildren() ? Descendants(::getpid()) : std::vector<pid_t>()) {
+  for (const pid_t id : MayHaveLeftAny() ? Descendants(::getpid()) : std::vector<pid_t>()) {
     const std::optional<ProcessFacts> facts = ReadFacts(id);
     const std::optional<int> rank = facts ? RankOf(*facts) : std::nullopt;
     if (!facts || !rank || !followed_.contains(*rank)) continue;
@@ -222,7 +241,7 @@ void Background::AllowForSleeps(int rank, Clock::time_point now) {
     if (process.rank != rank || parent == processes_.end()) continue;
     const std::optional<double> sleep = SleepOf(id);
     const bool is_delay = followed_.at(rank) && !parent->second.facts.has_had_children;
-    if (sleep && *sleep > 0 && *sleep <= (is_delay ? kTrainingPatience : kScriptPatience)) {
+    if (sleep && *sleep > 0 && *sleep <= (is_delay ? kLongestDelay : kScriptPatience)) {
       quiet_since_ = std::max(quiet_since_,
                               now + std::chrono::duration_cast<Clock::duration>(Seconds(*sleep)));
     }
@@ -254,7 +273,7 @@ void Background::GiveUp(std::vector<End>& ends) {
           process.rank,
           End{{process.rank, 1},
               "muster: error: `" + process.command +
-                  "` was idle in the background for 10 minutes; if it should be waited for "
+                  "` was idle in the background for 6 hours; if it should be waited for "
                   "longer, end the command with `wait`\n"});
     }
     // A subshell has the command line of the whole script, which says less than its children's.

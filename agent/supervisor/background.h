@@ -7,6 +7,7 @@
 #include <chrono>
 #include <map>
 #include <optional>
+#include <set>
 
 #include "agent/supervisor/process_facts.h"
 #include "agent/supervisor/protocol.h"
@@ -26,7 +27,8 @@ class Background {
   explicit Background(const Plan& plan);  // `plan` must outlive this object.
 
   // A rank's command has started, and leads a process group.
-  void Started(int rank, pid_t command) { rank_by_group_[command] = rank; }
+  void Started(int rank, pid_t command);
+  void Reaped(pid_t command) { commands_.erase(command); }
   // It has exited with 0, and used this much time. The rank's end now comes from Look().
   void Follow(int rank, double cpu_seconds);
   // For every other child of the supervisor that has exited, before it is reaped.
@@ -60,6 +62,7 @@ class Background {
   };
 
   std::optional<int> RankOf(const ProcessFacts& facts) const;
+  bool MayHaveLeftAny() const;
   void Survey(Clock::time_point now);
   void Update(Process& process, const ProcessFacts& facts, double seconds, Sockets& sockets);
   void AllowForSleeps(int rank, Clock::time_point now);
@@ -72,6 +75,7 @@ class Background {
   std::string events_file_;
   int64_t events_bytes_ = 0;
   std::map<pid_t, int> rank_by_group_;
+  std::set<pid_t> commands_;
   std::map<int, bool> followed_;  // By rank: whether its command did no work of its own.
   std::map<int, End> failures_;
   std::map<pid_t, Process> processes_;

@@ -22,9 +22,12 @@
 
 #include "agent/supervisor/background.h"
 #include "agent/supervisor/children.h"
+#include "agent/supervisor/confinement.h"
+#include "agent/supervisor/folder_watch.h"
 #include "agent/supervisor/output.h"
 #include "agent/supervisor/process_tree.h"
 #include "agent/supervisor/shell.h"
+#include "agent/supervisor/shutdown.h"
 #include "common/logs/frame.h"
 
 namespace muster::supervisor {
@@ -34,7 +37,9 @@ using Clock = std::chrono::steady_clock;
 
 // Not every death among the descendants sends a SIGCHLD here.
 constexpr int kRecheckMs = 20;
-constexpr int kSampleCheckMs = 1000;
+// A walk through /proc grows with the ranks, so the pause after it does too.
+constexpr int kPausesPerWalk = 10;
+constexpr int kIdleMs = FolderWatch::kInterval.count();
 // For a container to go away once its ranks are dead.
 constexpr std::chrono::seconds kTeardownTime(15);
 
@@ -65,16 +70,18 @@ class Supervisor {
  public:
   enum class Place { kHost, kOutside, kInside };
 
-  Supervisor(Plan plan, Place place)
+  // In a container, the supervisor outside watches the folder.
+  Supervisor(Plan plan, Place place, std::optional<FolderWatch> folder = std::nullopt)
       : plan_(place == Place::kOutside ? RuntimePlan(plan) : plan),
         place_(place),
-        log_(kLogFd, int64_t{plan.log_limit_kib} * 1024) {
+        log_(kLogFd, int64_t{plan.log_limit_kib} * 1024),
+        folder_(std::move(folder)) {
     for (const int fd : {kLogFd, kJournalFd}) ::fcntl(fd, F_SETFD, FD_CLOEXEC);
     // Reserved now, so that the end can be recorded on a disk that the job has filled.
     ::fallocate(kJournalFd, FALLOC_FL_KEEP_SIZE, 0, 4096 + 64 * std::ssize(plan.ranks));
     sigset_t handled;
     ::sigemptyset(&handled);
-    for (const int signal : {SIGCHLD, SIGTERM, SIGINT, SIGHUP, SIGPIPE})
+    for (const int signal : {SIGCHLD, SIGTERM, SIGINT, SIGHUP, SIGPIPE, SIGCONT})
       ::sigaddset(&handled, signal);
     ::sigprocmask(SIG_BLOCK, &handled, nullptr);
     signals_ = Fd(::signalfd(-1, &handled, SFD_CLOEXEC | SFD_NONBLOCK));
@@ -98,16 +105,17 @@ class Supervisor {
     for (const Plan::Rank& rank : plan_.ranks) {
       if (!deadline_) Start(rank);
     }
-    // A shell dies of SIGTERM at once, while the trainer that it started is still saving.
-    while ((termination_.IsPending(::getpid()) || HasLiveRank()) &&
-           (!deadline_ || Clock::now() < *deadline_)) {
-      const bool has_samples = log_.WriteSamples(/*is_last=*/false);
-      const int usual_ms = background_.IsFollowing() ? background_.TimeoutMs()
-                           : has_samples             ? kSampleCheckMs
-                                                     : -1;
-      WaitForEvents(deadline_ || settled_at_ ? kRecheckMs : usual_ms);
+    for (;;) {
+      const bool has_processes = IsTerminationPending() || HasLiveRank();
+      const auto linger_ms = static_cast<int>(shutdown_.TimeToLinger().count());
+      if (has_processes ? deadline_ && Clock::now() >= *deadline_ : linger_ms == 0) break;
+      log_.WriteSamples(/*is_last=*/false);
+      const int usual_ms = background_.IsFollowing() ? background_.TimeoutMs() : kIdleMs;
+      WaitForEvents(!has_processes ? linger_ms : deadline_ || settled_at_ ? kRecheckMs : usual_ms);
       LookAtBackground();
       if (settled_at_ && Clock::now() >= *settled_at_) Terminate();
+      if (folder_ && folder_->IsLost()) Terminate();
+      if (owes_sigterm_ && shutdown_.TakeDutyToSignal(grace())) SignalRanks();
     }
     if (HasLiveRank()) Record(kKilledLine);
     listener_.Close();
@@ -122,7 +130,10 @@ class Supervisor {
     for (const std::string& command : background_.idle()) Record(EndedIdleLine(command));
     if (log_.error() != 0) Record(LogErrorLine(log_.error()));
     for (int i = 0; i < plan_.lock_count; ++i) ::close(kFirstLockFd + i);
+    // After the next boot, only this word lets the job go on from what it has just saved.
+    if (flushes_at_end_ && ::syncfs(kJournalFd) == 0) Record(kFlushedLine);
     if (place_ != Place::kInside) Record(kDoneLine);
+    if (flushes_at_end_) ::fdatasync(kJournalFd);
   }
 
  private:
@@ -180,6 +191,17 @@ class Supervisor {
   bool HasLiveCommand() const { return std::ranges::any_of(ranks_, &Rank::process); }
   bool HasLiveRank() const { return HasLiveCommand() || background_.IsFollowing(); }
 
+  std::chrono::milliseconds grace() const { return std::chrono::milliseconds(plan_.grace_ms); }
+
+  // A shell dies of SIGTERM at once, while the trainer that it started is still saving.
+  bool IsTerminationPending() {
+    const Clock::time_point start = Clock::now();
+    if (HasLiveRank() && start < walk_due_) return true;
+    const bool is_pending = termination_.IsPending(::getpid());
+    walk_due_ = start + kPausesPerWalk * (Clock::now() - start);
+    return is_pending;
+  }
+
   void WaitForEvents(int timeout_ms) {
     enum { kSignals, kControl, kListener, kInside, kFirstRank };
     std::vector<pollfd> polled = {{signals_.get(), POLLIN, 0},
@@ -197,17 +219,21 @@ class Supervisor {
       for_inside_.erase(0, written >= 0 ? written : errno == EAGAIN ? 0 : for_inside_.size());
     }
     if (polled[kSignals].revents == 0 && polled[kControl].revents == 0) return;
-    char command = 0;
+    // Before the reaping, since a shutdown has signalled the ranks too.
     for (signalfd_siginfo info; ::read(signals_.get(), &info, sizeof info) > 0;) {
-      if (info.ssi_signo != SIGCHLD && info.ssi_signo != SIGPIPE) command = kTerminate;
+      if (shutdown_.Take(info)) ShutDown();
     }
-    ReapChildren();  // First, so that a rank that ended by itself does not count as signalled.
+    // Before the command, so that a rank that ended by itself does not count as signalled.
+    ReapChildren();
+    LookAtBackground();
+    char command = 0;
     if (polled[kControl].revents != 0 && ::read(kControlFd, &command, 1) == 0) {
       has_control_ = false;
       command = kKill;
     }
     if (command == kTerminate) Terminate();
     if (command == kKill) Kill();
+    if (command == kFlushAtEnd) flushes_at_end_ = true;
   }
 
   // Returns whether any child is left.
@@ -228,7 +254,7 @@ class Supervisor {
   }
 
   void CommandEnded(Rank& rank, const RankExit& exit, const rusage& used) {
-    rank.process = 0;
+    background_.Reaped(std::exchange(rank.process, 0));
     CopyLastWords(rank);
     if (exit.code != 0 || deadline_ || place_ == Place::kOutside) return Exited(exit);
     const auto seconds = [](timeval time) {
@@ -236,7 +262,6 @@ class Supervisor {
     };
     rank.is_in_background = true;
     background_.Follow(rank.number, seconds(used.ru_utime) + seconds(used.ru_stime));
-    LookAtBackground();  // At once, so that a rank that left nothing does not count as signalled.
   }
 
   void LookAtBackground() {
@@ -259,24 +284,40 @@ class Supervisor {
 
   void Exited(const RankExit& exit) {
     RecordWithTime(ExitLine(exit));
+    if (!deadline_) shutdown_.NoteExit(exit);
     if (exit.code == 0 || settled_at_) return;
-    // That is how an exception ends, and a C++ one aborts.
-    if (exit.code != 1 && exit.signal != SIGABRT) return Terminate();
+    // That is how an exception ends, and a C++ one aborts. In a shutdown the others need no signal.
+    if (exit.code != 1 && exit.signal != SIGABRT && !EndedOnRequest(exit)) return Terminate();
     settled_at_ = Clock::now() + std::chrono::milliseconds(kSettleMs);
   }
 
   void Terminate() {
     if (deadline_) return;
-    const Clock::time_point end = Clock::now() + std::chrono::milliseconds(plan_.grace_ms);
+    const Clock::time_point end = Clock::now() + grace();
     if (place_ == Place::kOutside) {
       for_inside_ += kTerminate;
       return HasContainerStarted() ? EndAt(end + kTeardownTime) : Kill();
     }
     EndAt(end);
+    SignalRanks();
+  }
+
+  void SignalRanks() {
+    std::vector<pid_t> commands;
     for (const Rank& rank : ranks_) {
-      if (rank.process != 0) termination_.Start(rank.process);
+      if (rank.process != 0) commands.push_back(rank.process);
     }
+    termination_.Start(std::move(commands));
     termination_.StartAmong(background_.Roots());
+  }
+
+  void ShutDown() {
+    RecordWithTime(std::string(kShutDownLine).append(kSignalledLine));
+    flushes_at_end_ = true;
+    if (place_ == Place::kOutside) return Terminate();
+    owes_sigterm_ = !deadline_;
+    EndAt(Clock::now() + grace());
+    termination_.Await(Descendants(::getpid()));
   }
 
   void Kill() {
@@ -316,6 +357,7 @@ class Supervisor {
   const Plan plan_;
   const Place place_;
   LogWriter log_;
+  std::optional<FolderWatch> folder_;
   Fd signals_;
   Fd listener_;
   bool has_control_ = true;
@@ -325,6 +367,10 @@ class Supervisor {
   std::optional<Clock::time_point> deadline_;    // For SIGKILL.
   std::optional<Clock::time_point> settled_at_;  // For SIGTERM, after a failure.
   Termination termination_;
+  Clock::time_point walk_due_;
+  Shutdown shutdown_;
+  bool owes_sigterm_ = false;  // Unless the shutdown has sent it.
+  bool flushes_at_end_ = false;
   Background background_{plan_};
 };
 
@@ -349,24 +395,27 @@ int RunInside() {
   const std::optional<ExecFrame> frame = ReadExecFrame(kControlFd);
   std::optional<Plan> plan = frame ? DecodePlan(frame->data) : std::nullopt;
   if (!plan || !OpenAs(kLogFd, plan->log) || !OpenAs(kJournalFd, plan->journal)) return 126;
+  Confine(*plan);
   Supervisor(*std::move(plan), Supervisor::Place::kInside).Run();
   return 0;
 }
 
 int RunOnHost() {
   using enum Supervisor::Place;
-  const std::optional<Plan> plan = ReadPlan();
+  std::optional<Plan> plan = ReadPlan();
   if (!plan) {
     std::fputs("muster-supervisor is started by muster-agent; use `muster run`\n", stderr);
     return 2;
   }
-  if (plan->account) {
-    // Whatever root's agent was itself started with is not for the job. Linux 5.9 has close_range.
+  if (plan->account || plan->confinement) {
+    // Whatever the agent was itself started with is not for the job. Linux 5.9 has close_range.
     constexpr int kCloseRange = 436;
     ::syscall(kCloseRange, kFirstLockFd + plan->lock_count, ~0U, 0);
-    if (!ActFor(*plan->account)) return 126;
   }
-  Supervisor(*plan, plan->runtime_command.empty() ? kHost : kOutside).Run();
+  if (plan->account && !ActFor(*plan->account)) return 126;
+  FolderWatch folder(plan->journal);  // While the agent's folder is still in sight.
+  if (plan->runtime_command.empty()) Confine(*plan);
+  Supervisor(*plan, plan->runtime_command.empty() ? kHost : kOutside, std::move(folder)).Run();
   return 0;
 }
 
@@ -375,6 +424,8 @@ int RunOnHost() {
 
 int main(int argc, char** argv) {
   namespace supervisor = muster::supervisor;
+  if (argc == 4 && argv[1] == supervisor::kTryFlag)
+    return supervisor::TryConfinement(argv[2], argv[3]);
   const bool is_inside = argc == 2 && argv[1] == supervisor::kInsideFlag;
   return is_inside ? supervisor::RunInside() : supervisor::RunOnHost();
 }

@@ -12,6 +12,7 @@
 #include <csignal>
 #include <cstdint>
 #include <cstdlib>
+#include <iterator>
 #include <map>
 #include <string_view>
 
@@ -33,18 +34,6 @@ constexpr rlim_t kRankNumberBase = rlim_t{1} << 50;  // In microseconds, 35 year
 
 std::string ProcPath(pid_t process, const char* name) {
   return "/proc/" + std::to_string(process) + "/" + name;
-}
-
-std::vector<pid_t> AllProcesses() {
-  std::vector<pid_t> processes;
-  DIR* folder = ::opendir("/proc");
-  if (folder == nullptr) return processes;
-  while (const dirent* entry = ::readdir(folder)) {
-    const auto process = static_cast<pid_t>(std::strtol(entry->d_name, nullptr, 10));
-    if (process > 0) processes.push_back(process);
-  }
-  ::closedir(folder);
-  return processes;
 }
 
 // Zombies too: a process whose first thread has exited looks like one.
@@ -91,6 +80,18 @@ bool IsOnlyAZombie(pid_t process) {
 
 }  // namespace
 
+std::vector<pid_t> AllProcesses() {
+  std::vector<pid_t> processes;
+  DIR* folder = ::opendir("/proc");
+  if (folder == nullptr) return processes;
+  while (const dirent* entry = ::readdir(folder)) {
+    const auto process = static_cast<pid_t>(std::strtol(entry->d_name, nullptr, 10));
+    if (process > 0) processes.push_back(process);
+  }
+  ::closedir(folder);
+  return processes;
+}
+
 std::string ReadProcFile(pid_t process, const char* name) {
   const Fd file(::open(ProcPath(process, name).c_str(), O_RDONLY | O_CLOEXEC));
   std::string content;
@@ -122,45 +123,59 @@ std::vector<pid_t> Descendants(pid_t root) {
   return found;
 }
 
-void Termination::Start(pid_t process) {
-  awaited_.insert(process);
-  const bool is_shell = IsShell(ProgramOf(process));
-  // Stopped, a shell cannot start its next command between the listing and the signal.
-  if (is_shell) ::kill(process, SIGSTOP);
-  const std::vector<pid_t> children = ChildrenByParent()[process];
-  std::vector<pid_t> next;
-  for (const pid_t child : children) {
-    if (!is_shell) {
-      left_to_parent_[process].push_back(child);
-    } else if (PassesOnOutput(child, children)) {
-      awaited_.insert(child);
-    } else {
-      next.push_back(child);
+// A generation at a time, since each takes a walk through all of /proc.
+void Termination::Start(std::vector<pid_t> processes) {
+  while (!processes.empty()) {
+    Await(processes);
+    std::set<pid_t> shells;
+    for (const pid_t process : processes) {
+      if (!IsShell(ProgramOf(process))) continue;
+      shells.insert(process);
+      // Stopped, a shell cannot start its next command between the listing and the signal.
+      ::kill(process, SIGSTOP);
     }
+    std::map<pid_t, std::vector<pid_t>> children = ChildrenByParent();
+    std::vector<pid_t> next;
+    for (const pid_t process : processes) {
+      for (const pid_t child : children[process]) {
+        if (!shells.contains(process)) {
+          left_to_parent_[process].push_back(child);
+        } else if (PassesOnOutput(child, children[process])) {
+          awaited_.insert(child);
+        } else {
+          next.push_back(child);
+        }
+      }
+      ::kill(process, SIGTERM);
+      ::kill(process, SIGCONT);
+    }
+    processes = std::move(next);
   }
-  ::kill(process, SIGTERM);
-  ::kill(process, SIGCONT);
-  for (const pid_t child : next) Start(child);
 }
 
 void Termination::StartAmong(const std::vector<pid_t>& siblings) {
   std::vector<pid_t> next = siblings;
   std::erase_if(next, [&](pid_t process) { return PassesOnOutput(process, siblings); });
-  awaited_.insert(siblings.begin(), siblings.end());
-  for (const pid_t process : next) Start(process);
+  Await(siblings);
+  Start(std::move(next));
+}
+
+void Termination::Await(const std::vector<pid_t>& processes) {
+  awaited_.insert(processes.begin(), processes.end());
 }
 
 bool Termination::IsPending(pid_t root) {
   if (awaited_.empty()) return false;
-  const std::vector<pid_t> living = Descendants(root);
-  const auto is_living = [&](pid_t process) { return std::ranges::count(living, process) > 0; };
-  for (const auto& [parent, children] : std::map(left_to_parent_)) {
-    if (is_living(parent)) continue;
-    left_to_parent_.erase(parent);
-    for (const pid_t child : children) {
-      if (is_living(child)) Start(child);
-    }
-  }
+  const std::vector<pid_t> descendants = Descendants(root);
+  const std::set<pid_t> living(descendants.begin(), descendants.end());
+  const auto is_living = [&](pid_t process) { return living.contains(process); };
+  std::vector<pid_t> orphans;
+  std::erase_if(left_to_parent_, [&](const auto& family) {
+    if (is_living(family.first)) return false;
+    std::ranges::copy_if(family.second, std::back_inserter(orphans), is_living);
+    return true;
+  });
+  Start(std::move(orphans));
   return std::ranges::any_of(awaited_, is_living);
 }
 

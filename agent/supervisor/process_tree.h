@@ -13,6 +13,8 @@
 
 namespace muster::supervisor {
 
+std::vector<pid_t> AllProcesses();
+
 // Every living process under `root`.
 std::vector<pid_t> Descendants(pid_t root);
 
@@ -25,12 +27,14 @@ bool IsFilter(std::string_view program);
 // Asks a job's processes to end, and tells when they have.
 class Termination {
  public:
-  // Sends SIGTERM to `process` and, if it is a shell, on through its children. The children of
+  // Sends SIGTERM to each process and, if it is a shell, on through its children. The children of
   // other programs, such as data-loader workers, are left to their parent, and the later stages of
   // a pipeline are left to pass on the last output.
-  void Start(pid_t process);
+  void Start(std::vector<pid_t> processes);
   // The same for the children of a shell that has gone.
   void StartAmong(const std::vector<pid_t>& siblings);
+  // For those that someone else has signalled.
+  void Await(const std::vector<pid_t>& processes);
   // Whether a process under `root` should yet end by itself. A wrapper that has died of the signal
   // could not pass it on, so its children get it now.
   bool IsPending(pid_t root);

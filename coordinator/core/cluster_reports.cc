@@ -64,7 +64,8 @@ void Cluster::TakeAttemptReport(LiveJob& job, int node_index, const v1::AttemptR
   const v1::Resumption resumption = LastAttempt(job.record).resumption();
   const ReportEffects effects =
       ApplyReport(job.record, node_index, amended ? *amended : report, now);
-  const bool has_news = report.liveness() == v1::LIVENESS_STALLED || report.examined();
+  const bool has_news =
+      report.liveness() == v1::LIVENESS_STALLED || !report.stall().empty() || report.examined();
   if ((has_news && JudgeHang(job, now)) || effects.all_nodes_affected ||
       LastAttempt(job.record).resumption() != resumption ||
       (effects.record_changed && !HoldsDevices(job.record))) {

@@ -126,15 +126,21 @@ void RankWatch::Take(int node_index, const v1::AttemptReport& report) {
 
 std::string RankWatch::Stall(const AttemptRecord& attempt) const {
   std::string stall;
+  std::string waiting;
+  bool all_wait = true;
   for (int i = 0; i < attempt.parts_size(); ++i) {
     if (Reached(attempt.parts(i), v1::ATTEMPT_PHASE_ENDED)) continue;
-    const auto signs = nodes_.find(i);
-    if (signs == nodes_.end() || signs->second.liveness == v1::LIVENESS_ALIVE) return "";
-    if (signs->second.liveness == v1::LIVENESS_STALLED && stall.empty()) {
-      stall = signs->second.stall.empty() ? "no progress" : Line(signs->second.stall);
+    const auto found = nodes_.find(i);
+    if (found == nodes_.end() || found->second.liveness == v1::LIVENESS_ALIVE) return "";
+    const Signs& signs = found->second;
+    if (signs.liveness == v1::LIVENESS_STALLED && stall.empty()) {
+      stall = signs.stall.empty() ? "no progress" : Line(signs.stall);
     }
+    // A node that has not stalled by itself gives words only while all of its ranks wait.
+    all_wait &= !signs.stall.empty();
+    if (waiting.empty()) waiting = signs.stall;
   }
-  return stall;
+  return stall.empty() && all_wait ? Line(waiting) : stall;
 }
 
 bool RankWatch::IsExamined(const AttemptRecord& attempt) const {

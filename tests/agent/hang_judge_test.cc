@@ -35,15 +35,32 @@ class Job {
   }
 
   absl::Duration StallsAfter(const HangJudge::Signs& signs) {
-    for (absl::Duration time = Seconds(1); time <= Hours(12); time += Seconds(1)) {
-      if (See(signs).liveness == v1::LIVENESS_STALLED) return time;
-    }
-    return kNever;
+    return TimeUntil(signs, [](const HangJudge::Verdict& verdict) {
+      return verdict.liveness == v1::LIVENESS_STALLED;
+    });
+  }
+
+  absl::Duration WarnsAfter(const HangJudge::Signs& signs) {
+    return TimeUntil(signs, [&](const auto& /*verdict*/) { return !judge_.Suspicion().empty(); });
+  }
+
+  absl::Duration SaysAllWaitAfter(const HangJudge::Signs& signs) {
+    return TimeUntil(signs, [](const HangJudge::Verdict& verdict) {
+      return verdict.liveness == v1::LIVENESS_UNSPECIFIED && !verdict.stall.empty();
+    });
   }
 
   const HangJudge::Pace& pace() const { return judge_.pace(); }
 
  private:
+  absl::Duration TimeUntil(const HangJudge::Signs& signs,
+                           const std::function<bool(const HangJudge::Verdict&)>& holds) {
+    for (absl::Duration time = Seconds(1); time <= Hours(48); time += Seconds(1)) {
+      if (holds(See(signs))) return time;
+    }
+    return kNever;
+  }
+
   absl::Time now_;
   HangJudge judge_;
 };
@@ -58,10 +75,10 @@ TEST(HangJudge, GivesEachKindOfQuietItsOwnTime) {
       {"stopped while another rank talks",
        {.has_spoken = true, .processes = kStopped},
        Seconds(10)},
-      {"asleep", {.processes = kIdle}, Seconds(90)},
-      {"stuck in the kernel", {.processes = kBlocked}, Minutes(10)},
-      {"evaluating, or spinning in NCCL", {.processes = kBusy}, Hours(2)},
-      {"out of sight", {.processes = kUnknown}, Hours(2)},
+      {"asleep", {.processes = kIdle}, Hours(6)},
+      {"stuck in the kernel", {.processes = kBlocked}, Hours(6)},
+      {"evaluating, or spinning in NCCL", {.processes = kBusy}, Hours(24)},
+      {"out of sight", {.processes = kUnknown}, Hours(24)},
       {"printing", {.has_spoken = true, .processes = kIdle}, kNever},
       {"saving", {.has_written = true, .processes = kIdle}, kNever},
       {"after the last step", {.is_past_last_step = true, .processes = kIdle}, kNever},
@@ -77,13 +94,31 @@ TEST(HangJudge, LeavesAloneWhatItCannotJudge) {
   EXPECT_EQ(Job({.has_peers = false}).Step(10).StallsAfter({.processes = kBusy}), kNever);
 }
 
+TEST(HangJudge, WarnsOfAPauseLongBeforeItEndsOne) {
+  EXPECT_EQ(Job().Step(10).WarnsAfter({.processes = kIdle}), Seconds(90));
+  EXPECT_EQ(Job().Step(10).WarnsAfter({.processes = kBusy}), Minutes(30));
+  EXPECT_EQ(Job({.has_peers = false}).Step(10).WarnsAfter({.processes = kBusy}), kNever);
+  EXPECT_EQ(Job().Step(10).WarnsAfter({.is_past_last_step = true, .processes = kIdle}), kNever);
+  EXPECT_EQ(Job({.timeout = Hours(1)}).Step(10).WarnsAfter({.processes = kIdle}), kNever);
+}
+
+TEST(HangJudge, LeavesRanksThatAllWaitToTheCoordinator) {
+  EXPECT_EQ(Job().Step(10).SaysAllWaitAfter({.processes = kWaiting}), Seconds(30));
+  EXPECT_EQ(Job().SaysAllWaitAfter({.processes = kWaiting}), Seconds(30));
+  EXPECT_EQ(Job().Step(10, Minutes(1)).SaysAllWaitAfter({.processes = kWaiting}), Minutes(3));
+  EXPECT_EQ(Job().Step(10).SaysAllWaitAfter({.processes = kIdle}), kNever);
+  EXPECT_EQ(Job({.has_peers = false}).SaysAllWaitAfter({.processes = kWaiting}), kNever);
+  // Another node's rank may be downloading.
+  EXPECT_EQ(Job().Step(10).StallsAfter({.processes = kWaiting}), Hours(6));
+}
+
 TEST(HangJudge, LearnsFromTheStepsAndTheLongestGap) {
-  EXPECT_EQ(Job().Step(10, Minutes(1)).StallsAfter({.processes = kIdle}), Minutes(10));
+  EXPECT_EQ(Job().Step(10, Minutes(1)).WarnsAfter({.processes = kIdle}), Minutes(10));
   Job evaluating;
-  evaluating.Step(10).Step(1, Minutes(20)).Step(50);
-  EXPECT_EQ(Job({}, evaluating.pace()).StallsAfter({.processes = kIdle}), Hours(1));
-  EXPECT_EQ(evaluating.StallsAfter({.processes = kIdle}), Hours(1));
-  EXPECT_EQ(evaluating.See({.processes = kIdle}).stall, "no step for 1h00m, where one takes 1s");
+  evaluating.Step(10).Step(1, Hours(3)).Step(50);
+  EXPECT_EQ(Job({}, evaluating.pace()).StallsAfter({.processes = kIdle}), Hours(9));
+  EXPECT_EQ(evaluating.StallsAfter({.processes = kIdle}), Hours(9));
+  EXPECT_EQ(evaluating.See({.processes = kIdle}).stall, "no step for 9h00m, where one takes 1s");
   EXPECT_EQ(evaluating.Step(5).StallsAfter({.processes = kStopped}), Seconds(10));
 }
 
@@ -91,7 +126,7 @@ TEST(HangJudge, ItsOwnAbsenceCountsAgainstNobody) {
   Job job;
   EXPECT_EQ(job.Step(10).See({.processes = kIdle}, Hours(5)).liveness, v1::LIVENESS_ALIVE);
   job.See({.steps = 100}, Hours(5));
-  EXPECT_EQ(job.StallsAfter({.processes = kIdle}), Seconds(90));
+  EXPECT_EQ(job.WarnsAfter({.processes = kIdle}), Seconds(90));
 }
 
 TEST(HangJudge, ATimeoutGoesByOutputAndEventsAlone) {
@@ -122,14 +157,14 @@ TEST(HangJudge, ANodeWithoutStepsAddsWhatItsProcessesShow) {
 TEST(HangJudge, ANodeThatEvaluatesVouchesForThoseThatWait) {
   Job evaluating({.has_peers = true, .has_other_nodes = true});
   Job waiting = evaluating.Step(10);
-  for (int second = 0; second < 3600; ++second) {
+  for (int second = 0; second < 8 * 3600; ++second) {
     const bool pauses = second % 20 < 5;
     const v1::Liveness seen = evaluating.See({.processes = pauses ? kIdle : kBusy}).liveness;
     if (waiting.See({.processes = kIdle}).liveness != v1::LIVENESS_STALLED) continue;
     ASSERT_EQ(seen, v1::LIVENESS_ALIVE) << second;
   }
   Job on_gpus({.has_peers = true, .has_other_nodes = true, .spins_while_waiting = true});
-  EXPECT_EQ(on_gpus.Step(10).StallsAfter({.processes = kIdle}), Minutes(10));
+  EXPECT_EQ(on_gpus.Step(10).StallsAfter({.processes = kIdle}), Hours(24));
 }
 
 TEST(WorkTimes, TakesTheMedianOfItsOwnRanksEveryFewSeconds) {

@@ -51,6 +51,10 @@ def submit(cluster, source, *flags, launcher=(), name="train.py"):
     return cluster.muster("submit", *flags, "--", *command).stdout.strip()
 
 
+def await_step(cluster, job, step):
+    wait_until(lambda: cluster.status(job).get("progress", {}).get("step") == str(step))
+
+
 def straggler_of(cluster, job):
     attempts = cluster.status(job)["attempts"]
     return attempts and attempts[0].get("straggler")
@@ -99,14 +103,49 @@ def load_batch(step):
     if (rank, step) == (1, 10):
         time.sleep(1000)
 train(load_batch)"""
-    launch = "launch=per-node" if launcher else "hang_timeout=30s"
-    job = submit(one_node, DDP + source, "--procs", 2, "--set", launch, launcher=launcher)
-    wait_until(lambda: one_node.status(job).get("progress", {}).get("step") == "9")
-    for _ in range(3):  # The default for idle ranks would use up most of one call's time.
-        one_node.muster("wait", job, "--timeout", "30s", code=1)
+    flags = ("--set", "hang_timeout=30s", *(("--set", "launch=per-node") if launcher else ()))
+    job = submit(one_node, DDP + source, "--procs", 2, *flags, launcher=launcher)
+    await_step(one_node, job, 9)
     cause = one_node.finish(job, code=None)["root_cause"]
     assert (cause["kind"], cause["rank"]) == ("hang", 1)
     assert "in load_batch" in cause["output"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("nodes", [1, 2])
+def test_a_pause_earns_a_warning_while_ranks_that_all_wait_are_ended(two_nodes, nodes):
+    gate = two_nodes.gate()
+    pause = f"""
+def download(step):
+    while (rank, step) == (1, 10) and not os.path.exists("{gate.path}"):
+        time.sleep(0.5)
+    if step == 10:
+        dist.barrier()
+        dist.destroy_process_group()
+        raise SystemExit
+train(download)"""
+    deadlock = """
+def exchange(step):
+    if step == 10:
+        dist.recv(torch.zeros(1), 1 - rank)
+train(exchange)"""
+    flags = ("--procs", 2, "--nodes", nodes)
+    healthy = submit(two_nodes, DDP + pause, *flags)
+    await_step(two_nodes, healthy, 9)
+    launcher = ("-m", "torch.distributed.run") if nodes == 1 else ()
+    hung = submit(two_nodes, DDP + deadlock, *flags, launcher=launcher, name="hangs.py")
+    await_step(two_nodes, hung, 9)
+    assert "all wait in a collective" in two_nodes.finish(hung, code=1)["root_cause"]["message"]
+
+    def warnings():
+        return [w for w in two_nodes.status(healthy)["attempts"][0]["warnings"] if "hung" in w]
+
+    (warning,) = wait_until(warnings)
+    assert ("rank 1 is at" if nodes == 1 else "rank 0 waits for others at") in warning
+    assert "in download" in warning
+    gate.open()
+    assert len(two_nodes.finish(healthy)["attempts"]) == 1
+    assert b"in barrier" in two_nodes.fetch(healthy)["muster-stacks/attempt-1-rank-0.txt"]
 
 
 def test_a_script_can_report_its_ranks_times(two_nodes):

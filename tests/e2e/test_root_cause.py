@@ -90,6 +90,26 @@ def test_a_killed_rank_of_the_trainer_is_named_and_not_said_to_lack_memory(one_n
     assert "memory" not in ended["state_reason"]
 
 
+def test_a_survivor_that_waits_for_no_rank_keeps_its_grace(one_node):
+    gate = one_node.gate()
+    source = """
+import signal, sys, time
+def save(*_):
+    time.sleep(4)  # As for a server's answer, and longer than a stuck rank would get.
+    print("saved")
+    sys.exit()
+signal.signal(signal.SIGTERM, save)
+print("ready")
+time.sleep(1000)"""
+    one_node.write("train.py", source)
+    line = f"if [ $RANK = 1 ]; then {gate.wait}; exit 3; fi; exec python train.py"
+    job = one_node.submit(line, "--procs", 2)
+    one_node.await_output(job, "ready")
+    gate.open()
+    one_node.finish(job, code=3)
+    assert "saved" in one_node.logs(job)
+
+
 @pytest.mark.parametrize("nodes", [1, 2])
 def test_a_survivor_keeps_its_grace_only_while_it_writes(two_nodes, nodes):
     gate = two_nodes.gate()
