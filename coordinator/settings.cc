@@ -131,7 +131,7 @@ config::DaemonDescription Describe(ServerOptions& options, bool& has_lifeline) {
                Arity::kMany},
               {"blob-dir", "DIR", "Where jobs' files are kept (default: in --state-dir)",
                [&](const Field& f) { options.storage.blob_folder = ReadFolder(f); }},
-              RetentionFlag("ended jobs' logs and files", options.retention),
+              JobRetentionFlag(options.retention),
               HistoryFlag(options.history),
               HttpFlag(options.dashboard),
               HttpHostFlag(options.dashboard),

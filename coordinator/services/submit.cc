@@ -16,7 +16,6 @@
 #include "coordinator/spec/job_file.h"
 #include "coordinator/spec/sweep.h"
 #include "coordinator/spec/trainer.h"
-#include "coordinator/store/disk_space.h"
 
 namespace muster {
 namespace {
@@ -259,8 +258,7 @@ absl::Status SubmitJob(const Backend& backend, const grpc::ServerContext& call,
   job.set_owner(submitter.name);
   job.set_request_id(request.request_id());
   job.set_request_digest(RequestDigest(request.spec()));
-  absl::Status room = CheckRoom(backend.logs.folder(), Writer::kNewWork);
-  room.Update(CheckRoom(backend.blobs.folders().front().root, Writer::kNewWork));
+  const absl::Status room = backend.shares.CheckSubmit(submitter.name);
 
   const auto enqueue = [&](EngineState& state, const Credential& caller,
                            absl::Time now) -> absl::Status {

@@ -234,7 +234,7 @@ export function jobPage(view) {
 
   function privateParts() {
     if (!job.attempts.length) return null;
-    if (job.collected) return card("Logs", null, empty("Its logs and metrics have been deleted for their age."));
+    if (job.collected) return card("Logs", null, empty("Its logs and metrics have been deleted for their age or on request."));
     if (owns(view.caller, job)) return [metricsCard(), logs.render()];
     return card("Logs", null, empty(`Only ${job.owner} and admins see this job's output and metrics.`));
   }
