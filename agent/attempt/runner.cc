@@ -422,7 +422,8 @@ TransferOptions Runner::MakeTransferOptions() {
                 transferred_bytes_ += bytes;
                 return ShouldGiveUpTransfers() ? absl::AbortedError("the attempt is over")
                                                : absl::OkStatus();
-              }};
+              },
+          .attempt_id = folder_.attempt_id()};
 }
 
 }  // namespace muster

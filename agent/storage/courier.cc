@@ -72,9 +72,12 @@ absl::StatusOr<bool> Courier::Deliver(const Launched& unsaved) {
     const Fenced fence(IsActing() ? nullptr : confiner_.FenceFor(folder.root));
     // Release 0.1.0 did not record which of its uploads had failed.
     if (answer.is_wanted() || unsaved.record.format() < kAttemptFolderFormat) {
-      const Transfer transfer(channel_, {.count = [this](int64_t /*bytes*/) {
-                                return is_stopping_ ? absl::CancelledError() : absl::OkStatus();
-                              }});
+      const Transfer transfer(channel_, {.count =
+                                             [this](int64_t /*bytes*/) {
+                                               return is_stopping_ ? absl::CancelledError()
+                                                                   : absl::OkStatus();
+                                             },
+                                         .attempt_id = folder.attempt_id()});
       Uploader uploader(unsaved.record, folder, transfer);
       ASSIGN_OR_RETURN(FolderScanner::Result scan, uploader.Scan("", /*is_last=*/true));
       // What is too much to store stays here for as long as its job does.
