@@ -54,6 +54,8 @@ struct Arguments {
   bool resume = false;
   // wait
   std::string timeout;
+  // rm
+  std::vector<std::string> jobs;
   // stop
   bool no_save = false;
   bool no_wait = false;

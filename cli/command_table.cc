@@ -67,6 +67,19 @@ Parameter MetricWords() {
           .count = Parameter::Count::kAny};
 }
 
+Parameter JobsToRemove() {
+  return {.names = "JOB",
+          .help = "Ended jobs or sweeps: ids, or names that just one of your own has",
+          .take =
+              [](Arguments& arguments, Text job) {
+                arguments.jobs.push_back(job);
+                return job.empty() ? absl::InvalidArgumentError("must not be empty")
+                                   : CheckUtf8(job);
+              },
+          .offer = kJobsAndSweeps,
+          .count = Parameter::Count::kAny};
+}
+
 std::vector<Command> JobCommands() {
   return {
       {"jobs",
@@ -132,6 +145,11 @@ std::vector<Command> JobCommands() {
                [](Arguments& to, int n) { to.attempt = n; }),
         Switch("--all", &Arguments::all_files, "Also what the job's `outputs` leave out"),
         Switch("--force", &Arguments::force, "Also replace files that fetch did not write")}},
+      {"rm",
+       Remove,
+       "Delete ended jobs' logs and files from the coordinator",
+       "muster rm train",
+       {JobsToRemove()}},
       {kFinishCommand, FinishPrivateRun, "", "", {JobWord(kNothing)}},
   };
 }

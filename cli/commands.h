@@ -30,6 +30,7 @@ Result Why(const Arguments& arguments);
 Result Logs(const Arguments& arguments);
 Result Wait(const Arguments& arguments);
 Result Stop(const Arguments& arguments);
+Result Remove(const Arguments& arguments);
 
 // exec.cc
 Result Exec(const Arguments& arguments);

@@ -1,4 +1,4 @@
-// The commands that look at jobs, and `stop`.
+// The commands that look at jobs, `stop` and `rm`.
 #include <poll.h>
 
 #include <csignal>
@@ -12,6 +12,7 @@
 #include "common/jobs/states.h"
 #include "common/status/macros.h"
 #include "common/text/printable.h"
+#include "common/text/words.h"
 
 namespace muster::cli {
 namespace {
@@ -99,9 +100,9 @@ absl::StatusOr<v1::Job> FindOneJob(const Client& client, const std::string& job)
 
 absl::Status CheckNotCollected(const v1::Job& job) {
   if (!job.collected()) return absl::OkStatus();
-  return absl::AbortedError(absl::StrCat(
-      "the logs and metrics of ", Title(job),
-      " have been deleted for their age; the coordinator's --retention says how long they stay"));
+  return absl::AbortedError(absl::StrCat("the logs and metrics of ", Title(job),
+                                         " have been deleted for their age or by `muster rm`; the "
+                                         "coordinator's --retention says how long they stay"));
 }
 
 int ExitCodeOfJobs(const std::vector<v1::Job>& jobs) {
@@ -205,6 +206,29 @@ Result Stop(const Arguments& arguments) {
   if (arguments.no_wait && !IsFinalState(job.state())) return 0;
   ASSIGN_OR_RETURN(job, client.Wait(job.id()));
   Say(DescribeEnding(job));
+  return 0;
+}
+
+Result Remove(const Arguments& arguments) {
+  if (arguments.jobs.empty()) {
+    return absl::InvalidArgumentError("name the jobs, as in: muster rm train");
+  }
+  ASSIGN_OR_RETURN(const Client client, Connect(arguments));
+  absl::Status failure;
+  for (const std::string& job : arguments.jobs) {
+    const absl::StatusOr<std::vector<std::string>> ids = client.DeleteFiles(job);
+    if (!ids.ok()) {
+      if (!failure.ok()) Say(std::string(failure.message()));
+      failure = ids.status();
+      if (IsTransient(failure)) break;
+    } else if (ids->empty()) {
+      Say(Printable(job) + " has no files any more");
+    } else {
+      Say("deleted the logs and files of " +
+          (ids->size() == 1 ? "job " + ids->front() : Count(std::ssize(*ids), "job")));
+    }
+  }
+  RETURN_IF_ERROR(failure);
   return 0;
 }
 

@@ -74,14 +74,18 @@ Result ListUsers(const Arguments& arguments) {
   ASSIGN_OR_RETURN(const v1::ListUsersResponse list,
                    CallUsers(channel, &Users::ListUsers, v1::ListUsersRequest()));
   if (arguments.json) return Print(ToJson(list));
-  std::vector<Row> rows = {Heading({"NAME", "ROLE", "ACCOUNT", "EXPIRES"})};
+  std::vector<Row> rows = {Heading({"NAME", "ROLE", "ACCOUNT", "STORED", "EXPIRES"})};
   for (const v1::User& user : list.users()) {
     Cell expiry = {user.has_expire_time() ? LocalTime(user.expire_time()) : "never"};
     if (user.has_expire_time() && FromProto(user.expire_time()) <= absl::Now()) {
       expiry = {expiry.text + " (expired)", Colour::kRed};
     }
     if (user.suspended()) expiry = {expiry.text + " (suspended)", Colour::kRed};
-    rows.push_back({{user.name()}, {user.role()}, {OrDash(user.account())}, expiry});
+    rows.push_back({{user.name()},
+                    {user.role()},
+                    {OrDash(user.account())},
+                    {FormatBytes(user.stored_bytes())},
+                    expiry});
   }
   return Print(FormatTable(rows));
 }

@@ -288,7 +288,8 @@ std::string FormatStatus(const v1::Job& job, absl::Time now) {
                                 absl::PairFormatter(" "))});
   add("checkpoint", {job.checkpoint()});
   if (job.collected()) {
-    add("collected", {"its logs, metrics and files have been deleted for their age"});
+    add("collected",
+        {"its logs, metrics and files have been deleted for their age or by `muster rm`"});
   }
   AddAttempts(job, rows);
   return absl::StrCat(DescribeRootCause(job), job.has_root_cause() ? "\n\n" : "", FormatTable(rows),

@@ -279,8 +279,11 @@ absl::Status RunServer(ServerOptions& options, Lease& lease, const WhileServing&
   JobChanges changes(monitor);
   Engine engine(options.cluster, std::move(store), std::move(stored), now,
                 {lease, signals, credentials, changes});
-  Collector collector(engine, changes, credentials, blobs, folder.logs(),
-                      {options.retention, options.history});
+  DiskUsage usage;
+  DiskShares shares(engine, credentials, usage, blobs.folders().front().root, folder.logs());
+  Lifetimes lifetimes = {.history = options.history};
+  if (options.retention != absl::ZeroDuration()) lifetimes.retention = options.retention;
+  Collector collector({engine, changes, credentials, blobs, shares}, folder, lifetimes);
   Gate gate(credentials, lease, options.cluster.limits);
   BlobPermits permits(engine, blobs, folder.holdings());
   ExecRelay execs(engine);
@@ -303,6 +306,8 @@ absl::Status RunServer(ServerOptions& options, Lease& lease, const WhileServing&
                            config,
                            gate,
                            permits,
+                           shares,
+                           changes,
                            !options.given_credentials.empty()};
   const std::unique_ptr<grpc::Service> backups =
       MakeBackupService({location, folder, secret_key, blobs}, backend, collector);

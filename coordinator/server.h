@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "common/files/retention.h"
 #include "common/os/files.h"
 #include "common/os/network.h"
 #include "coordinator/config_watcher.h"
@@ -34,7 +33,7 @@ struct ServerOptions {
   ClusterOptions cluster;
   ConfigSource config;
   StorageOptions storage;
-  absl::Duration retention = kDefaultRetention;
+  absl::Duration retention;  // Zero unless it is given.
   absl::Duration history = absl::Hours(365 * 24);
 };
 

@@ -7,6 +7,7 @@
 #include "common/files/digest.h"
 #include "common/files/unpack.h"
 #include "common/os/acting.h"
+#include "common/rpc/attempt_header.h"
 #include "common/rpc/channel.h"
 #include "common/rpc/errors.h"
 #include "common/status/macros.h"
@@ -204,6 +205,7 @@ absl::Status Transfer::KeepMissing(Sources& sources) const {
     v1::FindMissingBlobsResponse response;
     grpc::ClientContext context;
     SetTimeout(context, kQueryTimeout);
+    if (!options_.attempt_id.empty()) context.AddMetadata(kAttemptHeader, options_.attempt_id);
     RETURN_IF_ERROR(FromGrpc(stub_->FindMissingBlobs(&context, request, &response)));
     const absl::flat_hash_set<std::string_view> lacked(response.digests().begin(),
                                                        response.digests().end());
@@ -236,6 +238,7 @@ void Transfer::WriteDirectly(const Sources& sources, const fs::path& folder,
 
 absl::Status Transfer::Send(std::span<Source* const> sources, const ByteCounter& count) const {
   grpc::ClientContext context;
+  if (!options_.attempt_id.empty()) context.AddMetadata(kAttemptHeader, options_.attempt_id);
   v1::UploadBlobsResponse response;
   const auto writer = stub_->UploadBlobs(&context, &response);
   absl::Status sent;

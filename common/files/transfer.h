@@ -33,6 +33,7 @@ struct TransferOptions {
   std::function<bool(const absl::Status&)> should_retry;
   ByteCounter count;
   ProgressListener on_progress;
+  std::string attempt_id;  // An agent's uploads count for this attempt's owner.
 };
 
 // A transfer that is cut off goes on where it was, also within a file and in another process.

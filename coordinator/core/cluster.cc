@@ -7,6 +7,12 @@
 #include "coordinator/core/verdict.h"
 
 namespace muster {
+namespace {
+
+// Agents try again every second.
+constexpr absl::Duration kRefusalPause = absl::Seconds(5);
+
+}  // namespace
 
 Cluster::Cluster(const ClusterOptions& options, StoredState state, absl::Time now)
     : options_(options),
@@ -73,6 +79,32 @@ void Cluster::Amend(const JobRecord& job) {
   jobs_to_store_.insert(job.id());
 }
 
+void Cluster::NoteNoRoom(std::string_view job_id, std::string why, absl::Time now) {
+  const auto found = jobs_.find(job_id);
+  if (found == jobs_.end() || !IsRunning(found->second.record)) return;
+  LiveJob& job = found->second;
+  if (!job.no_room) jobs_to_announce_.insert(job.record.id());
+  job.no_room = {std::move(why), job.no_room ? job.no_room->since : now, now};
+  if (!job.record.stop_requested()) job.last_activity = now;
+}
+
+std::string Cluster::WhyNoRoom(const JobRecord& job) const {
+  const auto live = jobs_.find(job.id());
+  return live != jobs_.end() && live->second.no_room ? live->second.no_room->why : "";
+}
+
+bool Cluster::HasWaitedInVain(const LiveJob& job, absl::Time now) const {
+  if (HoldsDevices(job.record)) return false;
+  // Its owner needs a way to end a job that cannot be stored, and to delete it.
+  const bool is_unwanted =
+      job.record.stop_requested() && LastAttempt(job.record).stop() == v1::STOP_MODE_KILL;
+  if (is_unwanted && job.no_room &&
+      job.no_room->last_refusal - job.no_room->since > kRefusalPause) {
+    return true;
+  }
+  return now - job.last_activity > options_.save_timeout;
+}
+
 void Cluster::Reconcile(LiveJob& job, absl::Time now) {
   JobRecord& record = job.record;
   job.last_activity = now;
@@ -90,6 +122,7 @@ void Cluster::Reconcile(LiveJob& job, absl::Time now) {
     running_jobs_.insert(record.id());
   } else {
     running_jobs_.erase(record.id());
+    job.no_room.reset();
   }
   if (IsFinal(record)) ended_jobs_.insert(record.id());
   const bool waits = !IsFinal(record) && !Hold(record) && !IsRunning(record) && !BacksOff(job, now);
@@ -132,7 +165,11 @@ void Cluster::Tick(absl::Time now) {
   for (LiveJob* job : running) {
     job->last_activity = std::min(job->last_activity + absent, now);
     WatchRanks(*job, now);
-    if (now - job->last_activity <= options_.save_timeout || HoldsDevices(job->record)) continue;
+    if (job->no_room && now - job->no_room->last_refusal > kRefusalPause) {
+      job->no_room.reset();
+      jobs_to_announce_.insert(job->record.id());
+    }
+    if (!HasWaitedInVain(*job, now)) continue;
     GiveUpSaving(job->record, now);
     Reconcile(*job, now);
   }
@@ -204,6 +241,16 @@ std::vector<const JobRecord*> Cluster::UnfinishedJobsNamed(std::string_view name
     if (is_named && !IsFinal(job.record)) found.push_back(&job.record);
   }
   return found;
+}
+
+const JobRecord* Cluster::FindJobAfter(const std::set<std::string>& job_ids) const {
+  const auto is_meant = [&](const std::string& id) { return job_ids.contains(id); };
+  for (const auto& [id, job] : jobs_) {
+    if (!IsFinal(job.record) && std::ranges::any_of(job.record.spec().after(), is_meant)) {
+      return &job.record;
+    }
+  }
+  return nullptr;
 }
 
 std::vector<const JobRecord*> Cluster::RunningJobs() const {

@@ -63,8 +63,10 @@ class Cluster {
   // Changes nothing for a job that has ended.
   void Stop(std::string_view job_id, v1::StopMode mode, absl::Time now);
 
-  // Replaces the record of a job that FindJob has, with one that differs only in its parts' files.
+  // Replaces the record of a job that FindJob has, with one that differs only in its files.
   void Amend(const JobRecord& job);
+  // What a running job has to store was just refused for lack of room. It is not given up for that.
+  void NoteNoRoom(std::string_view job_id, std::string why, absl::Time now);
 
   // Whether a new agent may take this name. `is_held`: another has a credential for it.
   absl::Status CheckJoin(const v1::JoinRequest& request, bool is_held) const;
@@ -111,6 +113,8 @@ class Cluster {
   const JobRecord* FindUnstoredRequest(std::string_view owner, std::string_view request_id) const;
   // Those that have this name, or whose sweep has it.
   std::vector<const JobRecord*> UnfinishedJobsNamed(std::string_view name) const;
+  // An unfinished job that has one of these in `after`; else null.
+  const JobRecord* FindJobAfter(const std::set<std::string>& job_ids) const;
   // Those that hold devices.
   std::vector<const JobRecord*> RunningJobs() const;
   // Those that still wait for the node.
@@ -121,6 +125,8 @@ class Cluster {
   std::optional<v1::Explanation> WhyHeld(const JobRecord& job) const;
   // What a running job's nodes are preparing; else empty.
   std::string ActivityOf(const JobRecord& job) const;
+  // Why its files or output are being refused; else empty.
+  std::string WhyNoRoom(const JobRecord& job) const;
 
   // Where a job that was admitted would run, or why it would wait.
   v1::PlanJobResponse Plan(JobRecord job) const;
@@ -164,12 +170,19 @@ class Cluster {
     absl::Time early_exit_due = absl::InfinitePast();
   };
 
+  struct NoRoom {
+    std::string why;
+    absl::Time since;
+    absl::Time last_refusal;
+  };
+
   struct LiveJob {
     JobRecord record;
     LiveAttempt attempt;
     absl::Time last_activity;  // For the save timeout.
     absl::Time noted_checkpoint;
     std::optional<absl::Time> not_before;  // The end of its backoff.
+    std::optional<NoRoom> no_room;
   };
 
   // One with a cap.
@@ -205,6 +218,7 @@ class Cluster {
   // Brings the queue, the nodes and the effects in line with a job's changed record.
   void Reconcile(LiveJob& job, absl::Time now);
   void ReconcileNode(LiveJob& job, int node_index);
+  bool HasWaitedInVain(const LiveJob& job, absl::Time now) const;
 
   // cluster_schedule.cc
   scheduler::Job AsWaiting(const JobRecord& job, absl::Time now) const;

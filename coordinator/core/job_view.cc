@@ -112,6 +112,11 @@ v1::Job JobViewer::View(const JobRecord& job) {
     *view.mutable_end_time() = job.end_time();
   } else if (!IsRunning(job)) {
     view.set_state_reason(WhyWaiting(job));
+  } else if (const std::string why = cluster_.WhyNoRoom(job); !why.empty()) {
+    view.set_state_reason(absl::StrCat(
+        HoldsDevices(job) ? "its output and files wait on its nodes for room: "
+                          : "its ranks have ended, and its files wait on its nodes for room: ",
+        why));
   } else if (LastAttempt(job).has_failure()) {
     view.set_state_reason("ending: " + LastAttempt(job).failure().message());
   } else if (job.stop_requested()) {

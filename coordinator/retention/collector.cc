@@ -1,13 +1,11 @@
 // A blob goes once no job holds it and nobody claims it. A round looks only at what jobs and claims
-// have let go of since the one before. The blobs, and the jobs that still have files, are read at
-// the start and then hourly.
+// have let go of since the one before. The jobs that still have files are read only at the start
+// and after a pause, and the blobs are listed daily, for strays.
 //
 // Between a client's upload and its submit, or an agent's upload and its report, only a claim keeps
 // a blob. A client's lasts a day, unless a job that held the blob has ended since, and so has made
 // use of it. An agent's lasts for as long as its upload may.
 #include "coordinator/retention/collector.h"
-
-#include <malloc.h>
 
 #include "absl/log/log.h"
 #include "common/files/retention.h"
@@ -19,7 +17,6 @@
 namespace muster {
 namespace {
 
-constexpr size_t kJobsPerLock = 100;
 constexpr absl::Duration kRoomCheckInterval = absl::Milliseconds(250);
 constexpr absl::Duration kRoundInterval = absl::Seconds(10);
 // While there is room, a blob stays for this long, for whoever has just read a record that held it.
@@ -28,23 +25,24 @@ constexpr absl::Duration kGrace = absl::Seconds(30);
 constexpr absl::Duration kReportDelay = absl::Seconds(30);
 // While room is short, collecting takes this share of a core at most.
 constexpr int kIdleTimesWork = 10;
-
-void AddPins(const JobRecord& job, std::set<std::string>& job_ids) {
-  if (!IsFinal(job)) job_ids.insert(job.spec().after().begin(), job.spec().after().end());
-}
+constexpr absl::Duration kListingInterval = absl::Hours(24);
+// A client that is between its upload and its submit is heard from at least this often.
+constexpr absl::Duration kClientPause = absl::Seconds(5);
 
 }  // namespace
 
-Collector::Collector(Engine& engine, JobChanges& changes, Credentials& credentials,
-                     const BlobStore& blobs, fs::path log_folder, const Lifetimes& lifetimes)
-    : engine_(engine),
-      changes_(changes),
-      credentials_(credentials),
-      blobs_(blobs),
-      log_folder_(std::move(log_folder)),
-      retention_(lifetimes.retention),
-      history_(lifetimes.history),
-      held_(blobs),
+Collector::Collector(const Surroundings& surroundings, const StateFolder& folder,
+                     const Lifetimes& lifetimes)
+    : engine_(surroundings.engine),
+      changes_(surroundings.changes),
+      credentials_(surroundings.credentials),
+      blobs_(surroundings.blobs),
+      shares_(surroundings.shares),
+      usage_(shares_.usage()),
+      log_folder_(folder.logs()),
+      lifetimes_(lifetimes),
+      clock_(engine_, folder.root / "retention-clock"),
+      held_(blobs_),
       thread_(&Collector::Run, this) {}
 
 Collector::~Collector() {
@@ -80,13 +78,15 @@ void Collector::Run() {
   do {
     const absl::Time start = absl::Now();
     const bool is_short = IsRoomShort(blobs_.folders().front().root);
-    const absl::Duration usual = std::min(kRoundInterval, CollectionInterval(retention_));
-    if (start >= last_round && start < last_round + (is_short ? std::min(rest, usual) : usual)) {
+    if (changes_.TakeUrgency()) hurries_until_ = start + 2 * kClientPause;
+    absl::Duration interval = std::min(kRoundInterval, CollectionInterval(lifetimes_.Least()));
+    if (is_short || start < hurries_until_) interval = std::min(interval, rest);
+    if (start >= last_round && start < last_round + interval) {
       continue;
     }
     {
       const absl::MutexLock lock(mutex_);
-      if (round_was_paused_) next_reading_ = absl::InfinitePast();
+      needs_reading_ |= round_was_paused_;
       round_was_paused_ = pauses_ > 0;
       if (round_was_paused_) continue;
     }
@@ -103,168 +103,48 @@ absl::Status Collector::RunRound(bool is_short) {
   RETURN_IF_ERROR(blobs_.CheckFoldersAreThere());
   const absl::Time start = absl::Now();
   const bool is_full = is_short && !CheckRoom(blobs_.folders().front().root, Writer::kNewWork).ok();
-  const bool reads_all = start >= next_reading_;
-  absl::Status collected;
-  if (reads_all) {
-    // On a full disk the store may take no change, and blobs must go all the more.
-    if (retention_ != absl::InfiniteDuration()) collected = CollectJobs();
-    if (next_reading_ == absl::InfinitePast()) collected.Update(DeleteLeftoverLogs());
-    collected.Update(DeleteOldRecords(engine_, credentials_, {retention_, history_}, [&] {
-      return !stopping_.HasBeenNotified() && !WasPaused();
-    }));
-    RETURN_IF_ERROR(ReadAllJobs());
-    next_reading_ = absl::Now() + CollectionInterval(std::min(retention_, history_));
-    Delete([&] { blobs_.claims().Compact(); });
-    absl::erase_if(released_, [&](const auto& job) { return job.second < start - kClaimLifetime; });
-  }
+  if (needs_reading_) RETURN_IF_ERROR(ReadAllJobs());
   RETURN_IF_ERROR(CatchUp());
-  if (reads_all || (is_full && start >= next_listing_)) {
+  const absl::Duration shortest = std::min(lifetimes_.Least(), lifetimes_.history);
+  const bool is_ageing = start >= next_ageing_;
+  absl::Status collected;
+  if (is_ageing) {
+    next_ageing_ = start + CollectionInterval(shortest);
+    // On a full disk the store may take no change, and blobs must go all the more.
+    collected = DeleteWhatIsOld();
+    RETURN_IF_ERROR(CatchUp());
+    Delete([&] { blobs_.claims().Compact(); });
+    const absl::Time oldest_claim = start - kClaimLifetime;
+    std::erase_if(deliveries_, [&](const auto& item) { return item.second < oldest_claim; });
+    for (const std::string& digest : usage_.UploadsBefore(oldest_claim)) NoteUnheld(digest);
+    needs_reading_ |= !held_.IsExact();
+  }
+  const bool lists = start >= next_listing_ || (is_full && start >= next_listing_if_full_);
+  if (lists) {
     const absl::Time listing_start = absl::Now();
+    RETURN_IF_ERROR(held_.Heal());
     RETURN_IF_ERROR(ListUnheldBlobs());
+    const absl::Time end = absl::Now();
+    next_listing_ = end + std::min(shortest / 4, kListingInterval);
+    next_listing_if_full_ = end + kRoundInterval + kIdleTimesWork * (end - listing_start);
+  }
+  if (lists || is_ageing) {
     for (const BlobFolder& folder : blobs_.folders()) SweepPartialUploads(folder, is_full);
-    next_listing_ = absl::Now() + kRoundInterval + kIdleTimesWork * (absl::Now() - listing_start);
   }
   DeleteUnheldBlobs(is_short, is_full);
-  if (reads_all) ::malloc_trim(0);
+  if (!lifetimes_.retention && start >= next_search_for_room_) {
+    const absl::Time search_start = absl::Now();
+    collected.Update(MakeRoom(is_full));
+    const absl::Time end = absl::Now();
+    // Some file systems take a while to show what has been freed.
+    next_search_for_room_ = end + kRoundInterval + kIdleTimesWork * (end - search_start);
+    DeleteUnheldBlobs(is_short, is_full);
+  }
   return collected;
 }
 
-absl::Status Collector::VisitPage(const std::vector<JobRecord>& page, const JobVisitor& visit) {
-  for (const JobRecord& job : page) {
-    if (stopping_.HasBeenNotified() || WasPaused()) return absl::CancelledError();
-    RETURN_IF_ERROR(visit(job));
-  }
-  return absl::OkStatus();
-}
-
-absl::Status Collector::ForEachUnfinishedJob(const JobVisitor& visit) {
-  for (JobFilter filter = {.states = {records::JOB_STATE_PENDING, records::JOB_STATE_RUNNING}};;) {
-    std::vector<JobRecord> page;
-    RETURN_IF_ERROR(engine_.Read([&](EngineState& state) {
-      return state.store.VisitJobs(filter, [&](JobRecord job) {
-        page.push_back(std::move(job));
-        return page.size() < kJobsPerLock;
-      });
-    }));
-    RETURN_IF_ERROR(VisitPage(page, visit));
-    if (page.size() < kJobsPerLock) return absl::OkStatus();
-    filter.before_sequence = page.back().sequence();
-  }
-}
-
-absl::Status Collector::ForEachEndedJob(absl::Time end, const JobVisitor& visit) {
-  for (EndCursor cursor;;) {
-    ASSIGN_OR_RETURN(const std::vector<JobRecord> page, engine_.Read([&](EngineState& state) {
-      return state.store.ListEndedJobs(/*collected=*/false, end, kJobsPerLock, cursor);
-    }));
-    RETURN_IF_ERROR(VisitPage(
-        page, [&](const JobRecord& job) { return IsFinal(job) ? visit(job) : absl::OkStatus(); }));
-    if (page.size() < kJobsPerLock) return absl::OkStatus();
-  }
-}
-
-absl::Time Collector::ByOwnClock(const google::protobuf::Timestamp& time) const {
-  return FromProto(time) + (absl::Now() - engine_.Now());
-}
-
-absl::Status Collector::CollectJobs() {
-  const absl::Time oldest = engine_.Now() - retention_;
-  Pins pins = {.sequence = engine_.Read(
-                   [](EngineState& state) { return state.cluster.last_job_sequence(); })};
-  RETURN_IF_ERROR(ForEachUnfinishedJob([&](const JobRecord& job) {
-    AddPins(job, pins.job_ids);
-    return absl::OkStatus();
-  }));
-  std::vector<JobRecord> expired;
-  std::vector<JobRecord> misplaced;  // In the index, since release 0.1.0 wrote them.
-  const auto flush = [&]() -> absl::Status {
-    RETURN_IF_ERROR(engine_.Write([&](EngineState& state, absl::Time /*now*/) {
-      if (WasPaused()) return absl::CancelledError();
-      for (const JobRecord& job : misplaced) IndexJobsEnd(state.store.database(), job);
-      return absl::OkStatus();
-    }));
-    misplaced.clear();
-    return expired.empty() ? absl::OkStatus() : Collect(std::exchange(expired, {}), pins);
-  };
-  RETURN_IF_ERROR(ForEachEndedJob(oldest, [&](const JobRecord& job) {
-    if (job.collected() || FromProto(job.end_time()) >= oldest) {
-      misplaced.push_back(job);
-    } else if (!pins.job_ids.contains(job.id())) {
-      expired.push_back(job);
-    }
-    return expired.size() + misplaced.size() < kJobsPerLock ? absl::OkStatus() : flush();
-  }));
-  return flush();
-}
-
-// Of jobs that were marked just before a crash or a pause.
-absl::Status Collector::DeleteLeftoverLogs() {
-  for (const fs::path& logs : ListFolder(log_folder_)) {
-    if (stopping_.HasBeenNotified() || WasPaused()) return absl::CancelledError();
-    const std::string id = logs.filename();
-    ASSIGN_OR_RETURN(const int64_t collected, engine_.Read([&](EngineState& state) {
-      return state.store.database().Integer("SELECT collected FROM jobs WHERE id = ?", {id});
-    }));
-    if (collected != 0) Delete([&] { RemoveAll(logs); });
-  }
-  return absl::OkStatus();
-}
-
-absl::Status Collector::Collect(std::vector<JobRecord> jobs, Pins& pins) {
-  const auto mark = [&](EngineState& state, absl::Time /*now*/) {
-    if (WasPaused()) return absl::CancelledError();
-    const int64_t seen = pins.sequence;
-    RETURN_IF_ERROR(state.store.VisitJobs({}, [&](const JobRecord& newer) {
-      pins.sequence = std::max(pins.sequence, newer.sequence());
-      AddPins(newer, pins.job_ids);
-      return newer.sequence() > seen;
-    }));
-    // A job from this same commit is not in the store yet.
-    if (pins.sequence < state.cluster.last_job_sequence()) return absl::AbortedError("");
-    std::erase_if(jobs, [&](const JobRecord& job) { return pins.job_ids.contains(job.id()); });
-    for (JobRecord& job : jobs) {
-      job.set_collected(true);
-      state.store.PutJob(job);
-    }
-    return absl::OkStatus();
-  };
-  absl::Status marked = engine_.Write(mark);
-  while (absl::IsAborted(marked) && !stopping_.HasBeenNotified()) marked = engine_.Write(mark);
-  RETURN_IF_ERROR(marked);
-  for (const JobRecord& job : jobs) {
-    LOG(INFO) << "job " << job.id() << " is older than --retention; deleting its logs and files";
-    Delete([&] { RemoveAll(log_folder_ / job.id()); });
-    const absl::Time ended = ByOwnClock(job.end_time());
-    if (ended < absl::Now() - kClaimLifetime) continue;
-    const auto release = [&](const std::string& digest) {
-      absl::Time& time = released_[KeyOf(digest)];
-      time = std::max(time, ended);
-    };
-    for (const HeldTree& tree : TreesOf(job)) {
-      release(tree.digest);
-      const Tree files = LoadHeldFiles(tree, blobs_).value_or(Tree());
-      for (const auto& [path, entry] : files) release(entry.digest());
-    }
-  }
-  return absl::OkStatus();
-}
-
-absl::Status Collector::ReadAllJobs() {
-  // The store has all of these, and after a restore they are void.
-  changes_.MoveInto(backlog_);
-  backlog_.jobs.clear();
-  std::set<std::string> unfinished;
-  RETURN_IF_ERROR(ForEachUnfinishedJob([&](const JobRecord& job) {
-    unfinished.insert(job.id());
-    return absl::OkStatus();
-  }));
-  held_.StartOver(unfinished);
-  const auto update = [&](const JobRecord& job) {
-    return held_.Update(job.id(), JobTrees::Of(job));
-  };
-  // In this order, so that a job which ends meanwhile is not missed.
-  RETURN_IF_ERROR(ForEachUnfinishedJob(update));
-  return ForEachEndedJob(absl::InfiniteFuture(), update);
+absl::Time Collector::ByOwnClock(absl::Time time) const {
+  return time + (absl::Now() - engine_.Now());
 }
 
 absl::Status Collector::ListUnheldBlobs() {
@@ -301,10 +181,10 @@ absl::Time Collector::UploadStartOn(const std::string& node, const Cluster& clus
       // Nobody knows when its last snapshot began, or which files a lost listing had.
       if (part.phase() == v1::ATTEMPT_PHASE_ENDED || !cluster.IsConnected(node) ||
           held_.IsLost(part.folder_tree())) {
-        add(ByOwnClock(attempt.start_time()));
+        add(ByOwnClock(FromProto(attempt.start_time())));
       }
       for (const records::PendingCheckpoint& pending : attempt.pending_checkpoints()) {
-        add(ByOwnClock(pending.time()));
+        add(ByOwnClock(FromProto(pending.time())));
       }
     }
   }
@@ -325,8 +205,12 @@ absl::Status Collector::CatchUp() {
     }
     return absl::OkStatus();
   }));
+  needs_reading_ |= backlog_.wants_recount;
+  const auto is_collected = [](const auto& job) { return job.second.is_collected; };
+  // The job that goes may be the one whose upload brought another's lost listing back.
+  if (std::ranges::any_of(backlog_.jobs, is_collected)) RETURN_IF_ERROR(held_.Heal());
   for (auto job = backlog_.jobs.begin(); job != backlog_.jobs.end();) {
-    RETURN_IF_ERROR(held_.Update(job->first, job->second));
+    RETURN_IF_ERROR(TakeJob(job->first, job->second));
     job = backlog_.jobs.erase(job);
   }
   const std::vector<std::string> unclaimed =
@@ -337,30 +221,47 @@ absl::Status Collector::CatchUp() {
         return uploads;
       });
   backlog_.reported.clear();
-  const absl::Time due = now + std::min(kGrace, CollectionInterval(retention_));
-  const auto note = [&](const std::string& digest) {
-    if (!held_.Contains(KeyOf(digest))) unheld_[digest] = due;
-  };
-  std::ranges::for_each(unclaimed, note);
-  std::ranges::for_each(held_.TakeReleased(), note);
+  for (const std::string& digest : unclaimed) NoteUnheld(digest);
+  for (const std::string& digest : held_.TakeReleased()) NoteUnheld(digest);
+  usage_.SetHeld(held_);
+  for (const auto& [user, refusal] : usage_.TakeRefusals()) {
+    for (const std::string& digest : refusal.digests) NoteReleased(digest, {refusal.time, user});
+  }
   return absl::OkStatus();
+}
+
+void Collector::NoteUnheld(const std::string& digest) {
+  if (held_.Contains(KeyOf(digest))) return;
+  unheld_[digest] = absl::Now() + std::min(kGrace, CollectionInterval(lifetimes_.Least()));
+}
+
+void Collector::NoteReleased(const std::string& digest, const Release& release) {
+  if (held_.Contains(KeyOf(digest))) return;
+  NoteUnheld(digest);
+  if (!release.requester.empty() || release.claims_since > absl::Now() - kClaimLifetime) {
+    released_[KeyOf(digest)] = release;
+  }
 }
 
 void Collector::DeleteUnheldBlobs(bool is_short, bool is_full) {
   if (unheld_.empty()) return;
   const absl::Time now = absl::Now();
   const absl::Time oldest_claim = now - kClaimLifetime;
+  const absl::Duration retention = lifetimes_.Least();
   // Whoever is uploading may have claimed a released blob before its last job ended.
-  const bool is_quiet = !released_.empty() && blobs_.LastActivity() < now - retention_;
-  // Returns whether the blob needs no further look.
-  const auto sweep = [&](const auto& item) {
-    const std::string& digest = item.first;
-    if (held_.Contains(KeyOf(digest))) return true;
-    if ((item.second > now && !is_short) || stopping_.HasBeenNotified()) return false;
-    BlobClaims::Terms terms = {oldest_claim, oldest_upload_, /*honours_downloads=*/!is_full};
-    if (const auto release = released_.find(KeyOf(digest));
-        is_quiet && release != released_.end()) {
-      terms.clients_since = std::max(oldest_claim, release->second);
+  const bool is_quiet = !released_.empty() && blobs_.LastActivity() < now - retention;
+  const auto is_gone = [&](const std::string& digest, absl::Time due) {
+    const auto found = released_.find(KeyOf(digest));
+    const Release* release = found == released_.end() ? nullptr : &found->second;
+    const bool is_requested = release != nullptr && !release->requester.empty();
+    const bool is_urgent = is_short || (is_requested && now < hurries_until_);
+    if ((due > now && !is_urgent) || stopping_.HasBeenNotified()) return false;
+    BlobClaims::Terms terms = {oldest_claim, oldest_upload_,
+                               /*honours_downloads=*/!is_full && !is_requested};
+    const bool has_no_client =
+        is_requested ? usage_.LastClientOf(release->requester) < now - kClientPause : is_quiet;
+    if (release != nullptr && has_no_client) {
+      terms.clients_since = std::max(oldest_claim, release->claims_since);
     }
     for (const BlobFolder& folder : blobs_.folders()) {
       const fs::path blob = folder.PathOf(digest);
@@ -370,16 +271,39 @@ void Collector::DeleteUnheldBlobs(bool is_short, bool is_full) {
       deleted_.count += freed ? 1 : 0;
       deleted_.bytes += freed.value_or(0);
     }
-    return !blobs_.Find(digest).ok();
+    if (blobs_.Find(digest).ok()) return false;
+    if (blobs_.PartialBytes(digest) == 0) {
+      usage_.ForgetUpload(digest);
+    } else if (is_short || is_requested) {
+      if (blobs_.claims().IsClaimedByNode(digest)) return false;
+      DeletePartialUpload(blobs_.folders().front().PartialOf(digest));
+    }
+    return true;
   };
-  absl::erase_if(unheld_, sweep);
+  absl::erase_if(unheld_, [&](const auto& item) {
+    const BlobKey key = KeyOf(item.first);
+    if (!held_.Contains(key) && !is_gone(item.first, item.second)) return false;
+    released_.erase(key);
+    return true;
+  });
   for (auto& [digest, due] : unheld_) {
-    if (due <= now) due = now + std::min(kGrace, CollectionInterval(retention_));
+    if (due <= now) due = now + std::min(kGrace, CollectionInterval(retention));
   }
-  if (deleted_.count == 0 || now < deleted_.logged + CollectionInterval(retention_)) return;
+  if (deleted_.count == 0 || now < deleted_.logged + CollectionInterval(retention)) return;
   LOG(INFO) << "deleted " << Count(deleted_.count, "blob") << " (" << FormatBytes(deleted_.bytes)
             << ") that no job holds";
   deleted_ = {.logged = now};
+}
+
+void Collector::DeletePartialUpload(const fs::path& partial) {
+  if (std::error_code ignored; fs::is_symlink(partial.parent_path(), ignored)) return;
+  const Fd lock = TryLockPartialFile(partial);
+  if (!lock.valid()) return;
+  Delete([&] {
+    ::unlink(partial.c_str());
+    const std::string name = partial.filename();
+    if (IsDigest(name) && !blobs_.Find(name).ok()) usage_.ForgetUpload(name);
+  });
 }
 
 void Collector::SweepPartialUploads(const BlobFolder& folder, bool is_full) {
@@ -396,9 +320,7 @@ void Collector::SweepPartialUploads(const BlobFolder& folder, bool is_full) {
     if (is_full && !(is_resumable && blobs_.claims().IsClaimedByNode(name))) {
       kept_since = absl::Now() - kGrace;
     }
-    if (absl::FromUnixNanos(stamp.modified_nanos) >= kept_since) continue;
-    const Fd lock = TryLockPartialFile(partial);
-    if (lock.valid()) Delete([&] { ::unlink(partial.c_str()); });
+    if (absl::FromUnixNanos(stamp.modified_nanos) < kept_since) DeletePartialUpload(partial);
   }
 }
 

@@ -1,7 +1,6 @@
 #include "coordinator/retention/history.h"
 
 #include "absl/log/log.h"
-#include "common/files/retention.h"
 #include "common/status/macros.h"
 
 namespace muster {
@@ -28,7 +27,7 @@ void DeleteLostNodes(EngineState& state, Credentials& credentials, const Lifetim
                      absl::Time now) {
   // After the retention, no job wants the files that a node may still have.
   const std::vector<std::string> names = state.cluster.ForgetLostNodes(
-      std::max(lifetimes.history, lifetimes.retention), lifetimes.retention, now);
+      std::max(lifetimes.history, lifetimes.Most()), lifetimes.Least(), now);
   if (names.empty()) return;
   for (const std::string& name : names) {
     LOG(INFO) << "node " << name << " has long been lost; forgetting it";
@@ -42,6 +41,14 @@ void DeleteLostNodes(EngineState& state, Credentials& credentials, const Lifetim
 
 }  // namespace
 
+config::DaemonFlag JobRetentionFlag(absl::Duration& retention) {
+  config::DaemonFlag flag = RetentionFlag("", retention);
+  flag.help =
+      "How long ended jobs' logs and files are kept, or `never` (default: as --history, but only "
+      "30d when room is short)";
+  return flag;
+}
+
 config::DaemonFlag HistoryFlag(absl::Duration& history) {
   config::DaemonFlag flag = RetentionFlag("", history);
   flag.name = "history";
@@ -52,21 +59,22 @@ config::DaemonFlag HistoryFlag(absl::Duration& history) {
 }
 
 absl::Status DeleteOldRecords(Engine& engine, Credentials& credentials, const Lifetimes& lifetimes,
-                              const std::function<bool()>& goes_on) {
-  RETURN_IF_ERROR(engine.Write([&](EngineState& state, absl::Time now) {
+                              absl::Time now, const std::function<bool()>& goes_on) {
+  RETURN_IF_ERROR(engine.Write([&](EngineState& state, absl::Time /*commit_time*/) {
     DeleteLostNodes(state, credentials, lifetimes, now);
     return absl::OkStatus();
   }));
   bool has_more = lifetimes.history != absl::InfiniteDuration();
   while (has_more && goes_on()) {
-    RETURN_IF_ERROR(engine.Write([&](EngineState& state, absl::Time now) -> absl::Status {
-      const absl::Time end = now - lifetimes.history;
-      ASSIGN_OR_RETURN(const bool has_jobs, DeleteSomeJobs(state, end));
-      ASSIGN_OR_RETURN(const bool has_audit,
-                       state.store.DeleteOldAudit(end, kAuditEntriesPerCommit));
-      has_more = has_jobs || has_audit;
-      return absl::OkStatus();
-    }));
+    RETURN_IF_ERROR(
+        engine.Write([&](EngineState& state, absl::Time /*commit_time*/) -> absl::Status {
+          const absl::Time end = now - lifetimes.history;
+          ASSIGN_OR_RETURN(const bool has_jobs, DeleteSomeJobs(state, end));
+          ASSIGN_OR_RETURN(const bool has_audit,
+                           state.store.DeleteOldAudit(end, kAuditEntriesPerCommit));
+          has_more = has_jobs || has_audit;
+          return absl::OkStatus();
+        }));
   }
   return absl::OkStatus();
 }

@@ -130,18 +130,22 @@ class AgentService final
 
   grpc::Status AppendLog(grpc::ServerContext* call, const v1::AppendLogRequest* request,
                          v1::AppendLogResponse* response) override {
-    const absl::StatusOr<Cluster::Part> part = PartOf(*call, request->attempt_id());
+    std::string owner;
+    const absl::StatusOr<Cluster::Part> part = PartOf(*call, request->attempt_id(), &owner);
     if (!part.ok()) return ToGrpc(part.status());
-    if (absl::Status room = CheckRoom(backend_.logs.folder(), Writer::kRunningJob); !room.ok()) {
-      return ToGrpc(room);
-    }
+    DiskShares& shares = backend_.shares;
     const auto locate = request->events() ? &LogStore::EventsOf : &LogStore::PathOf;
-    const absl::StatusOr<int64_t> size =
-        LogStore::Append((backend_.logs.*locate)(part->job_id, part->attempt, part->node_index),
-                         request->offset(), request->data());
+    const fs::path log = (backend_.logs.*locate)(part->job_id, part->attempt, part->node_index);
+    const int64_t size_before = FileSize(log);
+    if (request->offset() > size_before - std::ssize(request->data())) {
+      const absl::Status room = shares.CheckJobsLog(owner);
+      if (!room.ok()) return ToGrpc(shares.HoldBack(part->job_id, room));
+    }
+    const absl::StatusOr<int64_t> size = LogStore::Append(log, request->offset(), request->data());
+    if (size.ok()) shares.usage().NoteLog({owner, part->job_id}, *size - size_before);
     if (!request->events()) backend_.signals.LogGrew(part->job_id);
     response->set_size_bytes(size.value_or(0));
-    return ToGrpc(WithDiskFull(size.status()));
+    return ToGrpc(shares.HoldBack(part->job_id, WithDiskFull(size.status())));
   }
 
   grpc::Status GetSupplies(grpc::ServerContext* call, const v1::GetSuppliesRequest* request,
@@ -165,10 +169,14 @@ class AgentService final
 
  private:
   absl::StatusOr<Cluster::Part> PartOf(const grpc::ServerContext& call,
-                                       const std::string& attempt_id) const {
+                                       const std::string& attempt_id,
+                                       std::string* owner = nullptr) const {
     const std::string node = backend_.credentials.CallerOf(call).name;
     return backend_.engine.Read([&](EngineState& state) -> absl::StatusOr<Cluster::Part> {
-      if (const auto part = state.cluster.FindPart(node, attempt_id)) return *part;
+      if (const auto part = state.cluster.FindPart(node, attempt_id)) {
+        if (owner != nullptr) *owner = state.cluster.FindJob(part->job_id)->owner();
+        return *part;
+      }
       return ApiError(v1::ERROR_REASON_ATTEMPT_NOT_FOUND,
                       "the attempt is over, or is not on this node");
     });
@@ -181,7 +189,8 @@ class AgentService final
     if (!tree.empty()) RETURN_IF_ERROR(backend_.blobs.ClaimTree(tree).status());
     // Of two changes to an ended job in one commit, the second might not see the first.
     const absl::MutexLock lock(delivery_mutex_);
-    return backend_.engine.Write([&](EngineState& state, absl::Time /*now*/) {
+    std::string changed_job;
+    const auto take = [&](EngineState& state, absl::Time /*now*/) {
       if (state.cluster.FindPart(node, request.attempt_id())) {
         return absl::UnavailableError("the attempt is still under way");
       }
@@ -192,6 +201,7 @@ class AgentService final
       if (!tree.empty()) {
         part->set_folder_tree(tree);
         part->clear_has_unstored_files();
+        changed_job = job->id();
         state.cluster.FindJob(job->id()) ? state.cluster.Amend(*job) : state.store.PutJob(*job);
       }
       response.set_is_wanted(LacksFiles(*part));
@@ -201,7 +211,15 @@ class AgentService final
       BlobClaims& claims = backend_.blobs.claims();
       tree.empty() ? claims.BeginDelivery(node, patience) : claims.EndDelivery(node);
       return absl::OkStatus();
-    });
+    };
+    const auto tell_collector = [&](EngineState& state, JobViewer& /*viewer*/) {
+      if (changed_job.empty()) return absl::OkStatus();
+      // As the commit has left it, which may have changed it further.
+      const absl::StatusOr<JobRecord> job = state.FindJob(changed_job);
+      job.ok() ? backend_.changes.NoteDelivered(*job) : backend_.changes.AskForRecount();
+      return absl::OkStatus();
+    };
+    return backend_.engine.Write(take, tell_collector);
   }
 
   // A later user of the same name may have set secrets of the same names.

@@ -5,6 +5,8 @@
 #include "coordinator/core/job_view.h"
 #include "coordinator/engine.h"
 #include "coordinator/job_signals.h"
+#include "coordinator/retention/disk_shares.h"
+#include "coordinator/retention/job_changes.h"
 #include "coordinator/security/access.h"
 #include "coordinator/security/blob_permits.h"
 #include "coordinator/security/gate.h"
@@ -27,6 +29,8 @@ struct Backend {
   ConfigWatcher& config;
   Gate& gate;
   BlobPermits& permits;
+  DiskShares& shares;
+  JobChanges& changes;
   bool has_given_credentials = false;
 
   using CallersChange = std::function<absl::Status(EngineState&, const Credential&, absl::Time)>;

@@ -1,9 +1,11 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "common/files/transfer.h"
+#include "common/rpc/attempt_header.h"
 #include "common/rpc/errors.h"
 #include "common/status/macros.h"
 #include "common/text/units.h"
+#include "coordinator/core/attempt.h"
 #include "coordinator/services/services.h"
 #include "coordinator/store/disk_space.h"
 
@@ -18,10 +20,19 @@ absl::Status CheckDigests(const google::protobuf::RepeatedPtrField<std::string>&
                                      " digests, each of 64 lower-case hexadecimal digits"));
 }
 
+// Who is uploading, and whom that counts for.
+struct Uploader {
+  Credential caller;
+  Payer payer;           // Empty for an agent that names no job.
+  bool is_late = false;  // An agent delivers what an attempt that is over has left.
+};
+
 class BlobService final : public v1::BlobService::Service {
  public:
   explicit BlobService(const Backend& backend)
-      : blobs_(backend.blobs),
+      : engine_(backend.engine),
+        shares_(backend.shares),
+        blobs_(backend.blobs),
         credentials_(backend.credentials),
         permits_(backend.permits),
         gate_(backend.gate) {}
@@ -30,7 +41,10 @@ class BlobService final : public v1::BlobService::Service {
                                 const v1::FindMissingBlobsRequest* request,
                                 v1::FindMissingBlobsResponse* response) override {
     if (absl::Status status = CheckDigests(request->digests()); !status.ok()) return ToGrpc(status);
-    const Credential caller = credentials_.CallerOf(*call);
+    const absl::StatusOr<Uploader> uploader = UploaderOf(*call);
+    if (!uploader.ok()) return ToGrpc(uploader.status());
+    const Credential& caller = uploader->caller;
+    if (caller.role != kAgentRole) shares_.usage().NoteClient(caller.name);
     // A user shows that it has a file by sending it, even if another has sent the same.
     const bool trusts_digests = caller.role == kAdminRole || caller.role == kAgentRole;
     std::vector<std::string> claimed;
@@ -48,20 +62,24 @@ class BlobService final : public v1::BlobService::Service {
       const int64_t partial = permits_.MayResume(caller, digest) ? blobs_.PartialBytes(digest) : 0;
       if (partial > 0) (*response->mutable_partial_bytes())[digest] = partial;
     }
-    return grpc::Status::OK;
+    // With a shared blob folder, this is the only call that comes before an agent's writes.
+    if (caller.role != kAgentRole || response->digests().empty()) return grpc::Status::OK;
+    return ToGrpc(shares_.HoldBack(uploader->payer.job_id, CheckRoomFor(*uploader)));
   }
 
   grpc::Status UploadBlobs(grpc::ServerContext* call,
                            grpc::ServerReader<v1::UploadBlobsRequest>* reader,
                            v1::UploadBlobsResponse* /*response*/) override {
-    const Credential caller = credentials_.CallerOf(*call);
+    const absl::StatusOr<Uploader> uploader = UploaderOf(*call);
+    if (!uploader.ok()) return ToGrpc(uploader.status());
+    const Credential& caller = uploader->caller;
     Holdings::Sizes arrived;
-    absl::Status status = Receive(caller, *reader, arrived);
+    absl::Status status = Receive(*uploader, *reader, arrived);
     if (caller.role == kUserRole) status.Update(permits_.holdings().Add(caller.name, arrived));
     for (const auto& [digest, size] : arrived) {
       if (status.ok()) permits_.NoteEnd(digest);
     }
-    return ToGrpc(WithDiskFull(status));
+    return ToGrpc(shares_.HoldBack(uploader->payer.job_id, WithDiskFull(status)));
   }
 
   grpc::Status DownloadBlobs(grpc::ServerContext* call, const v1::DownloadBlobsRequest* request,
@@ -90,9 +108,40 @@ class BlobService final : public v1::BlobService::Service {
   }
 
  private:
-  absl::Status Receive(const Credential& caller, grpc::ServerReader<v1::UploadBlobsRequest>& reader,
+  absl::StatusOr<Uploader> UploaderOf(const grpc::ServerContext& call) const {
+    Uploader uploader = {credentials_.CallerOf(call)};
+    const std::string_view attempt_id = HeaderIn(call.client_metadata(), kAttemptHeader);
+    if (uploader.caller.role != kAgentRole) uploader.payer.user = uploader.caller.name;
+    if (uploader.caller.role != kAgentRole || attempt_id.empty()) return uploader;
+    const auto take = [&](const JobRecord& job) {
+      uploader.payer = {job.owner(), job.id()};
+      uploader.is_late =
+          IsFinal(job) || job.attempts().empty() || LastAttempt(job).id() != attempt_id;
+      return job.collected() ? InvalidRequest("the job's files have been deleted")
+                             : absl::OkStatus();
+    };
+    RETURN_IF_ERROR(engine_.Read([&](EngineState& state) -> absl::Status {
+      if (const JobRecord* live = state.cluster.FindJob(JobOfAttempt(attempt_id)))
+        return take(*live);
+      ASSIGN_OR_RETURN(const std::optional<JobRecord> job,
+                       state.store.FindJob(JobOfAttempt(attempt_id)));
+      return job ? take(*job) : absl::OkStatus();
+    }));
+    return uploader;
+  }
+
+  absl::Status CheckRoomFor(const Uploader& uploader) const {
+    if (uploader.caller.role != kAgentRole) return shares_.CheckUpload(uploader.payer.user);
+    const absl::Status room = shares_.CheckJobsFiles(uploader.payer.user);
+    // An agent would wait DISK_FULL out, and meanwhile deliver nobody else's files.
+    return room.ok() || !uploader.is_late
+               ? room
+               : ApiError(v1::ERROR_REASON_LIMIT_REACHED, room.message());
+  }
+
+  absl::Status Receive(const Uploader& uploader, grpc::ServerReader<v1::UploadBlobsRequest>& reader,
                        Holdings::Sizes& arrived) const {
-    const Writer writer = caller.role == kAgentRole ? Writer::kRunningJob : Writer::kNewWork;
+    const Credential& caller = uploader.caller;
     BlobUpload upload(blobs_);
     int64_t bytes = 0;
     std::optional<int64_t> blob_start;  // Within `bytes`, while a blob arrives.
@@ -102,7 +151,7 @@ class BlobService final : public v1::BlobService::Service {
       if (is_first && chunk.offset() > 0 && !permits_.MayResume(caller, chunk.digest())) {
         return absl::UnavailableError("that upload cannot go on; ask what is missing again");
       }
-      RETURN_IF_ERROR(CheckRoom(blobs_.folders().front().root, writer));
+      RETURN_IF_ERROR(CheckRoomFor(uploader));
       const int64_t skipped =
           is_first ? std::clamp<int64_t>(chunk.offset(), 0, int64_t{1} << 50) : 0;
       blob_start = blob_start.value_or(bytes);
@@ -113,7 +162,13 @@ class BlobService final : public v1::BlobService::Service {
         // An agent has claimed it by asking whether it is missing.
         if (caller.role != kAgentRole) blobs_.claims().AddForClient({chunk.digest()});
       }
-      RETURN_IF_ERROR(upload.Accept(chunk));
+      if (absl::Status accepted = upload.Accept(chunk); !accepted.ok()) {
+        const bool was_discarded = IsDigest(chunk.digest()) && !blobs_.Find(chunk.digest()).ok() &&
+                                   blobs_.PartialBytes(chunk.digest()) == 0;
+        if (was_discarded) shares_.usage().ForgetUpload(chunk.digest());
+        return accepted;
+      }
+      shares_.usage().NoteUpload(uploader.payer, chunk.digest(), bytes - *blob_start);
       if (chunk.last()) arrived[chunk.digest()] = bytes - *std::exchange(blob_start, std::nullopt);
     }
     return upload.Finish();
@@ -148,6 +203,8 @@ class BlobService final : public v1::BlobService::Service {
     });
   }
 
+  Engine& engine_;
+  DiskShares& shares_;
   const BlobStore& blobs_;
   const Credentials& credentials_;
   BlobPermits& permits_;

@@ -17,9 +17,9 @@ absl::Status InvalidJob(std::string_view message) {
 
 absl::Status CheckHasFiles(const JobRecord& job) {
   if (!job.collected()) return absl::OkStatus();
-  return InvalidJob(
-      absl::StrCat("the files of job ", job.id(),
-                   " have been deleted for their age; submit it again from its folder"));
+  return InvalidJob(absl::StrCat(
+      "the files of job ", job.id(),
+      " have been deleted, for their age or on request; submit it again from its folder"));
 }
 
 absl::Status ResolveAfter(EngineState& state, const Credential& caller, JobRecord& job) {

@@ -5,7 +5,7 @@
 
 namespace muster {
 
-// INVALID_JOB if they have been deleted for their age.
+// INVALID_JOB if they have been deleted.
 absl::Status CheckHasFiles(const JobRecord& job);
 
 // Turns the names in `after` into ids, and notes those that have yet to succeed.

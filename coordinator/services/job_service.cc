@@ -1,6 +1,7 @@
 #include "absl/strings/str_join.h"
 #include "common/rpc/errors.h"
 #include "common/text/printable.h"
+#include "coordinator/services/job_deletion.h"
 #include "coordinator/services/job_streams.h"
 #include "coordinator/services/listing.h"
 #include "coordinator/services/services.h"
@@ -106,6 +107,11 @@ class JobService final : public v1::JobService::WithCallbackMethod_Exec<v1::JobS
         });
     if (!status.ok()) return ToGrpc(status);
     return Deliver(backend_.ViewJob(CallerOf(call), jobs.front().id()), response->mutable_job());
+  }
+
+  grpc::Status DeleteJobFiles(ServerContext* call, const v1::DeleteJobFilesRequest* request,
+                              v1::DeleteJobFilesResponse* response) override {
+    return ToGrpc(muster::DeleteJobFiles(backend_, *call, *request, *response));
   }
 
   grpc::Status ReadLogs(ServerContext* call, const v1::ReadLogsRequest* request,

@@ -125,7 +125,11 @@ class UserService final : public v1::UserService::Service {
     for (const Credential& person : People()) {
       if (!by_name[person.name].suspended()) by_name[person.name] = ViewUser(person);
     }
-    for (auto& [name, user] : by_name) *response->add_users() = std::move(user);
+    for (auto& [name, user] : by_name) {
+      const DiskUsage::Bytes kept = backend_.shares.usage().Of(name);
+      user.set_stored_bytes(kept.files + kept.logs);
+      *response->add_users() = std::move(user);
+    }
     return grpc::Status::OK;
   }
 
@@ -204,6 +208,8 @@ class UserService final : public v1::UserService::Service {
         [&](const Credential& c) { return IsPersonRole(c.role) && c.name == added.name; },
         state.store);
     backend_.credentials.Add(added, state.store);
+    if (!exists && backend_.shares.usage().Of(added.name).files > 0)
+      backend_.changes.AskForRecount();
     entry.action = exists ? "user.replace" : "user.add";
     entry.subject = added.name;
     entry.detail = absl::StrCat("role ", added.role, ", account ", added.account);

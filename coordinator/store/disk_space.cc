@@ -14,24 +14,25 @@ constexpr int64_t kNewWorkMargin = 128 * kMiB;
 
 }  // namespace
 
-absl::Status CheckRoom(const fs::path& folder, Writer writer) {
+Room RoomIn(const fs::path& folder) {
   std::error_code error;
   const fs::space_info space = fs::space(folder, error);
-  if (error) return absl::OkStatus();  // The write itself will say what is wrong.
-  auto margin = static_cast<int64_t>(std::min<uintmax_t>(kNewWorkMargin, space.capacity / 8));
-  if (writer == Writer::kRunningJob) margin /= 4;
-  if (std::cmp_greater_equal(space.available, margin)) return absl::OkStatus();
-  return DiskFull(absl::StrCat(Printable(folder.native()), " has ",
-                               FormatBytes(static_cast<int64_t>(space.available)),
+  if (error) return {};
+  const auto capacity = static_cast<int64_t>(std::min<uintmax_t>(space.capacity, INT64_MAX));
+  const auto free = static_cast<int64_t>(std::min<uintmax_t>(space.available, INT64_MAX));
+  const int64_t wanted = std::min(std::max(capacity / 4, 8 * kNewWorkMargin), capacity / 2);
+  return {free, std::min(kNewWorkMargin, capacity / 8), std::max<int64_t>(wanted - free, 0)};
+}
+
+absl::Status CheckRoom(const fs::path& folder, Writer writer) {
+  const Room room = RoomIn(folder);
+  const int64_t margin = writer == Writer::kRunningJob ? room.margin / 4 : room.margin;
+  if (room.free >= margin) return absl::OkStatus();
+  return DiskFull(absl::StrCat(Printable(folder.native()), " has ", FormatBytes(room.free),
                                " free, and needs ", FormatBytes(margin)));
 }
 
-bool IsRoomShort(const fs::path& folder) {
-  std::error_code error;
-  const fs::space_info space = fs::space(folder, error);
-  const uintmax_t wanted = std::max<uintmax_t>(space.capacity / 4, 8 * kNewWorkMargin);
-  return !error && space.available < std::min(wanted, space.capacity / 2);
-}
+bool IsRoomShort(const fs::path& folder) { return RoomIn(folder).shortfall > 0; }
 
 absl::Status DiskFull(std::string_view cause) {
   return ApiError(v1::ERROR_REASON_DISK_FULL,

@@ -144,6 +144,15 @@ absl::StatusOr<v1::Job> Client::Stop(const std::string& job_or_sweep, bool no_sa
   return std::move(*response.mutable_job());
 }
 
+absl::StatusOr<std::vector<std::string>> Client::DeleteFiles(
+    const std::string& job_or_sweep) const {
+  v1::DeleteJobFilesRequest request;
+  request.set_job(job_or_sweep);
+  ASSIGN_OR_RETURN(const v1::DeleteJobFilesResponse response,
+                   link_->Call(link_->jobs, &Jobs::DeleteJobFiles, request));
+  return std::vector(response.job_ids().begin(), response.job_ids().end());
+}
+
 absl::StatusOr<v1::ListJobsResponse> Client::ListJobs(v1::ListJobsRequest filter, int limit) const {
   v1::ListJobsResponse all;
   do {
@@ -195,10 +204,10 @@ absl::StatusOr<Fetched> Client::Fetch(const std::string& job, const fs::path& fo
   // Before the listing, which would otherwise lack what a node delivers between the two.
   ASSIGN_OR_RETURN(const v1::Job found, Get(job));
   if (found.collected()) {
-    return absl::NotFoundError(absl::StrCat("the files of job ", found.id(), " (",
-                                            Printable(found.name()),
-                                            ") have been deleted for their age; the coordinator's "
-                                            "--retention says how long they stay"));
+    return absl::NotFoundError(
+        absl::StrCat("the files of job ", found.id(), " (", Printable(found.name()),
+                     ") have been deleted for their age or by `muster rm`; the coordinator's "
+                     "--retention says how long they stay"));
   }
   ASSIGN_OR_RETURN(const Tree files, ListFiles(found.id(), options.attempt, options.all));
   ASSIGN_OR_RETURN(Fetched fetched, DownloadTree(*this, files, folder, options));

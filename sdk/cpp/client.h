@@ -109,6 +109,9 @@ class Client {
   absl::StatusOr<v1::ExplainJobResponse> Explain(const std::string& job) const;
   // Returns without waiting for the job to end.
   absl::StatusOr<v1::Job> Stop(const std::string& job_or_sweep, bool no_save = false) const;
+  // Deletes the logs, metrics and files of an ended job or sweep, and returns the ids of those that
+  // had any. A name must be that of just one of the caller's own.
+  absl::StatusOr<std::vector<std::string>> DeleteFiles(const std::string& job_or_sweep) const;
   // Both follow the pages. A `limit` of 0 means all.
   absl::StatusOr<v1::ListJobsResponse> ListJobs(v1::ListJobsRequest filter = {},
                                                 int limit = 0) const;

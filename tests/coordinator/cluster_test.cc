@@ -199,6 +199,33 @@ TEST_F(ClusterTest, ASaveThatStallsIsNoSuccess) {
   EXPECT_EQ(LastAttempt(jobs_[id]).root_cause().kind(), "storage");
 }
 
+TEST_F(ClusterTest, ResultsThatWaitForRoomAreWaitedForUnlessTheJobIsStopped) {
+  AddNode("a", {kT4});
+  const auto refuse_for = [&](const std::string& id, int seconds) {
+    for (int i = 0; i < seconds; ++i) {
+      cluster_->NoteNoRoom(id, "the disk is full", now_);
+      Pass(absl::Seconds(1));
+    }
+  };
+  const std::string patient = Submit(MakeSpec(1));
+  Reach("a", v1::ATTEMPT_PHASE_ENDED);
+  refuse_for(patient, 3600);
+  EXPECT_EQ(cluster_->WhyNoRoom(jobs_[patient]), "the disk is full");
+  Reach("a", v1::ATTEMPT_PHASE_SAVED);
+  EXPECT_EQ(jobs_[patient].state(), records::JOB_STATE_SUCCEEDED);
+
+  for (const auto& [mode, seconds] :
+       {std::pair(v1::STOP_MODE_KILL, 10), std::pair(v1::STOP_MODE_TERMINATE, 610)}) {
+    const std::string stopped = Submit(MakeSpec(1));
+    Reach("a", v1::ATTEMPT_PHASE_ENDED);
+    cluster_->Stop(stopped, mode, now_);
+    refuse_for(stopped, seconds / 2);
+    EXPECT_TRUE(IsRunning(jobs_[stopped]));
+    refuse_for(stopped, seconds / 2);
+    EXPECT_EQ(jobs_[stopped].state(), records::JOB_STATE_STOPPED);
+  }
+}
+
 TEST_F(ClusterTest, ANodeThatIsLostWithTheResultsIsWaitedForAndThenReplaced) {
   AddNode("a", {kT4});
   const std::string id = Submit(MakeSpec(1));

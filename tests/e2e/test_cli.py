@@ -22,6 +22,7 @@ COMMANDS = [
     "wait",
     "stop",
     "fetch",
+    "rm",
     "nodes",
     "top",
     "drain",

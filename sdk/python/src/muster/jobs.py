@@ -189,6 +189,11 @@ class Job:
             log.warning(f"{title(status)} left no files")
         return folder
 
+    def delete_files(self) -> bool:
+        """Deletes its logs, metrics and files, once it has ended. Returns whether it had any."""
+        request = api.DeleteJobFilesRequest(job=self.id)
+        return bool(self.client._link.call(request, api.DeleteJobFilesResponse).job_ids)
+
     def resubmit(
         self,
         *,
@@ -205,8 +210,8 @@ class Job:
         status = self.status()
         if status.collected:
             raise NotFound(
-                f"the {wanted} of {title(status)} have been deleted for their age; the "
-                "coordinator's --retention says how long they stay"
+                f"the {wanted} of {title(status)} have been deleted for their age or by "
+                "`muster rm`; the coordinator's --retention says how long they stay"
             )
         return status
 
@@ -259,6 +264,11 @@ class Sweep:
         if failures:
             raise failures[0]
         return folders
+
+    def delete_files(self) -> list[str]:
+        """As for a job, once all have ended. Returns the ids of those that had any."""
+        request = api.DeleteJobFilesRequest(job=self.id)
+        return list(self.client._link.call(request, api.DeleteJobFilesResponse).job_ids)
 
 
 def _check_is_whole(job: api.Job, attempt: int, folder: Path, got: Downloaded) -> None:
