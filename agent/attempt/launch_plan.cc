@@ -8,6 +8,7 @@
 #include "agent/hook/hook.h"
 #include "common/devices/device.h"
 #include "common/files/digest.h"
+#include "common/jobs/grace.h"
 #include "common/jobs/launch.h"
 #include "common/jobs/trainer_settings.h"
 #include "common/rpc/time.h"
@@ -256,7 +257,7 @@ supervisor::Plan PlanWith(Environment env, const v1::Assignment& assignment, con
                           const AttemptFolder& folder, const Supplies& supplies,
                           const fs::path& workdir) {
   const v1::JobSpec& spec = assignment.spec();
-  supervisor::Plan plan = {.grace_ms = absl::ToInt64Milliseconds(FromProto(spec.grace())),
+  supervisor::Plan plan = {.grace_ms = absl::ToInt64Milliseconds(GraceOf(spec)),
                            .workdir = workdir,
                            .log_limit_kib = static_cast<int>(site.log_limit_bytes / kKiB)};
   Set(env, {"PWD"}, plan.workdir);
@@ -342,7 +343,7 @@ supervisor::Plan PlanLaunch(const v1::Assignment& assignment, const LaunchSite& 
       absl::StrJoin(LastingFolders(folder, spec), "\n",
                     [](std::string* out, const fs::path& path) { *out += path.native(); }));
   Set(env, {"MUSTER_LAUNCH"}, spec.launch());
-  Set(env, {"MUSTER_GRACE_SECONDS"}, absl::ToDoubleSeconds(FromProto(spec.grace())));
+  Set(env, {"MUSTER_GRACE_SECONDS"}, absl::ToDoubleSeconds(LongestGraceOf(spec)));
   const std::vector<v1::Device> gpus = GpusOf(assignment.share(), site.node);
   if (NeedsPythonHook(spec)) SetHookVariables(assignment, site.node, gpus, env);
   supervisor::Plan plan =
