@@ -452,6 +452,19 @@ def test_a_trial_with_other_settings_starts_afresh_unless_the_user_resumes_it(jo
     assert job.run(source, after=stopped, env={"MUSTER_JOB_ID": "j-2"}).witnessed("passes") == [7]
 
 
+def test_data_of_another_size_starts_afresh_and_another_draw_is_named(job):
+    source = """
+        trainer, _ = with_trainer.make()
+        trainer.train_dataset = trainer.train_dataset[:12]
+        trainer.train()"""
+    stopped = job.run("with_trainer.train()", stop_at=3)
+    smaller = job.run(source, after=stopped)
+    assert "with other settings or data" in smaller.all("warning")[0]
+    redrawn = job.run("with_trainer.train(seed=1)", after=stopped)
+    assert redrawn.witnessed("passes") == [7]
+    assert "give that a fixed seed" in redrawn.all("warning")[0]
+
+
 def test_trainings_in_processes_of_their_own_are_told_apart(job):
     source = """
         pause_at = os.environ.pop("PAUSE_AT")

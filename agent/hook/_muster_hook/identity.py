@@ -33,6 +33,7 @@ class Identity:
     parameters: int
     settings: str
     data: str
+    items: int | None = None  # Unknown for a stream.
 
     def is_like(self, other: Identity) -> bool:
         return (str(self), self.lone_rank) == (str(other), other.lone_rank)
@@ -128,6 +129,7 @@ def identify(
     parameters = 0
     with contextlib.suppress(ValueError, RuntimeError):  # A lazy layer has no size yet.
         parameters = sum(getattr(each, "ds_numel", each.numel()) for each in model.parameters())
+    sample = _sample(dataset)
     return Identity(
         model=type(model).__name__,
         place=_stable_name(folder),
@@ -135,5 +137,6 @@ def identify(
         ranks=ranks,
         parameters=parameters,
         settings=_digest(sorted(settings.items())),
-        data=_digest((_sample(dataset), extras)),
+        data=_digest((sample, extras)),
+        items=sample[0] if sample else None,
     )

@@ -119,8 +119,9 @@ def _earlier_record(identity: Identity, records: list[Record]) -> Record | None:
     # settings may follow the number of ranks, and whoever resumes a job may have changed them.
     record = free[0]
     is_asked_for = record.job != os.environ.get("MUSTER_JOB_ID", "")
-    is_same = (
-        record.identity.settings == identity.settings or record.identity.ranks != identity.ranks
+    # A split that is drawn anew keeps its size, so data of another size is another training's.
+    is_same = record.identity.ranks != identity.ranks or (
+        record.identity.settings == identity.settings and record.identity.items == identity.items
     )
     if record.last_step is None:
         return record if is_same or is_asked_for else None
@@ -129,6 +130,11 @@ def _earlier_record(identity: Identity, records: list[Record]) -> Record | None:
         record.last_step = None
         return record
     return None
+
+
+def _has_other_data(before: Identity, now: Identity) -> bool:
+    """Each rank may hold a shard of its own."""
+    return before.ranks == now.ranks and before.data != now.data
 
 
 def _unrecorded_save(identity: Identity, find: Callable[[Path], Path | None]) -> Path | None:
@@ -184,6 +190,12 @@ def take_up(
         warn(f"{start} the job's checkpoint belongs to {other}{how}")
     elif not records and not record.saves and resume_from():
         warn(f"{start} the job's checkpoint belongs to another training")
+    elif record.saves and _has_other_data(record.identity, identity):
+        warn(
+            f"the training of {identity} resumes with other data or another seed than it began "
+            "with; if the script splits its data at random, give that a fixed seed, or the "
+            "validation rows may have been trained on"
+        )
     record.identity, record.folder, record.run = identity, portable(folder), _this_run()
     record.job = os.environ.get("MUSTER_JOB_ID", "")
     record.store()
