@@ -48,13 +48,15 @@ add_library(muster_agent_core STATIC
     diagnosis/last_words.cc diagnosis/output_tail.cc diagnosis/processes.cc diagnosis/root_cause.cc
     diagnosis/line_prefixes.cc diagnosis/vital_signs.cc
     environment/cgroups.cc environment/container.cc environment/container_access.cc
-    environment/inherited.cc environment/setup.cc)
+    environment/inherited.cc environment/setup.cc environment/temporary_folder.cc
+    environment/image_pull.cc environment/unpinned.cc)
 muster_use_api(muster_agent_core)
 target_link_libraries(muster_agent_core
     PUBLIC muster_accounts muster_hardware muster_hook muster_supervision
     PRIVATE nlohmann_json::nlohmann_json re2::re2)
 
 add_subdirectory(confinement)
+add_subdirectory(resources)
 add_subdirectory(snapshot)
 add_subdirectory(storage)
 

@@ -9,6 +9,7 @@
 #include "agent/footprint.h"
 #include "agent/hardware/inventory.h"
 #include "agent/python/inspect.h"
+#include "agent/resources/disk_guard.h"
 #include "agent/shutdown.h"
 #include "agent/storage/housekeeper.h"
 #include "agent/uplink.h"
@@ -29,26 +30,29 @@ constexpr absl::Duration kStatusInterval = absl::Milliseconds(250);
 
 // Asks the attempts, so that the file goes stale if they are stuck, but never the coordinator.
 Daemon::Stop AwaitStop(const AgentOptions& options, Daemon& daemon, Attempts& attempts,
-                       const Uplink& uplink) {
+                       const Courier& courier, const Uplink& uplink) {
   if (options.status_file.empty()) return daemon.WaitForStop().value_or(Daemon::Stop::kSignal);
   for (;;) {
-    WriteStatusFile(options.status_file,
-                    absl::StrCat(attempts.Report().attempts().empty() ? "idle" : "busy",
-                                 uplink.IsConnected() ? " connected" : " alone"));
+    // In this order, since an attempt hands its folder to the courier as it goes.
+    const bool is_idle = attempts.Report().attempts().empty() && courier.IsIdle();
+    WriteStatusFile(
+        options.status_file,
+        absl::StrCat(is_idle ? "idle" : "busy", uplink.IsConnected() ? " connected" : " alone"));
     if (const auto stop = daemon.WaitForStop(kStatusInterval)) return *stop;
   }
 }
 
 // Ends the jobs with a save, for an agent that nobody will start again. A signal kills them.
-// `is_patient` waits for a coordinator that is away, to hand it their files.
-void Leave(Daemon& daemon, Attempts& attempts, const Uplink& uplink, bool is_patient) {
+// `is_patient` waits for a coordinator that is away, to hand it their files and earlier jobs'.
+void Leave(Daemon& daemon, Attempts& attempts, const Courier& courier, const Uplink& uplink,
+           bool is_patient) {
   attempts.Leave(v1::STOP_MODE_TERMINATE);
   const auto has_ended = [](const v1::AttemptReport& attempt) {
     return attempt.phase() >= v1::ATTEMPT_PHASE_ENDED;
   };
   for (;;) {
     const v1::SyncRequest report = attempts.Report();
-    if (report.attempts().empty()) return;
+    if (report.attempts().empty() && (!is_patient || courier.IsIdle())) return;
     const bool gives_up = !is_patient && !uplink.IsConnected();
     if (gives_up && std::ranges::all_of(report.attempts(), has_ended)) return;
     if (daemon.WaitForStop(absl::Milliseconds(10)) == Daemon::Stop::kSignal) {
@@ -74,6 +78,9 @@ bool IsForOneUser(const AgentOptions& options, const Confiner& confiner) {
   hardware.SetDiskCache({[&] { return files.size_bytes(); }, [&] { files.Clear(); }});
   const Housekeeper housekeeper({options.hardware.cache_folder, options.retention}, files,
                                 accounts);
+  Tenants tenants;
+  MemoryGuard memory(tenants);
+  const DiskGuard disk(tenants, options.state_folder, [&] { housekeeper.MakeRoom(); });
   const std::shared_ptr<grpc::Channel> channel =
       OpenChannel({join.address, identity.token, join.ca});
   Courier courier(channel, accounts, confiner, options.retention);
@@ -91,7 +98,9 @@ bool IsForOneUser(const AgentOptions& options, const Confiner& confiner) {
                            .cgroups = cgroups,
                            .accounts = accounts,
                            .confiner = confiner,
-                           .courier = courier};
+                           .courier = courier,
+                           .tenants = tenants,
+                           .memory = memory};
   v1::Node& node = context.site.node;
   node.set_name(identity.name);
   node.set_address(options.address);
@@ -111,13 +120,14 @@ bool IsForOneUser(const AgentOptions& options, const Confiner& confiner) {
     return status;
   });
   const bool was_refused =
-      AwaitStop(options, daemon, attempts, uplink) == Daemon::Stop::kOwnRequest;
+      AwaitStop(options, daemon, attempts, courier, uplink) == Daemon::Stop::kOwnRequest;
   // Now, while the network is up. The ranks' own SIGTERM would come only after it has gone.
   const bool goes_down = !was_refused && IsMachineShuttingDown();
   if (goes_down) attempts.FlushAtEnd();
   const bool is_patient = options.drains_on_signal && !was_refused;
   LOG_IF(INFO, is_patient || goes_down) << "draining; another signal kills the jobs";
-  if (is_patient || goes_down || options.has_lifeline) Leave(daemon, attempts, uplink, is_patient);
+  if (is_patient || goes_down || options.has_lifeline)
+    Leave(daemon, attempts, courier, uplink, is_patient);
   std::_Exit(config::DaemonExitCode(was_refused ? refusal.get() : absl::OkStatus()));
 }
 
@@ -128,6 +138,14 @@ void WarnOfTrouble(const v1::Node& node) {
   for (int i = 0; i < node.devices_size(); ++i) {
     const std::string& fault = node.devices(i).fault();
     if (!fault.empty()) std::cout << "warning: GPU " << i << " " << fault << "\n";
+  }
+}
+
+void CloseToOthers(const fs::path& file) {
+  struct stat info = {};
+  if (::stat(file.c_str(), &info) == 0 && S_ISREG(info.st_mode) && info.st_uid == ::geteuid() &&
+      (info.st_mode & S_IRWXO) != 0 && ::chmod(file.c_str(), info.st_mode & 0770) == 0) {
+    LOG(INFO) << "closed " << Printable(file.native()) << " to other accounts";
   }
 }
 
@@ -185,6 +203,7 @@ absl::Status RunAgent(AgentOptions options) {
   Daemon daemon(options.has_lifeline);
   options.json_logs ? UseJsonLogs(options.has_lifeline) : UseTextLogs();
   ASSIGN_OR_RETURN(const Connection join, LoadConnection(options.join_file));
+  CloseToOthers(options.join_file);
   ASSIGN_OR_RETURN(const Fd lock, LockStateFolder(options.state_folder, "agent"));
   options.state_folder = fs::canonical(options.state_folder);  // Ranks start elsewhere.
   ASSIGN_OR_RETURN(const Accounts accounts, Accounts::Open(options.accounts, options.state_folder));
@@ -208,6 +227,7 @@ absl::Status RunAgent(AgentOptions options) {
   monitoring.cluster_id = cluster_id;
   monitoring.rank_environment =
       InheritableEnvironment(CurrentEnvironment(), options.inherit_environment);
+  monitoring.python_ids = std::bind_front(&Accounts::LeastIdsFor, &accounts);
   monitoring.on_change = [&] { changed.Notify(); };
   HardwareMonitor& hardware = *new HardwareMonitor(monitoring);
   WarnOfTrouble(hardware.Current()->node);

@@ -20,6 +20,7 @@
 namespace muster {
 namespace {
 
+constexpr uid_t kOverflowId = 65534;
 constexpr char kViews[] = "/run/muster-jobs";
 constexpr std::string_view kOrRunAsSelf = ", or start the agent with `--run-as self`";
 // Each is closed, or holds nothing that is secret.
@@ -212,6 +213,26 @@ void Accounts::Remove(const fs::path& folder) const {
   if (has_others_folders_) ::rmdir(folder.c_str());
 }
 
+std::optional<UnixIds> Accounts::LeastIdsFor(const fs::path& program) const {
+  if (!runs_as_users()) return std::nullopt;
+  const absl::StatusOr<Account> nobody = Find("");
+  UnixIds ids = nobody.ok() ? nobody->ids : UnixIds{kOverflowId, kOverflowId};
+  const std::optional<fs::path> obstacle = [&] {
+    const ActAs user(ids);
+    return WhatBlocks(program, X_OK);
+  }();
+  struct stat info = {};
+  if (!obstacle || ::stat(obstacle->c_str(), &info) != 0) return ids;
+  if (info.st_gid != 0 && (info.st_mode & S_IXGRP) != 0) {
+    ids.groups.push_back(info.st_gid);
+  } else if (info.st_uid != 0) {
+    ids.uid = info.st_uid;
+  } else if ((info.st_mode & S_IWGRP) == 0 && !WhatOthersCanChange(*obstacle)) {
+    return std::nullopt;
+  }
+  return ids;
+}
+
 std::vector<std::string> Accounts::Warnings(const std::vector<fs::path>& pythons) const {
   std::vector<std::string> warnings;
   const absl::StatusOr<Account> nobody = Find("");
@@ -234,7 +255,6 @@ std::vector<std::string> Accounts::Warnings(const std::vector<fs::path>& pythons
   check_trust(state_folder_);
   for (const fs::path& python : pythons) {
     check_reach("the Python", python);
-    check_trust(python);
   }
   return warnings;
 }

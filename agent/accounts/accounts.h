@@ -50,6 +50,10 @@ class Accounts {
   // Of such a folder, with its owner's rights. Best effort.
   void Remove(const fs::path& folder) const;
 
+  // For a program that users may be able to change: `nobody`, or else whoever the folder in the way
+  // lets in. Nothing if jobs run as the agent, or if only root can get to the program.
+  std::optional<UnixIds> LeastIdsFor(const fs::path& program) const;
+
   // What will keep jobs that run as `nobody` from working, or puts the agent at their mercy.
   std::vector<std::string> Warnings(const std::vector<fs::path>& pythons) const;
 

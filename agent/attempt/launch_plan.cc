@@ -3,6 +3,8 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 #include "agent/attempt/hook_variables.h"
+#include "agent/confinement/shared_inputs.h"
+#include "agent/environment/cgroups.h"
 #include "agent/environment/inherited.h"
 #include "agent/hardware/masks.h"
 #include "agent/hook/hook.h"
@@ -197,12 +199,16 @@ Environment NodeEnvironment(const v1::Assignment& assignment, const LaunchSite& 
 }
 
 Container ContainerOf(const v1::Assignment& assignment, const LaunchSite& site,
-                      const AttemptFolder& folder, const Supplies& supplies) {
+                      const AttemptFolder& folder, const Supplies& supplies, int ranks) {
   const v1::JobSpec& spec = assignment.spec();
-  Container container = {.image = spec.image(),
-                         .mounts = {{folder.root}},
-                         .supervisor = site.supervisor,
-                         .scratch = folder.scratch()};
+  Container container = {
+      .image = spec.image(),
+      .mounts = {{folder.root}},
+      .supervisor = site.supervisor,
+      .scratch = folder.scratch(),
+      .memory_bytes = spec.resources().memory_bytes() * ranks,
+      .cpus = site.node.simulated() ? 0 : int64_t{spec.resources().cpus()} * ranks,
+      .tasks = TaskLimit()};
   if (!site.node.simulated()) container.gpus = GpusOf(assignment.share(), site.node);
   if (site.account) container.account = site.account->ids;
   if (site.account && site.containers.runs_as_agent()) {
@@ -244,6 +250,7 @@ supervisor::Confinement ConfinementOf(const v1::Assignment& assignment, const Sa
                                          .has_peers = assignment.node_count() > 1};
   if (!supplies.setup_folder.empty())
     confinement.own.push_back(supplies.setup_folder.parent_path());
+  if (!sandbox.temporary_folder.empty()) confinement.own.push_back(sandbox.temporary_folder);
   // A container has only its mounts, and no right to make others.
   if (!assignment.spec().image().empty()) {
     confinement.way = supervisor::Confinement::Way::kAllowList;
@@ -252,10 +259,10 @@ supervisor::Confinement ConfinementOf(const v1::Assignment& assignment, const Sa
   return confinement;
 }
 
-// With no command and no ranks yet.
+// With no command and no ranks yet. A container gets the limits of `ranks` ranks; none for 0.
 supervisor::Plan PlanWith(Environment env, const v1::Assignment& assignment, const LaunchSite& site,
                           const AttemptFolder& folder, const Supplies& supplies,
-                          const fs::path& workdir) {
+                          const fs::path& workdir, int ranks) {
   const v1::JobSpec& spec = assignment.spec();
   supervisor::Plan plan = {.grace_ms = absl::ToInt64Milliseconds(GraceOf(spec)),
                            .workdir = workdir,
@@ -274,6 +281,9 @@ supervisor::Plan PlanWith(Environment env, const v1::Assignment& assignment, con
   plan.environment = Flattened(env);
   if (site.sandbox) {
     plan.confinement = ConfinementOf(assignment, *site.sandbox, folder, supplies);
+    if (site.sandbox->protects_links() && spec.image().empty()) {
+      ProtectSharedInputs(spec, site.inherited, *plan.confinement);
+    }
     plan.exec_key = RandomHex(16);
   }
   if (site.account && (spec.image().empty() || !site.containers.runs_as_agent())) {
@@ -281,7 +291,7 @@ supervisor::Plan PlanWith(Environment env, const v1::Assignment& assignment, con
   }
   if (!spec.image().empty()) {
     plan.runtime_command =
-        ContainerCommand(site.containers, ContainerOf(assignment, site, folder, supplies));
+        ContainerCommand(site.containers, ContainerOf(assignment, site, folder, supplies, ranks));
     // The account could read the agent's variables in a process of its own.
     plan.runtime_environment =
         Flattened(plan.account ? site.inherited : site.containers.environment);
@@ -325,7 +335,7 @@ supervisor::Plan PlanStep(const v1::Assignment& assignment, const LaunchSite& si
                           const AttemptFolder& folder, const Supplies& supplies,
                           const fs::path& workdir) {
   supervisor::Plan plan = PlanWith(NodeEnvironment(assignment, site, folder), assignment, site,
-                                   folder, supplies, workdir);
+                                   folder, supplies, workdir, /*ranks=*/0);
   plan.ranks = {{assignment.share().first_rank()}};
   return plan;
 }
@@ -346,8 +356,8 @@ supervisor::Plan PlanLaunch(const v1::Assignment& assignment, const LaunchSite& 
   Set(env, {"MUSTER_GRACE_SECONDS"}, absl::ToDoubleSeconds(LongestGraceOf(spec)));
   const std::vector<v1::Device> gpus = GpusOf(assignment.share(), site.node);
   if (NeedsPythonHook(spec)) SetHookVariables(assignment, site.node, gpus, env);
-  supervisor::Plan plan =
-      PlanWith(std::move(env), assignment, site, folder, supplies, folder.workdir());
+  supervisor::Plan plan = PlanWith(std::move(env), assignment, site, folder, supplies,
+                                   folder.workdir(), assignment.share().ranks());
   const v1::Command& command = spec.has_resume_command() && supplies.has_earlier_work
                                    ? spec.resume_command()
                                    : spec.command();

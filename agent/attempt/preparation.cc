@@ -5,6 +5,7 @@
 #include "agent/accounts/reach.h"
 #include "agent/attempt/supervised.h"
 #include "agent/environment/container_access.h"
+#include "agent/environment/image_pull.h"
 #include "agent/environment/setup.h"
 #include "agent/hook/hook.h"
 #include "agent/python/inspect.h"
@@ -66,6 +67,7 @@ class Preparer {
       const fs::path place = job_.folder.after() / name;
       RETURN_IF_ERROR(job_.cache.PlaceInput(files, place, place, job_.transfer, LinksOrNull()));
     }
+    if (!spec_.image().empty()) RETURN_IF_ERROR(RefreshImage());
     if (!spec_.setup().empty()) RETURN_IF_ERROR(SetUp());
     RETURN_IF_ERROR(CheckPythonIsThere());
     if (job_.assignment.wants_python()) RETURN_IF_ERROR(ListPython());
@@ -135,6 +137,24 @@ class Preparer {
     return absl::OkStatus();
   }
 
+  // Apptainer asks the registry by itself.
+  absl::Status RefreshImage() {
+    if (job_.site.containers.kind == "apptainer" || !HasMovingTag(spec_.image()) ||
+        !CheckIsInRegistry(spec_.image()).ok()) {
+      return absl::OkStatus();
+    }
+    job_.announce("pulling its image");
+    ASSIGN_OR_RETURN(const PulledImage pulled,
+                     PullImage(job_.site.containers, spec_.image(), job_.wait));
+    image_id_ = pulled.id;
+    if (pulled.is_stale) {
+      ready_.folder.warnings.push_back(
+          absl::StrCat("the node could not pull ", Printable(spec_.image()),
+                       ", and runs the copy that it has, which may be old"));
+    }
+    return absl::OkStatus();
+  }
+
   // Under a supervisor, so that its output is in the job's log and it can be ended like a rank.
   absl::Status RunStep(std::string_view what, std::vector<std::string> command,
                        const fs::path& workdir, std::string script = "",
@@ -170,7 +190,7 @@ class Preparer {
     for (const std::string& id : spec_.after()) {
       if (spec_.setup().find("MUSTER_AFTER_DIR") != std::string::npos) basis += id;
     }
-    if (!spec_.image().empty()) return basis;
+    if (!spec_.image().empty()) return basis + image_id_;
     const fs::path own = PythonFolder(spec_, job_.site, "/");
     const fs::path python =
         own.empty() ? FindPythonOnPath(job_.site.inherited).value_or("") : own / "python";
@@ -239,6 +259,7 @@ class Preparer {
   const Preparation& job_;
   const v1::JobSpec& spec_;
   Prepared ready_;
+  std::string image_id_;  // For a tag that moves.
 };
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/log/log.h"
+#include "absl/strings/match.h"
 #include "agent/accounts/reach.h"
 #include "agent/attempt/event_masking.h"
 #include "agent/attempt/follower.h"
@@ -10,6 +11,7 @@
 #include "agent/attempt/patience.h"
 #include "agent/attempt/preparation.h"
 #include "agent/attempt/reservation.h"
+#include "agent/attempt/throttle.h"
 #include "agent/attempt/wrapper.h"
 #include "agent/python/inspect.h"
 #include "common/os/acting.h"
@@ -23,6 +25,19 @@ namespace {
 
 constexpr absl::Duration kRetryInterval = absl::Milliseconds(250);
 constexpr absl::Duration kStepInterval = absl::Milliseconds(100);
+
+bool IsKillForMemory(const v1::AttemptReport& report) {
+  return report.has_failure() && report.cause().kind() == "host_memory" &&
+         absl::StrContains(report.cause().message(), "the kernel killed it");
+}
+
+v1::RootCause CauseOfEviction(const std::string& why) {
+  v1::RootCause cause;
+  cause.set_kind("disk_full");
+  cause.set_message(why);
+  cause.set_next_step("write less, or reserve the room with `resources.disk`");
+  return cause;
+}
 
 }  // namespace
 
@@ -97,9 +112,12 @@ void Runner::Run() {
   {
     const bool is_adopted = launch_.has_value();
     const absl::Status admitted = is_adopted ? absl::OkStatus() : Admit();
-    const ActAs user(account_
-                         ? account_->ids
-                         : context_.accounts.OwnerOf(folder_.root, CurrentAssignment()->account()));
+    const std::optional<UnixIds> ids =
+        account_ ? account_->ids
+                 : context_.accounts.OwnerOf(folder_.root, CurrentAssignment()->account());
+    const ActAs user(ids);
+    temporary_.emplace(folder_.own, context_.site.inherited);
+    if (admitted.ok()) BecomeTenant(ids);
     const Fenced fence(MakeFence());
     LogShipper log(context_.channel, folder_.attempt_id(), folder_.log(), LogShipper::Kind::kOutput,
                    MakeTransferOptions());
@@ -111,6 +129,7 @@ void Runner::Run() {
                     : GiveUp(supervised.status(), admitted.ok(), log);
   }
   DisposeOfFolder();
+  context_.tenants.Remove(folder_.mark());
   is_finished_ = true;
   context_.changed.Notify();
 }
@@ -135,8 +154,49 @@ absl::Status Runner::Admit() {
 
 std::shared_ptr<const Fence> Runner::MakeFence() const {
   if (IsActing()) return nullptr;
-  return sandbox_ ? context_.confiner.FenceFor(folder_.root, sandbox_->hidden)
-                  : context_.confiner.FenceFor(folder_.root);
+  const std::shared_ptr<const Fence> usual =
+      sandbox_ ? context_.confiner.FenceFor(folder_.root, sandbox_->hidden)
+               : context_.confiner.FenceFor(folder_.root);
+  if (usual == nullptr) return nullptr;
+  const auto fence = std::make_shared<Fence>(*usual);
+  for (const fs::path& place : temporary_->places()) {
+    fence->closed.push_back(place.parent_path());
+    fence->open.push_back(place);
+  }
+  return fence;
+}
+
+void Runner::BecomeTenant(const std::optional<UnixIds>& ids) {
+  const std::shared_ptr<const v1::Assignment> assignment = CurrentAssignment();
+  Tenant tenant = {
+      .mark = folder_.mark(),
+      .ids = ids,
+      .folders = temporary_->places(),
+      .memory_share_bytes = MemoryShareOf(*assignment, context_.hardware.Current()->node),
+      .reserved_disk_bytes =
+          assignment->spec().resources().disk_bytes() * assignment->share().ranks()};
+  tenant.folders.push_back(folder_.root);
+  tenant.evict = [this](const std::string& why) {
+    const absl::MutexLock lock(mutex_);
+    if (report_.phase() >= v1::ATTEMPT_PHASE_ENDED) return;
+    eviction_ = why;
+    own_stop_ = v1::STOP_MODE_KILL;
+    wakeup_.Notify();
+  };
+  context_.tenants.Add(std::move(tenant));
+}
+
+void Runner::GiveTemporaryFolder(LaunchSite& site) const {
+  const std::shared_ptr<const v1::Assignment> assignment = CurrentAssignment();
+  const v1::JobSpec& spec = assignment->spec();
+  // A container has a /tmp of its own, and the trainer leaves nothing there.
+  if ((!account_ && !sandbox_) || !spec.image().empty() || spec.has_trainer()) return;
+  const std::optional<TemporaryFolder::Made> made = temporary_->Make(site.inherited);
+  site.inherited["TMPDIR"] = made ? made->name : folder_.scratch();
+  // Under an allow-list, a hidden path would close /tmp to new files.
+  if (!made || !sandbox_ || sandbox_->way == supervisor::Confinement::Way::kAllowList) return;
+  site.sandbox->hidden.push_back(made->folder.parent_path());
+  site.sandbox->temporary_folder = made->folder;
 }
 
 // The node tells of that Python, but a job that cannot reach it gets another, or none.
@@ -169,6 +229,7 @@ absl::StatusOr<LaunchSite> Runner::CurrentSite(const v1::Assignment& assignment)
     site.sandbox = sandbox_;
     site.inherited = EnvironmentIn(*sandbox_, std::move(site.inherited), folder_.scratch());
   }
+  GiveTemporaryFolder(site);
   return site;
 }
 
@@ -268,6 +329,7 @@ Supervised Runner::Adopt() {
 void Runner::GiveUp(const absl::Status& why, bool is_admitted, LogShipper& log) {
   launch_.reset();
   cgroups_.Remove();
+  temporary_->Remove();
   // Not with the agent's rights for a job that was refused them.
   if (is_admitted) UnlinkInputs(CurrentAssignment()->spec());
   const bool was_stopped = WantedStop() != v1::STOP_MODE_UNSPECIFIED;
@@ -299,18 +361,48 @@ void Runner::SeeThrough(Supervised supervised, bool is_adopted, LogShipper& log)
   LogShipper metrics(context_.channel, folder_.attempt_id(), folder_.events(),
                      LogShipper::Kind::kEvents, MakeTransferOptions(), secrets_);
   Follower follower({*launch_, folder_, secrets_, context_.hardware, cgroups_, snapshots, log,
-                     metrics, [this](const auto& change) { Publish(change); },
+                     metrics, [this](const auto& change) { PublishFromRanks(change); },
                      WhyNoUsualPython(launch_->assignment().spec()), warnings_},
                     std::move(supervised), is_adopted);
+  Throttle touching(absl::Hours(1));
   while (!follower.HasExited()) {
+    if (touching.IsDue()) touching.Run([&] { temporary_->Touch(); });
     const absl::Duration pause = follower.Look(*CurrentAssignment(), WantedStop());
     ServeSnapshots(snapshots);
     Wait(pause, follower.fd());
   }
+  may_be_at_memory_limit_ = cgroups_.MayHaveReachedMemoryLimit();  // While its groups are there.
   follower.Finish();
+  temporary_->Remove();
   Save(log, metrics, snapshots);
   // Another node may yet call for a snapshot.
   for (; !dismissed_.HasBeenNotified(); Wait()) ServeSnapshots(snapshots);
+}
+
+// A kill for another job's memory is not this job's failure.
+void Runner::PublishFromRanks(const std::function<void(v1::AttemptReport&)>& change) {
+  // Only this thread changes the report, so it can be judged outside the lock.
+  v1::AttemptReport next = [&] {
+    const absl::MutexLock lock(mutex_);
+    return report_;
+  }();
+  change(next);
+  if (!was_crowded_out_ && IsKillForMemory(next)) {
+    const v1::JobSpec& spec = launch_->assignment().spec();
+    // A container's limit is its runtime's to know.
+    const bool may_be_own = (!spec.image().empty() && spec.resources().memory_bytes() > 0) ||
+                            may_be_at_memory_limit_.value_or(cgroups_.MayHaveReachedMemoryLimit());
+    was_crowded_out_ = !may_be_own && context_.memory.WasCrowdedOut(folder_.mark());
+  }
+  if (was_crowded_out_.value_or(false) && IsKillForMemory(next)) {
+    v1::RootCause cause = next.cause();
+    cause.set_message(
+        "another job took more than its share of the node's memory, and the kernel killed this "
+        "one");
+    cause.clear_next_step();
+    SetFailure(std::move(cause), /*interrupted=*/true, next);
+  }
+  Publish([&](v1::AttemptReport& report) { report = std::move(next); });
 }
 
 void Runner::ServeSnapshots(Snapshotter& snapshots) {
@@ -397,6 +489,9 @@ void Runner::Publish(const std::function<void(v1::AttemptReport&)>& change) {
   const absl::MutexLock lock(mutex_);
   const std::string before = report_.SerializeAsString();
   change(report_);
+  if (!eviction_.empty() && report_.signalled()) {
+    SetFailure(CauseOfEviction(eviction_), /*interrupted=*/false, report_);
+  }
   MaskReport(secrets_, report_);
   if (const auto way = context_.confiner.way(); way && report_.has_cause()) {
     ExplainConfinement(*way, *report_.mutable_cause());

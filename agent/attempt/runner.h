@@ -17,7 +17,9 @@
 #include "agent/attempt/supervised.h"
 #include "agent/confinement/confiner.h"
 #include "agent/environment/cgroups.h"
+#include "agent/environment/temporary_folder.h"
 #include "agent/hardware/monitor.h"
+#include "agent/resources/memory_guard.h"
 #include "agent/snapshot/snapshotter.h"
 #include "agent/storage/courier.h"
 #include "agent/storage/file_cache.h"
@@ -35,6 +37,8 @@ struct RunnerContext {
   const Accounts& accounts;
   Confiner& confiner;
   Courier& courier;
+  Tenants& tenants;
+  MemoryGuard& memory;
   FileWatcher watcher;
 };
 
@@ -81,6 +85,8 @@ class Runner {
   absl::Status Admit();
   std::shared_ptr<const Fence> MakeFence() const;
   absl::StatusOr<Supervised> PrepareAndLaunch(LogShipper& log);
+  void BecomeTenant(const std::optional<UnixIds>& ids);
+  void GiveTemporaryFolder(LaunchSite& site) const;
   std::string WhyNoUsualPython(const v1::JobSpec& spec) const;
   absl::StatusOr<LaunchSite> CurrentSite(const v1::Assignment& assignment) const;
   absl::StatusOr<v1::GetSuppliesResponse> GetSupplies(
@@ -88,6 +94,7 @@ class Runner {
   Supervised Adopt();
   void GiveUp(const absl::Status& why, bool is_admitted, LogShipper& log);
   void SeeThrough(Supervised supervised, bool is_adopted, LogShipper& log);
+  void PublishFromRanks(const std::function<void(v1::AttemptReport&)>& change);
   void ServeSnapshots(Snapshotter& snapshots);
   void Save(LogShipper& log, LogShipper& metrics, Snapshotter& snapshots);
   void DisposeOfFolder();
@@ -117,6 +124,9 @@ class Runner {
   std::optional<Sandbox> sandbox_;  // Nothing unless it is confined, and once adopted.
   Handovers earlier_;
   bool has_folder_;  // Else an earlier attempt may still be in it.
+  std::optional<TemporaryFolder> temporary_;
+  std::optional<bool> may_be_at_memory_limit_;  // Once the ranks have ended.
+  std::optional<bool> was_crowded_out_;         // Judged once the kernel has killed a rank.
   ReadWatch reads_;
   std::vector<std::string> warnings_;
   std::vector<std::string> secrets_;
@@ -127,6 +137,7 @@ class Runner {
   bool assignment_is_fresh_ ABSL_GUARDED_BY(mutex_);  // Not just the launch record's copy.
   v1::StopMode own_stop_ ABSL_GUARDED_BY(mutex_) = v1::STOP_MODE_UNSPECIFIED;
   bool was_heard_out_ ABSL_GUARDED_BY(mutex_) = false;
+  std::string eviction_ ABSL_GUARDED_BY(mutex_);  // Why, if it is killed for the disk.
   v1::AttemptReport report_ ABSL_GUARDED_BY(mutex_);
 
   std::thread thread_;

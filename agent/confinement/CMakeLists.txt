@@ -1,1 +1,1 @@
-target_sources(muster_agent_core PRIVATE confiner.cc private_paths.cc sandbox.cc)
+target_sources(muster_agent_core PRIVATE confiner.cc private_paths.cc sandbox.cc shared_inputs.cc)

@@ -24,8 +24,9 @@ struct Symptom {
 };
 
 constexpr std::string_view kCopyInput =
-    "keeps large inputs and Muster's own folders read-only; to change an input, copy it to "
-    "$MUSTER_SCRATCH_DIR";
+    "keeps large and shared inputs and Muster's own folders read-only; to change an input, copy it "
+    "to "
+    "$MUSTER_SCRATCH_DIR, or name a shared one in `mounts` too";
 constexpr Symptom kSymptoms[] = {
     {"Read-only file system", true, false, kCopyInput},
     {"Device or resource busy", true, false, kCopyInput},

@@ -16,6 +16,7 @@ struct Sandbox {
   supervisor::Confinement::Way way;
   std::vector<std::string> hidden;  // Canonical, and none under another.
   fs::path owners_folder;           // For the hook and a home, which only one user's jobs share.
+  fs::path temporary_folder;        // The attempt's own, if it lies in a hidden one.
 
   // Whether it can keep a job from writing to a hard link.
   bool protects_links() const { return way != supervisor::Confinement::Way::kAllowList; }

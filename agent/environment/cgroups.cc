@@ -20,6 +20,7 @@ namespace {
 
 constexpr std::string_view kLeaf = "muster-agent";
 constexpr int64_t kCpuPeriodMicros = 100'000;
+constexpr int64_t kLeastTasksOfRank = 4096;
 constexpr int kMachine = -1;
 // A rank may take this long to die of a kill, or of its child's.
 constexpr absl::Duration kKillWindow = absl::Seconds(10);
@@ -38,11 +39,11 @@ bool SetControl(const fs::path& file, const absl::AlphaNum& value) {
   return opened.ok() && WriteAll(*opened, value.Piece(), file).ok();
 }
 
-std::optional<int64_t> KillCountIn(const fs::path& file) {
+std::optional<int64_t> KillCountIn(const fs::path& file, std::string_view name = "oom_kill") {
   const std::vector<std::string> words = WordsIn(file);
   int64_t count = 0;
   for (size_t i = 0; i + 1 < words.size(); ++i) {
-    if (words[i] == "oom_kill" && absl::SimpleAtoi(words[i + 1], &count)) return count;
+    if (words[i] == name && absl::SimpleAtoi(words[i + 1], &count)) return count;
   }
   return std::nullopt;
 }
@@ -73,7 +74,10 @@ CgroupHome ClaimV2(const fs::path& mount, const fs::path& own) {
   // then let no rank join.
   const fs::path memory = enable("memory");
   const bool is_shared = memory.empty() && !WordsIn(group / "cgroup.procs").empty();
-  return {.memory = memory, .cpu = is_shared ? "" : enable("cpu"), .is_v2 = true};
+  return {.memory = memory,
+          .cpu = is_shared ? "" : enable("cpu"),
+          .pids = is_shared ? "" : enable("pids"),
+          .is_v2 = true};
 }
 
 void KillAndRemove(const fs::path& group) {
@@ -87,7 +91,30 @@ void KillAndRemove(const fs::path& group) {
   }
 }
 
+// An agent that was killed and never came back has left them. The kernel keeps any that is in use.
+void RemoveAbandoned(const fs::path& home) {
+  for (const fs::path& group : ListFolder(home)) {
+    struct stat info = {};
+    if (group.filename().native().starts_with("muster-") && ::stat(group.c_str(), &info) == 0 &&
+        absl::TimeFromTimespec(info.st_mtim) < absl::Now() - absl::Hours(1)) {
+      ::rmdir(group.c_str());
+    }
+  }
+}
+
 }  // namespace
+
+int64_t TaskLimit(const fs::path& parent) {
+  int64_t most = int64_t{1} << 22;  // The highest pid_max.
+  std::vector<fs::path> files = {"/proc/sys/kernel/pid_max", "/proc/sys/kernel/threads-max"};
+  if (!parent.empty()) files.push_back(parent / "pids.max");
+  const ActAsSelf agent;
+  for (const fs::path& file : files) {
+    int64_t limit = 0;
+    if (absl::SimpleAtoi(ReadFile(file, kKiB).value_or(""), &limit)) most = std::min(most, limit);
+  }
+  return most / 2;
+}
 
 CgroupHome ClaimCgroupHome(const fs::path& mount, const fs::path& membership) {
   CgroupHome home;
@@ -107,8 +134,10 @@ CgroupHome ClaimCgroupHome(const fs::path& mount, const fs::path& membership) {
       if (::access(group.c_str(), W_OK) != 0) continue;
       if (controller == "memory") home.memory = group;
       if (controller == "cpu") home.cpu = group;
+      if (controller == "pids") home.pids = group;
     }
   }
+  if (!home.pids.empty()) RemoveAbandoned(home.pids);
   return home;
 }
 
@@ -139,6 +168,7 @@ void RankCgroups::Make(supervisor::Plan& plan) const {
     };
     if (memory_bytes_ > 0) add(home_.memory, &RankCgroups::LimitMemory);
     if (cpus_ > 0) add(home_.cpu, &RankCgroups::LimitCpu);
+    if (!home_.pids.empty() && !ranks_.empty()) add(home_.pids, &RankCgroups::LimitTasks);
   }
 }
 
@@ -147,7 +177,18 @@ void RankCgroups::Remove() const {
   for (const int rank : ranks_) {
     if (memory_bytes_ > 0) KillAndRemove(GroupOf(home_.memory, rank));
     if (cpus_ > 0) KillAndRemove(GroupOf(home_.cpu, rank));
+    if (!home_.pids.empty()) KillAndRemove(GroupOf(home_.pids, rank));
   }
+}
+
+bool RankCgroups::MayHaveReachedMemoryLimit() const {
+  if (memory_bytes_ == 0) return false;
+  const ActAsSelf agent;
+  return std::ranges::any_of(ranks_, [&](int rank) {
+    const fs::path group = GroupOf(home_.memory, rank);
+    return home_.is_v2 ? KillCountIn(group / "memory.events", "oom") != 0
+                       : !Lists(group / "memory.failcnt", "0");
+  });
 }
 
 std::map<int, int64_t> RankCgroups::MemoryKillCounts() const {
@@ -180,6 +221,12 @@ bool RankCgroups::LimitCpu(const fs::path& group) const {
   if (home_.is_v2) return SetControl(group / "cpu.max", absl::StrCat(quota, " ", kCpuPeriodMicros));
   return SetControl(group / "cpu.cfs_period_us", kCpuPeriodMicros) &&
          SetControl(group / "cpu.cfs_quota_us", quota);
+}
+
+bool RankCgroups::LimitTasks(const fs::path& group) const {
+  const int64_t all = TaskLimit(home_.pids);
+  return SetControl(group / "pids.max",
+                    std::min(std::max<int64_t>(all / std::ssize(ranks_), kLeastTasksOfRank), all));
 }
 
 MemoryKills::MemoryKills(const RankCgroups& cgroups) : cgroups_(cgroups) {

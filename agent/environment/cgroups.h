@@ -1,4 +1,5 @@
-// Holds ranks to `resources.memory` and `resources.cpus`, where the agent may use cgroups.
+// Holds ranks to `resources.memory` and `resources.cpus`, and to a part of the machine's processes,
+// where the agent may use cgroups.
 #pragma once
 
 #include <map>
@@ -15,16 +16,21 @@ namespace muster {
 struct CgroupHome {
   fs::path memory;
   fs::path cpu;
+  fs::path pids;
   bool is_v2 = false;
 };
+
+// How many processes and threads one job may have: half of what the machine allows, and of what the
+// cgroup `parent` does, if there is one.
+int64_t TaskLimit(const fs::path& parent = {});
 
 // Call it before any child starts. Version 2 lets no process live beside limited groups, so there
 // the agent moves into a leaf of its own.
 CgroupHome ClaimCgroupHome(const fs::path& mount = "/sys/fs/cgroup",
                            const fs::path& membership = "/proc/self/cgroup");
 
-// A group for each process that an attempt starts, if its job asks for a limit. Their names follow
-// from the attempt's folder, so a later agent finds them.
+// A group for each process that an attempt starts. Their names follow from
+// the attempt's folder, so a later agent finds them.
 class RankCgroups {
  public:
   RankCgroups(CgroupHome home, const fs::path& attempt_folder, const v1::Assignment& assignment);
@@ -35,6 +41,8 @@ class RankCgroups {
   void Remove() const;
 
   bool limits_memory() const { return memory_bytes_ > 0; }
+  // False if it is known that no rank has, so that a kill for memory came from outside.
+  bool MayHaveReachedMemoryLimit() const;
   // The processes that the kernel has killed for memory, by rank; empty without such groups.
   std::map<int, int64_t> MemoryKillCounts() const;
 
@@ -42,6 +50,7 @@ class RankCgroups {
   fs::path GroupOf(const fs::path& home, int rank) const;
   bool LimitMemory(const fs::path& group) const;
   bool LimitCpu(const fs::path& group) const;
+  bool LimitTasks(const fs::path& group) const;
 
   const CgroupHome home_;
   const std::string name_;

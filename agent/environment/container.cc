@@ -93,6 +93,19 @@ Words LimitFlags(const std::string& kind) {
   return flags;
 }
 
+// Rootless podman refuses to start with a limit whose controller systemd has not handed to it.
+Words CgroupFlags(const std::string& kind, const Container& container) {
+  if (kind == "podman" && ::getuid() != 0) return {};
+  Words flags;
+  for (const auto& [flag, limit] : {std::pair("--memory", container.memory_bytes),
+                                    {"--memory-swap", container.memory_bytes},
+                                    {"--cpus", container.cpus},
+                                    {"--pids-limit", container.tasks}}) {
+    if (limit > 0) Append(flags, {flag, absl::StrCat(limit)});
+  }
+  return flags;
+}
+
 // The account and its groups, which open the GPUs and the attempt's files.
 Words UserFlags(const std::string& kind, const std::optional<UnixIds>& account) {
   if (account) {
@@ -142,6 +155,7 @@ Words ContainerCommand(const ContainerRuntime& runtime, const Container& contain
                      "--log-driver", "none", "--security-opt", "no-new-privileges",
                      "--security-opt", "label=disable", "--entrypoint", kSupervisorInside});
     Append(command, LimitFlags(runtime.kind));
+    Append(command, CgroupFlags(runtime.kind, container));
     Append(command, UserFlags(runtime.kind, container.account));
   }
   Append(command, MountFlag(container.supervisor, kSupervisorInside, /*is_read_only=*/true));

@@ -37,6 +37,10 @@ struct Container {
   fs::path supervisor;
   fs::path scratch;
   std::optional<UnixIds> account;  // Nothing for the agent's own.
+  // For all that runs in it; 0 for no limit.
+  int64_t memory_bytes = 0;
+  int64_t cpus = 0;
+  int64_t tasks = 0;
 };
 
 // It holds no variable of the job, since those reach the container on its standard input.

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "absl/strings/strip.h"
+#include "agent/environment/unpinned.h"
 #include "common/files/digest.h"
 #include "common/files/scan.h"
 #include "common/jobs/launch.h"
@@ -66,6 +67,8 @@ class Fingerprint {
   // Only a text that `runs` can mean a whole folder by naming it.
   void AddText(const std::string& text, const fs::path& folder, bool runs) {
     Add(text);
+    // The same for a job's nodes and attempts, and for a sweep's jobs.
+    if (FetchesFromBranch(text)) Add(request_.assignment.submit_time().SerializeAsString());
     const auto separators = absl::ByAnyChar(" \t\r\n\"'`;&|<>()[]{}=,$:");
     for (std::string_view word : absl::StrSplit(text, separators, absl::SkipEmpty())) {
       const auto variable = request_.variables.find(std::string(word));

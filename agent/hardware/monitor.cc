@@ -14,6 +14,7 @@ namespace muster {
 namespace {
 
 constexpr absl::Duration kDiskInterval = absl::Seconds(2);
+constexpr absl::Duration kPythonTimeout = absl::Minutes(2);
 constexpr absl::Duration kPythonInterval = absl::Minutes(1);
 
 // Equal messages give equal bytes, whatever the order of their maps.
@@ -163,8 +164,9 @@ void HardwareMonitor::InspectPythons() {
     std::vector<v1::Python> pythons;
     pythons.reserve(interpreters.size());
     for (const auto& [name, path] : interpreters) {
-      pythons.push_back(
-          InspectPython(name, path, options_.rank_environment, options_.cache_folder / "pythons"));
+      pythons.push_back(InspectPython(name, path, options_.rank_environment,
+                                      options_.cache_folder / "pythons", kPythonTimeout,
+                                      options_.python_ids(path)));
     }
     const absl::MutexLock lock(mutex_);
     pythons_ = std::move(pythons);

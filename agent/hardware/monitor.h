@@ -14,6 +14,7 @@
 #include "agent/probe/prober.h"
 #include "agent/probe/verdicts.h"
 #include "common/os/signals.h"
+#include "common/os/unix_ids.h"
 
 namespace muster {
 
@@ -27,6 +28,10 @@ struct MonitorOptions {
   bool probe = true;
   std::vector<PrecisionOverride> overrides;
   std::map<std::string, fs::path> pythons;  // By name, beside the one on the PATH.
+  // Whose ids a Python gets when its packages are listed; nothing for the agent's.
+  std::function<std::optional<UnixIds>(const fs::path&)> python_ids = [](const fs::path&) {
+    return std::optional<UnixIds>();
+  };
   Environment rank_environment;
   std::function<void()> on_change;  // Called from any thread.
 };

@@ -12,6 +12,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "agent/python/scripts.h"
+#include "agent/python/spawn_as.h"
 #include "common/files/digest.h"
 #include "common/requirements/requirement.h"
 #include "common/status/macros.h"
@@ -37,6 +38,7 @@ struct Interpreter {
   fs::path path;
   Environment environment;
   absl::Duration timeout;
+  std::optional<UnixIds> ids;
 };
 
 std::string Clipped(std::string_view text, size_t limit) {
@@ -110,10 +112,12 @@ absl::StatusOr<std::vector<Row>> Run(const Interpreter& interpreter, std::string
   ASSIGN_OR_RETURN(Pipe lifeline, MakePipe());
   ASSIGN_OR_RETURN(Pipe results, MakePipe());
   const int out = results.write_end.get();
+  const SpawnOptions options = {
+      .command = {interpreter.path, "-c", absl::StrCat(kScriptPrelude, script)},
+      .environment = interpreter.environment,
+      .descriptors = {-1, out, out, lifeline.read_end.get()}};
   ASSIGN_OR_RETURN(const pid_t child,
-                   Spawn({.command = {interpreter.path, "-c", absl::StrCat(kScriptPrelude, script)},
-                          .environment = interpreter.environment,
-                          .descriptors = {-1, out, out, lifeline.read_end.get()}}));
+                   interpreter.ids ? SpawnAs(*interpreter.ids, options) : Spawn(options));
   KillOnHangUp(lifeline.read_end, child);
   results.write_end.Close();
   const absl::StatusOr<std::string> output = ReadOutput(results.read_end, interpreter.timeout);
@@ -194,9 +198,9 @@ absl::StatusOr<v1::Python> Inspect(const Interpreter& interpreter, const fs::pat
 
 v1::Python InspectPython(const std::string& name, const fs::path& interpreter,
                          const Environment& environment, const fs::path& cache_folder,
-                         absl::Duration timeout) {
+                         absl::Duration timeout, const std::optional<UnixIds>& ids) {
   const absl::StatusOr<v1::Python> found =
-      Inspect({interpreter, WithoutGpusOrCurrentFolder(environment), timeout}, cache_folder);
+      Inspect({interpreter, WithoutGpusOrCurrentFolder(environment), timeout, ids}, cache_folder);
   v1::Python python = found.value_or(v1::Python());
   python.set_name(name);
   python.set_path(Printable(interpreter.native()));

@@ -46,6 +46,7 @@ void Courier::Run() {
   absl::Duration retry = kFirstRetry;
   for (WaitForAny({wakeup_.fd()}); !is_stopping_;) {
     wakeup_.Clear();
+    const int64_t notices = notices_;
     bool has_failed = false;
     for (const fs::path& root : ListFolder(accounts_.view() / "unsaved")) {
       const std::optional<Launched> unsaved = ReadUnsaved(root, accounts_);
@@ -58,6 +59,7 @@ void Courier::Run() {
       if (unsaved) ForgetUnsaved(unsaved->folder, accounts_);
       accounts_.Remove(root);
     }
+    if (!has_failed) settled_notices_ = notices;
     WaitForAny({wakeup_.fd()}, has_failed ? std::min(retry, usual) : usual);
     retry = has_failed ? retry * 1.5 : kFirstRetry;
   }

@@ -23,7 +23,12 @@ class Courier {
   ~Courier();
 
   // There may be a new folder.
-  void Notify() { wakeup_.Notify(); }
+  void Notify() {
+    ++notices_;
+    wakeup_.Notify();
+  }
+  // Whether it has delivered all that the coordinator wants and can take.
+  bool IsIdle() const { return settled_notices_ == notices_; }
 
  private:
   void Run();
@@ -38,6 +43,8 @@ class Courier {
   const absl::Duration retention_;
   Wakeup wakeup_;
   std::atomic<bool> is_stopping_ = false;
+  std::atomic<int64_t> notices_ = 0;
+  std::atomic<int64_t> settled_notices_ = 0;
   std::thread thread_;
 };
 

@@ -73,16 +73,38 @@ void Housekeeper::WatchDisk() {
   }
 }
 
+void Housekeeper::DeleteSetups(absl::Time oldest) const {
+  DeleteOldSetups(options_.cache_folder / "setups", oldest);
+  for (const fs::path& folder : ListFolder(accounts_.view() / "users")) {
+    const std::optional<UnixIds> ids = accounts_.OwnerOf(folder);
+    const ActAs owner(ids);
+    if (ids) DeleteOldSetups(folder / "setups", oldest);
+  }
+}
+
+void Housekeeper::MakeRoom() const {
+  files_.GiveWay(0);
+  DeleteSetups(absl::InfiniteFuture());
+  for (const fs::path& folder : ListFolder(accounts_.view() / "users")) {
+    const std::optional<UnixIds> ids = accounts_.OwnerOf(folder);
+    const auto is_its = [&](const fs::path& job) {
+      const std::optional<UnixIds> owner = accounts_.OwnerOf(job);
+      return owner && owner->uid == ids->uid;
+    };
+    if (!ids || std::ranges::any_of(ListFolder(accounts_.AttemptsFolder()), is_its)) continue;
+    const ActAs owner(ids);
+    // Moved first, so that a job that starts meanwhile does not find half of it.
+    const fs::path deleted = folder / (std::string(kDeletedPrefix) + "cache");
+    ::rename((folder / "home/.cache").c_str(), deleted.c_str());
+    RemoveAll(deleted);
+  }
+}
+
 void Housekeeper::Run() {
   do {
     const absl::Time oldest = absl::Now() - options_.retention;
     files_.Trim(oldest);
-    DeleteOldSetups(options_.cache_folder / "setups", oldest);
-    for (const fs::path& folder : ListFolder(accounts_.view() / "users")) {
-      const std::optional<UnixIds> ids = accounts_.OwnerOf(folder);
-      const ActAs owner(ids);
-      if (ids) DeleteOldSetups(folder / "setups", oldest);
-    }
+    DeleteSetups(oldest);
     ::malloc_trim(0);
   } while (!stopping_.WaitForNotificationWithTimeout(CollectionInterval(options_.retention)));
 }

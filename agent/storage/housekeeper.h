@@ -22,9 +22,14 @@ class Housekeeper {
   Housekeeper(HousekeeperOptions options, FileCache& files, const Accounts& accounts);
   ~Housekeeper();
 
+  // For a disk that is nearly full: deletes whatever can be made again and no job uses.
+  // Thread-safe.
+  void MakeRoom() const;
+
  private:
   void Run();
   void WatchDisk();
+  void DeleteSetups(absl::Time oldest) const;
 
   const HousekeeperOptions options_;
   FileCache& files_;

@@ -17,6 +17,7 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "agent/supervisor/oom_score.h"
 #include "agent/supervisor/output.h"
 #include "agent/supervisor/variables.h"
 
@@ -223,6 +224,7 @@ void Become(const Plan& plan, const Plan::Rank& rank, std::array<int, 3> streams
     ::_exit(126);
   }
   if (plan.account && ::seteuid(0) != 0) ::_exit(126);
+  SetOomScore(::getpid(), RanksOomScore());
   for (const std::string& group : rank.cgroups) {
     const Fd members(::open((group + "/cgroup.procs").c_str(), O_WRONLY | O_CLOEXEC));
     if (::write(members.get(), "0", 1) != 1) {

@@ -34,6 +34,13 @@ TEST(ContainerCommand, NamesJustTheJobsGpus) {
               EndsWith("--rocm docker://pytorch/pytorch /.muster-supervisor --inside"));
 }
 
+TEST(ContainerCommand, PassesOnTheJobsLimits) {
+  const Container container = {.image = "alpine", .memory_bytes = 7000, .cpus = 2, .tasks = 99};
+  EXPECT_THAT(absl::StrJoin(ContainerCommand({"docker", "docker"}, container), " "),
+              HasSubstr("--memory 7000 --memory-swap 7000 --cpus 2 --pids-limit 99 "));
+  EXPECT_THAT(CommandFor("docker", "nvidia"), Not(HasSubstr("--memory")));
+}
+
 TEST(ContainerCommand, APathCannotAddOptionsToItsMount) {
   EXPECT_THAT(CommandFor("docker", "nvidia"),
               HasSubstr(R"(--mount type=bind,"source=/data/a,b","destination=/data/a,b",ro )"));

@@ -5,7 +5,7 @@ import sys
 import zipfile
 
 import pytest
-from harness import kill, nodes_of, wait_until
+from harness import BIN, kill, nodes_of, wait_until
 
 
 def run(cluster, code=0, **fields):
@@ -221,3 +221,48 @@ def test_an_image_needs_a_node_with_a_runtime(cluster):
 )
 def test_a_wrong_field_is_named(cluster, fields, problem):
     assert problem in run(cluster, command="true", **fields, code=2).stderr
+
+
+def test_a_setup_that_fetches_a_branch_runs_for_each_job(one_node):
+    runs = one_node.folder / "runs"
+    url = "git+https://example.invalid/lib.git"
+    # Nothing is fetched: the script only names the list.
+    for wanted, expected in [
+        (f"{url}@main", 2),
+        (f"lib @ git+ssh://git@example.invalid/lib#egg=lib\n{url}@v1.2", 2),
+        ("git clone -b v1.0 a; git clone b", 2),
+        (f"{url}@0123abcd#egg=lib\n{url}@v1.2.0\n# {url}\ngit clone a; git checkout 0123abcd", 1),
+    ]:
+        one_node.write("requirements.txt", wanted)
+        runs.write_text("")
+        for _ in range(2):
+            run(one_node, setup=f"echo >> {runs}; test -e requirements.txt", command="true")
+        assert runs.read_text() == "\n" * expected, wanted
+    runs.write_text("")
+    sweep = {"setup": f"echo {url} >> {runs}", "command": "true", "sweep": {"SEED": [1, 2, 3]}}
+    run(one_node, **sweep)
+    assert runs.read_text() == f"{url}\n"
+
+
+def test_a_tag_that_moves_is_pulled_again_and_gets_a_new_setup(cluster):
+    registry, local, runs = (cluster.folder / name for name in ("registry", "local", "runs"))
+    (runtime := cluster.folder / "podman").write_text(f"""#!/bin/sh
+        case "$*" in
+          pull*) cp {registry} {local} ;;
+          *RepoDigests*built) echo '[]' ;;
+          *RepoDigests*) test -e {local} && echo '[team/app@sha256:0]' ;;
+          image*) cat {local} ;;
+          *) exec {BIN}/muster-supervisor --inside ;;
+        esac""")
+    runtime.chmod(0o755)
+    cluster.start_agent("a", "--container-runtime", runtime, "--no-confine")
+    job = {"setup": f"cat {local} >> {runs}", "command": f"cat {local}"}
+    for version in ("one\n", "one\n", "two\n"):
+        registry.write_text(version)
+        assert run(cluster, image="team/app:latest", **job).stdout.endswith(version)
+    assert runs.read_text() == "one\ntwo\n"
+    registry.write_text("three\n")
+    for image in ("team/app:1.0", "built"):
+        assert run(cluster, image=image, command=job["command"]).stdout == "two\n"
+    registry.unlink()
+    assert "could not pull team/app" in run(cluster, image="team/app", **job).stderr

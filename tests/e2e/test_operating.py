@@ -100,6 +100,31 @@ def test_an_agents_status_file_stays_fresh_without_a_coordinator(cluster):
     await_status(file, "idle connected")
 
 
+def test_an_agent_with_undelivered_files_is_busy_and_delivers_them_before_it_leaves(cluster):
+    cluster.restart_coordinator("--node-timeout", "1s")
+    file, gate = cluster.folder / "status", cluster.gate()
+    cluster.start_agent("a")
+    job = cluster.submit(f"echo $PPID; {gate.wait}; echo weights > model")
+    supervisor = int(cluster.await_output(job, "\n"))
+    kill(cluster.agents["a"])
+    gate.open()
+    wait_until(lambda: not is_alive(supervisor) and cluster.status(job)["state"] == "pending")
+    cluster.muster("stop", job)
+    kill(cluster.coordinator)
+    # As an agent does when it hears that the attempt was given up.
+    (folder := cluster.folder / "a/unsaved").mkdir(exist_ok=True)
+    (attempt,) = (cluster.folder / "a/attempts" / job / ".muster").iterdir()
+    attempt.parents[1].rename(folder / attempt.name)
+    flags = ("--status-file", file, "--drain-on-signal")
+    agent = cluster.start("muster-agent", *cluster.agent_flags("a"), *flags)
+    await_status(file, "busy alone")
+    agent.send_signal(signal.SIGTERM)
+    wait_until(lambda: "draining" in agent.output())
+    cluster.start_coordinator()
+    assert agent.wait() == 0
+    assert f"delivered the files of {attempt.name}" in agent.output()
+
+
 def test_status_files_tell_a_standby_from_the_leader(tmp_path, postgres):
     with closing(Replicas(tmp_path, postgres.new_database())) as replicas:
         leader = replicas.add_coordinator("--status-file", tmp_path / "first")

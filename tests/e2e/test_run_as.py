@@ -90,7 +90,7 @@ def test_a_job_has_its_accounts_ids_and_nothing_of_roots(site):
     site.start_agent("a", "--job-group", "61100", env=variables)
     line = """
         grep -E '^(Uid|Gid|Groups|CapPrm|CapEff|CapAmb):' /proc/self/status | cut -d: -f2 | xargs
-        echo $USER ${TMPDIR-none} ${XDG_CACHE_HOME-none} ${HF_HOME-none} > /dev/stdout
+        echo $USER $(stat -c %u:%a $TMPDIR) ${XDG_CACHE_HOME-none} ${HF_HOME-none} > /dev/stdout
         touch ~/mine && stat -c '%u %a' ~/.. .."""
     daemon = pwd.getpwnam("daemon")
     for switch, name, uid, gid in [
@@ -102,7 +102,7 @@ def test_a_job_has_its_accounts_ids_and_nothing_of_roots(site):
         ids = [*[uid] * 4, *[gid] * 4, *sorted([gid, 61100]), *["0" * 16] * 3]
         assert run(site, line).stdout.splitlines() == [
             " ".join(map(str, ids)),
-            f"{name} none none none",
+            f"{name} {uid}:700 none none",
             *[f"{uid} 700"] * 2,
         ]
     wait_until(lambda: not [*site.folder.glob("a/attempts/*"), *site.folder.glob("a/records/*")])
@@ -381,9 +381,37 @@ def test_only_root_can_run_jobs_as_their_users(site, public):
     assert "--run-as user needs root" in refused.stderr
 
 
+def test_a_python_that_users_can_change_does_not_run_as_root(site, public):
+    (log := public / "log").touch()
+    log.chmod(0o666)
+    flags = []
+    for name, uid, gid, mode in [
+        ("all", 0, 0, 0o755),
+        ("own", BOB, 0, 0o700),
+        ("lab", 0, 77, 0o770),
+    ]:
+        (python := public / name / "bin/python").parent.mkdir(parents=True)
+        ids = "grep -E '^(Uid|Groups|CapPrm):' /proc/self/status | cut -d: -f2"
+        python.write_text(f"#!/bin/sh\necho {name} $({ids}) >> {log}\n")
+        python.chmod(0o755)
+        os.chown(public / name, uid, gid)
+        (public / name).chmod(mode)
+        flags += ["--python", f"{name}={python}"]
+    site.start_agent("a", *flags)
+    wait_until(lambda: log.read_text().count("\n") >= 3)
+    ran = {name: rest for name, *rest in map(str.split, log.read_text().splitlines())}
+    for name, uid in [("all", NOBODY), ("own", BOB), ("lab", NOBODY)]:
+        assert (ran[name][:4], ran[name][-1]) == ([str(uid)] * 4, "0" * 16)
+        assert "0" not in ran[name]
+
+
 def test_a_join_file_or_a_state_folder_that_others_have_is_warned_of(site):
     assert "others can read" not in site.start_agent("a").output()
     (site.state / "join.yaml").chmod(0o644)
+    assert "others can read" not in site.start_agent("closes").output()
+    assert (site.state / "join.yaml").stat().st_mode & 0o777 == 0o640
+    (site.state / "join.yaml").chmod(0o644)
+    os.chown(site.state / "join.yaml", ALICE, ALICE)
     (site.folder / "b").mkdir()
     os.chown(site.folder / "b", ALICE, ALICE)
     warnings = site.start_agent("b").output()

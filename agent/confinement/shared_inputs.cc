@@ -1,0 +1,47 @@
+#include "agent/confinement/shared_inputs.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+
+namespace muster {
+namespace {
+
+std::string Resolved(const fs::path& path) {
+  std::error_code ignored;
+  const fs::path real = fs::weakly_canonical(path, ignored);
+  return real.has_filename() ? real : real.parent_path();
+}
+
+}  // namespace
+
+void ProtectSharedInputs(const v1::JobSpec& spec, const Environment& inherited,
+                         supervisor::Confinement& confinement) {
+  std::vector<std::string> written = confinement.own;
+  written.insert(written.end(), spec.mounts().begin(), spec.mounts().end());
+  written.insert(written.end(), {spec.workdir().path(), spec.checkpoint_dir()});
+  for (const char* name : {"HOME", "HF_HOME"}) {
+    if (inherited.contains(name)) written.push_back(inherited.at(name));
+  }
+  for (const v1::Input& input : spec.inputs()) {
+    if (input.source().empty()) continue;
+    const std::string source = Resolved(input.source());
+    const auto is_within = [&](const std::string& path) {
+      return path.starts_with('/') && supervisor::Holds(source, Resolved(path));
+    };
+    const auto covers = [&](const std::string& path) {
+      return supervisor::Holds(Resolved(path), source);
+    };
+    if (std::ranges::any_of(written, is_within) || std::ranges::any_of(spec.mounts(), covers)) {
+      continue;
+    }
+    // The dot has autofs mount a folder first.
+    struct stat info = {};
+    if (::stat((source + "/.").c_str(), &info) == 0 ||
+        (::stat(source.c_str(), &info) == 0 && S_ISREG(info.st_mode))) {
+      confinement.links.push_back({source, info.st_ino});
+    }
+  }
+}
+
+}  // namespace muster

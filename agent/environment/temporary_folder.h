@@ -1,0 +1,37 @@
+// An attempt's private TMPDIR. Its path follows from the attempt's, so a later agent finds it.
+#pragma once
+
+#include <optional>
+
+#include "common/os/process.h"
+
+namespace muster {
+
+// For the account that the thread acts for, which must be the same in every call.
+class TemporaryFolder {
+ public:
+  // `inherited` is the agent's, whose TMPDIR is where the operator wants such files.
+  TemporaryFolder(const fs::path& attempt_folder, const Environment& inherited);
+
+  struct Made {
+    fs::path folder;  // Canonical. Its parent holds those of the account's other attempts.
+    fs::path name;    // For TMPDIR: short enough for the path of a Unix socket in it.
+  };
+  // In the TMPDIR of the job's `environment`, or in /tmp. Nothing if that is none of the usual
+  // places, or another account has taken the name.
+  std::optional<Made> Make(const Environment& environment) const;
+  // Keeps systemd-tmpfiles from deleting it for its age.
+  void Touch() const;
+  void Remove() const;
+
+  // Wherever it may be.
+  const std::vector<fs::path>& places() const { return places_; }
+
+ private:
+  fs::path PlaceIn(const fs::path& base) const;
+
+  std::string name_;
+  std::vector<fs::path> places_;
+};
+
+}  // namespace muster
