@@ -13,6 +13,7 @@
 #include "agent/steady_clock.h"
 #include "agent/supervisor/output.h"
 #include "common/jobs/findings.h"
+#include "common/jobs/grace.h"
 #include "common/jobs/launch.h"
 #include "common/os/acting.h"
 #include "common/rpc/time.h"
@@ -111,6 +112,7 @@ Follower::Follower(Setting setting, Supervised supervised, bool is_adopted)
       work_(assigned_.share().first_rank(), assigned_.share().ranks()),
       memory_kills_(setting_.cgroups),
       hook_(setting_.folder, SteadyNow()),
+      overtime_(GraceOf(assigned_.spec()), LongestGraceOf(assigned_.spec())),
       diagnosing_(kDiagnosisInterval),
       noting_open_files_(kEndingInterval) {}
 
@@ -132,7 +134,7 @@ absl::Duration Follower::Look(const v1::Assignment& assignment, v1::StopMode sto
     noting_open_files_.Run([&] { setting_.snapshots.NoteOpenFiles(); });
   }
   supervised_.Stop(to_send);
-  supervised_.Enforce(FromProto(assigned_.spec().grace()));
+  supervised_.Enforce(overtime_.limit());
   if (!may_have_more) {
     if (journal.failure) TakeFinding("failure");
     TakeEvents();
@@ -181,7 +183,7 @@ void Follower::Finish() {
   if (!has_overflowed) setting_.snapshots.SetSpoiltSince(std::nullopt);
   Ending ending = EndingOf(journal);
   const absl::Duration waited = absl::Now() - absl::FromUnixMicros(journal.signalled_time);
-  if (journal.killed && journal.signalled && waited >= FromProto(assigned_.spec().grace())) {
+  if (journal.killed && journal.signalled && waited >= GraceOf(assigned_.spec())) {
     ending.out_of_grace_since = absl::FromUnixMicros(journal.signalled_time) - kFileClockLag;
   }
   setting_.snapshots.End(std::move(ending));
@@ -212,6 +214,7 @@ v1::StopMode Follower::StopToSend(const v1::Assignment& assignment, v1::StopMode
   if (IsTrainerBeyondSaving(assigned_.spec(), setting_.folder, journal.failure)) {
     return v1::STOP_MODE_KILL;
   }
+  if (IsOvertimeOver(journal, now)) return v1::STOP_MODE_KILL;
   if (supervised_.IsJournalDeleted()) return v1::STOP_MODE_TERMINATE;
   if (journal.shut_down) return wanted;
   if (!journal.failure && !(assignment.is_broken() && wanted == v1::STOP_MODE_TERMINATE)) {
@@ -223,6 +226,21 @@ v1::StopMode Follower::StopToSend(const v1::Assignment& assignment, v1::StopMode
   }
   return vitals_.TimeWithoutSaving(now) < kQuietGrace ? v1::STOP_MODE_TERMINATE
                                                       : v1::STOP_MODE_KILL;
+}
+
+bool Follower::IsOvertimeOver(const supervisor::Journal& journal, absl::Time now) {
+  if (!journal.signalled) return false;
+  if (!signalled_at_) {
+    const absl::Duration ago = absl::Now() - absl::FromUnixMicros(journal.signalled_time);
+    signalled_at_ = now - std::max(ago, absl::ZeroDuration());
+  }
+  const Overtime::Verdict verdict = overtime_.Judge(now - *signalled_at_, [&] {
+    return Overtime::Signs{
+        ListOpenSaves(setting_.folder.mark()),
+        std::ranges::any_of(ListProcesses(setting_.folder), &Process::is_blocked)};
+  });
+  if (verdict == Overtime::Verdict::kGiveMoreTime) supervised_.GiveMoreTime();
+  return verdict == Overtime::Verdict::kKill;
 }
 
 void Follower::Examine() {

@@ -13,6 +13,7 @@
 #include "agent/diagnosis/work_times.h"
 #include "agent/environment/cgroups.h"
 #include "agent/hardware/monitor.h"
+#include "agent/snapshot/overtime.h"
 #include "agent/snapshot/snapshotter.h"
 
 namespace muster {
@@ -49,6 +50,8 @@ class Follower {
  private:
   v1::StopMode StopToSend(const v1::Assignment& assignment, v1::StopMode wanted,
                           const supervisor::Journal& journal, absl::Time now);
+  // Has the supervisor wait for a save. Returns whether that wait is over.
+  bool IsOvertimeOver(const supervisor::Journal& journal, absl::Time now);
   void Examine();
   void WarnIfQuiet();
   void KeepStacks(const Examination& examination) const;
@@ -75,6 +78,8 @@ class Follower {
   WorkTimes work_;
   MemoryKills memory_kills_;
   HookWatch hook_;
+  Overtime overtime_;
+  std::optional<absl::Time> signalled_at_;
   std::optional<v1::Finding> finding_;
   bool lacks_hook_ = false;
   std::map<int, v1::RankReport> ranks_;

@@ -11,6 +11,7 @@
 #include "absl/synchronization/notification.h"
 #include "absl/time/clock.h"
 #include "agent/steady_clock.h"
+#include "agent/supervisor/more_time.h"
 #include "common/os/acting.h"
 #include "common/os/process.h"
 #include "common/os/signals.h"
@@ -94,6 +95,12 @@ void Supervised::Stop(v1::StopMode mode) {
   [[maybe_unused]] const ssize_t written = ::write(fd(), &command, 1);
   sent_ = mode;
   sent_at_ = SteadyNow();
+}
+
+void Supervised::GiveMoreTime() const {
+  // A supervisor that is behind would read an order to kill that much later.
+  if (HasUnreadCommand()) return;
+  [[maybe_unused]] const ssize_t written = ::write(fd(), &supervisor::kGiveMoreTime, 1);
 }
 
 void Supervised::FlushAtEnd() const {

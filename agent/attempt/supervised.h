@@ -28,6 +28,8 @@ class Supervised {
   bool HasExited() const;
   // Sends each mode once.
   void Stop(v1::StopMode mode);
+  // Puts off SIGKILL a little.
+  void GiveMoreTime() const;
   // Has it write the job's files to disk once the ranks have ended.
   void FlushAtEnd() const;
   // Call it every second or more often. It lets a stopped supervisor go on, and does the work of

@@ -1,6 +1,7 @@
 #include "agent/snapshot/cut.h"
 
 #include "absl/strings/match.h"
+#include "absl/time/time.h"
 #include "common/files/file_kinds.h"
 
 namespace muster {
@@ -10,6 +11,24 @@ namespace {
 bool NeedsOthers(std::string_view path) {
   const std::string_view name = path.substr(ParentOf(path).size());
   return absl::StrContains(name, "optim") || absl::StrContains(name, "shard");
+}
+
+// Between two files of one save.
+constexpr absl::Duration kLongestPauseInSave = absl::Minutes(2);
+// Files that are written side by side end in any order.
+constexpr absl::Duration kSameMoment = absl::Seconds(1);
+// A folder with more holds data.
+constexpr size_t kMostFilesOfSave = 64;
+
+// Not a member of a series or a rank's shard, nor a best model, which most saves leave alone.
+bool IsSavedEachTime(const LocalFile& file) {
+  const std::string& path = file.entry.path();
+  return IsPartOfSave(file) && SeriesOf(path) == path && NumberedFolderOf(ParentOf(path)).empty() &&
+         !absl::StrContains(path.substr(ParentOf(path).size()), "best");
+}
+
+absl::Time TimeOf(const v1::FileEntry& entry) {
+  return absl::FromUnixNanos(entry.modified_nanos());
 }
 
 bool HasRoomFor(const LocalFiles& files, const std::string& path, const v1::FileEntry& entry) {
@@ -70,6 +89,40 @@ Paths WholeSaves(const Paths& files, const LocalFiles& scan, const Tree& stored)
     }
   }
   return whole;
+}
+
+Paths HalfReplaced(const LocalFiles& scan, const Tree& stored, bool is_strict) {
+  std::map<std::string_view, std::vector<const LocalFile*>> folders;
+  for (const auto& [path, file] : scan) {
+    if (!stored.contains(path) || !Differs(file, stored) || !IsSavedEachTime(file)) continue;
+    folders.try_emplace(ParentOf(path));
+  }
+  if (folders.empty()) return {};
+  for (const auto& [path, file] : scan) {
+    const auto folder = folders.find(ParentOf(path));
+    if (folder != folders.end() && stored.contains(path) && IsSavedEachTime(file)) {
+      folder->second.push_back(&file);
+    }
+  }
+  const auto lags = [&](const LocalFile& first, const LocalFile& next) {
+    const std::string& path = first.entry.path();
+    const std::string& next_path = next.entry.path();
+    const absl::Duration pause = TimeOf(stored.at(next_path)) - TimeOf(stored.at(path));
+    return pause >= absl::ZeroDuration() && pause <= kLongestPauseInSave &&
+           (!is_strict || NeedsOthers(path) || NeedsOthers(next_path)) &&
+           (!Differs(next, stored) || TimeOf(first.entry) - TimeOf(next.entry) > kSameMoment);
+  };
+  Paths ahead;
+  for (const auto& [folder, files] : folders) {
+    if (files.size() > kMostFilesOfSave) continue;
+    for (const LocalFile* file : files) {
+      if (Differs(*file, stored) &&
+          std::ranges::any_of(files, [&](const LocalFile* next) { return lags(*file, *next); })) {
+        ahead.insert(file->entry.path());
+      }
+    }
+  }
+  return ahead;
 }
 
 void HoldBack(const Paths& paths, const Tree& stored, LocalFiles& scan) {

@@ -22,6 +22,10 @@ bool IsBeingWritten(const LocalFile& file, const OpenFiles& open);
 // folder such as checkpoint-500, or a model beside its optimizer.
 Paths WholeSaves(const Paths& files, const LocalFiles& scan, const Tree& stored);
 
+// Files under fixed names that have been replaced, while one that followed them in the stored save
+// has not. With `is_strict`, one of the two must be of no use alone, as an optimizer's state is.
+Paths HalfReplaced(const LocalFiles& scan, const Tree& stored, bool is_strict);
+
 // Sets the paths back to what is stored. If a save is among them, so is what the job has deleted,
 // which may be the save before it.
 void HoldBack(const Paths& paths, const Tree& stored, LocalFiles& scan);

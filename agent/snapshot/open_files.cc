@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include <cstdlib>
+#include <functional>
 
 #include "absl/strings/str_cat.h"
 #include "agent/supervisor/process_tree.h"
@@ -30,24 +31,57 @@ bool IsUsefulWhileOpen(pid_t id, const fs::path& link) {
          ((descriptor == "1" || descriptor == "2") && !MayBeCheckpoint(path));
 }
 
-}  // namespace
+bool LooksLikeSave(const fs::path& path, uint64_t size) {
+  constexpr uint64_t kLargeBytes = uint64_t{64}
+                                   << 20;  // Whatever its name, such as a temporary one.
+  if (IsLog(path.native(), /*is_appended=*/true) || IsSample(path.native())) return false;
+  const std::string folder = path.parent_path().filename();
+  return MayBeCheckpoint(path.native()) || !NumberedFolderOf(folder).empty() ||
+         (size >= kLargeBytes && MayHoldProgress(path.native()));
+}
 
-std::optional<OpenFiles> ListOpenFiles(const std::string& mark) {
-  std::optional<OpenFiles> open;
+// Returns whether any of the processes has a descriptor. A zombie has none, and tells nothing.
+bool VisitWrittenFiles(
+    const std::string& mark,
+    const std::function<void(pid_t id, const fs::path& link, const struct statx& file)>& visit) {
+  bool has_any = false;
   for (const pid_t id : supervisor::WithRankMark(mark)) {
     for (const fs::path& link : ListFolder(absl::StrCat("/proc/", id, "/fd"))) {
-      if (!open) open.emplace();  // A zombie has no descriptors, and tells nothing.
+      has_any = true;
       // The link's own mode tells how the file was opened. A dead mount must not be asked.
       struct stat own = {};
       struct statx file = {};
       if (::lstat(link.c_str(), &own) == 0 && (own.st_mode & S_IWUSR) != 0 &&
-          ::statx(AT_FDCWD, link.c_str(), AT_STATX_DONT_SYNC, STATX_TYPE | STATX_INO, &file) == 0 &&
+          ::statx(AT_FDCWD, link.c_str(), AT_STATX_DONT_SYNC,
+                  STATX_TYPE | STATX_INO | STATX_SIZE | STATX_MTIME, &file) == 0 &&
           S_ISREG(file.stx_mode)) {
-        (*open)[file.stx_ino] |= IsUsefulWhileOpen(id, link);
+        visit(id, link, file);
       }
     }
   }
-  return open;
+  return has_any;
+}
+
+}  // namespace
+
+std::optional<OpenFiles> ListOpenFiles(const std::string& mark) {
+  OpenFiles open;
+  const auto note = [&](pid_t id, const fs::path& link, const struct statx& file) {
+    open[file.stx_ino] |= IsUsefulWhileOpen(id, link);
+  };
+  return VisitWrittenFiles(mark, note) ? std::optional(std::move(open)) : std::nullopt;
+}
+
+OpenSaves ListOpenSaves(const std::string& mark) {
+  OpenSaves saves;
+  VisitWrittenFiles(mark, [&](pid_t id, const fs::path& link, const struct statx& file) {
+    std::error_code ignored;
+    if (LooksLikeSave(fs::read_symlink(link, ignored), file.stx_size) &&
+        !IsUsefulWhileOpen(id, link)) {
+      saves.emplace(file.stx_ino, file.stx_size, file.stx_mtime.tv_sec);
+    }
+  });
+  return saves;
 }
 
 }  // namespace muster

@@ -60,6 +60,10 @@ Paths Settling::Unsettled(const LocalFiles& scan, const Tree& stored, const Open
     const absl::Time since = open_since_.try_emplace(file.stamp.inode, now).first->second;
     (IsPartOfSave(file) && now - since < kLongestSave ? saves : others).insert(path);
   }
+  Paths ahead = HalfReplaced(scan, stored, /*is_strict=*/false);
+  half_replaced_since_ =
+      ahead.empty() ? std::nullopt : std::optional(half_replaced_since_.value_or(now));
+  if (now - half_replaced_since_.value_or(now) < kLongestFolderDelay) saves.merge(ahead);
   is_mid_save = !saves.empty();
   others.merge(WholeSaves(saves, scan, stored));
   return others;

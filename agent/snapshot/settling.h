@@ -32,6 +32,7 @@ class Settling {
 
   std::map<uint64_t, absl::Time> open_since_;  // By inode.
   Paths restless_;
+  std::optional<absl::Time> half_replaced_since_;
   std::optional<absl::Time> changed_since_;
   std::optional<absl::Time> last_snapshot_;
 };

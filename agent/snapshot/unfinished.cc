@@ -88,6 +88,10 @@ Paths TornFiles(const Ending& ending, const LocalFiles& scan, const Tree& stored
     const bool is_suspect = was_open || HasJustShrunk(file, stored);
     if ((is_save || was_open) && !IsWhole(file).value_or(!is_suspect)) torn.insert(path);
   }
+  if (ending.was_cut_off) {
+    for (const std::string& path : HalfReplaced(scan, stored, /*is_strict=*/true))
+      torn.insert(path);
+  }
   if (!ending.out_of_grace_since) return torn;
   // The kill may have come between two files of a folder, or before another rank's shard.
   const Paths written = WrittenSince(*ending.out_of_grace_since, scan, stored, "");

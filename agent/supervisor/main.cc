@@ -24,6 +24,7 @@
 #include "agent/supervisor/children.h"
 #include "agent/supervisor/confinement.h"
 #include "agent/supervisor/folder_watch.h"
+#include "agent/supervisor/more_time.h"
 #include "agent/supervisor/output.h"
 #include "agent/supervisor/process_tree.h"
 #include "agent/supervisor/shell.h"
@@ -233,6 +234,7 @@ class Supervisor {
     }
     if (command == kTerminate) Terminate();
     if (command == kKill) Kill();
+    if (command == kGiveMoreTime) GiveMoreTime();
     if (command == kFlushAtEnd) flushes_at_end_ = true;
   }
 
@@ -320,7 +322,16 @@ class Supervisor {
     termination_.Await(Descendants(::getpid()));
   }
 
+  void GiveMoreTime() {
+    if (!deadline_ || is_killing_) return;
+    const bool is_outside = place_ == Place::kOutside;
+    if (is_outside) for_inside_ += kGiveMoreTime;
+    const Clock::time_point end = Clock::now() + kMoreTime;
+    deadline_ = std::max(*deadline_, is_outside ? end + kTeardownTime : end);
+  }
+
   void Kill() {
+    is_killing_ = true;
     if (place_ != Place::kOutside) return EndAt(Clock::now());
     EndAt(Clock::now() + kTeardownTime);
     to_inside_.Close();
@@ -370,6 +381,7 @@ class Supervisor {
   Clock::time_point walk_due_;
   Shutdown shutdown_;
   bool owes_sigterm_ = false;  // Unless the shutdown has sent it.
+  bool is_killing_ = false;
   bool flushes_at_end_ = false;
   Background background_{plan_};
 };

@@ -52,7 +52,6 @@ void FillInDefaults(Admitted& job, const Fleet& fleet,
   spec.set_queue(std::string(QueueOf(spec)));
   if (spec.name().empty()) spec.set_name(DefaultName(spec));
   if (spec.repick().empty()) spec.set_repick(spec.has_trainer() ? "on_restart" : "never");
-  if (!spec.has_grace()) *spec.mutable_grace() = ToProto(absl::Seconds(60));
   if (spec.precision_guard().empty()) spec.set_precision_guard("steer");
   spec.set_checkpoint_dir(NormalizedCheckpointDir(spec).value_or(""));
   v1::Resources& resources = *spec.mutable_resources();

@@ -1,5 +1,5 @@
-// Cluster: jobs that stay out of the queue, for the jobs before them, for their sweep's cap, or
-// to back off.
+// Cluster: jobs that stay out of the queue, for the jobs before them, for their sweep's cap, for
+// their `checkpoint_dir`, or to back off.
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "common/files/digest.h"
@@ -16,6 +16,13 @@ namespace {
 
 std::string PrerequisitesKey(const JobRecord& job) {
   return DigestOf(absl::StrJoin(job.awaited_job_ids(), " "));
+}
+
+// One user's jobs with one absolute `checkpoint_dir` take turns, as if they were a sweep with a cap
+// of one. Another user, who may not even write there, cannot hold them up. Empty for other jobs.
+std::string CheckpointDirKey(const JobRecord& job) {
+  const std::string& folder = job.spec().checkpoint_dir();
+  return folder.starts_with('/') ? absl::StrCat(folder, "\n", job.owner()) : "";
 }
 
 // A job that would start over gives its silent nodes time to come back with its ranks.
@@ -79,15 +86,20 @@ bool Cluster::Hold(const JobRecord& job) {
     AwaitEarlierJobs(job);
     return true;
   }
-  if (job.sweep().max_running() == 0) return false;
-  LiveSweep& sweep = sweeps_[job.sweep().id()];
-  sweep.max_running = job.sweep().max_running();
-  // A job keeps its turn from one attempt to the next.
-  if (!job.attempts().empty()) sweep.released.insert(job.id());
-  if (sweep.released.contains(job.id())) return false;
-  sweep.held[job.sequence()] = job.id();
-  changed_sweeps_.insert(job.sweep().id());
-  return true;
+  const auto awaits_turn = [&](const std::string& key, int max_running) {
+    if (key.empty() || max_running == 0) return false;
+    LiveSweep& sweep = sweeps_[key];
+    sweep.max_running = max_running;
+    // A job keeps its turn from one attempt to the next.
+    if (!job.attempts().empty()) sweep.released.insert(job.id());
+    if (sweep.released.contains(job.id())) return false;
+    sweep.held[job.sequence()] = job.id();
+    changed_sweeps_.insert(key);
+    return true;
+  };
+  // Always in this order, so that no two jobs wait for each other.
+  return awaits_turn(job.sweep().id(), job.sweep().max_running()) ||
+         awaits_turn(CheckpointDirKey(job), 1);
 }
 
 void Cluster::ReleaseHolds(absl::Time now) {
@@ -100,14 +112,18 @@ void Cluster::ReleaseHolds(absl::Time now) {
   while (!ended_jobs_.empty()) {
     const JobRecord& ended = jobs_.at(*ended_jobs_.begin()).record;
     ended_jobs_.erase(ended_jobs_.begin());
-    if (const auto sweep = sweeps_.find(ended.sweep().id()); sweep != sweeps_.end()) {
+    for (const std::string& key : {ended.sweep().id(), CheckpointDirKey(ended)}) {
+      const auto sweep = sweeps_.find(key);
+      if (sweep == sweeps_.end()) continue;
       sweep->second.held.erase(ended.sequence());
       sweep->second.released.erase(ended.id());
       changed_sweeps_.insert(sweep->first);
     }
     TellDependents(ended, now);
   }
-  for (const std::string& id : std::exchange(changed_sweeps_, {})) {
+  // A job that its sweep releases may go on to wait for its folder.
+  while (!changed_sweeps_.empty()) {
+    const std::string id = changed_sweeps_.extract(changed_sweeps_.begin()).value();
     LiveSweep& sweep = sweeps_.at(id);
     while (!sweep.held.empty() && std::ssize(sweep.released) < sweep.max_running) {
       const std::string next = sweep.held.extract(sweep.held.begin()).mapped();
@@ -121,6 +137,7 @@ void Cluster::ReleaseHolds(absl::Time now) {
 std::optional<v1::Explanation> Cluster::WhyHeld(const JobRecord& job) const {
   v1::Explanation hold;
   const auto sweep = sweeps_.find(job.sweep().id());
+  const auto folder = sweeps_.find(CheckpointDirKey(job));
   const auto live = jobs_.find(job.id());
   if (!job.awaited_job_ids().empty()) {
     // A job that is only being planned has no entry, and awaits all that it names.
@@ -137,6 +154,12 @@ std::optional<v1::Explanation> Cluster::WhyHeld(const JobRecord& job) const {
     hold.set_wait("sweep");
     hold.set_summary(
         absl::StrCat("its sweep runs ", Count(sweep->second.max_running, "job"), " at a time"));
+  } else if (folder != sweeps_.end() && !folder->second.released.empty() &&
+             !folder->second.released.contains(job.id())) {
+    hold.set_wait("after");
+    hold.set_summary(absl::StrCat("job ", *folder->second.released.begin(),
+                                  " has the same `checkpoint_dir`, so it comes after that one; to "
+                                  "run beside it, give it a folder of its own"));
   } else if (live != jobs_.end() && !IsRunning(job) && live->second.not_before > now_) {
     hold.set_wait("backoff");
     const absl::Duration backoff = BackoffOf(job);

@@ -2,6 +2,8 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "common/jobs/grace.h"
+#include "common/rpc/time.h"
 #include "coordinator/core/accounting.h"
 #include "coordinator/core/missing_files.h"
 #include "coordinator/core/timeline.h"
@@ -79,6 +81,7 @@ v1::Job JobViewer::View(const JobRecord& job) {
   view.set_name(job.spec().name());
   view.set_state(StateName(job));
   *view.mutable_spec() = job.spec();
+  *view.mutable_spec()->mutable_grace() = ToProto(GraceOf(job.spec()));
   view.set_owner(job.owner());
   view.set_collected(job.collected());
   if (job.has_sweep()) *view.mutable_sweep() = job.sweep();
