@@ -22,6 +22,8 @@ using Seconds = std::chrono::duration<double>;
 constexpr double kToolPatience = 2;
 constexpr double kScriptPatience = 10;
 constexpr double kFrameworkPatience = 30;
+constexpr double kConnectedPatience = 60;
+constexpr double kLastStepPatience = 600;
 constexpr double kTrainingPatience = 6 * 3600;  // As for any idle rank.
 constexpr double kLongestDelay = 600;
 
@@ -32,6 +34,9 @@ constexpr double kServerWeight = 0.2;
 constexpr double kBusyBytesPerSecond = 1024 * 1024;
 // A command that used less only started what it left behind.
 constexpr double kOwnWorkSeconds = 0.5;
+
+// What a command started this shortly before its end is no monitor of its work.
+constexpr double kLastStepSeconds = 0.5;
 
 constexpr size_t kCommandBytes = 100;
 constexpr int64_t kLastWordsBytes = int64_t{16} * 1024;
@@ -89,7 +94,7 @@ void Background::Follow(int rank, double cpu_seconds) {
   const Clock::time_point now = Clock::now();
   if (followed_.empty()) surveyed_at_ = now;
   followed_[rank] = cpu_seconds < kOwnWorkSeconds;
-  followed_at_ = survey_due_ = now;
+  command_ends_[rank] = followed_at_ = survey_due_ = now;
   quiet_since_ = std::max(quiet_since_, now);
 }
 
@@ -202,6 +207,10 @@ void Background::Survey(Clock::time_point now) {
     // What it used before the first look does not count.
     process = old != before.end() ? old->second
                                   : Process{*rank, *facts, facts->name, "", BytesMovedBy(id)};
+    if (old == before.end()) {
+      process.age_at_command_end =
+          facts->age_seconds - Seconds(Clock::now() - command_ends_.at(*rank)).count();
+    }
     // A zombie stays, so that its rank does not end before its status is known.
     if (!facts->is_zombie) Update(process, *facts, seconds, sockets);
   }
@@ -252,12 +261,13 @@ double Background::PatienceWith(const Process& process) const {
   // It may be waiting for another node. Whether it hangs is judged as for any rank.
   if (process.has_framework && process.sockets.has_port && !process.facts.is_fork) return INFINITY;
   if (IsTheTraining(process)) return kTrainingPatience;
+  if (IsLastStep(process)) return kLastStepPatience;
+  if (process.sockets.is_connected && !process.sockets.listens) return kConnectedPatience;
   if (process.has_framework) return kFrameworkPatience;
   if (process.IsServer()) return kToolPatience;
   // These have more to do than shows from outside.
   const std::string program = ProgramOf(process.facts.id);
-  return IsPython(program) || IsShell(program) || process.sockets.is_connected ? kScriptPatience
-                                                                               : kToolPatience;
+  return IsPython(program) || IsShell(program) ? kScriptPatience : kToolPatience;
 }
 
 bool Background::IsTheTraining(const Process& process) const {
@@ -266,15 +276,32 @@ bool Background::IsTheTraining(const Process& process) const {
          followed != followed_.end() && followed->second;
 }
 
+// As in `python train.py; python upload.py &`.
+bool Background::IsLastStep(const Process& process) const {
+  const ProcessFacts& facts = process.facts;
+  if (!facts.ignores_quit || facts.is_fork || process.sockets.listens ||
+      (!process.sockets.is_connected && !IsPython(ProgramOf(facts.id)))) {
+    return false;
+  }
+  const Process* root = &process;
+  // Bounded, since pids that were reused during a survey could make a circle.
+  for (size_t i = 0; i < processes_.size() && processes_.contains(root->facts.parent); ++i) {
+    root = &processes_.at(root->facts.parent);
+    if (root->sockets.listens) return false;  // A server's helper.
+  }
+  return root->age_at_command_end < kLastStepSeconds;
+}
+
 void Background::GiveUp(std::vector<End>& ends) {
   for (const auto& [id, process] : processes_) {
-    if (IsTheTraining(process)) {
+    const bool is_work = IsTheTraining(process) || IsLastStep(process);
+    if (is_work) {
       failures_.try_emplace(
           process.rank,
           End{{process.rank, 1},
-              "muster: error: `" + process.command +
-                  "` was idle in the background for 6 hours; if it should be waited for "
-                  "longer, end the command with `wait`\n"});
+              "muster: error: `" + process.command + "` was idle in the background for " +
+                  (IsTheTraining(process) ? "6 hours" : "10 minutes") +
+                  "; if it should be waited for longer, end the command with `wait`\n"});
     }
     // A subshell has the command line of the whole script, which says less than its children's.
     const auto parent = processes_.find(process.facts.parent);
@@ -286,7 +313,7 @@ void Background::GiveUp(std::vector<End>& ends) {
     };
     const bool is_named = (parent == processes_.end() || is_subshell(parent->second)) &&
                           !(is_subshell(process) && std::ranges::any_of(processes_, is_child));
-    if (is_named && !IsTheTraining(process) && std::ranges::count(idle_, process.command) == 0) {
+    if (is_named && !is_work && std::ranges::count(idle_, process.command) == 0) {
       idle_.push_back(process.command);
     }
   }

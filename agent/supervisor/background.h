@@ -57,6 +57,7 @@ class Background {
     bool has_framework = false;
     Sockets::Use sockets;
     double work_seconds = 0;
+    double age_at_command_end = 0;  // In seconds; below 0 if it started later.
 
     bool IsServer() const { return sockets.listens && !has_framework; }
   };
@@ -68,6 +69,7 @@ class Background {
   void AllowForSleeps(int rank, Clock::time_point now);
   double PatienceWith(const Process& process) const;
   bool IsTheTraining(const Process& process) const;
+  bool IsLastStep(const Process& process) const;
   void GiveUp(std::vector<End>& ends);
 
   const Plan& plan_;
@@ -77,6 +79,7 @@ class Background {
   std::map<pid_t, int> rank_by_group_;
   std::set<pid_t> commands_;
   std::map<int, bool> followed_;  // By rank: whether its command did no work of its own.
+  std::map<int, Clock::time_point> command_ends_;
   std::map<int, End> failures_;
   std::map<pid_t, Process> processes_;
   std::vector<std::string> idle_;

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <csignal>
 #include <cstdlib>
+#include <ctime>
 #include <filesystem>
 #include <iterator>
 #include <sstream>
@@ -34,6 +35,7 @@ fs::path DescriptorsOf(pid_t process) { return "/proc/" + std::to_string(process
 std::optional<ProcessFacts> ReadFacts(pid_t process) {
   // Counted from the one after the name.
   enum { kState, kParent, kGroup, kFlags = 6, kChildFaults = 8, kTicks = 11, kThreads = 17 };
+  constexpr size_t kStart = 19;
   constexpr size_t kIgnored = 30;
   constexpr int64_t kForkedWithoutExec = 0x40;
   const std::string stat = ReadProcFile(process, "stat");
@@ -44,6 +46,10 @@ std::optional<ProcessFacts> ReadFacts(pid_t process) {
   if (fields.size() <= kIgnored) return std::nullopt;
   int64_t ticks = 0;
   for (int i = 0; i < 4; ++i) ticks += NumberIn(fields[kTicks + i]);
+  const auto tick_rate = static_cast<double>(::sysconf(_SC_CLK_TCK));
+  timespec now = {};
+  ::clock_gettime(CLOCK_BOOTTIME, &now);
+  const double uptime = static_cast<double>(now.tv_sec) + static_cast<double>(now.tv_nsec) / 1e9;
   return ProcessFacts{
       .id = process,
       .name = stat.substr(name_start, name_end - name_start),
@@ -54,7 +60,8 @@ std::optional<ProcessFacts> ReadFacts(pid_t process) {
       .is_fork = (NumberIn(fields[kFlags]) & kForkedWithoutExec) != 0,
       .has_had_children = NumberIn(fields[kChildFaults]) > 0,
       .ignores_quit = (NumberIn(fields[kIgnored]) & 1 << (SIGQUIT - 1)) != 0,
-      .cpu_seconds = static_cast<double>(ticks) / static_cast<double>(::sysconf(_SC_CLK_TCK))};
+      .cpu_seconds = static_cast<double>(ticks) / tick_rate,
+      .age_seconds = uptime - static_cast<double>(NumberIn(fields[kStart])) / tick_rate};
 }
 
 std::vector<std::string> ArgumentsOf(pid_t process) {

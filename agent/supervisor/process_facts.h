@@ -21,6 +21,7 @@ struct ProcessFacts {
   bool has_had_children = false;
   bool ignores_quit = false;  // As all does that a script starts with `&`.
   double cpu_seconds = 0;     // With that of its children that have ended.
+  double age_seconds = 0;
 };
 
 // A zombie has these too. Nothing if the process has gone.

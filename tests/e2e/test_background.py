@@ -95,3 +95,13 @@ def test_idle_servers_are_ended_and_named(one_node):
 def test_a_polling_loop_is_idle_too(one_node):
     job = submit(one_node, "while true; do date > now; sleep 1; done &")
     assert "idle in the background" in warnings_of(one_node.finish(job))[0]
+
+
+@pytest.mark.slow
+def test_a_last_step_may_wait_but_a_monitor_is_ended(one_node):
+    one_node.write("upload.py", "import time; time.sleep(15); open('receipt', 'w')")
+    one_node.write("monitor.py", "import time; time.sleep(1000)")
+    job = submit(one_node, f"{PYTHON} monitor.py &\nsleep 2\n{PYTHON} upload.py &")
+    (warning,) = warnings_of(one_node.finish(job))
+    assert "monitor.py" in warning
+    assert "receipt" in one_node.fetch(job)
