@@ -47,7 +47,11 @@ bool EventReader::ReadMore() {
 
 const v1::Finding* EventReader::FindingOn(const std::string& when) const {
   const auto found = findings_.find(when);
-  return found == findings_.end() ? nullptr : &found->second;
+  if (found == findings_.end()) return nullptr;
+  const auto never = findings_.find("never");
+  const bool is_ruled_out =
+      when == "success" && never != findings_.end() && never->second.kind() == found->second.kind();
+  return is_ruled_out ? nullptr : &found->second;
 }
 
 void EventReader::Finish() {
@@ -117,7 +121,8 @@ void EventReader::TakeHookEvent(const Event& event) {
   if (!event.finding) return;
   const auto& [kind, evidence, when] = *event.finding;
   if ((!finding::IsAboutPrecision(kind) && !finding::IsAboutLaunch(kind)) ||
-      (!when.empty() && when != "failure" && when != "success") || findings_.contains(when)) {
+      (!when.empty() && when != "failure" && when != "success" && when != "never") ||
+      findings_.contains(when)) {
     return;
   }
   findings_[when].set_kind(kind);

@@ -17,7 +17,7 @@ _MASKS = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK")
 
 # When one of these has been imported, the functions of _muster_hook beside it are called with it.
 _PATCHES = {
-    "torch": ["guard.install", "ranks.install"],
+    "torch": ["guard.install", "ranks.install", "copies.install"],
     "torch.nn.parallel.distributed": ["pace.install"],
     "torch.distributed.fsdp.sharded_grad_scaler": ["overflow.patch_sharded_scaler"],
     "torch.distributed.launcher.api": ["launchers.patch_torchrun"],
@@ -37,6 +37,11 @@ for _package in ("lightning.pytorch", "pytorch_lightning"):
         "best_model.patch_lightning",
         "trainers.patch_lightning",
     ]
+if os.environ.get("MUSTER_LAUNCH_SOURCE", "named") != "named":
+    for _package in ("jax", "tensorflow", "paddle", "mxnet"):
+        _PATCHES[_package] = ["copies.watch_library"]
+    for _package in ("xgboost", "lightgbm", "catboost", "cupy", "onnxruntime"):
+        _PATCHES[_package] = ["copies.install"]
 if os.environ.get("MUSTER_SIMULATED"):
     _PATCHES["torch"].insert(0, "simulated_cuda.install")
     _PATCHES["transformers.utils.import_utils"] = ["simulation.patch_transformers_checks"]

@@ -49,7 +49,10 @@ def fail(reason: str) -> NoReturn:
 
 
 def report(kind: str, evidence: str, when: str) -> None:
-    """A finding that holds only if the ranks end in `failure`, or in `success`."""
+    """A finding that holds only if the ranks end in `failure`, or in `success`.
+
+    With `never`, no finding of that kind holds for their success.
+    """
     emit({"finding": {"kind": kind, "evidence": evidence, "when": when}})
 
 

@@ -83,6 +83,16 @@ def _is_rank() -> bool:
     return "MUSTER_RANK" in os.environ and _JOINED not in os.environ
 
 
+def uses_its_rank() -> bool:
+    """Whether it has joined the job's process group, or has asked which rank it is."""
+    reads = dict(getattr(os.environ, "muster_reads", {}))
+    asks_muster = any(
+        name == "MUSTER_RANK" and callers.is_own_code(module, file)
+        for name, module, file, _ in reads
+    )
+    return not _is_rank() or reads_its_rank() or asks_muster or distributed() is not None
+
+
 def _check_is_launched() -> None:
     is_guess = os.environ["MUSTER_LAUNCH_SOURCE"] == "guessed"
     if is_guess and not _is_spawned() and not launcher_mark().exists():
@@ -167,12 +177,12 @@ def _look_at_first_step() -> None:
         if _gpus_in_use() > 1:
             gang.start_over("spreads", "the script spreads its model over several GPUs")
     # The coordinator compares the ranks. The job's folder may have another path on each node.
-    training = _digest(sys.argv, os.getcwd(), sorted(_variables_read().items()))
+    training = digest(sys.argv, os.getcwd(), sorted(_variables_read().items()))
     _tell_lone_training(training)
     _watch_first_save(training)
 
 
-def _digest(*facts: object) -> str:
+def digest(*facts: object) -> str:
     told = repr(facts).replace(os.environ["MUSTER_JOB_DIR"], "")
     return hashlib.sha256(told.encode()).hexdigest()[:16]
 
@@ -192,7 +202,7 @@ def _watch_first_save(training: str) -> None:
         file = f if isinstance(f, (str, os.PathLike)) else getattr(f, "name", None)
         if is_first and isinstance(file, (str, os.PathLike)):
             is_first = False
-            place = _digest(os.environ.get("MUSTER_NODE"), os.path.realpath(file))
+            place = digest(os.environ.get("MUSTER_NODE"), os.path.realpath(file))
             _tell_lone_training(training, place)
         return save(obj, f, *args, **kwargs)
 
