@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <functional>
+#include <tuple>
 
 #include "cli/commands.h"
 #include "common/files/digest.h"
@@ -13,6 +14,9 @@ namespace {
 
 constexpr std::string_view kRunsJobFile = "job";
 constexpr std::string_view kFetchedMark = "fetched";
+constexpr std::string_view kNameFile = "name";
+constexpr std::string_view kFalseStartMark = "false-start";
+constexpr size_t kRunsKept = 5;
 constexpr auto kRunLifetime = std::chrono::days(30);
 
 fs::path ListOfThisFolder() {
@@ -28,6 +32,15 @@ fs::file_time_type StartOfRun(const fs::path& entry) {
 bool HasRunEnded(const fs::path& entry) {
   std::error_code ignored;
   return fs::exists(entry / kRunsJobFile, ignored) && LockStateFolder(entry, "run").ok();
+}
+
+bool IsFalseStart(const fs::path& entry) {
+  std::error_code ignored;
+  return fs::exists(entry / kFalseStartMark, ignored);
+}
+
+std::string NameOfRun(const fs::path& entry) {
+  return ReadFile(entry / kNameFile, kKiB).value_or("");
 }
 
 // The folder of a run that was killed stays, since it may hold the only copy of the job's files.
@@ -49,6 +62,8 @@ void LinkRun(const fs::path& folder) {
 
 void ListRun(const LocalRun& run) {
   RemoveAll(run.folder / kFetchedMark);
+  RemoveAll(run.folder / kFalseStartMark);
+  WritePrivateFile(run.folder / kNameFile, run.name).IgnoreError();
   if (WritePrivateFile(run.folder / kRunsJobFile, run.job_id).ok()) LinkRun(run.folder);
 }
 
@@ -58,16 +73,25 @@ void UnlistRun(const fs::path& folder) {
   fs::remove(ListOfThisFolder(), ignored);  // If it is empty.
 }
 
-void KeepRun(const fs::path& folder) {
+void KeepRun(const fs::path& folder, bool is_false_start) {
   const fs::path own = ListOfThisFolder() / folder.filename();
   std::error_code error;
   if (!fs::exists(own, error)) return RemoveAll(folder);
   const auto oldest = fs::file_time_type::clock::now() - kRunLifetime;
   for (const fs::path& list : ListFolder(own.parent_path().parent_path())) {
     for (const fs::path& entry : ListFolder(list)) {
-      if (entry != own && (list == own.parent_path() || StartOfRun(entry) < oldest)) DropRun(entry);
+      const bool is_replaced = list == own.parent_path() && IsFalseStart(entry);
+      if (entry != own && (is_replaced || StartOfRun(entry) < oldest)) DropRun(entry);
     }
     fs::remove(list, error);
+  }
+  if (is_false_start) {
+    WritePrivateFile(folder / kFalseStartMark, "").IgnoreError();
+  } else {
+    std::vector<fs::path> others = ListFolder(own.parent_path());
+    std::erase(others, own);
+    std::ranges::stable_sort(others, std::greater(), StartOfRun);
+    for (size_t i = kRunsKept - 1; i < others.size(); ++i) DropRun(others[i]);
   }
   WritePrivateFile(folder / kFetchedMark, "").IgnoreError();
   if (folder == own) return;
@@ -77,11 +101,14 @@ void KeepRun(const fs::path& folder) {
   if (error) LinkRun(folder);
 }
 
-std::optional<LocalRun> TakeLastRun(const fs::path& empty) {
+std::optional<LocalRun> TakeLastRun(const fs::path& empty, std::string_view name) {
   std::vector<fs::path> entries = ListFolder(ListOfThisFolder());
   std::erase_if(entries, std::not_fn(HasRunEnded));
   if (entries.empty()) return std::nullopt;
-  const fs::path entry = std::ranges::max(entries, {}, StartOfRun);
+  const fs::path entry = std::ranges::max(entries, {}, [&](const fs::path& each) {
+    return std::tuple(!name.empty() && NameOfRun(each) == name, !IsFalseStart(each),
+                      StartOfRun(each));
+  });
   std::error_code error;
   fs::path folder = fs::read_symlink(entry, error);
   if (error) {
@@ -89,7 +116,8 @@ std::optional<LocalRun> TakeLastRun(const fs::path& empty) {
     folder = error ? entry : empty;
     LinkRun(folder);
   }
-  return LocalRun{folder, ReadFile(folder / kRunsJobFile, kKiB).value_or("")};
+  return LocalRun{folder, ReadFile(folder / kRunsJobFile, kKiB).value_or(""), NameOfRun(folder),
+                  IsFalseStart(folder)};
 }
 
 }  // namespace muster::cli

@@ -14,6 +14,7 @@
 #include "common/devices/device.h"
 #include "common/jobs/states.h"
 #include "common/os/network.h"
+#include "common/rpc/time.h"
 #include "common/status/macros.h"
 #include "common/text/names.h"
 #include "common/text/printable.h"
@@ -58,6 +59,21 @@ absl::StatusOr<LocalCluster> StartDaemons(const fs::path& folder) {
                                          absl::StripAsciiWhitespace(said)));
 }
 
+// As after a typo. A script may save in its own folder unseen, so the time counts too.
+bool IsFalseStart(const v1::Job& job) {
+  return job.state() == "failed" && job.checkpoint().empty() && !job.attempts().empty() &&
+         FromProto(job.attempts().rbegin()->end_time()) - FromProto(job.submit_time()) <
+             absl::Minutes(1);
+}
+
+std::string NameGiven(const JobArguments& arguments) {
+  std::string name;
+  for (const v1::Override& given : arguments.overrides) {
+    if (given.path_size() == 1 && given.path(0) == "name") name = given.value();
+  }
+  return name;
+}
+
 // Its folder is deleted with it, unless that holds the only copy of a job's files, or a job that
 // can be resumed.
 class PrivateCluster {
@@ -73,7 +89,7 @@ class PrivateCluster {
       holds_work_ |= fs::exists(agent.path() / "unsaved", ignored);
     }
     if (!holds_work_ && can_resume_) {
-      KeepRun(folder_);
+      KeepRun(folder_, is_false_start_);
       return;
     }
     if (!can_resume_ && !folder_.empty()) UnlistRun(folder_);
@@ -90,10 +106,10 @@ class PrivateCluster {
     return Open();
   }
 
-  // Starts the cluster of the last run that can be resumed, and returns the id of its job.
-  absl::StatusOr<std::string> Reopen() {
+  // Starts the cluster of the run that TakeLastRun picks, and returns the id of its job.
+  absl::StatusOr<std::string> Reopen(std::string_view name) {
     ASSIGN_OR_RETURN(folder_, MakeScratchFolder());
-    const std::optional<LocalRun> run = TakeLastRun(folder_);
+    const std::optional<LocalRun> run = TakeLastRun(folder_, name);
     if (!run) {
       return absl::InvalidArgumentError(
           "nothing to resume: no private run of this folder was stopped or failed; leave out "
@@ -101,6 +117,7 @@ class PrivateCluster {
     }
     if (run->folder != folder_) RemoveAll(std::exchange(folder_, run->folder));
     can_resume_ = true;
+    is_false_start_ = run->is_false_start;
     RETURN_IF_ERROR(Open());
     return run->job_id;
   }
@@ -108,13 +125,15 @@ class PrivateCluster {
   void NoteSubmitted(const v1::Job& job) {
     holds_work_ = true;
     can_resume_ = !job.has_sweep();
-    if (can_resume_) ListRun({folder_, job.id()});
+    if (can_resume_) ListRun({folder_, job.id(), job.name()});
   }
 
   // Once the job's files have been fetched.
   void NoteEnded(const v1::Job& job) {
     const bool has_run = !job.attempts().empty() || !job.spec().resume_from().empty();
     can_resume_ = !job.has_sweep() && has_run && job.state() != "succeeded";
+    // A failure after a resume leaves the run worth what it was.
+    is_false_start_ = IsFalseStart(job) && (job.spec().resume_from().empty() || is_false_start_);
   }
 
   // Nothing restarts these daemons, so there is no point in waiting for one.
@@ -138,6 +157,7 @@ class PrivateCluster {
   std::optional<LocalCluster> daemons_;
   bool holds_work_ = false;
   bool can_resume_ = false;
+  bool is_false_start_ = false;
 };
 
 // No other node will come, so what would be a wait on a cluster has to be a refusal here.
@@ -268,7 +288,7 @@ Result RunPrivately(const JobArguments& arguments, bool resumes) {
   PrivateCluster cluster;
   std::string earlier;
   if (resumes) {
-    ASSIGN_OR_RETURN(earlier, cluster.Reopen());
+    ASSIGN_OR_RETURN(earlier, cluster.Reopen(NameGiven(arguments)));
   } else {
     RETURN_IF_ERROR(cluster.Start());
   }

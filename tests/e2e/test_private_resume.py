@@ -35,11 +35,22 @@ def test_it_goes_on_until_the_job_has_succeeded(machine):
     assert kept(machine) == list(machine.folder.glob("tmp/muster-*")) == []
 
 
-def test_only_the_last_run_is_kept(machine):
+def test_only_the_last_false_start_is_kept(machine):
     for word in ("old", "new"):
         machine.muster("run", "--", "sh", "-c", f"echo {word}; false", code=1)
     assert len(kept(machine)) == 1
     assert machine.muster("run", "--resume", code=1).stdout == "new\n"
+
+
+def test_other_runs_leave_one_that_saved_to_be_resumed(machine):
+    machine.write("count.sh", COUNTS)
+    for name in ("old", "new"):
+        machine.muster("run", "--name", name, "--", "sh", "count.sh", code=1)
+    machine.muster("run", "--", "no-such-program", code=127)
+    for flags, name in [((), "new"), (("--name", "old"), "old")]:
+        resumed = machine.muster("run", "--resume", *flags, code=1)
+        assert resumed.stdout == "2 count-1 count-2\n"
+        assert name in resumed.stderr.split("going on with")[1].splitlines()[0]
 
 
 @pytest.mark.parametrize("end", [signal.SIGTERM, signal.SIGKILL])
