@@ -1,10 +1,12 @@
 """`muster exec`: a command or a terminal beside a running rank."""
 
+import contextlib
 import random
 import signal
 import subprocess
 import termios
 
+import psutil
 import pytest
 from harness import BIN, TIMEOUT, is_alive, kill, wait_until
 from pseudo_terminal import CTRL_C, Terminal
@@ -109,7 +111,13 @@ def test_a_command_ends_with_its_reader(running):
     line = f"{BIN}/muster exec job -- yes < /dev/null | head -1"
     env = running.environment()
     assert subprocess.check_output(line, shell=True, env=env, timeout=TIMEOUT) == b"y\n"
-    wait_until(lambda: not any(process.name() == "yes" for process in running.processes()))
+
+    def is_yes(process):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return process.name() == "yes"
+        return False
+
+    wait_until(lambda: not any(map(is_yes, running.processes())))
 
 
 def test_an_agent_that_restarted_still_serves_it(running):
