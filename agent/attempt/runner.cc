@@ -11,9 +11,9 @@
 #include "agent/attempt/patience.h"
 #include "agent/attempt/preparation.h"
 #include "agent/attempt/reservation.h"
-#include "agent/attempt/throttle.h"
 #include "agent/attempt/wrapper.h"
 #include "agent/python/inspect.h"
+#include "agent/steady_clock.h"
 #include "common/os/acting.h"
 #include "common/rpc/channel.h"
 #include "common/rpc/errors.h"
@@ -364,9 +364,12 @@ void Runner::SeeThrough(Supervised supervised, bool is_adopted, LogShipper& log)
                      metrics, [this](const auto& change) { PublishFromRanks(change); },
                      WhyNoUsualPython(launch_->assignment().spec()), warnings_},
                     std::move(supervised), is_adopted);
-  Throttle touching(absl::Hours(1));
+  absl::Time touched = absl::InfinitePast();
   while (!follower.HasExited()) {
-    if (touching.IsDue()) touching.Run([&] { temporary_->Touch(); });
+    if (SteadyNow() - touched > absl::Hours(1)) {
+      temporary_->Touch();
+      touched = SteadyNow();
+    }
     const absl::Duration pause = follower.Look(*CurrentAssignment(), WantedStop());
     ServeSnapshots(snapshots);
     Wait(pause, follower.fd());

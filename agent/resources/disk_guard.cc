@@ -63,7 +63,8 @@ void DiskGuard::Run() {
     if (MissedMargin(folder_)) make_room_();
     // A job that holds less than that is not what has filled the disk.
     if (const std::optional<int64_t> margin = MissedMargin(folder_)) EvictLargest(2 * *margin);
-    pause = std::max(kMarginInterval, kPausesPerMarginLook * (SteadyNow() - start));
+    pause =
+        std::clamp(kPausesPerMarginLook * (SteadyNow() - start), kMarginInterval, absl::Seconds(5));
   }
 }
 
