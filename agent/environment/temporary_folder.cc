@@ -33,6 +33,14 @@ bool MakePrivate(const fs::path& folder) {
   return IsPrivate(folder);
 }
 
+// Of attempts whose agent never came back, once their folders are gone.
+void RemoveDeadLinks(const fs::path& folder) {
+  for (const fs::path& path : ListFolder(folder)) {
+    struct stat info = {};
+    if (::stat(path.c_str(), &info) != 0 && errno == ENOENT) ::unlink(path.c_str());
+  }
+}
+
 }  // namespace
 
 TemporaryFolder::TemporaryFolder(const fs::path& attempt_folder, const Environment& inherited)
@@ -59,6 +67,7 @@ std::optional<TemporaryFolder::Made> TemporaryFolder::Make(const Environment& en
   const bool is_linked = folder.native().size() > kLongestTmpdir &&
                          MakePrivate(link.parent_path()) &&
                          ::symlink(folder.c_str(), link.c_str()) == 0;
+  if (is_linked) RemoveDeadLinks(link.parent_path());
   return Made{folder, is_linked ? link : folder};
 }
 

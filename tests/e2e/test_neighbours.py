@@ -179,6 +179,10 @@ def test_a_job_has_a_short_private_tmpdir_that_goes_with_it(cluster, base):
     gate.open()
     cluster.finish(job)
     assert (os.path.lexists(name), folder.exists()) == (False, False)
+    if base:
+        name.symlink_to(folder)
+        cluster.finish(cluster.submit("true"))
+        assert not os.path.lexists(name)
 
 
 def test_an_input_on_shared_storage_is_read_only_unless_it_is_a_mount(cluster):
