@@ -19,7 +19,7 @@ endfunction()
 muster_add_test(agent_test
     SOURCES agent/container_test.cc agent/events_test.cc agent/output_test.cc
         agent/supervisor_protocol_test.cc agent/cgroups_test.cc agent/hang_judge_test.cc
-        agent/root_cause_test.cc agent/variables_test.cc
+        agent/root_cause_test.cc agent/saves_test.cc agent/variables_test.cc
     LIBRARIES muster_agent_core)
 muster_add_test(cli_test SOURCES cli/output_test.cc cli/views_test.cc LIBRARIES muster_cli_text)
 muster_add_test(common_test

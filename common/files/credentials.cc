@@ -167,6 +167,7 @@ void KeepLikeliest(std::vector<const LocalFiles::value_type*>& files) {
 // Dotfiles are often kept under other names, with links such as .netrc -> dotfiles/netrc.
 void AddTargetsOfLinks(const LocalFiles& files, std::map<std::string, FoundCredential>& found) {
   std::vector<std::string> pending;
+  pending.reserve(found.size());
   for (const auto& [path, credential] : found) pending.push_back(path);
   while (!pending.empty()) {
     const std::string link = std::move(pending.back());

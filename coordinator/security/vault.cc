@@ -20,14 +20,15 @@ constexpr std::string_view kKeyHeading = "muster-secret-key-1";
 absl::StatusOr<Vault> Vault::Open(const fs::path& key_file) {
   std::error_code ignored;
   if (!fs::exists(fs::symlink_status(key_file, ignored))) {
-    RETURN_IF_ERROR(
-        WritePrivateFile(key_file, absl::StrCat(kKeyHeading, " ", RandomHex(kSealingKeyBytes), "\n")));
+    RETURN_IF_ERROR(WritePrivateFile(
+        key_file, absl::StrCat(kKeyHeading, " ", RandomHex(kSealingKeyBytes), "\n")));
   }
   ASSIGN_OR_RETURN(const std::string text, ReadFile(key_file, kKiB));
   std::string_view digits = absl::StripPrefix(text, "\xEF\xBB\xBF");
   std::string key;
   if (absl::ConsumePrefix(&digits, kKeyHeading) &&
-      absl::HexStringToBytes(absl::StripAsciiWhitespace(digits), &key) && key.size() == kSealingKeyBytes) {
+      absl::HexStringToBytes(absl::StripAsciiWhitespace(digits), &key) &&
+      key.size() == kSealingKeyBytes) {
     return Vault(std::move(key));
   }
   return absl::InvalidArgumentError(

@@ -114,8 +114,10 @@ std::string Listed(std::vector<std::string> names) {
 // What a user could not tell from the workdir's own ignore files.
 void NotePrivateFiles(const AttachOptions& options, const WorkdirScan& scan) {
   std::vector<std::string> names;
-  for (const auto& [path, why] : scan.credentials)
+  names.reserve(scan.credentials.size());
+  for (const auto& [path, why] : scan.credentials) {
     names.push_back(absl::StrCat(path, " (", why, ")"));
+  }
   if (!names.empty()) {
     Note(options,
          absl::StrCat("left behind ", Listed(std::exchange(names, {})),
