@@ -10,7 +10,7 @@ namespace muster {
 size_t ValidUtf8Prefix(std::string_view text);
 inline bool IsUtf8(std::string_view text) { return ValidUtf8Prefix(text) == text.size(); }
 
-// Valid UTF-8 on one line: control characters and stray bytes become "\xNN".
+// Valid UTF-8 on one line: stray bytes, and what SteersTerminal names, become "\xNN" or "\uNNNN".
 std::string Printable(std::string_view text);
 
 // Printable, in double quotes, and cut short after 120 bytes.
