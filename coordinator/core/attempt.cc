@@ -235,6 +235,7 @@ v1::Assignment AssignmentFor(const JobRecord& job, int node_index) {
   *assignment.mutable_native_precisions() = attempt.placement().native_precisions();
   *assignment.mutable_node_addresses() = attempt.node_addresses();
   assignment.set_owner(job.owner());
+  assignment.set_owners_first_job(job.owners_first_job());
   assignment.set_account(job.account());
   assignment.set_can_move_to_bf16(attempt.can_move_to_bf16());
   assignment.set_requeued_attempts(static_cast<int>(

@@ -128,6 +128,7 @@ absl::StatusOr<NewJobs> AdmitAll(EngineState& state, const Vault& vault, const C
   if (caller.role != kAdminRole) RETURN_IF_ERROR(CheckLimits(state.cluster, caller.name, spec));
   JobRecord common;
   common.set_owner(caller.name);
+  common.set_owners_first_job(caller.first_job);
   common.set_account(caller.account);
   common.set_by_plain_user(caller.role != kAdminRole);
   *common.mutable_spec() = spec;
