@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "absl/cleanup/cleanup.h"
+#include "coordinator/scheduler/excess.h"
 
 namespace muster::scheduler {
 namespace {
@@ -63,7 +64,12 @@ class Clearer {
 
  private:
   void Change(Occupancy& state, NodeId node, const Occupant& occupant, int change) const {
-    Occupy(state, view_.node(node), *occupant.job, ShareOn(*occupant.job, node), change);
+    const RunningJob& job = *occupant.job;
+    const Share& share = ShareOn(job, node);
+    if (!occupant.for_excess) return Occupy(state, view_.node(node), job, share, change);
+    const auto [cpus, memory, disk] =
+        ExcessOf(*job.shape, share.ranks, view_.node(node), seeker_.shape());
+    state.free -= {cpus * change, memory * change, disk * change};
   }
 
   // Takes the cheapest until the ranks fit, and then spares those that a later one made needless.
@@ -149,8 +155,16 @@ std::optional<Clearing> FindClearing(FleetView& view, Seeker& seeker, const Opti
   SortCheapestFirst(leavers);
   leavers.erase(std::ranges::unique(leavers, {}, &Occupant::job).begin(), leavers.end());
 
-  const auto take = [&](const Occupant& o) { view.Take(*o.job, o.job->start.placement); };
-  const auto release = [&](const Occupant& o) { view.Release(*o.job, o.job->start.placement); };
+  const auto take = [&](const Occupant& o) {
+    const Placement& held = o.job->start.placement;
+    if (o.for_excess) return TakeExcess(view, *o.job->shape, held, seeker.shape(), 1);
+    view.Take(*o.job, held);
+  };
+  const auto release = [&](const Occupant& o) {
+    const Placement& held = o.job->start.placement;
+    if (o.for_excess) return TakeExcess(view, *o.job->shape, held, seeker.shape(), -1);
+    view.Release(*o.job, held);
+  };
   std::ranges::for_each(leavers, release);
   std::optional<Placement> placement = seeker.Place(view, option);
   // A gang frees more than was bid for, which may spare others. The dearest get the first chance.

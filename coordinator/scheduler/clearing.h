@@ -25,6 +25,8 @@ struct Price {
 struct Occupant {
   const RunningJob* job = nullptr;
   Price price;
+  // It may be stopped only for what it holds beyond its GPUs' share, so only that counts as freed.
+  bool for_excess = false;
 };
 
 using Occupants = absl::InlinedVector<Occupant, 8>;

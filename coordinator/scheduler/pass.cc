@@ -53,7 +53,8 @@ Decisions Pass::Run(size_t depth) {
   // What started is in no index yet, so nothing above has asked when it could stop or move.
   const bool others_wait = state_.queue.size() > started_.size();
   for (const RunningJob& job : started_) {
-    if (job.ticket.preemptible && others_wait && !state_.policy.queues.empty()) {
+    const bool may_yield = job.ticket.preemptible || job.ticket.by_plain_user;
+    if (may_yield && others_wait && !state_.policy.queues.empty()) {
       WakeAt(now_ + absl::Seconds(1));
     } else if (job.ticket.moves || (job.ticket.preemptible && others_wait)) {
       WakeAt(ProtectedUntil(job) +
@@ -180,7 +181,7 @@ bool Pass::StartOrMakeRoom(const Waiter& waiter) {
     Begin(waiter.job, *std::move(start));
     return true;
   }
-  if (Evict(waiter)) return true;
+  if (Evict(waiter) || UseReservedExcess(waiter)) return true;
   for (const Option& option : waiter.demand.seeker.options()) {
     const auto is_awaited = [&](ClassId id) { return is_awaited_[id]; };
     if (std::ranges::all_of(option.pool, is_awaited) || BarTo(waiter, option) != Bar::kNone ||

@@ -133,6 +133,15 @@ class Pass {
   bool IsLeaving(const RunningJob& job) const;
   bool TakesOnlyBorrowed(const Waiter& waiter, const Option& option, const Occupants& leavers);
 
+  // pass_excess.cc
+  bool MayReclaimExcess(const Waiter& waiter, const Pool& pool) const;
+  // These three are for a waiter that may.
+  bool OwesExcess(const Job& job, const Placement& placement, const Waiter& waiter) const;
+  bool YieldsExcessNow(const RunningJob& job, const Waiter& waiter);
+  bool FindsExcessBesideFreeGpus(const Waiter& waiter, const Option& option);
+  // Returns whether it has started, or evicted, with what reservations have beyond their share.
+  bool UseReservedExcess(const Waiter& waiter);
+
   // pass_room.cc
   bool Evict(const Waiter& waiter);
   std::optional<Eviction> FindEviction(const Waiter& waiter, int64_t backfills, const Pool* within);

@@ -105,9 +105,9 @@ bool Pass::TryReserve(const Waiter& waiter) {
   if (!best) return false;
   for (const ClassId id : chosen->pool) is_reserved_[id] = true;
   absl::Time endless_since = absl::InfiniteFuture();
-  for (const auto& [job, price] : best->leavers) {
-    if (price.ready == absl::InfiniteFuture())
-      endless_since = std::min(endless_since, job->started_at);
+  for (const Occupant& leaver : best->leavers) {
+    if (leaver.price.ready == absl::InfiniteFuture())
+      endless_since = std::min(endless_since, leaver.job->started_at);
   }
   const Ticket& ticket = waiter.job.ticket;
   Keep({&waiter.job,

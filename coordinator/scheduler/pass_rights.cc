@@ -94,7 +94,7 @@ bool Pass::TakesOnlyBorrowed(const Waiter& waiter, const Option& option, const O
   std::vector<const RunningJob*> others;
   for (const Occupant& leaver : leavers) {
     const RunningJob& job = *leaver.job;
-    if (!IsLeaving(job) && job.ticket.queue != waiter.job.ticket.queue &&
+    if (!IsLeaving(job) && !leaver.for_excess && job.ticket.queue != waiter.job.ticket.queue &&
         RightOver(waiter, option, job).grounds != Grounds::kBackfill) {
       others.push_back(&job);
     }

@@ -106,10 +106,11 @@ std::optional<Eviction> Pass::FindEviction(const Waiter& waiter, int64_t backfil
   }
   if (!best) return std::nullopt;
   Eviction eviction = {StartOf(waiter, std::move(best->placement), backfills)};
-  for (const auto& [job, price] : best->leavers) {
+  for (const auto& [job, price, for_excess] : best->leavers) {
     if (IsLeaving(*job)) continue;
-    eviction.victims.push_back(
-        {job->ticket.job_id, job->ticket.sequence, RightOver(waiter, *chosen, *job).grounds});
+    const Grounds grounds =
+        for_excess ? Grounds::kReclaim : RightOver(waiter, *chosen, *job).grounds;
+    eviction.victims.push_back({job->ticket.job_id, job->ticket.sequence, grounds});
   }
   return eviction;
 }
@@ -235,7 +236,10 @@ std::optional<Occupants> Pass::ShedExcess(const Waiter& waiter, const Option& op
 std::optional<Clearing> Pass::ClearFor(const Waiter& waiter, const Option& option) {
   const Running& running = state_.running;
   const Occupants victims = FindVictims(waiter, option);
-  if (victims.empty() && running.leaving().empty() && stopped_.empty()) return std::nullopt;
+  const bool reclaims_excess = MayReclaimExcess(waiter, option.pool);
+  const bool has_victims =
+      !victims.empty() || (reclaims_excess && FindsExcessBesideFreeGpus(waiter, option));
+  if (!has_victims && running.leaving().empty() && stopped_.empty()) return std::nullopt;
   const std::optional<Occupants> shed = ShedExcess(waiter, option, victims);
   if (!shed) return std::nullopt;
   const Occupants& own = *shed;
@@ -254,7 +258,7 @@ std::optional<Clearing> Pass::ClearFor(const Waiter& waiter, const Option& optio
   for (const int64_t sequence : decisions_.timed_out) {
     if (shortlist.Add(*running.Find(sequence))) break;
   }
-  if (shortlist.nodes().empty() && victims.empty()) return std::nullopt;
+  if (shortlist.nodes().empty() && !has_victims) return std::nullopt;
   shortlist.AddEmptiest();
 
   std::optional<absl::flat_hash_set<const RunningJob*>> only;
@@ -266,11 +270,16 @@ std::optional<Clearing> Pass::ClearFor(const Waiter& waiter, const Option& optio
       const RunningJob& job = *running.Find(sequence);
       if (IsLeaving(job) || std::ranges::count(own, &job, &Occupant::job) > 0) {
         occupants.push_back({&job, {now_}});
-      } else if ((!only || only->contains(&job) || !job.shape->wants_gpus()) &&
-                 (!only_resuming || job.ticket.resumes)) {
-        const absl::Time from = RightOver(waiter, option, job).from;
+      } else if (!only_resuming || job.ticket.resumes) {
+        const bool may_go = !only || only->contains(&job) || !job.shape->wants_gpus();
+        const absl::Time from =
+            may_go ? RightOver(waiter, option, job).from : absl::InfiniteFuture();
         WakeAt(from);
-        if (from <= now_) occupants.push_back({&job, PriceOf(job)});
+        if (from <= now_) {
+          occupants.push_back({&job, PriceOf(job)});
+        } else if (reclaims_excess && YieldsExcessNow(job, waiter)) {
+          occupants.push_back({.job = &job, .price = PriceOf(job), .for_excess = true});
+        }
       }
     }
     return occupants;

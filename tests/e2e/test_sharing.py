@@ -247,3 +247,15 @@ def test_a_cpu_job_is_named_and_preempted_for_its_cores(shared):
     assert shared.status(equal)["state_reason"] == words
     shared.finish(shared.submit("true", "--priority", 1, *flags))
     assert outcomes(shared.status(hog))[0] == "preempted"
+
+
+def test_a_guarantee_does_not_shield_a_whole_nodes_cores_held_for_one_gpu(shared):
+    configure(shared, queues={"small": {"guaranteed": 1}, "ours": {"guaranteed": 1}})
+    shared.muster("drain", "t4")
+    cores = shared.nodes()["a100"]["cpus"]
+    gate = shared.gate()
+    flags = ("--gpus", 1, *BF16, "--set")
+    hog = start_saver(shared, saver(gate), "--queue", "small", *flags, f"resources.cpus={cores}")
+    shared.finish(shared.submit("true", "--queue", "ours", *flags, "resources.cpus=1"))
+    gate.open()
+    assert "took back its guarantee" in shared.finish(hog)["attempts"][0]["reason"]

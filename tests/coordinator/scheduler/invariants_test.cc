@@ -207,14 +207,32 @@ class History {
            (books_.policy.queues.contains(job.ticket.queue) && job.shape->wants_gpus());
   }
 
+  // Whether a user's job has more than its GPUs' share of a node that another queue's job is to
+  // get.
+  bool HoldsTooMuchFor(const RunningJob& job, const Start& start) const {
+    const Job* winner = books_.queue.Find(start.sequence);
+    if (winner == nullptr || winner->ticket.queue == job.ticket.queue) return false;
+    return job.ticket.by_plain_user &&
+           std::ranges::any_of(job.start.placement.shares, [&](const Share& share) {
+             const Node& node = books_.fleet.nodes()[share.node];
+             const int64_t gpus = std::ssize(node.gpus);
+             return std::ranges::count(start.placement.shares, share.node, &Share::node) > 0 &&
+                    (job.shape->cpus * gpus > node.total.cpus ||
+                     job.shape->memory_bytes * gpus > node.total.memory_bytes);
+           });
+  }
+
   void CheckEviction(const Eviction& eviction) const {
     for (const Victim& victim : eviction.victims) {
       const RunningJob& job = *books_.running.Find(victim.sequence);
       const Ticket& ticket = job.ticket;
       ASSERT_FALSE(job.leaving);
+      const bool may_stop =
+          ticket.preemptible || !HasFirmOptOut(job) ||
+          (victim.grounds == Grounds::kReclaim && HoldsTooMuchFor(job, eviction.start));
       ASSERT_TRUE(victim.grounds == Grounds::kMove   ? ticket.moves
                   : victim.grounds == Grounds::kGrow ? job.shape->gpus < ticket.most_gpus
-                                                     : ticket.preemptible || !HasFirmOptOut(job));
+                                                     : may_stop);
       if (victim.grounds == Grounds::kPriority) {
         const Ticket& winner = books_.queue.Find(eviction.start.sequence)->ticket;
         const bool may_outrank_others =
