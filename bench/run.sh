@@ -8,7 +8,7 @@ tree=$1
 shift
 all=(peers control_plane fleet_scale dashboard transfer snapshots output recovery rank_failure
   failover confinement python_hook trainer trainer_memory scheduler_scale
-  ${TRACES:+scheduling_traces} soak)
+  growth ${TRACES:+scheduling_traces} soak)
 (($# > 0)) || set -- "${all[@]}"
 
 missed=()

@@ -31,7 +31,8 @@ add_executable(muster-coordinator
     security/access.cc security/blob_permits.cc security/certificates.cc security/credentials.cc
     security/gate.cc security/serving_certificate.cc security/vault.cc
     services/agent_service.cc services/backup_service.cc services/blob_service.cc
-    services/earlier_jobs.cc services/exec_relay.cc services/job_deletion.cc
+    services/after_files.cc services/earlier_jobs.cc
+    services/exec_relay.cc services/job_deletion.cc
     services/job_service.cc
     services/job_streams.cc services/listing.cc services/node_service.cc
     services/secret_service.cc services/sharing_service.cc services/submit.cc

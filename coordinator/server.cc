@@ -285,7 +285,8 @@ absl::Status RunServer(ServerOptions& options, Lease& lease, const WhileServing&
   if (options.retention != absl::ZeroDuration()) lifetimes.retention = options.retention;
   Collector collector({engine, changes, credentials, blobs, shares}, folder, lifetimes);
   Gate gate(credentials, lease, options.cluster.limits);
-  BlobPermits permits(engine, blobs, folder.holdings());
+  AfterFiles after_files(engine, blobs);
+  BlobPermits permits(engine, blobs, after_files, folder.holdings());
   ExecRelay execs(engine);
   ConfigWatcher config(options.config, [&](const ClusterOptions& changed, const std::string& user) {
     return engine.Write([&](EngineState& state, absl::Time at) {
@@ -296,19 +297,13 @@ absl::Status RunServer(ServerOptions& options, Lease& lease, const WhileServing&
       return absl::OkStatus();
     });
   });
-  const Backend backend = {engine,
-                           signals,
-                           credentials,
-                           blobs,
-                           logs,
-                           vault,
-                           execs,
-                           config,
-                           gate,
-                           permits,
-                           shares,
-                           changes,
-                           !options.given_credentials.empty()};
+  const Backend backend = {engine,      signals,
+                           credentials, blobs,
+                           logs,        vault,
+                           execs,       config,
+                           gate,        permits,
+                           after_files, shares,
+                           changes,     !options.given_credentials.empty()};
   const std::unique_ptr<grpc::Service> backups =
       MakeBackupService({location, folder, secret_key, blobs}, backend, collector);
   return Serve(options, backend, lease, monitor, *backups, serve);

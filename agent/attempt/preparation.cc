@@ -64,7 +64,7 @@ class Preparer {
     ready_.supplies.has_earlier_work = HasEarlierWork();
     for (const auto& [name, digest] : given.after_trees()) {
       ASSIGN_OR_RETURN(const Tree files, job_.transfer.LoadTree(digest));
-      const fs::path place = job_.folder.after() / name;
+      const fs::path place = name == "." ? job_.folder.after() : job_.folder.after() / name;
       RETURN_IF_ERROR(job_.cache.PlaceInput(files, place, place, job_.transfer, LinksOrNull()));
     }
     if (!spec_.image().empty()) RETURN_IF_ERROR(RefreshImage());

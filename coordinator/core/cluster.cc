@@ -195,9 +195,14 @@ Effects Cluster::Settle(absl::Time now) {
   }
   for (const std::string& id : std::exchange(jobs_to_store_, {})) {
     jobs_to_announce_.insert(id);
-    const JobRecord& job = effects.jobs_to_store.emplace_back(jobs_.at(id).record);
-    if (!IsFinal(job)) continue;
+    JobRecord& job = jobs_.at(id).record;
+    if (!IsFinal(job)) {
+      effects.jobs_to_store.emplace_back(job);
+      continue;
+    }
     --job_counts_[job.owner()];
+    effects.ended_jobs.push_back(std::make_unique<JobRecord>(std::move(job)));
+    effects.jobs_to_store.emplace_back(*effects.ended_jobs.back());
     jobs_.erase(id);
   }
   effects.jobs_to_announce.assign(jobs_to_announce_.begin(), jobs_to_announce_.end());

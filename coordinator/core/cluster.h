@@ -3,7 +3,9 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <set>
 #include <string>
@@ -40,7 +42,9 @@ struct StoredState {
 
 // The caller commits the records first, and only then acts on the rest or answers anyone.
 struct Effects {
-  std::vector<JobRecord> jobs_to_store;
+  // Valid until the cluster's next event. A copy would cost as much as all of a job's attempts.
+  std::vector<std::reference_wrapper<const JobRecord>> jobs_to_store;
+  std::vector<std::unique_ptr<JobRecord>> ended_jobs;  // Those of them that the cluster has let go.
   std::vector<NodeRecord> nodes_to_store;
   std::vector<UsageRecord> usage_to_add;
   std::vector<std::pair<SessionId, v1::SyncResponse>> messages;
@@ -256,6 +260,7 @@ class Cluster {
   // cluster_blame.cc
   // For a job whose last attempt has just been judged.
   void WeighSuspicions(const JobRecord& job);
+  void EndQuarantine(const std::string& name);
   void ExpireQuarantines(absl::Time now);
   // One user's failures must not keep another off a node.
   void LiftQuarantinesFor(const std::string& user);

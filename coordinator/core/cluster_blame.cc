@@ -27,6 +27,10 @@ void Cluster::WeighSuspicions(const JobRecord& job) {
   NodeRecord& record = found->second.record;
   if (attempt.outcome() == records::OUTCOME_FAILED) suspicions_.NoteFailure(job, record);
   nodes_to_store_.insert(suspect);
+  // The work that spoke against another node may just have failed here too.
+  for (const std::string& name : std::set(quarantined_)) {
+    if (suspicions_.Judge(nodes_.at(name).record).empty()) EndQuarantine(name);
+  }
   const std::string verdict = suspicions_.Judge(record);
   if (verdict.empty()) return;
   const std::optional<std::string> accuser = SoleAccuser(record);
@@ -41,26 +45,27 @@ void Cluster::WeighSuspicions(const JobRecord& job) {
   RefreshFleet(found->second);
 }
 
+void Cluster::EndQuarantine(const std::string& name) {
+  LiveNode& node = nodes_.at(name);
+  node.record.clear_quarantine();
+  nodes_to_store_.insert(name);
+  RefreshFleet(node);
+}
+
 void Cluster::ExpireQuarantines(absl::Time now) {
   for (const std::string& name : std::set(quarantined_)) {
     LiveNode& node = nodes_.at(name);
     const absl::Duration left = FromProto(node.record.quarantine_end()) - now;
     // More is left only if the clock was set back between two terms.
     if (left > absl::ZeroDuration() && left <= kQuarantineTime) continue;
-    node.record.clear_quarantine();
     node.record.clear_suspicions();
-    nodes_to_store_.insert(name);
-    RefreshFleet(node);
+    EndQuarantine(name);
   }
 }
 
 void Cluster::LiftQuarantinesFor(const std::string& user) {
   for (const std::string& name : std::set(quarantined_)) {
-    LiveNode& node = nodes_.at(name);
-    if (SoleAccuser(node.record).value_or(user) == user) continue;
-    node.record.clear_quarantine();
-    nodes_to_store_.insert(name);
-    RefreshFleet(node);
+    if (SoleAccuser(nodes_.at(name).record).value_or(user) != user) EndQuarantine(name);
   }
 }
 

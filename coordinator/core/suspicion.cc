@@ -28,7 +28,8 @@ std::string WorkDigest(const JobRecord& job) {
                     " "));
 }
 
-// As the CUDA runtime, PyTorch and the C library word them.
+// As the CUDA runtime and PyTorch word them. A disk's errors are not among them, since a shared
+// mount gives those on any node.
 bool IsMachineError(const v1::RootCause& cause) {
   constexpr std::string_view kSigns[] = {"uncorrectable ECC error",
                                          "uncorrectable NVLink error",
@@ -38,14 +39,10 @@ bool IsMachineError(const v1::RootCause& cause) {
                                          "No CUDA GPUs are available",
                                          "CUDA driver initialization failed",
                                          "CUDA unknown error",
-                                         "Driver/library version mismatch",
-                                         "Input/output error",
-                                         "Stale file handle",
-                                         "Transport endpoint is not connected",
-                                         "stuck in the kernel"};
-  return std::ranges::any_of(kSigns, [&](std::string_view sign) {
-    return absl::StrContains(cause.message(), sign) || absl::StrContains(cause.output(), sign);
-  });
+                                         "Driver/library version mismatch"};
+  // Not the output, in which a harmless warning may say the same.
+  return std::ranges::any_of(
+      kSigns, [&](std::string_view sign) { return absl::StrContains(cause.message(), sign); });
 }
 
 }  // namespace

@@ -3,7 +3,6 @@
 #include "absl/strings/str_cat.h"
 #include "common/status/macros.h"
 #include "coordinator/store/held_trees.h"
-#include "coordinator/store/job_files.h"
 
 namespace muster {
 namespace {
@@ -63,7 +62,12 @@ absl::StatusOr<std::vector<std::string>> BlobPermits::LackingOnNode(
   using Jobs = std::vector<JobRecord>;
   const auto jobs_there = [&](EngineState& state) -> absl::StatusOr<Jobs> {
     Jobs jobs;
-    for (const JobRecord* job : state.cluster.JobsOn(node)) jobs.push_back(*job);
+    for (const JobRecord* job : state.cluster.JobsOn(node)) {
+      // Only what matters here, since a job may have thousands of attempts.
+      JobRecord& part = jobs.emplace_back();
+      *part.mutable_spec() = job->spec();
+      *part.add_attempts() = LastAttempt(*job);
+    }
     return jobs;
   };
   ASSIGN_OR_RETURN(const Jobs jobs, engine_.Read(jobs_there));
@@ -101,13 +105,8 @@ absl::StatusOr<std::shared_ptr<const BlobPermits::Digests>> BlobPermits::NeedsOf
     RETURN_IF_ERROR(tree.status());
     add(*tree);
   }
-  for (const std::string& id : job.spec().after()) {
-    ASSIGN_OR_RETURN(const JobRecord earlier,
-                     engine_.Read([&](EngineState& state) { return state.FindJob(id); }));
-    ASSIGN_OR_RETURN(const Tree files, FilesOf(earlier, {}, blobs_));
-    needs->insert(DigestOf(SerializeTree(files)));
-    add(files);
-  }
+  ASSIGN_OR_RETURN(const auto earlier, after_files_.Of(job));
+  needs->insert(earlier->digests.begin(), earlier->digests.end());
   const absl::MutexLock lock(mutex_);
   cached_digests_ += needs->size() + 1;
   if (cached_digests_ > kMaxCachedDigests || needs_.size() >= 1000) {

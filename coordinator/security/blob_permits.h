@@ -9,15 +9,20 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "coordinator/engine.h"
+#include "coordinator/services/after_files.h"
 #include "coordinator/store/holdings.h"
 
 namespace muster {
 
 class BlobPermits {
  public:
-  // Both must outlive this object.
-  BlobPermits(Engine& engine, const BlobStore& blobs, fs::path holdings_folder)
-      : engine_(engine), blobs_(blobs), holdings_(std::move(holdings_folder), blobs) {}
+  // What is passed by reference must outlive this object.
+  BlobPermits(Engine& engine, const BlobStore& blobs, AfterFiles& after_files,
+              fs::path holdings_folder)
+      : engine_(engine),
+        blobs_(blobs),
+        after_files_(after_files),
+        holdings_(std::move(holdings_folder), blobs) {}
 
   // BLOB_NOT_FOUND, as for one that does not exist, unless the caller may read all of them.
   absl::Status Check(const Credential& caller, std::vector<std::string> digests);
@@ -42,6 +47,7 @@ class BlobPermits {
 
   Engine& engine_;
   const BlobStore& blobs_;
+  AfterFiles& after_files_;
   Holdings holdings_;
   mutable absl::Mutex mutex_;
   // By attempt id.

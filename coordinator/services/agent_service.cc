@@ -9,7 +9,6 @@
 #include "coordinator/core/job_folder.h"
 #include "coordinator/services/services.h"
 #include "coordinator/store/disk_space.h"
-#include "coordinator/store/job_files.h"
 #include "muster/v1/agent_service.grpc.pb.h"
 
 namespace muster {
@@ -214,6 +213,7 @@ class AgentService final
     };
     const auto tell_collector = [&](EngineState& state, JobViewer& /*viewer*/) {
       if (changed_job.empty()) return absl::OkStatus();
+      backend_.after_files.Forget();
       // As the commit has left it, which may have changed it further.
       const absl::StatusOr<JobRecord> job = state.FindJob(changed_job);
       job.ok() ? backend_.changes.NoteDelivered(*job) : backend_.changes.AskForRecount();
@@ -241,23 +241,18 @@ class AgentService final
                          return RevealSecret(state.store, backend_.vault, job.owner(), name);
                        }));
     }
-    for (const std::string& id : job.spec().after()) {
-      ASSIGN_OR_RETURN(const JobRecord earlier, backend_.FindJob(id));
-      ASSIGN_OR_RETURN(const Tree files, FilesOf(earlier, {}, backend_.blobs));
-      v1::BlobChunk listing;
-      listing.set_data(SerializeTree(files));
-      listing.set_digest(DigestOf(listing.data()));
-      listing.set_last(true);
-      backend_.blobs.claims().AddForClient({listing.digest()});
-      // Every job of a sweep needs the same lists.
-      if (!backend_.blobs.Touch(listing.digest())) {
-        BlobUpload upload(backend_.blobs);
-        RETURN_IF_ERROR(upload.Accept(listing));
-        RETURN_IF_ERROR(upload.Finish());
-      }
-      std::string folder = earlier.spec().name();
-      if (supplies.after_trees().contains(folder)) folder += "-" + id;
-      (*supplies.mutable_after_trees())[folder] = listing.digest();
+    ASSIGN_OR_RETURN(const auto earlier, backend_.after_files.Of(job));
+    for (const AfterFiles::Listing& listing : earlier->listings) {
+      (*supplies.mutable_after_trees())[listing.folder] = listing.digest;
+      backend_.blobs.claims().AddForClient({listing.digest});
+      if (backend_.blobs.Touch(listing.digest)) continue;
+      v1::BlobChunk whole;
+      whole.set_digest(listing.digest);
+      whole.set_data(listing.bytes);
+      whole.set_last(true);
+      BlobUpload upload(backend_.blobs);
+      RETURN_IF_ERROR(upload.Accept(whole));
+      RETURN_IF_ERROR(upload.Finish());
     }
     return absl::OkStatus();
   }

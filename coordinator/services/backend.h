@@ -29,6 +29,7 @@ struct Backend {
   ConfigWatcher& config;
   Gate& gate;
   BlobPermits& permits;
+  AfterFiles& after_files;
   DiskShares& shares;
   JobChanges& changes;
   bool has_given_credentials = false;

@@ -42,6 +42,7 @@ class BackupService final : public v1::BackupService::Service {
         engine_(backend.engine),
         credentials_(backend.credentials),
         gate_(backend.gate),
+        after_files_(backend.after_files),
         collector_(collector) {}
 
   grpc::Status ReadBackup(grpc::ServerContext* call, const v1::ReadBackupRequest* request,
@@ -103,6 +104,7 @@ class BackupService final : public v1::BackupService::Service {
     RETURN_IF_ERROR(engine_.Rewrite([&](Store& store) -> absl::Status {
       ASSIGN_OR_RETURN(const AccessHistory before, ReadAccessHistory(store));
       ++restores_;
+      after_files_.Forget();
       // Agents may go on from snapshots that the restored records do not have.
       source_.blobs.claims().DistrustPast();
       return restore.Apply(store, before, user, source_.folder, scratch);
@@ -127,6 +129,7 @@ class BackupService final : public v1::BackupService::Service {
   Engine& engine_;
   const Credentials& credentials_;
   Gate& gate_;
+  AfterFiles& after_files_;
   Collector& collector_;
   std::atomic<bool> is_restoring_ = false;
   std::atomic<int64_t> restores_ = 0;

@@ -25,17 +25,23 @@ absl::StatusOr<std::vector<JobRecord>> FindJobsToStop(EngineState& state, const 
   ASSIGN_OR_RETURN(std::vector<JobRecord> newest, state.FindJobs(id_or_name, caller.name));
   const JobRecord& first = newest.front();
   if (first.id() == id_or_name || first.sweep().id() == id_or_name) return newest;
-  std::set<std::string> ids;
+  std::set<std::string> own;
+  std::set<std::string> others;
   for (const JobRecord* job : state.cluster.UnfinishedJobsNamed(id_or_name)) {
-    if (first.owner() == caller.name && job->owner() != caller.name) continue;
-    ids.insert(job->spec().name() == id_or_name ? job->id() : job->sweep().id());
+    if (!CheckOwner(caller, *job, "stop").ok()) continue;
+    (IsOwner(caller, *job) ? own : others)
+        .insert(job->spec().name() == id_or_name ? job->id() : job->sweep().id());
   }
+  const std::set<std::string>& ids = own.empty() ? others : own;
   if (ids.empty()) return newest;
-  if (ids.size() == 1) return state.FindJobs(*ids.begin());
-  return ApiError(v1::ERROR_REASON_AMBIGUOUS_NAME,
-                  absl::StrCat("nothing was stopped, since ", ids.size(), " that are named ",
-                               Quoted(id_or_name), " have not ended; give one of their ids: ",
-                               absl::StrJoin(ids, " ")));
+  // An admin who has had a job of this name may mean that one, and not another user's.
+  if (ids.size() == 1 && (!own.empty() || first.owner() != caller.name)) {
+    return state.FindJobs(*ids.begin());
+  }
+  return ApiError(
+      v1::ERROR_REASON_AMBIGUOUS_NAME,
+      absl::StrCat("nothing was stopped, since several jobs are named ", Quoted(id_or_name),
+                   "; give the id of one that has not ended: ", absl::StrJoin(ids, " ")));
 }
 
 class JobService final : public v1::JobService::WithCallbackMethod_Exec<v1::JobService::Service> {

@@ -17,7 +17,11 @@ namespace {
 constexpr int64_t kResponseBytes = 512 * kKiB;
 
 // The timeout notices a caller that has gone, and a waiting job's new reason.
-absl::Status AwaitChange(JobSignals::Subscription& subscription, const grpc::ServerContext& call) {
+// Each look at a job costs as much as all of its attempts, so one with many gets fewer looks.
+absl::Status AwaitChange(JobSignals::Subscription& subscription, const grpc::ServerContext& call,
+                         int attempts) {
+  constexpr int kFewAttempts = 20;
+  if (attempts > kFewAttempts) absl::SleepFor(attempts * absl::Microseconds(500));
   if (!subscription.Wait(absl::Seconds(1))) {
     return absl::UnavailableError("the coordinator is stopping");
   }
@@ -107,7 +111,7 @@ absl::Status WatchJob(const Backend& backend, const grpc::ServerContext& call,
       if (!writer.Write(sent)) return absl::CancelledError();
     }
     if (IsFinalState(sent.job().state())) return absl::OkStatus();
-    RETURN_IF_ERROR(AwaitChange(subscription, call));
+    RETURN_IF_ERROR(AwaitChange(subscription, call, sent.job().attempts_size()));
   }
 }
 
@@ -134,7 +138,7 @@ absl::Status ReadLogs(const Backend& backend, const grpc::ServerContext& call,
       RETURN_IF_ERROR(SendAvailable(*reader, request, writer));
     }
     if (!request.follow() || IsFinal(job)) return absl::OkStatus();
-    RETURN_IF_ERROR(AwaitChange(subscription, call));
+    RETURN_IF_ERROR(AwaitChange(subscription, call, job.attempts_size()));
   }
 }
 

@@ -39,6 +39,7 @@ std::vector<Credential> SuspendUnknown(std::vector<Credential> restored,
 absl::StatusOr<AccessHistory> ReadAccessHistory(Store& store) {
   AccessHistory history;
   ASSIGN_OR_RETURN(history.credentials, store.LoadCredentials());
+  ASSIGN_OR_RETURN(history.last_job_sequence, store.LastJobSequence());
   RETURN_IF_ERROR(store.VisitAudit("", INT64_MAX, INT64_MAX, [&](int64_t, const AuditEntry& entry) {
     history.audit.push_back(entry);
   }));
@@ -60,7 +61,7 @@ absl::StatusOr<int64_t> CarryAccessOver(const AccessHistory& before, Store& stor
       continues = true;
     }
   }
-  std::vector<Credential> credentials =
+  const std::vector<Credential> credentials =
       continues ? before.credentials : SuspendUnknown(restored.credentials, before.credentials);
   const auto is_shared = [](const Credential& c) {
     return c.role != kAgentRole && !c.is_suspended;
@@ -69,13 +70,14 @@ absl::StatusOr<int64_t> CarryAccessOver(const AccessHistory& before, Store& stor
     for (const AuditEntry* entry : later) store.Audit(*entry);
     DeleteSecretsOfRemovedUsers(later, store);
   }
-  ASSIGN_OR_RETURN(const int64_t last_job,
-                   store.database().Integer("SELECT max(sequence) FROM jobs"));
+  // Sequences tell a name's holders apart, so none is given twice.
+  int64_t last_job = before.last_job_sequence;
   store.database().Change("DELETE FROM credentials");
-  for (Credential& credential : credentials) {
-    credential.first_job = std::min(credential.first_job, last_job + 1);
+  for (const Credential& credential : credentials) {
+    last_job = std::max(last_job, credential.first_job - 1);
     store.PutCredential(credential);
   }
+  store.database().Change("UPDATE epoch SET last_job = ?", {last_job});
   return std::ranges::count_if(credentials, &Credential::is_suspended);
 }
 

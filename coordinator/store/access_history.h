@@ -11,6 +11,7 @@ namespace muster {
 struct AccessHistory {
   std::vector<Credential> credentials;
   std::vector<AuditEntry> audit;  // Oldest first.
+  int64_t last_job_sequence = 0;
 };
 
 absl::StatusOr<AccessHistory> ReadAccessHistory(Store& store);

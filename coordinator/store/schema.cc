@@ -87,6 +87,7 @@ constexpr std::string_view kMigrations[] = {R"sql(
   ALTER TABLE jobs ADD COLUMN end_micros INTEGER DEFAULT 0;  -- NULL until it ends; 0 if unknown
   ALTER TABLE jobs ADD COLUMN collected INTEGER NOT NULL DEFAULT 0;
   CREATE INDEX jobs_by_end ON jobs (collected, end_micros, sequence) WHERE end_micros IS NOT NULL;
+  ALTER TABLE epoch ADD COLUMN last_job INTEGER;  -- The highest sequence before a restore
   ALTER TABLE credentials ADD COLUMN first_job INTEGER;
   ALTER TABLE credentials ADD COLUMN suspended INTEGER;
 )sql"};

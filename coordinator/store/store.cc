@@ -62,9 +62,15 @@ absl::Status Store::TryCommit() {
   return Commit();
 }
 
+absl::StatusOr<int64_t> Store::LastJobSequence() {
+  ASSIGN_OR_RETURN(const int64_t kept, database_->Integer("SELECT max(sequence) FROM jobs"));
+  ASSIGN_OR_RETURN(const int64_t dropped, database_->Integer("SELECT last_job FROM epoch"));
+  return std::max(kept, dropped);
+}
+
 absl::StatusOr<StoredState> Store::Load(absl::Time now) {
   StoredState state = {.epoch = epoch_};
-  ASSIGN_OR_RETURN(state.last_job_sequence, database_->Integer("SELECT max(sequence) FROM jobs"));
+  ASSIGN_OR_RETURN(state.last_job_sequence, LastJobSequence());
   RETURN_IF_ERROR(SelectJobs("SELECT record FROM jobs WHERE state <= ?",
                              {int64_t{records::JOB_STATE_RUNNING}}, [&](JobRecord job, const Row&) {
                                state.unfinished_jobs.push_back(std::move(job));

@@ -73,6 +73,8 @@ class Store {
   // The same state again, as of the last commit.
   absl::StatusOr<StoredState> Load(absl::Time now);
   absl::StatusOr<std::vector<Credential>> LoadCredentials();
+  // Also of the jobs that a restore has dropped.
+  absl::StatusOr<int64_t> LastJobSequence();
 
   // Changes join one transaction. After a failure of any of them, Commit fails too.
   void PutJob(const JobRecord& job) { job_writer_.Put(*database_, job); }

@@ -416,6 +416,13 @@ TEST_F(SuspicionTest, TheVerdictExpires) {
   EXPECT_EQ(nodes_["a"].quarantine(), "") << "it takes three anew";
 }
 
+TEST_F(SuspicionTest, TheVerdictFallsWhenTheSameWorkFailsElsewhere) {
+  Convict({"", "", ""});
+  Submit(jobs_.begin()->second.spec());
+  FailWith("b", kEccError);
+  EXPECT_EQ(nodes_["a"].quarantine(), "");
+}
+
 TEST_F(SuspicionTest, OneUsersFailuresKeepNobodyElseOffANode) {
   Convict({"ada", "ada", "ada"});
   RunJob(kEccError, /*fails_elsewhere_too=*/false, "bob");

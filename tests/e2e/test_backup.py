@@ -109,6 +109,19 @@ def test_revocations_and_the_audit_log_outlive_a_restore(cluster, is_running):
     cluster.muster("stop", cluster.submit("true", "--wait-for-hardware", *ada), *ada)
 
 
+def test_going_back_and_forth_gives_nobody_an_earlier_holders_jobs(cluster):
+    ada = cluster.add_user("ada")
+    monday, tuesday = cluster.folder / "monday", cluster.folder / "tuesday"
+    cluster.muster("backup", monday)
+    job = cluster.submit("true", "--wait-for-hardware", *ada)
+    cluster.muster("backup", tuesday)
+    cluster.muster("user", "rm", "ada")
+    cluster.muster("restore", monday, "--overwrite")
+    cluster.add_user("ada")
+    cluster.muster("restore", tuesday, "--overwrite")
+    assert "an earlier user" in cluster.muster("logs", job, *ada, code=4).stderr
+
+
 @only_sqlite
 def test_without_the_newer_state_tokens_are_suspended_until_confirmed(cluster):
     users = Revocations(cluster)

@@ -53,6 +53,13 @@ def test_a_job_starts_after_a_whole_sweep(one_node):
     assert one_node.logs(best) == "grid-1/score:5\ngrid-2/score:7\n"
 
 
+def test_an_earlier_job_without_files_has_an_empty_folder(one_node):
+    one_node.submit("true", "--name", "idle")
+    later = one_node.submit("cd $MUSTER_AFTER_DIR; find .; touch idle/new", "--after", "idle")
+    one_node.finish(later)
+    assert one_node.logs(later).split() == [".", "./idle"]
+
+
 def test_after_needs_a_job_that_a_cluster_knows(one_node):
     flags = ("--after", "nobody", "--", "true")
     assert "nobody" in one_node.muster("submit", *flags, code=2).stderr

@@ -198,6 +198,8 @@ def test_stop_means_the_job_of_that_name_which_has_not_ended(one_node):
     one_node.finish(submit("true"))
     one_node.muster("stop", "train", "--no-save")
     assert {job["state"] for job in one_node.json("jobs")["jobs"]} == {"stopped", "succeeded"}
+    bobs = submit(*waits, *one_node.add_user("bob"))
+    assert bobs in one_node.muster("stop", "train", code=refused.returncode).stderr
 
 
 def test_a_name_means_ones_own_job_first(people):

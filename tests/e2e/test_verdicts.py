@@ -35,7 +35,8 @@ def test_an_overflow_with_no_way_out_says_what_to_allow(cluster):
 def test_a_node_is_taken_out_for_its_own_errors_but_not_for_a_scripts(cluster):
     cluster.start_agent("a", inventory=A100)
     cluster.start_agent("b", inventory=A100)
-    for error in ("OSError: 429 Too Many Requests", "OSError: [Errno 116] Stale file handle"):
+    ecc = "RuntimeError: CUDA error: uncorrectable ECC error encountered"
+    for error in (f"UserWarning: {ecc}\nOSError: 429 Too Many Requests", ecc):
         for number in range(3):
             assert cluster.nodes()["a"]["state"] == "ready"
             line = f"[ $MUSTER_ATTEMPT = 2 ] || {{ echo '{error} {number}'; exit 1; }}"
@@ -44,7 +45,7 @@ def test_a_node_is_taken_out_for_its_own_errors_but_not_for_a_scripts(cluster):
     assert cluster.nodes()["a"]["state"] == "unhealthy"
     shown = cluster.muster("nodes").stdout
     assert "3 jobs in a row failed on it that succeed elsewhere" in shown
-    assert "Stale" not in shown
+    assert "ECC" not in shown
     cluster.muster("undrain", "a")
     assert cluster.nodes()["a"]["state"] == "ready"
 

@@ -1,0 +1,77 @@
+#include "coordinator/services/after_files.h"
+
+#include "absl/strings/str_join.h"
+#include "common/files/digest.h"
+#include "common/status/macros.h"
+#include "coordinator/store/job_files.h"
+
+namespace muster {
+namespace {
+
+// Up to this, the jobs' files go into one list, which costs the node one download.
+constexpr size_t kMaxMergedEntries = 100'000;
+constexpr size_t kMaxKnownDigests = 200'000;
+
+void AddListing(const std::string& folder, const Tree& tree, AfterFiles::Files& files) {
+  std::string bytes = SerializeTree(tree);
+  const std::string digest = DigestOf(bytes);
+  files.listings.push_back({folder, digest, std::move(bytes)});
+  files.digests.push_back(digest);
+  for (const auto& [path, entry] : tree) {
+    if (entry.has_digest()) files.digests.push_back(entry.digest());
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<AfterFiles::Files> AfterFiles::Gather(const v1::JobSpec& spec) const {
+  Files files;
+  Tree merged;
+  std::set<std::string> folders;
+  for (const std::string& id : spec.after()) {
+    ASSIGN_OR_RETURN(const JobRecord earlier,
+                     engine_.Read([&](EngineState& state) { return state.FindJob(id); }));
+    ASSIGN_OR_RETURN(const Tree tree, FilesOf(earlier, {}, blobs_));
+    std::string folder = earlier.spec().name();
+    if (!folders.insert(folder).second) folder += "-" + id;
+    if (merged.size() + tree.size() > kMaxMergedEntries) {
+      AddListing(folder, tree, files);
+    } else if (tree.empty()) {
+      merged[folder].set_path(folder);
+      merged[folder].set_folder(true);
+    } else {
+      merged.merge(MovedUnder(folder, tree));
+    }
+  }
+  if (!merged.empty()) AddListing(".", merged, files);
+  return files;
+}
+
+absl::StatusOr<std::shared_ptr<const AfterFiles::Files>> AfterFiles::Of(const JobRecord& job) {
+  const std::string key = DigestOf(absl::StrJoin(job.spec().after(), " "));
+  int64_t generation = 0;
+  {
+    const absl::MutexLock lock(mutex_);
+    if (const auto known = known_.find(key); known != known_.end()) return known->second;
+    generation = generation_;
+  }
+  ASSIGN_OR_RETURN(Files gathered, Gather(job.spec()));
+  const auto files = std::make_shared<const Files>(std::move(gathered));
+  const absl::MutexLock lock(mutex_);
+  if (generation != generation_) return files;
+  known_digests_ += files->digests.size() + 1;
+  if (known_digests_ > kMaxKnownDigests) {
+    known_.clear();
+    known_digests_ = files->digests.size();
+  }
+  return known_[key] = files;
+}
+
+void AfterFiles::Forget() {
+  const absl::MutexLock lock(mutex_);
+  known_.clear();
+  known_digests_ = 0;
+  ++generation_;
+}
+
+}  // namespace muster

@@ -1,0 +1,45 @@
+// The files that a job gets from those in its `after`. Thread-safe.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "coordinator/engine.h"
+#include "coordinator/store/blob_store.h"
+
+namespace muster {
+
+class AfterFiles {
+ public:
+  struct Listing {
+    std::string folder;  // As in GetSuppliesResponse.after_trees.
+    std::string digest;
+    std::string bytes;
+  };
+  struct Files {
+    std::vector<Listing> listings;
+    std::vector<std::string> digests;  // Of the listings, and of all that they list.
+  };
+
+  // Both must outlive this object.
+  AfterFiles(Engine& engine, const BlobStore& blobs) : engine_(engine), blobs_(blobs) {}
+
+  // The jobs of a sweep share one answer.
+  absl::StatusOr<std::shared_ptr<const Files>> Of(const JobRecord& job);
+  // For when an ended job's files have changed, as by a late delivery or a restore.
+  void Forget();
+
+ private:
+  absl::StatusOr<Files> Gather(const v1::JobSpec& spec) const;
+
+  Engine& engine_;
+  const BlobStore& blobs_;
+  absl::Mutex mutex_;
+  std::map<std::string, std::shared_ptr<const Files>> known_ ABSL_GUARDED_BY(mutex_);
+  size_t known_digests_ ABSL_GUARDED_BY(mutex_) = 0;
+  int64_t generation_ ABSL_GUARDED_BY(mutex_) = 0;
+};
+
+}  // namespace muster
