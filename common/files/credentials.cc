@@ -1,6 +1,7 @@
 #include "common/files/credentials.h"
 
 #include <algorithm>
+#include <optional>
 #include <span>
 #include <tuple>
 
@@ -26,6 +27,7 @@ constexpr std::string_view kFiles[] = {".boto",
                                        ".databrickscfg",
                                        ".docker/config.json",
                                        ".dockercfg",
+                                       ".dvc/config.local",
                                        ".git-credentials",
                                        ".huggingface/token",
                                        ".modal.toml",
@@ -34,6 +36,7 @@ constexpr std::string_view kFiles[] = {".boto",
                                        ".pgpass",
                                        ".pypirc",
                                        ".s3cfg",
+                                       ".streamlit/secrets.toml",
                                        ".terraformrc",
                                        ".vault-token",
                                        "_netrc",
@@ -42,11 +45,12 @@ constexpr std::string_view kFiles[] = {".boto",
                                        "huggingface/stored_tokens",
                                        "huggingface/token",
                                        "kaggle.json",
+                                       "netrc",
                                        "rclone.conf"};
 constexpr std::string_view kKeyNames[] = {"id_dsa",     "id_ecdsa",      "id_ecdsa_sk",
                                           "id_ed25519", "id_ed25519_sk", "id_rsa"};
 constexpr std::string_view kKeyStoreEndings[] = {".jks", ".keytab", ".p12", ".pfx", ".ppk"};
-constexpr std::string_view kKeyEndings[] = {".key", ".p8", ".pem"};
+constexpr std::string_view kKeyEndings[] = {".der", ".key", ".p8", ".pem"};
 constexpr std::string_view kTellingWords[] = {"account", "admin", "auth", "backup", "cred",
                                               "id_",     "key",   "priv", "secret", "token"};
 constexpr std::string_view kTemplateEndings[] = {".dist", ".example", ".sample", ".template"};
@@ -93,8 +97,39 @@ bool IsLoneToken(std::string_view text) {
          std::ranges::all_of(text, [](char c) { return absl::ascii_isalnum(c) || c == '_'; });
 }
 
+// Takes the tag and the length of a DER sequence off `bytes`, and returns that length.
+std::optional<size_t> ConsumeSequence(std::string_view& bytes) {
+  if (bytes.size() < 4 || bytes[0] != 0x30) return std::nullopt;
+  const auto at = [&](size_t i) -> size_t { return static_cast<uint8_t>(bytes[i]); };
+  if (at(1) == 0x80 || at(1) > 0x82) return std::nullopt;
+  const size_t more = at(1) < 0x80 ? 0 : at(1) - 0x80;
+  const size_t length = more == 2 ? at(2) << 8 | at(3) : at(1 + more);
+  bytes.remove_prefix(2 + more);
+  return length;
+}
+
+// PKCS #8, PKCS #1 and SEC 1 begin with a version, which certificates and public keys do not.
+bool IsDerPrivateKey(std::string_view bytes) {
+  using namespace std::string_view_literals;
+  constexpr std::string_view kEncryptionScheme = "\x06\x09\x2A\x86\x48\x86\xF7\x0D\x01\x05";
+  const std::optional<size_t> length = ConsumeSequence(bytes);
+  if (length != bytes.size()) return false;
+  if (bytes.starts_with("\x02\x01\x00"sv) || bytes.starts_with("\x02\x01\x01"sv)) return true;
+  return ConsumeSequence(bytes) && bytes.starts_with(kEncryptionScheme);
+}
+
+// What the AWS console offers for download, whose columns have changed over the years.
+bool IsAmazonsTable(std::string_view text) {
+  const std::string header = absl::AsciiStrToLower(text.substr(0, text.find('\n')));
+  const auto has = [&](std::string_view column) { return absl::StrContains(header, column); };
+  return header.starts_with("awsaccesskeyid=") ||
+         ((header.starts_with("user name,") || header.starts_with("access key id,")) &&
+          (has(",secret access key") || has(",password,console ")));
+}
+
 // Code or prose that quotes a key is no key, so the file must also begin as its kind does.
 std::string_view ReasonByContent(std::string_view path, std::string_view text) {
+  if (IsDerPrivateKey(text)) return kIsPrivateKey;
   text = absl::StripAsciiWhitespace(absl::StripPrefix(text, "\xEF\xBB\xBF"));
   const auto has = [&](std::string_view part) { return absl::StrContains(text, part); };
   const auto has_line = [&](std::string_view start) {
@@ -119,8 +154,8 @@ std::string_view ReasonByContent(std::string_view path, std::string_view text) {
   const bool is_googles =
       is_json && ((has("\"private_key\"") && (has_key || has("\"service_account\""))) ||
                   (has("\"authorized_user\"") && has("\"refresh_token\"")));
-  const bool is_amazons = (text.starts_with('[') && has_line("aws_secret_access_key")) ||
-                          text.starts_with("Access key ID,Secret access key");
+  const bool is_amazons =
+      (text.starts_with('[') && has_line("aws_secret_access_key")) || IsAmazonsTable(text);
   const bool is_kubeconfig = (has_line("kind: Config\n") || has_line("kind: Config\r")) &&
                              (has(" client-key-data:") || has(" token:"));
   const bool is_npms = NameOf(path) == ".npmrc" && (has("_auth") || has("_password"));
@@ -211,6 +246,19 @@ std::map<std::string, FoundCredential> FindCredentials(const LocalFiles& files) 
   for (const auto* file : candidates) read(*file);
   AddTargetsOfLinks(files, found);
   return found;
+}
+
+std::vector<std::string_view> CredentialPlacesInHome() {
+  std::vector<std::string_view> places = {".cache/huggingface/stored_tokens",
+                                          ".cache/huggingface/token",
+                                          ".config/containers/auth.json",
+                                          ".config/kaggle",
+                                          ".kaggle",
+                                          ".npmrc",
+                                          ".terraform.d/credentials.tfrc.json"};
+  places.insert(places.end(), std::begin(kFolders), std::end(kFolders));
+  places.insert(places.end(), std::begin(kFiles), std::end(kFiles));
+  return places;
 }
 
 bool CanBringBackCredentials(std::string_view line) {

@@ -5,6 +5,7 @@
 #include <map>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "common/files/scan.h"
 
@@ -17,6 +18,9 @@ struct FoundCredential {
 
 // By path. Every file is judged by its name, and a bounded number by their first bytes too.
 std::map<std::string, FoundCredential> FindCredentials(const LocalFiles& files);
+
+// The files and folders in which programs keep credentials, from a home folder.
+std::vector<std::string_view> CredentialPlacesInHome();
 
 // Whether a `!` line of a .musterignore file is meant for credentials. One that is meant for
 // everything of a kind, such as `!*.json` or `!*/`, is not.

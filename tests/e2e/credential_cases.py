@@ -40,8 +40,10 @@ CASES = {
     "files": Case(
         named(".netrc", "_netrc", ".git-credentials", ".pypirc", ".pgpass", "kaggle.json")
         | named(".docker/config.json", ".cache/huggingface/token", "sub/.huggingface/token")
+        | named("netrc", ".streamlit/secrets.toml", ".dvc/config.local")
         | named("id_rsa", "keys/id_ed25519", "client.p12", "line\nend/.netrc"),
-        named("config.json", ".docker/Dockerfile", "token", "id_rsa.pub", "my.netrc"),
+        named("config.json", ".docker/Dockerfile", "token", "id_rsa.pub", "my.netrc")
+        | named(".streamlit/config.toml", ".dvc/config"),
     ),
     "keys": Case(
         {
@@ -52,11 +54,16 @@ CASES = {
             "exported.pem": "subject=CN=a\n" + pem("PRIVATE KEY"),
             "me.asc": pem("PGP PRIVATE KEY BLOCK"),
             "age.txt": "# created: today\nAGE-SECRET-KEY-1DUMMYDUMMYDUMMY\n",
+            "ed25519.der": bytes.fromhex("302e020100300506032b657004220420") + b" " * 32,
+            "rsa": bytes.fromhex("30820108020100028201") + bytes(258),
+            "locked.der": bytes.fromhex("3081a0305706092a864886f70d01050d") + bytes(147),
             "windows": KEY.encode("utf-16"),
         },
         {
             "ca.pem": CERTIFICATE,
             "public.pem": pem("PUBLIC KEY"),
+            "public.der": bytes.fromhex("302a300506032b6570032100") + bytes(32),
+            "ca.der": bytes.fromhex("308201083081c0a003020102") + bytes(256),
             "answers.key": "1 a\n2 b\n",
             "test_keys.py": f'KEY = """\n{KEY}"""\n',
             "README.md": f"# Keys\n\n{KEY}",
@@ -68,11 +75,15 @@ CASES = {
             "adc.json": '{"type": "authorized_user", "refresh_token": "dummy"}',
             "profiles": "[default]\naws_access_key_id = a\naws_secret_access_key = dummy\n",
             "ada_accessKeys.csv": "\ufeffAccess key ID,Secret access key\na,dummy\n",
+            "bob_accessKeys.csv": "User name,Access key ID,Secret access key\nb,a,dummy\n",
+            "bob_credentials.csv": "User name,Password,Console sign-in URL\nb,dummy,c\n",
+            "rootkey.csv": "AWSAccessKeyId=a\r\nAWSSecretKey=dummy\r\n",
             "prod.yaml": KUBECONFIG,
             "hf.txt": "hf_" + "x" * 34 + "\n",
             ".npmrc": "//registry.example.invalid/:_authToken=dummy\n",
         },
         {
+            "users.csv": "User name,Age\nada,Secret access key\n",
             "schema.json": '{"properties": {"private_key": {"type": "string"}}}',
             "tokenizer_config.json": '{"pad_token": "<pad>", "address": "none"}',
             "map.yaml": KUBECONFIG.replace("Config", "ConfigMap"),
@@ -90,8 +101,8 @@ CASES = {
         {"job.yaml": "command: train --token x\nname: address\n"},
     ),
     "links": Case(
-        {".netrc": Link("dotfiles/netrc"), ".aws": Link("dotfiles/aws"), "key": KEY}
-        | named("dotfiles/netrc", "dotfiles/aws/config"),
+        {".netrc": Link("dotfiles/logins"), ".aws": Link("dotfiles/aws"), "key": KEY}
+        | named("dotfiles/logins", "dotfiles/aws/config"),
         {"to-key": Link("key")} | named("dotfiles/aws-notes"),
     ),
     "asked-for": Case(

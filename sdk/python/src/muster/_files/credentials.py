@@ -27,15 +27,21 @@ _FILES = _places(
     b""".boto .cargo/credentials .cargo/credentials.toml .config/git/credentials .databrickscfg
     .docker/config.json .dockercfg .git-credentials .huggingface/token .modal.toml .my.cnf .netrc
     .pgpass .pypirc .s3cfg .terraformrc .vault-token _netrc containers/auth.json
-    credentials.tfrc.json huggingface/stored_tokens huggingface/token kaggle.json rclone.conf"""
+    credentials.tfrc.json huggingface/stored_tokens huggingface/token kaggle.json rclone.conf
+    .dvc/config.local .streamlit/secrets.toml netrc"""
 )
 _KEY_NAMES = _places(b"id_dsa id_ecdsa id_ecdsa_sk id_ed25519 id_ed25519_sk id_rsa")
 _KEY_STORE_ENDINGS = (b".jks", b".keytab", b".p12", b".pfx", b".ppk")
-_KEY_ENDINGS = (b".key", b".p8", b".pem")
+_KEY_ENDINGS = (b".der", b".key", b".p8", b".pem")
 _TELLING_WORD = re.compile(b"account|admin|auth|backup|cred|id_|key|priv|secret|token")
 _TEMPLATE_ENDINGS = (b".dist", b".example", b".sample", b".template")
 _FOLDER = re.compile(b"(?:%s)(?=/|\\Z)" % b"|".join(map(re.escape, _FOLDERS)))
 _LONE_TOKEN = re.compile(rb"(?:hf|ghp|github_pat)_\w{30,}")
+# What the AWS console offers for download, whose columns have changed over the years.
+_AMAZONS_TABLE = re.compile(
+    rb"(?i)awsaccesskeyid=|(?=user name,|access key id,).*,(?:secret access key|password,console )"
+)
+_ENCRYPTION_SCHEME = bytes.fromhex("06092a864886f70d0105")
 
 _BYTES_READ = 16 << 10
 _SMALLEST_CREDENTIAL = 32
@@ -122,6 +128,23 @@ def _head_of(file: LocalFile) -> bytes:
     return head.decode("utf-16", "replace").encode() if is_utf16 else head
 
 
+def _split_sequence(der: bytes) -> tuple[int, bytes]:
+    """The length that a DER sequence states, and all that follows it; (-1, b"") if it is none."""
+    if len(der) < 4 or der[0] != 0x30 or der[1] == 0x80 or der[1] > 0x82:
+        return -1, b""
+    more = max(der[1] - 0x80, 0)
+    return int.from_bytes(der[2 : 2 + more], "big") if more else der[1], der[2 + more :]
+
+
+def _is_der_private_key(der: bytes) -> bool:
+    """PKCS #8, PKCS #1 and SEC 1 begin with a version, unlike certificates and public keys."""
+    length, rest = _split_sequence(der)
+    return length == len(rest) and (
+        rest.startswith((b"\x02\x01\x00", b"\x02\x01\x01"))
+        or _split_sequence(rest)[1].startswith(_ENCRYPTION_SCHEME)
+    )
+
+
 def _reason_by_content(path: bytes, head: bytes) -> str:
     """Code or prose that quotes a key is no key, so the file must also begin as its kind does."""
     text = head.removeprefix(codecs.BOM_UTF8).strip()
@@ -129,7 +152,7 @@ def _reason_by_content(path: bytes, head: bytes) -> str:
     has_key = b"PRIVATE KEY-----" in text or b"PRIVATE KEY BLOCK-----" in text
     is_pem = text.startswith((b"-----BEGIN ", b"Bag Attributes")) or path.endswith(_KEY_ENDINGS)
     is_other_key = text.startswith(b"PuTTY-User-Key-File-") or b"\nAGE-SECRET-KEY-1" in lines
-    if (has_key and is_pem) or is_other_key:
+    if (has_key and is_pem) or is_other_key or _is_der_private_key(head):
         return IS_PRIVATE_KEY
     if text.startswith((b"muster backup 1\n", b"muster-secret-key-")):
         return IS_CLUSTER_STATE
@@ -142,8 +165,8 @@ def _reason_by_content(path: bytes, head: bytes) -> str:
         (b'"private_key"' in text and (has_key or b'"service_account"' in text))
         or (b'"authorized_user"' in text and b'"refresh_token"' in text)
     )
-    is_amazons = (text.startswith(b"[") and b"\naws_secret_access_key" in text) or text.startswith(
-        b"Access key ID,Secret access key"
+    is_amazons = (text.startswith(b"[") and b"\naws_secret_access_key" in text) or bool(
+        _AMAZONS_TABLE.match(text)
     )
     is_kubeconfig = (b"\nkind: Config\n" in lines or b"\nkind: Config\r" in lines) and (
         b" client-key-data:" in text or b" token:" in text
