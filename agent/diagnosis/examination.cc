@@ -45,6 +45,8 @@ constexpr std::string_view kCollectiveFrames[] = {"/torch/distributed/distribute
                                                   "/_muster_hook/pace.py"};
 // Making a group may wait for a name server.
 constexpr std::string_view kJoiningFrames[] = {" in init_process_group", " in _new_process_group"};
+constexpr std::string_view kLibraryFrames[] = {"/lib/python3", "/lib64/python3", "-packages/",
+                                               "\"<frozen ", "/_muster_hook/"};
 
 struct Subject {
   Process process;
@@ -156,10 +158,48 @@ std::string PlaceOf(const std::string& thread) {
   return "";
 }
 
+bool IsThreadInCollective(const std::string& thread) {
+  return HasAny(InnermostFrame(thread), kCollectiveFrames) && !HasAny(thread, kJoiningFrames);
+}
+
 bool IsInCollective(const Subject& subject) {
   const std::vector<std::string> threads = ThreadsIn(subject.stacks);
-  return !threads.empty() && HasAny(InnermostFrame(threads.front()), kCollectiveFrames) &&
-         !HasAny(threads.front(), kJoiningFrames);
+  return !threads.empty() && IsThreadInCollective(threads.front());
+}
+
+// As "-packages/NAME/", for a frame in an installed package; else empty.
+std::string PackageOf(const std::string& frame) {
+  constexpr std::string_view kPackages = "-packages/";
+  const size_t start = frame.find(kPackages);
+  if (start == std::string::npos) return "";
+  return frame.substr(start, frame.find_first_of("/\"", start + kPackages.size()) + 1 - start);
+}
+
+// `package` is the one that has called the collective, since the script may be installed.
+bool IsScriptsThread(const std::string& thread, const std::string& package) {
+  bool is_bare = true;
+  for (const std::string_view frame : absl::StrSplit(thread, '\n')) {
+    if (!frame.starts_with("  File ")) continue;
+    if (!HasAny(frame, kLibraryFrames) || (!package.empty() && absl::StrContains(frame, package))) {
+      return true;
+    }
+    is_bare &= absl::StrContains(frame, "/threading.py\"");
+  }
+  // A Timer shows nothing of what it will call.
+  return is_bare && absl::StrContains(InnermostFrame(thread), " in wait");
+}
+
+// Whether another thread may yet send what the ranks wait for.
+bool HasFreeThread(const Subject& subject) {
+  if (!IsInCollective(subject)) return false;
+  const std::vector<std::string> threads = ThreadsIn(subject.stacks);
+  const std::string package = PackageOf(PlaceOf(threads.front()));
+  return std::any_of(threads.begin() + 1, threads.end(), [&](const std::string& thread) {
+    // A prefetcher whose queue is full waits for the main thread.
+    const bool is_ahead =
+        absl::StrContains(thread, "/queue.py\"") && absl::StrContains(thread, " in put\n");
+    return !is_ahead && !IsThreadInCollective(thread) && IsScriptsThread(thread, package);
+  });
 }
 
 // A process that waits or works as a rank accounts for the launchers above it and the helpers
@@ -260,7 +300,8 @@ Examination ExamineRanks(const AttemptFolder& folder, const v1::NodeShare& share
   examination.all_wait = !ranks.empty() && !examination.is_one_elsewhere;
   for (const auto& [rank, subjects] : ranks) {
     examination.findings.push_back(Judge(rank, subjects, HasRealGpus(share)));
-    examination.all_wait &= std::ranges::any_of(subjects, IsInCollective);
+    examination.all_wait &= std::ranges::any_of(subjects, IsInCollective) &&
+                            std::ranges::none_of(subjects, HasFreeThread);
   }
   return examination;
 }

@@ -148,6 +148,43 @@ train(exchange)"""
     assert b"in barrier" in two_nodes.fetch(healthy)["muster-stacks/attempt-1-rank-0.txt"]
 
 
+@pytest.mark.slow
+def test_only_a_thread_of_the_scripts_own_keeps_ranks_that_all_wait_alive(two_nodes):
+    gate = two_nodes.gate()
+    source = """
+import concurrent.futures, queue, threading
+group = dist.new_group([0, 1])
+def feed():
+    while not os.path.exists("{gate}"):
+        time.sleep(0.5)
+    dist.send(torch.ones(1), 1, group=group)
+def prefetch(batches):
+    while True:
+        batches.put(0)
+pool = concurrent.futures.ThreadPoolExecutor()
+pool.submit(int)
+threading.Thread(target=prefetch, args=[queue.Queue(1)], daemon=True).start()
+def exchange(step):
+    if step == 10:
+        if rank == 1:
+            dist.recv(torch.ones(1), 0, group=group)
+        elif {feeds}:
+            threading.Thread(target=feed).start()
+        dist.barrier()
+        dist.destroy_process_group()
+        raise SystemExit
+train(exchange)"""
+    jobs = []
+    for feeds in (True, False):
+        script = DDP + source.format(gate=gate.path, feeds=feeds)
+        jobs.append(submit(two_nodes, script, "--procs", 2, "--nodes", 1))
+        await_step(two_nodes, jobs[-1], 9)
+    fed, hung = jobs
+    assert "all wait in a collective" in two_nodes.finish(hung, code=1)["root_cause"]["message"]
+    gate.open()
+    assert len(two_nodes.finish(fed)["attempts"]) == 1
+
+
 def test_a_script_can_report_its_ranks_times(two_nodes):
     gate = two_nodes.gate()
     event = """echo "{\\"rank\\": $RANK, \\"work_seconds\\": $((1 + 2 * RANK))}" """
