@@ -112,7 +112,11 @@ class Supervisor {
       if (has_processes ? deadline_ && Clock::now() >= *deadline_ : linger_ms == 0) break;
       log_.WriteSamples(/*is_last=*/false);
       const int usual_ms = background_.IsFollowing() ? background_.TimeoutMs() : kIdleMs;
-      WaitForEvents(!has_processes ? linger_ms : deadline_ || settled_at_ ? kRecheckMs : usual_ms);
+      const int wait_ms = !has_processes             ? linger_ms
+                          : deadline_ || settled_at_ ? kRecheckMs
+                                                     : usual_ms;
+      WaitForEvents(shutdown_.IsInDoubt() ? kRecheckMs : wait_ms);
+      if (shutdown_.TakeConfirmation()) ShutDown();
       LookAtBackground();
       if (settled_at_ && Clock::now() >= *settled_at_) Terminate();
       if (folder_ && folder_->IsLost()) Terminate();

@@ -19,14 +19,21 @@ constexpr int kRunTimesLinger = 20;
 constexpr milliseconds kLongestUndisturbed = 10s;
 constexpr int kMostAncestors = 1000;
 
-bool IsOwnDescendant(pid_t process) {
-  for (int i = 0; i < kMostAncestors; ++i) {
+enum class Sender { kJob, kOutsider, kUnknown };
+
+Sender SenderOf(const signalfd_siginfo& signal) {
+  auto process = static_cast<pid_t>(signal.ssi_pid);
+  // 0 is the parent of init, and stands for all that is outside a PID namespace.
+  for (int i = 0; i < kMostAncestors && process > 1; ++i) {
     const std::optional<ProcessFacts> facts = ReadFacts(process);
-    if (!facts) return false;
-    if (facts->parent == ::getpid()) return true;
+    // One that is just being reaped shows no parent.
+    if (!facts || (facts->parent == 0 && !ReadFacts(process))) {
+      return signal.ssi_uid == ::geteuid() ? Sender::kUnknown : Sender::kOutsider;
+    }
+    if (facts->parent == ::getpid()) return Sender::kJob;
     process = facts->parent;
   }
-  return false;
+  return Sender::kOutsider;
 }
 
 }  // namespace
@@ -41,15 +48,27 @@ bool Shutdown::Take(const signalfd_siginfo& signal) {
   if (number == SIGCONT && began_at_ && signal.ssi_pid == sender_) are_ranks_signalled_ = true;
   if (began_at_ || (number != SIGTERM && number != SIGINT && number != SIGHUP)) return false;
   // Or a job could have itself restarted for ever, at no cost.
-  if (IsOwnDescendant(static_cast<pid_t>(signal.ssi_pid))) return false;
-  began_at_ = Clock::now();
+  const Sender sender = SenderOf(signal);
+  if (sender == Sender::kJob) return false;
   sender_ = signal.ssi_pid;
+  if (sender == Sender::kUnknown) {
+    doubt_until_ = Clock::now() + kLongLinger;
+    linger_until_ = std::max(linger_until_, doubt_until_);
+    return TakeConfirmation();
+  }
+  began_at_ = Clock::now();
+  return true;
+}
+
+bool Shutdown::TakeConfirmation() {
+  if (!IsInDoubt() || !HasAgentGone()) return false;
+  began_at_ = Clock::now();
   return true;
 }
 
 void Shutdown::NoteExit(const RankExit& exit) {
-  const bool has_crashed = exit.signal != 0 && !EndedOnRequest(exit);
-  if (has_crashed && !HasAgentGone()) return;
+  // Any other end may be a handler's answer to SIGTERM, even an abort or a segmentation fault.
+  if (exit.signal == SIGKILL && !HasAgentGone()) return;
   const Clock::time_point now = Clock::now();
   const Clock::duration linger =
       EndedOnRequest(exit) || HasAgentGone()

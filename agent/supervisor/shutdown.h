@@ -24,6 +24,11 @@ class Shutdown {
 
   // For each of the supervisor's signals. Returns whether the shutdown begins with this one.
   bool Take(const signalfd_siginfo& signal);
+  // A sender that has gone, as /bin/kill soon has, may have been the job's. Its signal begins a
+  // shutdown only if the agent goes too.
+  bool IsInDoubt() const { return !began_at_ && Clock::now() < doubt_until_; }
+  // Returns whether the shutdown begins now.
+  bool TakeConfirmation();
 
   // For a rank that has ended though Muster had not signalled it.
   void NoteExit(const RankExit& exit);
@@ -40,6 +45,7 @@ class Shutdown {
   const pid_t agent_ = ::getppid();
   const Clock::time_point started_at_ = Clock::now();
   Clock::time_point linger_until_;
+  Clock::time_point doubt_until_;
   std::optional<Clock::time_point> began_at_;
   uint32_t sender_ = 0;
   bool are_ranks_signalled_ = false;

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from harness import BIN, is_alive, wait_until
+from harness import BIN, is_alive, kill, wait_until
 
 UNSHARE = ("unshare", "--map-current-user", "--pid", "--mount-proc", "--kill-child")
 RESUME = "[ $MUSTER_ATTEMPT = 1 ] || { cat state 2> /dev/null || :; exit 0; }"
@@ -46,11 +46,17 @@ class Box:
         wait_until(lambda: not is_alive(self.agent.pid))
 
     def await_quiet(self):
-        wait_until(lambda: not any(p.name() == "muster-supervisor" for p in self.processes()))
+        wait_until(lambda: not any(map(is_supervisor, self.processes())))
 
     def switch_off(self):
         self.init.kill()
         wait_until(lambda: not is_alive(self.init.pid))
+
+
+def is_supervisor(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.name() == "muster-supervisor"
+    return False
 
 
 def send(processes, *signals):
@@ -71,7 +77,7 @@ def power_off(box):
 
 def power_off_ranks_first(box):
     box.stop_agent()
-    (supervisor,) = (each for each in box.processes() if each.name() == "muster-supervisor")
+    (supervisor,) = filter(is_supervisor, box.processes())
     ranks = supervisor.children()
     send(supervisor.children(recursive=True), signal.SIGTERM)
     with contextlib.suppress(psutil.NoSuchProcess):
@@ -168,6 +174,34 @@ def test_a_container_that_is_killed_whole_costs_no_restart(cluster):
     box.switch_off()
     box.boot()
     assert outcomes(cluster.finish(job)) == ["interrupted", "succeeded"]
+
+
+@pytest.mark.slow
+def test_a_rank_that_aborts_just_before_its_supervisors_signal_is_interrupted(one_node):
+    # The longer an attempt has run, the longer its supervisor waits for a signal of its own.
+    job = one_node.submit(f"{RESUME}; sleep 2; echo $$ $PPID ready; exec sleep 1000")
+    rank, supervisor = map(int, one_node.await_output(job, "ready").split()[:2])
+    processes = [psutil.Process(rank)]
+    send(processes, signal.SIGABRT)
+    psutil.wait_procs(processes, timeout=30)  # Until the supervisor has reaped it.
+    os.kill(supervisor, signal.SIGTERM)
+    assert outcomes(one_node.finish(job)) == ["interrupted", "succeeded"]
+
+
+@pytest.mark.parametrize("agent_goes", [False, True])
+def test_a_sender_that_has_gone_begins_a_shutdown_only_if_the_agent_goes(one_node, agent_goes):
+    gate = one_node.gate()
+    line = "kill -STOP $PPID; sh -c 'kill $0' $PPID; kill -CONT $PPID"
+    job = one_node.submit(f"{RESUME}; echo $PPID ready; {gate.wait}; {line}; exit 3")
+    supervisor = int(one_node.await_output(job, "ready").split()[0])
+    if agent_goes:
+        kill(one_node.agents["a"])
+    gate.open()
+    wait_until(lambda: not is_alive(supervisor))
+    if agent_goes:
+        one_node.start_agent("a")
+    expected = ["interrupted", "succeeded"] if agent_goes else ["failed"]
+    assert outcomes(one_node.finish(job, code=0 if agent_goes else 3)) == expected
 
 
 def test_a_signal_to_the_supervisor_alone_is_passed_on(one_node):
