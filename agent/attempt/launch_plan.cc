@@ -250,11 +250,13 @@ supervisor::Confinement ConfinementOf(const v1::Assignment& assignment, const Sa
                                          .has_peers = assignment.node_count() > 1};
   if (!supplies.setup_folder.empty())
     confinement.own.push_back(supplies.setup_folder.parent_path());
-  if (!sandbox.temporary_folder.empty()) confinement.own.push_back(sandbox.temporary_folder);
+  std::ranges::copy(sandbox.temporary, std::back_inserter(confinement.own));
   // A container has only its mounts, and no right to make others.
   if (!assignment.spec().image().empty()) {
     confinement.way = supervisor::Confinement::Way::kAllowList;
     confinement.hidden = HiddenAmong(sandbox, MountsOf(assignment.spec()));
+  } else {
+    ProtectAccountsHome(sandbox, assignment.spec(), confinement);
   }
   return confinement;
 }

@@ -25,6 +25,7 @@ namespace {
 
 constexpr absl::Duration kRetryInterval = absl::Milliseconds(250);
 constexpr absl::Duration kStepInterval = absl::Milliseconds(100);
+constexpr int64_t kMostKeptEventBytes = 64 * kMiB;  // Of a job with secrets, under unsaved/.
 
 bool IsKillForMemory(const v1::AttemptReport& report) {
   return report.has_failure() && report.cause().kind() == "host_memory" &&
@@ -127,6 +128,7 @@ void Runner::Run() {
     earlier_.clear();
     supervised.ok() ? SeeThrough(*std::move(supervised), is_adopted, log)
                     : GiveUp(supervised.status(), admitted.ok(), log);
+    if (!IsStored()) TidyOwnFiles();
   }
   DisposeOfFolder();
   context_.tenants.Remove(folder_.mark());
@@ -148,7 +150,7 @@ absl::Status Runner::Admit() {
   RETURN_IF_ERROR(AwaitFolder());
   if (context_.hardware.HasFullDisk()) return absl::UnavailableError("the node's disk is full");
   ASSIGN_OR_RETURN(account_, context_.accounts.Admit(CurrentAssignment()->account(), folder_.root));
-  ASSIGN_OR_RETURN(sandbox_, context_.confiner.SandboxFor(CurrentAssignment()->owner(), transfer_));
+  ASSIGN_OR_RETURN(sandbox_, context_.confiner.SandboxFor(*CurrentAssignment(), transfer_));
   return absl::OkStatus();
 }
 
@@ -196,7 +198,8 @@ void Runner::GiveTemporaryFolder(LaunchSite& site) const {
   // Under an allow-list, a hidden path would close /tmp to new files.
   if (!made || !sandbox_ || sandbox_->way == supervisor::Confinement::Way::kAllowList) return;
   site.sandbox->hidden.push_back(made->folder.parent_path());
-  site.sandbox->temporary_folder = made->folder;
+  site.sandbox->temporary = {made->folder};
+  temporary_->MoveIntoAttempt(*made);
 }
 
 // The node tells of that Python, but a job that cannot reach it gets another, or none.
@@ -253,9 +256,9 @@ absl::StatusOr<Supervised> Runner::PrepareAndLaunch(LogShipper& log) {
   const Fenced fence(sandbox_ ? FenceWidenedBy(sandbox_->owners_folder) : CurrentFence());
   v1::Assignment assignment = *CurrentAssignment();
   ASSIGN_OR_RETURN(Reservation reservation, Reserve(assignment));
-  ASSIGN_OR_RETURN(const LaunchSite site, CurrentSite(assignment));
   RETURN_IF_ERROR(MakeFolders(folder_.root, 0700));
   RETURN_IF_ERROR(MakeFolders(folder_.own));
+  ASSIGN_OR_RETURN(const LaunchSite site, CurrentSite(assignment));
   LocalFiles left_behind;
   for (const std::shared_ptr<Handover>& earlier : earlier_) left_behind.merge(earlier->files);
   const auto announce = [&](std::string_view activity) {
@@ -426,10 +429,12 @@ void Runner::Save(LogShipper& log, LogShipper& metrics, Snapshotter& snapshots) 
   const Snapshotter::Last& last = *snapshots.last();
   std::vector<std::string> warnings = last.warnings;
   has_unsaved_files_ = !last.error.empty();
+  has_shipped_output_ = true;
   for (const auto& [what, shipper] : {std::pair("the log", &log), {"the metrics", &metrics}}) {
     const absl::Status status = shipper->Finish();
     if (status.ok()) continue;
     has_unsaved_files_ = true;
+    has_shipped_output_ = false;
     warnings.push_back(absl::StrCat(what, " could not be saved (", status.message(),
                                     "); look under unsaved/ in the agent's state folder"));
   }
@@ -444,14 +449,32 @@ void Runner::Save(LogShipper& log, LogShipper& metrics, Snapshotter& snapshots) 
   });
 }
 
+bool Runner::IsStored() const {
+  const absl::MutexLock lock(mutex_);
+  return !launch_ || (was_heard_out_ && !has_unsaved_files_);
+}
+
+void Runner::TidyOwnFiles() const {
+  if (has_shipped_output_) {
+    RemoveAll(folder_.log());
+    RemoveAll(folder_.events());
+  }
+  if (secrets_.empty()) return;
+  // The ranks write these themselves, past the supervisor's mask.
+  const v1::NodeShare& share = launch_->assignment().share();
+  for (int i = 0; i < share.ranks(); ++i) RemoveAll(folder_.error_file(share.first_rank() + i));
+  const absl::StatusOr<std::string> events = ReadFile(folder_.events(), kMostKeptEventBytes);
+  RemoveAll(folder_.events());
+  if (!events.ok()) return;
+  const absl::StatusOr<Fd> file = OpenFile(folder_.events(), O_WRONLY | O_CREAT | O_EXCL);
+  if (!file.ok()) return;
+  WriteAll(*file, MaskedEventLines(*events, secrets_), folder_.events()).IgnoreError();
+}
+
 void Runner::DisposeOfFolder() {
-  const bool is_stored = [&] {
-    const absl::MutexLock lock(mutex_);
-    return !launch_ || (was_heard_out_ && !has_unsaved_files_);
-  }();
   const Accounts& accounts = context_.accounts;
   std::shared_ptr<Handover> handover = std::move(own_handover_);
-  if (!is_stored) {
+  if (!IsStored()) {
     handover->files.clear();
     KeepAsUnsaved(folder_, accounts);
     context_.courier.Notify();

@@ -97,6 +97,9 @@ class Runner {
   void PublishFromRanks(const std::function<void(v1::AttemptReport&)>& change);
   void ServeSnapshots(Snapshotter& snapshots);
   void Save(LogShipper& log, LogShipper& metrics, Snapshotter& snapshots);
+  bool IsStored() const;
+  // For a folder that goes to unsaved/.
+  void TidyOwnFiles() const;
   void DisposeOfFolder();
 
   std::shared_ptr<const v1::Assignment> CurrentAssignment() const;
@@ -131,6 +134,7 @@ class Runner {
   std::vector<std::string> warnings_;
   std::vector<std::string> secrets_;
   bool has_unsaved_files_ = false;
+  bool has_shipped_output_ = false;  // The log and the events.
 
   mutable absl::Mutex mutex_;
   std::shared_ptr<const v1::Assignment> assignment_ ABSL_GUARDED_BY(mutex_);

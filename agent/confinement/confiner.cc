@@ -1,6 +1,8 @@
 #include "agent/confinement/confiner.h"
 
 #include "absl/strings/str_cat.h"
+#include "agent/confinement/guest_home.h"
+#include "agent/confinement/owner.h"
 #include "agent/supervisor/confinement.h"
 #include "agent/supervisor/landlock.h"
 #include "common/files/digest.h"
@@ -56,14 +58,17 @@ std::string Confiner::Description() const {
                           : "");
 }
 
-absl::StatusOr<std::optional<Sandbox>> Confiner::SandboxFor(const std::string& owner,
+absl::StatusOr<std::optional<Sandbox>> Confiner::SandboxFor(const v1::Assignment& assignment,
                                                             const Transfer& transfer) {
   if (!way_) return std::nullopt;
   ASSIGN_OR_RETURN(const v1::DescribeStorageResponse storage, transfer.SharedStorage());
   private_paths_.NoteBlobFolder(storage.blob_folder());
-  return Sandbox{.way = *way_,
-                 .hidden = private_paths_.List(),
-                 .owners_folder = cache_folder_ / "owners" / DigestOf(owner).substr(0, 16)};
+  Sandbox sandbox = {
+      .way = *way_,
+      .hidden = private_paths_.List(),
+      .owners_folder = cache_folder_ / "owners" / DigestOf(OwnerKeyOf(assignment)).substr(0, 16)};
+  if (IsGuest(assignment)) CloseAccountsHome(sandbox);
+  return sandbox;
 }
 
 std::shared_ptr<const Fence> Confiner::FenceFor(const fs::path& job_folder) {

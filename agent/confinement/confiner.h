@@ -32,7 +32,7 @@ class Confiner {
   std::string Description() const;
 
   // For a new attempt. Nothing if jobs are not confined. It may ask the coordinator.
-  absl::StatusOr<std::optional<Sandbox>> SandboxFor(const std::string& owner,
+  absl::StatusOr<std::optional<Sandbox>> SandboxFor(const v1::Assignment& assignment,
                                                     const Transfer& transfer);
   // For a thread that works in this folder of a job's. Null if jobs are not confined.
   std::shared_ptr<const Fence> FenceFor(const fs::path& job_folder);

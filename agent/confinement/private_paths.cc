@@ -58,6 +58,15 @@ fs::path ReadableDiskOf(const fs::path& folder) {
 
 }  // namespace
 
+std::vector<std::string> Outermost(const std::set<fs::path>& paths) {
+  // A folder comes just before all that is under it.
+  std::vector<std::string> outermost;
+  for (const fs::path& path : paths) {
+    if (outermost.empty() || !supervisor::Holds(outermost.back(), path)) outermost.push_back(path);
+  }
+  return outermost;
+}
+
 PrivatePaths::PrivatePaths(fs::path state_folder, std::vector<fs::path> named)
     : state_folder_(std::move(state_folder)),
       named_(std::move(named)),
@@ -92,12 +101,7 @@ std::vector<std::string> PrivatePaths::List() {
     std::error_code error;
     if (fs::path found = fs::canonical(path, error); !error) real.insert(std::move(found));
   }
-  // A folder comes just before all that is under it.
-  std::vector<std::string> outermost;
-  for (const fs::path& path : real) {
-    if (outermost.empty() || !supervisor::Holds(outermost.back(), path)) outermost.push_back(path);
-  }
-  return outermost;
+  return Outermost(real);
 }
 
 void PrivatePaths::NoteBlobFolder(const fs::path& folder) {

@@ -10,6 +10,9 @@
 
 namespace muster {
 
+// Those of the canonical paths that lie under no other.
+std::vector<std::string> Outermost(const std::set<fs::path>& paths);
+
 // The agent's folders, its account's Muster files, and the state folders of the machine's other
 // daemons. Thread-safe.
 class PrivatePaths {

@@ -5,6 +5,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "agent/confinement/guest_home.h"
 #include "common/jobs/launch.h"
 #include "common/os/acting.h"
 #include "common/os/fence.h"
@@ -24,20 +25,21 @@ struct Symptom {
 };
 
 constexpr std::string_view kCopyInput =
-    "keeps large and shared inputs and Muster's own folders read-only; to change an input, copy it "
-    "to "
-    "$MUSTER_SCRATCH_DIR, or name a shared one in `mounts` too";
+    "keeps large and shared inputs, Muster's own folders and another user's home read-only; to "
+    "change an input, copy it to $MUSTER_SCRATCH_DIR, and name a shared path in `mounts` to write "
+    "there";
 constexpr Symptom kSymptoms[] = {
     {"Read-only file system", true, false, kCopyInput},
     {"Device or resource busy", true, false, kCopyInput},
     {"Invalid cross-device link", true, false,
-     "makes the job's folder a mount of its own; use shutil.move, or put the temporary file beside "
-     "its target"},
+     "makes the job's folder a mount of its own; use shutil.move, cp or ln -s, or put the "
+     "temporary "
+     "file beside its target"},
     {"Invalid cross-device link", false, true,
      "can rename no file into another folder before Linux 5.19; use shutil.move"},
     {"Permission denied", false, true,
-     "closes Muster's own folders, and allows no new file directly in a folder above them; write "
-     "to the workdir, $TMPDIR or $HOME"},
+     "closes Muster's own folders, allows no new file directly in a folder above them, and keeps "
+     "another user's home read-only; write to the workdir, $TMPDIR or a new folder in $HOME"},
     {"\"no new privileges\" flag", true, true,
      "rules out sudo; only an agent that is started with --no-confine allows it"},
 };
@@ -60,6 +62,10 @@ bool HoldsHidden(const Sandbox& sandbox, const fs::path& path) {
 }
 
 bool TakesNewFiles(const Sandbox& sandbox, const fs::path& folder) {
+  if (const fs::path& home = sandbox.read_only_home; !home.empty()) {
+    const std::string real = RealPathOf(folder);
+    if (Holds(home, real) || (sandbox.way == Way::kAllowList && Holds(real, home))) return false;
+  }
   return !IsHidden(sandbox, folder) &&
          (sandbox.way != Way::kAllowList || !HoldsHidden(sandbox, folder));
 }
@@ -102,9 +108,23 @@ absl::Status CheckNothingIsHidden(const Sandbox& sandbox, const v1::JobSpec& spe
   return absl::OkStatus();
 }
 
+void ProtectAccountsHome(const Sandbox& sandbox, const v1::JobSpec& spec,
+                         supervisor::Confinement& confinement) {
+  if (sandbox.read_only_home.empty()) return;
+  std::vector<std::string> named(spec.mounts().begin(), spec.mounts().end());
+  named.insert(named.end(), {spec.workdir().path(), spec.checkpoint_dir()});
+  for (const std::string& path : named) {
+    if (!path.starts_with('/')) continue;
+    const std::string real = RealPathOf(path);
+    if (Holds(real, sandbox.read_only_home)) return confinement.writable.clear();
+    if (Holds(sandbox.read_only_home, real)) confinement.writable.push_back(real);
+  }
+  confinement.read_only = sandbox.read_only_home;
+}
+
 Environment EnvironmentIn(const Sandbox& sandbox, Environment inherited, const fs::path& scratch) {
   if (const auto home = inherited.find("HOME");
-      home != inherited.end() && !TakesNewFiles(sandbox, home->second)) {
+      !sandbox.is_guests && home != inherited.end() && !TakesNewFiles(sandbox, home->second)) {
     const fs::path own = sandbox.owners_folder / "home";
     Mirror(sandbox, RealPathOf(home->second), own);
     home->second = own;
@@ -116,6 +136,7 @@ Environment EnvironmentIn(const Sandbox& sandbox, Environment inherited, const f
                           name.starts_with("TORCH_") || name == "CUDA_CACHE_PATH";
     return is_cache && value.starts_with('/') && !TakesNewFiles(sandbox, value);
   });
+  if (sandbox.is_guests) EnterGuestHome(sandbox, inherited);
   if (TakesNewFiles(sandbox, inherited.contains("TMPDIR") ? inherited["TMPDIR"] : "/tmp")) {
     return inherited;
   }
@@ -147,13 +168,23 @@ std::vector<std::string> HiddenAmong(const Sandbox& sandbox,
 void ExplainConfinement(Way way, v1::RootCause& cause) {
   constexpr std::string_view kStart = "this node confines its jobs, which ";
   if (absl::StrContains(cause.next_step(), kStart)) return;
+  const auto says = [&](std::string_view text) {
+    return absl::StrContains(cause.message(), text) || absl::StrContains(cause.output(), text);
+  };
+  const auto advise = [&](std::string_view advice) {
+    absl::StrAppend(cause.mutable_next_step(), cause.next_step().empty() ? "" : "; also, ", kStart,
+                    advice);
+  };
+  if (way == Way::kUserNamespace && says("Invalid argument") &&
+      (says("chgrp") || says("chown") || says("ownership"))) {
+    return advise(
+        "lets them give files only to the account's main group; write into a folder that "
+        "has the group and `chmod g+s`, or start the agent with --no-confine");
+  }
   for (const Symptom& symptom : kSymptoms) {
     if ((way == Way::kAllowList ? symptom.by_allow_list : symptom.by_mounts) &&
-        (absl::StrContains(cause.message(), symptom.text) ||
-         absl::StrContains(cause.output(), symptom.text))) {
-      absl::StrAppend(cause.mutable_next_step(), cause.next_step().empty() ? "" : "; also, ",
-                      kStart, symptom.advice);
-      return;
+        says(symptom.text)) {
+      return advise(symptom.advice);
     }
   }
 }

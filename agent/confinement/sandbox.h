@@ -14,9 +14,11 @@ namespace muster {
 
 struct Sandbox {
   supervisor::Confinement::Way way;
-  std::vector<std::string> hidden;  // Canonical, and none under another.
-  fs::path owners_folder;           // For the hook and a home, which only one user's jobs share.
-  fs::path temporary_folder;        // The attempt's own, if it lies in a hidden one.
+  std::vector<std::string> hidden;     // Canonical, and none under another.
+  fs::path owners_folder;              // For the hook and a home, which only one user's jobs share.
+  std::vector<std::string> temporary;  // The attempt's TMPDIR and its link, in hidden folders.
+  bool is_guests = false;              // As guest_home.h has it.
+  fs::path read_only_home;             // The account's, for a guest. Canonical.
 
   // Whether it can keep a job from writing to a hard link.
   bool protects_links() const { return way != supervisor::Confinement::Way::kAllowList; }
@@ -25,8 +27,12 @@ struct Sandbox {
 // FAILED_PRECONDITION if the job asks for a path that it would not see.
 absl::Status CheckNothingIsHidden(const Sandbox& sandbox, const v1::JobSpec& spec);
 
-// Replaces a HOME or a TMPDIR that the job could not write to. The thread's fence must let it into
-// the owner's folder.
+// Makes a guest's job unable to write to the account's home, but for the paths that it names.
+void ProtectAccountsHome(const Sandbox& sandbox, const v1::JobSpec& spec,
+                         supervisor::Confinement& confinement);
+
+// Replaces a guest's HOME, and a HOME or a TMPDIR that the job could not write to. The thread's
+// fence must let it into the owner's folder.
 Environment EnvironmentIn(const Sandbox& sandbox, Environment inherited, const fs::path& scratch);
 
 // Where the hidden paths would show in a container with these mounts.

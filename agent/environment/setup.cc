@@ -7,6 +7,7 @@
 #include <set>
 
 #include "absl/strings/strip.h"
+#include "agent/confinement/owner.h"
 #include "agent/environment/unpinned.h"
 #include "common/files/digest.h"
 #include "common/files/scan.h"
@@ -50,7 +51,7 @@ class Fingerprint {
   explicit Fingerprint(const SetupRequest& request)
       : request_(request), spec_(request.assignment.spec()) {
     for (const std::string& fact :
-         {request.basis, request.assignment.owner(), spec_.workdir().path()})
+         {request.basis, OwnerKeyOf(request.assignment), spec_.workdir().path()})
       Add(fact);
     for (const v1::Input& input : spec_.inputs()) Add(input.SerializeAsString());
     for (const auto& [name, value] : request.variables) {

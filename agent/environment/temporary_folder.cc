@@ -44,7 +44,7 @@ void RemoveDeadLinks(const fs::path& folder) {
 }  // namespace
 
 TemporaryFolder::TemporaryFolder(const fs::path& attempt_folder, const Environment& inherited)
-    : name_(DigestOf(attempt_folder.native()).substr(0, 10)) {
+    : in_attempt_(attempt_folder / "tmp"), name_(DigestOf(attempt_folder.native()).substr(0, 10)) {
   for (const fs::path& base : {BaseOf(inherited), fs::path("/tmp"), fs::path("/var/tmp")}) {
     if (std::ranges::count(places_, PlaceIn(base)) == 0) places_.push_back(PlaceIn(base));
   }
@@ -71,6 +71,18 @@ std::optional<TemporaryFolder::Made> TemporaryFolder::Make(const Environment& en
   return Made{folder, is_linked ? link : folder};
 }
 
+void TemporaryFolder::MoveIntoAttempt(const Made& made) const {
+  struct stat usual = {};
+  struct stat attempt = {};
+  if (::stat(made.folder.c_str(), &usual) != 0 ||
+      ::stat(in_attempt_.parent_path().c_str(), &attempt) != 0 || usual.st_dev != attempt.st_dev ||
+      !MakePrivate(in_attempt_) || ::rmdir(made.folder.c_str()) != 0) {
+    return;
+  }
+  if (::symlink(in_attempt_.c_str(), made.folder.c_str()) != 0) MakePrivate(made.folder);
+  RemoveDeadLinks(made.folder.parent_path());
+}
+
 void TemporaryFolder::Touch() const {
   for (const fs::path& place : places_) {
     ::utimensat(AT_FDCWD, place.c_str(), nullptr, AT_SYMLINK_NOFOLLOW);
@@ -83,6 +95,8 @@ void TemporaryFolder::Remove() const {
     const Fenced fence(FenceAround(place.parent_path()));
     RemoveAll(place);
   }
+  // Only a confined job has one, and without a fence its links would be followed.
+  if (CurrentFence() != nullptr) RemoveAll(in_attempt_);
 }
 
 }  // namespace muster

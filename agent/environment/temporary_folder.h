@@ -20,6 +20,9 @@ class TemporaryFolder {
   // In the TMPDIR of the job's `environment`, or in /tmp. Nothing if that is none of the usual
   // places, or another account has taken the name.
   std::optional<Made> Make(const Environment& environment) const;
+  // Turns what Make has made into a link to a folder in the attempt's, so that a rename from one to
+  // the other crosses no mount of a namespace. Does nothing if they are on different disks.
+  void MoveIntoAttempt(const Made& made) const;
   // Keeps systemd-tmpfiles from deleting it for its age.
   void Touch() const;
   void Remove() const;
@@ -30,6 +33,7 @@ class TemporaryFolder {
  private:
   fs::path PlaceIn(const fs::path& base) const;
 
+  fs::path in_attempt_;
   std::string name_;
   std::vector<fs::path> places_;
 };

@@ -69,6 +69,7 @@ absl::StatusOr<bool> Courier::Deliver(const Launched& unsaved) {
   const AttemptFolder& folder = unsaved.folder;
   ASSIGN_OR_RETURN(v1::DeliverFilesResponse answer, Offer(folder.attempt_id(), ""));
   if (!answer.is_wanted() && !answer.is_stored()) return true;
+  bool has_log = false;
   {
     const ActAs owner(accounts_.OwnerOf(folder.root, unsaved.record.assignment().account()));
     const Fenced fence(IsActing() ? nullptr : confiner_.FenceFor(folder.root));
@@ -90,12 +91,14 @@ absl::StatusOr<bool> Courier::Deliver(const Launched& unsaved) {
       if (!answer.is_stored()) return true;
       LOG(INFO) << "delivered the files of " << folder.attempt_id();
     }
-    // The end of its log may be nowhere else.
+    // The end of its log may be nowhere else. The runner has deleted one that was sent in full.
+    has_log = MayAccess(folder.log(), F_OK);
     for (const fs::path& path : ListFolder(folder.root)) {
       if (!IsUnder(folder.log().native(), path.native())) RemoveAll(path);
     }
   }
   ForgetUnsaved(folder, accounts_);
+  if (!has_log) accounts_.Remove(folder.root);
   return false;
 }
 

@@ -19,6 +19,7 @@ constexpr int kRestrictSelf = 446;
 constexpr int kAskVersion = 1;
 constexpr int kRulePathBeneath = 1;
 constexpr uint64_t kFileRights = 0b111;  // Execute, write and read.
+constexpr uint64_t kExecuteAndRead = 0b101;
 constexpr uint64_t kReadFolder = 1 << 3;
 constexpr uint64_t kRightsOfAbi1 = (1 << 13) - 1;
 constexpr uint64_t kRefer = 1 << 13;
@@ -50,19 +51,20 @@ class Ruleset {
     ::syscall(kAddRule, fd_.get(), kRulePathBeneath, &rule, 0);
   }
 
-  void AllowAllBut(const std::vector<std::string>& hidden, const fs::path& path) const {
+  void AllowAllBut(const std::vector<std::string>& hidden, const fs::path& path,
+                   uint64_t rights = ~uint64_t{0}) const {
     const auto is_below = [&](const std::string& each) { return Holds(path, each); };
-    if (std::ranges::none_of(hidden, is_below)) return Allow(path);
+    if (std::ranges::none_of(hidden, is_below)) return Allow(path, rights);
     if (std::ranges::count(hidden, path.native()) > 0) return;
     std::error_code error;
     for (fs::directory_iterator it(path, error), end; it != end; it.increment(error)) {
-      AllowAllBut(hidden, it->path());
+      AllowAllBut(hidden, it->path(), rights);
     }
     if (!error) return;
     // A folder that cannot be listed, as /home may be, still leads to those that are known.
     for (const std::string& each : hidden) {
       if (is_below(each))
-        AllowAllBut(hidden, path / *fs::path(each).lexically_relative(path).begin());
+        AllowAllBut(hidden, path / *fs::path(each).lexically_relative(path).begin(), rights);
     }
   }
 
@@ -96,7 +98,14 @@ bool RestrictToAllowList(const Confinement& confinement, int abi) {
                       confinement, abi);
   if (!rules.valid()) return false;
   rules.Allow("/", kReadFolder);
-  rules.AllowAllBut(confinement.hidden, "/");
+  std::vector<std::string> unwritten = confinement.hidden;
+  if (!confinement.read_only.empty()) {
+    unwritten.push_back(confinement.read_only);
+    rules.AllowAllBut(confinement.hidden, confinement.read_only, kExecuteAndRead);
+    for (const std::string& path : confinement.writable)
+      rules.AllowAllBut(confinement.hidden, path);
+  }
+  rules.AllowAllBut(unwritten, "/");
   for (const std::string& path : confinement.own) rules.Allow(path);
   return rules.Enforce();
 }

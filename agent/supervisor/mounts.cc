@@ -92,8 +92,16 @@ bool Hide(const std::string& path, const std::vector<std::string>& own) {
   if (::stat(path.c_str(), &info) != 0) return false;
   if (!S_ISDIR(info.st_mode)) return Bind("/dev/null", path) && MakeReadOnly(path);
   std::vector<std::pair<Fd, std::string>> shown;
+  std::map<std::string, std::string> links;
   for (const std::string& each : own) {
-    if (Holds(path, each)) shown.emplace_back(Fd(::open(each.c_str(), O_PATH | O_CLOEXEC)), each);
+    if (!Holds(path, each)) continue;
+    std::error_code is_no_link;
+    const std::string target = std::filesystem::read_symlink(each, is_no_link);
+    if (is_no_link) {
+      shown.emplace_back(Fd(::open(each.c_str(), O_PATH | O_CLOEXEC)), each);
+    } else {
+      links[each] = target;
+    }
   }
   if (::mount("muster", path.c_str(), "tmpfs", MS_NOSUID | MS_NODEV, "mode=755,size=64k") != 0) {
     return false;
@@ -103,7 +111,18 @@ bool Hide(const std::string& path, const std::vector<std::string>& own) {
     std::filesystem::create_directories(place, ignored);
     if (!Bind(PathOf(source), place)) return false;
   }
+  for (const auto& [place, target] : links) {
+    if (::symlink(target.c_str(), place.c_str()) != 0) return false;
+  }
   return MakeReadOnly(path);
+}
+
+// Mounts below it, such as the job's own folders, stay as they are.
+bool ProtectFolder(const std::string& folder, const std::vector<std::string>& writable) {
+  for (const std::string& path : writable) {
+    if (!Bind(path, path) && errno != ENOENT) return false;
+  }
+  return Bind(folder, folder) && MakeReadOnly(folder);
 }
 
 // Root's files show as nobody's in a plain account's namespace, and OpenSSH refuses to include such
@@ -148,6 +167,10 @@ std::string HideByMounts(const Confinement& confinement) {
   for (const std::string& path : confinement.hidden) {
     // Another daemon's folder may be going away.
     if (!Hide(path, confinement.own) && errno != ENOENT) return "hide " + path;
+  }
+  if (!confinement.read_only.empty() &&
+      !ProtectFolder(confinement.read_only, confinement.writable)) {
+    return "protect " + confinement.read_only;
   }
   for (const Confinement::Link& link : confinement.links) {
     if (!Protect(link)) return "protect the input " + link.path + ", which must stay in its place";

@@ -145,6 +145,7 @@ std::string EncodePlan(const Plan& plan) {
   out.Add(plan.exec_key).Add(plan.confinement ? 1 : 0);
   if (const std::optional<Confinement>& confinement = plan.confinement) {
     out.Add(static_cast<int>(confinement->way)).Add(confinement->hidden).Add(confinement->own);
+    out.Add(confinement->read_only).Add(confinement->writable);
     out.Add(confinement->has_peers ? 1 : 0).Add(std::ssize(confinement->links));
     for (const auto& [path, inode] : confinement->links) out.Add(path).Add(std::to_string(inode));
   }
@@ -182,6 +183,8 @@ std::optional<Plan> DecodePlan(std::string_view bytes) {
   if (fields.Number() != 0) {
     plan.confinement = {static_cast<Confinement::Way>(fields.Number()), fields.List(),
                         fields.List()};
+    plan.confinement->read_only = fields.Text();
+    plan.confinement->writable = fields.List();
     plan.confinement->has_peers = fields.Number() != 0;
     for (int count = fields.Number(); count > 0 && fields.ok(); --count) {
       plan.confinement->links.push_back({fields.Text(), fields.Number<uint64_t>()});

@@ -53,10 +53,12 @@ struct Confinement {
 
   Way way = Way::kAllowList;
   std::vector<std::string> hidden;  // Canonical, and none under another.
-  std::vector<std::string> own;     // Folders under those, which the job keeps.
+  std::vector<std::string> own;     // Folders and links under those, which the job keeps.
   std::vector<Link> links;
   // Its other nodes may be on this machine, where NCCL reaches them through abstract sockets.
   bool has_peers = false;
+  std::string read_only;              // A canonical folder, or empty.
+  std::vector<std::string> writable;  // Paths under that one.
   bool operator==(const Confinement&) const = default;
 };
 

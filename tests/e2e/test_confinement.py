@@ -18,7 +18,7 @@ OWN = '"$(dirname "$MUSTER_EVENTS")"'
 MIB = 1 << 20
 PYTHON = "/usr/bin/python3"  # The tests' own may be closed to another account.
 RENAMES = """
-import os, tempfile
+import os, sys, tempfile
 os.mkdir("saves")
 with tempfile.NamedTemporaryFile("w", delete=False) as file:
     file.write("saved")
@@ -26,15 +26,29 @@ os.replace(file.name, "model")
 os.rename("model", "saves/model")
 assert (open("saves/model").read(), os.listdir("saves")) == ("saved", ["model"])
 assert not os.path.exists(file.name)
-# A rename must fail rather than lose what is written after it.
 with tempfile.NamedTemporaryFile("w", delete=False) as file:
-    try:
-        os.replace(file.name, "late")
-    except OSError:
-        os.symlink(file.name, "late")
+    os.replace(file.name, "late")
     file.write("saved")
 assert open("late").read() == "saved"
-os.unlink(os.path.realpath("late"))
+inode = os.stat(folder := tempfile.mkdtemp()).st_ino
+os.rename(folder, "final")
+assert os.stat("final").st_ino == inode
+# Out of the job's folder, and back.
+os.symlink("model", "saves/best")
+os.rename("final", "saves/final")
+for here, there in [("saves", sys.argv[1] + "/out/"), (sys.argv[1] + "/out", "back")]:
+    os.rename(here, there)
+    assert not os.path.exists(here) and sorted(os.listdir(there)) == ["best", "final", "model"]
+assert (os.readlink("back/best"), open("back/best").read()) == ("model", "saved")
+# A rename must fail rather than lose what is written after it.
+with open("back/final/log", "w") as file:
+    try:
+        os.rename("back", sys.argv[1] + "/out")
+        os.symlink(sys.argv[1] + "/out", "back")
+    except OSError:
+        assert os.listdir(sys.argv[1]) == []
+    file.write("saved")
+assert open("back/final/log").read() == open("back/model").read() == "saved"
 """
 
 
@@ -191,7 +205,9 @@ def test_scripts_keep_their_files_and_their_own_processes(site):
     name = site.folder.name + "-file"
     line = "\n".join(f"echo x > {p}/{name}; cat {p}/{name}; rm {p}/{name}" for p in places)
     site.write("renames.py", RENAMES)
-    line += f"\n{PYTHON} renames.py"
+    # Before its second ABI, Landlock lets nothing move between folders.
+    if site.kernel.has_namespaces or site.abi > 1:
+        line += f"\n{PYTHON} renames.py {site.folder}/shared"
     line += "\ncat $HOME/notes; ls / /tmp > /dev/null; grep -c ^Uid /proc/self/status"
     assert site.output_of(line) == "x\n" * len(places) + "notes\n1\n"
 
@@ -204,6 +220,56 @@ def test_scripts_keep_their_files_and_their_own_processes(site):
     site.gate().open()
     site.finish(job)
     assert site.fetch(job) == {"result": b"end\n"}
+
+
+@on_each_kernel
+def test_what_one_user_writes_to_its_home_reaches_no_other(site):
+    home = site.folder / "home"
+    hub = ".cache/huggingface"
+    logins = [".netrc", ".ssh/id_rsa", ".aws/credentials", f"{hub}/token"]
+    readable = ["data/rows", ".conda/envs/a/python", f"{hub}/hub/models--a/refs/main"]
+    for name in logins + readable:
+        (home / name).parent.mkdir(parents=True, exist_ok=True)
+        (home / name).write_text("account\n")
+    for path in home.rglob("*") if site.kernel.uid else []:
+        os.chown(path, site.kernel.uid, site.kernel.uid)
+    site.start_confined("a")
+    ada, bob = site.add_user("ada"), site.add_user("bob")
+
+    written = [*logins, "runs/result", f"{hub}/hub/models--a/more"]
+    write = "\n".join(f"mkdir -p ~/{Path(name).parent}; echo ada > ~/{name}" for name in written)
+    site.output_of(write, *ada)
+    assert site.output_of("cd; cat " + " ".join(written), *ada) == "ada\n" * len(written)
+    assert site.output_of("cd; cat " + " ".join(readable), *bob) == "account\n" * len(readable)
+    tries = [f"cat {top}/{name}" for top in ("~", home) for name in written]
+    tries += [f"echo x >> {path}" for path in ("~/data/rows", "~/data/new", f"{home}/notes")]
+    assert site.output_of(those_that_work(tries), *bob) == ""
+    assert "confines" in site.muster("run", *bob, "--", "touch", home / "data/x", code=1).stderr
+    site.output_of("echo bob > ~/data/named", *bob, "--set", f"mounts=[{home}/data]")
+
+    # The account's own user has the home as it is outside.
+    line = f"echo admin > ~/data/result; cd; cat data/named {' '.join(logins)}"
+    assert site.output_of(line) == "bob\n" + "account\n" * len(logins)
+    assert (home / "data/result").read_text() == "admin\n"
+
+
+@pytest.mark.parametrize("site", KERNELS[:1], indirect=True)
+def test_the_next_holder_of_a_name_gets_neither_the_setup_nor_the_home(site):
+    site.start_confined("a")
+    setup = ("--set", "setup=true")
+    line = "for f in $MUSTER_SETUP_DIR/login ~/.netrc; do echo x >> $f; wc -l < $f; done"
+    for _ in range(2):
+        ada = site.add_user("ada")
+        for count in "12":
+            assert site.output_of(line, *ada, *setup).split()[-2:] == [count] * 2
+        site.muster("user", "rm", "ada")
+
+
+@pytest.mark.parametrize("site", KERNELS[5:6], indirect=True)
+def test_a_user_namespace_is_named_where_it_refuses_a_group(site):
+    site.start_confined("a")
+    failed = site.muster("run", "--", "sh", "-c", "touch file; chgrp 61777 file", code=1)
+    assert "only to the account's main group" in failed.stderr
 
 
 @on_each_kernel

@@ -170,10 +170,14 @@ def test_a_job_has_a_short_private_tmpdir_that_goes_with_it(cluster, base):
     )
     name = Path(cluster.await_output(job, "\n").strip())
     folder = name.resolve()
-    assert folder.is_relative_to(Path(cluster.env["TMPDIR"] or "/tmp").resolve())
+    base_folder = Path(cluster.env["TMPDIR"] or "/tmp").resolve()
+    is_on_one_disk = base_folder.stat().st_dev == cluster.folder.stat().st_dev
+    is_with_job = is_on_one_disk and " namespace" in cluster.agents["a"].output()
+    assert folder.is_relative_to(cluster.folder.resolve() / "a" if is_with_job else base_folder)
     assert (folder.stat().st_mode & 0o777, (folder / "data").exists()) == (0o700, True)
     if " namespace" in cluster.agents["a"].output():
         cluster.muster("run", "--", "test", "-e", folder / "data", code=1)
+        cluster.muster("run", "--", "test", "-e", name / "data", code=1)
     kill(cluster.agents["a"])
     cluster.start_agent("a")
     gate.open()

@@ -235,6 +235,18 @@ def test_an_old_value_stays_masked_after_the_agent_restarts(one_node, meanwhile)
         one_node.start_agent("a")
     one_node.gate().open()
     assert "on a, bad ***" in check_that_nothing_shows(one_node, job)
+    wait_until(lambda: not any((one_node.folder / "a").glob("*/j-*")))
+
+
+def test_a_folder_that_is_kept_as_unsaved_holds_no_secret_in_its_events(one_node):
+    job, supervisor = start_telling(one_node)
+    kill(one_node.agents["a"])
+    one_node.gate().open()
+    wait_until(lambda: not is_alive(supervisor))
+    one_node.muster("stop", job, "--no-save")
+    one_node.start_agent("a")
+    wait_until(lambda: not any((one_node.folder / "a/attempts").glob("j-*")))
+    assert files_holding(one_node.folder / "a/unsaved", f"bad {VALUE}") == []
 
 
 @pytest.mark.parametrize("has_ended", [False, True])
