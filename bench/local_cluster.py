@@ -9,12 +9,15 @@ from pathlib import Path
 
 
 @contextlib.contextmanager
-def local_cluster(tree: Path) -> Iterator[Path]:
+def local_cluster(tree: Path, inventory: str = "") -> Iterator[Path]:
     """Gives the state folder of a coordinator and one agent. Its parent is free for other files."""
     # In the build tree, because /tmp may be in memory, where commits cost nothing.
     with tempfile.TemporaryDirectory(dir=tree) as folder:
         cluster = Path(folder) / "cluster"
         command = [f"{tree}/bin/muster", "up", "--dir", str(cluster), "--listen", "127.0.0.1:0"]
+        if inventory:
+            (cluster.parent / "inventory.yaml").write_text(inventory)
+            command += ["--inventory", f"{folder}/inventory.yaml"]
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as up:
             try:
                 if up.stdout is None or not up.stdout.readline():

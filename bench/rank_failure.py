@@ -3,18 +3,15 @@
 Usage: rank_failure.py BUILD_TREE
 """
 
-import contextlib
 import os
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
-from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
-from local_cluster import report
+from local_cluster import local_cluster, report
 
 FEW, MANY = 32, 256
 ROUNDS = 3
@@ -29,23 +26,6 @@ CASES = (
     ("one fails, slow ends", LINGER + WAIT, True),
     ("all succeed", WAIT, False),
 )
-
-
-@contextlib.contextmanager
-def large_node(tree: Path) -> Iterator[Path]:
-    """Gives the state folder of a cluster whose one node claims a core for each rank."""
-    with tempfile.TemporaryDirectory(dir=tree) as folder:
-        cluster, inventory = Path(folder) / "cluster", Path(folder) / "large.yaml"
-        inventory.write_text(f"cpus: {MANY}\nmemory: 1TiB\n")
-        flags = ["--dir", str(cluster), "--listen", "127.0.0.1:0", "--inventory", str(inventory)]
-        command = [f"{tree}/bin/muster", "up", *flags]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as up:
-            try:
-                if up.stdout is None or not up.stdout.readline():
-                    sys.exit("error: `muster up` did not start")
-                yield cluster
-            finally:
-                up.terminate()
 
 
 def cpu_ms(pid: int) -> float:
@@ -99,7 +79,7 @@ def measure(
 def main() -> int:
     tree = Path(sys.argv[1]).resolve()
     is_met = True
-    with large_node(tree) as cluster:
+    with local_cluster(tree, f"cpus: {MANY}\nmemory: 1TiB\n") as cluster:
         for name, script, one_fails in CASES:
             totals = []
             for ranks in (FEW, MANY):

@@ -92,9 +92,14 @@ Paths WholeSaves(const Paths& files, const LocalFiles& scan, const Tree& stored)
 }
 
 Paths HalfReplaced(const LocalFiles& scan, const Tree& stored, bool is_strict) {
+  // Not by Differs, which also holds for a file that was written just before the last snapshot.
+  const auto is_replaced = [&](const LocalFile& file) {
+    const auto then = stored.find(file.entry.path());
+    return then != stored.end() && TimeOf(then->second) != TimeOf(file.entry);
+  };
   std::map<std::string_view, std::vector<const LocalFile*>> folders;
   for (const auto& [path, file] : scan) {
-    if (!stored.contains(path) || !Differs(file, stored) || !IsSavedEachTime(file)) continue;
+    if (!is_replaced(file) || !IsSavedEachTime(file)) continue;
     folders.try_emplace(ParentOf(path));
   }
   if (folders.empty()) return {};
@@ -110,13 +115,13 @@ Paths HalfReplaced(const LocalFiles& scan, const Tree& stored, bool is_strict) {
     const absl::Duration pause = TimeOf(stored.at(next_path)) - TimeOf(stored.at(path));
     return pause >= absl::ZeroDuration() && pause <= kLongestPauseInSave &&
            (!is_strict || NeedsOthers(path) || NeedsOthers(next_path)) &&
-           (!Differs(next, stored) || TimeOf(first.entry) - TimeOf(next.entry) > kSameMoment);
+           (!is_replaced(next) || TimeOf(first.entry) - TimeOf(next.entry) > kSameMoment);
   };
   Paths ahead;
   for (const auto& [folder, files] : folders) {
     if (files.size() > kMostFilesOfSave) continue;
     for (const LocalFile* file : files) {
-      if (Differs(*file, stored) &&
+      if (is_replaced(*file) &&
           std::ranges::any_of(files, [&](const LocalFile* next) { return lags(*file, *next); })) {
         ahead.insert(file->entry.path());
       }

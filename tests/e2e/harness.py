@@ -1,6 +1,7 @@
 """Runs Muster's real programs in a scratch folder, and cleans up after them."""
 
 import contextlib
+import functools
 import json
 import os
 import signal
@@ -37,6 +38,12 @@ def is_alive(pid):
         return False
 
 
+@functools.cache
+def allows_namespaces():
+    command = ["unshare", "--user", "--map-root-user", "--mount", "true"]
+    return subprocess.run(command, capture_output=True, check=False).returncode == 0
+
+
 class Machine:
     """A home folder, a working folder, and the processes started there."""
 
@@ -58,6 +65,9 @@ class Machine:
             # The same for root, whose agents would otherwise run jobs as their users.
             "MUSTER_AGENT_RUN_AS": "self",
         }
+        if not allows_namespaces():
+            # Under an allow-list, tests' jobs could not write beside the state folders.
+            self.env |= {"MUSTER_AGENT_NO_CONFINE": "true", "MUSTER_AGENT_MIX_USERS": "true"}
         if "LD_LIBRARY_PATH" in os.environ:
             self.env["LD_LIBRARY_PATH"] = os.environ["LD_LIBRARY_PATH"]
 

@@ -84,6 +84,7 @@ class Site(Cluster):
 
     def __init__(self, folder, limits):
         super().__init__(folder)
+        self.env |= {"MUSTER_AGENT_NO_CONFINE": None, "MUSTER_AGENT_MIX_USERS": None}
         self.kernel = limits
         self.abi = lesser_kernel.landlock_abi() if limits.abi is None else limits.abi
         self.env["PATH"] = "/usr/bin:/bin"
@@ -396,6 +397,7 @@ def test_a_containers_mount_does_not_show_what_is_hidden(site):
 
 
 def test_confinement_can_be_turned_off(cluster):
+    cluster.env.pop("MUSTER_AGENT_MIX_USERS", None)
     assert "as --no-confine says" in cluster.start_agent("a", "--no-confine").output()
     assert cluster.nodes()["a"]["one_user_at_a_time"]
     cluster.muster("run", "--", "test", "-r", cluster.folder / "a/identity.yaml")

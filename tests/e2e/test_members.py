@@ -103,6 +103,7 @@ def test_a_plain_users_priority_preempts_others_only_once_a_queue_grants_it(site
 
 
 def test_a_node_that_cannot_keep_jobs_apart_has_one_users_at_a_time(cluster):
+    cluster.env.pop("MUSTER_AGENT_MIX_USERS", None)
     cluster.start_agent("open", "--no-confine", "--run-as", "self", inventory=A100)
     ann, bob = cluster.add_user("ann"), cluster.add_user("bob")
     gate = cluster.gate()
