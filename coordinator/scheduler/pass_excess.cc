@@ -73,9 +73,10 @@ bool Pass::UseReservedExcess(const Waiter& waiter) {
   std::optional<Eviction> eviction;
   if (!placement) eviction = FindEviction(waiter, kNoJob, nullptr);
   take_excess(1);
+  if (!placement && !eviction) return false;
   if (placement) Begin(waiter.job, StartOf(waiter, *std::move(placement), kNoJob));
   if (eviction) Commit(waiter.job, *std::move(eviction));
-  return placement.has_value() || eviction.has_value();
+  return true;
 }
 
 }  // namespace muster::scheduler

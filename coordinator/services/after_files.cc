@@ -56,7 +56,7 @@ absl::StatusOr<std::shared_ptr<const AfterFiles::Files>> AfterFiles::Of(const Jo
     generation = generation_;
   }
   ASSIGN_OR_RETURN(Files gathered, Gather(job.spec()));
-  const auto files = std::make_shared<const Files>(std::move(gathered));
+  auto files = std::make_shared<const Files>(std::move(gathered));
   const absl::MutexLock lock(mutex_);
   if (generation != generation_) return files;
   known_digests_ += files->digests.size() + 1;
