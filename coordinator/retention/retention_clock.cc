@@ -52,7 +52,7 @@ RetentionClock::RetentionClock(Engine& engine, fs::path file)
   const absl::Duration gap = last_look_ - reached_;
   if (gap <= kLongestBelievedGap) reached_ = std::max(reached_, last_look_);
   LOG_IF(WARNING, gap > kLongestBelievedGap)
-      << "the clock is " << Count(gap / absl::Hours(24), "day")
+      << "the clock is " << Count((gap + absl::Hours(12)) / absl::Hours(24), "day")
       << " past this cluster's last known time; in case it is wrong, jobs and records age by that "
          "much only gradually";
   Save();
