@@ -8,6 +8,7 @@
 #include "cli/direct_connection.h"
 #include "cli/parameters.h"
 #include "common/files/digest.h"
+#include "common/os/exec_words.h"
 #include "common/os/private_output.h"
 #include "common/os/process.h"
 #include "common/rpc/backup_trailer.h"
@@ -94,9 +95,7 @@ Result BecomeCoordinator(const Arguments& arguments) {
                                     "--from=" + arguments.backup};
   if (arguments.overwrite) words.emplace_back("--overwrite");
   for (const auto& [flag, value] : arguments.restore_into) words.push_back(flag + "=" + value);
-  std::vector<char*> pointers(words.size() + 1);
-  std::ranges::transform(words, pointers.begin(), [](std::string& word) { return word.data(); });
-  ::execv(words.front().c_str(), pointers.data());
+  ::execv(words.front().c_str(), Pointers(words).data());
   return FileError("start", words.front());
 }
 

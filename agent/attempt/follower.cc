@@ -11,6 +11,7 @@
 #include "agent/attempt/reservation.h"
 #include "agent/diagnosis/examination.h"
 #include "agent/steady_clock.h"
+#include "agent/supervisor/folder_watch.h"
 #include "agent/supervisor/output.h"
 #include "common/jobs/findings.h"
 #include "common/jobs/grace.h"
@@ -46,11 +47,6 @@ v1::RootCause MakeCause(std::string_view kind, std::string_view message,
 }
 
 Fd HoldFolder(const fs::path& path) { return Fd(::open(path.c_str(), O_PATH | O_CLOEXEC)); }
-
-bool IsDeleted(const Fd& folder) {
-  struct stat info = {};
-  return ::fstat(folder.get(), &info) == 0 && info.st_nlink == 0;
-}
 
 // No rank of the built-in trainer can save without the others, and a signal needs no last words.
 // Only a checkpoint that rank 0 is still writing out is worth a wait.
@@ -436,7 +432,8 @@ void Follower::ReportEnd(const supervisor::Journal& journal, v1::AttemptReport& 
 void Follower::ReportLostFolder(const supervisor::Journal& journal,
                                 v1::AttemptReport& report) const {
   // A job can delete what is in its folder, so that must count against its restarts.
-  if (!IsDeleted(all_jobs_folder_) && !(IsDeleted(job_folder_) && journal.signalled)) {
+  if (!supervisor::IsDeleted(all_jobs_folder_.get()) &&
+      !(supervisor::IsDeleted(job_folder_.get()) && journal.signalled)) {
     return SetFailure(MakeCause("supervisor", "Muster's files in the job's folder were deleted",
                                 "have the job leave $MUSTER_JOB_DIR/.muster alone"),
                       /*interrupted=*/false, report);

@@ -17,8 +17,6 @@
 namespace muster {
 namespace {
 
-using supervisor::Holds;
-
 // Names with a dot hold programs' state and logins, so a guest starts without them. These are the
 // exceptions: Pythons, and where packages come from.
 constexpr const char* kLinked[] = {".condarc",   ".config/pip", ".config/uv",

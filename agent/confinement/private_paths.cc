@@ -62,7 +62,7 @@ std::vector<std::string> Outermost(const std::set<fs::path>& paths) {
   // A folder comes just before all that is under it.
   std::vector<std::string> outermost;
   for (const fs::path& path : paths) {
-    if (outermost.empty() || !supervisor::Holds(outermost.back(), path)) outermost.push_back(path);
+    if (outermost.empty() || !Holds(outermost.back(), path)) outermost.push_back(path);
   }
   return outermost;
 }

@@ -14,7 +14,6 @@
 namespace muster {
 namespace {
 
-using supervisor::Holds;
 using Way = supervisor::Confinement::Way;
 
 struct Symptom {
@@ -43,12 +42,6 @@ constexpr Symptom kSymptoms[] = {
     {"\"no new privileges\" flag", true, true,
      "rules out sudo; only an agent that is started with --no-confine allows it"},
 };
-
-std::string RealPathOf(const fs::path& path) {
-  std::error_code ignored;
-  const fs::path real = fs::weakly_canonical(path, ignored);
-  return real.has_filename() ? real : real.parent_path();
-}
 
 bool IsHidden(const Sandbox& sandbox, const fs::path& path) {
   const std::string real = RealPathOf(path);
@@ -87,6 +80,12 @@ void Mirror(const Sandbox& sandbox, const fs::path& folder, const fs::path& copy
 }
 
 }  // namespace
+
+std::string RealPathOf(const fs::path& path) {
+  std::error_code ignored;
+  const fs::path real = fs::weakly_canonical(path, ignored);
+  return real.has_filename() ? real : real.parent_path();
+}
 
 absl::Status CheckNothingIsHidden(const Sandbox& sandbox, const v1::JobSpec& spec) {
   const auto refusal = [](const std::string& path) {

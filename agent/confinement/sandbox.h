@@ -24,6 +24,9 @@ struct Sandbox {
   bool protects_links() const { return way != supervisor::Confinement::Way::kAllowList; }
 };
 
+// With its links resolved as far as it exists, and no final slash.
+std::string RealPathOf(const fs::path& path);
+
 // FAILED_PRECONDITION if the job asks for a path that it would not see.
 absl::Status CheckNothingIsHidden(const Sandbox& sandbox, const v1::JobSpec& spec);
 

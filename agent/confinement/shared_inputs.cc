@@ -4,16 +4,9 @@
 
 #include <algorithm>
 
+#include "agent/confinement/sandbox.h"
+
 namespace muster {
-namespace {
-
-std::string Resolved(const fs::path& path) {
-  std::error_code ignored;
-  const fs::path real = fs::weakly_canonical(path, ignored);
-  return real.has_filename() ? real : real.parent_path();
-}
-
-}  // namespace
 
 void ProtectSharedInputs(const v1::JobSpec& spec, const Environment& inherited,
                          supervisor::Confinement& confinement) {
@@ -25,13 +18,11 @@ void ProtectSharedInputs(const v1::JobSpec& spec, const Environment& inherited,
   }
   for (const v1::Input& input : spec.inputs()) {
     if (input.source().empty()) continue;
-    const std::string source = Resolved(input.source());
+    const std::string source = RealPathOf(input.source());
     const auto is_within = [&](const std::string& path) {
-      return path.starts_with('/') && supervisor::Holds(source, Resolved(path));
+      return path.starts_with('/') && Holds(source, RealPathOf(path));
     };
-    const auto covers = [&](const std::string& path) {
-      return supervisor::Holds(Resolved(path), source);
-    };
+    const auto covers = [&](const std::string& path) { return Holds(RealPathOf(path), source); };
     if (std::ranges::any_of(written, is_within) || std::ranges::any_of(spec.mounts(), covers)) {
       continue;
     }

@@ -8,16 +8,11 @@
 #include <csignal>
 
 #include "absl/strings/str_cat.h"
+#include "common/os/exec_words.h"
 #include "common/status/macros.h"
 
 namespace muster {
 namespace {
-
-std::vector<char*> Pointers(std::vector<std::string>& strings) {
-  std::vector<char*> pointers(strings.size() + 1);
-  for (size_t i = 0; i < strings.size(); ++i) pointers[i] = strings[i].data();
-  return pointers;
-}
 
 // By number, since the C library's functions would wait for threads that the child does not have.
 bool TakeForGood(const UnixIds& ids) {

@@ -15,11 +15,6 @@ constexpr int kLevelsOfJob = 4;
 // For whoever is swapping folders, and may put this one back.
 constexpr std::chrono::seconds kReplacedPatience(10);
 
-bool IsDeleted(int fd) {
-  struct stat info = {};
-  return ::fstat(fd, &info) == 0 && info.st_nlink == 0;
-}
-
 }  // namespace
 
 FolderWatch::FolderWatch(std::string journal) : journal_(std::move(journal)) {

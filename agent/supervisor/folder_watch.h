@@ -1,7 +1,7 @@
 // Notices that no agent can ever find this supervisor again. Standard library only.
 #pragma once
 
-#include <sys/types.h>
+#include <sys/stat.h>
 
 #include <chrono>
 #include <optional>
@@ -9,6 +9,11 @@
 #include <vector>
 
 namespace muster::supervisor {
+
+inline bool IsDeleted(int fd) {
+  struct stat info = {};
+  return ::fstat(fd, &info) == 0 && info.st_nlink == 0;
+}
 
 class FolderWatch {
  public:

@@ -120,11 +120,6 @@ void ApplyLine(const std::string& line, int64_t& time, std::set<int>& ended, Jou
 
 }  // namespace
 
-bool Holds(const std::string& folder, const std::string& path) {
-  return path.starts_with(folder) &&
-         (path.size() == folder.size() || folder.ends_with('/') || path[folder.size()] == '/');
-}
-
 std::string EncodePlan(const Plan& plan) {
   Encoder out;
   out.Add(kPlanTag);

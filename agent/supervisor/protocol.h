@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 #include "common/os/fd.h"
+#include "common/os/holds.h"
 #include "common/os/unix_ids.h"
 
 namespace muster::supervisor {
@@ -61,9 +62,6 @@ struct Confinement {
   std::vector<std::string> writable;  // Paths under that one.
   bool operator==(const Confinement&) const = default;
 };
-
-// Whether `path` is `folder` or lies under it, by their names alone.
-bool Holds(const std::string& folder, const std::string& path);
 
 struct Plan {
   struct Rank {

@@ -10,19 +10,14 @@
 #include <cstdint>
 #include <optional>
 
+#include "common/os/holds.h"
+
 namespace muster {
 namespace {
 
 namespace fs = std::filesystem;
 
 thread_local std::shared_ptr<const Fence> current;
-
-bool Holds(const fs::path& folder, const fs::path& path) {
-  const std::string& start = folder.native();
-  const std::string& text = path.native();
-  return text.starts_with(start) &&
-         (text.size() == start.size() || start.ends_with('/') || text[start.size()] == '/');
-}
 
 // For a folder that no job can replace.
 fs::path RealPathOf(const fs::path& folder) {

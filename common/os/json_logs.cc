@@ -14,6 +14,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
+#include "common/os/log_lines.h"
 #include "common/text/terminal_text.h"
 
 namespace muster {
@@ -30,11 +31,7 @@ void WriteJsonLine(int fd, std::string_view level, std::string_view message,
       PrintableJson(record.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace)) + "\n";
   static std::mutex& mutex = *new std::mutex;  // Abseil's would log.
   const std::lock_guard lock(mutex);
-  for (std::string_view rest = line; !rest.empty();) {
-    const ssize_t written = TEMP_FAILURE_RETRY(::write(fd, rest.data(), rest.size()));
-    if (written <= 0) return;
-    rest.remove_prefix(written);
-  }
+  WriteToLog(fd, line);
 }
 
 class JsonSink final : public absl::LogSink {
@@ -45,25 +42,12 @@ class JsonSink final : public absl::LogSink {
   }
 };
 
-// Unbuffered, so that each thread can gather a line of its own.
-template <int kFd>
-class JsonLines final : public std::streambuf {
-  int_type overflow(int_type character) override {
-    thread_local std::string line;
-    if (character == traits_type::eof()) return 0;
-    if (character != '\n') {
-      line += traits_type::to_char_type(character);
-      return character;
-    }
-    std::string_view message = line;
-    const char* level = absl::ConsumePrefix(&message, "warning: ") ? "warning"
-                        : absl::ConsumePrefix(&message, "error: ") ? "error"
-                                                                   : "info";
-    WriteJsonLine(kFd, level, message);
-    line.clear();
-    return character;
-  }
-};
+void WritePrintedLine(int fd, std::string_view message) {
+  const char* level = absl::ConsumePrefix(&message, "warning: ") ? "warning"
+                      : absl::ConsumePrefix(&message, "error: ") ? "error"
+                                                                 : "info";
+  WriteJsonLine(fd, level, message);
+}
 
 }  // namespace
 
@@ -77,8 +61,8 @@ config::DaemonFlag LogFormatFlag(bool& wants_json) {
 void UseJsonLogs(bool has_lifeline) {
   absl::AddLogSink(new JsonSink);
   absl::SetStderrThreshold(absl::LogSeverityAtLeast::kInfinity);
-  std::cerr.rdbuf(new JsonLines<STDERR_FILENO>);
-  if (!has_lifeline) std::cout.rdbuf(new JsonLines<STDOUT_FILENO>);
+  std::cerr.rdbuf(new LogLines<STDERR_FILENO, WritePrintedLine>);
+  if (!has_lifeline) std::cout.rdbuf(new LogLines<STDOUT_FILENO, WritePrintedLine>);
 }
 
 }  // namespace muster

@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include <iostream>
-#include <utility>
 
 #include "absl/log/globals.h"
 #include "absl/log/log_entry.h"
@@ -13,38 +12,21 @@
 #include "absl/log/log_sink_registry.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
+#include "common/os/log_lines.h"
 #include "common/text/terminal_text.h"
 
 namespace muster {
 namespace text_logs {
 
-inline void Write(int fd, std::string_view text) {
-  const std::string shown = PrintableText(text);
-  for (std::string_view rest = shown; !rest.empty();) {
-    const ssize_t written = TEMP_FAILURE_RETRY(::write(fd, rest.data(), rest.size()));
-    if (written <= 0) return;
-    rest.remove_prefix(written);
-  }
-}
+inline void Write(int fd, std::string_view text) { WriteToLog(fd, PrintableText(text)); }
+inline void WriteLine(int fd, std::string_view line) { Write(fd, absl::StrCat(line, "\n")); }
 
 class Sink final : public absl::LogSink {
   void Send(const absl::LogEntry& entry) override {
     // A fatal entry comes twice, the second time for its stack.
     if (!entry.stacktrace().empty()) return Write(STDERR_FILENO, entry.stacktrace());
     const std::string_view text = entry.text_message_with_prefix();
-    Write(STDERR_FILENO, absl::StrCat(absl::StrReplaceAll(text, {{"\n", "\n  "}}), "\n"));
-  }
-};
-
-// Unbuffered, so that each thread can gather a line of its own.
-template <int kFd>
-class Lines final : public std::streambuf {
-  int_type overflow(int_type character) override {
-    thread_local std::string line;
-    if (character == traits_type::eof()) return 0;
-    line += traits_type::to_char_type(character);
-    if (character == '\n') Write(kFd, std::exchange(line, ""));
-    return character;
+    WriteLine(STDERR_FILENO, absl::StrReplaceAll(text, {{"\n", "\n  "}}));
   }
 };
 
@@ -54,8 +36,8 @@ class Lines final : public std::streambuf {
 inline void UseTextLogs() {
   absl::AddLogSink(new text_logs::Sink);
   absl::SetStderrThreshold(absl::LogSeverityAtLeast::kInfinity);
-  std::cerr.rdbuf(new text_logs::Lines<STDERR_FILENO>);
-  std::cout.rdbuf(new text_logs::Lines<STDOUT_FILENO>);
+  std::cerr.rdbuf(new LogLines<STDERR_FILENO, text_logs::WriteLine>);
+  std::cout.rdbuf(new LogLines<STDOUT_FILENO, text_logs::WriteLine>);
 }
 
 }  // namespace muster

@@ -74,7 +74,6 @@ void Cluster::TellDependents(const JobRecord& ended, absl::Time now) {
     for (const std::string& id : settled.mapped().waiting) {
       const auto dependent = jobs_.find(id);
       if (dependent == jobs_.end() || IsFinal(dependent->second.record)) continue;
-      dependent->second.record.clear_awaited_job_ids();
       TakeEarlierJobsEnd(dependent->second.record, ended, now);
       Reconcile(dependent->second, now);
     }

@@ -128,8 +128,7 @@ bool MayTryAgain(const JobRecord& job) {
 }
 
 void TakeEarlierJobsEnd(JobRecord& job, const JobRecord& earlier, absl::Time now) {
-  auto& awaited = *job.mutable_awaited_job_ids();
-  awaited.erase(std::remove(awaited.begin(), awaited.end(), earlier.id()), awaited.end());
+  job.clear_awaited_job_ids();
   if (earlier.state() == records::JOB_STATE_SUCCEEDED) return;
   const bool was_stopped = earlier.state() == records::JOB_STATE_STOPPED;
   EndJob(job, records::JOB_STATE_FAILED, 1,

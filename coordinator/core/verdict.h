@@ -24,7 +24,7 @@ bool RuleOutReadoption(JobRecord& job);
 // Whether another attempt may follow the last, if that does not succeed.
 bool MayTryAgain(const JobRecord& job);
 
-// A job in its `after` has ended. Unless that one succeeded, this one fails.
+// Its wait is over: `earlier` is the last of its `after` to succeed, or did not, so this one fails.
 void TakeEarlierJobsEnd(JobRecord& job, const JobRecord& earlier, absl::Time now);
 
 // Once nothing more is awaited from any node, gives the attempt its outcome and makes the job

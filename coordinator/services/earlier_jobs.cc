@@ -3,17 +3,13 @@
 #include "absl/strings/str_cat.h"
 #include "common/rpc/errors.h"
 #include "common/status/macros.h"
+#include "coordinator/spec/sweep.h"
 
 namespace muster {
-namespace {
-
-constexpr size_t kMaxEarlierJobs = 1000;
 
 absl::Status InvalidJob(std::string_view message) {
   return ApiError(v1::ERROR_REASON_INVALID_JOB, message);
 }
-
-}  // namespace
 
 absl::Status CheckHasFiles(const JobRecord& job) {
   if (!job.collected()) return absl::OkStatus();
@@ -37,8 +33,8 @@ absl::Status ResolveAfter(EngineState& state, const Credential& caller, JobRecor
       job.mutable_spec()->add_after(earlier.id());
       if (!IsFinal(earlier)) job.add_awaited_job_ids(earlier.id());
     }
-    if (seen.size() > kMaxEarlierJobs) {
-      return InvalidJob(absl::StrCat("`after` may name ", kMaxEarlierJobs,
+    if (std::ssize(seen) > kMaxSweepJobs) {
+      return InvalidJob(absl::StrCat("`after` may name ", kMaxSweepJobs,
                                      " jobs, those of sweeps included; split the work"));
     }
   }

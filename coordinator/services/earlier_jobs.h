@@ -5,6 +5,8 @@
 
 namespace muster {
 
+absl::Status InvalidJob(std::string_view message);
+
 // INVALID_JOB if they have been deleted.
 absl::Status CheckHasFiles(const JobRecord& job);
 

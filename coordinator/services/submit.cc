@@ -28,10 +28,6 @@ std::string RequestDigest(v1::JobSpec spec) {
   return DigestOfSpec(std::move(spec));
 }
 
-absl::Status InvalidJob(std::string_view message) {
-  return ApiError(v1::ERROR_REASON_INVALID_JOB, message);
-}
-
 absl::Status CheckIsUploaded(const Backend& backend, const Credential& caller,
                              const std::string& digest, const std::string& under) {
   if (digest.empty()) return absl::OkStatus();
