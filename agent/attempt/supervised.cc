@@ -126,9 +126,11 @@ void Supervised::Enforce(absl::Duration grace) {
   const bool is_deaf = now - deaf_since_.value_or(now) >= (is_ending ? kDeafTime : kDebuggingTime);
   if (is_deaf && process_ && process_->Descendants().empty()) return Overrule(now);
   if (!is_ending) return;
-  if (is_deaf && process_ && sent_ == v1::STOP_MODE_TERMINATE) SignalRanks();
-  const absl::Time due = (termination_ ? std::max(sent_at_, signalled_at_) : sent_at_) +
-                         (sent_ == v1::STOP_MODE_KILL ? absl::ZeroDuration() : grace);
+  const bool may_save = sent_ == v1::STOP_MODE_TERMINATE;
+  if (is_deaf && process_ && may_save) SignalRanks();
+  // The grace counts from the signal, which a supervisor that is held up sends late.
+  if (!delivered_at_ && ReadJournal().delivered) delivered_at_ = SteadyNow();
+  const absl::Time due = may_save ? delivered_at_.value_or(sent_at_) + grace : sent_at_;
   if (now >= due + (is_deaf ? absl::ZeroDuration() : kClearingTime)) Overrule(now);
 }
 
@@ -143,12 +145,15 @@ bool Supervised::HasUnreadCommand() const {
 
 void Supervised::SignalRanks() {
   if (!process_) return;
+  // It stops each shell for a moment while it signals, and may have been held just then.
+  process_->ContinueDescendants();
   if (termination_) {
     termination_->IsPending(process_->id());  // It passes the signal on to new orphans.
-  } else if (!ReadJournal().signalled) {
+  } else if (const supervisor::Journal& journal = ReadJournal();
+             !journal.delivered && !journal.shut_down) {
     Record(supervisor::kSignalledLine);
-    signalled_at_ = SteadyNow();
     termination_.emplace().StartAmong(process_->Children());
+    Record(supervisor::kDeliveredLine);
   }
 }
 

@@ -67,7 +67,7 @@ class Supervised {
   absl::Time check_due_ = absl::InfinitePast();
   std::optional<absl::Time> deaf_since_;
   std::optional<supervisor::Termination> termination_;  // If the agent has signalled the ranks.
-  absl::Time signalled_at_;
+  std::optional<absl::Time> delivered_at_;
   std::optional<absl::Time> killed_at_;
 };
 

@@ -67,6 +67,12 @@ void SupervisorProcess::Signal(int signal) const {
   supervisor::SignalIf(id_, signal, [&] { return FolderOf(id_) == own_.native(); });
 }
 
+void SupervisorProcess::ContinueDescendants() const {
+  for (const pid_t process : Descendants()) {
+    supervisor::SignalIf(process, SIGCONT, [&] { return StatOf(process, kState) == "T"; });
+  }
+}
+
 void ContinueSupervisorsUnder(const fs::path& folder) {
   for (const pid_t process : supervisor::AllProcesses()) {
     const std::string own = FolderOf(process);

@@ -24,6 +24,8 @@ class SupervisorProcess {
   std::vector<pid_t> Children() const;
   // Never to another process that has got its pid.
   void Signal(int signal) const;
+  // Those that a signal has stopped.
+  void ContinueDescendants() const;
 
  private:
   pid_t id_;

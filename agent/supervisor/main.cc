@@ -54,6 +54,13 @@ void RecordWithTime(std::string_view line) {
   Record(TimeLine(now / std::chrono::microseconds(1)).append(line));
 }
 
+// Empty if it cannot be read.
+std::string ReadWhole(int fd) {
+  struct stat info = {};
+  std::string bytes(::fstat(fd, &info) == 0 ? info.st_size : 0, '\0');
+  return ::pread(fd, bytes.data(), bytes.size(), 0) == info.st_size ? bytes : "";
+}
+
 // The plan of the supervisor outside the container.
 Plan RuntimePlan(const Plan& plan) {
   return {.grace_ms = plan.grace_ms,
@@ -306,15 +313,23 @@ class Supervisor {
     }
     EndAt(end);
     SignalRanks();
+    // The grace counts from the signal, and this process may have been stopped on its way there.
+    deadline_ = Clock::now() + grace();
   }
 
   void SignalRanks() {
-    std::vector<pid_t> commands;
-    for (const Rank& rank : ranks_) {
-      if (rank.process != 0) commands.push_back(rank.process);
+    if (ParseJournal(ReadWhole(kJournalFd)).delivered) {
+      // By the agent, while this process was deaf. A second signal could break off a save.
+      termination_.Await(Descendants(::getpid()));
+    } else {
+      std::vector<pid_t> commands;
+      for (const Rank& rank : ranks_) {
+        if (rank.process != 0) commands.push_back(rank.process);
+      }
+      termination_.Start(std::move(commands));
+      termination_.StartAmong(background_.Roots());
     }
-    termination_.Start(std::move(commands));
-    termination_.StartAmong(background_.Roots());
+    Record(kDeliveredLine);
   }
 
   void ShutDown() {
@@ -390,15 +405,6 @@ class Supervisor {
   Background background_{plan_};
 };
 
-std::optional<Plan> ReadPlan() {
-  const Fd file(kPlanFd);
-  struct stat info = {};
-  if (::fstat(file.get(), &info) != 0) return std::nullopt;
-  std::string bytes(info.st_size, '\0');
-  if (::pread(file.get(), bytes.data(), bytes.size(), 0) != info.st_size) return std::nullopt;
-  return DecodePlan(bytes);
-}
-
 bool OpenAs(int fd, const std::string& path) {
   const int opened = ::open(path.c_str(), O_WRONLY | O_APPEND);
   if (opened == fd || (opened >= 0 && ::dup2(opened, fd) == fd && ::close(opened) == 0))
@@ -418,7 +424,7 @@ int RunInside() {
 
 int RunOnHost() {
   using enum Supervisor::Place;
-  std::optional<Plan> plan = ReadPlan();
+  std::optional<Plan> plan = DecodePlan(ReadWhole(Fd(kPlanFd).get()));
   if (!plan) {
     std::fputs("muster-supervisor is started by muster-agent; use `muster run`\n", stderr);
     return 2;

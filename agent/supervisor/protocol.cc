@@ -97,6 +97,7 @@ void ApplyLine(const std::string& line, int64_t& time, std::set<int>& ended, Jou
   if (line + '\n' == kSignalledLine && !std::exchange(journal.signalled, true)) {
     journal.signalled_time = time;
   }
+  journal.delivered |= line + '\n' == kDeliveredLine;
   journal.killed |= line + '\n' == kKilledLine;
   journal.done |= line + '\n' == kDoneLine;
   const std::string terminated = line + ' ';

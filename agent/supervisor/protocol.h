@@ -160,8 +160,9 @@ struct Journal {
   bool started = false;
   std::vector<End> ends;            // In order, and one for each rank at most.
   std::optional<RankExit> failure;  // The first rank to fail before any was signalled.
-  bool signalled = false;
+  bool signalled = false;           // Written before the signal, so that no later exit is blamed.
   int64_t signalled_time = 0;
+  bool delivered = false;  // Written after it: every rank has been sent SIGTERM.
   bool killed = false;
   int signalled_exit_code = 0;
   std::vector<std::string> ended_idle;  // Commands that the ranks left behind, which did no work.
@@ -175,6 +176,7 @@ struct Journal {
 // A journal is lines of text, only ever appended. The digit is the format's version.
 inline constexpr std::string_view kStartedLine = "started 1\n";
 inline constexpr std::string_view kSignalledLine = "signalled\n";
+inline constexpr std::string_view kDeliveredLine = "delivered\n";
 inline constexpr std::string_view kKilledLine = "killed\n";
 inline constexpr std::string_view kShutDownLine = "shut-down\n";
 inline constexpr std::string_view kFlushedLine = "flushed\n";

@@ -3,13 +3,15 @@
 import contextlib
 import ctypes
 import os
+import signal
 import threading
+from pathlib import Path
 
 import psutil
 import pytest
 from harness import T4, is_alive, kill, wait_until
 
-PTRACE_ATTACH = 16
+PTRACE_ATTACH, PTRACE_DETACH, PTRACE_SYSCALL = 16, 17, 24
 ALL_CHILDREN = 0x40000000
 # Prints its supervisor, itself and a daemon, and saves on SIGTERM.
 SCRIPT = """
@@ -46,19 +48,39 @@ def stopped_again_and_again(pid):
         thread.join()
 
 
+def ptrace(request, pid):
+    return ctypes.CDLL(None).ptrace(request, pid, None, None) == 0
+
+
 @contextlib.contextmanager
 def traced(pid):
     """By a tracer that neither lets it go on nor collects its end."""
     process = psutil.Process(pid)
-    if ctypes.CDLL(None).ptrace(PTRACE_ATTACH, pid, None, None) != 0:
+    if not ptrace(PTRACE_ATTACH, pid):
         pytest.skip("may not trace a process")
     try:
         yield
     finally:
         with contextlib.suppress(psutil.NoSuchProcess):
             process.kill()
-        while os.WIFSTOPPED(os.waitpid(pid, ALL_CHILDREN)[1]):
-            continue
+        with contextlib.suppress(ChildProcessError):  # The tracer has let go.
+            while os.WIFSTOPPED(os.waitpid(pid, ALL_CHILDREN)[1]):
+                continue
+
+
+def step_until(pid, condition):
+    """Lets a traced process make one system call at a time."""
+    while os.WIFSTOPPED(os.waitpid(pid, ALL_CHILDREN)[1]) and not condition():
+        assert ptrace(PTRACE_SYSCALL, pid)
+
+
+def is_running(pid):
+    return is_alive(pid) and psutil.Process(pid).status() != psutil.STATUS_STOPPED
+
+
+def journal_of(supervisor):
+    folder = psutil.Process(supervisor).cmdline()[1]
+    return Path(folder, "journal")
 
 
 def start(cluster, *flags, script=SCRIPT):
@@ -83,6 +105,47 @@ def test_a_stop_ends_the_job(cluster, deafen, saves):
     files = cluster.fetch(job)
     assert files["first"] == b"early\n"
     assert ("last" in files) == saves
+
+
+@pytest.mark.parametrize("moment", ["before the signal", "with the shell stopped"])
+def test_ranks_save_though_the_supervisor_is_held_as_it_signals_them(cluster, moment):
+    cluster.start_agent("t4", inventory=T4)
+    job, pids = start(cluster, "--set", "grace=1h")
+    journal, shell = journal_of(pids[0]), pids[1]
+    has_come = {
+        "before the signal": lambda: "signalled" in journal.read_text(),
+        "with the shell stopped": lambda: not is_running(shell),
+    }
+    with traced(pids[0]):
+        cluster.start("muster", "stop", job)
+        step_until(pids[0], has_come[moment])
+        wait_until(lambda: not is_alive(shell))
+    wait_until(lambda: cluster.status(job)["state"] == "stopped")
+    assert cluster.fetch(job)["last"] == b"saved\n"
+
+
+def test_a_supervisor_that_wakes_late_sends_no_second_signal(cluster):
+    cluster.start_agent("t4", inventory=T4)
+    gate, signals = cluster.gate(), cluster.write("signals", "")
+    script = f"""
+trap 'echo TERM >> {signals}' TERM
+echo $PPID $$
+until [ -e {gate.path} ]; do sleep 0.05 || :; done
+"""
+    job, (supervisor, shell) = start(cluster, "--set", "grace=1h", script=script)
+    journal = journal_of(supervisor)
+    with traced(supervisor):
+        step_until(supervisor, lambda: True)
+        stop = cluster.start("muster", "stop", job)
+        wait_until(lambda: signals.read_text() and "delivered" in journal.read_text())
+        assert ptrace(PTRACE_DETACH, supervisor)
+        os.kill(supervisor, signal.SIGCONT)
+        # The supervisor's own line follows whatever it sends.
+        wait_until(lambda: journal.read_text().count("delivered") == 2)
+        gate.open()
+        assert stop.wait() == 0
+    assert not is_alive(shell)
+    assert signals.read_text() == "TERM\n"
 
 
 def test_a_job_whose_supervisor_is_stopped_runs_to_its_end(one_node):
