@@ -57,4 +57,7 @@ INTERPOSE(LockWhen, "_ZN" ABSL "5Mutex14LockWhenCommonERKNS0_9ConditionE" TIMEOU
 INTERPOSE(Wait, "_ZN" ABSL "7CondVar10WaitCommonEPNS0_5MutexE" TIMEOUT, first, first)
 INTERPOSE(Notify, "_ZN" ABSL "12Notification6NotifyEv", FlagOf(self), nullptr)
 INTERPOSE(AwaitNotice, "_ZNK" ABSL "12Notification19WaitForNotificationEv", nullptr, FlagOf(self))
+INTERPOSE(AwaitNoticeFor,
+          "_ZNK" ABSL "12Notification30WaitForNotificationWithTimeoutENS0_8DurationE", nullptr,
+          FlagOf(self))
 // NOLINTEND(*-reserved-identifier,readability-identifier-naming,bugprone-macro-parentheses)

@@ -19,6 +19,7 @@ const char* __tsan_default_suppressions() {
          "race:google::protobuf::*::FlatAllocat\n"  // Descriptors, which are built on first use.
          "race:grpc::internal::CallOpSet<*>::FillOps\n"  // Calls that wait for a connection.
          "race:absl::*::Status::Unref\n"                 // The last of a status's owners frees it.
+         "race:common/rpc/name_list.cc\n"  // Likewise for this engine, which never changes.
          "race_top:include/google/protobuf/descriptor.h\n";
 }
 }

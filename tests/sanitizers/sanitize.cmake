@@ -25,6 +25,8 @@ endforeach()
 # Abseil, gRPC and Protocol Buffers are not instrumented, and their headers would change the layout
 # of their types if they could tell that we are.
 add_compile_options(${flags} -U__SANITIZE_ADDRESS__ -U__SANITIZE_THREAD__ -U__has_feature -w)
-add_link_options(${flags} ${runtimes} ${CMAKE_CURRENT_BINARY_DIR}/options.o)
+# Only in programs: the library that jobs preload must load into processes without a sanitizer.
+set(for_programs ${runtimes} ${CMAKE_CURRENT_BINARY_DIR}/options.o)
+add_link_options(${flags} "$<$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>:${for_programs}>")
 
 add_executable(canary ${CMAKE_CURRENT_LIST_DIR}/canary.cc)
