@@ -26,6 +26,7 @@ TARGETS = {
     "root_cause": [
         "agent/diagnosis/known_errors.cc",
         "agent/diagnosis/last_words.cc",
+        "agent/diagnosis/line_prefixes.cc",
         "agent/diagnosis/output_tail.cc",
         "agent/diagnosis/root_cause.cc",
     ],
@@ -50,7 +51,9 @@ TARGETS = {
         "agent/discovery/formats/*.cc",
     ],
 }
-LIBRARIES = "archive crypto curl gpr grpc grpc++ iconv pcre2-8 protobuf pugixml utf8proc yaml-cpp"
+LIBRARIES = (
+    "archive crypto curl gpr grpc grpc++ iconv pcre2-8 protobuf pugixml re2 utf8proc yaml-cpp"
+)
 SANITIZERS = "address,undefined,float-cast-overflow"
 # Libraries that were built without ASan do not mark the unused ends of containers.
 OPTIONS = {"ASAN_OPTIONS": "detect_container_overflow=0", "UBSAN_OPTIONS": "print_stacktrace=1"}
