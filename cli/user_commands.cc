@@ -10,6 +10,7 @@
 #include "common/os/private_output.h"
 #include "common/rpc/channel.h"
 #include "common/rpc/time.h"
+#include "common/text/printable.h"
 #include "common/text/units.h"
 #include "muster/v1/users.grpc.pb.h"
 

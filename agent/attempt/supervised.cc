@@ -10,6 +10,7 @@
 
 #include "absl/synchronization/notification.h"
 #include "absl/time/clock.h"
+#include "agent/hardware/host.h"
 #include "agent/steady_clock.h"
 #include "agent/supervisor/more_time.h"
 #include "common/os/acting.h"
