@@ -12,6 +12,7 @@
 #include "absl/time/clock.h"
 #include "agent/hardware/host.h"
 #include "agent/steady_clock.h"
+#include "agent/supervisor/folder_watch.h"
 #include "agent/supervisor/more_time.h"
 #include "common/os/acting.h"
 #include "common/os/process.h"
@@ -128,7 +129,7 @@ void Supervised::Enforce(absl::Duration grace) {
   if (is_deaf && process_ && process_->Descendants().empty()) return Overrule(now);
   if (!is_ending) return;
   const bool may_save = sent_ == v1::STOP_MODE_TERMINATE;
-  if (is_deaf && process_ && may_save) SignalRanks();
+  if (is_deaf && may_save) SignalRanks();
   // The grace counts from the signal, which a supervisor that is held up sends late.
   if (!delivered_at_ && ReadJournal().delivered) delivered_at_ = SteadyNow();
   const absl::Time due = may_save ? delivered_at_.value_or(sent_at_) + grace : sent_at_;
@@ -184,10 +185,7 @@ const supervisor::Journal& Supervised::ReadJournal() const {
   return journal_;
 }
 
-bool Supervised::IsJournalDeleted() const {
-  struct stat info = {};
-  return ::fstat(journal_file_.get(), &info) == 0 && info.st_nlink == 0;
-}
+bool Supervised::IsJournalDeleted() const { return supervisor::IsDeleted(journal_file_.get()); }
 
 void Supervised::CleanUp() {
   if (child_ != 0) ReapInTime(std::exchange(child_, 0));

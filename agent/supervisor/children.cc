@@ -20,6 +20,7 @@
 #include "agent/supervisor/oom_score.h"
 #include "agent/supervisor/output.h"
 #include "agent/supervisor/variables.h"
+#include "common/os/exec_words.h"
 
 namespace muster::supervisor {
 namespace {
@@ -252,8 +253,7 @@ void Become(const Plan& plan, const Plan::Rank& rank, std::array<int, 3> streams
 }
 
 void Execute(std::vector<std::string> command) {
-  std::vector<char*> arguments(command.size() + 1);
-  std::ranges::transform(command, arguments.begin(), [](std::string& word) { return word.data(); });
+  const std::vector<char*> arguments = Pointers(command);
   ::execvp(arguments.front(), arguments.data());
   const bool is_missing = errno == ENOENT;
   ::dprintf(STDERR_FILENO, "muster: cannot run \"%s\": %m%s\n", arguments.front(),
