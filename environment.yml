@@ -20,7 +20,7 @@ dependencies:
   - libpq 18.*
   - openssl 3.*
   - zlib 1.*
-  - libiconv 1.*
+  - icu 78.*
   - yaml-cpp 0.8.*
   - cli11 2.7.*
   - nlohmann_json 3.12.*
@@ -51,6 +51,7 @@ dependencies:
   # The Python SDK, and the frameworks that jobs are tested with
   - grpcio 1.80.*
   - protobuf 6.33.*
+  - pathspec 1.*
   - transformers 5.17.*
   - accelerate 1.*
   - lightning 2.*

@@ -3,8 +3,8 @@
 #include <map>
 #include <string>
 
-#include "agent/accounts/accounts.h"
-#include "agent/confinement/confiner.h"
+#include "agent/environment/accounts/accounts.h"
+#include "agent/environment/confinement/confiner.h"
 #include "agent/hardware/monitor.h"
 #include "agent/storage/file_cache.h"
 #include "common/config/daemon_flags.h"

@@ -1,13 +1,13 @@
 #include "common/config/daemon_flags.h"
 #include "common/os/daemon.h"
 #include "common/os/json_logs.h"
-#include "common/os/service_manager.h"
 #include "common/os/text_logs.h"
 #include "common/text/printable.h"
-#include "coordinator/leadership.h"
-#include "coordinator/restore_command.h"
-#include "coordinator/settings.h"
-#include "coordinator/setup/join_command.h"
+#include "coordinator/engine/join_command.h"
+#include "coordinator/engine/leadership.h"
+#include "coordinator/engine/restore_command.h"
+#include "coordinator/engine/service_manager.h"
+#include "coordinator/engine/settings.h"
 
 namespace muster {
 namespace {

@@ -10,31 +10,23 @@ endif()
 
 function(muster_add_test name)
   cmake_parse_arguments(PARSE_ARGV 1 test "" "" "SOURCES;LIBRARIES")
-  add_executable(${name} ${test_SOURCES})
+  add_executable(${name})
+  muster_sources(${name} ${test_SOURCES})
   muster_use_api(${name})
   target_link_libraries(${name} PUBLIC ${test_LIBRARIES} GTest::gmock_main)
   add_test(NAME ${name} COMMAND ${name})
 endfunction()
 
-muster_add_test(agent_test
-    SOURCES agent/container_test.cc agent/events_test.cc agent/output_test.cc
-        agent/supervisor_protocol_test.cc agent/cgroups_test.cc agent/hang_judge_test.cc
-        agent/root_cause_test.cc agent/saves_test.cc agent/variables_test.cc
-    LIBRARIES muster_agent_core)
-muster_add_test(cli_test SOURCES cli/output_test.cc cli/views_test.cc LIBRARIES muster_cli_text)
-muster_add_test(common_test
-    SOURCES common/files_test.cc common/precision_test.cc common/snapshot_test.cc
-        common/text_test.cc
-    LIBRARIES muster_common OpenSSL::Crypto)
-muster_add_test(coordinator_test
-    SOURCES coordinator/cluster_test.cc coordinator/scheduler_test.cc
-        coordinator/job_file_test.cc coordinator/missing_files_test.cc
-    LIBRARIES muster_coordinator_core)
+muster_add_test(agent_test SOURCES agent/*.cc LIBRARIES muster_agent_core)
+muster_add_test(cli_test SOURCES cli/*.cc LIBRARIES muster_cli_text)
+muster_add_test(common_test SOURCES common/*.cc LIBRARIES muster_common OpenSSL::Crypto)
+muster_add_test(coordinator_test SOURCES coordinator/*.cc LIBRARIES muster_coordinator_core)
 muster_add_test(faults_test SOURCES coordinator/faults/faults_test.cc LIBRARIES muster_coordinator_core)
 target_compile_options(faults_test PRIVATE -O1)
 
 find_program(PYTHON_FOR_TESTS python REQUIRED)
-add_executable(store_test coordinator/blob_claims_test.cc coordinator/store_test.cc)
+add_executable(store_test)
+muster_sources(store_test coordinator/store/*.cc)
 muster_use_api(store_test)
 target_link_libraries(store_test PUBLIC muster_coordinator_store GTest::gmock_main)
 add_test(NAME store_test COMMAND ${PYTHON_FOR_TESTS}
@@ -45,7 +37,6 @@ add_subdirectory(agent/probe)
 add_subdirectory(common/requirements)
 add_subdirectory(coordinator/scheduler)
 add_subdirectory(fakes)
-add_subdirectory(simulator)
 add_subdirectory(training)
 if(MUSTER_BUILD_TRAINER)
   add_subdirectory(trainer)

@@ -7,73 +7,20 @@ if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
   set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
   set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bin)
   add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
-endif()
-if(NOT TARGET muster_precision)
-  add_subdirectory(../common/precision common/precision)
-endif()
-if(NOT TARGET muster_training_options)
-  add_subdirectory(../common/training common/training)
-endif()
-if(NOT TARGET muster_dataset)
-  add_subdirectory(../common/dataset common/dataset)
+  include(../common/base.cmake)
+  add_subdirectory(data)
 endif()
 
 list(APPEND CMAKE_MODULE_PATH ${CMAKE_CURRENT_SOURCE_DIR}/cmake)
 find_package(LibTorch 2.10 REQUIRED)
-find_package(nlohmann_json 3.11 REQUIRED)
 find_package(OpenSSL REQUIRED)
 
-# Everything that needs no tensors: quick to compile and to test.
-add_library(muster_trainer_core STATIC
-  checkpoint.cc
-  checkpoint_writer.cc
-  files.cc
-  flags.cc
-  host_memory.cc
-  launch.cc
-  loss_scaler.cc
-  memory_budget.cc
-  probe.cc
-  probe_rounds.cc
-  recipe.cc
-  reporter.cc
-  schedule.cc
-  text.cc
-)
-target_link_libraries(muster_trainer_core
-  PUBLIC muster_dataset muster_precision muster_training_options
-  PRIVATE nlohmann_json::nlohmann_json OpenSSL::Crypto)
-
-add_library(muster_trainer_tensors STATIC
-  device.cc
-  exchange.cc
-  gang.cc
-  kernels/attention.cc
-  kernels/dispatch.cc
-  kernels/kernels.cc
-  kernels/nf4.cc
-  learner.cc
-  model/block.cc
-  model/layout.cc
-  model/linear.cc
-  model/pass.cc
-  model/pretrained.cc
-  model/tiny.cc
-  model/transformer.cc
-  model/weights.cc
-  multiplier.cc
-  optimizer.cc
-  outputs.cc
-  safetensors.cc
-  stop_signal.cc
-  train.cc
-  work_timer.cc
-)
+muster_library(muster_trainer_tensors RECURSE *.cc EXCEPT "^(data/|kernels/cpu/fused.cc|main.cc)")
 target_link_libraries(muster_trainer_tensors
-  PUBLIC muster_trainer_core LibTorch::LibTorch nlohmann_json::nlohmann_json)
+  PUBLIC muster_dataset LibTorch::LibTorch PRIVATE OpenSSL::Crypto)
 target_precompile_headers(muster_trainer_tensors PRIVATE <ATen/core/Tensor.h> <ATen/ops/zeros.h>)
 if(NOT EXISTS ${LibTorch_INCLUDE_DIR}/gloo/context.h)
-  target_include_directories(muster_trainer_tensors SYSTEM PRIVATE gloo_declarations)
+  target_include_directories(muster_trainer_tensors SYSTEM PRIVATE distributed/gloo_declarations)
 endif()
 if(LibTorch_CUDA)
   target_compile_definitions(muster_trainer_tensors PRIVATE MUSTER_CUDA)
@@ -85,7 +32,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(avx512_flags ${avx2_flags}
     -mavx512f -mavx512bw -mavx512dq -mavx512vl -mprefer-vector-width=512)
   foreach(isa avx2 avx512)
-    add_library(muster_fused_${isa} OBJECT kernels/fused.cc)
+    add_library(muster_fused_${isa} OBJECT kernels/cpu/fused.cc)
     target_include_directories(muster_fused_${isa} PRIVATE ..)
     target_compile_features(muster_fused_${isa} PRIVATE cxx_std_20)
     target_compile_definitions(muster_fused_${isa} PRIVATE MUSTER_ISA=${isa})

@@ -6,14 +6,14 @@
 #include <string_view>
 #include <vector>
 
-#include "trainer/exit.h"
-#include "trainer/flags.h"
-#include "trainer/gang.h"
-#include "trainer/launch.h"
-#include "trainer/multiplier.h"
-#include "trainer/probe.h"
-#include "trainer/stop_signal.h"
-#include "trainer/train.h"
+#include "trainer/distributed/gang.h"
+#include "trainer/distributed/launch.h"
+#include "trainer/loop/exit.h"
+#include "trainer/loop/flags.h"
+#include "trainer/loop/stop_signal.h"
+#include "trainer/loop/train.h"
+#include "trainer/probe/multiplier.h"
+#include "trainer/probe/probe.h"
 
 namespace muster {
 namespace {

@@ -6,7 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "agent/attempt/event_masking.h"
-#include "agent/snapshot/unfinished.h"
+#include "agent/storage/snapshot/unfinished.h"
 #include "common/jobs/findings.h"
 #include "common/precision/precision.h"
 #include "common/text/printable.h"

@@ -13,8 +13,8 @@
 #include "agent/diagnosis/work_times.h"
 #include "agent/environment/cgroups.h"
 #include "agent/hardware/monitor.h"
-#include "agent/snapshot/overtime.h"
-#include "agent/snapshot/snapshotter.h"
+#include "agent/storage/snapshot/overtime.h"
+#include "agent/storage/snapshot/snapshotter.h"
 
 namespace muster {
 

@@ -6,7 +6,7 @@
 #include "absl/strings/str_split.h"
 #include "agent/attempt/event_masking.h"
 #include "agent/supervisor/process_tree.h"
-#include "common/crypto/seal.h"
+#include "common/files/seal.h"
 
 namespace muster {
 namespace {

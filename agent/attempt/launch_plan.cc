@@ -3,8 +3,8 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 #include "agent/attempt/hook_variables.h"
-#include "agent/confinement/shared_inputs.h"
 #include "agent/environment/cgroups.h"
+#include "agent/environment/confinement/shared_inputs.h"
 #include "agent/environment/inherited.h"
 #include "agent/hardware/masks.h"
 #include "agent/hook/hook.h"

@@ -3,9 +3,9 @@
 
 #include <string>
 
-#include "agent/accounts/account.h"
 #include "agent/attempt/folder.h"
-#include "agent/confinement/sandbox.h"
+#include "agent/environment/accounts/account.h"
+#include "agent/environment/confinement/sandbox.h"
 #include "agent/environment/container.h"
 #include "agent/supervisor/protocol.h"
 #include "common/os/network.h"

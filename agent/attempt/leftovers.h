@@ -4,8 +4,8 @@
 #include <optional>
 #include <vector>
 
-#include "agent/accounts/accounts.h"
 #include "agent/attempt/files.h"
+#include "agent/environment/accounts/accounts.h"
 
 namespace muster {
 

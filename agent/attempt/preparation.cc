@@ -2,14 +2,14 @@
 
 #include <fcntl.h>
 
-#include "agent/accounts/reach.h"
 #include "agent/attempt/supervised.h"
+#include "agent/environment/accounts/reach.h"
 #include "agent/environment/container_access.h"
 #include "agent/environment/image_pull.h"
+#include "agent/environment/python/inspect.h"
+#include "agent/environment/python/scripts.h"
 #include "agent/environment/setup.h"
 #include "agent/hook/hook.h"
-#include "agent/python/inspect.h"
-#include "agent/python/scripts.h"
 #include "common/files/file_kinds.h"
 #include "common/jobs/launch.h"
 #include "common/os/acting.h"

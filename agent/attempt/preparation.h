@@ -1,9 +1,9 @@
 // Gets a node ready for an attempt's ranks: their files, secrets, setup and Python.
 #pragma once
 
-#include "agent/accounts/accounts.h"
 #include "agent/attempt/files.h"
 #include "agent/attempt/launch_plan.h"
+#include "agent/environment/accounts/accounts.h"
 #include "agent/storage/file_cache.h"
 #include "common/os/fd.h"
 

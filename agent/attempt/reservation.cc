@@ -2,7 +2,7 @@
 
 #include "absl/random/random.h"
 #include "absl/strings/str_cat.h"
-#include "common/devices/locks.h"
+#include "agent/hardware/locks.h"
 #include "common/os/host_lock.h"
 #include "common/os/network.h"
 

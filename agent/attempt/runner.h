@@ -8,21 +8,21 @@
 
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
-#include "agent/accounts/accounts.h"
 #include "agent/attempt/file_watcher.h"
 #include "agent/attempt/files.h"
 #include "agent/attempt/launch_plan.h"
 #include "agent/attempt/leftovers.h"
 #include "agent/attempt/log_shipper.h"
 #include "agent/attempt/supervised.h"
-#include "agent/confinement/confiner.h"
+#include "agent/environment/accounts/accounts.h"
 #include "agent/environment/cgroups.h"
+#include "agent/environment/confinement/confiner.h"
+#include "agent/environment/resources/memory_guard.h"
 #include "agent/environment/temporary_folder.h"
 #include "agent/hardware/monitor.h"
-#include "agent/resources/memory_guard.h"
-#include "agent/snapshot/snapshotter.h"
 #include "agent/storage/courier.h"
 #include "agent/storage/file_cache.h"
+#include "agent/storage/snapshot/snapshotter.h"
 
 namespace muster {
 

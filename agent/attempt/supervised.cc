@@ -11,12 +11,12 @@
 #include "absl/synchronization/notification.h"
 #include "absl/time/clock.h"
 #include "agent/hardware/host.h"
-#include "agent/steady_clock.h"
 #include "agent/supervisor/folder_watch.h"
 #include "agent/supervisor/more_time.h"
 #include "common/os/acting.h"
 #include "common/os/process.h"
 #include "common/os/signals.h"
+#include "common/os/steady_clock.h"
 #include "common/status/macros.h"
 #include "common/text/units.h"
 

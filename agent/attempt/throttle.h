@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "agent/steady_clock.h"
+#include "common/os/steady_clock.h"
 
 namespace muster {
 

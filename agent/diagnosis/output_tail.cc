@@ -5,7 +5,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
-#include "common/logs/frame.h"
+#include "common/jobs/log_frame.h"
 #include "common/text/printable.h"
 #include "common/text/units.h"
 

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <sstream>
 
-#include "agent/steady_clock.h"
+#include "common/os/steady_clock.h"
 #include "common/rpc/time.h"
 #include "common/text/units.h"
 

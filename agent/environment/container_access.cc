@@ -2,7 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
-#include "agent/accounts/reach.h"
+#include "agent/environment/accounts/reach.h"
 #include "common/text/printable.h"
 
 namespace muster {

@@ -1,7 +1,7 @@
 // What podman and docker, which run as root, may open for a job of another account.
 #pragma once
 
-#include "agent/accounts/accounts.h"
+#include "agent/environment/accounts/accounts.h"
 #include "agent/environment/container.h"
 
 namespace muster {

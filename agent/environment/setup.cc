@@ -7,7 +7,7 @@
 #include <set>
 
 #include "absl/strings/strip.h"
-#include "agent/confinement/owner.h"
+#include "agent/environment/confinement/owner.h"
 #include "agent/environment/unpinned.h"
 #include "common/files/digest.h"
 #include "common/files/scan.h"

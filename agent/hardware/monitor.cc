@@ -1,11 +1,11 @@
 #include "agent/hardware/monitor.h"
 
 #include "absl/log/log.h"
+#include "agent/environment/python/inspect.h"
 #include "agent/hardware/masks.h"
-#include "agent/python/inspect.h"
-#include "agent/steady_clock.h"
 #include "common/devices/device.h"
 #include "common/devices/problems.h"
+#include "common/os/steady_clock.h"
 #include "common/text/printable.h"
 #include "common/text/units.h"
 #include "google/protobuf/io/zero_copy_stream_impl_lite.h"

@@ -10,9 +10,9 @@
 #include "absl/synchronization/mutex.h"
 #include "agent/hardware/faults.h"
 #include "agent/hardware/offer.h"
+#include "agent/hardware/probe/prober.h"
+#include "agent/hardware/probe/verdicts.h"
 #include "agent/hardware/survey_process.h"
-#include "agent/probe/prober.h"
-#include "agent/probe/verdicts.h"
 #include "common/os/signals.h"
 #include "common/os/unix_ids.h"
 

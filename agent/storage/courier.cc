@@ -4,8 +4,8 @@
 
 #include "absl/log/log.h"
 #include "absl/time/clock.h"
-#include "agent/snapshot/unfinished.h"
-#include "agent/snapshot/uploader.h"
+#include "agent/storage/snapshot/unfinished.h"
+#include "agent/storage/snapshot/uploader.h"
 #include "common/files/retention.h"
 #include "common/os/acting.h"
 #include "common/rpc/channel.h"

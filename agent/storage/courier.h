@@ -5,9 +5,9 @@
 #include <thread>
 
 #include "absl/time/time.h"
-#include "agent/accounts/accounts.h"
 #include "agent/attempt/leftovers.h"
-#include "agent/confinement/confiner.h"
+#include "agent/environment/accounts/accounts.h"
+#include "agent/environment/confinement/confiner.h"
 #include "common/os/signals.h"
 #include "grpcpp/channel.h"
 

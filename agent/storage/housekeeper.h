@@ -3,7 +3,7 @@
 #include <thread>
 
 #include "absl/synchronization/notification.h"
-#include "agent/accounts/accounts.h"
+#include "agent/environment/accounts/accounts.h"
 #include "agent/storage/file_cache.h"
 #include "common/files/retention.h"
 

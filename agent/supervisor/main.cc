@@ -29,7 +29,7 @@
 #include "agent/supervisor/process_tree.h"
 #include "agent/supervisor/shell.h"
 #include "agent/supervisor/shutdown.h"
-#include "common/logs/frame.h"
+#include "common/jobs/log_frame.h"
 
 namespace muster::supervisor {
 namespace {

@@ -8,7 +8,7 @@
 #include <sstream>
 #include <utility>
 
-#include "common/logs/frame.h"
+#include "common/jobs/log_frame.h"
 
 namespace muster::supervisor {
 namespace {

@@ -13,8 +13,8 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "common/status/macros.h"
+#include "common/text/decode.h"
 #include "common/text/printable.h"
-#include "common/text/utf16.h"
 
 namespace muster::config {
 namespace {
@@ -52,14 +52,6 @@ class ProgressCheck : public YAML::EventHandler {
   int last_start_ = -1;
 };
 
-std::string Normalized(std::string_view text) {
-  const bool is_utf16 = text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF");
-  const Converted converted = is_utf16 ? FromUtf16(std::string(text), "UTF-16") : Converted();
-  return absl::StrReplaceAll(
-      absl::StripPrefix(converted.is_whole ? converted.utf8 : text, "\xEF\xBB\xBF"),
-      {{"\r\n", "\n"}, {"\r", "\n"}});
-}
-
 // In quotes, `<<` is a key like any other.
 bool IsMergeKey(const YAML::Node& key) {
   return key.IsScalar() && key.Scalar() == "<<" &&
@@ -76,9 +68,11 @@ class Parser {
       return absl::InvalidArgumentError(
           absl::StrCat(source_, " is larger than the limit of ", FormatBytes(kMaxFileBytes)));
     }
-    text_ = Normalized(raw);
-    if (const size_t bad = std::min(ValidUtf8Prefix(text_), text_.find('\0')); bad < text_.size()) {
-      return Error(LineAt(bad), "this is not UTF-8 text; save the file as UTF-8");
+    const DecodedText decoded = DecodeText(raw);
+    const size_t bad = std::min(decoded.first_error, decoded.text.find('\0'));
+    text_ = WithLineFeeds(std::string_view(decoded.text).substr(0, bad));
+    if (bad != std::string::npos) {
+      return Error(LineAt(text_.size()), "this is not UTF-8 text; save the file as UTF-8");
     }
     try {
       ProgressCheck::Run(text_);

@@ -11,7 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "common/files/left_out.h"
-#include "common/text/utf16.h"
+#include "common/text/decode.h"
 
 namespace muster {
 namespace {
@@ -128,9 +128,10 @@ bool IsAmazonsTable(std::string_view text) {
 }
 
 // Code or prose that quotes a key is no key, so the file must also begin as its kind does.
-std::string_view ReasonByContent(std::string_view path, std::string_view text) {
-  if (IsDerPrivateKey(text)) return kIsPrivateKey;
-  text = absl::StripAsciiWhitespace(absl::StripPrefix(text, "\xEF\xBB\xBF"));
+std::string_view ReasonByContent(std::string_view path, std::string_view bytes) {
+  if (IsDerPrivateKey(bytes)) return kIsPrivateKey;
+  const DecodedText decoded = DecodeText(bytes);
+  const std::string_view text = absl::StripAsciiWhitespace(decoded.text);
   const auto has = [&](std::string_view part) { return absl::StrContains(text, part); };
   const auto has_line = [&](std::string_view start) {
     return text.starts_with(start) || has(absl::StrCat("\n", start));
@@ -166,9 +167,7 @@ std::string_view ReasonByContent(std::string_view path, std::string_view text) {
 // What cannot be read here fails the upload, with its own message.
 std::string HeadOf(const LocalFile& file) {
   const absl::StatusOr<Fd> opened = OpenFile(file.location, O_RDONLY | O_NONBLOCK);
-  std::string head = opened.ok() ? ReadAt(*opened, 0, kBytesRead, file.location).value_or("") : "";
-  // PowerShell's `>` writes UTF-16.
-  return head.starts_with("\xFF\xFE") ? FromUtf16(std::move(head), "UTF-16").utf8 : head;
+  return opened.ok() ? ReadAt(*opened, 0, kBytesRead, file.location).value_or("") : "";
 }
 
 bool HasTellingName(std::string_view path) {

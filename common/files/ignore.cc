@@ -7,7 +7,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "common/text/utf16.h"
+#include "common/text/decode.h"
 
 namespace muster {
 namespace {
@@ -102,10 +102,7 @@ bool Matches(const Pattern& pattern, const Items& items, const MatchesOne& match
 }  // namespace
 
 void IgnoreRules::Add(std::string_view content, bool (*counts)(std::string_view line)) {
-  // PowerShell's `>` writes UTF-16.
-  const bool is_utf16 = content.starts_with("\xFF\xFE") || content.starts_with("\xFE\xFF");
-  const std::string text = is_utf16 ? FromUtf16(std::string(content), "UTF-16").utf8
-                                    : std::string(absl::StripPrefix(content, "\xEF\xBB\xBF"));
+  const std::string text = DecodeText(content).text;
   // Beside line feeds, a lone CR is part of a name: macOS has files named "Icon\r".
   const char line_end = text.find('\n') == std::string::npos ? '\r' : '\n';
   for (const std::string_view line : absl::StrSplit(text, line_end)) {

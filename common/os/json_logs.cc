@@ -15,7 +15,7 @@
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
 #include "common/os/log_lines.h"
-#include "common/text/terminal_text.h"
+#include "common/text/printable.h"
 
 namespace muster {
 namespace {

@@ -13,7 +13,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "common/os/log_lines.h"
-#include "common/text/terminal_text.h"
+#include "common/text/printable.h"
 
 namespace muster {
 namespace text_logs {

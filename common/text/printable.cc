@@ -1,46 +1,28 @@
 #include "common/text/printable.h"
 
+#include <algorithm>
+
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "common/text/terminal_text.h"
 
 namespace muster {
 namespace {
 
-// The length of the character that `text` starts with, or 0 if it is malformed (RFC 3629).
-size_t CharacterLength(std::string_view text) {
-  const auto byte = [&](size_t i) { return static_cast<unsigned char>(text[i]); };
-  const unsigned char lead = byte(0);
-  if (lead < 0x80) return 1;
-  const size_t length = lead >= 0xF0 ? 4 : lead >= 0xE0 ? 3 : 2;
-  if (lead < 0xC2 || lead > 0xF4 || text.size() < length) return 0;
-  const unsigned char lowest = lead == 0xE0 ? 0xA0 : lead == 0xF0 ? 0x90 : 0x80;
-  const unsigned char highest = lead == 0xED ? 0x9F : lead == 0xF4 ? 0x8F : 0xBF;
-  if (byte(1) < lowest || byte(1) > highest) return 0;
-  for (size_t i = 2; i < length; ++i) {
-    if ((byte(i) & 0xC0) != 0x80) return 0;
-  }
-  return length;
+// Controls, line and paragraph separators, and what overrides or isolates the direction of text.
+// The marks and joiners that right-to-left text and emoji need are harmless.
+bool SteersTerminal(char32_t code) {
+  return code < 0x20 || (code >= 0x7F && code <= 0x9F) || (code >= 0x2028 && code <= 0x202E) ||
+         (code >= 0x2066 && code <= 0x206F);
 }
 
 }  // namespace
-
-size_t ValidUtf8Prefix(std::string_view text) {
-  size_t valid = 0;
-  while (valid < text.size()) {
-    const size_t length = CharacterLength(text.substr(valid));
-    if (length == 0) break;
-    valid += length;
-  }
-  return valid;
-}
 
 std::string Printable(std::string_view text) {
   std::string printable;
   while (!text.empty()) {
     const auto lead = static_cast<unsigned char>(text.front());
-    const size_t length = CharacterLength(text);
-    const char32_t code = length == 0 ? 0 : CodePointOf(text.substr(0, length));
+    const size_t length = FirstCharacter(text).size();
+    const char32_t code = lead < 0x80 ? lead : CodePoint(text);
     if (!SteersTerminal(code)) {
       printable += text.substr(0, length);
       text.remove_prefix(length);
@@ -53,6 +35,31 @@ std::string Printable(std::string_view text) {
     }
   }
   return printable;
+}
+
+std::string PrintableText(std::string_view text) {
+  std::string shown;
+  for (size_t end = 0; (end = text.find_first_of("\n\t")) != std::string_view::npos;) {
+    shown += Printable(text.substr(0, end));
+    shown += text[end];
+    text.remove_prefix(end + 1);
+  }
+  return shown + Printable(text);
+}
+
+std::string PrintableJson(std::string_view json) {
+  std::string shown;
+  shown.reserve(json.size());
+  while (!json.empty()) {
+    const size_t length = std::max<size_t>(FirstCharacter(json).size(), 1);
+    if (static_cast<unsigned char>(json.front()) >= 0x7F && SteersTerminal(CodePoint(json))) {
+      absl::StrAppendFormat(&shown, "\\u%04x", static_cast<int>(CodePoint(json)));
+    } else {
+      shown += json.substr(0, length);
+    }
+    json.remove_prefix(length);
+  }
+  return shown;
 }
 
 std::string Quoted(std::string_view text) {

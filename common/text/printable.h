@@ -4,14 +4,18 @@
 #include <string>
 #include <string_view>
 
+#include "common/text/utf8.h"
+
 namespace muster {
 
-// The length of the longest prefix of `text` that is valid UTF-8.
-size_t ValidUtf8Prefix(std::string_view text);
-inline bool IsUtf8(std::string_view text) { return ValidUtf8Prefix(text) == text.size(); }
-
-// Valid UTF-8 on one line: stray bytes, and what SteersTerminal names, become "\xNN" or "\uNNNN".
+// Valid UTF-8 on one line: stray bytes, and what steers a terminal, become "\xNN" or "\uNNNN".
 std::string Printable(std::string_view text);
+
+// As Printable, but line ends and tabs stay.
+std::string PrintableText(std::string_view text);
+
+// The same JSON, with "\uNNNN" for what steers a terminal. JSON itself escapes only up to U+001F.
+std::string PrintableJson(std::string_view json);
 
 // Printable, in double quotes, and cut short after 120 bytes.
 std::string Quoted(std::string_view text);

@@ -15,9 +15,9 @@
 #include "coordinator/core/adaptation.h"
 #include "coordinator/core/hardware.h"
 #include "coordinator/core/software.h"
+#include "coordinator/core/spec/trainer.h"
 #include "coordinator/scheduler/forecast.h"
 #include "coordinator/scheduler/membership.h"
-#include "coordinator/spec/trainer.h"
 
 namespace muster {
 namespace {

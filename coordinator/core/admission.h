@@ -7,7 +7,7 @@
 #include "absl/status/statusor.h"
 #include "coordinator/core/options.h"
 #include "coordinator/core/records.h"
-#include "coordinator/spec/validate.h"
+#include "coordinator/core/spec/validate.h"
 #include "muster/v1/job.pb.h"
 
 namespace muster {

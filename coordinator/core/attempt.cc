@@ -10,8 +10,8 @@
 #include "coordinator/core/diagnosis.h"
 #include "coordinator/core/job_folder.h"
 #include "coordinator/core/software.h"
+#include "coordinator/core/spec/validate.h"
 #include "coordinator/core/verdict.h"
-#include "coordinator/spec/validate.h"
 
 namespace muster {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "common/devices/device.h"
 #include "common/text/units.h"
-#include "coordinator/spec/trainer.h"
+#include "coordinator/core/spec/trainer.h"
 
 namespace muster {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
-#include "coordinator/engine.h"
+#include "coordinator/engine/engine.h"
 #include "muster/v1/dashboard.pb.h"
 
 namespace muster {

@@ -6,7 +6,7 @@
 #include <set>
 #include <string>
 
-#include "coordinator/engine_observer.h"
+#include "coordinator/engine/engine_observer.h"
 #include "coordinator/monitoring/options.h"
 
 namespace prometheus {

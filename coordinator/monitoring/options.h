@@ -4,7 +4,7 @@
 #include <string>
 
 #include "common/config/daemon_flags.h"
-#include "coordinator/http/post.h"
+#include "coordinator/web/http/post.h"
 
 namespace muster {
 

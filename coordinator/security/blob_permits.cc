@@ -2,7 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/status/macros.h"
-#include "coordinator/store/held_trees.h"
+#include "coordinator/blobs/held_trees.h"
 
 namespace muster {
 namespace {

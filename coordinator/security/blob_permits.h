@@ -8,9 +8,9 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
-#include "coordinator/engine.h"
+#include "coordinator/blobs/holdings.h"
+#include "coordinator/engine/engine.h"
 #include "coordinator/services/after_files.h"
-#include "coordinator/store/holdings.h"
 
 namespace muster {
 

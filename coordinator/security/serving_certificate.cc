@@ -2,6 +2,7 @@
 
 #include "absl/time/clock.h"
 #include "common/status/macros.h"
+#include "common/text/decode.h"
 #include "common/text/units.h"
 
 namespace muster {
@@ -13,8 +14,7 @@ absl::StatusOr<ServerCertificate> Certificates::ReadOperators() const {
     }
     absl::StatusOr<std::string> text = ReadFile(file, 64 * kKiB);
     if (!text.ok()) return absl::InvalidArgumentError(text.status().message());
-    std::erase(*text, '\r');
-    return text->substr(text->starts_with("\xEF\xBB\xBF") ? 3 : 0);
+    return WithLineFeeds(DecodeText(*text).text);
   };
   ServerCertificate own;
   ASSIGN_OR_RETURN(own.certificate, read(options_.certificate));

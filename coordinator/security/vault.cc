@@ -3,10 +3,11 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/strip.h"
-#include "common/crypto/seal.h"
 #include "common/files/digest.h"
+#include "common/files/seal.h"
 #include "common/rpc/errors.h"
 #include "common/status/macros.h"
+#include "common/text/decode.h"
 #include "common/text/printable.h"
 #include "common/text/units.h"
 
@@ -24,7 +25,8 @@ absl::StatusOr<Vault> Vault::Open(const fs::path& key_file) {
         key_file, absl::StrCat(kKeyHeading, " ", RandomHex(kSealingKeyBytes), "\n")));
   }
   ASSIGN_OR_RETURN(const std::string text, ReadFile(key_file, kKiB));
-  std::string_view digits = absl::StripPrefix(text, "\xEF\xBB\xBF");
+  const DecodedText decoded = DecodeText(text);
+  std::string_view digits = decoded.text;
   std::string key;
   if (absl::ConsumePrefix(&digits, kKeyHeading) &&
       absl::HexStringToBytes(absl::StripAsciiWhitespace(digits), &key) &&

@@ -3,7 +3,7 @@
 #include "absl/strings/str_join.h"
 #include "common/files/digest.h"
 #include "common/status/macros.h"
-#include "coordinator/store/job_files.h"
+#include "coordinator/blobs/job_files.h"
 
 namespace muster {
 namespace {

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "coordinator/engine.h"
-#include "coordinator/store/blob_store.h"
+#include "coordinator/blobs/blob_store.h"
+#include "coordinator/engine/engine.h"
 
 namespace muster {
 

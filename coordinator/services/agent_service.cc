@@ -5,10 +5,10 @@
 #include "common/rpc/errors.h"
 #include "common/status/macros.h"
 #include "common/text/names.h"
+#include "coordinator/blobs/disk_space.h"
 #include "coordinator/core/attempt.h"
 #include "coordinator/core/job_folder.h"
 #include "coordinator/services/services.h"
-#include "coordinator/store/disk_space.h"
 #include "muster/v1/agent_service.grpc.pb.h"
 
 namespace muster {

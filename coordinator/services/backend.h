@@ -1,18 +1,18 @@
 #pragma once
 
 #include "common/status/macros.h"
-#include "coordinator/config_watcher.h"
+#include "coordinator/blobs/blob_store.h"
+#include "coordinator/blobs/retention/disk_shares.h"
+#include "coordinator/blobs/retention/job_changes.h"
 #include "coordinator/core/job_view.h"
-#include "coordinator/engine.h"
-#include "coordinator/job_signals.h"
-#include "coordinator/retention/disk_shares.h"
-#include "coordinator/retention/job_changes.h"
+#include "coordinator/engine/config_watcher.h"
+#include "coordinator/engine/engine.h"
+#include "coordinator/engine/job_signals.h"
 #include "coordinator/security/access.h"
 #include "coordinator/security/blob_permits.h"
 #include "coordinator/security/gate.h"
 #include "coordinator/security/vault.h"
 #include "coordinator/services/exec_relay.h"
-#include "coordinator/store/blob_store.h"
 #include "coordinator/store/log_store.h"
 
 namespace muster {

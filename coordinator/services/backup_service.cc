@@ -8,8 +8,8 @@
 #include "common/rpc/errors.h"
 #include "common/status/macros.h"
 #include "common/text/units.h"
-#include "coordinator/store/disk_space.h"
-#include "coordinator/store/restore.h"
+#include "coordinator/blobs/disk_space.h"
+#include "coordinator/store/backup/restore.h"
 #include "muster/v1/backup.grpc.pb.h"
 
 namespace muster {

@@ -2,9 +2,9 @@
 
 #include <memory>
 
-#include "coordinator/retention/collector.h"
+#include "coordinator/blobs/retention/collector.h"
 #include "coordinator/services/backend.h"
-#include "coordinator/store/backup.h"
+#include "coordinator/store/backup/backup.h"
 #include "grpcpp/impl/service_type.h"
 
 namespace muster {

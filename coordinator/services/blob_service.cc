@@ -5,9 +5,9 @@
 #include "common/rpc/errors.h"
 #include "common/status/macros.h"
 #include "common/text/units.h"
+#include "coordinator/blobs/disk_space.h"
 #include "coordinator/core/attempt.h"
 #include "coordinator/services/services.h"
-#include "coordinator/store/disk_space.h"
 
 namespace muster {
 namespace {

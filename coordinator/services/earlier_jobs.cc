@@ -3,7 +3,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/rpc/errors.h"
 #include "common/status/macros.h"
-#include "coordinator/spec/sweep.h"
+#include "coordinator/core/spec/sweep.h"
 
 namespace muster {
 

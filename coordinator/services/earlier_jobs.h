@@ -1,7 +1,7 @@
 // The jobs that a new one builds on.
 #pragma once
 
-#include "coordinator/engine.h"
+#include "coordinator/engine/engine.h"
 
 namespace muster {
 

@@ -4,7 +4,7 @@
 
 #include <map>
 
-#include "coordinator/engine.h"
+#include "coordinator/engine/engine.h"
 #include "grpcpp/grpcpp.h"
 #include "muster/v1/agent_service.pb.h"
 

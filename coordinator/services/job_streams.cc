@@ -7,8 +7,8 @@
 #include "common/jobs/states.h"
 #include "common/rpc/errors.h"
 #include "common/text/words.h"
+#include "coordinator/blobs/job_files.h"
 #include "coordinator/core/hardware.h"
-#include "coordinator/store/job_files.h"
 #include "google/protobuf/util/message_differencer.h"
 
 namespace muster {

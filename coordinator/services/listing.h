@@ -1,7 +1,7 @@
 // The calls that filter and page.
 #pragma once
 
-#include "coordinator/engine.h"
+#include "coordinator/engine/engine.h"
 #include "muster/v1/job_service.pb.h"
 #include "muster/v1/nodes.pb.h"
 #include "muster/v1/users.pb.h"

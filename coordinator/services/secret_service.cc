@@ -3,8 +3,8 @@
 #include "common/rpc/time.h"
 #include "common/text/printable.h"
 #include "common/text/units.h"
+#include "coordinator/core/spec/validate.h"
 #include "coordinator/services/services.h"
-#include "coordinator/spec/validate.h"
 #include "muster/v1/secrets.grpc.pb.h"
 
 namespace muster {

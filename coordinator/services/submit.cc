@@ -11,11 +11,11 @@
 #include "coordinator/core/adaptation.h"
 #include "coordinator/core/admission.h"
 #include "coordinator/core/hardware.h"
+#include "coordinator/core/spec/job_file.h"
+#include "coordinator/core/spec/sweep.h"
+#include "coordinator/core/spec/trainer.h"
 #include "coordinator/core/ticket.h"
 #include "coordinator/services/earlier_jobs.h"
-#include "coordinator/spec/job_file.h"
-#include "coordinator/spec/sweep.h"
-#include "coordinator/spec/trainer.h"
 
 namespace muster {
 namespace {

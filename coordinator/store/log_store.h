@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "common/logs/frame.h"
+#include "common/jobs/log_frame.h"
 #include "common/os/files.h"
 #include "muster/v1/job_service.pb.h"
 

@@ -16,7 +16,7 @@
 #include "absl/strings/str_split.h"
 #include "common/status/macros.h"
 #include "common/text/printable.h"
-#include "coordinator/store/disk_space.h"
+#include "coordinator/blobs/disk_space.h"
 
 namespace muster::sql {
 namespace {

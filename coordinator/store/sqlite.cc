@@ -10,7 +10,7 @@
 #include "common/status/macros.h"
 #include "common/text/printable.h"
 #include "common/text/units.h"
-#include "coordinator/store/disk_space.h"
+#include "coordinator/blobs/disk_space.h"
 
 namespace muster::sql {
 namespace {

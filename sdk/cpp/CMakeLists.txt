@@ -1,4 +1,4 @@
-add_library(muster_sdk STATIC client.cc client_sharing.cc client_streams.cc fetch_folder.cc workdir.cc)
+muster_library(muster_sdk *.cc)
 add_library(muster::client ALIAS muster_sdk)
 muster_use_api(muster_sdk)
 target_include_directories(muster_sdk PUBLIC ${PROJECT_SOURCE_DIR})
@@ -9,7 +9,7 @@ set_target_properties(muster_sdk PROPERTIES EXPORT_NAME client)
 # What follows is the package that find_package(Muster) finds.
 include(CMakePackageConfigHelpers)
 set(package_folder lib/cmake/Muster)
-set(libraries muster_sdk muster_base muster_common muster_precision muster_proto)
+set(libraries muster_sdk muster_base muster_common muster_config muster_precision muster_proto)
 
 # These folders are in the checkout, so an installed library must not name them.
 foreach(library IN LISTS libraries)

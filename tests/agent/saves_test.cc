@@ -1,8 +1,8 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "agent/snapshot/overtime.h"
-#include "agent/snapshot/settling.h"
+#include "agent/storage/snapshot/overtime.h"
+#include "agent/storage/snapshot/settling.h"
 
 namespace muster {
 namespace {

@@ -3,10 +3,10 @@
 #include <limits>
 
 #include "absl/strings/str_split.h"
-#include "cli/output_lines.h"
-#include "cli/plot.h"
-#include "cli/progress_bar.h"
-#include "cli/table.h"
+#include "cli/terminal/output_lines.h"
+#include "cli/terminal/progress_bar.h"
+#include "cli/views/plot.h"
+#include "cli/views/table.h"
 
 namespace muster::cli {
 namespace {

@@ -1,12 +1,12 @@
-#include "cli/views.h"
+#include "cli/views/views.h"
 
 #include <gmock/gmock.h>
 
-#include "cli/failure_views.h"
-#include "cli/moment.h"
-#include "cli/narrator.h"
-#include "cli/sharing_views.h"
-#include "cli/terminal.h"
+#include "cli/terminal/terminal.h"
+#include "cli/views/failure_views.h"
+#include "cli/views/moment.h"
+#include "cli/views/narrator.h"
+#include "cli/views/sharing_views.h"
 #include "common/jobs/explanation.h"
 #include "common/rpc/errors.h"
 #include "google/protobuf/text_format.h"

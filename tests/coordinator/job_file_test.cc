@@ -1,11 +1,11 @@
-#include "coordinator/spec/job_file.h"
+#include "coordinator/core/spec/job_file.h"
 
 #include <gmock/gmock.h>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "common/jobs/launch.h"
-#include "coordinator/spec/sweep.h"
+#include "coordinator/core/spec/sweep.h"
 
 namespace muster {
 namespace {

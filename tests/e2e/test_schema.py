@@ -196,7 +196,7 @@ def test_it_accepts_every_example():
 
 def test_it_has_the_parsers_keys_at_each_level(complaint_about):
     # Any key of the parser's is a word in its source, or a field of the API.
-    sources = [*ROOT.glob("coordinator/spec/*.cc"), ROOT / "proto/muster/v1/job.proto"]
+    sources = [*ROOT.glob("coordinator/core/spec/*.cc"), ROOT / "proto/muster/v1/job.proto"]
     text = "".join(path.read_text() for path in sources)
     words = {a or b for a, b in re.findall(r'"([a-z][a-z0-9_]*)"|(\w+) = \d+;', text)}
     assert [path for path, _ in blocks()] == [

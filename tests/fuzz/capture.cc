@@ -1,7 +1,7 @@
 // What another machine's tools printed about its hardware.
 #include <set>
 
-#include "agent/discovery/capture.h"
+#include "agent/hardware/discovery/capture.h"
 #include "tests/fuzz/fuzz.h"
 
 namespace muster::fuzz {

@@ -1,5 +1,5 @@
 // A model's chat template.
-#include "common/chat/chat_template.h"
+#include "trainer/data/chat/chat_template.h"
 #include "common/training/input_error.h"
 #include "tests/fuzz/fuzz.h"
 

@@ -1,5 +1,5 @@
 // The trainer's data, read as each of its formats.
-#include "common/dataset/dataset.h"
+#include "trainer/data/dataset/dataset.h"
 #include "common/training/input_error.h"
 #include "tests/fuzz/fuzz.h"
 

@@ -1,6 +1,6 @@
 // The simulator's fleet file, whose inventories and sharing rules a live cluster reads too.
-#include "simulator/fleet_file.h"
-#include "simulator/machine_list.h"
+#include "coordinator/scheduler/simulator/fleet_file.h"
+#include "coordinator/scheduler/simulator/machine_list.h"
 #include "tests/fuzz/fuzz.h"
 
 namespace muster::fuzz {

@@ -20,7 +20,7 @@ JSON = ["common/training/json.cc", "common/training/strings.cc"]
 # Each has NAME.cc here, and seeds/NAME.txt, in which lines of `%%` separate the inputs.
 TARGETS = {
     "units": ["common/text/*.cc"],
-    "ignore": ["common/files/ignore.cc", "common/text/utf16.cc"],
+    "ignore": ["common/files/ignore.cc", "common/text/*.cc"],
     "events": ["common/jobs/events.cc"],
     "supervisor": ["agent/supervisor/protocol.cc"],
     "root_cause": [
@@ -31,28 +31,32 @@ TARGETS = {
         "agent/diagnosis/root_cause.cc",
     ],
     "requirements": ["common/requirements/*.cc"],
-    "job_file": [*YAML, "coordinator/spec/*.cc", "common/requirements/*.cc"],
-    "trace": ["simulator/csv.cc", "simulator/trace.cc", "common/text/*.cc"],
+    "job_file": [*YAML, "coordinator/core/spec/*.cc", "common/requirements/*.cc"],
+    "trace": [
+        "coordinator/scheduler/simulator/csv.cc",
+        "coordinator/scheduler/simulator/trace.cc",
+        "common/text/*.cc",
+    ],
     "fleet_file": [
         *YAML,
-        "simulator/csv.cc",
-        "simulator/fleet_file.cc",
-        "simulator/machine_list.cc",
+        "coordinator/scheduler/simulator/csv.cc",
+        "coordinator/scheduler/simulator/fleet_file.cc",
+        "coordinator/scheduler/simulator/machine_list.cc",
         "coordinator/scheduler/described_node.cc",
         "coordinator/scheduler/policy.cc",
     ],
     "model_config": [*JSON, "common/training/model_config.cc", "common/training/rope.cc"],
-    "chat_template": [*JSON, "common/chat/*.cc", "common/tokenizer/unicode.cc"],
-    "tokenizer": [*JSON, "common/tokenizer/*.cc"],
-    "dataset": [*JSON, "common/dataset/*.cc"],
+    "chat_template": [*JSON, "trainer/data/chat/*.cc", "trainer/data/tokenizer/unicode.cc"],
+    "tokenizer": [*JSON, "trainer/data/tokenizer/*.cc"],
+    "dataset": [*JSON, "trainer/data/dataset/*.cc"],
     "capture": [
-        "agent/discovery/capture.cc",
-        "agent/discovery/gpu.cc",
-        "agent/discovery/formats/*.cc",
+        "agent/hardware/discovery/capture.cc",
+        "agent/hardware/discovery/gpu.cc",
+        "agent/hardware/discovery/formats/*.cc",
     ],
 }
 LIBRARIES = (
-    "archive crypto curl gpr grpc grpc++ iconv pcre2-8 protobuf pugixml re2 utf8proc yaml-cpp"
+    "archive crypto curl gpr grpc grpc++ icuuc pcre2-8 protobuf pugixml re2 utf8proc yaml-cpp"
 )
 SANITIZERS = "address,undefined,float-cast-overflow"
 # Libraries that were built without ASan do not mark the unused ends of containers.

@@ -1,8 +1,8 @@
 // A job file, then the path and the value of an override.
-#include "coordinator/spec/job_file.h"
+#include "coordinator/core/spec/job_file.h"
 #include "absl/strings/str_split.h"
 #include "common/text/printable.h"
-#include "coordinator/spec/sweep.h"
+#include "coordinator/core/spec/sweep.h"
 #include "tests/fuzz/fuzz.h"
 
 namespace muster::fuzz {

@@ -1,5 +1,5 @@
 // A tokenizer.json, then a text.
-#include "common/tokenizer/tokenizer.h"
+#include "trainer/data/tokenizer/tokenizer.h"
 #include "common/text/printable.h"
 #include "common/training/input_error.h"
 #include "common/training/json.h"

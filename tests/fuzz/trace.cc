@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "simulator/trace.h"
+#include "coordinator/scheduler/simulator/trace.h"
 #include "tests/fuzz/fuzz.h"
 
 namespace muster::fuzz {

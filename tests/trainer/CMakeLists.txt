@@ -1,6 +1,6 @@
-add_executable(trainer_test checkpoint_test.cc probe_test.cc schedule_test.cc text_test.cc)
+add_executable(trainer_test checkpoint_test.cc probe_test.cc schedule_test.cc)
 target_link_libraries(trainer_test PRIVATE
-    muster_trainer_core GTest::gtest_main nlohmann_json::nlohmann_json)
+    muster_trainer_tensors GTest::gtest_main nlohmann_json::nlohmann_json)
 add_test(NAME trainer_test COMMAND trainer_test)
 
 add_executable(trainer_inspect inspect.cc)

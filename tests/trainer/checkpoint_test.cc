@@ -7,8 +7,8 @@
 #include <string>
 #include <system_error>
 
-#include "trainer/checkpoint_writer.h"
-#include "trainer/files.h"
+#include "trainer/checkpoint/files.h"
+#include "trainer/checkpoint/writer.h"
 
 namespace muster {
 namespace {

@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "common/training/flags.h"
-#include "trainer/model/pretrained.h"
-#include "trainer/model/transformer.h"
-#include "trainer/recipe.h"
+#include "trainer/loop/recipe.h"
+#include "trainer/models/pretrained.h"
+#include "trainer/models/transformer.h"
 
 namespace muster {
 namespace {

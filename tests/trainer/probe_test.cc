@@ -1,4 +1,4 @@
-#include "trainer/probe.h"
+#include "trainer/probe/probe.h"
 
 #include <gtest/gtest.h>
 

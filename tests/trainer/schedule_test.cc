@@ -1,11 +1,11 @@
-#include "trainer/schedule.h"
+#include "trainer/loop/schedule.h"
 
 #include <gtest/gtest.h>
 
 #include <vector>
 
-#include "trainer/exit.h"
-#include "trainer/loss_scaler.h"
+#include "trainer/loop/exit.h"
+#include "trainer/loop/loss_scaler.h"
 
 namespace muster {
 namespace {

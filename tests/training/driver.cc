@@ -5,13 +5,13 @@
 #include <string>
 #include <vector>
 
-#include "common/dataset/dataset.h"
-#include "common/hub/model_source.h"
 #include "common/training/defaults.h"
 #include "common/training/flags.h"
 #include "common/training/input_error.h"
 #include "common/training/json.h"
 #include "common/training/model_config.h"
+#include "trainer/data/dataset/dataset.h"
+#include "trainer/data/hub/model_source.h"
 
 namespace muster {
 namespace {

@@ -11,7 +11,7 @@
 #include <map>
 #include <utility>
 
-#include "trainer/kernels/dispatch.h"
+#include "trainer/kernels/cpu/dispatch.h"
 #include "trainer/kernels/upload.h"
 
 namespace muster {

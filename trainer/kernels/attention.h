@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "common/dataset/dataset.h"
+#include "trainer/data/dataset/dataset.h"
 #include "trainer/kernels/kernels.h"
 
 namespace muster {

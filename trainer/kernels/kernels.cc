@@ -14,7 +14,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "trainer/kernels/dispatch.h"
+#include "trainer/kernels/cpu/dispatch.h"
 
 namespace muster {
 namespace {

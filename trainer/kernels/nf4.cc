@@ -7,7 +7,7 @@
 #include <limits>
 #include <utility>
 
-#include "trainer/kernels/dispatch.h"
+#include "trainer/kernels/cpu/dispatch.h"
 #include "trainer/kernels/upload.h"
 
 namespace muster {

@@ -6,7 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "agent/discovery/capture.h"
+#include "agent/hardware/discovery/capture.h"
 #include "common/text/units.h"
 #include "tests/scratch_folder.h"
 

@@ -3,7 +3,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
-#include "agent/discovery/gpu.h"
+#include "agent/hardware/discovery/gpu.h"
 #include "tests/agent/discovery/fixtures.h"
 
 namespace muster {

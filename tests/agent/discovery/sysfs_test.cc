@@ -1,4 +1,4 @@
-#include "agent/discovery/sysfs.h"
+#include "agent/hardware/discovery/sysfs.h"
 
 #include "tests/agent/discovery/fixtures.h"
 

@@ -1,3 +1,3 @@
 muster_add_test(probe_test
     SOURCES confirmation_test.cc prober_test.cc verdicts_test.cc
-    LIBRARIES muster_probe)
+    LIBRARIES muster_hardware)

@@ -1,11 +1,11 @@
-#include "agent/probe/confirmation.h"
+#include "agent/hardware/probe/confirmation.h"
 
 #include <gmock/gmock.h>
 
 #include <cmath>
 #include <random>
 
-#include "agent/probe/verdicts.h"
+#include "agent/hardware/probe/verdicts.h"
 #include "tests/agent/probe/reports.h"
 
 namespace muster {

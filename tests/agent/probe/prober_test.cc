@@ -1,4 +1,4 @@
-#include "agent/probe/prober.h"
+#include "agent/hardware/probe/prober.h"
 
 #include <gmock/gmock.h>
 

@@ -6,7 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "agent/probe/report.h"
+#include "agent/hardware/probe/report.h"
 #include "common/devices/device.h"
 
 namespace muster {

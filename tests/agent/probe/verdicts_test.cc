@@ -1,4 +1,4 @@
-#include "agent/probe/verdicts.h"
+#include "agent/hardware/probe/verdicts.h"
 
 #include <gmock/gmock.h>
 

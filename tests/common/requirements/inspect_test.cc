@@ -1,4 +1,4 @@
-#include "agent/python/inspect.h"
+#include "agent/environment/python/inspect.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>

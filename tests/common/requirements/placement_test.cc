@@ -6,7 +6,7 @@
 #include "absl/strings/str_join.h"
 #include "coordinator/core/admission.h"
 #include "coordinator/core/hardware.h"
-#include "coordinator/spec/job_file.h"
+#include "coordinator/core/spec/job_file.h"
 #include "tests/coordinator/nodes.h"
 
 namespace muster {

@@ -1,0 +1,162 @@
+#include "agent/storage/snapshot/uploader.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include "absl/time/clock.h"
+#include "agent/attempt/patience.h"
+#include "common/files/file_kinds.h"
+#include "common/os/fence.h"
+#include "common/status/macros.h"
+#include "common/text/printable.h"
+
+namespace muster {
+namespace {
+
+// A link keeps a file that the job deletes or replaces. Only a copy keeps one that it rewrites in
+// place, as it may well do with a small one that it has just written.
+constexpr int64_t kLargestCopy = 16 * kMiB;
+constexpr int64_t kAllCopiesBytes = 256 * kMiB;
+constexpr absl::Duration kJustWritten = absl::Seconds(30);
+constexpr size_t kDigestsRemembered = 4096;
+
+absl::Duration AgeOf(const LocalFile& file, absl::Time now) {
+  return now - absl::FromUnixNanos(file.stamp.modified_nanos);
+}
+
+// Some file systems count whole seconds.
+absl::Duration TickOf(const LocalFile& file) {
+  return file.stamp.modified_nanos % 1'000'000'000 == 0 ? absl::Seconds(2) : absl::Milliseconds(20);
+}
+
+// A log is read only up to the size that it had.
+bool IsAsScanned(const LocalFile& file) {
+  const FileStamp stamp = StampOf(file.location);
+  return stamp == file.stamp || (IsLog(file.entry.path(), /*is_appended=*/true) &&
+                                 stamp.inode == file.stamp.inode && stamp.size >= file.stamp.size);
+}
+
+// The job can write to the new name, so it must not be one of a file in the node's cache.
+bool LinkUnlessShared(const fs::path& from, const fs::path& to) {
+  const FolderEntry source = EntryAt(from);
+  const FolderEntry target = EntryAt(to);
+  struct stat info = {};
+  return ::fstatat(source.folder.get(), source.name.c_str(), &info, AT_SYMLINK_NOFOLLOW) == 0 &&
+         (info.st_nlink == 1 || (info.st_mode & 0222) != 0) &&
+         ::linkat(source.folder.get(), source.name.c_str(), target.folder.get(),
+                  target.name.c_str(), 0) == 0;
+}
+
+}  // namespace
+
+Uploader::Uploader(const LaunchRecord& launch, const AttemptFolder& folder,
+                   const Transfer& transfer)
+    : folder_(folder), transfer_(transfer), scanner_(launch, folder) {
+  for (const v1::FileEntry& entry : launch.restored()) stored_[entry.path()] = entry;
+}
+
+void Uploader::NoteCommitted(const std::string& tree) {
+  if (tree.empty() || tree == stored_digest_) return;
+  // An earlier agent may have uploaded it.
+  absl::StatusOr<Tree> files = tree == uploaded_digest_ ? uploaded_ : transfer_.LoadTree(tree);
+  if (!files.ok()) return;
+  stored_digest_ = tree;
+  stored_ = *std::move(files);
+  stored_.erase(std::string(job_folder::kControl));
+}
+
+absl::StatusOr<FolderScanner::Result> Uploader::Scan(std::string_view announced,
+                                                     bool is_last) const {
+  ASSIGN_OR_RETURN(FolderScanner::Result scan, scanner_.Scan(announced, is_last));
+  for (auto& [path, file] : scan.files) {
+    v1::FileEntry& entry = file.entry;
+    const auto then = stored_.find(path);
+    const bool is_untouched =
+        then != stored_.end() && then->second.kind_case() == entry.kind_case() &&
+        then->second.size_bytes() == entry.size_bytes() &&
+        then->second.modified_nanos() == entry.modified_nanos() &&
+        then->second.link_target() == entry.link_target() && !racy_.contains(path);
+    entry.set_inherited(is_untouched && then->second.inherited());
+    if (!entry.has_digest()) continue;
+    const auto known = digests_.find(KeyOf(file.stamp));
+    if (is_untouched || known != digests_.end()) {
+      entry.set_digest(is_untouched ? then->second.digest() : known->second);
+    }
+  }
+  for (const auto& [path, entry] : stored_) {
+    if (!is_last && scanner_.IsInInputs(path)) scan.files[path].entry = entry;
+  }
+  return scan;
+}
+
+Paths Uploader::Freeze(LocalFiles& cut) {
+  RemoveAll(folder_.frozen());
+  MakeFolders(folder_.frozen()).IgnoreError();
+  const absl::Time now = absl::Now();
+  Paths changed;
+  int64_t copied_bytes = 0;
+  int count = 0;
+  for (auto& [path, file] : cut) {
+    if (!file.entry.has_digest() || !Differs(file, stored_)) continue;
+    const fs::path frozen = folder_.frozen() / absl::StrCat(++count);
+    const int64_t size = file.entry.size_bytes();
+    const bool is_copied = size <= kLargestCopy && copied_bytes < kAllCopiesBytes &&
+                           AgeOf(file, now) < kJustWritten && CopyFile(file.location, frozen).ok();
+    if (!is_copied) {
+      RemoveAll(frozen);
+      if (LinkUnlessShared(file.location, frozen)) file.location = frozen;
+      linked_.insert(path);
+    }
+    if (!IsAsScanned(file)) changed.insert(path);
+    if (is_copied) file.location = frozen;
+    copied_bytes += is_copied ? size : 0;
+    if (AgeOf(file, now) < TickOf(file))
+      racy_.insert(path);
+    else
+      racy_.erase(path);
+  }
+  return changed;
+}
+
+absl::StatusOr<std::string> Uploader::Upload(LocalFiles& cut, bool offers_all) {
+  LocalFiles sent = cut;
+  for (auto& [path, file] : sent) {
+    if (!offers_all && !Differs(file, stored_)) file.location.clear();
+  }
+  v1::FileEntry& marker = sent[std::string(job_folder::kControl)].entry;
+  marker.set_path(job_folder::kControl);
+  marker.set_folder(true);
+  ASSIGN_OR_RETURN(const std::string tree, UploadPatiently(transfer_, sent));
+  if (const Paths rewritten = Rewritten(cut); !rewritten.empty()) {
+    return absl::AbortedError(Quoted(*rewritten.begin()) + " was rewritten as it was being stored");
+  }
+  if (digests_.size() > kDigestsRemembered) digests_.clear();
+  for (auto& [path, file] : cut) {
+    file.entry = sent.at(path).entry;
+    if (file.stamp.size >= kMiB && !racy_.contains(path)) {
+      digests_[KeyOf(file.stamp)] = file.entry.digest();
+    }
+  }
+  uploaded_ = TreeOf(cut);
+  return uploaded_digest_ = tree;
+}
+
+Paths Uploader::Rewritten(const LocalFiles& cut) const {
+  Paths rewritten;
+  for (const std::string& path : linked_) {
+    const auto file = cut.find(path);
+    if (file != cut.end() && !file->second.location.empty() && !IsAsScanned(file->second)) {
+      rewritten.insert(path);
+    }
+  }
+  return rewritten;
+}
+
+Paths Uploader::Thaw(const LocalFiles& cut) {
+  Paths rewritten = Rewritten(cut);
+  linked_.clear();
+  RemoveAll(folder_.frozen());
+  return rewritten;
+}
+
+}  // namespace muster

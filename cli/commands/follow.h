@@ -1,0 +1,36 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "cli/terminal/interrupts.h"
+#include "sdk/cpp/client.h"
+
+namespace muster::cli {
+
+struct FollowOptions {
+  // The process exits with what this returns.
+  std::function<int()> on_detach;
+  // Called on another thread whenever a job is seen waiting.
+  std::function<void(const v1::Job&)> on_waiting;
+  bool is_private = false;  // The cluster ends with the job.
+};
+
+struct Followed {
+  std::vector<v1::Job> jobs;
+  bool output_was_lost = false;
+
+  int ExitCode() const;
+};
+
+// The id of the job that was just submitted, or of its sweep.
+inline const std::string& SubmittedId(const v1::Job& job) {
+  return job.has_sweep() ? job.sweep().id() : job.id();
+}
+
+// Until the end, or until the user detaches: shows the output and progress of the job that was just
+// submitted, or the starts and ends of its sweep's jobs.
+absl::StatusOr<Followed> Follow(const Client& client, const v1::Job& job,
+                                const Interrupts& interrupts, const FollowOptions& options);
+
+}  // namespace muster::cli

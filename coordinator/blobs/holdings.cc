@@ -1,0 +1,108 @@
+#include "coordinator/blobs/holdings.h"
+
+#include <fstream>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "common/status/macros.h"
+
+namespace muster {
+namespace {
+
+constexpr std::string_view kHoldingsHeading = "muster holdings 1\n";
+
+std::string HoldingLines(const Holdings::Sizes& sizes) {
+  std::string text;
+  for (const auto& [digest, size] : sizes) absl::StrAppend(&text, digest, " ", size, "\n");
+  return text;
+}
+
+}  // namespace
+
+Holdings::OfUser& Holdings::Of(const std::string& user) {
+  const absl::MutexLock lock(mutex_);
+  const auto [entry, is_new] = users_.try_emplace(user);
+  // Names that differ in case must stay apart on any file system.
+  if (is_new) entry->second.file = folder_ / DigestOf(user).substr(0, 32);
+  return entry->second;
+}
+
+// A line that is lost or torn costs only an upload.
+void Holdings::Load(OfUser& held) const {
+  if (std::exchange(held.is_loaded, true)) return;
+  std::ifstream file(held.file);
+  for (std::string line; std::getline(file, line);) {
+    const std::pair<std::string, std::string> words = absl::StrSplit(line, ' ');
+    int64_t size = 0;
+    if (IsDigest(words.first) && absl::SimpleAtoi(words.second, &size)) {
+      held.sizes[words.first] = size;
+    }
+  }
+  Prune(held);
+}
+
+void Holdings::Prune(OfUser& held) const {
+  const auto is_gone = [&](const auto& entry) { return !blobs_.Find(entry.first).ok(); };
+  if (blobs_.CheckFoldersAreThere().ok() && absl::erase_if(held.sizes, is_gone) > 0) {
+    WritePrivateFile(held.file, absl::StrCat(kHoldingsHeading, HoldingLines(held.sizes)))
+        .IgnoreError();
+  }
+  held.bytes = 0;
+  for (const auto& [digest, size] : held.sizes) held.bytes += size;
+}
+
+std::vector<std::string> Holdings::Lacking(const std::string& user,
+                                           std::vector<std::string> digests) {
+  OfUser& held = Of(user);
+  const absl::MutexLock lock(held.mutex);
+  Load(held);
+  std::erase_if(digests, [&](const std::string& digest) { return held.sizes.contains(digest); });
+  return digests;
+}
+
+absl::Status Holdings::Add(const std::string& user, const Sizes& sizes) {
+  OfUser& held = Of(user);
+  const absl::MutexLock lock(held.mutex);
+  Load(held);
+  Sizes added;
+  for (const auto& [digest, size] : sizes) {
+    if (!held.sizes.try_emplace(digest, size).second) continue;
+    added[digest] = size;
+    held.bytes += size;
+  }
+  if (added.empty()) return absl::OkStatus();
+  if (FileSize(held.file) == 0) {
+    RETURN_IF_ERROR(MakeFolders(folder_, 0700));
+    RETURN_IF_ERROR(WritePrivateFile(held.file, kHoldingsHeading));
+  }
+  ASSIGN_OR_RETURN(const Fd file, OpenFile(held.file, O_WRONLY | O_APPEND));
+  // The empty line ends one that a crash tore.
+  RETURN_IF_ERROR(WriteAll(file, "\n" + HoldingLines(added), held.file));
+  return ::fdatasync(file.get()) == 0 ? absl::OkStatus() : FileError("write", held.file);
+}
+
+void Holdings::Forget(const std::string& user) {
+  OfUser& held = Of(user);
+  const absl::MutexLock lock(held.mutex);
+  held.sizes.clear();
+  held.bytes = 0;
+  if (::unlink(held.file.c_str()) == 0) SyncPath(folder_).IgnoreError();
+}
+
+int64_t Holdings::Bytes(const std::string& user) {
+  OfUser& held = Of(user);
+  const absl::MutexLock lock(held.mutex);
+  Load(held);
+  return held.bytes;
+}
+
+int64_t Holdings::Recount(const std::string& user) {
+  OfUser& held = Of(user);
+  const absl::MutexLock lock(held.mutex);
+  Load(held);
+  Prune(held);
+  return held.bytes;
+}
+
+}  // namespace muster

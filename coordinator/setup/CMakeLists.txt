@@ -1,4 +1,0 @@
-add_library(muster_coordinator_setup STATIC given_credentials.cc join_command.cc)
-muster_use_api(muster_coordinator_setup)
-target_link_libraries(muster_coordinator_setup PUBLIC muster_common)
-target_link_libraries(muster-coordinator PUBLIC muster_coordinator_setup)
