@@ -1,4 +1,4 @@
-# Every target fetches what it needs into .deps/. docs/building.md describes them.
+# Every target fetches what it needs into .deps/. docs/develop/building.md describes them.
 
 # CUDA=1 or CUDA=0 overrides the search for an NVIDIA driver.
 CUDA ?= $(if $(wildcard /proc/driver/nvidia/version /usr/lib/wsl/lib/libcuda.so.1),1,0)

@@ -1,4 +1,4 @@
-// What each rank runs, and in which environment. docs/jobs.md lists the variables.
+// What each rank runs, and in which environment. docs/reference/runtime.md lists the variables.
 #pragma once
 
 #include <string>

@@ -10,7 +10,7 @@
 namespace muster {
 
 // Says whether one node's part of an attempt gets on. It does no I/O and reads no clock.
-// docs/diagnosis.md gives the rules.
+// docs/guides/debug-a-failure.md gives the rules.
 class HangJudge {
  public:
   struct Rules {

@@ -1,4 +1,4 @@
-// Finds the first real failure among one node's ranks. docs/diagnosis.md gives the rules.
+// Finds the first real failure among one node's ranks. See docs/guides/debug-a-failure.md.
 #pragma once
 
 #include <optional>

@@ -1,5 +1,5 @@
 // Follows what a rank's command leaves running when it ends well, and tells work from idle
-// servers. docs/commands.md gives the rules. Standard library only.
+// servers. docs/reference/runtime.md gives the rules. Standard library only.
 #pragma once
 
 #include <sys/types.h>

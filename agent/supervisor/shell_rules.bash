@@ -1,4 +1,4 @@
-# Each bash of a job reads this first, through BASH_ENV. docs/commands.md gives the rules.
+# Each bash of a job reads this first, through BASH_ENV. docs/reference/runtime.md gives the rules.
 #
 # `set -e -o pipefail` would break ordinary lines: `yes | head -1 && next` would skip `next`. So
 # traps watch in their place, and change nothing but the exit. A shell has one of two roles:

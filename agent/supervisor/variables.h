@@ -19,7 +19,7 @@ struct RankVariables {
   std::string too_long;  // The first name that met a limit. `values` is then of no use.
 };
 
-// `inherited` is like `environ`. docs/commands.md gives the rules.
+// `inherited` is like `environ`. docs/reference/runtime.md gives the rules.
 RankVariables VariablesOf(const Plan& plan, const Plan::Rank& rank, const char* const* inherited);
 
 }  // namespace muster::supervisor

@@ -41,7 +41,7 @@ void Say(std::string_view text);
 // proto3 JSON with the proto's field names, ending in a line end.
 std::string ToJson(const google::protobuf::Message& message, bool on_one_line = false);
 
-// Prints a failure, and returns the code that docs/cli.md gives for it.
+// Prints a failure, and returns the code that docs/reference/commands.md gives for it.
 int ExitCodeOf(const Result& result);
 
 // As one word of a shell command.

@@ -1,4 +1,4 @@
-// One line of a job's events file. docs/jobs.md lists the events.
+// One line of a job's events file. docs/reference/runtime.md lists the events.
 #pragma once
 
 #include <map>

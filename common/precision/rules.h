@@ -1,4 +1,4 @@
-// The one place that knows which precisions a device runs natively. docs/hardware.md has the table.
+// The one place that knows which precisions a device runs natively. See docs/reference/hardware.md.
 #pragma once
 
 #include <cstdint>

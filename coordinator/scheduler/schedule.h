@@ -1,4 +1,4 @@
-// Decides which jobs start, stop and move. docs/sharing.md gives the rules.
+// Decides which jobs start, stop and move. docs/operate/queues.md gives the rules.
 #pragma once
 
 #include "coordinator/scheduler/decisions.h"

@@ -1,4 +1,4 @@
-# Prometheus rules for one cluster. docs/monitoring.md says how to load them.
+# Prometheus rules for one cluster. docs/operate/monitoring.md says how to load them.
 groups:
   - name: muster
     rules:

@@ -1,6 +1,6 @@
 # Teaches a small chat model about a library that does not exist, with LoRA:
 #   muster run examples/finetune/job.yaml && muster fetch finetune
-# Point `data` at your own conversations. docs/trainer.md lists every option.
+# Point `data` at your own conversations. docs/reference/job-file.md lists every option.
 name: finetune
 trainer:
   model: HuggingFaceTB/SmolLM2-135M-Instruct

@@ -1,6 +1,6 @@
 # Trains a small GPT from scratch on a text file:
 #   muster run examples/tiny/job.yaml
-# Point `data` at your own text. docs/trainer.md lists every option.
+# Point `data` at your own text. docs/reference/job-file.md lists every option.
 name: tiny
 trainer:
   model: tiny

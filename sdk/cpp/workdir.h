@@ -32,7 +32,7 @@ struct AttachOptions {
 };
 
 // Uploads what the cluster lacks, and sets the spec's `workdir` and `inputs`. INVALID_ARGUMENT if
-// the files break a rule in docs/files.md.
+// the files break a rule in docs/guides/data-and-results.md.
 absl::Status AttachFiles(const Client& client, const JobFiles& files, v1::JobSpec& spec,
                          const AttachOptions& options = {});
 

@@ -56,7 +56,7 @@ def test_events_and_output_describe_the_run(one_rank: Job) -> None:
 
 
 def reference_logits(output: Path, tokens: torch.Tensor) -> torch.Tensor:
-    """The model as docs/trainer.md describes it, in plain PyTorch, for one sequence."""
+    """The model as docs/reference/trainer.md describes it, in plain PyTorch, for one sequence."""
     config = json.loads((output / "config.json").read_text())
     weights = load_file(output / "model.safetensors")
     pairs = config["width"] // config["heads"] // 2

@@ -1,4 +1,4 @@
-// Reads what another machine's tools printed about its hardware. docs/hardware.md has the formats.
+// Reads what tools printed about another machine's hardware. See docs/reference/hardware.md.
 #pragma once
 
 #include "absl/status/statusor.h"

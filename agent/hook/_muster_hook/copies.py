@@ -1,7 +1,7 @@
 """Finds ranks that are copies of each other though they take no step in torch.
 
 Such a script trains with another library, or only does inference. The ranks of a node compare
-themselves through files beside the events. docs/frameworks.md gives the rules.
+themselves through files beside the events. docs/reference/runtime.md gives the rules.
 """
 
 from __future__ import annotations

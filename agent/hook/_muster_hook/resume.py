@@ -2,7 +2,7 @@
 
 Each training has a record in the job's folder, which says what it is and lists its last complete
 checkpoints. Only what a record lists is resumed from, so neither a submitted checkpoint nor half of
-one ever is. docs/frameworks.md gives the rules.
+one ever is. docs/guides/resume.md gives the rules.
 """
 
 from __future__ import annotations

@@ -10,7 +10,7 @@
 namespace muster {
 
 // Decides whether ranks get more than their grace, because they are writing a save. It does no I/O
-// and reads no clock. docs/jobs.md gives the rules.
+// and reads no clock. docs/guides/resume.md gives the rules.
 class Overtime {
  public:
   struct Signs {

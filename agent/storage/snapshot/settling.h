@@ -9,7 +9,7 @@
 namespace muster {
 
 // Decides when a running job's folder is worth a snapshot, and which files are not fit for one.
-// It does no I/O and reads no clock. docs/files.md gives the rules.
+// It does no I/O and reads no clock. docs/guides/resume.md gives the rules.
 class Settling {
  public:
   struct Verdict {

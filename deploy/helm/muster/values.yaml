@@ -1,4 +1,4 @@
-# docs/kubernetes.md explains these. An image without a tag gets the chart's appVersion.
+# docs/operate/kubernetes.md explains these. An image without a tag gets the chart's appVersion.
 
 imagePullPolicy: IfNotPresent
 imagePullSecrets: []
