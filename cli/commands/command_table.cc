@@ -50,7 +50,7 @@ Parameter JobStatesFlag() {
     return CheckUtf8(text);
   };
   return {"--state", "A,B",    "pending, running, succeeded, failed or stopped",
-          take,      kNothing, {kJobStates.begin(), kJobStates.end()}};
+          take,      kNothing, {kApiWords<JobState>.begin(), kApiWords<JobState>.end()}};
 }
 
 Parameter MetricWords() {
@@ -184,7 +184,7 @@ std::vector<Command> NodeCommands() {
     arguments.states = {absl::AsciiStrToLower(state)};
     return CheckUtf8(state);
   };
-  const std::vector<std::string> states(kNodeStates.begin(), kNodeStates.end());
+  const std::vector<std::string> states(kApiWords<NodeState>.begin(), kApiWords<NodeState>.end());
   return {
       {"nodes",
        Nodes,

@@ -66,7 +66,7 @@ Result FetchPrivateOutput(const fs::path& found, const fs::path& to, const Fetch
 absl::Status FetchJob(const Client& client, const v1::Job& job, const fs::path& folder,
                       const FetchOptions& options) {
   ASSIGN_OR_RETURN(const bool had_files, FetchFiles(client, job, folder, options));
-  if (!IsFinalState(job.state())) {
+  if (!HasEnded(job)) {
     Say(absl::StrCat(Title(job), " is still ", job.state(),
                      ": fetch brings what has been stored so far"));
   } else if (!had_files) {

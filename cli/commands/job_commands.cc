@@ -41,7 +41,7 @@ std::string SweepAsJson(const std::vector<v1::Job>& jobs) {
 }
 
 bool HaveEnded(const std::vector<v1::Job>& jobs) {
-  return std::ranges::all_of(jobs, IsFinalState, &v1::Job::state);
+  return std::ranges::all_of(jobs, HasEnded);
 }
 
 // So that `logs -f | head` ends with `head`, even while the job prints nothing.
@@ -189,7 +189,7 @@ Result Wait(const Arguments& arguments) {
   }
   ASSIGN_OR_RETURN(const v1::Job job, client.Wait(found.front().id(), *timeout));
   if (arguments.json) RETURN_IF_ERROR(Print(ToJson(job)).status());
-  if (!IsFinalState(job.state())) {
+  if (!HasEnded(job)) {
     return absl::AbortedError(absl::StrCat("timed out: ", Title(job), " is still ", job.state(),
                                            " after ", arguments.timeout));
   }
@@ -202,8 +202,8 @@ Result Stop(const Arguments& arguments) {
   ASSIGN_OR_RETURN(const Client client, Connect(arguments));
   ASSIGN_OR_RETURN(v1::Job job, client.Stop(arguments.job, arguments.no_save));
   if (IsSweepOf(arguments.job, job)) return AwaitStoppedSweep(client, job.sweep(), arguments);
-  if (!IsFinalState(job.state())) Say("stopping " + Title(job));
-  if (arguments.no_wait && !IsFinalState(job.state())) return 0;
+  if (!HasEnded(job)) Say("stopping " + Title(job));
+  if (arguments.no_wait && !HasEnded(job)) return 0;
   ASSIGN_OR_RETURN(job, client.Wait(job.id()));
   Say(DescribeEnding(job));
   return 0;

@@ -220,7 +220,7 @@ absl::StatusOr<v1::JobSpec> PrepareForThisMachine(const Client& client, v1::Pars
 absl::StatusOr<v1::JobSpec> PrepareToResume(const Client& client, v1::ParseJobRequest request,
                                             const JobArguments& arguments, const std::string& id) {
   ASSIGN_OR_RETURN(v1::Job earlier, client.Get(id));
-  if (!IsFinalState(earlier.state())) {  // Its `muster run` was killed.
+  if (!HasEnded(earlier)) {  // Its `muster run` was killed.
     RETURN_IF_ERROR(client.Stop(id).status());
     ASSIGN_OR_RETURN(earlier, client.Wait(id));
   }

@@ -130,7 +130,7 @@ void SweepNarrator::Tell(const std::vector<v1::Job>& jobs) {
   }
   for (const v1::Job& job : jobs) {
     narrators_.try_emplace(job.id(), display_, /*is_one_of_several=*/true).first->second.Tell(job);
-    if (IsFinalState(job.state()) && ended_.insert(job.id()).second) {
+    if (HasEnded(job) && ended_.insert(job.id()).second) {
       display_.Say(absl::StrCat("[", ended_.size(), "/", jobs.size(), "] ", DescribeEnding(job)));
     }
   }

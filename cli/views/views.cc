@@ -330,7 +330,7 @@ std::string FormatSweep(const std::vector<v1::Job>& jobs, absl::Time now) {
 
 std::string FormatWhy(const v1::ExplainJobResponse& response, absl::Time now) {
   const v1::Job& job = response.job();
-  if (IsFinalState(job.state())) return DescribeEnding(job) + "\n";
+  if (HasEnded(job)) return DescribeEnding(job) + "\n";
   if (response.has_explanation() || job.attempts().empty()) {
     const std::string why = DescribeWait(response.explanation(), now);
     return absl::StrCat(Title(job), " is waiting: ", why.empty() ? job.state_reason() : why, "\n");
@@ -377,7 +377,7 @@ std::string DescribeValues(const v1::SweepMembership& sweep) {
 
 std::string DescribeSweep(const std::vector<v1::Job>& jobs) {
   std::vector<std::string> counts;
-  for (const std::string_view state : kJobStates) {
+  for (const std::string_view state : kApiWords<JobState>) {
     const int64_t count = std::ranges::count(jobs, state, &v1::Job::state);
     if (count > 0) counts.push_back(absl::StrCat(count, " ", state));
   }

@@ -28,7 +28,7 @@ v1::Attempt ViewAttempt(const AttemptRecord& attempt, int number) {
   *view.mutable_placement() = attempt.placement();
   *view.mutable_start_time() = attempt.start_time();
   if (attempt.has_end_time()) *view.mutable_end_time() = attempt.end_time();
-  view.set_outcome(OutcomeName(attempt));
+  view.set_outcome(Name(OutcomeOf(attempt)));
   view.set_reason(attempt.reason());
   *view.mutable_warnings() = attempt.warnings();
   if (const auto cause = RootCauseOf(attempt)) *view.mutable_root_cause() = *cause;
@@ -79,7 +79,7 @@ v1::Job JobViewer::View(const JobRecord& job) {
   v1::Job view;
   view.set_id(job.id());
   view.set_name(job.spec().name());
-  view.set_state(StateName(job));
+  view.set_state(Name(StateOf(job)));
   *view.mutable_spec() = job.spec();
   *view.mutable_spec()->mutable_grace() = ToProto(GraceOf(job.spec()));
   view.set_owner(job.owner());

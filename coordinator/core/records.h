@@ -17,15 +17,9 @@ using records::UsageRecord;
 
 inline bool IsFinal(const JobRecord& job) { return job.state() >= records::JOB_STATE_SUCCEEDED; }
 inline bool IsRunning(const JobRecord& job) { return job.state() == records::JOB_STATE_RUNNING; }
-inline std::string_view StateName(const JobRecord& job) {
-  return kJobStates[job.state() - records::JOB_STATE_PENDING];
-}
-
-inline std::string_view OutcomeName(const AttemptRecord& attempt) {
-  constexpr std::string_view kNames[] = {"",        "succeeded",   "failed",
-                                         "stopped", "interrupted", "preempted",
-                                         "moved",   "overflowed",  "requeued"};
-  return kNames[attempt.outcome()];
+inline JobState StateOf(const JobRecord& job) { return static_cast<JobState>(job.state()); }
+inline AttemptOutcome OutcomeOf(const AttemptRecord& attempt) {
+  return static_cast<AttemptOutcome>(attempt.outcome());
 }
 
 // Whether it ends because its cards or its launch mode did not suit the script.

@@ -53,14 +53,14 @@ void AddTimeline(const JobRecord& job, v1::Job& view) {
     }
     if (attempt.has_end_time()) {
       add(attempt.end_time(), number, "ended",
-          absl::StrCat("the attempt ended: ", OutcomeName(attempt)));
+          absl::StrCat("the attempt ended: ", Name(OutcomeOf(attempt))));
     }
     std::stable_sort(timeline.pointer_begin() + first, timeline.pointer_end(),
                      [](const v1::TimelineEvent* a, const v1::TimelineEvent* b) {
                        return FromProto(a->time()) < FromProto(b->time());
                      });
   }
-  if (IsFinal(job)) add(job.end_time(), 0, "finished", absl::StrCat("the job ", StateName(job)));
+  if (IsFinal(job)) add(job.end_time(), 0, "finished", absl::StrCat("the job ", Name(StateOf(job))));
 }
 
 }  // namespace muster

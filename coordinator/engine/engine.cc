@@ -17,7 +17,7 @@ void LogChanges(const Effects& effects) {
     LOG(INFO) << "node " << node.node().name() << (node.lost() ? " is lost" : " connected");
   }
   for (const JobRecord& job : effects.jobs_to_store) {
-    LOG_IF(INFO, IsFinal(job)) << "job " << job.id() << " " << StateName(job)
+    LOG_IF(INFO, IsFinal(job)) << "job " << job.id() << " " << Name(StateOf(job))
                                << (job.end_reason().empty() ? "" : ": ") << job.end_reason();
   }
 }

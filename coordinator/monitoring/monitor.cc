@@ -37,7 +37,7 @@ std::string RestartCauseOf(const AttemptRecord& attempt) {
   const std::optional<v1::RootCause> root = RootCauseOf(attempt);
   const std::string cause = attempt.outcome() == records::OUTCOME_FAILED && root
                                 ? root->kind()
-                                : std::string(OutcomeName(attempt));
+                                : std::string(Name(OutcomeOf(attempt)));
   return std::ranges::count(kRestartCauses, cause) > 0 ? cause : "other";
 }
 
@@ -58,7 +58,7 @@ v1::WebhookEvent NewEvent(std::string_view kind, std::string_view text, absl::Ti
 v1::WebhookEvent EndOf(const JobRecord& job, absl::Time now) {
   v1::WebhookEvent event = NewEvent("job.ended",
                                     absl::StrCat("job ", job.spec().name(), " (", job.id(), ") of ",
-                                                 job.owner(), " ", StateName(job)),
+                                                 job.owner(), " ", Name(StateOf(job))),
                                     now);
   // A root cause's words quote the job's output, which only its owner and admins may see.
   const bool has_cause = !job.attempts().empty() && LastAttempt(job).has_root_cause() &&
@@ -70,7 +70,7 @@ v1::WebhookEvent EndOf(const JobRecord& job, absl::Time now) {
   event.set_job_name(job.spec().name());
   event.set_owner(job.owner());
   event.set_queue(QueueOf(job.spec()));
-  event.set_state(StateName(job));
+  event.set_state(Name(StateOf(job)));
   event.set_exit_code(job.exit_code());
   event.set_attempts(job.attempts_size());
   if (!job.attempts().empty()) event.set_precision(LastAttempt(job).placement().precision());
@@ -198,7 +198,7 @@ void Monitor::NoteJob(const Cluster& cluster, const JobRecord& job, absl::Time n
   }
   if (!IsFinal(job)) return;
   emulating_.erase(job.id());
-  instruments_->ends.Add({{"state", std::string(StateName(job))}}).Increment();
+  instruments_->ends.Add({{"state", std::string(Name(StateOf(job)))}}).Increment();
   if (webhook_) webhook_->Send(EndOf(job, now));
 }
 

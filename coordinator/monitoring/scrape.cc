@@ -45,7 +45,7 @@ void MeasureFleet(const v1::GetFleetResponse& fleet, prometheus::Registry& regis
   }
 
   GaugeFamily& by_state = AddGauges(registry, "muster_nodes", "Known nodes, by state.");
-  for (const std::string_view state : kNodeStates) {
+  for (const std::string_view state : kApiWords<NodeState>) {
     by_state.Add({{"state", std::string(state)}}).Set(nodes[state]);
   }
   GaugeFamily& gpus =

@@ -27,7 +27,7 @@ absl::Status ResolveAfter(EngineState& state, const Credential& caller, JobRecor
       if (!seen.insert(earlier.id()).second) continue;
       if (IsFinal(earlier) && earlier.state() != records::JOB_STATE_SUCCEEDED) {
         return InvalidJob(absl::StrCat("`after` names job ", earlier.id(), ", which has ",
-                                       StateName(earlier), "; resubmit that one first"));
+                                       Name(StateOf(earlier)), "; resubmit that one first"));
       }
       RETURN_IF_ERROR(CheckHasFiles(earlier));
       job.mutable_spec()->add_after(earlier.id());
@@ -46,7 +46,7 @@ absl::Status ResolveResume(EngineState& state, const Credential& caller, JobReco
   ASSIGN_OR_RETURN(const JobRecord source, state.FindJob(job.spec().resume_from(), caller.name));
   RETURN_IF_ERROR(CheckOwner(caller, source, "resume from"));
   if (!IsFinal(source)) {
-    return InvalidJob(absl::StrCat("job ", source.id(), " is still ", StateName(source),
+    return InvalidJob(absl::StrCat("job ", source.id(), " is still ", Name(StateOf(source)),
                                    "; stop it before another goes on from its checkpoints"));
   }
   RETURN_IF_ERROR(CheckHasFiles(source));

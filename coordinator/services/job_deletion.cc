@@ -66,7 +66,7 @@ absl::Status CheckMayGo(const Cluster& cluster, const std::vector<JobRecord>& jo
     ids.insert(job.id());
     if (IsFinal(job)) continue;
     return InvalidRequest(absl::StrCat("nothing was deleted, since job ", job.id(), " is still ",
-                                       StateName(job), "; `muster stop ", job.id(), "` ends it"));
+                                       Name(StateOf(job)), "; `muster stop ", job.id(), "` ends it"));
   }
   const JobRecord* later = cluster.FindJobAfter(ids);
   if (later == nullptr) return absl::OkStatus();

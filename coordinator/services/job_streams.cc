@@ -110,7 +110,7 @@ absl::Status WatchJob(const Backend& backend, const grpc::ServerContext& call,
       *sent.mutable_job() = std::move(job);
       if (!writer.Write(sent)) return absl::CancelledError();
     }
-    if (IsFinalState(sent.job().state())) return absl::OkStatus();
+    if (HasEnded(sent.job())) return absl::OkStatus();
     RETURN_IF_ERROR(AwaitChange(subscription, call, sent.job().attempts_size()));
   }
 }

@@ -57,12 +57,12 @@ class Page {
   size_t bytes_ = 0;
 };
 
-absl::StatusOr<int> IndexOfState(std::string_view state,
-                                 const std::vector<std::string_view>& states) {
-  const auto found = std::ranges::find(states, state);
-  if (found != states.end()) return found - states.begin();
-  return InvalidRequest(
-      absl::StrCat("a state must be ", Alternatives(states), ", not ", Quoted(state)));
+template <ApiEnum State>
+absl::StatusOr<State> ParseState(std::string_view word) {
+  if (const State state = FromName<State>(word); state != State::kUnknown) return state;
+  return InvalidRequest(absl::StrCat(
+      "a state must be ", Alternatives({kApiWords<State>.begin(), kApiWords<State>.end()}),
+      ", not ", Quoted(word)));
 }
 
 }  // namespace
@@ -80,8 +80,8 @@ absl::Status ListJobs(EngineState& state, const Credential& caller,
     return InvalidToken();
   }
   for (const std::string& name : request.states()) {
-    ASSIGN_OR_RETURN(const int index, IndexOfState(name, kJobStates));
-    filter.states.push_back(static_cast<records::JobState>(records::JOB_STATE_PENDING + index));
+    ASSIGN_OR_RETURN(const JobState wanted, ParseState<JobState>(name));
+    filter.states.push_back(static_cast<records::JobState>(wanted));
   }
   if (!request.sweep().empty()) {
     ASSIGN_OR_RETURN(filter.sweep_id, state.store.FindSweep(request.sweep(), caller.name));
@@ -123,7 +123,7 @@ absl::Status ListNodes(const Cluster& cluster, const v1::ListNodesRequest& reque
                        v1::ListNodesResponse& response) {
   ASSIGN_OR_RETURN(Page page, Page::For("nodes", request.page_size(), request.page_token()));
   if (!request.state().empty()) {
-    RETURN_IF_ERROR(IndexOfState(request.state(), kNodeStates).status());
+    RETURN_IF_ERROR(ParseState<NodeState>(request.state()).status());
   }
   const auto is_wanted = [&](const v1::Node& node) {
     return (request.state().empty() || node.state() == request.state()) &&

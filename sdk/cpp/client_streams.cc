@@ -19,7 +19,7 @@ absl::StatusOr<v1::Job> Client::Wait(const std::string& job, absl::Duration time
         if (on_change) on_change(latest);
       },
       deadline);
-  if (!status.ok() && !IsFinalState(latest.state()) && absl::Now() < deadline) return status;
+  if (!status.ok() && !HasEnded(latest) && absl::Now() < deadline) return status;
   return latest;
 }
 
@@ -74,7 +74,7 @@ absl::StatusOr<std::vector<v1::Job>> Client::WaitForSweep(
     const absl::Time now = absl::Now();
     if (on_look) on_look(jobs);
     const absl::Duration left = start + timeout - now;
-    if (left <= absl::ZeroDuration() || std::ranges::all_of(jobs, IsFinalState, &v1::Job::state)) {
+    if (left <= absl::ZeroDuration() || std::ranges::all_of(jobs, HasEnded)) {
       return jobs;
     }
     const absl::Duration usual =
@@ -83,7 +83,7 @@ absl::StatusOr<std::vector<v1::Job>> Client::WaitForSweep(
     const absl::Duration pause = std::clamp(9 * (now - asked), usual, absl::Seconds(10));
     // The sweep cannot end before this job, which is likely to be its last.
     const auto newest =
-        std::ranges::find_if_not(jobs.rbegin(), jobs.rend(), IsFinalState, &v1::Job::state);
+        std::ranges::find_if_not(jobs.rbegin(), jobs.rend(), HasEnded);
     RETURN_IF_ERROR(Wait(newest->id(), on_look ? std::min(pause, left) : left).status());
   }
 }

@@ -50,7 +50,7 @@ class World {
     }
     for (const auto& [id, job] : store_.jobs()) {
       for (const AttemptRecord& attempt : job.attempts())
-        ++tally[std::string(OutcomeName(attempt))];
+        ++tally[std::string(Name(OutcomeOf(attempt)))];
     }
     tally["readopted"] += readoptions_;
     return truth_.violation;
