@@ -7,8 +7,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "common/text/units.h"
-#include "coordinator/scheduler/books.h"
-#include "coordinator/scheduler/forecast.h"
+#include "coordinator/scheduler/owned_state.h"
+#include "coordinator/scheduler/explain/forecast.h"
 
 namespace muster::scheduler {
 namespace {
@@ -18,9 +18,9 @@ constexpr int kUsers = 200;
 constexpr int kEvents = 200;
 
 // Thirds of A100, V100 and T4, eight to a node, in racks of 32 nodes.
-Books MakeCluster(int nodes) {
-  Books books;
-  Fleet& fleet = books.fleet;
+OwnedState MakeCluster(int nodes) {
+  OwnedState world;
+  Fleet& fleet = world.fleet;
   const ClassId cpu = fleet.AddClass({.model = "CPU"});
   const auto gpu = [&](const char* model, const char* arch, bool bf16, int gib) {
     return fleet.AddClass({.vendor = Vendor::kNvidia,
@@ -44,15 +44,15 @@ Books MakeCluster(int nodes) {
     fleet.Put(std::move(node));
   }
   for (int queue = 0; queue < kQueues; ++queue) {
-    books.policy.queues[absl::StrCat("queue-", queue)] = {
+    world.policy.queues[absl::StrCat("queue-", queue)] = {
         .total = {.guaranteed = nodes * 3 / 4, .max = nodes * 2},
         .models = {{"A100", {.guaranteed = nodes / 4}}}};
   }
-  return books;
+  return world;
 }
 
 // Widths as in the Philly traces, in 42 shapes, with three priorities and three time limits.
-void Submit(Books& books, int64_t sequence, absl::Time now, std::mt19937& random) {
+void Submit(OwnedState& world, int64_t sequence, absl::Time now, std::mt19937& random) {
   using enum Precision;
   const std::vector<Precision> lists[] = {{kBf16}, {kBf16, kFp16}, {kFp16, kBf16, kFp32}};
   constexpr int kWidths[] = {1, 2, 4, 8, 16, 32, 64};
@@ -65,7 +65,7 @@ void Submit(Books& books, int64_t sequence, absl::Time now, std::mt19937& random
                        .memory_bytes = 64 * kGiB};
   const absl::Duration limits[] = {absl::Hours(4), absl::Hours(24), absl::InfiniteDuration()};
   const int user = static_cast<int>(random() % kUsers);
-  books.queue.Add(shape, {.priority = random() % 10 == 0 ? 1 + user % 2 : 0,
+  world.queue.Add(shape, {.priority = random() % 10 == 0 ? 1 + user % 2 : 0,
                           .sequence = sequence,
                           .job_id = absl::StrCat("j-", sequence),
                           .queue = absl::StrCat("queue-", user % kQueues),
@@ -79,55 +79,55 @@ void Submit(Books& books, int64_t sequence, absl::Time now, std::mt19937& random
 }
 
 // Returns the seconds that it took.
-double TimePass(const Books& books, absl::Time now, Decisions& decisions) {
+double TimePass(const OwnedState& world, absl::Time now, Decisions& decisions) {
   const auto start = std::chrono::steady_clock::now();
-  decisions = Decide(books.state(), now);
+  decisions = Decide(world.state(), now);
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
 // Acts on the decisions, with victims that leave at once. Returns whether there were any.
-bool Enact(Books& books, const Decisions& decisions, absl::Time now) {
-  books.Apply(decisions, now);
-  const absl::btree_set<int64_t> leaving = books.running.leaving();
-  for (const int64_t job : leaving) books.Requeue(job, now, books.running.Find(job)->ticket.saves);
-  return !decisions.evictions.empty();
+bool Enact(OwnedState& world, const Decisions& decisions, absl::Time now) {
+  world.Apply(decisions, now);
+  const absl::btree_set<int64_t> leaving = world.running.leaving();
+  for (const int64_t job : leaving) world.Requeue(job, now, world.running.Find(job)->ticket.saves);
+  return !decisions.preemptions.empty();
 }
 
 void Measure(int nodes) {
   std::mt19937 random(nodes);
-  Books books = MakeCluster(nodes);
+  OwnedState world = MakeCluster(nodes);
   absl::Time now = absl::UnixEpoch();
   int64_t submitted = 0;
   const auto fill_queue = [&] {
-    while (std::ssize(books.queue) < 10 * nodes) Submit(books, submitted++, now, random);
+    while (std::ssize(world.queue) < 10 * nodes) Submit(world, submitted++, now, random);
   };
   fill_queue();
   Decisions decisions;
   std::vector<double> fills(3);
-  for (double& seconds : fills) seconds = TimePass(books, now, decisions);
+  for (double& seconds : fills) seconds = TimePass(world, now, decisions);
   std::ranges::sort(fills);
   const size_t placed = decisions.starts.size();
-  Enact(books, decisions, now);
+  Enact(world, decisions, now);
 
   // Late enough for every rule to be in play, and with the queue as long as before.
   now += absl::Hours(1);
   fill_queue();
   do {
-    decisions = Decide(books.state(), now);
-  } while (Enact(books, decisions, now));
+    decisions = Decide(world.state(), now);
+  } while (Enact(world, decisions, now));
 
   std::vector<double> passes;
   for (int event = 0; event < kEvents; ++event) {
     now += absl::Milliseconds(100);
     if (event % 2 == 0) {
-      Submit(books, submitted++, now, random);
+      Submit(world, submitted++, now, random);
     } else {
       int64_t job = 0;
-      while (books.running.Find(job = random() % submitted) == nullptr) continue;
-      books.End(job, now);
+      while (world.running.Find(job = random() % submitted) == nullptr) continue;
+      world.End(job, now);
     }
-    passes.push_back(TimePass(books, now, decisions));
-    Enact(books, decisions, now);
+    passes.push_back(TimePass(world, now, decisions));
+    Enact(world, decisions, now);
   }
   std::ranges::sort(passes);
   absl::PrintF("| %d | %d | %d | %.0f | %.2f ms | %.2f ms |\n", nodes, 10 * nodes, placed,
@@ -151,24 +151,24 @@ double Milliseconds(Work work) {
 // One user's jobs, which differ in memory, wait for the A100s of a fleet whose other cards are
 // free.
 void MeasureShapes(int shapes) {
-  Books books = MakeCluster(96);
-  books.policy = {};
+  OwnedState world = MakeCluster(96);
+  world.policy = {};
   const absl::Time now = absl::UnixEpoch();
   const int64_t jobs = shapes + 32 * 8;
   for (int64_t sequence = 0; sequence < jobs; ++sequence) {
-    books.queue.Add({.precisions = {Precision::kBf16}, .gpus = 1, .memory_bytes = kGiB + sequence},
+    world.queue.Add({.precisions = {Precision::kBf16}, .gpus = 1, .memory_bytes = kGiB + sequence},
                     {.sequence = sequence, .waiting_since = now, .preemptible = true});
   }
-  Enact(books, Decide(books.state(), now), now);
-  const State state = books.state();
+  Enact(world, Decide(world.state(), now), now);
+  const State state = world.state();
   const auto list_a_page = [&] {
-    Glance glance(state, books.running.reservations(), now);
-    for (int64_t sequence = jobs - 100; sequence < jobs; ++sequence) glance.At(sequence);
+    QuickForecaster forecaster(state, world.running.reservations(), now);
+    for (int64_t sequence = jobs - 100; sequence < jobs; ++sequence) forecaster.At(sequence);
   };
-  absl::PrintF("| %d | %.2f ms | %.2f ms | %.2f ms | %.2f ms |\n", books.queue.lines().size(),
+  absl::PrintF("| %d | %.2f ms | %.2f ms | %.2f ms | %.2f ms |\n", world.queue.shapes().size(),
                Milliseconds([&] { return DecideQuickly(state, now); }),
                Milliseconds([&] { return Decide(state, now); }), Milliseconds(list_a_page),
-               Milliseconds([&] { return Foresee(state, jobs - 1, now); }));
+               Milliseconds([&] { return ForecastFor(state, jobs - 1, now); }));
 }
 
 }  // namespace

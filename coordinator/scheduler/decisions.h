@@ -1,4 +1,4 @@
-// What one pass of the scheduler wants done.
+// What one cycle of the scheduler wants done.
 #pragma once
 
 #include <cstdint>
@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/time/time.h"
-#include "coordinator/scheduler/view.h"
+#include "coordinator/scheduler/placement/view.h"
 
 namespace muster::scheduler {
 
@@ -23,7 +23,7 @@ struct Start {
 };
 
 // Why a running job must save and stop.
-enum class Grounds {
+enum class PreemptionReason {
   kBackfill,  // It ran on devices that were reserved for the other job.
   kReclaim,   // It ran on borrowed quota.
   kPriority,
@@ -35,22 +35,22 @@ enum class Grounds {
 struct Victim {
   std::string job_id;
   int64_t sequence = 0;
-  Grounds grounds = Grounds::kPriority;
+  PreemptionReason reason = PreemptionReason::kPriority;
 
   bool operator==(const Victim&) const = default;
 };
 
-// Devices that are kept for a job until the jobs on them have left; a later pass then starts it.
+// Devices that are kept for a job until the jobs on them have left; a later cycle then starts it.
 // A job that moves is its own victim. There is none where the devices were being left anyway.
-struct Eviction {
+struct Preemption {
   Start start;
   std::vector<Victim> victims;
 
-  bool operator==(const Eviction&) const = default;
+  bool operator==(const Preemption&) const = default;
 };
 
-// Devices that a blocked job is collecting. Each pass works them out anew.
-struct Reservation {
+// Devices that a blocked job is collecting. Each cycle works them out anew.
+struct BackfillReservation {
   std::string job_id;
   int64_t sequence = 0;
   Placement placement;
@@ -58,17 +58,17 @@ struct Reservation {
   absl::Time endless_since = absl::InfiniteFuture();  // When the oldest such job started.
   bool is_stalled = false;  // No start is in sight, so other users' jobs may take its devices.
 
-  bool operator==(const Reservation&) const = default;
+  bool operator==(const BackfillReservation&) const = default;
 };
 
 struct Decisions {
   std::vector<Start> starts;
-  std::vector<Eviction> evictions;
+  std::vector<Preemption> preemptions;
   std::vector<int64_t> timed_out;      // Running jobs that are to be stopped for good.
-  std::vector<int64_t> lapsed_claims;  // Jobs whose kept devices are no longer to be had.
-  std::vector<Reservation> reservations;
-  absl::Time wake_at = absl::InfiniteFuture();  // For the next pass, if no event comes first.
-  bool is_partial = false;                      // A quick pass has left waiting jobs untried.
+  std::vector<int64_t> lapsed_nominations;  // Jobs whose kept devices are no longer to be had.
+  std::vector<BackfillReservation> reservations;
+  absl::Time wake_at = absl::InfiniteFuture();  // For the next cycle, if no event comes first.
+  bool is_partial = false;                      // A quick cycle has left waiting jobs untried.
 
   bool operator==(const Decisions&) const = default;
 };

@@ -6,9 +6,9 @@
 namespace muster::scheduler {
 namespace {
 
-// Bounds a pass on a huge cluster: for each class, this many looks at running jobs may be in vain.
+// Bounds a cycle on a huge cluster: for each class, this many looks at running jobs may be in vain.
 constexpr int kPatience = 4000;
-// Cards in hand count as this much use, or one pass would give everything to one user.
+// Cards in hand count as this much use, or one cycle would give everything to one user.
 constexpr double kSecondsAhead = 3600;
 
 }  // namespace
@@ -19,7 +19,7 @@ Pass::Pass(const State& state, absl::Time now)
       view_(FleetView::AsItIs(state.fleet)),
       is_awaited_(state.fleet.class_count()),
       is_reserved_(state.fleet.class_count()),
-      bf16_cursors_(state.fleet.class_count(), state.queue.lines().begin()),
+      bf16_cursors_(state.fleet.class_count(), state.queue.shapes().begin()),
       patience_(state.fleet.class_count(), kPatience) {}
 
 Pass::Demand& Pass::AddDemand(const Queue::OfShape& of_shape) {
@@ -31,20 +31,20 @@ Pass::Demand& Pass::AddDemand(const Queue::OfShape& of_shape) {
 Pass::Demand& Pass::DemandOf(const Shape* queued_shape) {
   const auto found = demand_of_.find(queued_shape);
   return found != demand_of_.end() ? *found->second
-                                   : AddDemand(state_.queue.lines().at(*queued_shape));
+                                   : AddDemand(state_.queue.shapes().at(*queued_shape));
 }
 
 Decisions Pass::Run(size_t depth) {
   depth_ = depth;
   // Only with all of them at hand can it tell early that none has hope.
-  if (state_.queue.lines().size() <= depth) {
-    for (const auto& [shape, of_shape] : state_.queue.lines()) AddDemand(of_shape);
+  if (state_.queue.shapes().size() <= depth) {
+    for (const auto& [shape, of_shape] : state_.queue.shapes()) AddDemand(of_shape);
   }
   StopOverdueJobs();
   SettleClaims();
   RecallStanding();
   ServeLines();
-  // These take what no waiting job wants, which a partial pass does not know.
+  // These take what no waiting job wants, which a partial cycle does not know.
   if (!decisions_.is_partial) {
     WidenStarts();
     GrowJobs();
@@ -69,12 +69,12 @@ Decisions Pass::Run(size_t depth) {
   return std::move(decisions_);
 }
 
-void Pass::Recall(const std::vector<Reservation>& reservations) {
-  for (const auto& [sequence, claim] : state_.running.claims()) {
-    Take(claim.job, claim.start.placement, 1);
-    claimed_.emplace_back(&claim.job, claim.start.placement);
+void Pass::Recall(const std::vector<BackfillReservation>& reservations) {
+  for (const auto& [sequence, nomination] : state_.running.nominations()) {
+    Take(nomination.job, nomination.start.placement, 1);
+    claimed_.emplace_back(&nomination.job, nomination.start.placement);
   }
-  for (const Reservation& reservation : reservations) {
+  for (const BackfillReservation& reservation : reservations) {
     const Job* job = state_.queue.Find(reservation.sequence);
     if (job != nullptr) Keep({job, reservation});
   }
@@ -93,46 +93,46 @@ void Pass::StopOverdueJobs() {
 }
 
 void Pass::SettleClaims() {
-  const auto& claims = state_.running.claims();
-  for (const auto& [sequence, claim] : claims) Take(claim.job, claim.start.placement, 1);
-  for (const auto& [sequence, claim] : claims) {
-    const Placement& placement = claim.start.placement;
-    Take(claim.job, placement, -1);
+  const auto& nominations = state_.running.nominations();
+  for (const auto& [sequence, nomination] : nominations) Take(nomination.job, nomination.start.placement, 1);
+  for (const auto& [sequence, nomination] : nominations) {
+    const Placement& placement = nomination.start.placement;
+    Take(nomination.job, placement, -1);
     // A job that moves is not in the queue until it has saved.
     const Job* waiting = state_.queue.Find(sequence);
-    const Job& job = waiting != nullptr ? *waiting : claim.job;
-    Account& account = AccountOf(job.ticket.queue);
-    Pool pool;
-    for (const auto& [id, gpus] : ClassesOf(state_.fleet, placement)) pool.push_back(id);
+    const Job& job = waiting != nullptr ? *waiting : nomination.job;
+    QueueQuota& quota = QuotaOf(job.ticket.queue);
+    ClassSet classes;
+    for (const auto& [id, gpus] : ClassesOf(state_.fleet, placement)) classes.push_back(id);
     const int gpus = GpusOf(placement);
     const std::string& user = job.ticket.user;
     view_.SeeAs(user);
-    if (IsLapsed(claim, job) || account.Excess(user, pool, gpus, /*once_left=*/true) > 0) {
-      decisions_.lapsed_claims.push_back(sequence);
+    if (IsLapsed(nomination, job) || quota.OverMaximum(user, classes, gpus, /*once_left=*/true) > 0) {
+      decisions_.lapsed_nominations.push_back(sequence);
       continue;
     }
     served_.insert(sequence);
     if (waiting != nullptr && view_.HasRoom(*job.shape, placement) &&
-        account.Excess(user, pool, gpus, /*once_left=*/false) == 0) {
+        quota.OverMaximum(user, classes, gpus, /*once_left=*/false) == 0) {
       Demand demand(state_.fleet, *job.shape, 1);
-      Begin(job, StartOf({job, demand, account}, placement, claim.start.backfills));
+      Begin(job, StartOf({job, demand, quota}, placement, nomination.start.backfills));
     } else {
-      Take(claim.job, placement, 1);
-      claimed_.emplace_back(&claim.job, placement);
+      Take(nomination.job, placement, 1);
+      claimed_.emplace_back(&nomination.job, placement);
     }
   }
 }
 
 // Whether the devices would not take the job even with the leaving jobs gone.
-bool Pass::IsLapsed(const Claim& claim, const Job& job) {
-  const Placement& placement = claim.start.placement;
+bool Pass::IsLapsed(const Nomination& nomination, const Job& job) {
+  const Placement& placement = nomination.start.placement;
   const Shape& shape = *job.shape;
   if (std::ranges::count(shape.precisions, placement.precision) == 0) return true;
   // A node can come back with fewer cards.
   if (GpusOf(placement) < (job.ticket.least_gpus > 0 ? job.ticket.least_gpus : shape.gpus))
     return true;
   SoftwareJudge software(state_.fleet, shape, /*idle=*/false);
-  std::vector<const RunningJob*> leavers;
+  std::vector<const RunningJob*> victims;
   for (const Share& share : placement.shares) {
     const Node& node = view_.node(share.node);
     const auto suits = [&](ClassId id) {
@@ -149,14 +149,14 @@ bool Pass::IsLapsed(const Claim& claim, const Job& job) {
     }
     for (const int64_t sequence : state_.running.On(share.node)) {
       const RunningJob* other = state_.running.Find(sequence);
-      if (IsLeaving(*other) && std::ranges::count(leavers, other) == 0) leavers.push_back(other);
+      if (IsLeaving(*other) && std::ranges::count(victims, other) == 0) victims.push_back(other);
     }
   }
-  for (const RunningJob* other : leavers) view_.Release(*other, other->start.placement);
+  for (const RunningJob* other : victims) view_.Release(*other, other->start.placement);
   view_.set_counts_saving(false);
   const bool has_room = view_.HasRoom(shape, placement);
   view_.set_counts_saving(true);
-  for (const RunningJob* other : leavers) view_.Take(*other, other->start.placement);
+  for (const RunningJob* other : victims) view_.Take(*other, other->start.placement);
   return !has_room;
 }
 
@@ -182,13 +182,13 @@ bool Pass::StartOrMakeRoom(const Waiter& waiter) {
     return true;
   }
   if (Evict(waiter) || UseReservedExcess(waiter)) return true;
-  for (const Option& option : waiter.demand.seeker.options()) {
+  for (const Option& option : waiter.demand.placer.options()) {
     const auto is_awaited = [&](ClassId id) { return is_awaited_[id]; };
-    if (std::ranges::all_of(option.pool, is_awaited) || BarTo(waiter, option) != Bar::kNone ||
-        !waiter.demand.seeker.IsPossible(option)) {
+    if (std::ranges::all_of(option.classes, is_awaited) || BarTo(waiter, option) != Bar::kNone ||
+        !waiter.demand.placer.IsPossible(option)) {
       continue;
     }
-    for (const ClassId id : option.pool) is_awaited_[id] = true;
+    for (const ClassId id : option.classes) is_awaited_[id] = true;
   }
   return Reserve(waiter);
 }
@@ -196,21 +196,21 @@ bool Pass::StartOrMakeRoom(const Waiter& waiter) {
 Pass::Bar Pass::BarTo(const Waiter& waiter, const Option& option) {
   const Ticket& ticket = waiter.job.ticket;
   const int gpus = waiter.job.shape->gpus;
-  if (!ticket.preemptible && !waiter.account.MayOptOut(option.pool, gpus)) return Bar::kOptOut;
+  if (!ticket.preemptible && !waiter.quota.MayOptOut(option.classes, gpus)) return Bar::kOptOut;
   const absl::Time falls_back_at = ticket.waiting_since + ticket.fallback_after;
   if (option.choice > 0 && ticket.fallback_after > absl::ZeroDuration() && now_ < falls_back_at) {
     // There is no point in waiting for a choice that could never be had.
-    Seeker& seeker = waiter.demand.seeker;
-    if (ticket.awaits_pool || std::ranges::any_of(seeker.options(), [&](const Option& better) {
-          return better.choice < option.choice && seeker.IsPossible(better) &&
-                 waiter.account.EverAllows(better.pool, gpus, ticket.preemptible);
+    Placer& placer = waiter.demand.placer;
+    if (ticket.awaits_pool || std::ranges::any_of(placer.options(), [&](const Option& better) {
+          return better.choice < option.choice && placer.IsPossible(better) &&
+                 waiter.quota.EverAllows(better.classes, gpus, ticket.preemptible);
         })) {
       WakeAt(falls_back_at);
       return Bar::kFallback;
     }
   }
-  if (waiter.account.Excess(option.pool, gpus, /*once_left=*/false) > 0) return Bar::kMaximum;
-  return waiter.account.UserExcess(ticket.user, gpus, /*once_left=*/false) > 0 ? Bar::kUserMaximum
+  if (waiter.quota.OverMaximum(option.classes, gpus, /*once_left=*/false) > 0) return Bar::kMaximum;
+  return waiter.quota.OverUserMaximum(ticket.user, gpus, /*once_left=*/false) > 0 ? Bar::kUserMaximum
                                                                                : Bar::kNone;
 }
 
@@ -218,11 +218,11 @@ std::optional<Placement> Pass::PlaceOnFree(const Waiter& waiter, const Option& o
   Demand& demand = waiter.demand;
   bool& is_full = (is_yielding_ ? demand.is_full_if_yielding : demand.is_full)[option.index];
   if (is_full) return std::nullopt;
-  std::optional<Placement> placement = demand.seeker.Place(view_, option);
+  std::optional<Placement> placement = demand.placer.Place(view_, option);
   is_full = !placement;
   if (is_full && state_.fleet.has_one_user_nodes()) {
     view_.SeeAsAnyone();
-    is_full = !demand.seeker.Place(view_, option);
+    is_full = !demand.placer.Place(view_, option);
     view_.SeeAs(waiter.job.ticket.user);
   }
   return placement;
@@ -230,9 +230,9 @@ std::optional<Placement> Pass::PlaceOnFree(const Waiter& waiter, const Option& o
 
 std::optional<Start> Pass::FindStart(const Waiter& waiter) {
   view_.SeeAs(waiter.job.ticket.user);
-  Seeker& seeker = waiter.demand.seeker;
+  Placer& placer = waiter.demand.placer;
   const auto best = [&](auto place) {
-    return seeker.Best(
+    return placer.Best(
         [&](const Option& o) { return BarTo(waiter, o) == Bar::kNone ? place(o) : std::nullopt; },
         [&](const Option& o) { return Bf16IsWanted(waiter, o); });
   };
@@ -242,12 +242,12 @@ std::optional<Start> Pass::FindStart(const Waiter& waiter) {
   for (const Reserved& reserved : reserved_) {
     // Unless the fleet itself has enough devices free, releasing the reservation cannot help.
     int free = 0;
-    for (const ClassId id : reserved.pool) free += state_.fleet.ByFreeDevices(id, false).sum();
+    for (const ClassId id : reserved.classes) free += state_.fleet.ByFreeDevices(id, false).sum();
     if (reserved.job->shape->wants_gpus() && free < waiter.job.shape->gpus) continue;
     const std::optional<int64_t> backfills = MayBackfill(waiter, reserved);
     if (!backfills) continue;
     view_.Release(*reserved.job, reserved.reservation.placement);
-    auto placement = best([&](const Option& o) { return seeker.Place(view_, o); });
+    auto placement = best([&](const Option& o) { return placer.Place(view_, o); });
     view_.Take(*reserved.job, reserved.reservation.placement);
     if (placement) return StartOf(waiter, *std::move(placement), *backfills);
   }
@@ -258,12 +258,12 @@ bool Pass::Bf16IsWanted(const Waiter& waiter, const Option& option) {
   // No cards need be kept back from a job that can be taken off them at little cost.
   const Ticket& ticket = waiter.job.ticket;
   const bool gives_way = ticket.preemptible && ticket.StopsCheaply() && ticket.moves;
-  if (!gives_way && Bf16IsScarce(view_, option.pool)) return true;
-  return std::ranges::any_of(option.pool, [&](ClassId id) { return IsAwaitedForBf16(id); });
+  if (!gives_way && Bf16IsScarce(view_, option.classes)) return true;
+  return std::ranges::any_of(option.classes, [&](ClassId id) { return IsAwaitedForBf16(id); });
 }
 
 bool Pass::IsAwaitedForBf16(ClassId id) {
-  for (auto& at = bf16_cursors_[id]; at != state_.queue.lines().end(); ++at) {
+  for (auto& at = bf16_cursors_[id]; at != state_.queue.shapes().end(); ++at) {
     const Shape& shape = at->first;
     if (shape.precisions.empty() || shape.precisions[0] != Precision::kBf16 ||
         JudgeClass(state_.fleet.device_class(id), shape, Precision::kBf16) != Cause::kFits) {
@@ -271,10 +271,10 @@ bool Pass::IsAwaitedForBf16(ClassId id) {
     }
     Demand& demand = DemandOf(at->second.shape.get());
     const auto awaits = [&](const Option& option) {
-      return option.choice == 0 && std::ranges::count(option.pool, id) > 0 &&
-             demand.seeker.IsPossible(option);
+      return option.choice == 0 && std::ranges::count(option.classes, id) > 0 &&
+             demand.placer.IsPossible(option);
     };
-    if (demand.waiting > 0 && std::ranges::any_of(demand.seeker.options(), awaits)) return true;
+    if (demand.waiting > 0 && std::ranges::any_of(demand.placer.options(), awaits)) return true;
   }
   return false;
 }
@@ -298,7 +298,7 @@ std::optional<int64_t> Pass::MayBackfill(const Waiter& waiter, const Reserved& r
 
 absl::Time Pass::DeadlineOf(const Waiter& waiter) const {
   const Ticket& ticket = waiter.job.ticket;
-  const absl::Duration limit = std::min(ticket.time_limit, waiter.account.rules().time_limit);
+  const absl::Duration limit = std::min(ticket.time_limit, waiter.quota.rules().time_limit);
   return now_ + std::max(limit - ticket.ran, absl::Seconds(1));
 }
 
@@ -314,7 +314,7 @@ void Pass::Take(const Job& job, const Placement& placement, int change) {
     view_.Release(job, placement);
   }
   const ClassCounts classes = ClassesOf(state_.fleet, placement);
-  AccountOf(job.ticket.queue)
+  QuotaOf(job.ticket.queue)
       .Add(job.ticket.user, classes, {.all = change, .fixed = job.ticket.preemptible ? 0 : change});
   double& usage = UsageOf(job.ticket.user);
   for (const auto& [id, gpus] : classes) {
@@ -324,7 +324,7 @@ void Pass::Take(const Job& job, const Placement& placement, int change) {
 }
 
 void Pass::MarkLeaving(const RunningJob& job, int change) {
-  AccountOf(job.ticket.queue).Add(job.ticket.user, job.classes, {.leaving = change});
+  QuotaOf(job.ticket.queue).Add(job.ticket.user, job.classes, {.leaving = change});
 }
 
 void Pass::Begin(const Job& job, Start start) {
@@ -356,7 +356,7 @@ void Pass::Unreserve(int64_t sequence) {
   reserved_.erase(own);
 }
 
-Account& Pass::AccountOf(std::string_view queue) {
+QueueQuota& Pass::QuotaOf(std::string_view queue) {
   if (last_account_ == nullptr || last_account_->first != queue) {
     last_account_ =
         &*accounts_.try_emplace(queue, state_.fleet, state_.policy, queue, state_.running).first;

@@ -1,4 +1,4 @@
-// One pass of the policy, for Decide and for forecasts. Its parts are in the files named below.
+// One cycle of the policy, for Decide and for forecasts. Its parts are in the files named below.
 #pragma once
 
 #include <deque>
@@ -10,8 +10,8 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/container/node_hash_map.h"
-#include "coordinator/scheduler/account.h"
-#include "coordinator/scheduler/clearing.h"
+#include "coordinator/scheduler/sharing/queue_quota.h"
+#include "coordinator/scheduler/sharing/victim_selection.h"
 #include "coordinator/scheduler/schedule.h"
 
 namespace muster::scheduler {
@@ -29,18 +29,18 @@ class Pass {
     auto operator<=>(const Rank&) const = default;
   };
 
-  // A shape, and what the pass has found out about it.
+  // A shape, and what the cycle has found out about it.
   struct Demand {
     Demand(const Fleet& fleet, const Shape& shape, int jobs)
-        : seeker(fleet, shape),
+        : placer(fleet, shape),
           waiting(jobs),
-          is_full(seeker.options().size()),
+          is_full(placer.options().size()),
           is_full_if_yielding(is_full) {}
 
-    Seeker seeker;
+    Placer placer;
     int waiting;
-    bool is_hopeless = false;  // None of its jobs can start or evict in the rest of the pass.
-    absl::InlinedVector<bool, 8> is_full;  // By option. Free devices only dwindle within a pass.
+    bool is_hopeless = false;  // None of its jobs can start or preempt in the rest of the cycle.
+    absl::InlinedVector<bool, 8> is_full;  // By option. Free devices only dwindle within a cycle.
     absl::InlinedVector<bool, 8> is_full_if_yielding;
     std::vector<const Job*> failed_evictors;
   };
@@ -49,7 +49,7 @@ class Pass {
   struct Waiter {
     const Job& job;
     Demand& demand;
-    Account& account;
+    QueueQuota& quota;
   };
 
   // What keeps a job from an option, whatever is free. The first that applies counts.
@@ -60,11 +60,11 @@ class Pass {
   // Once only. It stops when it has looked at more shapes than `depth`.
   Decisions Run(size_t depth = kUnlimited);
 
-  // In place of Run, which costs more: takes the claims, and the last pass's reservations.
-  void Recall(const std::vector<Reservation>& reservations);
+  // In place of Run, which costs more: takes the claims, and the last cycle's reservations.
+  void Recall(const std::vector<BackfillReservation>& reservations);
 
   // The rest is for forecasts, which ask about the state that either has left.
-  Account& AccountOf(std::string_view queue);
+  QueueQuota& QuotaOf(std::string_view queue);
   Demand& DemandOf(const Shape* queued_shape);
   Rank RankOf(const Demand& demand, const Queue::Owner& owner, Queue::Place place);
   Bar BarTo(const Waiter& waiter, const Option& option);
@@ -85,20 +85,20 @@ class Pass {
   struct Party;
   struct Reserved {
     const Job* job;
-    Reservation reservation;
-    Pool pool;
+    BackfillReservation reservation;
+    ClassSet classes;
   };
-  // When a waiting job may evict a running one; infinite if never.
+  // When a waiting job may preempt a running one; infinite if never.
   struct Right {
     absl::Time from = absl::InfiniteFuture();
-    Grounds grounds = Grounds::kPriority;
+    PreemptionReason reason = PreemptionReason::kPriority;
   };
 
-  // pass.cc
+  // cycle.cc
   Demand& AddDemand(const Queue::OfShape& of_shape);
   void StopOverdueJobs();
   void SettleClaims();
-  bool IsLapsed(const Claim& claim, const Job& job);
+  bool IsLapsed(const Nomination& nomination, const Job& job);
   bool Serve(const Waiter& waiter);
   bool StartOrMakeRoom(const Waiter& waiter);
   std::optional<Placement> PlaceOnFree(const Waiter& waiter, const Option& option);
@@ -122,19 +122,19 @@ class Pass {
   bool MarkHopeless();
 
   // pass_rights.cc
-  std::optional<Grounds> GroundsAgainst(const Waiter& waiter, const Option& option,
+  std::optional<PreemptionReason> GroundsAgainst(const Waiter& waiter, const Option& option,
                                         const Running::Peers& peers, ClassId device_class,
                                         bool is_same_user);
   // The GPU time after which a job that saves gives way to this one.
   absl::Duration TurnFor(const Waiter& waiter) const;
   Right RightOver(const Waiter& waiter, const Option& option, const RunningJob& job);
   absl::Time ProtectedUntil(const RunningJob& job) const;
-  Price PriceOf(const RunningJob& job) const;
+  Cost PriceOf(const RunningJob& job) const;
   bool IsLeaving(const RunningJob& job) const;
-  bool TakesOnlyBorrowed(const Waiter& waiter, const Option& option, const Occupants& leavers);
+  bool TakesOnlyBorrowed(const Waiter& waiter, const Option& option, const Occupants& victims);
 
   // pass_excess.cc
-  bool MayReclaimExcess(const Waiter& waiter, const Pool& pool) const;
+  bool MayReclaimExcess(const Waiter& waiter, const ClassSet& classes) const;
   // These three are for a waiter that may.
   bool OwesExcess(const Job& job, const Placement& placement, const Waiter& waiter) const;
   bool YieldsExcessNow(const RunningJob& job, const Waiter& waiter);
@@ -144,21 +144,21 @@ class Pass {
 
   // pass_room.cc
   bool Evict(const Waiter& waiter);
-  std::optional<Eviction> FindEviction(const Waiter& waiter, int64_t backfills, const Pool* within);
-  std::optional<Clearing> ClearFor(const Waiter& waiter, const Option& option);
+  std::optional<Preemption> FindEviction(const Waiter& waiter, int64_t backfills, const ClassSet* within);
+  std::optional<VictimSet> ClearFor(const Waiter& waiter, const Option& option);
   Occupants FindVictims(const Waiter& waiter, const Option& option);
   // Offers `add` the victims that hold these classes, until it has enough.
-  void OfferVictims(const Waiter& waiter, const Option& option, const Pool& classes,
+  void OfferVictims(const Waiter& waiter, const Option& option, const ClassSet& classes,
                     absl::FunctionRef<bool(const RunningJob&)> add);
   std::optional<Occupants> ShedExcess(const Waiter& waiter, const Option& option,
                                       const Occupants& victims);
-  void Commit(const Job& job, Eviction eviction);
+  void Commit(const Job& job, Preemption preemption);
 
   // pass_reserve.cc
   // Returns whether it has started instead, on what others had to yield.
   bool Reserve(const Waiter& waiter);
   bool TryReserve(const Waiter& waiter);
-  std::optional<Clearing> FindReservation(const Waiter& waiter, const Option& option);
+  std::optional<VictimSet> FindReservation(const Waiter& waiter, const Option& option);
   bool HasOverstayed(const Waiter& waiter, const RunningJob& job, absl::Time ready);
   void RecallStanding();
   bool YieldsTo(const Job& job, const Job& holder, const Placement& reserved);
@@ -184,16 +184,16 @@ class Pass {
   absl::flat_hash_map<const Shape*, Demand*> demand_of_;
   size_t depth_ = kUnlimited;
   bool several_users_wait_ = false;
-  absl::node_hash_map<std::string, Account> accounts_;
-  std::pair<const std::string, Account>* last_account_ = nullptr;  // Mostly the next one too.
+  absl::node_hash_map<std::string, QueueQuota> accounts_;
+  std::pair<const std::string, QueueQuota>* last_account_ = nullptr;  // Mostly the next one too.
   absl::node_hash_map<std::string, double> usage_;
-  absl::flat_hash_set<int64_t> served_;   // Jobs that have a claim, or started on one.
-  absl::flat_hash_set<int64_t> stopped_;  // By this pass.
+  absl::flat_hash_set<int64_t> served_;   // Jobs that have a nomination, or started on one.
+  absl::flat_hash_set<int64_t> stopped_;  // By this cycle.
   std::deque<RunningJob> started_;
   absl::flat_hash_map<NodeId, absl::InlinedVector<const RunningJob*, 2>> started_on_;
   std::deque<std::pair<const Job*, Placement>> claimed_;
   std::vector<Reserved> reserved_;
-  std::vector<Reserved> standing_;    // The last pass's, of the jobs that have yet to be tried.
+  std::vector<Reserved> standing_;    // The last cycle's, of the jobs that have yet to be tried.
   bool is_yielding_ = false;          // Some of those are kept from the job that is being tried.
   std::vector<const Job*> yielders_;  // Such jobs that were then blocked.
   // By class.

@@ -28,37 +28,37 @@ std::optional<Placement> Pass::FindWider(const RunningJob& job, bool is_running)
   if (shape.mix_models == MixModels::kIfNeeded && !is_mixed) shape.mix_models = MixModels::kNever;
   const auto is_open = [&](const Option& option) {
     return !is_running ||
-           std::ranges::none_of(option.pool, [&](ClassId id) { return is_awaited_[id]; });
+           std::ranges::none_of(option.classes, [&](ClassId id) { return is_awaited_[id]; });
   };
 
   const std::string& user = job.ticket.user;
   view_.SeeAs(user);
   Take(job, current, -1);
-  Account& account = AccountOf(job.ticket.queue);
+  QueueQuota& quota = QuotaOf(job.ticket.queue);
   int most = 0;
   shape.gpus = job.ticket.most_gpus;
-  for (const Seeker seeker(fleet, shape); const Option& option : seeker.options()) {
+  for (const Placer placer(fleet, shape); const Option& option : placer.options()) {
     int free = 0;
-    for (const ClassId id : option.pool) free += view_.ByFreeDevices(id).sum();
+    for (const ClassId id : option.classes) free += view_.ByFreeDevices(id).sum();
     free = std::min(free, shape.gpus);
     if (is_open(option))
-      most = std::max(most, free - account.Excess(user, option.pool, free, false));
+      most = std::max(most, free - quota.OverMaximum(user, option.classes, free, false));
   }
   std::optional<Placement> wider;
   const int least = std::max(job.shape->gpus + 1, most - kSizesTried);
   for (shape.gpus = most; shape.gpus >= least && !wider; --shape.gpus) {
     const double gain = is_running && shape.gpus < job.ticket.most_gpus ? kLeastSpeedup : 1;
-    Seeker seeker(fleet, shape);
-    wider = seeker.Best(
+    Placer placer(fleet, shape);
+    wider = placer.Best(
         [&](const Option& option) -> std::optional<Placement> {
           const bool is_allowed =
-              account.Excess(user, option.pool, shape.gpus, /*once_left=*/false) == 0 &&
-              (job.ticket.preemptible || account.MayOptOut(option.pool, shape.gpus));
+              quota.OverMaximum(user, option.classes, shape.gpus, /*once_left=*/false) == 0 &&
+              (job.ticket.preemptible || quota.MayOptOut(option.classes, shape.gpus));
           if (!is_allowed || !is_open(option) ||
               option.speed * shape.gpus < gain * slowest * job.shape->gpus) {
             return std::nullopt;
           }
-          return seeker.Place(view_, option);
+          return placer.Place(view_, option);
         },
         [](const Option&) { return false; });
   }
@@ -94,7 +94,7 @@ void Pass::GrowJobs() {
     if (!wider) continue;
     Start start = job.start;
     start.placement = *std::move(wider);
-    Commit(job, {std::move(start), {{job.ticket.job_id, sequence, Grounds::kGrow}}});
+    Commit(job, {std::move(start), {{job.ticket.job_id, sequence, PreemptionReason::kGrow}}});
   }
 }
 

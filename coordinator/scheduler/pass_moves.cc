@@ -18,9 +18,9 @@ bool Pass::IsBetter(const Option& option, const Shape& shape, Precision precisio
   const auto choice = std::ranges::find(shape.precisions, precision) - shape.precisions.begin();
   const bool is_faster = shape.wants_gpus() && option.speed >= kLeastSpeedup * fleet.speed(slowest);
   return (option.choice < choice || (option.choice == choice && is_faster)) &&
-         fleet.device_class(option.pool.front()).simulated <=
+         fleet.device_class(option.classes.front()).simulated <=
              fleet.device_class(slowest).simulated &&
-         std::ranges::none_of(option.pool, [&](ClassId id) { return is_awaited_[id]; });
+         std::ranges::none_of(option.classes, [&](ClassId id) { return is_awaited_[id]; });
 }
 
 void Pass::MoveJobs() {
@@ -53,26 +53,26 @@ void Pass::MoveJobs() {
     };
     int looks = kMoversLookedPast;
     for (const auto& [started_at, sequence] : *group.jobs) {
-      if (looks == 0 || std::ranges::none_of(demand.seeker.options(), is_open)) break;
+      if (looks == 0 || std::ranges::none_of(demand.placer.options(), is_open)) break;
       const RunningJob& job = *state_.running.Find(sequence);
       if (IsLeaving(job)) continue;
-      Account& account = AccountOf(job.ticket.queue);
-      const Waiter waiter = {job, demand, account};
+      QueueQuota& quota = QuotaOf(job.ticket.queue);
+      const Waiter waiter = {job, demand, quota};
       const Held held = {.all = 1, .fixed = job.ticket.preemptible ? 0 : 1};
-      account.Add(job.ticket.user, job.classes, {.all = -held.all, .fixed = -held.fixed});
+      quota.Add(job.ticket.user, job.classes, {.all = -held.all, .fixed = -held.fixed});
       view_.SeeAs(job.ticket.user);
-      std::optional<Placement> placement = demand.seeker.Best(
+      std::optional<Placement> placement = demand.placer.Best(
           [&](const Option& option) -> std::optional<Placement> {
             if (!is_open(option) || BarTo(waiter, option) != Bar::kNone) return std::nullopt;
             if (option.wastes_bf16 && Bf16IsWanted(waiter, option)) return std::nullopt;
             return PlaceOnFree(waiter, option);
           },
           [](const Option&) { return false; });
-      account.Add(job.ticket.user, job.classes, held);
+      quota.Add(job.ticket.user, job.classes, held);
       const absl::Time from = ProtectedUntil(job) + state_.policy.min_run;
       if (placement && from <= now_) {
         Commit(job, {StartOf(waiter, *std::move(placement), kNoJob),
-                     {{job.ticket.job_id, sequence, Grounds::kMove}}});
+                     {{job.ticket.job_id, sequence, PreemptionReason::kMove}}});
       } else {
         if (placement) WakeAt(from);
         --looks;

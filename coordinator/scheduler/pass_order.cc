@@ -8,11 +8,11 @@ namespace {
 
 // Whether a job would be within the guarantee on some of the devices that suit it. Guarantees are
 // of GPUs, so a CPU job is within none, unless there are no queues.
-bool IsWithin(const Account& account, const Seeker& seeker) {
-  const int gpus = seeker.shape().gpus;
-  if (gpus == 0) return account.rules().total.guaranteed == kUnlimited;
-  return std::ranges::any_of(seeker.options(), [&](const Option& option) {
-    return account.Guarantees(option.pool, gpus);
+bool IsWithin(const QueueQuota& quota, const Placer& placer) {
+  const int gpus = placer.shape().gpus;
+  if (gpus == 0) return quota.rules().total.guaranteed == kUnlimited;
+  return std::ranges::any_of(placer.options(), [&](const Option& option) {
+    return quota.Guarantees(option.classes, gpus);
   });
 }
 
@@ -39,7 +39,7 @@ struct Pass::Head {
 // One user's lines in one queue that have the same priority against other users. A line is not
 // looked at until the best rank that it could have comes up.
 struct Pass::Party {
-  Account* account;
+  QueueQuota* quota;
   const double* usage;
   Rank rank;
   absl::InlinedVector<Head, 1> heads;
@@ -55,12 +55,12 @@ void Pass::ServeLines() {
     const bool is_same_queue = previous != nullptr && previous->queue == owner.queue;
     const bool is_same_user = previous != nullptr && previous->user == owner.user;
     previous = &owner;
-    Account* account = is_same_queue ? all.back().account : &AccountOf(owner.queue);
+    QueueQuota* quota = is_same_queue ? all.back().quota : &QuotaOf(owner.queue);
     const double* usage = is_same_user ? all.back().usage : &UsageOf(owner.user);
-    const Priority priority = account->rules().PriorityOf(owner.priority, owner.by_plain_user);
-    const bool borrows = !account->HasGuaranteeLeft();
+    const Priority priority = quota->rules().PriorityOf(owner.priority, owner.by_plain_user);
+    const bool borrows = !quota->HasGuaranteeLeft();
     if (!is_same_queue || !is_same_user || all.back().rank.minus_priority != -priority.shared) {
-      all.push_back({account, usage, {borrows, -priority.shared, *usage}});
+      all.push_back({quota, usage, {borrows, -priority.shared, *usage}});
     }
     Party& party = all.back();
     const Queue::Heads& firsts = (heads++)->second;
@@ -86,7 +86,7 @@ void Pass::ServeLines() {
       Head& head = party.heads.back();
       const Job& job = *state_.queue.Find(head.place.second);
       const bool is_served =
-          served_.contains(head.place.second) || Serve({job, *head.demand, *party.account});
+          served_.contains(head.place.second) || Serve({job, *head.demand, *party.quota});
       if (is_served) --head.demand->waiting;
       if (is_served && head.line == nullptr) head.line = &head.lines->at(Queue::KindOf(job));
       if (is_served && head.place != *head.line->rbegin()) {
@@ -119,7 +119,7 @@ void Pass::Draw(Party& party) {
   std::push_heap(party.heads.begin(), party.heads.end());
 }
 
-// Returns whether it has a line left, and the pass may go on.
+// Returns whether it has a line left, and the cycle may go on.
 bool Pass::Rerank(Party& party) {
   auto& heads = party.heads;
   while (!heads.empty()) {
@@ -130,7 +130,7 @@ bool Pass::Rerank(Party& party) {
       Draw(party);
     }
     const Head& top = heads.front();
-    if (!top.demand->is_hopeless && (top.borrows || IsWithin(*party.account, top.demand->seeker))) {
+    if (!top.demand->is_hopeless && (top.borrows || IsWithin(*party.quota, top.demand->placer))) {
       party.rank = {top.borrows, party.rank.minus_priority, *party.usage, top.place};
       return true;
     }
@@ -148,13 +148,13 @@ bool Pass::Rerank(Party& party) {
 // Returns whether every shape is.
 bool Pass::MarkHopeless() {
   const auto is_patient = [&](Demand& demand) {
-    return std::ranges::any_of(demand.seeker.options(), [&](const Option& option) {
-      return patience_[option.pool.front()] > 0 && demand.seeker.IsPossible(option);
+    return std::ranges::any_of(demand.placer.options(), [&](const Option& option) {
+      return patience_[option.classes.front()] > 0 && demand.placer.IsPossible(option);
     });
   };
   const auto fits = [&](Demand& demand) {
-    return std::ranges::any_of(demand.seeker.options(), [&](const Option& option) {
-      return demand.seeker.Place(view_, option).has_value();
+    return std::ranges::any_of(demand.placer.options(), [&](const Option& option) {
+      return demand.placer.Place(view_, option).has_value();
     });
   };
   view_.SeeAsAnyone();
@@ -164,14 +164,14 @@ bool Pass::MarkHopeless() {
     demand.is_hopeless = demand.waiting == 0 || (!is_patient(demand) && !fits(demand));
   }
   for (const Reserved& r : reserved_) view_.Take(*r.job, r.reservation.placement);
-  return demands_.size() == state_.queue.lines().size() &&
+  return demands_.size() == state_.queue.shapes().size() &&
          std::ranges::all_of(demands_, &Demand::is_hopeless);
 }
 
 Pass::Rank Pass::RankOf(const Demand& demand, const Queue::Owner& owner, Queue::Place place) {
-  const Account& account = AccountOf(owner.queue);
-  const Priority priority = account.rules().PriorityOf(owner.priority, owner.by_plain_user);
-  return {!IsWithin(account, demand.seeker), -priority.shared, UsageOf(owner.user), place};
+  const QueueQuota& quota = QuotaOf(owner.queue);
+  const Priority priority = quota.rules().PriorityOf(owner.priority, owner.by_plain_user);
+  return {!IsWithin(quota, demand.placer), -priority.shared, UsageOf(owner.user), place};
 }
 
 }  // namespace muster::scheduler

@@ -3,7 +3,7 @@
 #include <ranges>
 
 #include "coordinator/scheduler/pass.h"
-#include "coordinator/scheduler/shortlist.h"
+#include "coordinator/scheduler/sharing/shortlist.h"
 
 namespace muster::scheduler {
 namespace {
@@ -25,13 +25,13 @@ void Pass::Keep(Reserved reserved) {
 }
 
 void Pass::RecallStanding() {
-  for (const Reservation& reservation : state_.running.reservations()) {
+  for (const BackfillReservation& reservation : state_.running.reservations()) {
     const Job* job = state_.queue.Find(reservation.sequence);
     if (job == nullptr || served_.contains(reservation.sequence)) continue;
-    Pool& pool = standing_.emplace_back(Reserved{job, reservation}).pool;
+    ClassSet& classes = standing_.emplace_back(Reserved{job, reservation}).classes;
     for (const auto& [id, gpus] : ClassesOf(state_.fleet, reservation.placement))
-      pool.push_back(id);
-    std::ranges::sort(pool);
+      classes.push_back(id);
+    std::ranges::sort(classes);
   }
 }
 
@@ -46,7 +46,7 @@ bool Pass::YieldsTo(const Job& job, const Job& holder, const Placement& reserved
   if (!competes || Queue::PlaceOf(job) < Queue::PlaceOf(holder)) return false;
   const auto standing = [&](const Job& of) {
     const Rank rank = RankOf(DemandOf(of.shape.get()), Queue::OwnerOf(of), {});
-    const int own = is_same_user ? AccountOf(of.ticket.queue).PriorityOf(of.ticket).own : 0;
+    const int own = is_same_user ? QuotaOf(of.ticket.queue).PriorityOf(of.ticket).own : 0;
     return std::tuple(rank.borrows, rank.minus_priority, -own);
   };
   return standing(holder) <= standing(job);
@@ -68,10 +68,10 @@ bool Pass::Reserve(const Waiter& waiter) {
   const std::vector<bool> was_reserved = is_reserved_;
   for (const Reserved& other : yielding) {
     Unreserve(other.reservation.sequence);
-    for (const ClassId id : other.pool) is_reserved_[id] = false;
+    for (const ClassId id : other.classes) is_reserved_[id] = false;
   }
   Demand afresh(state_.fleet, *waiter.job.shape, 1);
-  if (std::optional<Start> start = FindStart({waiter.job, afresh, waiter.account})) {
+  if (std::optional<Start> start = FindStart({waiter.job, afresh, waiter.quota})) {
     Begin(waiter.job, *std::move(start));
     for (const Reserved& other : yielding) yielders_.push_back(other.job);
     return true;
@@ -88,25 +88,25 @@ bool Pass::TryReserve(const Waiter& waiter) {
     return r.job == &waiter.job && HasOneUserNode(state_.fleet, r.reservation.placement);
   });
   const auto is_taken = [&](ClassId id) { return is_reserved_[id] && !was_first; };
-  std::optional<Clearing> best;
+  std::optional<VictimSet> best;
   const Option* chosen = nullptr;
-  for (const Option& option : waiter.demand.seeker.options()) {
-    if (std::ranges::any_of(option.pool, is_taken) || BarTo(waiter, option) != Bar::kNone ||
-        !waiter.demand.seeker.IsPossible(option)) {
+  for (const Option& option : waiter.demand.placer.options()) {
+    if (std::ranges::any_of(option.classes, is_taken) || BarTo(waiter, option) != Bar::kNone ||
+        !waiter.demand.placer.IsPossible(option)) {
       continue;
     }
-    std::optional<Clearing> clearing = FindReservation(waiter, option);
-    if (!clearing) patience_[option.pool.front()] -= kNodesWeighed;
-    if (clearing && (!best || clearing->price < best->price)) {
-      best = std::move(clearing);
+    std::optional<VictimSet> selected = FindReservation(waiter, option);
+    if (!selected) patience_[option.classes.front()] -= kNodesWeighed;
+    if (selected && (!best || selected->cost < best->cost)) {
+      best = std::move(selected);
       chosen = &option;
     }
   }
   if (!best) return false;
-  for (const ClassId id : chosen->pool) is_reserved_[id] = true;
+  for (const ClassId id : chosen->classes) is_reserved_[id] = true;
   absl::Time endless_since = absl::InfiniteFuture();
-  for (const Occupant& leaver : best->leavers) {
-    if (leaver.price.ready == absl::InfiniteFuture())
+  for (const Occupant& leaver : best->victims) {
+    if (leaver.cost.ready == absl::InfiniteFuture())
       endless_since = std::min(endless_since, leaver.job->started_at);
   }
   const Ticket& ticket = waiter.job.ticket;
@@ -114,10 +114,10 @@ bool Pass::TryReserve(const Waiter& waiter) {
         {.job_id = ticket.job_id,
          .sequence = ticket.sequence,
          .placement = std::move(best->placement),
-         .start = std::max(best->price.ready, now_),
+         .start = std::max(best->cost.ready, now_),
          .endless_since = endless_since,
-         .is_stalled = best->price.forfeited > 0},
-        chosen->pool});
+         .is_stalled = best->cost.forfeited > 0},
+        chosen->classes});
   return true;
 }
 
@@ -130,7 +130,7 @@ bool Pass::HasOverstayed(const Waiter& waiter, const RunningJob& job, absl::Time
     return false;
   }
   if (ready < absl::InfiniteFuture() &&
-      AccountOf(job.ticket.queue).rules().time_limit < absl::InfiniteDuration()) {
+      QuotaOf(job.ticket.queue).rules().time_limit < absl::InfiniteDuration()) {
     return false;
   }
   // Else a user could idle the cluster with one small job and one wide one.
@@ -143,7 +143,7 @@ bool Pass::HasOverstayed(const Waiter& waiter, const RunningJob& job, absl::Time
 }
 
 void Pass::ReportReservations() {
-  std::vector<Reservation>& reservations = decisions_.reservations;
+  std::vector<BackfillReservation>& reservations = decisions_.reservations;
   for (const Reserved& reserved : reserved_) reservations.push_back(reserved.reservation);
   if (decisions_.is_partial) {
     for (const Reserved& untried : standing_) reservations.push_back(untried.reservation);
@@ -157,10 +157,10 @@ void Pass::WakeForYielders() {
     const auto own = std::ranges::find(reserved_, job, &Reserved::job);
     if (own != reserved_.end()) view_.Release(*job, own->reservation.placement);
     Demand afresh(state_.fleet, *job->shape, 1);
-    const Waiter waiter = {*job, afresh, AccountOf(job->ticket.queue)};
+    const Waiter waiter = {*job, afresh, QuotaOf(job->ticket.queue)};
     view_.SeeAs(job->ticket.user);
-    const bool fits = std::ranges::any_of(afresh.seeker.options(), [&](const Option& option) {
-      return BarTo(waiter, option) == Bar::kNone && afresh.seeker.Place(view_, option);
+    const bool fits = std::ranges::any_of(afresh.placer.options(), [&](const Option& option) {
+      return BarTo(waiter, option) == Bar::kNone && afresh.placer.Place(view_, option);
     });
     if (own != reserved_.end()) view_.Take(*job, own->reservation.placement);
     if (fits) return WakeAt(now_ + absl::Seconds(1));
@@ -168,16 +168,16 @@ void Pass::WakeForYielders() {
 }
 
 // The devices that will be free soonest or, where nobody knows, that the fewest ranks are on. What
-// comes free is kept, so the next pass finds them again or finds better ones. Here the price's
+// comes free is kept, so the next cycle finds them again or finds better ones. Here the price's
 // `forfeited` counts the jobs that have overstayed.
-std::optional<Clearing> Pass::FindReservation(const Waiter& waiter, const Option& option) {
+std::optional<VictimSet> Pass::FindReservation(const Waiter& waiter, const Option& option) {
   const Running& running = state_.running;
-  Shortlist shortlist(view_, waiter.demand.seeker, option);
+  Shortlist shortlist(view_, waiter.demand.placer, option);
   for (const int64_t sequence : running.BackfillsOf(waiter.job.ticket.sequence)) {
     shortlist.AddAll(*running.Find(sequence));
   }
   shortlist.AddEmptiest();
-  for (const ClassId id : option.pool) {
+  for (const ClassId id : option.classes) {
     shortlist.Extend();
     for (const auto& [time, sequence] : running.Deadlines(id) | std::views::take(kJobsLookedAt)) {
       if (shortlist.Add(*running.Find(sequence))) break;
@@ -196,8 +196,8 @@ std::optional<Clearing> Pass::FindReservation(const Waiter& waiter, const Option
       const double forfeited = job.ticket.resumes || IsLeaving(job) ? 0 : ranks;
       const double overstays = HasOverstayed(waiter, job, ready) ? 1 : 0;
       occupants.push_back({&job, ready > now_
-                                     ? Price{.ready = ready, .forfeited = overstays, .work = ranks}
-                                     : Price{.ready = now_, .work = forfeited, .regret = ranks}});
+                                     ? Cost{.ready = ready, .forfeited = overstays, .work = ranks}
+                                     : Cost{.ready = now_, .work = forfeited, .regret = ranks}});
     };
     for (const int64_t sequence : running.On(node)) add(*running.Find(sequence));
     if (const auto started = started_on_.find(node); started != started_on_.end()) {
@@ -205,7 +205,7 @@ std::optional<Clearing> Pass::FindReservation(const Waiter& waiter, const Option
     }
     return occupants;
   };
-  return FindClearing(view_, waiter.demand.seeker, option, shortlist.nodes(), movable);
+  return SelectVictims(view_, waiter.demand.placer, option, shortlist.nodes(), movable);
 }
 
 }  // namespace muster::scheduler

@@ -13,38 +13,38 @@ constexpr absl::Duration kShareReview = absl::Hours(1);
 
 }  // namespace
 
-std::optional<Grounds> Pass::GroundsAgainst(const Waiter& waiter, const Option& option,
+std::optional<PreemptionReason> Pass::GroundsAgainst(const Waiter& waiter, const Option& option,
                                             const Running::Peers& peers, ClassId device_class,
                                             bool is_same_user) {
   const Ticket& ticket = waiter.job.ticket;
   const int gpus = waiter.job.shape->gpus;
   const bool has_queues = !state_.policy.queues.empty();
   const bool is_foreign = has_queues && peers.queue != ticket.queue;
-  const Account* account = is_foreign ? &AccountOf(peers.queue) : &waiter.account;
+  const QueueQuota* quota = is_foreign ? &QuotaOf(peers.queue) : &waiter.quota;
   // A plain user's opt-out is only as good as the guarantee that an operator has put behind it.
   if (!peers.preemptible &&
-      (!peers.by_plain_user || (has_queues && peers.gpus > 0 && !account->rules().is_unlisted))) {
+      (!peers.by_plain_user || (has_queues && peers.gpus > 0 && !quota->rules().is_unlisted))) {
     return std::nullopt;
   }
   if (is_foreign) {
     // No guarantee covers a CPU job, so it always borrows.
-    if (peers.gpus > 0 && account->Borrowed(device_class) == 0) return std::nullopt;
-    if (gpus > 0 && waiter.account.Guarantees(option.pool, gpus)) return Grounds::kReclaim;
+    if (peers.gpus > 0 && quota->Borrowed(device_class) == 0) return std::nullopt;
+    if (gpus > 0 && waiter.quota.Guarantees(option.classes, gpus)) return PreemptionReason::kReclaim;
   }
-  const Priority mine = waiter.account.PriorityOf(ticket);
-  const Priority theirs = account->rules().PriorityOf(peers.priority, peers.by_plain_user);
+  const Priority mine = waiter.quota.PriorityOf(ticket);
+  const Priority theirs = quota->rules().PriorityOf(peers.priority, peers.by_plain_user);
   int lead = mine.shared - theirs.shared;
   if (!peers.preemptible && (ticket.by_plain_user || lead <= 0)) return std::nullopt;
   if (lead == 0 && is_same_user) lead = mine.own - theirs.own;
-  if (lead > 0) return Grounds::kPriority;
+  if (lead > 0) return PreemptionReason::kPriority;
   const bool takes_turns = state_.policy.turn < absl::InfiniteDuration();
   if (lead == 0 && takes_turns && peers.stops_cheaply && peers.gpus > 0 && gpus > 0)
-    return Grounds::kTurn;
+    return PreemptionReason::kTurn;
   return std::nullopt;
 }
 
 absl::Duration Pass::TurnFor(const Waiter& waiter) const {
-  return 2 * ServiceLevel(waiter.job) + waiter.job.shape->gpus * state_.policy.turn;
+  return 2 * AttainedService(waiter.job) + waiter.job.shape->gpus * state_.policy.turn;
 }
 
 absl::Time Pass::ProtectedUntil(const RunningJob& job) const {
@@ -58,24 +58,24 @@ Pass::Right Pass::RightOver(const Waiter& waiter, const Option& option, const Ru
   // One that has turned out not to resume keeps what it was lent.
   if (theirs.resumes && job.start.backfills == mine.sequence &&
       job.started_at >= mine.waiting_since) {
-    return {now_, Grounds::kBackfill};
+    return {now_, PreemptionReason::kBackfill};
   }
   const auto* shared =
-      std::ranges::find_first_of(job.classes, option.pool, {}, &ClassCounts::value_type::first);
+      std::ranges::find_first_of(job.classes, option.classes, {}, &ClassCounts::value_type::first);
   const ClassId device_class = shared != job.classes.end() ? shared->first : job.classes[0].first;
-  const std::optional<Grounds> grounds = GroundsAgainst(waiter, option, Running::Peers::Of(job),
+  const std::optional<PreemptionReason> reason = GroundsAgainst(waiter, option, Running::Peers::Of(job),
                                                         device_class, mine.user == theirs.user);
-  if (!grounds) return {};
-  if (*grounds != Grounds::kTurn) return {ProtectedUntil(job), *grounds};
+  if (!reason) return {};
+  if (*reason != PreemptionReason::kTurn) return {ProtectedUntil(job), *reason};
   if (mine.user != theirs.user && UsageOf(mine.user) > UsageOf(theirs.user)) {
     WakeAt(now_ + kShareReview);
     return {};
   }
   const absl::Time turn_ends = job.started_at - theirs.ran + TurnFor(waiter) / job.shape->gpus;
-  return {std::max(ProtectedUntil(job) + state_.policy.min_run, turn_ends), *grounds};
+  return {std::max(ProtectedUntil(job) + state_.policy.min_run, turn_ends), *reason};
 }
 
-Price Pass::PriceOf(const RunningJob& job) const {
+Cost Pass::PriceOf(const RunningJob& job) const {
   if (IsLeaving(job)) return {now_};
   const double size = job.shape->ranks();
   const double unsaved =
@@ -90,12 +90,12 @@ bool Pass::IsLeaving(const RunningJob& job) const {
 }
 
 // Each victim of another queue must still be a borrower when those before it have gone.
-bool Pass::TakesOnlyBorrowed(const Waiter& waiter, const Option& option, const Occupants& leavers) {
+bool Pass::TakesOnlyBorrowed(const Waiter& waiter, const Option& option, const Occupants& victims) {
   std::vector<const RunningJob*> others;
-  for (const Occupant& leaver : leavers) {
+  for (const Occupant& leaver : victims) {
     const RunningJob& job = *leaver.job;
-    if (!IsLeaving(job) && !leaver.for_excess && job.ticket.queue != waiter.job.ticket.queue &&
-        RightOver(waiter, option, job).grounds != Grounds::kBackfill) {
+    if (!IsLeaving(job) && !leaver.for_overuse && job.ticket.queue != waiter.job.ticket.queue &&
+        RightOver(waiter, option, job).reason != PreemptionReason::kBackfill) {
       others.push_back(&job);
     }
   }

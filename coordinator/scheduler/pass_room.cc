@@ -3,7 +3,7 @@
 #include <ranges>
 
 #include "coordinator/scheduler/pass.h"
-#include "coordinator/scheduler/shortlist.h"
+#include "coordinator/scheduler/sharing/shortlist.h"
 
 namespace muster::scheduler {
 namespace {
@@ -15,17 +15,17 @@ bool HasNoMoreRights(const Job& later, const Job& earlier) {
   return a.priority <= b.priority && a.by_plain_user == b.by_plain_user &&
          a.preemptible == b.preemptible && a.lost >= b.lost && (b.resumes || !a.resumes) &&
          a.time_limit >= b.time_limit && b.fallback_after == absl::ZeroDuration() &&
-         a.queue == b.queue && a.user == b.user && ServiceLevel(later) >= ServiceLevel(earlier);
+         a.queue == b.queue && a.user == b.user && AttainedService(later) >= AttainedService(earlier);
 }
 
 // The classes besides the pool's that have jobs which could be in the shape's way, and could go.
-Pool NeighboursOf(const State& state, const Shape& shape, const Pool& pool) {
+ClassSet NeighboursOf(const State& state, const Shape& shape, const ClassSet& classes) {
   const Fleet& fleet = state.fleet;
-  Pool others;
+  ClassSet others;
   if (!shape.wants_host() && !fleet.has_one_user_nodes()) return others;
-  for (const ClassId id : pool) {
+  for (const ClassId id : classes) {
     for (const ClassId other : fleet.Neighbours(id)) {
-      if (std::ranges::count(pool, other) + std::ranges::count(others, other) > 0) continue;
+      if (std::ranges::count(classes, other) + std::ranges::count(others, other) > 0) continue;
       if (!state.running.Preemptible(other).empty()) others.push_back(other);
     }
   }
@@ -33,7 +33,7 @@ Pool NeighboursOf(const State& state, const Shape& shape, const Pool& pool) {
 }
 
 // Offers `add` the jobs on the nodes with the most free GPUs of the pool, until it has enough.
-void OfferJobsBesideFreeGpus(const FleetView& view, const Running& running, const Pool& pool,
+void OfferJobsBesideFreeGpus(const FleetView& view, const Running& running, const ClassSet& classes,
                              int looks, absl::FunctionRef<bool(const RunningJob&)> add) {
   const auto visit = [&](NodeId node) {
     looks -= 1 + static_cast<int>(running.On(node).size());
@@ -41,7 +41,7 @@ void OfferJobsBesideFreeGpus(const FleetView& view, const Running& running, cons
                                [&](int64_t job) { return add(*running.Find(job)); }) ||
            looks < 0;
   };
-  for (const ClassId id : pool) {
+  for (const ClassId id : classes) {
     const NodeBuckets& open = view.ByFreeDevices(id);
     for (int free = open.most(); free > 0; --free) {
       if (open.Any(free, visit)) return;
@@ -49,8 +49,8 @@ void OfferJobsBesideFreeGpus(const FleetView& view, const Running& running, cons
   }
 }
 
-std::pair<double, double> LossOf(const Clearing& clearing) {
-  return {clearing.price.forfeited, clearing.price.work};
+std::pair<double, double> LossOf(const VictimSet& selected) {
+  return {selected.cost.forfeited, selected.cost.work};
 }
 
 }  // namespace
@@ -62,64 +62,64 @@ bool Pass::Evict(const Waiter& waiter) {
       std::ranges::any_of(failed, [&](const Job* other) { return HasNoMoreRights(job, *other); })) {
     return false;
   }
-  std::optional<Eviction> eviction = FindEviction(waiter, kNoJob, nullptr);
+  std::optional<Preemption> preemption = FindEviction(waiter, kNoJob, nullptr);
   for (const Reserved& reserved : reserved_) {
     // A limit is no promise here, since nobody knows when its victims will have left.
-    if (eviction || !job.ticket.MayBorrowReserved()) break;
+    if (preemption || !job.ticket.MayBorrowReserved()) break;
     view_.Release(*reserved.job, reserved.reservation.placement);
-    eviction = FindEviction(waiter, reserved.job->ticket.sequence, &reserved.pool);
+    preemption = FindEviction(waiter, reserved.job->ticket.sequence, &reserved.classes);
     view_.Take(*reserved.job, reserved.reservation.placement);
   }
-  if (!eviction) {
+  if (!preemption) {
     if (failed.size() < 8 && !is_yielding_) failed.push_back(&job);
     return false;
   }
-  Commit(job, *std::move(eviction));
+  Commit(job, *std::move(preemption));
   return true;
 }
 
 // In the first precision that allows one, the eviction that loses the least work. A later precision
 // is taken only to spare every job that cannot resume.
-std::optional<Eviction> Pass::FindEviction(const Waiter& waiter, int64_t backfills,
-                                           const Pool* within) {
-  std::optional<Clearing> best;
+std::optional<Preemption> Pass::FindEviction(const Waiter& waiter, int64_t backfills,
+                                           const ClassSet* within) {
+  std::optional<VictimSet> best;
   const Option* chosen = nullptr;
-  for (const Option& option : waiter.demand.seeker.options()) {
+  for (const Option& option : waiter.demand.placer.options()) {
     const bool is_worse = chosen != nullptr && (option.choice > chosen->choice || option.is_mix);
-    if (is_worse && best->price.forfeited == 0) break;
-    int& patience = patience_[option.pool.front()];
-    if (patience <= 0 || (within != nullptr && option.pool != *within) ||
+    if (is_worse && best->cost.forfeited == 0) break;
+    int& patience = patience_[option.classes.front()];
+    if (patience <= 0 || (within != nullptr && option.classes != *within) ||
         BarTo(waiter, option) < Bar::kMaximum ||
-        (option.is_mix && !waiter.demand.seeker.IsPossible(option))) {
+        (option.is_mix && !waiter.demand.placer.IsPossible(option))) {
       continue;
     }
     looks_ = 16;
-    std::optional<Clearing> clearing = ClearFor(waiter, option);
-    if (!clearing || (is_worse && clearing->price.forfeited > 0)) {
+    std::optional<VictimSet> selected = ClearFor(waiter, option);
+    if (!selected || (is_worse && selected->cost.forfeited > 0)) {
       patience -= looks_;
-    } else if (!best || LossOf(*clearing) < LossOf(*best) ||
-               (LossOf(*clearing) == LossOf(*best) && chosen->wastes_bf16 &&
+    } else if (!best || LossOf(*selected) < LossOf(*best) ||
+               (LossOf(*selected) == LossOf(*best) && chosen->wastes_bf16 &&
                 Bf16IsWanted(waiter, *chosen))) {
-      best = std::move(clearing);
+      best = std::move(selected);
       chosen = &option;
     }
   }
   if (!best) return std::nullopt;
-  Eviction eviction = {StartOf(waiter, std::move(best->placement), backfills)};
-  for (const auto& [job, price, for_excess] : best->leavers) {
+  Preemption preemption = {StartOf(waiter, std::move(best->placement), backfills)};
+  for (const auto& [job, cost, for_overuse] : best->victims) {
     if (IsLeaving(*job)) continue;
-    const Grounds grounds =
-        for_excess ? Grounds::kReclaim : RightOver(waiter, *chosen, *job).grounds;
-    eviction.victims.push_back({job->ticket.job_id, job->ticket.sequence, grounds});
+    const PreemptionReason reason =
+        for_overuse ? PreemptionReason::kReclaim : RightOver(waiter, *chosen, *job).reason;
+    preemption.victims.push_back({job->ticket.job_id, job->ticket.sequence, reason});
   }
-  return eviction;
+  return preemption;
 }
 
-void Pass::OfferVictims(const Waiter& waiter, const Option& option, const Pool& classes,
+void Pass::OfferVictims(const Waiter& waiter, const Option& option, const ClassSet& classes,
                         absl::FunctionRef<bool(const RunningJob&)> add) {
   const Running& running = state_.running;
   struct Source {
-    Price price;  // Of its first job.
+    Cost cost;  // Of its first job.
     const Running::Timeline* jobs;
     absl::Duration turn;  // The run time that a job must have had.
   };
@@ -128,17 +128,17 @@ void Pass::OfferVictims(const Waiter& waiter, const Option& option, const Pool& 
   for (const ClassId id : classes) {
     for (const auto& [peers, jobs] : running.Preemptible(id)) {
       ++looks_;
-      const std::optional<Grounds> grounds =
+      const std::optional<PreemptionReason> reason =
           GroundsAgainst(waiter, option, peers, id, /*is_same_user=*/false);
-      if (!grounds) continue;
+      if (!reason) continue;
       const absl::Duration least =
-          *grounds == Grounds::kTurn ? turn / peers.gpus : -absl::InfiniteDuration();
+          *reason == PreemptionReason::kTurn ? turn / peers.gpus : -absl::InfiniteDuration();
       const auto& [order, first] = *jobs.begin();
       WakeAt(order + least);
       if (order + least <= now_) sources.push_back({PriceOf(*running.Find(first)), &jobs, least});
     }
   }
-  std::ranges::stable_sort(sources, {}, &Source::price);
+  std::ranges::stable_sort(sources, {}, &Source::cost);
   int looks_left = kJobsLookedAt + 4 * waiter.job.shape->ranks();
   for (const Source& source : sources) {
     for (const auto& [order, sequence] : *source.jobs) {
@@ -160,7 +160,7 @@ Occupants Pass::FindVictims(const Waiter& waiter, const Option& option) {
   std::optional<Shortlist> shortlist;
   // Both return whether there are enough of one kind.
   const auto take = [&](const RunningJob& job) {
-    if (!shortlist) shortlist.emplace(view_, waiter.demand.seeker, option).Extend();
+    if (!shortlist) shortlist.emplace(view_, waiter.demand.placer, option).Extend();
     victims.push_back({&job, PriceOf(job)});
     return shortlist->Add(job);
   };
@@ -169,36 +169,36 @@ Occupants Pass::FindVictims(const Waiter& waiter, const Option& option) {
     if (IsLeaving(job)) return false;
     const Right right = RightOver(waiter, option, job);
     WakeAt(right.from);
-    return right.from <= now_ && right.grounds != Grounds::kBackfill && take(job);
+    return right.from <= now_ && right.reason != PreemptionReason::kBackfill && take(job);
   };
   const auto next_kind = [&] {
     if (shortlist) shortlist->Extend();
   };
   for (const int64_t sequence : running.BackfillsOf(ticket.sequence)) {
     const RunningJob& job = *running.Find(sequence);
-    if (RightOver(waiter, option, job).grounds == Grounds::kBackfill) take(job);
+    if (RightOver(waiter, option, job).reason == PreemptionReason::kBackfill) take(job);
   }
   next_kind();
-  OfferVictims(waiter, option, option.pool, consider);
+  OfferVictims(waiter, option, option.classes, consider);
   next_kind();
   const int looks = kJobsLookedAt + 4 * shape.ranks();
-  const Pool neighbours = NeighboursOf(state_, shape, option.pool);
+  const ClassSet neighbours = NeighboursOf(state_, shape, option.classes);
   if (!shape.wants_gpus()) {
     OfferVictims(waiter, option, neighbours, consider);
   } else if (!neighbours.empty()) {
     // Where no GPU is free, a victim on the GPUs has already brought the node up.
-    OfferJobsBesideFreeGpus(view_, running, option.pool, looks, consider);
+    OfferJobsBesideFreeGpus(view_, running, option.classes, looks, consider);
   }
   next_kind();
-  const Priority priority = waiter.account.PriorityOf(ticket);
+  const Priority priority = waiter.quota.PriorityOf(ticket);
   if (priority.own > priority.shared ||
-      waiter.account.UserExcess(ticket.user, shape.gpus, /*once_left=*/true) > 0) {
+      waiter.quota.OverUserMaximum(ticket.user, shape.gpus, /*once_left=*/true) > 0) {
     for (const int64_t sequence :
          running.JobsOf(ticket.user) | std::views::reverse | std::views::take(looks)) {
       if (consider(*running.Find(sequence))) break;
     }
   }
-  std::ranges::stable_sort(victims, {}, &Occupant::price);
+  std::ranges::stable_sort(victims, {}, &Occupant::cost);
   return victims;
 }
 
@@ -221,22 +221,22 @@ std::optional<Occupants> Pass::ShedExcess(const Waiter& waiter, const Option& op
     return !is_over();
   };
   const bool is_within =
-      shed_while([&] { return waiter.account.UserExcess(ticket.user, gpus, true) > 0; },
+      shed_while([&] { return waiter.quota.OverUserMaximum(ticket.user, gpus, true) > 0; },
                  [&](const RunningJob& job) { return job.ticket.user == ticket.user; }) &&
-      shed_while([&] { return waiter.account.Excess(option.pool, gpus, true) > 0; },
+      shed_while([&] { return waiter.quota.OverMaximum(option.classes, gpus, true) > 0; },
                  [&](const RunningJob& job) {
                    return std::ranges::any_of(job.classes, [&](const auto& held) {
-                     return std::ranges::count(option.pool, held.first) > 0;
+                     return std::ranges::count(option.classes, held.first) > 0;
                    });
                  });
   for (const Occupant& victim : shed) MarkLeaving(*victim.job, -1);
   return is_within ? std::optional(std::move(shed)) : std::nullopt;
 }
 
-std::optional<Clearing> Pass::ClearFor(const Waiter& waiter, const Option& option) {
+std::optional<VictimSet> Pass::ClearFor(const Waiter& waiter, const Option& option) {
   const Running& running = state_.running;
   const Occupants victims = FindVictims(waiter, option);
-  const bool reclaims_excess = MayReclaimExcess(waiter, option.pool);
+  const bool reclaims_excess = MayReclaimExcess(waiter, option.classes);
   const bool has_victims =
       !victims.empty() || (reclaims_excess && FindsExcessBesideFreeGpus(waiter, option));
   if (!has_victims && running.leaving().empty() && stopped_.empty()) return std::nullopt;
@@ -244,7 +244,7 @@ std::optional<Clearing> Pass::ClearFor(const Waiter& waiter, const Option& optio
   if (!shed) return std::nullopt;
   const Occupants& own = *shed;
 
-  Shortlist shortlist(view_, waiter.demand.seeker, option);
+  Shortlist shortlist(view_, waiter.demand.placer, option);
   for (const Occupant& victim : victims) shortlist.AddAll(*victim.job);
   shortlist.Extend();
   for (const int64_t sequence : running.leaving() | std::views::take(kJobsLookedAt)) {
@@ -252,7 +252,7 @@ std::optional<Clearing> Pass::ClearFor(const Waiter& waiter, const Option& optio
     if (shortlist.Add(*running.Find(sequence))) break;
   }
   shortlist.Extend();
-  for (const Eviction& earlier : decisions_.evictions | std::views::reverse | std::views::take(8)) {
+  for (const Preemption& earlier : decisions_.preemptions | std::views::reverse | std::views::take(8)) {
     for (const Victim& victim : earlier.victims) shortlist.Add(*running.Find(victim.sequence));
   }
   for (const int64_t sequence : decisions_.timed_out) {
@@ -278,7 +278,7 @@ std::optional<Clearing> Pass::ClearFor(const Waiter& waiter, const Option& optio
         if (from <= now_) {
           occupants.push_back({&job, PriceOf(job)});
         } else if (reclaims_excess && YieldsExcessNow(job, waiter)) {
-          occupants.push_back({.job = &job, .price = PriceOf(job), .for_excess = true});
+          occupants.push_back({.job = &job, .cost = PriceOf(job), .for_overuse = true});
         }
       }
     }
@@ -287,16 +287,16 @@ std::optional<Clearing> Pass::ClearFor(const Waiter& waiter, const Option& optio
   const auto find = [&] {
     const auto search = [&](bool spares_the_rest) {
       only_resuming = spares_the_rest;
-      return FindClearing(view_, waiter.demand.seeker, option, shortlist.nodes(), movable);
+      return SelectVictims(view_, waiter.demand.placer, option, shortlist.nodes(), movable);
     };
-    std::optional<Clearing> found = search(/*spares_the_rest=*/false);
+    std::optional<VictimSet> found = search(/*spares_the_rest=*/false);
     // An uneven layout is chosen by the nodes' sizes, and not by price.
-    if (!found || found->price.forfeited == 0 || !waiter.job.shape->uneven) return found;
-    std::optional<Clearing> milder = search(/*spares_the_rest=*/true);
+    if (!found || found->cost.forfeited == 0 || !waiter.job.shape->uneven) return found;
+    std::optional<VictimSet> milder = search(/*spares_the_rest=*/true);
     return milder ? milder : found;
   };
-  std::optional<Clearing> clearing = find();
-  if (clearing && !TakesOnlyBorrowed(waiter, option, clearing->leavers)) {
+  std::optional<VictimSet> selected = find();
+  if (selected && !TakesOnlyBorrowed(waiter, option, selected->victims)) {
     // Again, with only as many of each queue's jobs as it has borrowed for.
     only.emplace();
     Occupants marked;
@@ -308,26 +308,26 @@ std::optional<Clearing> Pass::ClearFor(const Waiter& waiter, const Option& optio
       }
     }
     for (const Occupant& victim : marked) MarkLeaving(*victim.job, -1);
-    clearing = find();
+    selected = find();
   }
-  if (!clearing) return std::nullopt;
+  if (!selected) return std::nullopt;
   for (const Occupant& victim : own) {
-    clearing->price += victim.price;
-    if (std::ranges::count(clearing->leavers, victim.job, &Occupant::job) == 0) {
-      clearing->leavers.push_back(victim);
+    selected->cost += victim.cost;
+    if (std::ranges::count(selected->victims, victim.job, &Occupant::job) == 0) {
+      selected->victims.push_back(victim);
     }
   }
-  return clearing;
+  return selected;
 }
 
-void Pass::Commit(const Job& job, Eviction eviction) {
-  for (const Victim& victim : eviction.victims) {
+void Pass::Commit(const Job& job, Preemption preemption) {
+  for (const Victim& victim : preemption.victims) {
     stopped_.insert(victim.sequence);
     MarkLeaving(*state_.running.Find(victim.sequence), 1);
   }
-  Take(job, eviction.start.placement, 1);
-  claimed_.emplace_back(&job, eviction.start.placement);
-  decisions_.evictions.push_back(std::move(eviction));
+  Take(job, preemption.start.placement, 1);
+  claimed_.emplace_back(&job, preemption.start.placement);
+  decisions_.preemptions.push_back(std::move(preemption));
 }
 
 }  // namespace muster::scheduler

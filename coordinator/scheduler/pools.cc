@@ -5,8 +5,8 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "common/text/names.h"
-#include "coordinator/scheduler/account.h"
-#include "coordinator/scheduler/described_node.h"
+#include "coordinator/scheduler/sharing/queue_quota.h"
+#include "coordinator/scheduler/placement/described_node.h"
 
 namespace muster::scheduler {
 namespace {
@@ -114,14 +114,14 @@ std::vector<PoolDemand> PendingDemand(const State& state, const std::vector<Node
   std::map<std::string, int64_t> headroom;
   std::map<std::pair<std::string, std::string>, int64_t> users_headroom;
   for (const auto& [owner, lines] : state.queue.by_owner()) {
-    const Account account(state.fleet, state.policy, owner.queue, state.running);
+    const QueueQuota quota(state.fleet, state.policy, owner.queue, state.running);
     int64_t& allowed_to_user =
         users_headroom
             .try_emplace({owner.queue, owner.user},
-                         account.rules().max_per_user - account.HeldBy(owner.user).all)
+                         quota.rules().max_per_user - quota.HeldBy(owner.user).all)
             .first->second;
     int64_t& allowed =
-        headroom.try_emplace(owner.queue, account.rules().total.max - account.total().all)
+        headroom.try_emplace(owner.queue, quota.rules().total.max - quota.total().all)
             .first->second;
     for (const auto& [kind, line] : lines) {
       const Job job = {std::make_shared<const Shape>(WithoutSoftware(*kind.shape))};
@@ -131,7 +131,7 @@ std::vector<PoolDemand> PendingDemand(const State& state, const std::vector<Node
       size_t open = 0;
       for (const auto& [time, sequence] : line) {
         if (shape.wants_gpus() && shape.gpus > std::min(allowed, allowed_to_user)) break;
-        if (state.running.claims().contains(sequence)) continue;
+        if (state.running.nominations().contains(sequence)) continue;
         allowed -= shape.gpus;
         allowed_to_user -= shape.gpus;
         while (open < suitable.size() && !fillings[suitable[open]].Add(job)) ++open;

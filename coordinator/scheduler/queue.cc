@@ -12,7 +12,7 @@ Queue::Kind Queue::KindOf(const Job& job) {
   return {.shape = job.shape.get(),
           .preemptible = ticket.preemptible,
           .may_borrow_reserved = ticket.MayBorrowReserved(),
-          .service_level = ServiceLevel(job),
+          .attained_service = AttainedService(job),
           .fallback_after = ticket.fallback_after,
           .time_limit = ticket.time_limit,
           .only_job = has_clocks && ticket.ran > absl::ZeroDuration() ? ticket.sequence : -1};
@@ -25,7 +25,7 @@ Job Resized(Job job, int gpus) {
   return {std::make_shared<const Shape>(std::move(shape)), std::move(job.ticket)};
 }
 
-absl::Duration ServiceLevel(const Job& job) {
+absl::Duration AttainedService(const Job& job) {
   const absl::Duration served = job.ticket.ran * job.shape->gpus;
   if (served <= absl::ZeroDuration()) return absl::ZeroDuration();
   const uint64_t minutes = std::min<int64_t>(absl::ToInt64Minutes(served), int64_t{1} << 40);

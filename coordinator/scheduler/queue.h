@@ -1,4 +1,4 @@
-// The waiting jobs, indexed so that a pass looks at one job of each kind.
+// The waiting jobs, indexed so that a cycle looks at one job of each kind.
 #pragma once
 
 #include <cstdint>
@@ -11,7 +11,7 @@
 #include "absl/container/btree_set.h"
 #include "absl/container/node_hash_map.h"
 #include "absl/time/time.h"
-#include "coordinator/scheduler/shape.h"
+#include "coordinator/scheduler/placement/shape.h"
 
 namespace muster::scheduler {
 
@@ -57,7 +57,7 @@ struct Job {
 Job Resized(Job job, int gpus);
 
 // The job's GPU time so far, rounded up to a power of two minutes so that lines stay few.
-absl::Duration ServiceLevel(const Job& job);
+absl::Duration AttainedService(const Job& job);
 
 class Queue {
  public:
@@ -74,7 +74,7 @@ class Queue {
     const Shape* shape = nullptr;  // No decision depends on the order of kinds.
     bool preemptible = false;
     bool may_borrow_reserved = false;
-    absl::Duration service_level;
+    absl::Duration attained_service;
     absl::Duration fallback_after;
     absl::Duration time_limit;
     int64_t only_job = -1;  // For one whose clocks are out of step with its place.
@@ -101,7 +101,7 @@ class Queue {
   const Job* Find(int64_t sequence) const;
   size_t size() const { return jobs_.size(); }
   // Neither has an empty entry.
-  const std::map<Shape, OfShape>& lines() const { return shapes_; }
+  const std::map<Shape, OfShape>& shapes() const { return shapes_; }
   const std::map<Owner, Lines>& by_owner() const { return by_owner_; }
   // With the same owners.
   const std::map<Owner, Heads>& heads() const { return heads_; }

@@ -45,7 +45,7 @@ Running::Peers Running::Peers::Of(const Job& job) {
 void Running::Add(Job job, Start start, const Fleet& fleet, absl::Time now) {
   const int64_t sequence = job.ticket.sequence;
   Remove(sequence, now);
-  DropClaim(sequence);
+  DropNomination(sequence);
   if (job.ticket.most_gpus > 0) job = Resized(std::move(job), GpusOf(start.placement));
   RunningJob& added = jobs_[sequence] = {std::move(job), std::move(start), now, now};
   added.classes = ClassesOf(fleet, added.start.placement);
@@ -100,16 +100,16 @@ void Running::Remove(int64_t sequence, absl::Time now) {
 
 void Running::KeepDevices(int64_t sequence) {
   const RunningJob* job = Find(sequence);
-  if (job != nullptr) claims_.try_emplace(sequence, Claim{*job, job->start});
+  if (job != nullptr) nominations_.try_emplace(sequence, Nomination{*job, job->start});
 }
 
 void Running::Apply(const Decisions& decisions, const Queue& queue) {
   reservations_ = decisions.reservations;
   for (const int64_t sequence : decisions.timed_out) Leave(sequence);
-  for (const int64_t sequence : decisions.lapsed_claims) DropClaim(sequence);
-  for (const auto& [start, victims] : decisions.evictions) {
+  for (const int64_t sequence : decisions.lapsed_nominations) DropNomination(sequence);
+  for (const auto& [start, victims] : decisions.preemptions) {
     const Job* waiting = queue.Find(start.sequence);
-    claims_[start.sequence] = {waiting != nullptr ? *waiting : *Find(start.sequence), start};
+    nominations_[start.sequence] = {waiting != nullptr ? *waiting : *Find(start.sequence), start};
     for (const Victim& victim : victims) Leave(victim.sequence);
   }
 }

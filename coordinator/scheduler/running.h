@@ -1,4 +1,4 @@
-// The jobs that hold devices, indexed so that a pass finds the few that matter to it.
+// The jobs that hold devices, indexed so that a cycle finds the few that matter to it.
 #pragma once
 
 #include <cstdint>
@@ -13,7 +13,7 @@
 #include "absl/container/node_hash_map.h"
 #include "coordinator/scheduler/decisions.h"
 #include "coordinator/scheduler/queue.h"
-#include "coordinator/scheduler/usage.h"
+#include "coordinator/scheduler/sharing/usage.h"
 
 namespace muster::scheduler {
 
@@ -33,8 +33,8 @@ struct RunningJob : Job {
 // The ticket with which a job that was preempted or moved waits again.
 Ticket TicketAfter(const RunningJob& job, absl::Time now, bool saved_on_signal);
 
-// The outcome of an Eviction.
-struct Claim {
+// The outcome of an Preemption.
+struct Nomination {
   Job job;
   Start start;
 };
@@ -53,7 +53,7 @@ class Running {
  public:
   // Times with the sequences of their jobs.
   using Timeline = absl::btree_set<std::pair<absl::Time, int64_t>>;
-  // Jobs that the same waiting jobs of other users may evict. The best victim comes first.
+  // Jobs that the same waiting jobs of other users may preempt. The best victim comes first.
   struct Peers {
     std::string queue;
     int priority = 0;
@@ -69,7 +69,7 @@ class Running {
   // Jobs that would move, by their precision and their slowest class, in order of their starts.
   using Movers = std::map<std::pair<Precision, ClassId>, Timeline>;
 
-  // Ends the job's claim too. For a job that is restored, `now` is when it started.
+  // Ends the job's nomination too. For a job that is restored, `now` is when it started.
   void Add(Job job, Start start, const Fleet& fleet, absl::Time now);
   // The next four change nothing for a job that is not here.
   // After a checkpoint. `on_signal` is whether it is now known to save on SIGTERM.
@@ -83,7 +83,7 @@ class Running {
   // Keeps a job's devices for its next attempt.
   void KeepDevices(int64_t sequence);
   // Must be called when a job ends for good.
-  void DropClaim(int64_t sequence) { claims_.erase(sequence); }
+  void DropNomination(int64_t sequence) { nominations_.erase(sequence); }
   // Takes note of all but the starts. `queue` is the one that they were decided on.
   void Apply(const Decisions& decisions, const Queue& queue);
 
@@ -92,15 +92,15 @@ class Running {
   // In no order.
   const absl::node_hash_map<int64_t, RunningJob>& jobs() const { return jobs_; }
   std::span<const int64_t> On(NodeId node) const;
-  const std::map<int64_t, Claim>& claims() const { return claims_; }
+  const std::map<int64_t, Nomination>& nominations() const { return nominations_; }
   const absl::btree_set<int64_t>& leaving() const { return leaving_; }
   // By class; those beyond the end are not held.
   std::span<const Held> HeldBy(std::string_view queue) const;
   // Of all classes together.
   const HeldByUser& UsersOf(std::string_view queue) const;
   const absl::btree_set<int64_t>& JobsOf(std::string_view user) const;
-  // Those of the last pass.
-  const std::vector<Reservation>& reservations() const { return reservations_; }
+  // Those of the last cycle.
+  const std::vector<BackfillReservation>& reservations() const { return reservations_; }
   Usage& usage() { return usage_; }
   const Usage& usage() const { return usage_; }
 
@@ -133,12 +133,12 @@ class Running {
   std::map<std::string, std::vector<Held>, std::less<>> held_;
   std::map<std::string, HeldByUser, std::less<>> held_by_user_;
   absl::flat_hash_map<std::string, absl::btree_set<int64_t>> of_user_;
-  std::vector<Reservation> reservations_;
+  std::vector<BackfillReservation> reservations_;
   absl::btree_set<int64_t> leaving_;
   absl::btree_set<std::pair<int64_t, int64_t>> backfills_;
   std::map<Shape, Movers> movers_;
   absl::btree_set<int64_t> growers_;
-  std::map<int64_t, Claim> claims_;
+  std::map<int64_t, Nomination> nominations_;
   Usage usage_;
 };
 

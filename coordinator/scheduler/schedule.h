@@ -2,10 +2,10 @@
 #pragma once
 
 #include "coordinator/scheduler/decisions.h"
-#include "coordinator/scheduler/policy.h"
+#include "coordinator/scheduler/sharing/policy.h"
 #include "coordinator/scheduler/queue.h"
 #include "coordinator/scheduler/running.h"
-#include "coordinator/scheduler/search.h"
+#include "coordinator/scheduler/placement/placer.h"
 
 namespace muster::scheduler {
 
@@ -16,7 +16,7 @@ struct State {
   const Policy& policy;
 };
 
-// No I/O, clock or locks: equal inputs give equal results. The caller passes them to
+// No I/O, clock or locks: equal inputs give equal results. The caller cycles them to
 // Running::Apply, signals the victims, moves each started job from the queue to Running::Add, and
 // calls again after any event and at `wake_at`.
 [[nodiscard]] Decisions Decide(const State& state, absl::Time now);

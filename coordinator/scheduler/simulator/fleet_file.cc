@@ -2,7 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/status/macros.h"
-#include "coordinator/scheduler/described_node.h"
+#include "coordinator/scheduler/placement/described_node.h"
 
 namespace muster::simulator {
 namespace {

@@ -3,8 +3,8 @@
 
 #include "absl/status/statusor.h"
 #include "common/config/document.h"
-#include "coordinator/scheduler/fleet.h"
-#include "coordinator/scheduler/policy.h"
+#include "coordinator/scheduler/placement/fleet.h"
+#include "coordinator/scheduler/sharing/policy.h"
 
 namespace muster::simulator {
 

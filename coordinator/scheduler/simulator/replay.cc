@@ -17,7 +17,7 @@ class Replayer {
         assumptions_(assumptions),
         is_blind_(strategy.policy == Policy::kBlind),
         submitter_(strategy, cluster, workload),
-        books_(submitter_.EmptyBooks()),
+        world_(submitter_.EmptyState()),
         progress_(jobs_.size()) {
     history_.fates.resize(jobs_.size());
     history_.by_class.resize(fleet_.class_count());
@@ -34,15 +34,15 @@ class Replayer {
     };
     while ((now_ = std::min({wake_at, next_arrival(), next_end()})) < absl::InfiniteFuture()) {
       while (next_end() <= now_) End(ends_.extract(ends_.begin()).value().second);
-      while (next_arrival() <= now_) submitter_.Submit(arrived++, now_, books_);
-      const scheduler::Decisions decisions = Decide(books_.state(), now_);
-      books_.Apply(decisions, now_);
+      while (next_arrival() <= now_) submitter_.Submit(arrived++, now_, world_);
+      const scheduler::Decisions decisions = Decide(world_.state(), now_);
+      world_.Apply(decisions, now_);
       for (const scheduler::Start& start : decisions.starts) Begin(start);
       for (const int64_t job : decisions.timed_out) Stop(job, Ending::kTimedOut);
-      for (const scheduler::Eviction& eviction : decisions.evictions) {
-        for (const scheduler::Victim& victim : eviction.victims) {
+      for (const scheduler::Preemption& preemption : decisions.preemptions) {
+        for (const scheduler::Victim& victim : preemption.victims) {
           Stop(victim.sequence, Ending::kInterrupted);
-          ++(victim.grounds == scheduler::Grounds::kMove ? history_.moves : history_.preemptions);
+          ++(victim.reason == scheduler::PreemptionReason::kMove ? history_.moves : history_.preemptions);
         }
       }
       wake_at = decisions.wake_at;
@@ -66,7 +66,7 @@ class Replayer {
 
   void Begin(const scheduler::Start& start) {
     const SimulatedJob& job = jobs_[start.sequence];
-    const scheduler::RunningJob& running = *books_.running.Find(start.sequence);
+    const scheduler::RunningJob& running = *world_.running.Find(start.sequence);
     Progress& progress = progress_[start.sequence];
     progress.precision = start.placement.precision;
     if (is_blind_) {
@@ -111,7 +111,7 @@ class Replayer {
 
   void End(int64_t index) {
     const SimulatedJob& job = jobs_[index];
-    const scheduler::RunningJob& running = *books_.running.Find(index);
+    const scheduler::RunningJob& running = *world_.running.Find(index);
     const Progress& progress = progress_[index];
     const double from = SecondsOf(running.started_at);
     const double until = SecondsOf(now_);
@@ -125,10 +125,10 @@ class Replayer {
     history_.makespan = until;
     Fate& fate = history_.fates[index];
     fate.held += held;
-    if (progress.ending == Ending::kInterrupted) return books_.Requeue(index, now_, job.saves);
+    if (progress.ending == Ending::kInterrupted) return world_.Requeue(index, now_, job.saves);
     fate.completion = std::max(until - job.arrival, 0.0);
     fate.timed_out = progress.ending == Ending::kTimedOut;
-    books_.End(index, now_);
+    world_.End(index, now_);
   }
 
   const scheduler::Fleet& fleet_;  // As it really is.
@@ -136,7 +136,7 @@ class Replayer {
   const Assumptions& assumptions_;
   const bool is_blind_;
   const Submitter submitter_;
-  scheduler::Books books_;
+  scheduler::OwnedState world_;
   std::vector<Progress> progress_;
   absl::btree_set<std::pair<absl::Time, int64_t>> ends_;
   absl::Time now_;

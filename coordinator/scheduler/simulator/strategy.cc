@@ -13,7 +13,7 @@ using scheduler::ClassId;
 std::vector<ClassId> ModelsFor(const Cluster& cluster, const SimulatedJob& job) {
   std::vector<ClassId> models;
   for (const scheduler::Option& way : WaysToRun(cluster, job)) {
-    if (!way.is_mix) models.push_back(way.pool.front());
+    if (!way.is_mix) models.push_back(way.classes.front());
   }
   std::ranges::stable_sort(models, {}, [&](ClassId id) { return -cluster.fleet.speed(id); });
   return models;
@@ -101,26 +101,26 @@ void Submitter::BalanceModels() {
   for (double& share : popularity_) share = std::max(share, 1e-9);
 }
 
-scheduler::Books Submitter::EmptyBooks() const {
+scheduler::OwnedState Submitter::EmptyState() const {
   const bool is_blind = strategy_.policy == Policy::kBlind;
-  scheduler::Books books = {.fleet = is_blind ? Blinded(cluster_.fleet) : cluster_.fleet,
+  scheduler::OwnedState world = {.fleet = is_blind ? Blinded(cluster_.fleet) : cluster_.fleet,
                             .policy = cluster_.policy};
-  books.running.usage().SetHalfLife(books.policy.half_life, absl::UnixEpoch());
-  if (strategy_.policy != Policy::kMuster) books.policy.reserve_after = strategy_.reserve_after;
-  if (strategy_.preempts) return books;
+  world.running.usage().SetHalfLife(world.policy.half_life, absl::UnixEpoch());
+  if (strategy_.policy != Policy::kMuster) world.policy.reserve_after = strategy_.reserve_after;
+  if (strategy_.preempts) return world;
   // Without preemption nothing lent could be taken back, so only the maxima remain.
   // Every queue is listed, since only then does a plain user's opt-out always hold.
-  for (const SimulatedJob& job : workload_.jobs) books.policy.queues.try_emplace(job.queue);
-  for (auto& [name, rules] : books.policy.queues) {
+  for (const SimulatedJob& job : workload_.jobs) world.policy.queues.try_emplace(job.queue);
+  for (auto& [name, rules] : world.policy.queues) {
     rules.total.guaranteed = scheduler::kUnlimited;
     for (auto& [pattern, quota] : rules.models) quota.guaranteed = 0;
   }
-  return books;
+  return world;
 }
 
 ClassId Submitter::Pin(const SimulatedJob& job, const std::vector<ClassId>& models,
-                       const scheduler::Books& books) const {
-  const scheduler::Fleet& fleet = books.fleet;
+                       const scheduler::OwnedState& world) const {
+  const scheduler::Fleet& fleet = world.fleet;
   if (strategy_.pinning == Pinning::kBalanced) {
     double left = 0;
     for (const ClassId id : models) left += popularity_[id] * job.whim;
@@ -132,7 +132,7 @@ ClassId Submitter::Pin(const SimulatedJob& job, const std::vector<ClassId>& mode
   if (strategy_.pinning != Pinning::kShortestQueue) return models.front();
   return *std::ranges::min_element(models, {}, [&](ClassId id) {
     int lacking = job.gpus - fleet.ByFreeDevices(id, /*idle=*/false).sum();
-    for (const auto& [shape, lines] : books.queue.lines()) {
+    for (const auto& [shape, lines] : world.queue.shapes()) {
       const bool is_pinned_here =
           !shape.models.empty() && shape.models.front() == fleet.device_class(id).model;
       if (is_pinned_here) lacking += shape.gpus * lines.jobs;
@@ -141,7 +141,7 @@ ClassId Submitter::Pin(const SimulatedJob& job, const std::vector<ClassId>& mode
   });
 }
 
-void Submitter::Submit(int index, absl::Time now, scheduler::Books& books) const {
+void Submitter::Submit(int index, absl::Time now, scheduler::OwnedState& world) const {
   const SimulatedJob& job = workload_.jobs[index];
   scheduler::Shape shape = job.shape;
   if (strategy_.policy == Policy::kBlind) {
@@ -150,10 +150,10 @@ void Submitter::Submit(int index, absl::Time now, scheduler::Books& books) const
   } else if (strategy_.policy == Policy::kPinned) {
     // A job that no one model could hold stays unpinned.
     if (const std::vector<ClassId> models = ModelsFor(cluster_, job); !models.empty()) {
-      shape.models = {books.fleet.device_class(Pin(job, models, books)).model};
+      shape.models = {world.fleet.device_class(Pin(job, models, world)).model};
     }
   }
-  books.queue.Add(shape, {.priority = job.priority,
+  world.queue.Add(shape, {.priority = job.priority,
                           .sequence = index,
                           .queue = job.queue,
                           .user = job.user,

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "coordinator/scheduler/books.h"
+#include "coordinator/scheduler/owned_state.h"
 #include "coordinator/scheduler/simulator/workload.h"
 
 namespace muster::simulator {
@@ -49,13 +49,13 @@ class Submitter {
   Submitter(const Strategy& strategy, const Cluster& cluster, const Workload& workload);
 
   // The cluster as the scheduler is to see it. Classes and nodes keep their ids.
-  scheduler::Books EmptyBooks() const;
-  void Submit(int index, absl::Time now, scheduler::Books& books) const;
+  scheduler::OwnedState EmptyState() const;
+  void Submit(int index, absl::Time now, scheduler::OwnedState& world) const;
 
  private:
   void BalanceModels();
   scheduler::ClassId Pin(const SimulatedJob& job, const std::vector<scheduler::ClassId>& models,
-                         const scheduler::Books& books) const;
+                         const scheduler::OwnedState& world) const;
 
   const Strategy& strategy_;
   const Cluster& cluster_;

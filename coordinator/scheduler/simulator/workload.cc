@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <random>
 
-#include "coordinator/scheduler/account.h"
+#include "coordinator/scheduler/sharing/queue_quota.h"
 
 namespace muster::simulator {
 namespace {
@@ -39,12 +39,12 @@ void ScaleArrivals(Workload& workload, const scheduler::Fleet& fleet, std::optio
 }  // namespace
 
 std::vector<scheduler::Option> WaysToRun(const Cluster& cluster, const SimulatedJob& job) {
-  scheduler::Seeker seeker(cluster.fleet, job.shape);
-  const scheduler::Account account(cluster.fleet, cluster.policy, job.queue,
+  scheduler::Placer placer(cluster.fleet, job.shape);
+  const scheduler::QueueQuota quota(cluster.fleet, cluster.policy, job.queue,
                                    std::span<const scheduler::Held>());
   std::vector<scheduler::Option> ways;
-  for (const scheduler::Option& option : seeker.options()) {
-    if (seeker.IsPossible(option) && account.EverAllows(option.pool, job.gpus, true)) {
+  for (const scheduler::Option& option : placer.options()) {
+    if (placer.IsPossible(option) && quota.EverAllows(option.classes, job.gpus, true)) {
       ways.push_back(option);
     }
   }

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "coordinator/scheduler/search.h"
+#include "coordinator/scheduler/placement/placer.h"
 #include "coordinator/scheduler/simulator/fleet_file.h"
 #include "coordinator/scheduler/simulator/trace.h"
 

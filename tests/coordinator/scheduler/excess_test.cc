@@ -18,32 +18,32 @@ Shape Asking(int gpus, int64_t memory_gib, int64_t cpus = 0, int64_t disk_gib = 
   return shape;
 }
 
-class Excess : public PolicyTest {
+class OverMaximum : public PolicyTest {
  protected:
-  Excess() { Reset(); }
+  OverMaximum() { Reset(); }
 
   void Reset(std::string_view queues = "a: {guaranteed: 1}, b: {guaranteed: 7}") {
-    books_ = {};
-    books_.policy = *Read(absl::StrCat("queues: {", queues, "}"));
+    world_ = {};
+    world_.policy = *Read(absl::StrCat("queues: {", queues, "}"));
     Nodes(1, 8, kT4);
   }
 
   // Long enough for any protection to run out many times.
   int EvictionsInAWeek() {
-    int evictions = 0;
+    int preemptions = 0;
     for (int hour = 0; hour < 7 * 24; ++hour) {
-      evictions += std::ssize(Leaving());
+      preemptions += std::ssize(Leaving());
       LetVictimsGo();
       Pass(absl::Hours(1));
     }
-    return evictions;
+    return preemptions;
   }
 
   const Ticket in_a_ = By("ann", 0, "a");
   const Ticket in_b_ = By("bob", 0, "b");
 };
 
-TEST_F(Excess, OfAnyResourceGivesWayToAnotherQueuesGuaranteeDespiteAnOptOut) {
+TEST_F(OverMaximum, OfAnyResourceGivesWayToAnotherQueuesGuaranteeDespiteAnOptOut) {
   for (const Shape& shape : {Asking(1, 64), Asking(1, 0, 16), Asking(1, 0, 0, 100), Asking(1, 9)}) {
     for (const bool preemptible : {true, false}) {
       Reset();
@@ -52,7 +52,7 @@ TEST_F(Excess, OfAnyResourceGivesWayToAnotherQueuesGuaranteeDespiteAnOptOut) {
       const int64_t hog = Submit(shape, ticket);
       const int64_t owner = Submit(Asking(7, 8, 2, 12), in_b_);
       ASSERT_THAT(Leaving(), ElementsAre(hog));
-      EXPECT_EQ(last_.evictions.at(0).victims.at(0).grounds, Grounds::kReclaim);
+      EXPECT_EQ(last_.preemptions.at(0).victims.at(0).reason, PreemptionReason::kReclaim);
       EXPECT_EQ(EvictionsInAWeek(), 1);
       EXPECT_EQ(Where(owner), "fp16 0:7");
       End(owner);
@@ -61,7 +61,7 @@ TEST_F(Excess, OfAnyResourceGivesWayToAnotherQueuesGuaranteeDespiteAnOptOut) {
   }
 }
 
-TEST_F(Excess, IsKeptUnlessItIsWhatHoldsUpAGuaranteedJob) {
+TEST_F(OverMaximum, IsKeptUnlessItIsWhatHoldsUpAGuaranteedJob) {
   const struct {
     const char* what;
     Shape holder;
@@ -81,7 +81,7 @@ TEST_F(Excess, IsKeptUnlessItIsWhatHoldsUpAGuaranteedJob) {
   }
 }
 
-TEST_F(Excess, IsKeptByAnAdminsOptOutAndAgainstItsOwnQueue) {
+TEST_F(OverMaximum, IsKeptByAnAdminsOptOutAndAgainstItsOwnQueue) {
   Ticket fixed = ByAdmin(0, "a");
   fixed.preemptible = false;
   Submit(Asking(1, 64), fixed);
@@ -94,7 +94,7 @@ TEST_F(Excess, IsKeptByAnAdminsOptOutAndAgainstItsOwnQueue) {
   EXPECT_EQ(EvictionsInAWeek(), 0);
 }
 
-TEST_F(Excess, OfTwoSuchJobsOnlyTheOneThatAsksForLessStopsTheOther) {
+TEST_F(OverMaximum, OfTwoSuchJobsOnlyTheOneThatAsksForLessStopsTheOther) {
   for (const auto& [first, second] : {std::pair(40, 40), {40, 48}, {48, 40}}) {
     Reset();
     const int64_t holder = Submit(Asking(1, first), in_a_);
@@ -104,7 +104,7 @@ TEST_F(Excess, OfTwoSuchJobsOnlyTheOneThatAsksForLessStopsTheOther) {
   }
 }
 
-TEST_F(Excess, ThreeJobsThatClashOverThreeResourcesComeToRest) {
+TEST_F(OverMaximum, ThreeJobsThatClashOverThreeResourcesComeToRest) {
   Reset("a: {guaranteed: 1}, b: {guaranteed: 1}, c: {guaranteed: 1}");
   Submit(Asking(1, 52, 0, 40), in_a_);
   Submit(Asking(1, 24, 12, 0), in_b_);
@@ -113,7 +113,7 @@ TEST_F(Excess, ThreeJobsThatClashOverThreeResourcesComeToRest) {
   EXPECT_EQ(EvictionsInAWeek(), 0);
 }
 
-TEST_F(Excess, SeveralHoldersAndABorrowerGoTogetherAndNoOtherJob) {
+TEST_F(OverMaximum, SeveralHoldersAndABorrowerGoTogetherAndNoOtherJob) {
   Reset("a: {guaranteed: 3}, b: {guaranteed: 5}, c: {}");
   const int64_t first = Submit(Asking(1, 30), in_a_);
   const int64_t second = Submit(Asking(1, 30), in_a_);
@@ -125,18 +125,18 @@ TEST_F(Excess, SeveralHoldersAndABorrowerGoTogetherAndNoOtherJob) {
   EXPECT_EQ(Where(owner), "fp16 0:5");
 }
 
-TEST_F(Excess, IsProtectedAfterAnInterruptionAsABorrowerIs) {
+TEST_F(OverMaximum, IsProtectedAfterAnInterruptionAsABorrowerIs) {
   Ticket interrupted = in_a_;
   interrupted.interruptions = 1;
   const int64_t hog = Submit(Asking(1, 64), interrupted);
   const int64_t owner = Submit(Asking(7, 1), in_b_);
   EXPECT_THAT(Leaving(), IsEmpty());
-  EXPECT_EQ(Why(owner).start, now_ + books_.policy.min_run);
-  Pass(books_.policy.min_run);
+  EXPECT_EQ(Why(owner).start, now_ + world_.policy.min_run);
+  Pass(world_.policy.min_run);
   EXPECT_THAT(Leaving(), ElementsAre(hog));
 }
 
-TEST_F(Excess, ThatStartsInThePassThatBlocksTheOwnerIsLookedAtAgain) {
+TEST_F(OverMaximum, ThatStartsInThePassThatBlocksTheOwnerIsLookedAtAgain) {
   Ticket fixed = in_a_;
   fixed.preemptible = false;
   const int64_t hog = Enqueue(Asking(1, 64), fixed);
@@ -147,7 +147,7 @@ TEST_F(Excess, ThatStartsInThePassThatBlocksTheOwnerIsLookedAtAgain) {
   EXPECT_THAT(Leaving(), ElementsAre(hog));
 }
 
-TEST_F(Excess, CannotBeReservedAgainstAGuarantee) {
+TEST_F(OverMaximum, CannotBeReservedAgainstAGuarantee) {
   Submit(Asking(3, 1), in_b_);
   Pass(absl::Minutes(1));
   const int64_t hog = Submit(Asking(1, 64), in_a_);
@@ -156,9 +156,9 @@ TEST_F(Excess, CannotBeReservedAgainstAGuarantee) {
   EXPECT_EQ(Where(Submit(Asking(1, 1), in_b_)), "waits");
 }
 
-TEST_F(Excess, OfARunningJobIsNotShieldedByAnotherThatWaitsBehindIt) {
+TEST_F(OverMaximum, OfARunningJobIsNotShieldedByAnotherThatWaitsBehindIt) {
   Reset("a: {guaranteed: 2}, b: {guaranteed: 6}");
-  books_.running.usage().Charge("bob", 1e9, now_);
+  world_.running.usage().Charge("bob", 1e9, now_);
   const int64_t running = Submit(Asking(1, 64), in_a_);
   Submit(Asking(1, 64), in_a_);
   const int64_t owner = Submit(Asking(6, 1), in_b_);
@@ -167,7 +167,7 @@ TEST_F(Excess, OfARunningJobIsNotShieldedByAnotherThatWaitsBehindIt) {
   EXPECT_EQ(Where(owner), "fp16 0:6");
 }
 
-TEST_F(Excess, IsFoundAmongHundredsOfNodes) {
+TEST_F(OverMaximum, IsFoundAmongHundredsOfNodes) {
   Reset("a: {guaranteed: 2400}, b: {guaranteed: 7}");
   Nodes(299, 8, kT4);
   for (int i = 0; i < 299; ++i) Enqueue(Asking(6, 10), in_a_);

@@ -9,8 +9,8 @@
 #include "absl/strings/str_cat.h"
 #include "common/config/document.h"
 #include "common/text/units.h"
-#include "coordinator/scheduler/books.h"
-#include "coordinator/scheduler/forecast.h"
+#include "coordinator/scheduler/owned_state.h"
+#include "coordinator/scheduler/explain/forecast.h"
 
 namespace muster::scheduler {
 
@@ -74,14 +74,14 @@ class PolicyTest : public testing::Test {
  protected:
   void Nodes(int count, int gpus, const DeviceClass& model,
              const std::map<std::string, std::string>& labels = {}) {
-    for (; count > 0; --count) AddNode(books_.fleet, std::vector(gpus, model), labels);
+    for (; count > 0; --count) AddNode(world_.fleet, std::vector(gpus, model), labels);
   }
 
   int64_t Enqueue(const Shape& shape, Ticket ticket = {}) {
     ticket.sequence = next_;
     ticket.job_id = absl::StrCat("j", next_);
     ticket.waiting_since = now_;
-    books_.queue.Add(shape, ticket);
+    world_.queue.Add(shape, ticket);
     return next_++;
   }
 
@@ -91,7 +91,7 @@ class PolicyTest : public testing::Test {
     return job;
   }
 
-  void Step() { books_.Apply(last_ = Decide(books_.state(), now_), now_); }
+  void Step() { world_.Apply(last_ = Decide(world_.state(), now_), now_); }
 
   void Pass(absl::Duration time) {
     now_ += time;
@@ -99,24 +99,24 @@ class PolicyTest : public testing::Test {
   }
 
   void End(int64_t job) {
-    books_.End(job, now_);
+    world_.End(job, now_);
     Step();
   }
 
   std::vector<int64_t> Leaving() const {
-    return {books_.running.leaving().begin(), books_.running.leaving().end()};
+    return {world_.running.leaving().begin(), world_.running.leaving().end()};
   }
 
   void LetVictimsGo() {
     for (const int64_t job : Leaving()) {
-      books_.Requeue(job, now_, books_.running.Find(job)->ticket.saves);
+      world_.Requeue(job, now_, world_.running.Find(job)->ticket.saves);
     }
     Step();
   }
 
   // "fp16 0:2 1:2" is two ranks on each of the first two nodes.
   std::string Where(int64_t job) const {
-    const RunningJob* running = books_.running.Find(job);
+    const RunningJob* running = world_.running.Find(job);
     if (running == nullptr) return "waits";
     std::string text(Name(running->start.placement.precision));
     for (const Share& share : running->start.placement.shares) {
@@ -125,9 +125,9 @@ class PolicyTest : public testing::Test {
     return text;
   }
 
-  Forecast Why(int64_t job) const { return Foresee(books_.state(), job, now_); }
+  Forecast Why(int64_t job) const { return ForecastFor(world_.state(), job, now_); }
 
-  Books books_;
+  OwnedState world_;
   Decisions last_;
   absl::Time now_ = absl::FromUnixSeconds(1'000'000);
   int64_t next_ = 0;

@@ -17,12 +17,12 @@ class History {
     for (int nodes = 1 + Below(7); nodes > 0; --nodes) {
       std::vector gpus(Below(5) * (1 + Below(2)), models[Below(8)]);
       if (OneIn(4)) gpus.push_back(models[Below(8)]);
-      AddNode(books_.fleet, gpus, {{"rack", absl::StrCat(Below(3))}});
-      if (seed % 4 == 1 && OneIn(2)) KeepToOneUser(books_.fleet, books_.fleet.nodes().size() - 1);
+      AddNode(world_.fleet, gpus, {{"rack", absl::StrCat(Below(3))}});
+      if (seed % 4 == 1 && OneIn(2)) KeepToOneUser(world_.fleet, world_.fleet.nodes().size() - 1);
     }
     for (const char* name : {"a", "b"}) {
       if (seed % 3 == 0) break;
-      QueueRules& rules = books_.policy.queues[name];
+      QueueRules& rules = world_.policy.queues[name];
       rules.total = {Below(9), OneIn(2) ? kUnlimited : 8 + Below(6)};
       if (OneIn(2))
         rules.models = {{"A100", {Below(rules.total.guaranteed / 3 + 1), 2 + Below(4)}}};
@@ -107,29 +107,29 @@ class History {
     }
     jobs_.push_back({absl::Minutes(1 + Below(OneIn(3) ? 600 : 60))});
     next_arrival_ = now_ + absl::Minutes(Below(15));
-    const Forecast forecast = Preview(books_.state(), shape, ticket, now_);
-    books_.queue.Add(shape, ticket);
+    const Forecast forecast = Preview(world_.state(), shape, ticket, now_);
+    world_.queue.Add(shape, ticket);
     Step();
-    const RunningJob* running = books_.running.Find(ticket.sequence);
+    const RunningJob* running = world_.running.Find(ticket.sequence);
     ASSERT_EQ(running != nullptr, forecast.wait == Wait::kNone);
-    ASSERT_EQ(books_.running.claims().contains(ticket.sequence), forecast.wait == Wait::kEvicting);
+    ASSERT_EQ(world_.running.nominations().contains(ticket.sequence), forecast.wait == Wait::kEvicting);
     ASSERT_TRUE(running == nullptr || running->start.placement == forecast.placement);
-    const bool is_possible = FindPlacement(FleetView::Idle(books_.fleet), shape).has_value();
+    const bool is_possible = FindPlacement(FleetView::Idle(world_.fleet), shape).has_value();
     ASSERT_EQ(is_possible, forecast.wait != Wait::kHardware);
   }
 
   void ToggleNode() {
-    Node node = books_.fleet.nodes()[Below(books_.fleet.nodes().size())];
+    Node node = world_.fleet.nodes()[Below(world_.fleet.nodes().size())];
     node.unavailable_reason = node.unavailable_reason.empty() ? "is drained" : "";
-    books_.fleet.Put(node);
+    world_.fleet.Put(node);
   }
 
   // Returns whether any was down.
   bool SetAllNodesUp() {
     bool any = false;
-    for (Node node : std::vector(books_.fleet.nodes())) {
+    for (Node node : std::vector(world_.fleet.nodes())) {
       any |= !std::exchange(node.unavailable_reason, "").empty();
-      books_.fleet.Put(node);
+      world_.fleet.Put(node);
     }
     if (any) Step();
     return any;
@@ -137,29 +137,29 @@ class History {
 
   void EndAttempt(int64_t sequence) {
     ends_.erase(sequence);
-    if (jobs_[sequence].is_over) return books_.End(sequence, now_);
-    books_.Requeue(sequence, now_, books_.running.Find(sequence)->ticket.saves);
+    if (jobs_[sequence].is_over) return world_.End(sequence, now_);
+    world_.Requeue(sequence, now_, world_.running.Find(sequence)->ticket.saves);
     ++interruptions_;
   }
 
   void Step() {
-    const Decisions decisions = Decide(books_.state(), now_);
+    const Decisions decisions = Decide(world_.state(), now_);
     // On a copy, whose hash tables and pointers have other orders. So few shapes all get their turn
-    // in a quick pass.
-    ASSERT_TRUE(decisions == DecideQuickly(Books(books_).state(), now_));
+    // in a quick cycle.
+    ASSERT_TRUE(decisions == DecideQuickly(OwnedState(world_).state(), now_));
     ASSERT_GT(decisions.wake_at, now_);
     wake_at_ = decisions.wake_at;
-    for (const Eviction& eviction : decisions.evictions) CheckEviction(eviction);
+    for (const Preemption& preemption : decisions.preemptions) CheckEviction(preemption);
     for (const Start& start : decisions.starts) CheckStart(start);
-    books_.Apply(decisions, now_);
+    world_.Apply(decisions, now_);
     for (const Start& start : decisions.starts) {
-      const absl::Duration ran = books_.running.Find(start.sequence)->ticket.ran;
+      const absl::Duration ran = world_.running.Find(start.sequence)->ticket.ran;
       jobs_[start.sequence].is_over = true;
       ends_[start.sequence] = now_ + jobs_[start.sequence].work - ran;
     }
     for (const int64_t sequence : decisions.timed_out) ends_[sequence] = now_;
-    for (const Eviction& eviction : decisions.evictions) {
-      for (const Victim& victim : eviction.victims) {
+    for (const Preemption& preemption : decisions.preemptions) {
+      for (const Victim& victim : preemption.victims) {
         // One that finishes while it is being stopped is over all the same.
         const absl::Time saved = now_ + absl::Seconds(Below(90));
         jobs_[victim.sequence].is_over = ends_.at(victim.sequence) <= saved;
@@ -170,7 +170,7 @@ class History {
   }
 
   void CheckStart(const Start& start) const {
-    const Job& job = *books_.queue.Find(start.sequence);
+    const Job& job = *world_.queue.Find(start.sequence);
     const Shape& shape = *job.shape;
     const Placement& placement = start.placement;
     ASSERT_EQ(std::ranges::count(shape.precisions, placement.precision), 1);
@@ -178,14 +178,14 @@ class History {
     int ranks = 0;
     std::set<std::string> models;
     for (const Share& share : placement.shares) {
-      const Node& node = books_.fleet.nodes()[share.node];
+      const Node& node = world_.fleet.nodes()[share.node];
       ASSERT_EQ(node.unavailable_reason, "");
       ASSERT_TRUE(std::ranges::includes(node.labels, shape.labels));
       ASSERT_TRUE(shape.uneven || share.ranks == placement.shares.front().ranks);
       ASSERT_EQ(std::ssize(share.gpus), shape.wants_gpus() ? share.ranks : 0);
       ranks += share.ranks;
       for (const int gpu : share.gpus) {
-        const DeviceClass& card = books_.fleet.device_class(node.gpus[gpu].device_class);
+        const DeviceClass& card = world_.fleet.device_class(node.gpus[gpu].device_class);
         ASSERT_TRUE(card.Runs(placement.precision) && card.vendor == placement.vendor);
         models.insert(card.model);
       }
@@ -199,22 +199,22 @@ class History {
     alone.precisions = {placement.precision};
     alone.mix_models = MixModels::kNever;
     ASSERT_NE(shape.mix_models, MixModels::kNever);
-    ASSERT_FALSE(FindPlacement(FleetView::Idle(books_.fleet), alone));
+    ASSERT_FALSE(FindPlacement(FleetView::Idle(world_.fleet), alone));
   }
 
   bool HasFirmOptOut(const Job& job) const {
     return !job.ticket.by_plain_user ||
-           (books_.policy.queues.contains(job.ticket.queue) && job.shape->wants_gpus());
+           (world_.policy.queues.contains(job.ticket.queue) && job.shape->wants_gpus());
   }
 
   // Whether a user's job has more than its GPUs' share of a node that another queue's job is to
   // get.
   bool HoldsTooMuchFor(const RunningJob& job, const Start& start) const {
-    const Job* winner = books_.queue.Find(start.sequence);
+    const Job* winner = world_.queue.Find(start.sequence);
     if (winner == nullptr || winner->ticket.queue == job.ticket.queue) return false;
     return job.ticket.by_plain_user &&
            std::ranges::any_of(job.start.placement.shares, [&](const Share& share) {
-             const Node& node = books_.fleet.nodes()[share.node];
+             const Node& node = world_.fleet.nodes()[share.node];
              const int64_t gpus = std::ssize(node.gpus);
              return std::ranges::count(start.placement.shares, share.node, &Share::node) > 0 &&
                     (job.shape->cpus * gpus > node.total.cpus ||
@@ -222,39 +222,39 @@ class History {
            });
   }
 
-  void CheckEviction(const Eviction& eviction) const {
-    for (const Victim& victim : eviction.victims) {
-      const RunningJob& job = *books_.running.Find(victim.sequence);
+  void CheckEviction(const Preemption& preemption) const {
+    for (const Victim& victim : preemption.victims) {
+      const RunningJob& job = *world_.running.Find(victim.sequence);
       const Ticket& ticket = job.ticket;
       ASSERT_FALSE(job.leaving);
       const bool may_stop =
           ticket.preemptible || !HasFirmOptOut(job) ||
-          (victim.grounds == Grounds::kReclaim && HoldsTooMuchFor(job, eviction.start));
-      ASSERT_TRUE(victim.grounds == Grounds::kMove   ? ticket.moves
-                  : victim.grounds == Grounds::kGrow ? job.shape->gpus < ticket.most_gpus
+          (victim.reason == PreemptionReason::kReclaim && HoldsTooMuchFor(job, preemption.start));
+      ASSERT_TRUE(victim.reason == PreemptionReason::kMove   ? ticket.moves
+                  : victim.reason == PreemptionReason::kGrow ? job.shape->gpus < ticket.most_gpus
                                                      : may_stop);
-      if (victim.grounds == Grounds::kPriority) {
-        const Ticket& winner = books_.queue.Find(eviction.start.sequence)->ticket;
+      if (victim.reason == PreemptionReason::kPriority) {
+        const Ticket& winner = world_.queue.Find(preemption.start.sequence)->ticket;
         const bool may_outrank_others =
-            !winner.by_plain_user || books_.policy.RulesOf(winner.queue).max_priority < kUnlimited;
+            !winner.by_plain_user || world_.policy.RulesOf(winner.queue).max_priority < kUnlimited;
         ASSERT_TRUE(may_outrank_others || (winner.user == ticket.user && ticket.preemptible));
       }
-      ASSERT_TRUE(ticket.resumes || victim.grounds == Grounds::kPriority ||
-                  victim.grounds == Grounds::kReclaim);
-      if (victim.grounds == Grounds::kBackfill) {
-        ASSERT_EQ(job.start.backfills, eviction.start.sequence);
+      ASSERT_TRUE(ticket.resumes || victim.reason == PreemptionReason::kPriority ||
+                  victim.reason == PreemptionReason::kReclaim);
+      if (victim.reason == PreemptionReason::kBackfill) {
+        ASSERT_EQ(job.start.backfills, preemption.start.sequence);
       } else {
         ASSERT_GE(now_ - job.started_at,
-                  ticket.interruptions * books_.policy.min_run + 2 * ticket.lost);
+                  ticket.interruptions * world_.policy.min_run + 2 * ticket.lost);
       }
       const auto shares_a_node = [&](const Share& share) {
-        return std::ranges::count(eviction.start.placement.shares, share.node, &Share::node) > 0;
+        return std::ranges::count(preemption.start.placement.shares, share.node, &Share::node) > 0;
       };
       // Only a queue's maximum is a reason to stop a job elsewhere.
-      ASSERT_TRUE(victim.sequence == eviction.start.sequence ||
+      ASSERT_TRUE(victim.sequence == preemption.start.sequence ||
                   std::ranges::any_of(job.start.placement.shares, shares_a_node) ||
-                  (!books_.policy.queues.empty() &&
-                   ticket.queue == books_.queue.Find(eviction.start.sequence)->ticket.queue));
+                  (!world_.policy.queues.empty() &&
+                   ticket.queue == world_.queue.Find(preemption.start.sequence)->ticket.queue));
     }
   }
 
@@ -267,9 +267,9 @@ class History {
     std::map<std::pair<std::string, std::string>, int> of_user;
     std::map<NodeId, std::string> tenants;
     for (const auto& [sequence, end] : ends_) {
-      const RunningJob& job = *books_.running.Find(sequence);
+      const RunningJob& job = *world_.running.Find(sequence);
       for (const Share& share : job.start.placement.shares) {
-        const Node& node = books_.fleet.nodes()[share.node];
+        const Node& node = world_.fleet.nodes()[share.node];
         ASSERT_LE(memory[share.node] += share.ranks * job.shape->memory_bytes,
                   node.total.memory_bytes);
         if (node.one_user_at_a_time) {
@@ -281,13 +281,13 @@ class History {
           const std::string& queue = job.ticket.queue;
           ++all[queue];
           const int users_gpus = ++of_user[{queue, job.ticket.user}];
-          ASSERT_LE(users_gpus, books_.policy.RulesOf(queue).max_per_user);
-          a100s[queue] += books_.fleet.device_class(node.gpus[gpu].device_class) == kA100 ? 1 : 0;
+          ASSERT_LE(users_gpus, world_.policy.RulesOf(queue).max_per_user);
+          a100s[queue] += world_.fleet.device_class(node.gpus[gpu].device_class) == kA100 ? 1 : 0;
           fixed[queue] += job.ticket.preemptible ? 0 : 1;
         }
       }
     }
-    for (const auto& [name, rules] : books_.policy.queues) {
+    for (const auto& [name, rules] : world_.policy.queues) {
       ASSERT_LE(all[name], rules.total.max);
       ASSERT_LE(a100s[name], rules.models.empty() ? kUnlimited : rules.models[0].second.max);
       ASSERT_LE(fixed[name], rules.total.guaranteed);
@@ -295,19 +295,19 @@ class History {
   }
 
   void CheckThatOnlyHopelessJobsAreLeft() const {
-    ASSERT_TRUE(books_.running.claims().empty());
+    ASSERT_TRUE(world_.running.nominations().empty());
     for (int64_t sequence = 0; sequence < kJobs; ++sequence) {
-      const Job* job = books_.queue.Find(sequence);
+      const Job* job = world_.queue.Find(sequence);
       if (job == nullptr) continue;
-      const bool fits = FindPlacement(FleetView::Idle(books_.fleet), *job->shape).has_value();
-      ASSERT_FALSE(fits && books_.policy.queues.empty());
-      ASSERT_EQ(Foresee(books_.state(), sequence, now_).wait,
+      const bool fits = FindPlacement(FleetView::Idle(world_.fleet), *job->shape).has_value();
+      ASSERT_FALSE(fits && world_.policy.queues.empty());
+      ASSERT_EQ(ForecastFor(world_.state(), sequence, now_).wait,
                 fits ? Wait::kRules : Wait::kHardware);
     }
   }
 
   std::mt19937 random_;
-  Books books_;
+  OwnedState world_;
   std::vector<Truth> jobs_;
   std::map<int64_t, absl::Time> ends_;  // Of the attempts under way.
   absl::Time now_;

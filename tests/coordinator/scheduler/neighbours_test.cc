@@ -26,8 +26,8 @@ TEST_F(Neighbours, AHigherPriorityPreemptsForCoresMemoryAndDiskAndWhyNamesThem) 
   for (const auto& [name, resource, all] : resources) {
     for (const Shape& holder : {Cores(1), Bf16(1), on_t4}) {
       for (const Shape& waiter : {Cores(1), Bf16(4)}) {
-        books_ = {};
-        AddNode(books_.fleet, {kA100, kA100, kA100, kA100, kA100, kT4});
+        world_ = {};
+        AddNode(world_.fleet, {kA100, kA100, kA100, kA100, kA100, kT4});
         const int64_t low = Submit(With(holder, resource, all), ByAdmin(0));
         const int64_t equal = Submit(With(waiter, resource, all / 4), ByAdmin(0));
         const Forecast why = Why(equal);
@@ -56,7 +56,7 @@ TEST_F(Neighbours, OnlyAsManyCpuJobsGoAsMustEvenAmongThousandsElsewhere) {
 
 TEST_F(Neighbours, AGuaranteeIsReclaimedFromAnyCpuJobOfAnotherQueue) {
   Nodes(1, 8, kT4);
-  books_.policy = *Read("queues: {a: {guaranteed: 4, max_priority: 9}, b: {guaranteed: 4}}");
+  world_.policy = *Read("queues: {a: {guaranteed: 4, max_priority: 9}, b: {guaranteed: 4}}");
   Ticket fixed = By("ann", 9, "a");
   fixed.preemptible = false;
   const int64_t hog = Submit(Cores(16), fixed);
@@ -70,7 +70,7 @@ TEST_F(Neighbours, AGuaranteeIsReclaimedFromAnyCpuJobOfAnotherQueue) {
 
 TEST_F(Neighbours, AQueueAtItsMaximumDoesNotStopItsCpuJobsForThat) {
   Nodes(1, 4, kT4);
-  books_.policy = *Read("queues: {default: {max: 1}}");
+  world_.policy = *Read("queues: {default: {max: 1}}");
   const int64_t on_gpu = Submit(Fp16(1), ByAdmin(0));
   Pass(absl::Hours(1));
   Submit(Cores(1), ByAdmin(0));
@@ -93,10 +93,10 @@ TEST_F(Neighbours, AStreamOfSmallJobsDoesNotStarveOneThatNeedsTheirNode) {
     for (const int backlog : {0, 4}) {
       for (const bool resumes : {false, true}) {
         SCOPED_TRACE(absl::StrCat(&c - cases, " ", backlog, " ", resumes));
-        books_ = {};
+        world_ = {};
         Nodes(1, 4, kT4);
-        if (c.is_one_user_node) KeepToOneUser(books_.fleet, 0);
-        books_.running.usage().Charge("bob", 1e9, now_);
+        if (c.is_one_user_node) KeepToOneUser(world_.fleet, 0);
+        world_.running.usage().Charge("bob", 1e9, now_);
         Ticket streamed = By("ann");
         streamed.resumes = resumes;
         int64_t oldest = next_;
@@ -117,25 +117,25 @@ TEST_F(Neighbours, AStreamOfSmallJobsDoesNotStarveOneThatNeedsTheirNode) {
 
 TEST_F(Neighbours, AOneUserNodeIsClearedWholeAndWaitsForJobsThatStillSave) {
   Nodes(1, 4, kT4);
-  KeepToOneUser(books_.fleet, 0);
+  KeepToOneUser(world_.fleet, 0);
   const int64_t on_gpu = Submit(Fp16(1), By("ann"));
   const int64_t on_cpu = Submit(Cores(1), By("ann"));
   const int64_t other = Submit(Fp16(1), By("bob"));
   EXPECT_EQ(Why(other).reason,
             "node n0 runs one user's jobs at a time, and another user has jobs j0 and j1 there");
-  books_.queue.Remove(other);
+  world_.queue.Remove(other);
 
   const int64_t urgent = Submit(Fp16(1), ByAdmin(1));
   ASSERT_THAT(Leaving(), ElementsAre(on_gpu, on_cpu));
   const auto count_saving = [&](const char* user, int change) {
-    Node node = books_.fleet.nodes().front();
+    Node node = world_.fleet.nodes().front();
     node.tenants.Add(user, 0, change);
-    books_.fleet.Put(node);
+    world_.fleet.Put(node);
   };
   count_saving("ann", 1);
   LetVictimsGo();
   EXPECT_EQ(Why(urgent).wait, Wait::kEvicting);
-  EXPECT_THAT(books_.running.jobs(), IsEmpty());
+  EXPECT_THAT(world_.running.jobs(), IsEmpty());
   count_saving("ann", -1);
   Step();
   ASSERT_EQ(Where(urgent), "fp16 0:1");
@@ -148,14 +148,14 @@ TEST_F(Neighbours, AOneUserNodeIsClearedWholeAndWaitsForJobsThatStillSave) {
 
 TEST_F(Neighbours, OneUsersJobsShareSuchANodeAndOthersGoElsewhere) {
   Nodes(2, 4, kT4);
-  KeepToOneUser(books_.fleet, 0);
-  KeepToOneUser(books_.fleet, 1);
+  KeepToOneUser(world_.fleet, 0);
+  KeepToOneUser(world_.fleet, 1);
   for (const char* user : {"ann", "bob", "cy", "ann"}) Enqueue(Fp16(1), By(user));
   Step();
   EXPECT_EQ(Where(0), "fp16 0:1");
   EXPECT_EQ(Where(1), "fp16 1:1");
   EXPECT_EQ(Where(2), "waits");
-  books_.queue.Remove(2);
+  world_.queue.Remove(2);
   Step();
   EXPECT_EQ(Where(3), "fp16 0:1");
 }

@@ -55,7 +55,7 @@ TEST_F(Placing, AGangMixesModelsOnlyIfItMustOrIsToldTo) {
   Shape two = Fp16(2);
   const int64_t patient = Submit(two);
   EXPECT_EQ(Where(patient), "waits");
-  books_.queue.Remove(patient);
+  world_.queue.Remove(patient);
   two.mix_models = MixModels::kAlways;
   EXPECT_EQ(Where(Submit(two)), "fp16 0:1 1:1");
 }
@@ -74,7 +74,7 @@ TEST_F(Placing, AGangUsesTheFewestRacksAndKeepsTheirRanksTogether) {
   Shape uneven = Fp16(3);
   uneven.uneven = true;
   EXPECT_EQ(alone(uneven), "fp16 2:1 4:1 5:1");
-  books_.fleet.SetTopologyLabels({"switch"});
+  world_.fleet.SetTopologyLabels({"switch"});
   EXPECT_EQ(alone(Fp16(3)), "fp16 0:1 1:1 2:1");
 }
 
@@ -137,8 +137,8 @@ TEST_F(Placing, AJobThatHasJustStartedDoesNotMove) {
   const int64_t mover = Submit(Either(1), {.saves = true, .moves = true});
   End(first);
   EXPECT_THAT(Leaving(), IsEmpty());
-  ASSERT_EQ(last_.wake_at, now_ + books_.policy.min_run);
-  Pass(books_.policy.min_run);
+  ASSERT_EQ(last_.wake_at, now_ + world_.policy.min_run);
+  Pass(world_.policy.min_run);
   EXPECT_THAT(Leaving(), ElementsAre(mover));
 }
 

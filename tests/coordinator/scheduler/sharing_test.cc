@@ -41,17 +41,17 @@ TEST(PolicyKeys, NamesTheFault) {
 
 TEST_F(Sharing, IdleQuotaIsLentAndReclaimedDownToTheGuarantee) {
   Nodes(1, 4, kT4);
-  books_.policy = *Read("queues: {a: {guaranteed: 2}, b: {guaranteed: 3}}");
+  world_.policy = *Read("queues: {a: {guaranteed: 2}, b: {guaranteed: 3}}");
   for (int i = 0; i < 4; ++i) {
     Submit(Fp16(1), In("a", 5));
     Pass(absl::Minutes(1));
   }
   const int64_t too_wide = Submit(Fp16(3), In("b"));
   EXPECT_THAT(Leaving(), IsEmpty());
-  books_.queue.Remove(too_wide);
+  world_.queue.Remove(too_wide);
   const int64_t owner = Submit(Fp16(2), In("b"));
   EXPECT_THAT(Leaving(), ElementsAre(2, 3));  // Which have run least.
-  EXPECT_EQ(last_.evictions.at(0).victims.at(0).grounds, Grounds::kReclaim);
+  EXPECT_EQ(last_.preemptions.at(0).victims.at(0).reason, PreemptionReason::kReclaim);
   LetVictimsGo();
   EXPECT_EQ(Where(owner), "fp16 0:2");
   EXPECT_THAT(Leaving(), IsEmpty());
@@ -60,7 +60,7 @@ TEST_F(Sharing, IdleQuotaIsLentAndReclaimedDownToTheGuarantee) {
 TEST_F(Sharing, AShareOfOneModelIsNotSpentOnAnother) {
   Nodes(1, 2, kA100);
   Nodes(1, 2, kT4);
-  books_.policy = *Read("queues: {a: {guaranteed: 2, models: {A100: {guaranteed: 2}}}}");
+  world_.policy = *Read("queues: {a: {guaranteed: 2, models: {A100: {guaranteed: 2}}}}");
   const int64_t borrower = Submit(Bf16(2), In("b"));
   Shape on_t4 = Fp16(2);
   on_t4.models = {"T4"};
@@ -72,20 +72,20 @@ TEST_F(Sharing, AShareOfOneModelIsNotSpentOnAnother) {
 TEST_F(Sharing, MaximaHoldAndChangeAtOnce) {
   Nodes(1, 4, kA100);
   Nodes(1, 4, kT4);
-  books_.policy = *Read("queues: {a: {max: 2, models: {A100: {max: 1}}}}");
+  world_.policy = *Read("queues: {a: {max: 2, models: {A100: {max: 1}}}}");
   EXPECT_EQ(Where(Submit(Either(1), In("a"))), "bf16 0:1");
   EXPECT_EQ(Where(Submit(Either(1), In("a"))), "fp16 1:1");
   const int64_t third = Submit(Either(1), In("a"));
   EXPECT_EQ(Why(third).wait, Wait::kQuota);
   EXPECT_EQ(Why(Submit(Bf16(2), In("a"))).wait, Wait::kRules);
-  books_.policy = *Read("queues: {a: {max: 3}}");
+  world_.policy = *Read("queues: {a: {max: 3}}");
   Step();
   EXPECT_EQ(Where(third), "bf16 0:1");
 }
 
 TEST_F(Sharing, AQueueAtItsMaximumPreemptsItsOwn) {
   Nodes(1, 4, kT4);
-  books_.policy = *Read("queues: {a: {max: 1}}");
+  world_.policy = *Read("queues: {a: {max: 1}}");
   const int64_t low = Submit(Fp16(1), In("a"));
   const int64_t high = Submit(Fp16(1), In("a", 1));
   EXPECT_THAT(Leaving(), ElementsAre(low));
@@ -97,7 +97,7 @@ TEST_F(Sharing, AQueueAtItsMaximumPreemptsItsOwn) {
 
 TEST_F(Sharing, JobsOptOutOnlyWithinTheGuarantee) {
   Nodes(1, 4, kT4);
-  books_.policy = *Read("queues: {a: {guaranteed: 1}}");
+  world_.policy = *Read("queues: {a: {guaranteed: 1}}");
   EXPECT_EQ(Where(Submit(Fp16(1), {.queue = "a"})), "fp16 0:1");
   const Forecast why = Why(Submit(Fp16(1), {.queue = "a"}));
   EXPECT_EQ(why.wait, Wait::kOptOut);
@@ -106,7 +106,7 @@ TEST_F(Sharing, JobsOptOutOnlyWithinTheGuarantee) {
 
 TEST_F(Sharing, AQueueCapsPrioritiesAndTime) {
   Nodes(1, 1, kT4);
-  books_.policy = *Read("queues: {a: {max_priority: 1, time_limit: 2h}}");
+  world_.policy = *Read("queues: {a: {max_priority: 1, time_limit: 2h}}");
   const int64_t first = Submit(Fp16(1), In("a", 1));
   EXPECT_EQ(Why(Submit(Fp16(1), In("a", 100))).start, now_ + absl::Hours(2));
   EXPECT_THAT(Leaving(), IsEmpty());
@@ -126,7 +126,7 @@ TEST_F(Sharing, UsersAlternateAndOldUseFades) {
   EXPECT_EQ(Why(3).place, 3);
   End(0);
   EXPECT_EQ(Where(newcomer), "fp16 0:1");
-  const Usage& usage = books_.running.usage();
+  const Usage& usage = world_.running.usage();
   EXPECT_NEAR(usage.Past("ann", now_), 3600 * 0.4, 25);
   EXPECT_NEAR(usage.Past("ann", now_ + absl::Hours(24)), usage.Past("ann", now_) / 2, 1e-6);
 }
@@ -135,7 +135,7 @@ TEST_F(Preempting, TheVictimLosesLeastAndItsCardIsKept) {
   Nodes(3, 1, kT4);
   for (int i = 0; i < 3; ++i) Submit(Fp16(1), kYielding);
   Pass(absl::Hours(1));
-  books_.running.NoteSave(1, now_, /*on_signal=*/false);
+  world_.running.NoteSave(1, now_, /*on_signal=*/false);
   Pass(absl::Minutes(1));
   const int64_t urgent = Submit(Fp16(1), {.priority = 1});
   EXPECT_THAT(Leaving(), ElementsAre(1));
@@ -153,7 +153,7 @@ TEST_F(Preempting, NobodyIsEvictedInVain) {
   Submit(Fp16(2), kYielding);
   const int64_t wide = Submit(Bf16(2), {.priority = 1});
   EXPECT_THAT(Leaving(), IsEmpty());
-  books_.queue.Remove(wide);
+  world_.queue.Remove(wide);
   Submit(Bf16(1), {.priority = 1});
   EXPECT_THAT(Leaving(), ElementsAre(beside_it));
 }
@@ -162,12 +162,12 @@ TEST_F(Preempting, AClaimLapsesWithItsNode) {
   Nodes(1, 1, kT4);
   Submit(Fp16(1), kYielding);
   const int64_t urgent = Submit(Fp16(1), {.priority = 1});
-  Node node = books_.fleet.nodes().front();
+  Node node = world_.fleet.nodes().front();
   node.unavailable_reason = "is lost";
-  books_.fleet.Put(node);
+  world_.fleet.Put(node);
   Nodes(1, 1, kT4);
   Step();
-  EXPECT_THAT(last_.lapsed_claims, ElementsAre(urgent));
+  EXPECT_THAT(last_.lapsed_nominations, ElementsAre(urgent));
   EXPECT_EQ(Where(urgent), "fp16 1:1");
 }
 
@@ -193,12 +193,12 @@ TEST_F(Preempting, OnlyJobsThatSaveTakeTurns) {
   Submit(Fp16(1), kYielding);
   const int64_t saver = Submit(Fp16(1), kSaving);
   const int64_t newcomer = Submit(Fp16(1), kSaving);
-  ASSERT_EQ(last_.wake_at, now_ + books_.policy.turn);
-  Pass(books_.policy.turn);
+  ASSERT_EQ(last_.wake_at, now_ + world_.policy.turn);
+  Pass(world_.policy.turn);
   ASSERT_THAT(Leaving(), ElementsAre(saver));
   LetVictimsGo();
   EXPECT_EQ(Where(newcomer), "fp16 1:1");
-  Pass(books_.policy.turn);
+  Pass(world_.policy.turn);
   EXPECT_THAT(Leaving(), IsEmpty());
 }
 
@@ -242,22 +242,22 @@ TEST_F(Preempting, AJobTakesTurnsMovesAndGrowsOnlyOnceItResumes) {
   Ticket elastic = kStartingOver;
   elastic.least_gpus = 1;
   elastic.most_gpus = 2;
-  const std::pair<Ticket, Grounds> cases[] = {
-      {kStartingOver, Grounds::kTurn}, {moving, Grounds::kMove}, {elastic, Grounds::kGrow}};
-  for (const auto& [ticket, grounds] : cases) {
-    books_ = {};
+  const std::pair<Ticket, PreemptionReason> cases[] = {
+      {kStartingOver, PreemptionReason::kTurn}, {moving, PreemptionReason::kMove}, {elastic, PreemptionReason::kGrow}};
+  for (const auto& [ticket, reason] : cases) {
+    world_ = {};
     Nodes(1, 1, kT4);
     const int64_t job = Submit(Either(1), ticket);
-    if (grounds == Grounds::kTurn) {
+    if (reason == PreemptionReason::kTurn) {
       Submit(Fp16(1), kSaving);
     } else {
       Nodes(1, 2, kA100);
     }
     Pass(absl::Hours(100));
     EXPECT_THAT(Leaving(), IsEmpty());
-    books_.running.NoteResumes(job, /*resumes=*/true);
+    world_.running.NoteResumes(job, /*resumes=*/true);
     Step();
-    EXPECT_EQ(last_.evictions.at(0).victims.at(0).grounds, grounds);
+    EXPECT_EQ(last_.preemptions.at(0).victims.at(0).reason, reason);
   }
 }
 
@@ -277,7 +277,7 @@ TEST_F(Reserving, AJobThatTurnsOutNotToResumeKeepsWhatItWasLent) {
   const int64_t first = Submit(Bf16(1));
   const int64_t wide = Submit(Bf16(2));
   const int64_t borrower = Submit(Bf16(1), kYielding);
-  books_.running.NoteResumes(borrower, /*resumes=*/false);
+  world_.running.NoteResumes(borrower, /*resumes=*/false);
   End(first);
   EXPECT_THAT(Leaving(), IsEmpty());
   End(borrower);
@@ -310,7 +310,7 @@ TEST_F(Reserving, OnlyJobsThatCannotDelayAWideOneBackfill) {
 
 TEST_F(Reserving, AStreamOfSmallJobsDoesNotStarveAWideOne) {
   for (const Ticket& small : {Ticket(), kYielding, kSaving, kStartingOver}) {
-    books_ = {};
+    world_ = {};
     Nodes(3, 4, kT4);
     const int64_t oldest = next_;
     for (int i = 0; i < 12; ++i) Submit(Fp16(1), small);

@@ -1,7 +1,7 @@
 // What keeps one user from taking the cluster.
 #include <gmock/gmock.h>
 
-#include "coordinator/scheduler/membership.h"
+#include "coordinator/scheduler/sharing/membership.h"
 #include "tests/coordinator/scheduler/fixtures.h"
 
 namespace muster::scheduler {
@@ -65,7 +65,7 @@ TEST_F(Users, AQueueGrantsPriorityOverOthersAndAdminsHaveIt) {
   EXPECT_EQ(Leaving().size(), 1);
   LetVictimsGo();
 
-  books_ = {.policy = *Read("queues: {default: {max_priority: 5}}")};
+  world_ = {.policy = *Read("queues: {default: {max_priority: 5}}")};
   Nodes(1, 1, kT4);
   const int64_t victim = Submit(Fp16(1), By("ann", 4));
   Submit(Fp16(1), By("bob", 9));
@@ -76,7 +76,7 @@ TEST_F(Users, AnOptOutWithoutAGuaranteeGivesWayToAnAdmin) {
   Ticket fixed = By("ann", 5);
   fixed.preemptible = false;
   for (const bool is_guaranteed : {false, true}) {
-    books_ = {.policy = *Read(is_guaranteed ? "queues: {default: {guaranteed: 1}}" : "{}")};
+    world_ = {.policy = *Read(is_guaranteed ? "queues: {default: {guaranteed: 1}}" : "{}")};
     Nodes(1, 1, kT4);
     Submit(Fp16(1), fixed);
     Submit(Fp16(1), By("ann", 9));
@@ -89,7 +89,7 @@ TEST_F(Users, AnOptOutWithoutAGuaranteeGivesWayToAnAdmin) {
 
 TEST_F(Users, AJobLeftInAnUnlistedQueueStartsButHoldsUpNoGuarantee) {
   Nodes(1, 1, kT4);
-  books_.policy = *Read("queues: {lab: {guaranteed: 1}}");
+  world_.policy = *Read("queues: {lab: {guaranteed: 1}}");
   Ticket fixed = By("ann");
   fixed.preemptible = false;
   const int64_t left = Submit(Fp16(1), fixed);
@@ -100,7 +100,7 @@ TEST_F(Users, AJobLeftInAnUnlistedQueueStartsButHoldsUpNoGuarantee) {
 
 TEST_F(Users, AMaximumBindsStartsAndGrowthAndHoldsUpNoOtherUser) {
   Nodes(1, 8, kT4);
-  books_.policy = *Read("queues: {default: {max_per_user: 3}}");
+  world_.policy = *Read("queues: {default: {max_per_user: 3}}");
   const int64_t first = Submit(Fp16(1), By("ann"));
   Ticket elastic = By("ann", 1);
   elastic.resumes = elastic.saves = true;
@@ -113,7 +113,7 @@ TEST_F(Users, AMaximumBindsStartsAndGrowthAndHoldsUpNoOtherUser) {
   EXPECT_THAT(Why(held_back).reason, HasSubstr("maximum of 3 for one user"));
   EXPECT_EQ(Why(Submit(Fp16(4), By("cy"))).wait, Wait::kRules);
   EXPECT_EQ(Where(Submit(Fp16(3), By("bob"))), "fp16 0:3");
-  books_.queue.Remove(held_back);
+  world_.queue.Remove(held_back);
   Pass(absl::Hours(1));
   EXPECT_THAT(Leaving(), IsEmpty());
   End(first);
@@ -123,7 +123,7 @@ TEST_F(Users, AMaximumBindsStartsAndGrowthAndHoldsUpNoOtherUser) {
 
 TEST_F(Users, OneAtItsMaximumPreemptsOnlyItsOwnAndCanStillMove) {
   Nodes(1, 4, kT4);
-  books_.policy = *Read("queues: {default: {max_per_user: 1, max_priority: 9}}");
+  world_.policy = *Read("queues: {default: {max_per_user: 1, max_priority: 9}}");
   const int64_t own = Submit(Fp16(1), By("ann", 1));
   Pass(absl::Hours(1));
   Submit(Fp16(1), By("bob"));
@@ -151,16 +151,16 @@ TEST_F(Users, ABacklogOfCpuJobsTakesTurnsWithAnotherUsers) {
 
 TEST_F(Users, AWideJobBehindAnEndlessOneIdlesCardsOnlyForAWhile) {
   for (const bool is_own : {false, true}) {
-    books_ = {};
+    world_ = {};
     Nodes(1, 8, kT4);
-    books_.running.usage().Charge("cy", 1e9, now_);
+    world_.running.usage().Charge("cy", 1e9, now_);
     const int64_t endless = Submit(Fp16(1), By(is_own ? "bob" : "ann"));
     const int64_t wide = Submit(Fp16(8), By("bob"));
     const int64_t small = Submit(Fp16(1), By("cy"));
     if (!is_own) {
       EXPECT_EQ(Why(small).wait, Wait::kHeld);
-      ASSERT_EQ(last_.wake_at, now_ + books_.policy.reserve_for);
-      Pass(books_.policy.reserve_for);
+      ASSERT_EQ(last_.wake_at, now_ + world_.policy.reserve_for);
+      Pass(world_.policy.reserve_for);
     }
     EXPECT_NE(Where(small), "waits");
     EXPECT_EQ(Where(Submit(Fp16(1), By("bob"))), "waits");
@@ -172,7 +172,7 @@ TEST_F(Users, AWideJobBehindAnEndlessOneIdlesCardsOnlyForAWhile) {
 
 TEST_F(Users, AWideJobOutlastsAStreamOfLongOnes) {
   Nodes(1, 4, kT4);
-  books_.running.usage().Charge("cy", 1e12, now_);
+  world_.running.usage().Charge("cy", 1e12, now_);
   for (int i = 0; i < 4; ++i) {
     Submit(Fp16(1), By("cy"));
     Pass(absl::Hours(2));
@@ -181,7 +181,7 @@ TEST_F(Users, AWideJobOutlastsAStreamOfLongOnes) {
   for (int i = 0; i < 20 && Where(wide) == "waits"; ++i) {
     Submit(Fp16(1), By("cy"));
     for (int64_t job = 0; job < next_; ++job) {
-      const RunningJob* running = books_.running.Find(job);
+      const RunningJob* running = world_.running.Find(job);
       if (running != nullptr && now_ - running->started_at >= absl::Hours(8)) End(job);
     }
     Pass(absl::Hours(2));
@@ -211,9 +211,9 @@ TEST_F(Users, AQuickPassServesTheFrontOfManyShapesAndAFullOneTheRest) {
     Enqueue(elsewhere);
   }
   const int64_t back = Enqueue(Either(1));
-  const Decisions quick = DecideQuickly(books_.state(), now_);
+  const Decisions quick = DecideQuickly(world_.state(), now_);
   EXPECT_TRUE(quick.is_partial);
-  books_.Apply(quick, now_);
+  world_.Apply(quick, now_);
   EXPECT_NE(Where(front), "waits");
   EXPECT_EQ(Where(back), "waits");
   Step();
