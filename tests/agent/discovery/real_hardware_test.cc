@@ -1,10 +1,7 @@
-// Real models and real captures, from a folder beside the checkout. Skipped where it is absent.
-#include <set>
-
-#include "absl/strings/numbers.h"
+// Real models and real captures, from a folder beside the checkout. Skipped where it is absent;
+// known_hardware_test.cc makes the same checks on the project's own table.
 #include "absl/strings/str_split.h"
-#include "agent/hardware/discovery/gpu.h"
-#include "tests/agent/discovery/fixtures.h"
+#include "tests/agent/discovery/hardware_checks.h"
 
 namespace muster {
 namespace {
@@ -25,28 +22,19 @@ TEST_F(RealHardware, EveryModelIsRightByArchitectureAndByPciIdAlone) {
   ASSERT_GT(rows.size(), 100);
   for (const std::string& row : std::span(rows).subspan(1)) {
     const std::vector<std::string> cells = absl::StrSplit(row, ',');
-    SCOPED_TRACE(cells[1]);
     const Vendor vendor = ParseVendor(cells[0]).value();
-    const std::string arch = vendor == Vendor::kIntel ? "" : cells[2];
+    const auto if_yes = [&](int column, const char* word) {
+      return cells[column] == "yes" ? word : "";
+    };
+    ExpectRightByArchitectureAndByPciIdAlone(
+        {cells[1], vendor, discovery::ParseHex(cells[3]).value_or(0),
+         vendor == Vendor::kIntel ? "" : cells[2],
+         absl::StrCat(if_yes(7, "fp8,"), if_yes(5, "bf16,"), if_yes(6, "fp16,"), "fp32")});
     const uint32_t pci_id = discovery::ParseHex(cells[3]).value_or(0);
-    const std::string precisions =
-        absl::StrCat(cells[5] == "yes" ? "bf16," : "", cells[6] == "yes" ? "fp16," : "", "fp32");
-    for (const std::string& stated : {arch, pci_id == 0 ? arch : ""}) {
-      const v1::Device device = discovery::DescribeGpu({vendor, pci_id, stated});
-      EXPECT_EQ(device.arch(), arch);
-      EXPECT_EQ(absl::StrJoin(device.precisions(), ","), precisions);
-      EXPECT_EQ(device.fp8(), cells[7] == "yes");
-      EXPECT_FALSE(device.unidentified());
-      EXPECT_TRUE(device.unified_memory() || !cells[4].empty());
-    }
+    EXPECT_TRUE(!cells[4].empty() || discovery::DescribeGpu({vendor, pci_id, ""}).unified_memory())
+        << cells[1];
   }
 }
-
-struct Sample {
-  const char* path;
-  int devices;
-  const char* first;
-};
 
 constexpr Sample kSamples[] = {
     {"nvidia-smi-xml/3090-v13.xml", 1, "8.6 bf16,fp16,fp32 24576"},
@@ -95,18 +83,7 @@ constexpr Sample kSamples[] = {
 };
 
 TEST_F(RealHardware, EveryCaptureGivesItsDevices) {
-  for (const Sample& sample : kSamples) {
-    SCOPED_TRACE(sample.path);
-    const v1::Node node = Expect(ReadCapture(samples_ / sample.path));
-    ASSERT_EQ(node.devices_size(), sample.devices);
-    EXPECT_EQ(Summary(node)[0], sample.first);
-    std::set<std::string> ids;
-    for (const v1::Device& device : node.devices()) {
-      EXPECT_THAT(device.precisions(), testing::ElementsAreArray(node.devices(0).precisions()));
-      EXPECT_TRUE(ids.insert(device.id()).second && device.id().size() <= 48) << device.id();
-      EXPECT_EQ(device.fault() + device.unavailable_reason(), "");
-    }
-  }
+  for (const Sample& sample : kSamples) ExpectItsDevices(samples_, sample);
 }
 
 TEST_F(RealHardware, XgmiJoinsTheMi210sInFours) {
