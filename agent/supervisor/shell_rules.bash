@@ -352,6 +352,20 @@ _muster_judge_jobs() {
   _muster_is_news
 }
 
+# An EXIT trap makes bash catch signals, and a child that it has only just forked can lose one.
+# So `kill` waits until each background job has started its program, has paused, or has run a while.
+_muster_let_jobs_start() {
+  local IFS=' ' pid stat tries=500
+  for pid in ${_muster_jobs[@]+"${!_muster_jobs[@]}"}; do
+    while read -r stat <"/proc/$pid/stat" && ((--tries > 0)); do
+      set -- ${stat##*) }
+      # 64 is the kernel's flag for "forked, but no exec yet".
+      [[ $1 == [RD] && $(($7 & 64)) != 0 && $((${12} + ${13})) == 0 ]] || break
+      command -p sleep 0.01
+    done
+  done
+}
+
 _muster_note_job() {
   local text=${_muster_texts[_muster_count % 16]-}
   _muster_newest_job=$!
@@ -416,6 +430,7 @@ _muster_on_command() {
     wait\ *[@*\(]* | wait\ \$*\ \$* | wait\ \"*\ \"*) ;;  # It returns only the last status.
     wait\ *) _muster_jobs=() ;;  # The script looks after its jobs.
     kill\ * | pkill\ * | killall\ * | disown* | exec\ [!0-9\<\>\&]*)
+      _muster_let_jobs_start
       _muster_judge_jobs ended
       _muster_jobs=()
       ;;

@@ -44,6 +44,14 @@ def test_ordinary_lines_keep_working(one_node):
     assert "muster:" not in output
 
 
+def test_kill_reaches_a_job_only_once_it_can_no_longer_lose_the_signal(one_node):
+    note = "$(read name </proc/$!/comm; echo $name >>names)"
+    loop = f"for i in $(seq 100); do sleep 1000 & kill $! {note}; wait $!; done"
+    _, output = run(one_node, f"{loop}; sort -u names")
+    assert output.endswith("sleep\n")
+    assert "bash" not in output
+
+
 HIDING = [
     f"{CRASH} 2>&1 | tee log",
     f"{CRASH}\necho finished",
