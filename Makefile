@@ -79,7 +79,6 @@ bench: build
 	@$(IN_DEPS) TRACES="$(TRACES)" bench/run.sh $(TREE) $(ONLY)
 
 install: build
-	@$(IN_DEPS) cmake --install $(TREE) --component sdk --prefix "$(PREFIX)" >/dev/null
 	@$(IN_DEPS) python deploy/package/package.py install $(TREE)/bin "$(PREFIX)"
 
 package: build

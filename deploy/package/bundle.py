@@ -60,6 +60,22 @@ def replace(target: Path, write: Callable[[Path], object]) -> None:
     fresh.rename(target)
 
 
+def copy_files(target: Path, sources: dict[str, Path]) -> None:
+    for name, source in sources.items():
+        replace(target / name, functools.partial(shutil.copyfile, source))
+
+
+def files_under(folder: str, place: str) -> dict[str, Path]:
+    """A folder of the checkout, without what running an example leaves there."""
+    left_behind = {"__pycache__", "muster-output", "out"}
+    paths = (path.relative_to(ROOT / folder) for path in (ROOT / folder).rglob("*"))
+    return {
+        f"{place}/{path}": ROOT / folder / path
+        for path in paths
+        if (ROOT / folder / path).is_file() and not left_behind.intersection(path.parts)
+    }
+
+
 class Bundler:
     def __init__(self, programs: Path, toolchain: Path) -> None:
         self.programs = programs
@@ -155,8 +171,15 @@ class Bundler:
             files |= {f"lib/systemd/system/{unit.name}": unit for unit in units}
             # For images whose base has no authorities, to reach a model hub.
             files["share/muster/authorities.pem"] = self.toolchain / "ssl/cacert.pem"
-        for name, source in files.items():
-            replace(target / name, functools.partial(shutil.copyfile, source))
+        copy_files(target, files)
 
     def add_trainer(self, target: Path) -> None:
         self.add(target, TRAINER, beside=CONTROL_PLANE)
+
+
+def add_manual(target: Path) -> None:
+    """The docs and what they refer to, laid out as in the checkout so that their links work."""
+    files = {f"share/muster/{name}": ROOT / name for name in ("README.md", "CHANGELOG.md")}
+    for folder in ("docs", "examples", "proto/muster/v1", "deploy/monitoring"):
+        files |= files_under(folder, f"share/muster/{folder}")
+    copy_files(target, files)

@@ -9,12 +9,15 @@ import sys
 from pathlib import Path
 
 import archives
-from bundle import COORDINATOR, Bundler, needed_by
+from bundle import COORDINATOR, Bundler, add_manual, needed_by
+from cpp_sdk import add_sdk
 
 
 def install(bundler: Bundler, prefix: Path) -> None:
     bundler.add_control_plane(prefix)
     bundler.add_trainer(prefix)
+    add_sdk(bundler, prefix)
+    add_manual(prefix)
     print(f"installed into {prefix}")
 
 
@@ -24,6 +27,7 @@ def stage(bundler: Bundler, output: Path) -> None:
     shutil.rmtree(trees, ignore_errors=True)
     bundler.add_control_plane(trees / "coordinator", COORDINATOR)
     bundler.add_control_plane(trees / "control-plane")
+    add_manual(trees / "control-plane")
     bundler.add_trainer(trees / "trainer")
 
 

@@ -37,14 +37,15 @@ def unpack(archive, target, *flags):
 
 
 def without_checkout(machine, *command, **options):
-    """Runs it where the toolchain and the build are empty folders."""
+    """Runs it where the checkout, the toolchain and the build are empty folders."""
     unshare = [shutil.which("unshare"), "--mount", *(["--map-root-user"] * (os.geteuid() != 0))]
     if subprocess.run([*unshare, "true"], check=False).returncode != 0:
         pytest.skip("needs a mount namespace")
-    hide = 'mount -t tmpfs none "$1"; mount -t tmpfs none "$2"; shift 2; exec "$@"'
+    hide = 'mount -t tmpfs none "$1"; mount -t tmpfs none "$2"; mount -t tmpfs none "$3"; '
+    hide += 'shift 3; exec "$@"'
     env = {"PATH": SYSTEM_PATH, "LD_LIBRARY_PATH": None}
     return machine.run(
-        *unshare, "sh", "-ec", hide, "sh", TOOLCHAIN, BIN, *command, env=env, **options
+        *unshare, "sh", "-ec", hide, "sh", TOOLCHAIN, BIN, ROOT, *command, env=env, **options
     )
 
 
@@ -71,6 +72,13 @@ def test_the_tarballs_run_anywhere_and_the_trainer_is_apart(packages, machine, p
         assert bytes(TOOLCHAIN / "ssl") not in file.read_bytes(), file
     assert not list(folder.glob("lib/muster/libtorch*"))
     assert (folder / "share/doc/muster/libraries/libgrpc/ABOUT").exists()
+    for name in ("README.md", "examples/tiny/job.yaml", "deploy/monitoring/alerts.yml"):
+        assert (folder / "share/muster" / name).read_bytes() == (ROOT / name).read_bytes()
+    assert len(list(folder.glob("share/muster/docs/*/*.md"))) == len(list(ROOT.glob("docs/*/*.md")))
+    protos = [path.name for path in folder.glob("share/muster/proto/muster/v1/*.proto")]
+    protoc = [TOOLCHAIN / "bin/protoc", "-I", folder / "share/muster/proto", "--java_out", prefix]
+    subprocess.run([*protoc, *(f"muster/v1/{name}" for name in protos)], check=True)
+    assert (prefix / "muster/v1/JobSpec.java").exists()
     unpack(only(packages, "*.tar.zst"), folder, "--strip-components=1")
     check_trains(machine, folder)
 
@@ -107,6 +115,23 @@ def test_an_installation_trains_and_may_be_replaced_while_it_runs(machine, prefi
     gate.open()
     assert run.wait() == 0, run.output()
     check_trains(machine, prefix)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+def test_a_project_builds_on_the_cpp_sdk_without_the_checkout(one_node, prefix):
+    if not all(shutil.which(tool, path=SYSTEM_PATH) for tool in ("c++", "cmake", "make")):
+        pytest.skip("needs the system's C++ compiler, CMake and make")
+    package("install", prefix / "installed")
+    moved = (prefix / "installed").rename(prefix / "moved")
+    assert [path.name for path in (moved / "include").iterdir()] == ["muster"]
+    project = shutil.copytree(ROOT / "tests/sdk/outside_project", prefix / "project")
+    tree = project / "build"
+    without_checkout(one_node, "cmake", "-S", project, "-B", tree, f"-DCMAKE_PREFIX_PATH={moved}")
+    without_checkout(one_node, "cmake", "--build", tree)
+    one_node.write("note", "a note")
+    said = without_checkout(one_node, tree / "outside").stdout
+    assert said == "a note ***\nfrom exec\nsucceeded with loss 0.5\n"
 
 
 @pytest.mark.parametrize("unit", UNITS, ids=lambda unit: unit.stem)

@@ -14,7 +14,7 @@ if [[ $kind == address ]]; then
   mistakes=(address undefined)
   unit_tests=(agent_test cli_test common_test coordinator_test faults_test scheduler_test store_test)
   programs=(muster muster-agent muster-coordinator muster-supervisor)
-  suites=(tests/e2e --ignore tests/e2e/test_cpp_sdk.py) # That one installs the tree.
+  suites=(tests/e2e)
 else
   mistakes=(thread)
   unit_tests=()

@@ -1,4 +1,4 @@
-# A user's project, which tests/e2e/test_cpp_sdk.py builds against an installed Muster.
+# A user's project, which tests/e2e/test_packages.py builds against an installed Muster.
 cmake_minimum_required(VERSION 3.25)
 project(Outside LANGUAGES CXX)
 
