@@ -1,11 +1,11 @@
-muster_library(muster_config config/document.cc config/yaml.cc)
+muster_library(muster_config config/document.cc config/yaml.cc devices/inventory.cc)
 target_link_libraries(muster_config PUBLIC muster_base PRIVATE yaml-cpp::yaml-cpp)
 
 muster_library(muster_requirements requirements/*.cc)
 target_link_libraries(muster_requirements PUBLIC muster_base)
 
-muster_library(muster_common config/*.cc devices/*.cc files/*.cc jobs/*.cc os/*.cc rpc/*.cc version.cc
-    EXCEPT "^(config/(document|yaml)|os/(acting|fence|files|json_logs)).cc")
+muster_library(muster_common config/*.cc devices/*.cc files/*.cc files/workdir/*.cc jobs/*.cc os/*.cc os/daemon/daemon.cc rpc/*.cc version.cc
+    EXCEPT "^(config/(document|yaml)|devices/inventory|os/(files|impersonation|path_jail)).cc")
 muster_use_api(muster_common)
 target_link_libraries(muster_common
     PUBLIC muster_config
@@ -13,5 +13,5 @@ target_link_libraries(muster_common
 set_source_files_properties(version.cc PROPERTIES
     COMPILE_DEFINITIONS MUSTER_VERSION="${PROJECT_VERSION}" SKIP_PRECOMPILE_HEADERS ON)
 
-muster_library(muster_json_logs os/json_logs.cc)
+muster_library(muster_json_logs os/daemon/json_logs.cc)
 target_link_libraries(muster_json_logs PUBLIC muster_common PRIVATE nlohmann_json::nlohmann_json)

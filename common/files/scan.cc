@@ -5,22 +5,20 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/files/digest.h"
-#include "common/os/acting.h"
+#include "common/os/impersonation.h"
 #include "common/status/macros.h"
 #include "common/text/printable.h"
 
 namespace muster {
 namespace {
 
-int64_t ToNanos(const timespec& time) { return absl::ToUnixNanos(absl::TimeFromTimespec(time)); }
-
 FileStamp ToStamp(const struct stat& info) {
-  return {info.st_ino, info.st_size, ToNanos(info.st_mtim)};
+  return {info.st_ino, info.st_size, UnixNanos(info.st_mtim)};
 }
 
 LocalFile RegularFile(const fs::path& location, const std::string& path, const struct stat& info) {
   LocalFile file = {
-      .location = location, .stamp = ToStamp(info), .changed_nanos = ToNanos(info.st_ctim)};
+      .location = location, .stamp = ToStamp(info), .changed_nanos = UnixNanos(info.st_ctim)};
   file.entry.set_path(path);
   file.entry.set_digest("");
   file.entry.set_size_bytes(info.st_size);
@@ -68,7 +66,7 @@ class Scanner {
       return absl::OkStatus();
     }
     // Another account's link may lead, through this process's /proc, past a closed folder.
-    if (IsActing() && !OpenFile(location, O_PATH).ok()) {
+    if (IsImpersonating() && !OpenFile(location, O_PATH).ok()) {
       LeaveOut(path.empty() ? "." : path, "not readable");
       return absl::OkStatus();
     }

@@ -6,7 +6,7 @@
 #include "common/files/blob_folder.h"
 #include "common/files/digest.h"
 #include "common/files/unpack.h"
-#include "common/os/acting.h"
+#include "common/os/impersonation.h"
 #include "common/rpc/attempt_header.h"
 #include "common/rpc/channel.h"
 #include "common/rpc/errors.h"
@@ -136,12 +136,11 @@ absl::StatusOr<v1::DescribeStorageResponse> Transfer::SharedStorage() const {
     if (storage_) return *storage_;
   }
   v1::DescribeStorageResponse storage;
-  absl::Status status = Retrying([&] {
+  RETURN_IF_ERROR(Retrying([&] {
     grpc::ClientContext context;
     SetTimeout(context, kQueryTimeout);
     return FromGrpc(stub_->DescribeStorage(&context, {}, &storage));
-  });
-  if (!status.ok() && !absl::IsUnimplemented(status)) return status;
+  }));
   if (::access(storage.marker_file().c_str(), F_OK) != 0) storage.Clear();
   const absl::MutexLock lock(mutex_);
   return storage_.emplace(std::move(storage));

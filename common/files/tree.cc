@@ -64,11 +64,6 @@ bool IsSafeLink(std::string_view path, std::string_view target) {
   return true;
 }
 
-bool IsUnder(std::string_view path, std::string_view folder) {
-  return folder == "." ||
-         (path.starts_with(folder) && (path.size() == folder.size() || path[folder.size()] == '/'));
-}
-
 bool Collides(const Tree& tree, std::string_view path) {
   for (size_t end = path.size(); end != std::string_view::npos && end > 0;
        end = path.rfind('/', end - 1)) {

@@ -11,6 +11,7 @@
 #include "absl/status/statusor.h"
 #include "common/text/units.h"
 #include "muster/v1/files.pb.h"
+#include "common/os/is_under.h"
 
 namespace muster {
 
@@ -29,9 +30,6 @@ std::optional<std::string> NormalizedPath(std::string_view path);
 
 // Whether a link at `path` to `target` stays inside the tree, whatever other links it passes.
 bool IsSafeLink(std::string_view path, std::string_view target);
-
-// Whether `path` is `folder` or lies under it. Everything lies under ".".
-bool IsUnder(std::string_view path, std::string_view folder);
 
 // Whether adding `path` would replace a file or link, or would lie under one or over any entry.
 bool Collides(const Tree& tree, std::string_view path);

@@ -1,5 +1,5 @@
 // Tells which of a job's files are keys or credentials. The Python SDK has the same rules, and
-// tests/e2e/credential_cases.py holds both to them.
+// tests/cases/credential_cases.py holds both to them.
 #pragma once
 
 #include <map>

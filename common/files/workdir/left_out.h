@@ -9,7 +9,7 @@
 #include <string>
 #include <string_view>
 
-#include "common/files/workdir_scan.h"
+#include "common/files/workdir/workdir_scan.h"
 
 namespace muster {
 

@@ -1,10 +1,12 @@
 // Not fnmatch(3), which knows no `**`, follows the locale, and reads broken patterns another way.
-#include "common/files/ignore.h"
+#include "common/files/workdir/ignore.h"
 
 #include <algorithm>
 #include <ranges>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "common/text/decode.h"
@@ -26,6 +28,7 @@ std::optional<ByteSet> NamedClass(std::string_view name) {
     if (known != name) continue;
     ByteSet bytes;
     for (int byte = 0; byte < 128; ++byte) bytes[byte] = holds(byte);
+    if (name == "space") bytes['\v'] = bytes['\f'] = false;  // Git's has neither.
     return bytes;
   }
   return std::nullopt;
@@ -62,6 +65,11 @@ std::optional<ByteSet> TakeBracket(std::string_view& text) {
     for (int byte = *first; byte <= *last; ++byte) bytes.set(byte);
   } while (!absl::ConsumePrefix(&text, "]"));
   return is_negated ? ~bytes : bytes;
+}
+
+// What is no character becomes the byte 0xFF, so that a `?` still matches it.
+std::string AsUtf8(std::string_view bytes) {
+  return absl::StrReplaceAll(DecodeText(bytes).text, {{"\uFFFD", "\xff"}});
 }
 
 std::string_view WithoutTrailingSpaces(std::string_view line) {
@@ -102,7 +110,8 @@ bool Matches(const Pattern& pattern, const Items& items, const MatchesOne& match
 }  // namespace
 
 void IgnoreRules::Add(std::string_view content, bool (*counts)(std::string_view line)) {
-  const std::string text = DecodeText(content).text;
+  const std::string text = AsUtf8(content);
+  has_stray_bytes_ |= text.find('\xff') != std::string::npos;
   // Beside line feeds, a lone CR is part of a name: macOS has files named "Icon\r".
   const char line_end = text.find('\n') == std::string::npos ? '\r' : '\n';
   for (const std::string_view line : absl::StrSplit(text, line_end)) {
@@ -152,6 +161,9 @@ std::optional<IgnoreRules::Rule> IgnoreRules::Parse(std::string_view line) {
 }
 
 std::optional<bool> IgnoreRules::Ignores(std::string_view path, bool is_folder) const {
+  // A name that is not UTF-8 is read as its line was. The slash keeps it from passing for a mark.
+  const std::string decoded = has_stray_bytes_ ? AsUtf8(absl::StrCat("/", path)) : "";
+  if (has_stray_bytes_) path = std::string_view(decoded).substr(1);
   const std::vector<std::string_view> names = absl::StrSplit(path, '/');
   const auto matches_name = [](const Component& component, std::string_view name) {
     return Matches(component.symbols, name,

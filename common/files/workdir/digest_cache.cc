@@ -1,5 +1,5 @@
 // A cache file has a heading, and then a line for each file: DIGEST INODE SIZE MTIME CTIME.
-#include "common/files/digest_cache.h"
+#include "common/files/workdir/digest_cache.h"
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"

@@ -1,20 +1,22 @@
-// Asks git which files it tracks.
+// What git knows of a workdir: the files that it tracks, and its ignore files outside the tree.
 #pragma once
 
 #include <set>
 #include <string>
-#include <vector>
 
-#include "absl/status/statusor.h"
+#include "absl/status/status.h"
 #include "common/os/files.h"
 
 namespace muster {
 
-// What git prints for these arguments in `folder`, up to 256 MiB.
-absl::StatusOr<std::string> RunGit(const fs::path& folder, std::vector<std::string> arguments);
+// The info/exclude of the repository, worktree or submodule whose top is `top`. It may not exist.
+fs::path RepositoryExcludeFile(const fs::path& top);
+
+// What core.excludesFile names in `folder`, or else git's default. It may be empty, or not exist.
+fs::path GlobalExcludeFile(const fs::path& folder);
 
 // The tracked paths of the repositories that a walk from `root` passes. Git is run once for each
-// repository that is asked about.
+// repository that is asked about. Not thread-safe.
 class GitIndex {
  public:
   explicit GitIndex(fs::path root) : root_(std::move(root)) {}

@@ -1,11 +1,13 @@
-#include "common/files/git_index.h"
+#include "common/files/workdir/git.h"
 
-#include <sys/mman.h>
+#include <algorithm>
+#include <cstdlib>
 
-#include "absl/strings/str_cat.h"
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "common/files/tree.h"
-#include "common/os/process.h"
+#include "common/os/run_program.h"
 #include "common/status/macros.h"
 #include "common/text/printable.h"
 
@@ -31,27 +33,50 @@ bool IsInRepository(fs::path folder) {
   return HasIndex(folder);
 }
 
-}  // namespace
+// Where a file of one line leads, or else `folder`.
+fs::path Follow(const fs::path& folder, const fs::path& file, std::string_view prefix) {
+  std::error_code ignored;
+  if (!fs::is_regular_file(file, ignored)) return folder;
+  const std::string line = ReadFile(file, 8 * kKiB).value_or("");
+  return file.parent_path() / absl::StripPrefix(absl::StripTrailingAsciiWhitespace(line), prefix);
+}
 
+// What git prints for these arguments in `folder`, up to 256 MiB.
 absl::StatusOr<std::string> RunGit(const fs::path& folder, std::vector<std::string> arguments) {
   Environment environment = CurrentEnvironment();
   for (const char* name : kRepositoryVariables) environment.erase(name);
   const std::optional<fs::path> git = FindProgram("git", environment);
   if (!git) return absl::NotFoundError("git is not on the PATH");
-  const Fd out(::memfd_create("tracked", MFD_CLOEXEC));
-  const Fd errors(::memfd_create("errors", MFD_CLOEXEC));
   // A repository's own config could otherwise name a program to run.
   arguments.insert(arguments.begin(), {*git, "-C", folder, "-c", "core.fsmonitor="});
-  ASSIGN_OR_RETURN(const pid_t child, Spawn({.command = std::move(arguments),
-                                             .environment = std::move(environment),
-                                             .descriptors = {-1, out.get(), errors.get()}}));
-  if (Reap(child) != 0) {
-    const std::string said = ReadAt(errors, 0, kKiB, "git's errors").value_or("");
-    return absl::UnknownError("git failed: " + Printable(said.substr(0, said.find('\n'))));
+  absl::StatusOr<ProgramResult> ran = RunProgram({.command = std::move(arguments),
+                                                  .environment = std::move(environment),
+                                                  .max_bytes = kMaxTreeBytes});
+  if (absl::IsOutOfRange(ran.status())) {
+    return absl::OutOfRangeError("git's list is past the limit of 256 MiB");
   }
-  const int64_t size = ::lseek(out.get(), 0, SEEK_END);
-  if (size > kMaxTreeBytes) return absl::OutOfRangeError("git's list is past the limit of 256 MiB");
-  return ReadAt(out, 0, size, "git's list");
+  RETURN_IF_ERROR(ran.status());
+  if (ran->exit_code == 0) return std::move(ran->output);
+  const std::string said = ran->errors.substr(0, std::min<size_t>(ran->errors.find('\n'), kKiB));
+  return absl::UnknownError("git failed: " + Printable(said));
+}
+
+}  // namespace
+
+// Git is not asked: it may be missing, or refuse a repository of another account.
+fs::path RepositoryExcludeFile(const fs::path& top) {
+  const fs::path own = Follow(top / ".git", top / ".git", "gitdir: ");
+  return Follow(own, own / "commondir", "") / "info/exclude";
+}
+
+fs::path GlobalExcludeFile(const fs::path& folder) {
+  const absl::StatusOr<std::string> named =
+      RunGit(folder, {"config", "-z", "--path", "--get", "core.excludesFile"});
+  if (named.ok()) return folder / named->substr(0, named->find('\0'));
+  const char* config = std::getenv("XDG_CONFIG_HOME");
+  if (config != nullptr && *config != '\0') return fs::path(config) / "git/ignore";
+  const char* home = std::getenv("HOME");
+  return home != nullptr && *home != '\0' ? fs::path(home) / ".config/git/ignore" : fs::path();
 }
 
 bool GitIndex::Tracks(const std::string& path) {

@@ -42,6 +42,7 @@ class IgnoreRules {
   static std::optional<Rule> Parse(std::string_view line);
 
   std::vector<Rule> rules_;
+  bool has_stray_bytes_ = false;
 };
 
 }  // namespace muster

@@ -1,4 +1,4 @@
-#include "common/files/left_out.h"
+#include "common/files/workdir/left_out.h"
 
 #include <algorithm>
 

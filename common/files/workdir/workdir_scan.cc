@@ -1,13 +1,12 @@
-#include "common/files/workdir_scan.h"
+#include "common/files/workdir/workdir_scan.h"
 
 #include <ranges>
 
 #include "absl/strings/str_cat.h"
-#include "common/files/credentials.h"
-#include "common/files/git_excludes.h"
-#include "common/files/git_index.h"
-#include "common/files/ignore.h"
-#include "common/files/left_out.h"
+#include "common/files/workdir/credentials.h"
+#include "common/files/workdir/git.h"
+#include "common/files/workdir/ignore.h"
+#include "common/files/workdir/left_out.h"
 #include "common/status/macros.h"
 #include "common/text/printable.h"
 
@@ -26,6 +25,7 @@ constexpr NameAndReason kSkippedIfHolding[] = {
 constexpr std::string_view kGitIgnore = ".gitignore";
 constexpr std::string_view kMusterIgnore = ".musterignore";
 constexpr int64_t kMaxIgnoreFileBytes = kMiB;
+constexpr int64_t kMaxWorkdirBytes = 2 * kGiB;
 constexpr std::string_view kFix =
     "; list data under `inputs:` in the job file, and what the job does not need in .musterignore";
 
@@ -60,7 +60,7 @@ absl::StatusOr<std::string> ReadIgnoreFile(const fs::path& file) {
 // The ignore files that bear on the entry which a depth-first walk has reached.
 class IgnoreStack {
  public:
-  explicit IgnoreStack(fs::path root) : root_(std::move(root)) {}
+  explicit IgnoreStack(const fs::path& root) : root_(root), git_(root) {}
 
   // Reads those of the root, and of the folders above it in the same git repository.
   absl::Status Start() {
@@ -79,7 +79,27 @@ class IgnoreStack {
     return Read(folder, folder / kMusterIgnore, levels_);
   }
 
-  // The file's name as a value of Workdir.left_out; empty unless the entry is ignored.
+  // The ignore file as a value of Workdir.left_out; empty if the entry is sent. What git tracks is
+  // exempt from git's files.
+  std::string FileThatLeavesOut(const std::string& path, bool is_folder) {
+    const std::string location = root_ / path;
+    std::string file = FileThatIgnores(location, is_folder);
+    const auto parent = ignored_folders_.find(fs::path(path).parent_path());
+    if (parent != ignored_folders_.end()) file = parent->second;
+    if (file.empty() || file.ends_with(kMusterIgnore) || !git_.Tracks(path)) return file;
+    if (is_folder) ignored_folders_.emplace(path, file);
+    return FileThatIgnores(location, is_folder, /*only_musters=*/true);
+  }
+
+  const absl::Status& git_status() const { return git_.status(); }
+
+ private:
+  struct Level {
+    std::string prefix;
+    std::string name;
+    IgnoreRules rules;
+  };
+
   std::string FileThatIgnores(std::string_view location, bool is_folder,
                               bool only_musters = false) {
     // As in git, the files outside the working tree count only where no other has a say.
@@ -96,13 +116,6 @@ class IgnoreStack {
     }
     return "";
   }
-
- private:
-  struct Level {
-    std::string prefix;
-    std::string name;
-    IgnoreRules rules;
-  };
 
   absl::Status ReadGits(const fs::path& folder) {
     if (std::error_code ignored; fs::exists(folder / ".git", ignored)) {
@@ -126,32 +139,6 @@ class IgnoreStack {
   std::vector<Level> levels_;
   std::vector<Level> excludes_;
   std::optional<fs::path> global_file_;
-};
-
-// The ignore files, less what git tracks. It follows a depth-first walk, by paths under the root.
-class WorkdirRules {
- public:
-  explicit WorkdirRules(const fs::path& root) : root_(root), ignores_(root), git_(root) {}
-
-  absl::Status Start() { return ignores_.Start(); }
-  absl::Status Enter(const std::string& folder) { return ignores_.Enter(root_ / folder); }
-
-  // The ignore file's path from the root; empty if the entry is sent.
-  std::string FileThatLeavesOut(const std::string& path, bool is_folder) {
-    const std::string location = root_ / path;
-    std::string file = ignores_.FileThatIgnores(location, is_folder);
-    const auto parent = ignored_folders_.find(fs::path(path).parent_path());
-    if (parent != ignored_folders_.end()) file = parent->second;
-    if (file.empty() || file.ends_with(kMusterIgnore) || !git_.Tracks(path)) return file;
-    if (is_folder) ignored_folders_.emplace(path, file);
-    return ignores_.FileThatIgnores(location, is_folder, /*only_musters=*/true);
-  }
-
-  const absl::Status& git_status() const { return git_.status(); }
-
- private:
-  const fs::path root_;
-  IgnoreStack ignores_;
   GitIndex git_;
   // Those that are entered only for their tracked files, with the file that ignores them.
   std::map<std::string, std::string> ignored_folders_;
@@ -264,7 +251,7 @@ absl::StatusOr<WorkdirScan> ScanWorkdir(const fs::path& folder,
         absl::StrCat("the workdir ", Printable(folder.native()), " is not a folder"));
   }
   WorkdirScan chosen;
-  WorkdirRules rules(root);
+  IgnoreStack rules(root);
   absl::Status reading = rules.Start();
   const auto skip = [&](const std::string& path, const struct stat& info) {
     if (!reading.ok() || inputs.contains(path)) return true;
@@ -275,7 +262,7 @@ absl::StatusOr<WorkdirScan> ScanWorkdir(const fs::path& folder,
     const std::string_view always = is_folder ? WhyAlwaysSkipped(location) : "";
     const std::string ignore_file = rules.FileThatLeavesOut(path, is_folder);
     if (ignore_file.empty() && always.empty()) {
-      if (is_folder) reading = rules.Enter(path);
+      if (is_folder) reading = rules.Enter(location);
       return false;
     }
     chosen.skipped[path] = ignore_file;

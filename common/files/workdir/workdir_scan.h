@@ -11,8 +11,6 @@
 
 namespace muster {
 
-inline constexpr int64_t kMaxWorkdirBytes = 2 * kGiB;
-
 // Where `muster fetch` puts files unless it is told otherwise.
 inline constexpr std::string_view kOutputFolderName = "muster-output";
 

@@ -1,4 +1,4 @@
-#include "common/files/credentials.h"
+#include "common/files/workdir/credentials.h"
 
 #include <algorithm>
 #include <optional>
@@ -10,7 +10,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
-#include "common/files/left_out.h"
+#include "common/files/workdir/left_out.h"
 #include "common/text/decode.h"
 
 namespace muster {
