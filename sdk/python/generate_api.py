@@ -7,6 +7,7 @@ protoc's own Python modules refuse any protobuf older than protoc. Descriptors l
 
 from __future__ import annotations
 
+import re
 import subprocess
 import sys
 import tempfile
@@ -17,7 +18,9 @@ from typing import Any
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorSet
 
 HERE = Path(__file__).resolve().parent
-PROTOS = ["errors", "exec", "files", "job", "job_service", "nodes", "secrets", "sharing"]
+PROTOS = ["dashboard", "files", "job_service", "nodes", "secrets", "sharing"]
+# Only the coordinator reads the options that this file defines.
+OPTIONS = "muster/v1/job_key.proto"
 SCALARS = {
     FieldDescriptorProto.TYPE_BOOL: "bool",
     FieldDescriptorProto.TYPE_BYTES: "bytes",
@@ -40,6 +43,7 @@ class Message:
     def FromString(cls: type[_M], data: bytes) -> _M: ...
     def SerializeToString(self) -> bytes: ...
     def HasField(self, name: str) -> bool: ...
+    def CopyFrom(self: _M, other: _M) -> None: ...
     def ClearField(self, name: str) -> None: ...
 
 class _Any(Message):
@@ -57,6 +61,7 @@ class _Timestamp(Message):
     def ToDatetime(self, tzinfo: tzinfo | None = None) -> datetime: ...
 
 POOL: typing.Any
+FILES: list[typing.Any]
 """
 
 
@@ -64,10 +69,28 @@ def compile_protos() -> Any:
     with tempfile.TemporaryDirectory() as scratch:
         output = Path(scratch, "set")
         files = [f"muster/v1/{name}.proto" for name in PROTOS]
-        subprocess.run(
-            ["protoc", "-I.", "-o", output, *files], cwd=HERE / "../../proto", check=True
-        )
-        return FileDescriptorSet.FromString(output.read_bytes())
+        command = ["protoc", "-I.", "--include_imports", "-o", str(output), *files]
+        subprocess.run(command, cwd=HERE / "../../proto", check=True)
+        compiled = FileDescriptorSet.FromString(output.read_bytes()).file
+    kept = [file for file in compiled if file.package == "muster.v1" and file.name != OPTIONS]
+    for file in (file for file in kept if OPTIONS in file.dependency):
+        file.dependency.remove(OPTIONS)
+        for field in (field for message in file.message_type for field in message.field):
+            field.ClearField("options")
+    return FileDescriptorSet(file=kept)
+
+
+def names_in_use(messages: dict[str, Any]) -> set[str]:
+    """The messages that the SDK's source names, and all that those hold."""
+    source = "".join(path.read_text() for path in HERE.glob("src/**/*.py"))
+    pending = set(re.findall(r"\bapi\.(\w+)", source))
+    found: set[str] = set()
+    while pending := (pending & messages.keys()) - found:
+        found |= pending
+        holders = [messages[name] for name in pending]
+        holders += [inner for message in holders for inner in message.nested_type]
+        pending = {element_type(field) for holder in holders for field in holder.field}
+    return found
 
 
 def element_type(field: Any) -> str:
@@ -80,6 +103,9 @@ def element_type(field: Any) -> str:
 def describe(message: Any) -> Iterator[str]:
     maps = {entry.name: entry.field for entry in message.nested_type if entry.options.map_entry}
     yield f"\nclass {message.name}(Message):" + ("" if message.field else " ...")
+    for inner in message.nested_type:
+        if inner.name not in maps:
+            yield f"    class {inner.name}(Message): ..."
     for field in message.field:
         kind = element_type(field)
         if kind in maps:
@@ -92,8 +118,9 @@ def describe(message: Any) -> Iterator[str]:
 def main() -> None:
     folder = Path(sys.argv[1]) if len(sys.argv) > 1 else HERE / "src/muster"
     descriptors = compile_protos()
-    messages = [message for file in descriptors.file for message in file.message_type]
-    lines = [line for message in messages for line in describe(message)]
+    messages = {each.name: each for file in descriptors.file for each in file.message_type}
+    used = names_in_use(messages)
+    lines = [line for name in messages if name in used for line in describe(messages[name])]
     (folder / "api.binpb").write_bytes(descriptors.SerializeToString())
     (folder / "api.pyi").write_text(HEADER + "\n".join(lines) + "\n")
 

@@ -16,30 +16,8 @@ v1::FileEntry File(const std::string& path, std::string_view content = "") {
   return entry;
 }
 
-v1::FileEntry Link(const std::string& path, const std::string& target) {
-  v1::FileEntry entry;
-  entry.set_path(path);
-  entry.set_link_target(target);
-  return entry;
-}
-
 absl::StatusOr<Tree> TreeWith(const std::vector<v1::FileEntry>& entries) {
   return ToTree({entries.begin(), entries.end()});
-}
-
-TEST(Tree, NothingLeadsOutOfTheFolder) {
-  EXPECT_TRUE(TreeWith({File("a/b"), Link("a/c", "../a/b")}).ok());
-  const std::vector<v1::FileEntry> escapes[] = {
-      {File("../a")},
-      {File("/a")},
-      {File("a/./b")},
-      {Link("a", "/etc")},
-      {Link("a/b", "../../c")},
-      {Link("a", "."), Link("b", "a/..")},
-      {Link("a", "b"), File("a/c")},
-      {File("a"), File("a", "other")},
-  };
-  for (const auto& entries : escapes) EXPECT_FALSE(TreeWith(entries).ok()) << entries[0].path();
 }
 
 TEST(Unpacker, ADamagedBlobLeavesNoFile) {

@@ -14,6 +14,24 @@ def connect(cluster, monkeypatch):
         yield client
 
 
+def send_with_both(one_node, client, caplog):
+    """A fixture's body: submits with both clients, and returns what arrived and what both said."""
+    line = "find . -mindepth 1 '(' ! -type d -o -empty ')' -printf '%P\\0'"
+
+    def send(workdir, **fields):
+        one_node.write("job.yaml", {"command": line, "workdir": workdir, **fields})
+        submitted = one_node.muster("submit", "job.yaml")
+        caplog.clear()
+        job = client.submit("job.yaml")
+        assert job.status().spec == client.job(submitted.stdout.strip()).status().spec
+        assert [f"muster: {line}" for line in caplog.messages] == submitted.stderr.splitlines()
+        job.wait(check=True)
+        listed = b"".join(chunk.data for chunk in job.log_chunks())
+        return set(os.fsdecode(listed).split("\0")[:-1]), submitted.stderr
+
+    return send
+
+
 def download_settings():
     """What this machine's environment says about reaching package indexes and model hubs."""
     families = ("HF_", "PIP_", "SSL_CERT_", "REQUESTS_CA_", "CURL_CA_")

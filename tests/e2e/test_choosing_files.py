@@ -1,62 +1,16 @@
 """Which files a job takes along: ignore files, limits and inputs."""
 
 import os
-import random
 import shutil
-import subprocess
 
 import pytest
+from sdk_client import connect, send_with_both
 
-NAMES = ["a", "b", "ab", "a.c", "B", "1", "a b", "a ", "#a", "!a", "*", "[a]", "-", "é", "a\\"]
-PIECES = [*"aab*?", "ab", ".c", "[ab]", "[!a]", "[^b]", "[a-c]", "[]-]", "[[:upper:]1]", "[a", "é"]
-PIECES += ["\\*", "\\ ", "\\#", "\\!", "\\[a]", "\\\\", "#", " ", "[z-a]", "[[:no:]]", "[a/]"]
-
-
-def sent(cluster, *flags, **options):
-    """The files that a job finds in its workdir, and what submit said."""
-    line = "find . ! -type d -printf '%P\\0' > $MUSTER_OUTPUT_DIR/list"
-    submitted = cluster.muster("submit", *flags, "--", "sh", "-c", line, **options)
-    job = submitted.stdout.strip()
-    cluster.finish(job)
-    return set(cluster.fetch(job)["list"].decode().split("\0")[:-1]), submitted.stderr
+client = pytest.fixture(connect)
+send = pytest.fixture(send_with_both)
 
 
-def random_rule(rng):
-    def component():
-        if rng.random() < 0.25:
-            return rng.choice(["**", "*"])
-        # Versions of git differ about a `**` that is part of a name.
-        return "".join(rng.choices(PIECES, k=rng.choice([1, 1, 1, 2, 3]))).replace("**", "*?")
-
-    body = "/".join(component() for _ in range(rng.choice([1, 1, 2, 3])))
-    return rng.choice(["", "", "!", "/", "!/"]) + body + rng.choice(["", "", "", "/", "  ", "\r"])
-
-
-def fill_at_random(folder, rng, depth=0):
-    folder.mkdir()
-    if depth == 0 or rng.random() < 0.3:
-        (folder / ".gitignore").write_text("".join(f"{random_rule(rng)}\n" for _ in range(6)))
-    for name in sorted({*rng.sample(NAMES[:3], 2), *rng.sample(NAMES, 3)}):
-        if depth < 2 and rng.random() < 0.4:
-            fill_at_random(folder / name, rng, depth + 1)
-        else:
-            (folder / name).touch()
-
-
-@pytest.mark.skipif(not shutil.which("git"), reason="needs git")
-@pytest.mark.parametrize("cases", [60, pytest.param(500, marks=pytest.mark.slow)])
-def test_ignore_files_mean_what_they_do_to_git(one_node, cases):
-    for seed in range(cases):
-        fill_at_random(one_node.work / f"seed-{seed}", random.Random(seed))
-    everything = sum(path.is_file() for path in one_node.work.rglob("*"))
-    git = "git init -q && git ls-files -z --others --exclude-per-directory=.gitignore"
-    listed = subprocess.check_output(git, shell=True, cwd=one_node.work, env=one_node.env)
-    expected = set(listed.decode().split("\0")[:-1])
-    assert 0.3 < len(expected) / everything < 0.9
-    assert sent(one_node)[0] == expected
-
-
-def test_musterignore_has_the_last_word_and_the_repository_counts(one_node):
+def test_musterignore_has_the_last_word_and_the_repository_counts(one_node, send):
     one_node.write(".git/HEAD", "")
     one_node.write(".gitignore", "project/\n*.log\n/project/sub/*.tmp\n")
     one_node.write(".musterignore", "*.py\n")
@@ -66,21 +20,9 @@ def test_musterignore_has_the_last_word_and_the_repository_counts(one_node):
     for name in [*kept, "other.env", "a.log", "sub/a.tmp", "notes/a", "__pycache__/a"]:
         one_node.write(f"project/{name}", "")
     kept |= {".gitignore", ".musterignore"}
-    assert sent(one_node, "--workdir", "project")[0] == kept
+    assert send("project")[0] == kept
     shutil.rmtree(one_node.work / ".git")
-    assert sent(one_node, "--workdir", "project")[0] == kept | {"a.log", "sub/a.tmp"}
-
-
-def test_ignore_files_are_read_as_editors_save_them(one_node):
-    forms = [("utf-8-sig", "\r\n"), ("utf-16", " \r\n"), ("utf-8", "\r")]
-    for i, (encoding, line_end) in enumerate(forms):
-        for name in ("first", "lást", "kept"):
-            one_node.write(f"{i}/{name}", "")
-        (one_node.work / f"{i}/.gitignore").write_bytes(f"first{line_end}lást".encode(encoding))
-    assert sent(one_node)[0] == {f"{i}/{name}" for i in range(3) for name in ("kept", ".gitignore")}
-    os.truncate(one_node.work / "0/.gitignore", 2 << 20)
-    refused = one_node.muster("submit", "--", "true", code=2)
-    assert "0/.gitignore is larger than the limit of 1 MiB" in refused.stderr
+    assert send("project")[0] == kept | {"a.log", "sub/a.tmp"}
 
 
 def test_submit_names_what_is_large_or_needed_and_stays_behind(one_node):

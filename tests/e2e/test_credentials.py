@@ -6,38 +6,13 @@ The command sends its files through the C++ SDK's AttachFiles, and only prints i
 import shutil
 
 import pytest
-from credential_cases import KEY, lay_out
-from sdk_client import connect
+from credential_cases import KEY
+from sdk_client import connect, send_with_both
 from test_left_behind import commit, git
 
 client = pytest.fixture(connect)
+send = pytest.fixture(send_with_both)
 needs_git = pytest.mark.skipif(not shutil.which("git"), reason="needs git")
-
-LIST = "find . -mindepth 1 '(' ! -type d -o -empty ')' -printf '%P\\0'"
-
-
-@pytest.fixture
-def send(one_node, client, caplog):
-    """Submits with both clients. Returns the files that arrived, and what the clients said."""
-
-    def with_both(workdir, **fields):
-        one_node.write("job.yaml", {"command": LIST, "workdir": workdir, **fields})
-        submitted = one_node.muster("submit", "job.yaml")
-        caplog.clear()
-        job = client.submit("job.yaml")
-        assert job.status().spec == client.job(submitted.stdout.strip()).status().spec
-        assert [f"muster: {line}" for line in caplog.messages] == submitted.stderr.splitlines()
-        job.wait(check=True)
-        return set(job.logs().split("\0")[:-1]), submitted.stderr
-
-    return with_both
-
-
-def test_the_table_of_cases(one_node, send):
-    expected = lay_out(one_node.work / "cases")
-    arrived, said = send("cases")
-    assert arrived == expected
-    assert said.count("left behind") == 1
 
 
 def test_the_notes_name_the_files_and_their_advice_works(one_node, send):

@@ -125,6 +125,20 @@ def test_connecting_without_a_file_and_past_a_proxy(cluster, tmp_path_factory, m
         muster.Client(other.address, token, ca, connect_patience=0).nodes()
 
 
+def test_where_the_connection_file_is_looked_for(cluster, monkeypatch):
+    monkeypatch.setenv("HOME", str(cluster.work))
+    monkeypatch.delenv("MUSTER_CONFIG", raising=False)
+    with pytest.raises(muster.Unreachable, match="no cluster is configured"):
+        muster.Client()
+    cluster.write(".config/muster/config.yaml", (cluster.state / "admin.yaml").read_text())
+    assert repr(muster.Client()) == f"Client({cluster.address!r})"
+    monkeypatch.setenv("MUSTER_CONFIG", str(cluster.work / "missing.yaml"))
+    with pytest.raises(muster.ConfigError, match=r"cannot read .*missing\.yaml"):
+        muster.Client()
+    with pytest.raises(muster.ConfigError, match="give all of address, token and ca"):
+        muster.Client("127.0.0.1:1")
+
+
 def test_a_silent_coordinator_meets_the_deadline(cluster):
     hasty = muster.Client(config=cluster.state / "admin.yaml", timeout=0.1, connect_patience=0)
     cluster.coordinator.send_signal(signal.SIGSTOP)

@@ -45,6 +45,60 @@ def test_run_logs_and_fetch(one_node):
     assert (one_node.work / "got" / "made").read_text() == ran.stdout
 
 
+def said_by_both(cluster, *words, code=0):
+    """Returns stdout and stderr, which may differ only in the program, ids, codes and times."""
+
+    def said(result):
+        text = f"{result.stdout}\0{result.stderr}".replace("python -m muster", "muster")
+        text = re.sub(r"\b[js]-[0-9a-f]{8}|code=\S+", "ID", text)
+        return re.sub(r"\b\d+(m\d+)?s\b( ago)? *", "TIME ", text).split("\0")
+
+    env = {"TZ": "XYZ-5:30"}
+    programs = said(cluster.muster(*words, code=code, env=env))
+    assert said(module(cluster, *words, code=code, env=env)) == programs, words
+    return programs
+
+
+def test_both_print_the_same_for_the_same_cluster(one_node):
+    events = """echo '{"step": 5, "total_steps": 9, "loss": 2, "lr": 1e-5}' >> $MUSTER_EVENTS"""
+    failed = one_node.submit(f"{events}; echo é; exit 3", "--name", "x", "--set", "tags.a=é\u202e")
+    one_node.finish(failed, 3)
+    one_node.write("job.yaml", "name: grid\ncommand: exit $N\nsweep: {N: [0, 3]}")
+    assert (
+        "N=3"
+        in said_by_both(one_node, "run", "job.yaml", "--set", "sweep.max_running=1", code=3)[0]
+    )
+    later = ("submit", "--name", "later", "--gpus", 1, "--wait-for-hardware", "--", "true")
+    assert "the job is waiting" in said_by_both(one_node, *later)[1]
+
+    for expected, *words in [
+        ("later", "jobs"),
+        ("later", "jobs", "--limit", 1),
+        ("failed", "jobs", "--state", "FAILED,stopped", "--tag", "a=é\u202e", "--queue", "default"),
+        ("grid-2", "jobs", "--sweep", "grid", "--user", "admin"),
+        ("root cause", "status", "x"),
+        ("grid-1", "status", "grid"),
+        ("later", "why", "later"),
+    ]:
+        assert expected in said_by_both(one_node, *words)[0]
+        assert said_by_both(one_node, *words, "-o", "json")[0].startswith("{\n")
+    assert "is a sweep" in said_by_both(one_node, "why", "grid", code=2)[1]
+    assert "failed" in said_by_both(one_node, "stop", "x", "--no-wait")[1]
+    assert "grid-2" in said_by_both(one_node, "stop", "grid")[0]
+
+
+def test_submit_stop_and_dashboard(one_node):
+    one_node.restart_coordinator("--http", "127.0.0.1:0")
+    words = ("submit", "--request-id", "once", "--", "sh", "-c", one_node.gate().wait)
+    job = module(one_node, *words).stdout.strip()
+    assert one_node.muster(*words).stdout.strip() == job
+    assert "forward its port" in said_by_both(one_node, "dashboard")[1]
+    link = said_by_both(one_node, "dashboard", job, "--url", "https://localhost:8443/")[0]
+    assert link == "https://localhost:8443/#/jobs/ID?ID\n"
+    assert ") stopped" in module(one_node, "stop", job, "--no-save").stderr
+    assert one_node.status(job)["state"] == "stopped"
+
+
 def test_both_pass_a_variable_along_unchanged(one_node):
     env = {"MINE": "a=$HOME ${PATH} $$ $", "EMPTY": ""}
     words = ("run", "--env", "MINE", "--env", "EMPTY", "--", "printenv", "MINE", "EMPTY")
@@ -63,7 +117,7 @@ def test_several_ranks_bars_read_as_in_the_program(one_node):
 
 
 def test_it_has_the_programs_flags(machine):
-    for command in ("run", "logs", "fetch"):
+    for command in ("run", "submit", "jobs", "status", "why", "logs", "stop", "fetch", "dashboard"):
         helps = (machine.muster(command, "--help"), module(machine, command, "--help"))
         programs, modules = (set(re.findall(r"(?<=\s)--[a-z-]+", text.stdout)) for text in helps)
         # Only the program makes private runs.
@@ -73,6 +127,15 @@ def test_it_has_the_programs_flags(machine):
 def test_it_has_the_programs_exit_codes(one_node):
     for code, *words in [
         (1, "fetch", "nothing"),
+        (1, "status", "nothing"),
+        (1, "why", "nothing"),
+        (1, "stop", "nothing"),
+        (2, "jobs", "--state", "runing"),
+        (2, "jobs", "--tag", "team"),
+        (2, "status"),
+        (2, "dashboard", "--url", "localhost"),
+        (2, "submit", "--after", "nothing", "--", "true"),
+        (3, "submit", "--gpus", "1", "--", "true"),
         (2, "run", "python", "train.py"),
         (2, "run", "--secret", "MISSING", "--", "true"),
         (2, "run", "--gpus", "many", "--", "true"),

@@ -79,7 +79,7 @@ def test_both_clients_choose_the_same_files(cluster, client, caplog):
 
     spec = same_spec_from_both(cluster, client, "project/job.yaml")
     assert [found.path for found in spec.inputs] == ["data", "deep/set", "big", "y", "nothing"]
-    assert "the command names a.log" in caplog.text
+    assert "the command names a.log, which ../.gitignore leaves out" in caplog.text
     assert "is sent without out (a link that leads out of the folder) and 1 more" in caplog.text
     assert "left behind lab.yml (it holds a cluster's token)" in caplog.text
 

@@ -1,5 +1,6 @@
 """The SDK installs and works away from the checkout, with old libraries and with new ones."""
 
+import importlib.metadata
 import os
 import shutil
 import subprocess
@@ -11,7 +12,7 @@ import tomllib
 from harness import ROOT
 from sdk_client import download_settings
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
+pytestmark = pytest.mark.timeout(900)
 
 PROJECT = tomllib.loads((ROOT / "sdk/python/pyproject.toml").read_text())["project"]
 USER = """
@@ -45,11 +46,18 @@ def find_python(version):
 
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
-    """A copy of the repository's part, so that building leaves nothing in the checkout."""
+    """A repository of its own, so that building leaves nothing in the checkout."""
     copy = tmp_path_factory.mktemp("source")
     built = shutil.ignore_patterns("__pycache__", "build", "dist", "*.egg-info")
     shutil.copytree(ROOT / "sdk/python", copy / "sdk/python", symlinks=True, ignore=built)
-    shutil.copy(ROOT / "LICENSE", copy)
+    for name in ("LICENSE", "pyproject.toml", ".gitignore"):
+        shutil.copy(ROOT / name, copy)
+    if not shutil.which("git"):
+        pytest.skip("needs git")
+    run("git", "init", "--quiet", cwd=copy)
+    run("git", "add", ".", cwd=copy)
+    author = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+    run("git", *author, "commit", "--quiet", "--message=Test", cwd=copy)
     return copy
 
 
@@ -73,20 +81,33 @@ def install_and_use(cluster, python, *requirements):
     assert ran.stdout == "one "
 
 
+@pytest.mark.slow
 def test_from_a_wheel_with_the_oldest_of_everything(one_node, wheel):
-    oldest = [requirement.replace(">=", "==") for requirement in PROJECT["dependencies"]]
+    oldest = [each.replace(">=", "==").partition(",")[0] for each in PROJECT["dependencies"]]
     python = find_python(PROJECT["requires-python"].removeprefix(">="))
     install_and_use(one_node, python, wheel, *oldest)
 
 
+@pytest.mark.slow
 def test_from_a_wheel_with_versions_in_between(one_node, wheel):
     install_and_use(one_node, sys.executable, wheel, "grpcio==1.66.*", "protobuf==4.25.*")
 
 
-@pytest.mark.skipif(not shutil.which("git"), reason="needs git")
+@pytest.mark.slow
 def test_from_a_git_url_with_the_newest_libraries(one_node, source):
-    run("git", "init", "--quiet", cwd=source)
-    run("git", "add", ".", cwd=source)
-    author = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
-    run("git", *author, "commit", "--quiet", "--message=Test", cwd=source)
-    install_and_use(one_node, sys.executable, f"git+file://{source}#subdirectory=sdk/python")
+    install_and_use(one_node, sys.executable, f"git+file://{source}")
+
+
+@pytest.mark.parametrize("form", ["git+file://{}", "git+file://{}#subdirectory=sdk/python", "{}"])
+def test_each_way_to_name_the_repository_installs_the_whole_sdk(source, tmp_path, form):
+    offline = ["--no-index", "--no-deps", "--no-build-isolation", "--no-compile", "--no-cache-dir"]
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", *offline]
+    run(*pip, "--target", tmp_path, form.format(source))
+
+    def files(package):
+        return {path.relative_to(package) for path in package.rglob("*")}
+
+    assert files(tmp_path / "muster") == files(source / "sdk/python/src/muster")
+    (installed,) = importlib.metadata.distributions(path=[str(tmp_path)])
+    assert (installed.name, len(installed.requires)) == (PROJECT["name"], 3)
+    assert subprocess.check_output(["git", "status", "--porcelain"], cwd=source) == b""

@@ -35,6 +35,26 @@ print("grpc" in sys.modules)
     assert result.stdout == b"[]\nTrue\n", result.stderr
 
 
+@pytest.mark.parametrize("place", ["insert(0, GENERATED)", "append(GENERATED)"])
+@pytest.mark.parametrize("first", ["", "import muster.api, muster.v1"])
+def test_a_generated_client_loads_beside_the_sdk(tmp_path, first, place):
+    protos = sorted((ROOT / "proto").glob("muster/v1/*.proto"))
+    subprocess.run(["protoc", f"-I{ROOT}/proto", f"--python_out={tmp_path}", *protos], check=True)
+    script = f"""
+import sys
+{first}
+GENERATED = {str(tmp_path)!r}
+sys.path.{place}
+from muster.v1 import job_service_pb2
+import muster
+theirs = job_service_pb2.GetJobResponse(job={{"id": "j-1"}})
+ours = muster.api.GetJobResponse.FromString(theirs.SerializeToString())
+print(ours.job.id, muster.Client.__name__)
+"""
+    result = subprocess.run([sys.executable, "-c", script], cwd=SDK / "src", capture_output=True)
+    assert result.stdout == b"j-1 Client\n", result.stderr
+
+
 def test_every_public_name_exists():
     assert all(getattr(muster, name) for name in muster.__all__)
     assert set(muster.training.__all__) <= set(muster.__all__)

@@ -1,4 +1,4 @@
-"""`python -m muster run|logs|fetch`, for machines that do not have the `muster` program."""
+"""`python -m muster`, for machines that do not have the `muster` program."""
 
 import os
 import signal

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import codecs
+import base64
 import json
 import os
 import re
@@ -10,7 +10,7 @@ import ssl
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ._text import printable, quoted
+from ._text import decode, printable, quoted
 from .errors import ConfigError, Unreachable
 
 MAX_FILE_BYTES = 256 << 10
@@ -61,13 +61,12 @@ def _read_text(path: Path) -> str:
         raise ConfigError(f"cannot read {printable(path)}: {error.strerror}") from None
     if len(raw) > MAX_FILE_BYTES:
         raise ConfigError(f"{printable(path)} is larger than the limit of 256 KiB")
-    is_utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return re.sub("\r\n?", "\n", raw.decode("utf-16" if is_utf16 else "utf-8-sig", "replace"))
+    return re.sub("\r\n?", "\n", decode(raw))
 
 
 def read_ca(ca: str | bytes | os.PathLike[str]) -> str:
     """From PEM text, or from the path of a file."""
-    given = ca.decode("ascii", "replace") if isinstance(ca, bytes) else os.fspath(ca)
+    given = decode(ca) if isinstance(ca, bytes) else os.fspath(ca)
     return given if "-----BEGIN" in given else _read_text(Path(given).expanduser())
 
 
@@ -95,7 +94,7 @@ def checked_connection(address: str, token: str, ca: str, fix: str) -> Connectio
     # Laid out afresh, so that it does not matter how its lines were folded or indented.
     bodies = re.findall(r"-----BEGIN\s+CERTIFICATE-----([^-]+)-----END\s+CERTIFICATE-----", ca)
     try:
-        pem = "".join(ssl.DER_cert_to_PEM_cert(codecs.decode(b.encode(), "base64")) for b in bodies)
+        pem = "".join(ssl.DER_cert_to_PEM_cert(base64.b64decode(body)) for body in bodies)
         ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=pem)
     except (ValueError, ssl.SSLError):
         raise ConfigError(f"`ca` must hold a PEM certificate; {fix}") from None

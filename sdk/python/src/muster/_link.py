@@ -12,7 +12,7 @@ import grpc
 
 from . import api, errors
 from ._config import Connection
-from ._printable import printable_lines
+from ._text import printable_lines
 
 
 def _make_printable(record: logging.LogRecord) -> bool:
@@ -74,9 +74,10 @@ _ERROR_BY_CODE: dict[str, type[errors.MusterError]] = {
     "PERMISSION_DENIED": errors.NotAllowed,
 }
 _PATHS = {
-    method.input_type.name: f"/muster.v1.{service}/{method.name}"
-    for service in ("JobService", "NodeService", "BlobService", "SecretService", "SharingService")
-    for method in api.POOL.FindServiceByName(f"muster.v1.{service}").methods
+    method.input_type.name: f"/{service.full_name}/{method.name}"
+    for file in api.FILES
+    for service in file.services_by_name.values()
+    for method in service.methods
 }
 
 
@@ -134,6 +135,10 @@ class Link:
                 return
             except grpc.RpcError as error:
                 outage.wait_or_raise(error)
+
+    def read_all(self, request: api.Message, response: type[_Response]) -> list[_Response]:
+        """A stream that has to start again from its beginning after a break."""
+        return Outage(self).retry(lambda: list(self.stream_once(request, response)))
 
     def call_once(
         self, request: api.Message, response: type[_Response], deadline: float = math.inf

@@ -13,7 +13,7 @@ import time
 from collections.abc import Iterable, Iterator
 
 from . import api
-from ._printable import STEERING, spelled_out
+from ._text import STEERING, spelled_out
 
 _MAX_ROW_BYTES = 1 << 20
 _MAX_ROWS = 16

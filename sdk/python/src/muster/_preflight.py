@@ -19,7 +19,7 @@ from pathlib import Path
 
 from . import api
 from ._link import log
-from ._text import printable, quoted
+from ._text import decode, printable, quoted
 from .errors import InvalidJob, MusterError
 
 _MOST_CONFIG_BYTES = 1 << 20
@@ -68,7 +68,7 @@ def _run(
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
     result = subprocess.run([program, *flags], env=env, capture_output=True, check=False)
     if result.returncode != 0:
-        why = result.stderr.decode(errors="replace").strip().removeprefix("error: ")
+        why = decode(result.stderr).strip().removeprefix("error: ")
         raise InvalidJob(why) if result.returncode == 2 else MusterError(f"{program} failed: {why}")
     found = json.loads(result.stdout)
     for note in found["notes"]:
@@ -80,7 +80,7 @@ def _run(
 def _read_config(folder: Path) -> str:
     try:
         with (folder / "config.json").open("rb") as file:
-            return file.read(_MOST_CONFIG_BYTES).decode("utf-8-sig", "replace")
+            return decode(file.read(_MOST_CONFIG_BYTES))
     except OSError as error:
         raise InvalidJob(
             f"cannot read config.json in {printable(folder)}: {error.strerror}; "
@@ -105,7 +105,7 @@ def _fetch_config(
         with urllib.request.build_opener(_SameHostKeepsToken).open(
             request, timeout=_HUB_SECONDS
         ) as response:
-            findings.model_config = response.read(_MOST_CONFIG_BYTES).decode("utf-8-sig", "replace")
+            findings.model_config = decode(response.read(_MOST_CONFIG_BYTES))
     except OSError as error:
         if isinstance(error, urllib.error.HTTPError) and error.code in (401, 403, 404):
             raise InvalidJob(

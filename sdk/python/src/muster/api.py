@@ -17,6 +17,7 @@ from google.protobuf import (
 from google.protobuf.message import Message as Message
 
 POOL = descriptor_pool.DescriptorPool()
+FILES = []
 
 
 def _define_messages() -> None:
@@ -30,7 +31,8 @@ def _define_messages() -> None:
     descriptors = pkgutil.get_data("muster", "api.binpb")
     for file in descriptor_pb2.FileDescriptorSet.FromString(descriptors).file:
         POOL.AddSerializedFile(file.SerializeToString())
-        for name, descriptor in POOL.FindFileByName(file.name).message_types_by_name.items():
+        FILES.append(POOL.FindFileByName(file.name))
+        for name, descriptor in FILES[-1].message_types_by_name.items():
             globals()[name] = class_of(descriptor)
             globals()[name].__module__ = __name__  # Where pickle looks.
 

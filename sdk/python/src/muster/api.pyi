@@ -12,6 +12,7 @@ class Message:
     def FromString(cls: type[_M], data: bytes) -> _M: ...
     def SerializeToString(self) -> bytes: ...
     def HasField(self, name: str) -> bool: ...
+    def CopyFrom(self: _M, other: _M) -> None: ...
     def ClearField(self, name: str) -> None: ...
 
 class _Any(Message):
@@ -29,6 +30,7 @@ class _Timestamp(Message):
     def ToDatetime(self, tzinfo: tzinfo | None = None) -> datetime: ...
 
 POOL: typing.Any
+FILES: list[typing.Any]
 
 class ErrorInfo(Message):
     reason: int
@@ -56,28 +58,6 @@ class Obstacle(Message):
     nodes: int
     cause: str
     reason: str
-
-class ExecRequest(Message):
-    start: ExecStart
-    input: bytes
-    end_of_input: bool
-    resize: TerminalSize
-
-class ExecStart(Message):
-    job: str
-    rank: int
-    command: MutableSequence[str]
-    terminal: TerminalSize
-    term: str
-
-class TerminalSize(Message):
-    rows: int
-    columns: int
-
-class ExecResponse(Message):
-    output: bytes
-    errors: bytes
-    exit_code: int
 
 class FindMissingBlobsRequest(Message):
     digests: MutableSequence[str]
@@ -129,40 +109,40 @@ class JobSpec(Message):
     name: str
     command: Command
     trainer: TrainerSpec
-    workdir: Workdir
-    outputs: MutableSequence[str]
-    precision: MutableSequence[str]
-    repick: str
-    resources: Resources
+    launch: str
     env: MutableMapping[str, str]
+    secrets: MutableSequence[str]
     tags: MutableMapping[str, str]
-    priority: int
-    restarts: int
-    grace: _Duration
+    resources: Resources
+    precision: MutableSequence[str]
+    fallback_after: _Duration
+    never_fall_back: bool
+    repick: str
+    precision_guard: str
     requirements: Requirements
     python_env: str
-    inputs: MutableSequence[Input]
-    mounts: MutableSequence[str]
-    checkpoint_dir: str
-    launch: str
-    precision_guard: str
     setup: str
     image: str
-    secrets: MutableSequence[str]
+    workdir: Workdir
+    inputs: MutableSequence[Input]
+    mounts: MutableSequence[str]
+    outputs: MutableSequence[str]
+    restarts: int
+    checkpoint_dir: str
+    resume_command: Command
+    fresh_workdir: bool
+    hang_timeout: _Duration
+    never_hung: bool
+    grace: _Duration
     after: MutableSequence[str]
     resume_from: str
     sweep: Sweep
-    trainer_findings: TrainerFindings
     queue: str
-    time_limit: _Duration
-    fallback_after: _Duration
-    never_fall_back: bool
+    priority: int
     preemptible: bool
-    hang_timeout: _Duration
-    never_hung: bool
+    time_limit: _Duration
+    trainer_findings: TrainerFindings
     script_findings: ScriptFindings
-    resume_command: Command
-    fresh_workdir: bool
 
 class ScriptFindings(Message):
     default_precision: bool
@@ -206,58 +186,58 @@ class Workdir(Message):
 class Resources(Message):
     gpus: int
     all_gpus: bool
-    nodes: int
+    min_gpus: int
     procs: int
+    nodes: int
     uneven: bool
-    gpu_memory_bytes: int
     cpus: int
     memory_bytes: int
     disk_bytes: int
-    vendors: MutableSequence[str]
     labels: MutableMapping[str, str]
+    gpu_memory_bytes: int
+    vendors: MutableSequence[str]
     arch: MutableMapping[str, str]
     models: MutableSequence[str]
     exclude_models: MutableSequence[str]
-    fp8: bool
     mix_models: str
-    min_gpus: int
+    fp8: bool
 
 class TrainerSpec(Message):
     model: str
-    data: str
-    method: str
-    epochs: float
-    steps: int
-    batch_size: int
-    micro_batch_size: int
-    sequence_length: int
-    learning_rate: float
-    warmup_steps: int
-    weight_decay: float
-    clip_norm: float
-    validation_split: float
-    seed: int
-    checkpoint_every: str
-    layers: int
-    width: int
-    heads: int
     revision: str
+    data: str
     data_format: str
     text_column: str
     prompt_column: str
     completion_column: str
     messages_column: str
     packing: bool
+    validation_split: float
+    layers: int
+    width: int
+    heads: int
+    method: str
     lora_rank: int
     lora_alpha: float
     lora_dropout: float
     lora_targets: str
     output: str
+    epochs: float
+    steps: int
+    batch_size: int
+    sequence_length: int
+    learning_rate: float
+    warmup_steps: int
+    weight_decay: float
+    clip_norm: float
+    seed: int
+    checkpoint_every: str
+    keep_checkpoints: int
     memory: str
+    micro_batch_size: int
     gradient_checkpointing: bool
     shard_optimizer: bool
     offload_optimizer: bool
-    keep_checkpoints: int
 
 class TrainerFindings(Message):
     model_config: str
@@ -285,6 +265,7 @@ class Job(Message):
     root_cause: RootCause
     timeline: MutableSequence[TimelineEvent]
     goodput: Goodput
+    ending: bool
 
 class RootCause(Message):
     kind: str
@@ -354,6 +335,36 @@ class Progress(Message):
     metrics: MutableMapping[str, float]
     precision: str
 
+class Audience(Message):
+    program: str
+    utc_offset_seconds: int
+    time_zone: str
+
+class Printout(Message):
+    spans: MutableSequence[Span]
+
+class Span(Message):
+    text: str
+    style: int
+
+class ProgressLine(Message):
+    text: str
+    fraction: float
+
+class Ending(Message):
+    timed_out: bool
+    exit_code: int
+    table: Printout
+    failure: str
+    failure_after_output: str
+    advice: str
+
+class Bookmark(Message):
+    class Entry(Message): ...
+    jobs: MutableMapping[str, Entry]
+    reason: str
+    reason_time: int
+
 class ParseJobRequest(Message):
     text: bytes
     file_name: str
@@ -380,6 +391,7 @@ class PlanJobRequest(Message):
     spec: JobSpec
     wait_for_hardware: bool
     check_only: bool
+    audience: Audience
 
 class PlanJobResponse(Message):
     starts_now: bool
@@ -387,6 +399,7 @@ class PlanJobResponse(Message):
     explanation: Explanation
     notes: MutableSequence[str]
     memory_plan: TrainerMemoryPlan
+    printout: Printout
 
 class TrainerMemoryPlan(Message):
     micro_batch_size: int
@@ -401,11 +414,13 @@ class SubmitJobRequest(Message):
     spec: JobSpec
     request_id: str
     wait_for_hardware: bool
+    audience: Audience
 
 class SubmitJobResponse(Message):
     job: Job
     notes: MutableSequence[str]
     sweep_job_ids: MutableSequence[str]
+    printout: Printout
 
 class GetJobRequest(Message):
     job: str
@@ -421,6 +436,7 @@ class ListJobsRequest(Message):
     tags: MutableMapping[str, str]
     sweep: str
     owner: str
+    queue: str
 
 class ListJobsResponse(Message):
     jobs: MutableSequence[Job]
@@ -432,20 +448,57 @@ class WatchJobRequest(Message):
 class WatchJobResponse(Message):
     job: Job
 
+class ShowJobsRequest(Message):
+    filter: ListJobsRequest
+    limit: int
+    audience: Audience
+
+class ShowJobsResponse(Message):
+    printout: Printout
+
+class ShowStatusRequest(Message):
+    job: str
+    audience: Audience
+
+class ShowStatusResponse(Message):
+    printout: Printout
+
+class FollowJobRequest(Message):
+    job: str
+    audience: Audience
+    bookmark: Bookmark
+    quiet: bool
+    timeout: _Duration
+    private_cluster: bool
+
+class FollowJobResponse(Message):
+    id: str
+    remarks: MutableSequence[str]
+    bookmark: Bookmark
+    progress: ProgressLine
+    waiting_job: str
+    summary: str
+    ending: Ending
+
 class ExplainJobRequest(Message):
     job: str
+    audience: Audience
 
 class ExplainJobResponse(Message):
     job: Job
     explanation: Explanation
+    printout: Printout
 
 class StopJobRequest(Message):
     job: str
     no_save: bool
     check_only: bool
+    audience: Audience
 
 class StopJobResponse(Message):
     job: Job
+    ended: bool
+    printout: Printout
 
 class DeleteJobFilesRequest(Message):
     job: str
@@ -491,14 +544,6 @@ class MetricSample(Message):
 
 class ReadMetricsResponse(Message):
     samples: MutableSequence[MetricSample]
-
-class DrainNodeRequest(Message):
-    node: str
-    device: str
-    undrain: bool
-
-class DrainNodeResponse(Message):
-    node: Node
 
 class ListNodesRequest(Message):
     page_size: int
@@ -591,6 +636,14 @@ class Telemetry(Message):
     memory_used_bytes: int
     temperature_celsius: int
     power_watts: float
+
+class CreateSignInCodeRequest(Message): ...
+
+class CreateSignInCodeResponse(Message):
+    url: str
+    code: str
+    valid_seconds: int
+    loopback: bool
 
 class SetSecretRequest(Message):
     name: str

@@ -8,18 +8,15 @@ import uuid
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
-from typing import TypeVar
 
 from . import _config, _job_input, api
 from ._files.job_files import JobFiles
 from ._files.progress import ProgressCallback
 from ._job_input import JobInput, Spec
-from ._link import Link, Outage, log
+from ._link import Link, log
 from ._text import quoted
 from .errors import ConfigError, InvalidJob, InvalidRequest, JobNotFound, SecretNotFound
 from .jobs import Job, Sweep
-
-_Response = TypeVar("_Response", bound=api.Message)
 
 _PAGE_SIZE = 1000
 _EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
@@ -137,18 +134,10 @@ class Client:
         if tags is not None and not isinstance(tags, Mapping):
             raise InvalidRequest('`tags` must be a mapping, as in {"team": "vision"}')
         states = [state] if isinstance(state, str) else state
-        request = api.ListJobsRequest(states=states, name=name, tags=tags, sweep=sweep, owner=user)
-        found: list[api.Job] = []
-        while limit is None or len(found) < limit:
-            # The API has no filter for the queue, so a page may hold few of its jobs.
-            wanted = _PAGE_SIZE if limit is None or queue else limit - len(found)
-            request.page_size = min(wanted, _PAGE_SIZE)
-            page = self._link.call(request, api.ListJobsResponse)
-            found += (job for job in page.jobs if queue in ("", job.spec.queue or "default"))
-            request.page_token = page.next_page_token
-            if not request.page_token:
-                break
-        return found[:limit]
+        request = api.ListJobsRequest(
+            states=states, name=name, tags=tags, sweep=sweep, queue=queue, owner=user
+        )
+        return list(self._list_jobs(request, limit).jobs)
 
     def nodes(self, *, state: str = "", labels: Mapping[str, str] | None = None) -> list[api.Node]:
         """The nodes that match, by name."""
@@ -186,7 +175,7 @@ class Client:
     def history(self, *, since: datetime | timedelta | None = None) -> api.ExportHistoryResponse:
         """The nodes and the finished GPU jobs, as the texts of two files for `muster simulate`."""
         request = api.ExportHistoryRequest(since=_timestamp(since, "since"))
-        parts = self._read_all(request, api.ExportHistoryResponse)
+        parts = self._link.read_all(request, api.ExportHistoryResponse)
         return api.ExportHistoryResponse(
             fleet="".join(part.fleet for part in parts),
             trace="".join(part.trace for part in parts),
@@ -258,9 +247,16 @@ class Client:
         request.spec.inputs.extend(known)
         return self._link.call(request, api.PlanJobResponse)
 
-    def _read_all(self, request: api.Message, response: type[_Response]) -> list[_Response]:
-        """A stream that has to start again from its beginning after a break."""
-        return Outage(self._link).retry(lambda: list(self._link.stream_once(request, response)))
+    def _list_jobs(self, request: api.ListJobsRequest, limit: int | None) -> api.ListJobsResponse:
+        found = api.ListJobsResponse()
+        while wanted := _PAGE_SIZE if limit is None else min(limit - len(found.jobs), _PAGE_SIZE):
+            request.page_size = wanted
+            page = self._link.call(request, api.ListJobsResponse)
+            found.jobs.extend(page.jobs)
+            found.next_page_token = request.page_token = page.next_page_token
+            if not page.next_page_token:
+                break
+        return found
 
     def _handle(self, job: api.Job) -> Job:
         sweep = Sweep(self, job.sweep.id, job.sweep.name) if job.sweep.id else None

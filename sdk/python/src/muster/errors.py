@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from ._printable import printable_lines
+from ._text import printable_lines
 
 if TYPE_CHECKING:
     from pathlib import Path

@@ -17,7 +17,7 @@ from ._files.workdir import OUTPUT_FOLDER
 from ._job_input import JobInput, to_overrides
 from ._link import log
 from ._output import render
-from ._text import count, describe_ending, describe_root_cause, format_bytes, printable, title
+from ._text import count, format_bytes, printable
 from .errors import (
     DamagedFile,
     IncompleteFetch,
@@ -31,7 +31,7 @@ from .errors import (
 if TYPE_CHECKING:
     from .client import Client
 
-FINAL_STATES = ("succeeded", "failed", "stopped")
+_FINAL_STATES = ("succeeded", "failed", "stopped")
 _LONGEST_LINE = 1 << 20
 _MAX_CONFLICTS_LISTED = 100
 # Even `timeout=0` has to ask once.
@@ -85,7 +85,7 @@ class Job:
         first_deadline = max(deadline, now + _LEAST_WAIT_SECONDS)
         latest = link.call(api.GetJobRequest(job=self.id), api.GetJobResponse, first_deadline).job
         yield latest
-        if latest.state in FINAL_STATES:
+        if latest.state in _FINAL_STATES:
             return
         request = api.WatchJobRequest(job=self.id)
         try:
@@ -93,18 +93,23 @@ class Job:
                 if update.job != latest:
                     latest = update.job
                     yield latest
-                if latest.state in FINAL_STATES:
+                if latest.state in _FINAL_STATES:
                     return
         except Unreachable:
             if time.monotonic() < deadline:
                 raise
-        raise WaitTimeout(f"timed out: {title(latest)} is still {latest.state}")
+        raise WaitTimeout(f"timed out: {_title(latest)} is still {latest.state}")
 
     def wait(self, timeout: float | None = None, *, check: bool = False) -> api.Job:
         """Returns the final status. With `check`, raises JobFailed unless it succeeded."""
         for latest in self.watch(timeout):
             final = latest
-        return _checked(final) if check else final
+        if check and final.state != "succeeded":
+            *_, last = follow(self.client, api.FollowJobRequest(job=self.id, quiet=True))
+            error = JobFailed(f"{last.summary}\n{last.ending.failure}".rstrip())
+            error.status = final
+            raise error
+        return final
 
     def stop(self, *, save: bool = True, wait: bool = True) -> api.Job:
         """Sends SIGTERM, or SIGKILL without `save`."""
@@ -145,13 +150,15 @@ class Job:
     def metrics(self) -> list[api.MetricSample]:
         """The numbers that it has reported so far, attempt by attempt."""
         self._status_unless_collected("metrics")
-        pages = self.client._read_all(api.ReadMetricsRequest(job=self.id), api.ReadMetricsResponse)
+        pages = self.client._link.read_all(
+            api.ReadMetricsRequest(job=self.id), api.ReadMetricsResponse
+        )
         return [sample for page in pages for sample in page.samples]
 
     def files(self, *, attempt: int = 0, all: bool = False) -> list[api.FileEntry]:
         """What `fetch` would bring."""
         request = api.ListJobFilesRequest(job=self.id, attempt=attempt, all=all)
-        pages = self.client._read_all(request, api.ListJobFilesResponse)
+        pages = self.client._link.read_all(request, api.ListJobFilesResponse)
         return [entry for page in pages for entry in page.entries]
 
     def fetch(
@@ -181,12 +188,11 @@ class Job:
             )
             log.info(f"fetched {what} into {printable(folder)}")
         _check_is_whole(status, attempt, folder, got)
-        if status.state not in FINAL_STATES:
-            log.warning(
-                f"{title(status)} is still {status.state}: fetch brings what has been stored so far"
-            )
+        if status.state not in _FINAL_STATES:
+            still = f"{_title(status)} is still {status.state}"
+            log.warning(f"{still}: fetch brings what has been stored so far")
         elif not entries:
-            log.warning(f"{title(status)} left no files")
+            log.warning(f"{_title(status)} left no files")
         return folder
 
     def delete_files(self) -> bool:
@@ -210,7 +216,7 @@ class Job:
         status = self.status()
         if status.collected:
             raise NotFound(
-                f"the {wanted} of {title(status)} have been deleted for their age or by "
+                f"the {wanted} of {_title(status)} have been deleted for their age or by "
                 "`muster rm`; the coordinator's --retention says how long they stay"
             )
         return status
@@ -235,8 +241,12 @@ class Sweep:
     def wait(self, timeout: float | None = None, *, check: bool = False) -> list[api.Job]:
         """Waits for all. With `check`, then raises JobFailed unless all succeeded."""
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
-        ended = [job.wait(deadline - time.monotonic()) for job in self.jobs()]
-        return [_checked(job) for job in ended] if check else ended
+        jobs = self.jobs()
+        ended = [job.wait(deadline - time.monotonic()) for job in jobs]
+        for job, final in zip(jobs, ended):
+            if check and final.state != "succeeded":
+                job.wait(check=True)
+        return ended
 
     def stop(self, *, save: bool = True, wait: bool = True) -> list[api.Job]:
         request = api.StopJobRequest(job=self.id, no_save=not save)
@@ -271,6 +281,17 @@ class Sweep:
         return list(self.client._link.call(request, api.DeleteJobFilesResponse).job_ids)
 
 
+def follow(client: Client, request: api.FollowJobRequest) -> Iterator[api.FollowJobResponse]:
+    """The coordinator's words on a job or a sweep. Nothing is said twice, even after a break."""
+    for news in client._link.stream(lambda: request, api.FollowJobResponse):
+        request.job = news.id
+        if news.HasField("bookmark"):
+            request.bookmark.CopyFrom(news.bookmark)
+        yield news
+        if news.HasField("ending"):
+            return
+
+
 def _check_is_whole(job: api.Job, attempt: int, folder: Path, got: Downloaded) -> None:
     number = attempt or len(job.attempts)
     has_attempt = 0 < number <= len(job.attempts)
@@ -294,7 +315,7 @@ def _check_is_whole(job: api.Job, attempt: int, folder: Path, got: Downloaded) -
         lines.append(f"  and {len(conflicts) - _MAX_CONFLICTS_LISTED} more")
     if not lines:
         return
-    message = f"{printable(folder)} lacks files of {title(job)}: " + "\n".join(lines)
+    message = f"{printable(folder)} lacks files of {_title(job)}: " + "\n".join(lines)
     if got.damage:
         raise DamagedFile(message)
     error = IncompleteFetch(message)
@@ -314,12 +335,8 @@ def _inside(folder: str | os.PathLike[str], name: str) -> Path:
     return Path(folder, name)
 
 
-def _checked(job: api.Job) -> api.Job:
-    if job.state == "succeeded":
-        return job
-    error = JobFailed(f"{describe_ending(job)}\n{describe_root_cause(job)}".rstrip())
-    error.status = job
-    raise error
+def _title(job: api.Job) -> str:
+    return f"job {job.id} ({job.name})"
 
 
 def _split_lines(pieces: Iterator[str]) -> Iterator[str]:

@@ -8,28 +8,27 @@ import queue
 import signal
 import sys
 import threading
-import time
 from collections.abc import Callable, Iterator
 from typing import Literal, NoReturn, Union
 
 from .. import api
-from .._text import describe_ending, describe_root_cause, format_elapsed
+from .._text import decode
 from ..errors import MusterError
-from ..jobs import FINAL_STATES, Job, Sweep
+from ..jobs import Job, follow
 from .display import STDERR, STDOUT, Display
-from .narrator import Narrator, SweepNarrator, describe_sweep, format_sweep
 
 _HANG_UP = getattr(signal, "SIGHUP", None)
 
-# A signal's number, a typed answer, the jobs that have ended, or why they could not be watched.
-_Event = Union[int, str, list[api.Job], Exception]
+# A signal's number, a typed answer, the last news, or why the job could not be followed.
+_Event = Union[int, str, api.FollowJobResponse, Exception]
 
 
 class Follower:
     """Catches signals from the moment it is made, so that none leaves a new job unattended."""
 
-    def __init__(self, display: Display, is_sweep: bool) -> None:
+    def __init__(self, display: Display, audience: api.Audience, is_sweep: bool) -> None:
         self._display = display
+        self._audience = audience
         self._subject = "the sweep" if is_sweep else "the job"
         self._events: queue.SimpleQueue[_Event] = queue.SimpleQueue()
         self._lost_output = ""
@@ -43,7 +42,7 @@ class Follower:
         """Returns the exit code."""
         _in_background(lambda: self._events.put(self._watch(job)))
         stops = 0
-        while not isinstance(event := self._next_event(), list):
+        while not isinstance(event := self._next_event(), api.FollowJobResponse):
             if isinstance(event, Exception):
                 raise event
             choice = "detach" if event == _HANG_UP or stops >= 2 else "stop"
@@ -55,18 +54,16 @@ class Follower:
                 self._stop(job, save=stops == 0)
                 stops += 1
         self._display.show_status("")
-        if job.sweep:
-            with self._noting_lost_output():
-                self._display.output(format_sweep(event).encode())
+        ending = event.ending
+        with self._noting_lost_output():
+            self._display.show(ending.table)
         if self._lost_output:
             self._display.say(f"warning: some output is missing: {self._lost_output}")
-        if not job.sweep and event[0].HasField("root_cause"):
-            went_elsewhere = os.isatty(STDERR) and not os.isatty(STDOUT)
-            was_streamed = not (went_elsewhere or self._lost_output)
-            self._display.say(describe_root_cause(event[0], was_streamed))
-        self._display.say(describe_sweep(event) if job.sweep else describe_ending(event[0]))
-        codes = [ended.exit_code for ended in event]
-        return next(filter(None, codes), 1 if self._lost_output else 0)
+        went_unseen = self._lost_output or (os.isatty(STDERR) and not os.isatty(STDOUT))
+        failure = ending.failure if went_unseen else ending.failure_after_output
+        for remark in filter(None, [failure, event.summary, ending.advice]):
+            self._display.say(remark)
+        return ending.exit_code or (1 if self._lost_output else 0)
 
     def _next_event(self) -> _Event:
         while True:
@@ -74,32 +71,27 @@ class Follower:
             with contextlib.suppress(queue.Empty):
                 return self._events.get(timeout=0.2)
 
-    def _watch(self, job: Job) -> list[api.Job] | Exception:
-        try:
-            return self._watch_sweep(job.sweep) if job.sweep else [self._watch_job(job)]
-        except Exception as error:
-            return error
-
-    def _watch_job(self, job: Job) -> api.Job:
+    def _watch(self, job: Job) -> api.FollowJobResponse | Exception:
         def show_output() -> None:
             with self._noting_lost_output():
                 self._display.show_output(job.log_chunks(follow=True), shows_one_rank=False)
 
-        narrator, statuses = Narrator(self._display), job.watch()
-        narrator.tell(latest := next(statuses))
-        reader = _in_background(show_output)
-        for latest in statuses:
-            narrator.tell(latest)
-        reader.join()
-        return latest
-
-    def _watch_sweep(self, sweep: Sweep) -> list[api.Job]:
-        narrator = SweepNarrator(self._display)
-        while True:
-            narrator.tell(jobs := sweep.status())
-            if all(job.state in FINAL_STATES for job in jobs):
-                return jobs
-            time.sleep(0.25 + len(jobs) / 200)  # The API has no stream for a sweep.
+        request = api.FollowJobRequest(job=(job.sweep or job).id, audience=self._audience)
+        reader = None
+        try:
+            for news in follow(job.client, request):
+                for remark in news.remarks:
+                    self._display.say(remark)
+                done = news.progress.fraction if news.progress.HasField("fraction") else None
+                self._display.show_status(news.progress.text, done)
+                # Only now, so that where the job runs is said before its output.
+                if not (reader or job.sweep):
+                    reader = _in_background(show_output)
+            if reader:
+                reader.join()
+            return news
+        except Exception as error:
+            return error
 
     @contextlib.contextmanager
     def _noting_lost_output(self) -> Iterator[None]:
@@ -107,8 +99,6 @@ class Follower:
             yield
         except BrokenPipeError:
             pass
-        except OSError as error:
-            self._lost_output = f"cannot write it: {error.strerror}"
         except MusterError as error:
             self._lost_output = str(error)
 
@@ -132,7 +122,7 @@ class Follower:
         def request() -> None:
             try:
                 (job.sweep or job).stop(save=save, wait=False)
-                grace = format_elapsed(job.status().spec.grace.seconds)
+                grace = _format_seconds(job.status().spec.grace.seconds)
                 saving = f"stopping {self._subject}, which has {grace} to save; Ctrl-C kills it"
                 self._display.say(saving if save else f"killing {self._subject}")
             except MusterError as error:
@@ -144,9 +134,18 @@ class Follower:
     def _detach(self, job: Job) -> NoReturn:
         with self._display.turn:
             self._display.show_status("")
-            which = "its first job" if job.sweep else "it again"
-            self._display.say(f"detached; `python -m muster logs -f {job.id}` follows {which}")
+            advice = f"logs -f {job.id}` follows the job again"
+            if job.sweep:
+                advice = f"status {job.sweep.id}` shows the sweep's jobs"
+            self._display.say(f"detached; `{self._audience.program} {advice}")
             os._exit(0)
+
+
+def _format_seconds(seconds: int) -> str:
+    minutes, seconds = divmod(seconds, 60)
+    if minutes >= 60:
+        return f"{minutes // 60}h{minutes % 60:02}m"
+    return f"{minutes}m{seconds:02}s" if minutes else f"{seconds}s"
 
 
 def _in_background(work: Callable[[], None]) -> threading.Thread:
@@ -170,4 +169,4 @@ def _read_answer() -> str:
         line = os.read(0, 256)
     except OSError:
         line = b""
-    return line.decode(errors="replace").strip().lower()[:1] if line else "d"
+    return decode(line).strip().lower()[:1] if line else "d"

@@ -1,14 +1,15 @@
-"""Tells which of a job's files are keys or credentials, as common/files/credentials.cc does."""
+"""Tells which of a job's files are keys or credentials, as the `muster` program does."""
 
 from __future__ import annotations
 
-import codecs
 import heapq
 import posixpath
 import re
+import string
 from collections import Counter
 from typing import NamedTuple
 
+from .._text import decode
 from .left_out import HOLDS_TOKEN, IS_CLUSTER_STATE, IS_CREDENTIALS, IS_PRIVATE_KEY, pattern_for
 from .paths import is_under
 from .scan import LocalFile, Tree
@@ -36,10 +37,10 @@ _KEY_ENDINGS = (b".der", b".key", b".p8", b".pem")
 _TELLING_WORD = re.compile(b"account|admin|auth|backup|cred|id_|key|priv|secret|token")
 _TEMPLATE_ENDINGS = (b".dist", b".example", b".sample", b".template")
 _FOLDER = re.compile(b"(?:%s)(?=/|\\Z)" % b"|".join(map(re.escape, _FOLDERS)))
-_LONE_TOKEN = re.compile(rb"(?:hf|ghp|github_pat)_\w{30,}")
+_LONE_TOKEN = re.compile(r"(?:hf|ghp|github_pat)_\w{30,}", re.ASCII)
 # What the AWS console offers for download, whose columns have changed over the years.
 _AMAZONS_TABLE = re.compile(
-    rb"(?i)awsaccesskeyid=|(?=user name,|access key id,).*,(?:secret access key|password,console )"
+    r"(?i)awsaccesskeyid=|(?=user name,|access key id,).*,(?:secret access key|password,console )"
 )
 _ENCRYPTION_SCHEME = bytes.fromhex("06092a864886f70d0105")
 
@@ -120,12 +121,9 @@ def _likeliest(paths: list[bytes]) -> list[bytes]:
 def _head_of(file: LocalFile) -> bytes:
     try:
         with open(file.location, "rb", buffering=0) as opened:
-            head = opened.read(_BYTES_READ)
+            return opened.read(_BYTES_READ)
     except OSError:
         return b""  # It fails the upload, with its own message.
-    # PowerShell's `>` writes UTF-16.
-    is_utf16 = head.startswith(codecs.BOM_UTF16_LE)
-    return head.decode("utf-16", "replace").encode() if is_utf16 else head
 
 
 def _split_sequence(der: bytes) -> tuple[int, bytes]:
@@ -147,31 +145,31 @@ def _is_der_private_key(der: bytes) -> bool:
 
 def _reason_by_content(path: bytes, head: bytes) -> str:
     """Code or prose that quotes a key is no key, so the file must also begin as its kind does."""
-    text = head.removeprefix(codecs.BOM_UTF8).strip()
-    lines = b"\n" + text
-    has_key = b"PRIVATE KEY-----" in text or b"PRIVATE KEY BLOCK-----" in text
-    is_pem = text.startswith((b"-----BEGIN ", b"Bag Attributes")) or path.endswith(_KEY_ENDINGS)
-    is_other_key = text.startswith(b"PuTTY-User-Key-File-") or b"\nAGE-SECRET-KEY-1" in lines
+    text = decode(head).strip(string.whitespace)
+    lines = "\n" + text
+    has_key = "PRIVATE KEY-----" in text or "PRIVATE KEY BLOCK-----" in text
+    is_pem = text.startswith(("-----BEGIN ", "Bag Attributes")) or path.endswith(_KEY_ENDINGS)
+    is_other_key = text.startswith("PuTTY-User-Key-File-") or "\nAGE-SECRET-KEY-1" in lines
     if (has_key and is_pem) or is_other_key or _is_der_private_key(head):
         return IS_PRIVATE_KEY
-    if text.startswith((b"muster backup 1\n", b"muster-secret-key-")):
+    if text.startswith(("muster backup 1\n", "muster-secret-key-")):
         return IS_CLUSTER_STATE
-    is_yaml = b"\ntoken:" in lines and b"\naddress:" in lines and b"\nca:" in lines
-    is_json = text.startswith(b"{")
-    has_keys = is_yaml or (is_json and b"token" in text and b"address" in text)
-    if has_keys and b"-----BEGIN CERTIFICATE-----" in text:
+    is_yaml = "\ntoken:" in lines and "\naddress:" in lines and "\nca:" in lines
+    is_json = text.startswith("{")
+    has_keys = is_yaml or (is_json and "token" in text and "address" in text)
+    if has_keys and "-----BEGIN CERTIFICATE-----" in text:
         return HOLDS_TOKEN
     is_googles = is_json and (
-        (b'"private_key"' in text and (has_key or b'"service_account"' in text))
-        or (b'"authorized_user"' in text and b'"refresh_token"' in text)
+        ('"private_key"' in text and (has_key or '"service_account"' in text))
+        or ('"authorized_user"' in text and '"refresh_token"' in text)
     )
-    is_amazons = (text.startswith(b"[") and b"\naws_secret_access_key" in text) or bool(
+    is_amazons = (text.startswith("[") and "\naws_secret_access_key" in text) or bool(
         _AMAZONS_TABLE.match(text)
     )
-    is_kubeconfig = (b"\nkind: Config\n" in lines or b"\nkind: Config\r" in lines) and (
-        b" client-key-data:" in text or b" token:" in text
+    is_kubeconfig = ("\nkind: Config\n" in lines or "\nkind: Config\r" in lines) and (
+        " client-key-data:" in text or " token:" in text
     )
-    is_npms = posixpath.basename(path) == b".npmrc" and (b"_auth" in text or b"_password" in text)
+    is_npms = posixpath.basename(path) == b".npmrc" and ("_auth" in text or "_password" in text)
     is_any = is_googles or is_amazons or is_kubeconfig or is_npms or _LONE_TOKEN.fullmatch(text)
     return IS_CREDENTIALS if is_any else ""
 

@@ -47,7 +47,7 @@ def download(
     progress: ProgressCallback | None,
     force: bool = False,
 ) -> Downloaded:
-    _check(entries)
+    check_file_list(entries)
     with file_errors("make the folder", root):
         root.mkdir(parents=True, exist_ok=True)
     update = FolderUpdate(root, force)
@@ -99,7 +99,7 @@ def _folders_of(entries: Sequence[api.FileEntry]) -> set[bytes]:
     return folders | {entry.path for entry in entries if entry.folder}
 
 
-def _check(entries: Sequence[api.FileEntry]) -> None:
+def check_file_list(entries: Sequence[api.FileEntry]) -> None:
     folders = _folders_of(entries)
     seen: set[bytes] = set()
     for entry in entries:

@@ -15,11 +15,11 @@ from pathlib import Path
 
 from .. import api
 from ..errors import FileError
+from .cache import make_room_for, notes_on
 from .paths import parents
-from .scan import file_errors, read_pieces
+from .scan import digest_of, file_errors
 
 _HEADING = "muster fetched 1\n"
-_KEPT_UNUSED_SECONDS = 90 * 86400
 
 
 def mode_of(entry: api.FileEntry) -> int:
@@ -42,9 +42,7 @@ class _Record:
     """What fetches have written into one folder. Without it, those files count as the user's."""
 
     def __init__(self, root: Path) -> None:
-        base = os.path.expanduser("~/.cache")
-        name = hashlib.sha256(os.fsencode(os.path.realpath(root))).hexdigest()[:32]
-        self._path = Path(base, "muster", "fetched", name) if os.path.isabs(base) else None
+        self._path = notes_on(os.path.realpath(root), "fetched")
         self.marks: set[str] = set()
         with contextlib.suppress(OSError, ValueError):
             if self._path and (text := self._path.read_text("ascii")).startswith(_HEADING):
@@ -54,13 +52,10 @@ class _Record:
         if not self._path:
             return
         with contextlib.suppress(OSError):
-            self._path.parent.mkdir(0o700, parents=True, exist_ok=True)
+            make_room_for(self._path)
             temporary = self._path.with_suffix(f".{os.urandom(6).hex()}")
             temporary.write_bytes((_HEADING + "\n".join(self.marks) + "\n").encode())
             temporary.replace(self._path)
-            for other in self._path.parent.iterdir():
-                if other.stat().st_mtime < time.time() - _KEPT_UNUSED_SECONDS:
-                    other.unlink()
 
 
 class FolderUpdate:
@@ -108,10 +103,7 @@ class FolderUpdate:
                 return api.FileEntry(path=path, link_target=os.fsencode(os.readlink(place)))
         if stat.S_ISREG(info.st_mode):
             with contextlib.suppress(OSError, FileError):
-                hasher = hashlib.sha256()
-                for piece in read_pieces(place, 0, info.st_size):
-                    hasher.update(piece)
-                return api.FileEntry(path=path, digest=hasher.hexdigest())
+                return api.FileEntry(path=path, digest=digest_of(place, info.st_size))
         return api.FileEntry(path=path, folder=stat.S_ISDIR(info.st_mode))
 
     def _refuse(self, path: bytes, remark: str = "") -> bool:

@@ -6,22 +6,21 @@ The cache is the `muster` program's: a heading, then lines of DIGEST INODE SIZE 
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import os
 import re
 import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from .cache import make_room_for, notes_on
 from .progress import Meter, ProgressCallback
-from .scan import LocalFile, Tree, read_pieces
+from .scan import LocalFile, Tree, digest_of
 
 _HEADING = b"muster digests 1\n"
 _LINE = re.compile(rb"([0-9a-f]{64}) ([-0-9 ]+)\n")
 _FEWEST_BYTES_WORTH_NOTING = 1 << 20
 _FEWEST_BYTES_WORTH_WAITING = 16 << 20
 _LONGEST_TICK_SECONDS = 2  # FAT's.
-_KEPT_UNUSED_SECONDS = 90 * 86400
 
 
 def hash_files(caches: Sequence[DigestCache], progress: ProgressCallback | None) -> None:
@@ -35,11 +34,8 @@ class DigestCache:
 
     def __init__(self, root: Path, tree: Tree) -> None:
         self._files = [file for file in tree.values() if file.is_regular]
-        base = os.path.expanduser("~/.cache")
-        name = hashlib.sha256(os.fsencode(root)).hexdigest()[:32]
         # Windows does not tell when a file last changed.
-        is_usable = os.path.isabs(base) and os.name != "nt"
-        self._path = Path(base, "muster", "digests", name) if is_usable else None
+        self._path = notes_on(root, "digests") if os.name != "nt" else None
 
     def recall(self) -> int:
         """Fills in the digests of the files that are as they were. Returns the others' size."""
@@ -64,11 +60,7 @@ class DigestCache:
             _note(notes, _HEADING + b"".join(_line(file) for file in self._files if file.digest))
             for file in unknown:
                 is_settled = _wait_until_settled(file)
-                hasher = hashlib.sha256()
-                for piece in read_pieces(file.location, 0, file.size):
-                    hasher.update(piece)
-                    meter.add(len(piece))
-                file.digest = hasher.hexdigest()
+                file.digest = digest_of(file.location, file.size, meter.add)
                 if is_settled:
                     _note(notes, _line(file))
         finally:
@@ -81,10 +73,7 @@ class DigestCache:
                 self._path.unlink()
 
     def _start_afresh(self, path: Path) -> int:
-        path.parent.mkdir(0o700, parents=True, exist_ok=True)
-        for other in path.parent.iterdir():
-            if time.time() - other.stat().st_mtime > _KEPT_UNUSED_SECONDS:
-                other.unlink()
+        make_room_for(path)
         self.forget()  # Another run that still writes to the old file must not mix its lines in.
         return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
 

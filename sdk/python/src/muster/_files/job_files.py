@@ -159,12 +159,12 @@ def _choose_workdir(root: Path, inputs: Sequence[Input], spec: api.JobSpec) -> T
     _note_left_out("the workdir", workdir.left_out)
     _note_private_files(workdir)
     for path in _paths_in(spec.command):
-        is_ignored = not workdir.ignored.isdisjoint([path, *parents(path)])
+        file = next(filter(None, map(workdir.skipped.get, [path, *parents(path)])), "")
         is_input = any(is_under(path, other) for other in inside)
-        if is_ignored and not is_input and os.path.isfile(root / os.fsdecode(path)):
+        if file and not is_input and os.path.isfile(root / os.fsdecode(path)):
             log.warning(
-                f"warning: the command names {printable(path)}, which an ignore file leaves out; "
-                "if the job reads it, list it under `inputs:`"
+                f"warning: the command names {printable(path)}, which {printable(file)} leaves "
+                "out; if the job reads it, list it under `inputs:`"
             )
     return workdir.files
 

@@ -1,4 +1,4 @@
-"""Fills in Workdir.left_out, as common/files/left_out.h describes it."""
+"""Fills in Workdir.left_out, as common/files/workdir/left_out.h describes it."""
 
 from __future__ import annotations
 

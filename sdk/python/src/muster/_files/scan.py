@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import os
 import stat
 from collections.abc import Callable, Iterator
@@ -95,6 +96,15 @@ def read_pieces(path: str | Path, start: int, end: int) -> Iterator[bytes]:
                 raise FileError(f"{printable(path)} changed while it was being read")
             start += len(piece)
             yield piece
+
+
+def digest_of(path: str | Path, size: int, count: Callable[[int], object] = int) -> str:
+    """`count` gets the size of each piece that is read."""
+    hasher = hashlib.sha256()
+    for piece in read_pieces(path, 0, size):
+        hasher.update(piece)
+        count(len(piece))
+    return hasher.hexdigest()
 
 
 class Scanner:

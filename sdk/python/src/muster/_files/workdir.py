@@ -47,10 +47,10 @@ class Workdir:
 
     def __init__(self, root: Path, inputs: Collection[bytes] = ()) -> None:
         self.root = root
-        self.ignored: set[bytes] = set()
+        # What a rule passed over, with the ignore file that has the rule; empty for Muster's own.
+        self.skipped: dict[bytes, str] = {}
         # Why each path stays behind, as a value of Workdir.left_out.
         self.reasons: dict[bytes, str] = {}
-        self._always_skipped: set[bytes] = set()
         self._inputs = inputs
         self._rules = IgnoreRules(root)
         scanner = Scanner(root, _FIX, self._skips).scan()
@@ -68,7 +68,7 @@ class Workdir:
         sizes: Counter[bytes] = Counter()
         partial = set()
         entries_left = _ENTRIES_MEASURED_IN_ALL
-        for path in sorted(self.ignored | self._always_skipped):
+        for path in sorted(self.skipped):
             location = self.root / os.fsdecode(path)
             # Nobody expects a repository's history to be sent.
             if location.name == ".git":
@@ -100,7 +100,7 @@ class Workdir:
         ignore_file = self._rules.file_that_leaves_out(path, is_folder)
         if not (ignore_file or always):
             return False
-        (self.ignored if ignore_file else self._always_skipped).add(path)
+        self.skipped[path] = ignore_file
         self.reasons[path] = always or ignore_file
         return True
 

@@ -1,4 +1,4 @@
-"""Asks git which files it tracks."""
+"""What git knows of a workdir: the files that it tracks, and its ignore files outside the tree."""
 
 from __future__ import annotations
 
@@ -15,15 +15,15 @@ _REPOSITORY_VARIABLES = ("GIT_COMMON_DIR", "GIT_DIR", "GIT_INDEX_FILE", "GIT_WOR
 _MAX_LIST_BYTES = 256 << 20
 
 
-class GitError(Exception):
+class _GitError(Exception):
     pass
 
 
-def run_git(folder: Path, *arguments: str) -> bytes:
+def _run_git(folder: Path, *arguments: str) -> bytes:
     """What git prints for these arguments in `folder`."""
     git = shutil.which("git")
     if git is None:
-        raise GitError("git is not on the PATH")
+        raise _GitError("git is not on the PATH")
     env = {k: v for k, v in os.environ.items() if k not in _REPOSITORY_VARIABLES}
     # A repository's own config could otherwise name a program to run.
     command = [git, "-C", str(folder), "-c", "core.fsmonitor=", *arguments]
@@ -32,12 +32,39 @@ def run_git(folder: Path, *arguments: str) -> bytes:
             command, env=env, stdin=subprocess.DEVNULL, capture_output=True, check=False
         )
     except OSError as error:
-        raise GitError(f"cannot start {printable(git)}: {error.strerror}") from None
+        raise _GitError(f"cannot start {printable(git)}: {error.strerror}") from None
     if done.returncode != 0:
-        raise GitError("git failed: " + printable(done.stderr[:1024].partition(b"\n")[0]))
+        raise _GitError("git failed: " + printable(done.stderr[:1024].partition(b"\n")[0]))
     if len(done.stdout) > _MAX_LIST_BYTES:
-        raise GitError("git's list is past the limit of 256 MiB")
+        raise _GitError("git's list is past the limit of 256 MiB")
     return done.stdout
+
+
+def repository_exclude_file(top: Path) -> Path:
+    """Git is not asked: it may be missing, or refuse a repository of another account."""
+    own = _follow(top / ".git", top / ".git", b"gitdir: ")
+    return _follow(own, own / "commondir", b"") / "info/exclude"
+
+
+def global_exclude_file(folder: Path) -> Path:
+    """What core.excludesFile names in `folder`, or else git's default."""
+    try:
+        named = _run_git(folder, "config", "-z", "--path", "--get", "core.excludesFile")
+    except _GitError:
+        config = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
+        return Path(config, "git/ignore")
+    return folder / os.fsdecode(named.partition(b"\0")[0])
+
+
+def _follow(folder: Path, file: Path, prefix: bytes) -> Path:
+    """Where a file of one line leads, or else `folder`."""
+    if not os.path.isfile(file):
+        return folder
+    try:
+        with file.open("rb") as opened:
+            return file.parent / os.fsdecode(opened.read(8 << 10).rstrip().removeprefix(prefix))
+    except OSError:
+        return folder
 
 
 class GitIndex:
@@ -71,7 +98,7 @@ class GitIndex:
 
     def _list(self, location: Path) -> list[bytes]:
         try:
-            return run_git(location, "ls-files", "-z").split(b"\0")[:-1]
-        except GitError as error:
+            return _run_git(location, "ls-files", "-z").split(b"\0")[:-1]
+        except _GitError as error:
             self.problem = self.problem or str(error)
             return []

@@ -1,0 +1,26 @@
+# Every client checks a file list before it writes anything. Each list here is a FileTree's entries
+# in protobuf's text format, where SUM stands for a digest. No honest coordinator sends a refused one.
+accepted:
+  - '{path: "a/b" digest: SUM}, {path: "a/c" link_target: "../a/b"}'
+  - '{path: "..a/b.." digest: SUM}, {path: "\377\n" folder: true}'
+  - '{path: "a/b/c" link_target: ".././../d"}'
+refused:
+  - '{path: "../a" digest: SUM}'
+  - '{path: "../a" folder: true}'
+  - '{path: "a/../../b" digest: SUM}'
+  - '{path: "a/./b" digest: SUM}'
+  - '{path: "a//b" digest: SUM}'
+  - '{path: "/a" digest: SUM}'
+  - '{path: "" digest: SUM}'
+  - '{path: "a\000b" digest: SUM}'
+  - '{path: "a" digest: "../../b"}'
+  - '{path: "a"}'
+  - '{path: "a" link_target: "/"}'
+  - '{path: "a" link_target: "b\000"}'
+  - '{path: "a/b" link_target: "../.."}'
+  - '{path: "a" link_target: "."}, {path: "b" link_target: "a/.."}'
+  - '{path: "a" link_target: "."}, {path: "a/b" link_target: ".."}'
+  - '{path: "a" link_target: "b"}, {path: "a/c" digest: SUM}'
+  - '{path: "a/c" digest: SUM}, {path: "a" link_target: "b"}'
+  - '{path: "a" link_target: "b"}, {path: "a" digest: SUM}'
+  - '{path: "a" digest: SUM}, {path: "a" digest: "ffffffffffffffffffffffffffffffffffffffffffffffffffffffffffffffff"}'
