@@ -1,3 +1,4 @@
+#include <malloc.h>
 #include <sys/stat.h>
 
 #include <future>
@@ -8,16 +9,15 @@
 #include "agent/environment/python/inspect.h"
 #include "agent/environment/resources/disk_guard.h"
 #include "agent/flags.h"
-#include "agent/footprint.h"
 #include "agent/hardware/inventory.h"
 #include "agent/storage/housekeeper.h"
 #include "agent/uplink/shutdown.h"
 #include "agent/uplink/uplink.h"
 #include "common/files/digest.h"
-#include "common/os/daemon.h"
-#include "common/os/json_logs.h"
-#include "common/os/status_file.h"
-#include "common/os/text_logs.h"
+#include "common/os/daemon/daemon.h"
+#include "common/os/daemon/json_logs.h"
+#include "common/os/daemon/status_file.h"
+#include "common/os/daemon/text_logs.h"
 #include "common/rpc/channel.h"
 #include "common/status/macros.h"
 #include "common/text/printable.h"
@@ -107,7 +107,7 @@ bool IsForOneUser(const AgentOptions& options, const Confiner& confiner) {
   node.set_agent_version(Version());
   node.set_container_runtime(containers.kind);
   node.set_one_user_at_a_time(IsForOneUser(options, confiner));
-  node.mutable_labels()->insert(options.labels.begin(), options.labels.end());
+  for (const auto& [key, value] : options.labels) (*node.mutable_labels())[key] = value;
 
   Attempts attempts(context);
   courier.Notify();
@@ -199,7 +199,7 @@ void TellOfConfinement(const AgentOptions& options, const Confiner& confiner) {
 }
 
 absl::Status RunAgent(AgentOptions options) {
-  ShrinkFootprint();
+  ::mallopt(M_ARENA_MAX, 1);  // An arena for each thread costs more memory than it saves time.
   Daemon daemon(options.has_lifeline);
   options.json_logs ? UseJsonLogs(options.has_lifeline) : UseTextLogs();
   ASSIGN_OR_RETURN(const Connection join, LoadConnection(options.join_file));

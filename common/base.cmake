@@ -35,12 +35,13 @@ muster_library(muster_precision ${common}/precision/*.cc)
 target_include_directories(muster_precision PUBLIC ${MUSTER_ROOT})
 target_compile_features(muster_precision PUBLIC cxx_std_20)
 
-muster_library(muster_base ${common}/text/*.cc ${common}/os/acting.cc ${common}/os/fence.cc ${common}/os/files.cc)
+muster_library(muster_base ${common}/text/*.cc ${common}/os/impersonation.cc ${common}/os/path_jail.cc ${common}/os/files.cc)
 target_include_directories(muster_base SYSTEM PRIVATE ${UTF8PROC_INCLUDE_DIR})
 target_link_libraries(muster_base
     PUBLIC muster_precision absl::btree absl::flat_hash_map absl::flat_hash_set absl::statusor
         absl::str_format absl::time
     PRIVATE ICU::uc ${UTF8PROC_LIBRARY})
 
-muster_library(muster_training ${common}/training/*.cc)
+# With the model families, which the coordinator needs even where the trainer is not built.
+muster_library(muster_training ${common}/training/*.cc ${MUSTER_ROOT}/trainer/models/*.cc)
 target_link_libraries(muster_training PUBLIC muster_base nlohmann_json::nlohmann_json)

@@ -8,7 +8,7 @@
 #include "common/files/file_kinds.h"
 #include "common/files/unpack.h"
 #include "common/jobs/launch.h"
-#include "common/os/fence.h"
+#include "common/os/path_jail.h"
 #include "common/rpc/time.h"
 #include "common/status/macros.h"
 
@@ -28,7 +28,7 @@ void Stamp(const std::string& path, const fs::path& workdir, LaunchRecord& launc
   if (!S_ISREG(info.st_mode)) return;
   stamped.set_inode(info.st_ino);
   stamped.set_size_bytes(info.st_size);
-  stamped.set_modified_nanos(absl::ToUnixNanos(absl::TimeFromTimespec(info.st_mtim)));
+  stamped.set_modified_nanos(UnixNanos(info.st_mtim));
   stamped.set_mode(info.st_mode & 0777);
 }
 

@@ -15,7 +15,7 @@
 #include "common/jobs/findings.h"
 #include "common/jobs/grace.h"
 #include "common/jobs/launch.h"
-#include "common/os/acting.h"
+#include "common/os/impersonation.h"
 #include "common/os/steady_clock.h"
 #include "common/rpc/time.h"
 #include "common/text/printable.h"
@@ -194,7 +194,7 @@ void Follower::Finish() {
   setting_.cgroups.Remove();
   // So that the next attempt is not placed on a disk that this one has filled.
   if (journal.failure) {
-    const ActAsSelf agent;
+    const RevertToSelf agent;
     setting_.hardware.HasFullDisk();
   }
   Report(journal, /*has_exited=*/true);
@@ -204,7 +204,7 @@ v1::StopMode Follower::StopToSend(const v1::Assignment& assignment, v1::StopMode
                                   const supervisor::Journal& journal, absl::Time now) {
   // What a job saved from a broken GPU could not be trusted.
   if (wanted == v1::STOP_MODE_KILL || !device_fault_.empty()) return v1::STOP_MODE_KILL;
-  if (finding_ || (lacks_hook_ && assigned_.spec().precision_guard() == "enforce")) {
+  if (finding_ || (lacks_hook_ && GuardModeOf(assigned_.spec()) == GuardMode::kEnforce)) {
     return v1::STOP_MODE_KILL;
   }
   if (IsTrainerBeyondSaving(assigned_.spec(), setting_.folder, journal.failure)) {
@@ -302,11 +302,11 @@ void Follower::TakeFinding(const std::string& when) {
 
 void Follower::CheckForHook(absl::Time now) {
   const v1::JobSpec& spec = assigned_.spec();
-  if (lacks_hook_ || spec.precision_guard() == "off" || !NeedsPythonHook(spec)) return;
+  if (lacks_hook_ || GuardModeOf(spec) == GuardMode::kOff || !NeedsPythonHook(spec)) return;
   lacks_hook_ = hook_.IsMissing(now);
   // Nothing would notice if the fallback did it harm.
   if (lacks_hook_ && !finding_ && assigned_.can_move_to_bf16() && spec.precision(0) == "bf16" &&
-      spec.precision_guard() != "enforce") {
+      GuardModeOf(spec) != GuardMode::kEnforce) {
     finding_.emplace().set_kind(finding::kNeedsBf16);
     finding_->set_evidence(absl::StrCat(kNoHook, ", which guards a fallback"));
   }
@@ -368,9 +368,9 @@ void Follower::Report(const supervisor::Journal& journal, bool has_exited) {
     report.set_launcher_restarts(events_.launcher_restarts().value_or(0));
     if (finding_) {
       *report.mutable_finding() = *finding_;
-      SetFailure(MakeCause(finding::CauseOf(finding_->kind()), finding_->evidence()),
+      SetFailure(MakeCause(Name(finding::CauseOf(finding_->kind())), finding_->evidence()),
                  /*interrupted=*/false, report);
-    } else if (lacks_hook_ && assigned_.spec().precision_guard() == "enforce") {
+    } else if (lacks_hook_ && GuardModeOf(assigned_.spec()) == GuardMode::kEnforce) {
       SetFailure(
           MakeCause("hook", absl::StrCat("`precision_guard: enforce` ended the job: ", kNoHook),
                     kKeepHook),

@@ -46,7 +46,7 @@ void SetGang(const v1::Assignment& assignment, const LaunchSite& site, Environme
       assignment.node_count() == 1 ? "127.0.0.1" : assignment.master_address();
   Set(env, {"MASTER_ADDR"}, master);
   Set(env, {"MASTER_PORT"}, assignment.master_port());
-  if (spec.launch() == "single") return;
+  if (LaunchModeOf(spec) == LaunchMode::kSingle) return;
   const int restarts = assignment.attempt() - 1 - assignment.requeued_attempts();
   Set(env, {"LOCAL_SIZE", "PL_TRAINER_DEVICES", "LT_DEVICES"}, ranks);
   Set(env, {"CROSS_RANK"}, assignment.node_index());
@@ -104,7 +104,8 @@ void SetCompute(const v1::Assignment& assignment, const LaunchSite& site, Enviro
     Set(env, {"ACCELERATE_USE_CPU"}, "true");
     Set(env, {"PL_TRAINER_ACCELERATOR"}, "cpu");
   }
-  const int ranks = assignment.spec().launch() == "single" ? 1 : assignment.share().ranks();
+  const int ranks =
+      LaunchModeOf(assignment.spec()) == LaunchMode::kSingle ? 1 : assignment.share().ranks();
   int threads = assignment.spec().resources().cpus();
   if (threads == 0 && on_cpu) threads = std::max(site.node.cpus() / ranks, 1);
   // A simulated node's cores do not exist.
@@ -167,12 +168,6 @@ std::vector<std::string> CommandOf(const v1::JobSpec& spec, const v1::Command& o
     command.push_back("--trusted-models=" + pattern);
   }
   return command;
-}
-
-std::vector<std::string> Flattened(const Environment& environment) {
-  std::vector<std::string> entries;
-  for (const auto& [name, value] : environment) entries.push_back(absl::StrCat(name, "=", value));
-  return entries;
 }
 
 // What the job's own `env` may override.

@@ -2,9 +2,8 @@
 
 #include "absl/log/log.h"
 #include "agent/attempt/supervised.h"
-#include "common/os/acting.h"
-#include "common/os/fence.h"
-#include "common/status/macros.h"
+#include "common/os/impersonation.h"
+#include "common/os/path_jail.h"
 
 namespace muster {
 namespace {
@@ -21,7 +20,7 @@ bool IsThere(const fs::path& path) {
   return fs::exists(path, ignored);
 }
 
-// The attempts that have files in a folder. The thread must act for its owner.
+// The attempts that have files in a folder. The thread must impersonate its owner.
 std::vector<AttemptFolder> AttemptsIn(const fs::path& root) {
   const std::string name = root.filename();
   if (name.starts_with(kAsidePrefix)) return {};
@@ -81,8 +80,8 @@ void TakeStock(const fs::path& path, const Accounts& accounts, std::vector<Launc
   const std::optional<UnixIds> ids = accounts.OwnerOf(path);
   std::vector<AttemptFolder> attempts;
   {
-    const ActAs owner(ids);
-    const Fenced fence(ids ? nullptr : FenceAround(path));
+    const Impersonation owner(ids);
+    const ScopedJail jail(ids ? nullptr : JailAround(path));
     attempts = AttemptsIn(path);
     const auto has_journal = [](const AttemptFolder& each) { return IsThere(each.journal()); };
     if (std::ranges::none_of(attempts, has_journal)) {
@@ -101,8 +100,8 @@ void TakeStock(const fs::path& path, const Accounts& accounts, std::vector<Launc
     return;
   }
   {
-    const ActAs owner(ids);
-    const Fenced fence(ids ? nullptr : FenceAround(path));
+    const Impersonation owner(ids);
+    const ScopedJail jail(ids ? nullptr : JailAround(path));
     Supervised unknown = Supervised::Adopt(attempts.front());
     unknown.KillAndWait();
     unknown.CleanUp();
@@ -114,11 +113,10 @@ void TakeStock(const fs::path& path, const Accounts& accounts, std::vector<Launc
 
 absl::Status KeepLaunchRecord(const LaunchRecord& launch, const AttemptFolder& folder,
                               const Accounts& accounts) {
-  const ActAsSelf agent;
+  const RevertToSelf agent;
   const fs::path path = accounts.runs_as_users() ? RecordApart(folder.attempt_id(), accounts)
                                                  : folder.launch_record();
-  ASSIGN_OR_RETURN(const Fd record, OpenFile(path, O_WRONLY | O_CREAT | O_TRUNC));
-  return WriteAll(record, launch.SerializeAsString(), path);
+  return WriteToFile(path, launch.SerializeAsString());
 }
 
 std::vector<Launched> FindLaunched(const Accounts& accounts) {
@@ -140,7 +138,7 @@ std::vector<Launched> FindLaunched(const Accounts& accounts) {
 }
 
 bool WasLaunched(const fs::path& root, const Accounts& accounts) {
-  const ActAs owner(accounts.OwnerOf(root));
+  const Impersonation owner(accounts.OwnerOf(root));
   return std::ranges::any_of(AttemptsIn(root),
                              [](const AttemptFolder& each) { return IsThere(each.journal()); });
 }
@@ -171,7 +169,7 @@ void KeepAsUnsaved(const AttemptFolder& folder, const Accounts& accounts) {
 
 std::optional<Launched> ReadUnsaved(const fs::path& root, const Accounts& accounts) {
   const std::vector<AttemptFolder> attempts = [&] {
-    const ActAs owner(accounts.OwnerOf(root));
+    const Impersonation owner(accounts.OwnerOf(root));
     return AttemptsIn(root);
   }();
   std::optional<LaunchRecord> launch =
@@ -182,7 +180,7 @@ std::optional<Launched> ReadUnsaved(const fs::path& root, const Accounts& accoun
 
 void ForgetUnsaved(const AttemptFolder& folder, const Accounts& accounts) {
   ::unlink(RecordApart(folder.attempt_id(), accounts).c_str());
-  const ActAs owner(accounts.OwnerOf(folder.root));
+  const Impersonation owner(accounts.OwnerOf(folder.root));
   RemoveAll(folder.launch_record());
 }
 

@@ -5,7 +5,7 @@
 #include "agent/attempt/event_masking.h"
 #include "agent/attempt/patience.h"
 #include "common/jobs/events.h"
-#include "common/os/fence.h"
+#include "common/os/path_jail.h"
 #include "common/rpc/channel.h"
 #include "common/rpc/errors.h"
 #include "common/status/macros.h"
@@ -21,8 +21,8 @@ LogShipper::LogShipper(const std::shared_ptr<grpc::Channel>& channel, std::strin
       kind_(kind),
       options_(std::move(options)),
       secrets_(std::move(secrets)),
-      thread_([this, fence = CurrentFence()] {
-        const Fenced fenced(fence);
+      thread_([this, jail = CurrentJail()] {
+        const ScopedJail jailed(jail);
         Run();
       }) {}
 

@@ -12,7 +12,7 @@
 #include "agent/hook/hook.h"
 #include "common/files/file_kinds.h"
 #include "common/jobs/launch.h"
-#include "common/os/acting.h"
+#include "common/os/impersonation.h"
 #include "common/os/signals.h"
 #include "common/status/macros.h"
 #include "common/text/printable.h"
@@ -145,7 +145,7 @@ class Preparer {
     }
     job_.announce("pulling its image");
     ASSIGN_OR_RETURN(const PulledImage pulled,
-                     PullImage(job_.site.containers, spec_.image(), job_.wait));
+                     PullImage(job_.site.containers, spec_.image(), [&] { return job_.wait(-1); }));
     image_id_ = pulled.id;
     if (pulled.is_stale) {
       ready_.folder.warnings.push_back(

@@ -31,7 +31,7 @@ struct Prepared {
   std::optional<v1::Python> python;
 };
 
-// The thread must act for the site's account.
+// The thread must impersonate the site's account.
 // UNAVAILABLE if the node is the cause of a failure, and not the job.
 absl::StatusOr<Prepared> Prepare(const Preparation& preparation);
 

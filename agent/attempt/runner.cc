@@ -13,7 +13,7 @@
 #include "agent/attempt/wrapper.h"
 #include "agent/environment/accounts/reach.h"
 #include "agent/environment/python/inspect.h"
-#include "common/os/acting.h"
+#include "common/os/impersonation.h"
 #include "common/os/steady_clock.h"
 #include "common/rpc/channel.h"
 #include "common/rpc/errors.h"
@@ -116,10 +116,10 @@ void Runner::Run() {
     const std::optional<UnixIds> ids =
         account_ ? account_->ids
                  : context_.accounts.OwnerOf(folder_.root, CurrentAssignment()->account());
-    const ActAs user(ids);
+    const Impersonation user(ids);
     temporary_.emplace(folder_.own, context_.site.inherited);
     if (admitted.ok()) BecomeTenant(ids);
-    const Fenced fence(MakeFence());
+    const ScopedJail jail(MakeJail());
     LogShipper log(context_.channel, folder_.attempt_id(), folder_.log(), LogShipper::Kind::kOutput,
                    MakeTransferOptions());
     absl::StatusOr<Supervised> supervised = !admitted.ok() ? admitted
@@ -154,18 +154,18 @@ absl::Status Runner::Admit() {
   return absl::OkStatus();
 }
 
-std::shared_ptr<const Fence> Runner::MakeFence() const {
-  if (IsActing()) return nullptr;
-  const std::shared_ptr<const Fence> usual =
-      sandbox_ ? context_.confiner.FenceFor(folder_.root, sandbox_->hidden)
-               : context_.confiner.FenceFor(folder_.root);
+std::shared_ptr<const PathJail> Runner::MakeJail() const {
+  if (IsImpersonating()) return nullptr;
+  const std::shared_ptr<const PathJail> usual =
+      sandbox_ ? context_.confiner.JailFor(folder_.root, sandbox_->hidden)
+               : context_.confiner.JailFor(folder_.root);
   if (usual == nullptr) return nullptr;
-  const auto fence = std::make_shared<Fence>(*usual);
+  const auto jail = std::make_shared<PathJail>(*usual);
   for (const fs::path& place : temporary_->places()) {
-    fence->closed.push_back(place.parent_path());
-    fence->open.push_back(place);
+    jail->closed.push_back(place.parent_path());
+    jail->open.push_back(place);
   }
-  return fence;
+  return jail;
 }
 
 void Runner::BecomeTenant(const std::optional<UnixIds>& ids) {
@@ -207,7 +207,7 @@ std::string Runner::WhyNoUsualPython(const v1::JobSpec& spec) const {
   if (!account_ || spec.has_trainer() || !spec.image().empty() || !spec.python_env().empty())
     return "";
   const std::optional<fs::path> python = [&] {
-    const ActAsSelf agent;
+    const RevertToSelf agent;
     return FindPythonOnPath(context_.site.inherited);
   }();
   if (!python) return "";
@@ -253,7 +253,7 @@ absl::StatusOr<v1::GetSuppliesResponse> Runner::GetSupplies(bool only_key,
 }
 
 absl::StatusOr<Supervised> Runner::PrepareAndLaunch(LogShipper& log) {
-  const Fenced fence(sandbox_ ? FenceWidenedBy(sandbox_->owners_folder) : CurrentFence());
+  const ScopedJail jail(sandbox_ ? JailWidenedBy(sandbox_->owners_folder) : CurrentJail());
   v1::Assignment assignment = *CurrentAssignment();
   ASSIGN_OR_RETURN(Reservation reservation, Reserve(assignment));
   RETURN_IF_ERROR(MakeFolders(folder_.root, 0700));

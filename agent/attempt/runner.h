@@ -43,7 +43,7 @@ struct RunnerContext {
 };
 
 // Takes this node's part of one attempt through its life, on a thread of its own. Thread-safe.
-// That thread, and those that it starts, act for the job's account or keep within its fence.
+// That thread, and those that it starts, impersonate the job's account or keep within its jail.
 // A process that exits in the middle loses nothing: the next one adopts the attempt.
 class Runner {
  public:
@@ -83,7 +83,7 @@ class Runner {
   void Run();
   absl::Status AwaitFolder();
   absl::Status Admit();
-  std::shared_ptr<const Fence> MakeFence() const;
+  std::shared_ptr<const PathJail> MakeJail() const;
   absl::StatusOr<Supervised> PrepareAndLaunch(LogShipper& log);
   void BecomeTenant(const std::optional<UnixIds>& ids);
   void GiveTemporaryFolder(LaunchSite& site) const;

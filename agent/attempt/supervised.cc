@@ -13,7 +13,7 @@
 #include "agent/hardware/host.h"
 #include "agent/supervisor/folder_watch.h"
 #include "agent/supervisor/more_time.h"
-#include "common/os/acting.h"
+#include "common/os/impersonation.h"
 #include "common/os/process.h"
 #include "common/os/signals.h"
 #include "common/os/steady_clock.h"
@@ -72,7 +72,7 @@ absl::StatusOr<Supervised> Supervised::Start(const AttemptFolder& folder, superv
   options.descriptors[supervisor::kLogFd] = log.get();
   options.descriptors[supervisor::kJournalFd] = supervised.journal_file_.get();
   for (const Fd& lock : locks) options.descriptors.push_back(lock.get());
-  const ActAsSelf agent;  // The plan names the account.
+  const RevertToSelf agent;  // The plan names the account.
   ASSIGN_OR_RETURN(supervised.child_, Spawn(options));
   supervised.process_.emplace(supervised.child_, folder.own);
   locks.clear();

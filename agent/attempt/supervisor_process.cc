@@ -5,7 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "agent/supervisor/process_tree.h"
-#include "common/os/acting.h"
+#include "common/os/impersonation.h"
 
 namespace muster {
 namespace {
@@ -31,7 +31,7 @@ std::string FolderOf(pid_t process) {
 }  // namespace
 
 std::optional<SupervisorProcess> SupervisorProcess::Find(const fs::path& own) {
-  const ActAsSelf agent;
+  const RevertToSelf agent;
   std::vector<pid_t> found = supervisor::AllProcesses();
   std::erase_if(found, [&](pid_t process) { return FolderOf(process) != own.native(); });
   // Its forks, which serve `muster exec`, have the same command line.
@@ -45,7 +45,7 @@ std::optional<SupervisorProcess> SupervisorProcess::Find(const fs::path& own) {
 }
 
 bool SupervisorProcess::IsStopped() const {
-  const ActAsSelf agent;
+  const RevertToSelf agent;
   const std::string state = StatOf(id_, kState);
   return state == "T" || state == "t";
 }
@@ -63,7 +63,7 @@ std::vector<pid_t> SupervisorProcess::Children() const {
 }
 
 void SupervisorProcess::Signal(int signal) const {
-  const ActAsSelf agent;
+  const RevertToSelf agent;
   supervisor::SignalIf(id_, signal, [&] { return FolderOf(id_) == own_.native(); });
 }
 
@@ -83,7 +83,7 @@ void ContinueSupervisorsUnder(const fs::path& folder) {
 const std::string& PidNamespace() {
   // The kernel reuses a namespace's number, so the start of its first process goes with it.
   static const std::string& name = *new std::string([] {
-    const ActAsSelf agent;
+    const RevertToSelf agent;
     std::error_code ignored;
     return absl::StrCat(fs::read_symlink("/proc/self/ns/pid", ignored).native(), "@",
                         StatOf(1, kStartTicks));

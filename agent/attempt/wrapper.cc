@@ -3,6 +3,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/jobs/command_words.h"
 #include "common/jobs/findings.h"
+#include "common/jobs/launch.h"
 #include "common/text/printable.h"
 
 namespace muster {
@@ -14,7 +15,7 @@ constexpr int64_t kMaxScriptBytes = 1 << 20;
 
 std::optional<v1::Finding> FindWrapper(const v1::Assignment& assignment, const fs::path& workdir) {
   const v1::JobSpec& spec = assignment.spec();
-  if (!spec.script_findings().default_launch() || spec.launch() != "per-gpu" ||
+  if (!spec.script_findings().default_launch() || LaunchModeOf(spec) != LaunchMode::kPerGpu ||
       finding::LedTo(spec, spec.launch()) || assignment.world_size() == 1) {
     return std::nullopt;
   }

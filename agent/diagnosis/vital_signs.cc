@@ -161,8 +161,7 @@ void VitalSigns::KeepPace() {
   kept_pace_ = pace;
   const std::string text = absl::StrCat(pace.steps, " ", absl::ToInt64Microseconds(pace.usual), " ",
                                         absl::ToInt64Microseconds(pace.longest), "\n");
-  const absl::StatusOr<Fd> file = OpenFile(folder_.pace(), O_WRONLY | O_CREAT | O_TRUNC);
-  if (file.ok()) WriteAll(*file, text, folder_.pace()).IgnoreError();
+  WriteToFile(folder_.pace(), text).IgnoreError();
 }
 
 }  // namespace muster

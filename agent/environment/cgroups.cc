@@ -12,7 +12,7 @@
 #include "agent/supervisor/process_tree.h"
 #include "common/files/digest.h"
 #include "common/jobs/launch.h"
-#include "common/os/acting.h"
+#include "common/os/impersonation.h"
 #include "common/text/units.h"
 
 namespace muster {
@@ -35,8 +35,7 @@ bool Lists(const fs::path& file, std::string_view word) {
 }
 
 bool SetControl(const fs::path& file, const absl::AlphaNum& value) {
-  const absl::StatusOr<Fd> opened = OpenFile(file, O_WRONLY | O_CREAT | O_APPEND);
-  return opened.ok() && WriteAll(*opened, value.Piece(), file).ok();
+  return WriteToFile(file, value.Piece(), O_APPEND).ok();
 }
 
 std::optional<int64_t> KillCountIn(const fs::path& file, std::string_view name = "oom_kill") {
@@ -108,7 +107,7 @@ int64_t TaskLimit(const fs::path& parent) {
   int64_t most = int64_t{1} << 22;  // The highest pid_max.
   std::vector<fs::path> files = {"/proc/sys/kernel/pid_max", "/proc/sys/kernel/threads-max"};
   if (!parent.empty()) files.push_back(parent / "pids.max");
-  const ActAsSelf agent;
+  const RevertToSelf agent;
   for (const fs::path& file : files) {
     int64_t limit = 0;
     if (absl::SimpleAtoi(ReadFile(file, kKiB).value_or(""), &limit)) most = std::min(most, limit);
@@ -157,7 +156,7 @@ RankCgroups::RankCgroups(CgroupHome home, const fs::path& attempt_folder,
 }
 
 void RankCgroups::Make(supervisor::Plan& plan) const {
-  const ActAsSelf agent;
+  const RevertToSelf agent;
   for (supervisor::Plan::Rank& rank : plan.ranks) {
     const auto add = [&](const fs::path& home, bool (RankCgroups::*limit)(const fs::path&) const) {
       const fs::path group = GroupOf(home, rank.number);
@@ -173,7 +172,7 @@ void RankCgroups::Make(supervisor::Plan& plan) const {
 }
 
 void RankCgroups::Remove() const {
-  const ActAsSelf agent;
+  const RevertToSelf agent;
   for (const int rank : ranks_) {
     if (memory_bytes_ > 0) KillAndRemove(GroupOf(home_.memory, rank));
     if (cpus_ > 0) KillAndRemove(GroupOf(home_.cpu, rank));
@@ -183,7 +182,7 @@ void RankCgroups::Remove() const {
 
 bool RankCgroups::MayHaveReachedMemoryLimit() const {
   if (memory_bytes_ == 0) return false;
-  const ActAsSelf agent;
+  const RevertToSelf agent;
   return std::ranges::any_of(ranks_, [&](int rank) {
     const fs::path group = GroupOf(home_.memory, rank);
     return home_.is_v2 ? KillCountIn(group / "memory.events", "oom") != 0
@@ -194,7 +193,7 @@ bool RankCgroups::MayHaveReachedMemoryLimit() const {
 std::map<int, int64_t> RankCgroups::MemoryKillCounts() const {
   std::map<int, int64_t> counts;
   if (memory_bytes_ == 0) return counts;
-  const ActAsSelf agent;
+  const RevertToSelf agent;
   for (const int rank : ranks_) {
     const char* file = home_.is_v2 ? "memory.events" : "memory.oom_control";
     if (const auto count = KillCountIn(GroupOf(home_.memory, rank) / file)) counts[rank] = *count;

@@ -11,7 +11,7 @@ absl::Status CheckIsInRegistry(const std::string& image);
 
 // Root would follow a link, or pass through a closed folder, where the account could not. So each
 // mount gets a source that the account can reach and cannot swap: where it could, a folder further
-// up. The thread must act for the account.
+// up. The thread must impersonate the account.
 absl::StatusOr<std::vector<Container::Mount>> PinMounts(const std::vector<Container::Mount>& mounts,
                                                         const Accounts& accounts);
 

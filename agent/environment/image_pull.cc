@@ -1,13 +1,11 @@
 #include "agent/environment/image_pull.h"
 
-#include <poll.h>
-
 #include <algorithm>
-#include <csignal>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/strip.h"
-#include "common/os/acting.h"
+#include "common/os/impersonation.h"
+#include "common/os/run_program.h"
 #include "common/status/macros.h"
 
 namespace muster {
@@ -31,25 +29,16 @@ bool HasMovingTag(std::string_view image) {
 }
 
 absl::StatusOr<PulledImage> PullImage(const ContainerRuntime& runtime, std::string_view image,
-                                      const std::function<absl::Status(int fd)>& wait) {
+                                      const std::function<absl::Status()>& check) {
   absl::ConsumePrefix(&image, "docker://");
-  const ActAsSelf agent;
-  ASSIGN_OR_RETURN(Pipe answer, MakePipe());
+  const RevertToSelf agent;
   ASSIGN_OR_RETURN(
-      const pid_t child,
-      Spawn({.command = {"/bin/sh", "-c", kPull, "sh", runtime.program, std::string(image)},
-             .environment = runtime.environment,
-             .descriptors = {-1, answer.write_end.get(), -1}}));
-  answer.write_end.Close();
-  absl::Status waited;
-  pollfd request = {.fd = answer.read_end.get(), .events = POLLIN};
-  while (waited.ok() && ::poll(&request, 1, 0) <= 0) waited = wait(request.fd);
-  if (!waited.ok()) ::kill(-child, SIGKILL);
-  Reap(child);
-  RETURN_IF_ERROR(waited);
-  char buffer[256];
-  const ssize_t size = ::read(request.fd, buffer, sizeof buffer);
-  std::string_view line(buffer, std::max<ssize_t>(size, 0));
+      const ProgramResult result,
+      RunProgram({.command = {"/bin/sh", "-c", kPull, "sh", runtime.program, std::string(image)},
+                  .environment = runtime.environment,
+                  .keeps_tail = true,
+                  .check = check}));
+  std::string_view line = result.output;
   const bool is_stale = absl::ConsumePrefix(&line, "stale ");
   return PulledImage{std::string(absl::StripAsciiWhitespace(line)), is_stale};
 }

@@ -16,9 +16,9 @@ struct PulledImage {
   bool is_stale = false;  // The pull failed, and the node has an earlier copy.
 };
 
-// With the agent's rights. An image that was built on the node is left as it is. `wait` waits a
-// moment, or for a descriptor, and its failure ends the pull.
+// With the agent's rights. An image that was built on the node is left as it is. `check` is called
+// all the while, and its failure ends the pull.
 absl::StatusOr<PulledImage> PullImage(const ContainerRuntime& runtime, std::string_view image,
-                                      const std::function<absl::Status(int fd)>& wait);
+                                      const std::function<absl::Status()>& check);
 
 }  // namespace muster

@@ -12,7 +12,7 @@
 #include "common/files/digest.h"
 #include "common/files/scan.h"
 #include "common/jobs/launch.h"
-#include "common/os/fence.h"
+#include "common/os/path_jail.h"
 #include "common/status/macros.h"
 
 namespace muster {
@@ -156,7 +156,7 @@ absl::Status Build(const SetupRequest& request, const fs::path& entry, const Set
 // Returns with a shared lock on a finished entry.
 absl::StatusOr<Result> Obtain(const SetupRequest& request, const fs::path& entry, Setup& setup) {
   setup.folder = entry / "env";
-  const Fenced fence(FenceWidenedBy(entry));
+  const ScopedJail jail(JailWidenedBy(entry));
   for (bool has_built = false;;) {
     // First, or the lock under which this attempt has just built would stand in its own way.
     setup.lock.Close();
@@ -191,7 +191,7 @@ absl::Status Replay(const std::vector<std::string>& paths, const fs::path& from,
     const fs::file_status status = fs::symlink_status(from / path, error);
     error.clear();
     // Any of the user's jobs may have rewritten the list.
-    if (NormalizedPath(path) != path || !IsWithinFence((from / path).parent_path())) continue;
+    if (NormalizedPath(path) != path || !IsInJail((from / path).parent_path())) continue;
     RemoveAll(to / path);
     if (fs::is_directory(status)) RETURN_IF_ERROR(MakeFolders(to / path));
     if (fs::is_symlink(status)) {
@@ -223,7 +223,7 @@ absl::StatusOr<Setup> EnsureSetup(const SetupRequest& request) {
     entry.replace_filename(DigestOf(entry.filename().native() + tree).substr(0, 32));
     ASSIGN_OR_RETURN(result, Obtain(request, entry, setup));
   }
-  const Fenced fence(FenceWidenedBy(entry));
+  const ScopedJail jail(JailWidenedBy(entry));
   RETURN_IF_ERROR(Replay(result.made, entry / "work", request.workdir));
   setup.made = std::move(result.made);
   return setup;

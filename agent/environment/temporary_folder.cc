@@ -8,7 +8,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/files/digest.h"
-#include "common/os/fence.h"
+#include "common/os/path_jail.h"
 
 namespace muster {
 namespace {
@@ -92,11 +92,11 @@ void TemporaryFolder::Touch() const {
 void TemporaryFolder::Remove() const {
   for (const fs::path& place : places_) {
     if (!IsPrivate(place.parent_path())) continue;
-    const Fenced fence(FenceAround(place.parent_path()));
+    const ScopedJail jail(JailAround(place.parent_path()));
     RemoveAll(place);
   }
-  // Only a confined job has one, and without a fence its links would be followed.
-  if (CurrentFence() != nullptr) RemoveAll(in_attempt_);
+  // Only a confined job has one, and without a jail its links would be followed.
+  if (CurrentJail() != nullptr) RemoveAll(in_attempt_);
 }
 
 }  // namespace muster

@@ -7,7 +7,7 @@
 
 namespace muster {
 
-// For the account that the thread acts for, which must be the same in every call.
+// For the account that the thread impersonates, which must be the same in every call.
 class TemporaryFolder {
  public:
   // `inherited` is the agent's, whose TMPDIR is where the operator wants such files.

@@ -23,8 +23,7 @@ absl::StatusOr<fs::path> InstallHook(const fs::path& cache_folder) {
     RETURN_IF_ERROR(MakeFolders(path.parent_path()));
     // Other attempts and agents may be writing the same.
     const fs::path temporary = absl::StrCat(path.native(), ".", RandomHex(4));
-    ASSIGN_OR_RETURN(const Fd output, OpenFile(temporary, O_WRONLY | O_CREAT | O_EXCL, 0644));
-    RETURN_IF_ERROR(WriteAll(output, file.text, temporary));
+    RETURN_IF_ERROR(WriteToFile(temporary, file.text, O_EXCL, 0644));
     if (::rename(temporary.c_str(), path.c_str()) != 0) return FileError("write", path);
   }
   return folder;

@@ -7,7 +7,7 @@
 #include "agent/storage/snapshot/unfinished.h"
 #include "agent/storage/snapshot/uploader.h"
 #include "common/files/retention.h"
-#include "common/os/acting.h"
+#include "common/os/impersonation.h"
 #include "common/rpc/channel.h"
 #include "common/rpc/errors.h"
 #include "common/status/macros.h"
@@ -71,8 +71,9 @@ absl::StatusOr<bool> Courier::Deliver(const Launched& unsaved) {
   if (!answer.is_wanted() && !answer.is_stored()) return true;
   bool has_log = false;
   {
-    const ActAs owner(accounts_.OwnerOf(folder.root, unsaved.record.assignment().account()));
-    const Fenced fence(IsActing() ? nullptr : confiner_.FenceFor(folder.root));
+    const Impersonation owner(
+        accounts_.OwnerOf(folder.root, unsaved.record.assignment().account()));
+    const ScopedJail jail(IsImpersonating() ? nullptr : confiner_.JailFor(folder.root));
     // Release 0.1.0 did not record which of its uploads had failed.
     if (answer.is_wanted() || unsaved.record.format() < kAttemptFolderFormat) {
       const Transfer transfer(channel_, {.count =

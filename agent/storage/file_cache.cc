@@ -14,7 +14,7 @@
 #include "absl/time/clock.h"
 #include "agent/hardware/host.h"
 #include "common/files/unpack.h"
-#include "common/os/acting.h"
+#include "common/os/impersonation.h"
 #include "common/status/macros.h"
 #include "common/text/printable.h"
 
@@ -98,8 +98,8 @@ absl::Status FileCache::PlaceInput(const Tree& tree, const fs::path& folder, con
     IsLarge(entry) ? large.push_back(folder / path) : void(small_bytes += CostOfCopy(entry));
   }
   const bool links_all =
-      IsActing() || (links != nullptr && (small_bytes > kMostCopiedOfInput ||
-                                          links->size() + large.size() > kMostLinkedFiles));
+      IsImpersonating() || (links != nullptr && (small_bytes > kMostCopiedOfInput ||
+                                                 links->size() + large.size() > kMostLinkedFiles));
   RETURN_IF_ERROR(PlaceEach(tree, folder, transfer, [&](const v1::FileEntry& entry) {
     return links_all || (links != nullptr && IsLarge(entry)) ? Use::kLink : Use::kReadOnlyCopy;
   }));
@@ -160,7 +160,7 @@ absl::Status FileCache::PlaceEach(const Tree& tree, const fs::path& folder,
 }
 
 absl::Status FileCache::Fill(Sizes wanted, const Transfer& transfer) {
-  const ActAsSelf agent;
+  const RevertToSelf agent;
   const auto is_here = [&](auto& blob) { return IsIntact(folder_ / blob.first, blob.second); };
   std::erase_if(wanted, is_here);
   if (wanted.empty()) return absl::OkStatus();
@@ -218,7 +218,7 @@ absl::Status FileCache::Download(const Sizes& batch, const Transfer& transfer) {
 absl::Status FileCache::Hand(const v1::FileEntry& entry, const fs::path& path, Use use) {
   const fs::path cached = folder_ / entry.digest();
   RETURN_IF_ERROR(Copy(entry, path, use));
-  const ActAsSelf agent;
+  const RevertToSelf agent;
   SetTimes(cached, {.tv_nsec = UTIME_OMIT});
   struct stat info = {};
   if (::lstat(cached.c_str(), &info) == 0 && IsSealed(info, entry.digest()))
@@ -227,10 +227,10 @@ absl::Status FileCache::Hand(const v1::FileEntry& entry, const fs::path& path, U
       absl::StrCat("another job changed the node's copy of ", Quoted(entry.path())));
 }
 
-// The agent opens the content, and the job's account or fence the place where it goes.
+// The agent opens the content, and the job's account or jail the place where it goes.
 absl::Status FileCache::Copy(const v1::FileEntry& entry, const fs::path& path, Use use) {
   const auto open_cached = [&] {
-    const ActAsSelf agent;
+    const RevertToSelf agent;
     return OpenFile(folder_ / entry.digest(), O_RDONLY);
   };
   ASSIGN_OR_RETURN(const Fd source, open_cached());
@@ -258,8 +258,9 @@ bool FileCache::Link(const v1::FileEntry& entry, const fs::path& path) {
   struct stat info = {};
   // The file stays root's, so only root can link it: into an open folder that is the account's.
   const Fd into = OpenFile(path.parent_path(), O_PATH | O_DIRECTORY).value_or(Fd());
-  if (::fstat(into.get(), &info) != 0 || (IsActing() && info.st_uid != ::geteuid())) return false;
-  const ActAsSelf agent;
+  if (::fstat(into.get(), &info) != 0 || (IsImpersonating() && info.st_uid != ::geteuid()))
+    return false;
+  const RevertToSelf agent;
   const absl::MutexLock lock(mutex_);
   if (::lstat(cached.c_str(), &info) != 0) return false;
   if ((info.st_mode & 07777) != ReadOnlyMode(entry) &&
@@ -281,7 +282,7 @@ int64_t FileCache::FreeBytes() const {
 }
 
 void FileCache::GiveWay(int64_t bytes) {
-  const ActAsSelf agent;
+  const RevertToSelf agent;
   if (FreeBytes() - bytes < kDiskLeftFree) Evict({.job_bytes = bytes});
   if (IsDiskFull(folder_, /*was_full=*/false)) Clear();  // It may be short of inodes.
 }
@@ -315,7 +316,7 @@ absl::Status FileCache::MakeRoom(const Sizes& wanted, const Transfer& transfer) 
 }
 
 void FileCache::Evict(const Eviction& eviction) {
-  const ActAsSelf agent;
+  const RevertToSelf agent;
   // Not each time that room is short: a job such as tar notices when an input's times are set.
   const bool notes_use = eviction.unused_since > absl::InfinitePast() &&
                          eviction.unused_since < absl::InfiniteFuture();

@@ -26,7 +26,7 @@ class FileCache {
       : folder_(state_folder / "files-v1"), capacity_bytes_(capacity_bytes) {}
 
   // Writes the tree's files under `folder`, and downloads only what the node lacks. The cache
-  // stays the agent's, also where the thread acts for another account. RESOURCE_EXHAUSTED,
+  // stays the agent's, also where the thread impersonates another account. RESOURCE_EXHAUSTED,
   // before anything is downloaded, if the disk is too small.
   absl::Status Place(const Tree& tree, const fs::path& folder, const Transfer& transfer);
 

@@ -7,7 +7,7 @@
 #include "absl/log/log.h"
 #include "absl/time/clock.h"
 #include "common/files/digest.h"
-#include "common/os/acting.h"
+#include "common/os/impersonation.h"
 
 namespace muster {
 namespace {
@@ -77,7 +77,7 @@ void Housekeeper::DeleteSetups(absl::Time oldest) const {
   DeleteOldSetups(options_.cache_folder / "setups", oldest);
   for (const fs::path& folder : ListFolder(accounts_.view() / "users")) {
     const std::optional<UnixIds> ids = accounts_.OwnerOf(folder);
-    const ActAs owner(ids);
+    const Impersonation owner(ids);
     if (ids) DeleteOldSetups(folder / "setups", oldest);
   }
 }
@@ -92,7 +92,7 @@ void Housekeeper::MakeRoom() const {
       return owner && owner->uid == ids->uid;
     };
     if (!ids || std::ranges::any_of(ListFolder(accounts_.AttemptsFolder()), is_its)) continue;
-    const ActAs owner(ids);
+    const Impersonation owner(ids);
     // Moved first, so that a job that starts meanwhile does not find half of it.
     const fs::path deleted = folder / (std::string(kDeletedPrefix) + "cache");
     ::rename((folder / "home/.cache").c_str(), deleted.c_str());

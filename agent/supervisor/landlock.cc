@@ -1,5 +1,7 @@
 #include "agent/supervisor/landlock.h"
 
+#include "common/os/is_under.h"
+
 #include <fcntl.h>
 #include <sys/syscall.h>
 
@@ -53,7 +55,7 @@ class Ruleset {
 
   void AllowAllBut(const std::vector<std::string>& hidden, const fs::path& path,
                    uint64_t rights = ~uint64_t{0}) const {
-    const auto is_below = [&](const std::string& each) { return Holds(path, each); };
+    const auto is_below = [&](const std::string& each) { return IsUnder(each, path.native()); };
     if (std::ranges::none_of(hidden, is_below)) return Allow(path, rights);
     if (std::ranges::count(hidden, path.native()) > 0) return;
     std::error_code error;

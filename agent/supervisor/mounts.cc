@@ -15,6 +15,7 @@
 #include <sstream>
 
 #include "agent/supervisor/process_tree.h"
+#include "common/os/is_under.h"
 
 namespace muster::supervisor {
 namespace {
@@ -94,7 +95,7 @@ bool Hide(const std::string& path, const std::vector<std::string>& own) {
   std::vector<std::pair<Fd, std::string>> shown;
   std::map<std::string, std::string> links;
   for (const std::string& each : own) {
-    if (!Holds(path, each)) continue;
+    if (!IsUnder(each, path)) continue;
     std::error_code is_no_link;
     const std::string target = std::filesystem::read_symlink(each, is_no_link);
     if (is_no_link) {

@@ -217,7 +217,7 @@ std::optional<int> RankNumberOf(pid_t process) {
 }
 
 bool HasRankMark(pid_t process, const std::string& variable) {
-  // The real uid is what prlimit goes by, so whoever acts for the job's account reads /proc.
+  // The real uid is what prlimit goes by, so whoever impersonates the job's account reads /proc.
   if (::geteuid() != ::getuid()) {
     struct stat info = {};
     return ::stat(ProcPath(process, "").c_str(), &info) == 0 && info.st_uid == ::geteuid() &&

@@ -10,7 +10,7 @@
 #include <string_view>
 #include <vector>
 #include "common/os/fd.h"
-#include "common/os/holds.h"
+#include "common/os/is_under.h"
 #include "common/os/unix_ids.h"
 
 namespace muster::supervisor {

@@ -4,8 +4,8 @@
 
 #include "agent/hardware/locks.h"
 #include "common/devices/device.h"
-#include "common/os/acting.h"
-#include "common/os/fence.h"
+#include "common/os/impersonation.h"
+#include "common/os/path_jail.h"
 
 namespace muster {
 
@@ -58,8 +58,8 @@ void Attempts::FlushAtEnd() {
   const absl::MutexLock lock(mutex_);
   for (const auto& [id, runner] : runners_) {
     const AttemptFolder folder = FolderOf(id, context_.accounts);
-    const ActAs owner(context_.accounts.OwnerOf(folder.root));
-    const Fenced fence(IsActing() ? nullptr : FenceAround(folder.root));
+    const Impersonation owner(context_.accounts.OwnerOf(folder.root));
+    const ScopedJail jail(IsImpersonating() ? nullptr : JailAround(folder.root));
     Supervised::Adopt(folder).FlushAtEnd();
   }
 }

@@ -7,8 +7,8 @@
 #include "absl/strings/numbers.h"
 #include "agent/attempt/leftovers.h"
 #include "agent/supervisor/protocol.h"
-#include "common/os/acting.h"
-#include "common/os/fence.h"
+#include "common/os/impersonation.h"
+#include "common/os/path_jail.h"
 #include "common/os/steady_clock.h"
 #include "common/text/units.h"
 
@@ -44,9 +44,9 @@ Fd ConnectTo(const AttemptFolder& folder, const Accounts& accounts) {
     // The folder is root's for a moment, but only while it is empty.
     if (std::error_code ignored; fs::exists(fs::symlink_status(folder.exec_socket(), ignored))) {
       // The job may have put a link to another socket there.
-      const ActAs owner(accounts.OwnerOf(folder.root));
-      const Fenced fence(IsActing() ? nullptr : FenceAround(folder.root));
-      if (!IsWithinFence(folder.exec_socket())) return {};
+      const Impersonation owner(accounts.OwnerOf(folder.root));
+      const ScopedJail jail(IsImpersonating() ? nullptr : JailAround(folder.root));
+      if (!IsInJail(folder.exec_socket())) return {};
       Fd connection = supervisor::OpenExecSocket(folder.exec_socket(), ::connect);
       if (connection.valid()) {
         const absl::StatusOr<std::string> key = ReadFile(folder.exec_key(), kKiB);

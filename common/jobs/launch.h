@@ -6,16 +6,30 @@
 #include <vector>
 
 #include "common/files/tree.h"
+#include "common/jobs/states.h"
 #include "muster/v1/job.pb.h"
 
 namespace muster {
 
-inline const std::vector<std::string_view> kLaunchModes = {"per-gpu", "per-node", "single"};
-inline const std::vector<std::string_view> kGuardModes = {"steer", "warn", "enforce", "off"};
+enum class LaunchMode { kUnset, kPerGpu, kPerNode, kSingle };
+template <>
+inline constexpr auto kApiWords<LaunchMode> =
+    std::to_array<std::string_view>({"per-gpu", "per-node", "single"});
+inline LaunchMode LaunchModeOf(const v1::JobSpec& spec) {
+  return FromName<LaunchMode>(spec.launch());
+}
+
+enum class GuardMode { kUnset, kSteer, kWarn, kEnforce, kOff };
+template <>
+inline constexpr auto kApiWords<GuardMode> =
+    std::to_array<std::string_view>({"steer", "warn", "enforce", "off"});
+inline GuardMode GuardModeOf(const v1::JobSpec& spec) {
+  return FromName<GuardMode>(spec.precision_guard());
+}
 
 // Whether Muster starts every rank itself, and not just one process on each node.
 inline bool StartsEachRank(const v1::JobSpec& spec) {
-  return spec.launch() != "per-node" && spec.launch() != "single";
+  return LaunchModeOf(spec) != LaunchMode::kPerNode && LaunchModeOf(spec) != LaunchMode::kSingle;
 }
 
 inline bool NamesPythonByPath(const v1::JobSpec& spec) {
@@ -40,8 +54,9 @@ inline bool NeedsPythonHook(const v1::JobSpec& spec) {
   const v1::Resources& asked = spec.resources();
   const bool may_relaunch = spec.script_findings().default_launch() &&
                             std::max({asked.gpus(), asked.procs(), asked.nodes()}) > 1;
-  return !spec.has_trainer() && (spec.precision_guard() != "off" || may_relaunch ||
-                                 !spec.checkpoint_dir().empty() || spec.launch() == "per-node");
+  return !spec.has_trainer() &&
+         (GuardModeOf(spec) != GuardMode::kOff || may_relaunch || !spec.checkpoint_dir().empty() ||
+          LaunchModeOf(spec) == LaunchMode::kPerNode);
 }
 
 // The absolute paths that each of the job's nodes must have, sorted.

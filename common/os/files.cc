@@ -7,8 +7,8 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
-#include "common/os/acting.h"
-#include "common/os/fence.h"
+#include "common/os/impersonation.h"
+#include "common/os/path_jail.h"
 #include "common/status/macros.h"
 #include "common/text/printable.h"
 #include "common/text/units.h"
@@ -51,9 +51,9 @@ absl::Status FileError(std::string_view action, const fs::path& path, std::error
 }
 
 absl::StatusOr<Fd> OpenFile(const fs::path& path, int flags, mode_t mode) {
-  Fd file = CurrentFence() ? OpenFenced(path, flags, mode)
-            : IsActing()   ? OpenForAnother(path, flags, mode)
-                           : Fd(::open(path.c_str(), flags | O_CLOEXEC, mode));
+  Fd file = CurrentJail()       ? OpenInJail(path, flags, mode)
+            : IsImpersonating() ? OpenForAnother(path, flags, mode)
+                                : Fd(::open(path.c_str(), flags | O_CLOEXEC, mode));
   if (!file.valid()) return FileError((flags & O_ACCMODE) == O_RDONLY ? "read" : "write", path);
   return file;
 }
@@ -73,19 +73,30 @@ absl::StatusOr<std::string> ReadFile(const fs::path& path, int64_t limit) {
   return content;
 }
 
-absl::StatusOr<std::string> ReadAt(const Fd& file, int64_t offset, int64_t size,
-                                   const fs::path& path) {
+absl::StatusOr<struct stat> StatFile(const Fd& file, const fs::path& path) {
   struct stat info = {};
   if (::fstat(file.get(), &info) != 0) return FileError("read", path);
-  std::string data(std::clamp<int64_t>(info.st_size - offset, 0, size), '\0');
-  int64_t filled = 0;
-  while (filled < std::ssize(data)) {
+  return info;
+}
+
+absl::StatusOr<size_t> ReadInto(const Fd& file, int64_t offset, std::span<char> bytes,
+                                const fs::path& path) {
+  size_t filled = 0;
+  while (filled < bytes.size()) {
     const ssize_t got = TEMP_FAILURE_RETRY(
-        ::pread(file.get(), data.data() + filled, data.size() - filled, offset + filled));
+        ::pread(file.get(), bytes.data() + filled, bytes.size() - filled, offset + filled));
     if (got < 0) return FileError("read", path);
     if (got == 0) break;
     filled += got;
   }
+  return filled;
+}
+
+absl::StatusOr<std::string> ReadAt(const Fd& file, int64_t offset, int64_t size,
+                                   const fs::path& path) {
+  ASSIGN_OR_RETURN(const struct stat info, StatFile(file, path));
+  std::string data(std::clamp<int64_t>(info.st_size - offset, 0, size), '\0');
+  ASSIGN_OR_RETURN(const size_t filled, ReadInto(file, offset, data, path));
   data.resize(filled);
   return data;
 }
@@ -97,6 +108,11 @@ absl::Status WriteAll(const Fd& file, std::string_view data, const fs::path& pat
     data.remove_prefix(written);
   }
   return absl::OkStatus();
+}
+
+absl::Status WriteToFile(const fs::path& path, std::string_view data, int how, mode_t mode) {
+  ASSIGN_OR_RETURN(const Fd file, OpenFile(path, O_WRONLY | O_CREAT | how, mode));
+  return WriteAll(file, data, path);
 }
 
 int64_t FileSize(const fs::path& path) {
@@ -120,9 +136,24 @@ std::vector<fs::path> ListFolder(const fs::path& folder) {
   return entries;
 }
 
+absl::Status TruncateFile(const Fd& file, int64_t size, const fs::path& path) {
+  return ::ftruncate(file.get(), size) == 0 ? absl::OkStatus() : FileError("write", path);
+}
+
+absl::Status SyncFile(const Fd& file, const fs::path& path) {
+  // EINVAL: the file system has no such operation, as some network ones lack for folders.
+  return ::fsync(file.get()) == 0 || errno == EINVAL ? absl::OkStatus() : FileError("flush", path);
+}
+
 absl::Status SyncPath(const fs::path& path) {
   ASSIGN_OR_RETURN(const Fd file, OpenFile(path, O_RDONLY));
-  return ::fsync(file.get()) == 0 ? absl::OkStatus() : FileError("flush", path);
+  return SyncFile(file, path);
+}
+
+absl::Status CommitFile(const Fd& file, const fs::path& temporary, const fs::path& path) {
+  RETURN_IF_ERROR(SyncFile(file, temporary));
+  if (::rename(temporary.c_str(), path.c_str()) != 0) return FileError("write", path);
+  return SyncPath(fs::absolute(path).parent_path());
 }
 
 absl::Status WritePrivateFile(const fs::path& path, std::string_view content) {
@@ -130,14 +161,12 @@ absl::Status WritePrivateFile(const fs::path& path, std::string_view content) {
   ::unlink(temporary.c_str());
   ASSIGN_OR_RETURN(const Fd file, OpenFile(temporary, O_WRONLY | O_CREAT | O_EXCL));
   RETURN_IF_ERROR(WriteAll(file, content, temporary));
-  RETURN_IF_ERROR(SyncPath(temporary));
-  if (::rename(temporary.c_str(), path.c_str()) != 0) return FileError("write", path);
-  return SyncPath(fs::absolute(path).parent_path());
+  return CommitFile(file, temporary, path);
 }
 
 absl::Status MakeFolders(const fs::path& path, mode_t mode) {
-  if (CurrentFence()) {
-    return MakeFoldersFenced(path, mode) ? absl::OkStatus() : FileError("make the folder", path);
+  if (CurrentJail()) {
+    return MakeFoldersInJail(path, mode) ? absl::OkStatus() : FileError("make the folder", path);
   }
   if (::mkdir(path.c_str(), mode) == 0) return absl::OkStatus();
   if (errno == ENOENT && path.has_parent_path()) {
@@ -164,7 +193,7 @@ absl::Status CopyFile(const fs::path& from, const fs::path& to) {
 }
 
 void RemoveAll(const fs::path& path) {
-  if (CurrentFence()) return RemoveFenced(path);
+  if (CurrentJail()) return RemoveInJail(path);
   std::error_code error;
   if (fs::is_directory(fs::symlink_status(path, error))) {
     ::chmod(path.c_str(), 0700);
@@ -186,7 +215,7 @@ absl::StatusOr<Fd> LockStateFolder(const fs::path& folder, std::string_view daem
                      absl::StripAsciiWhitespace(ReadFile(path, kKiB).value_or("")),
                      "; stop that one, or give this ", daemon, " another --state-dir"));
   }
-  if (::ftruncate(lock.get(), 0) != 0) return FileError("write", path);
+  RETURN_IF_ERROR(TruncateFile(lock, 0, path));
   RETURN_IF_ERROR(WriteAll(lock, absl::StrCat(::getpid(), "\n"), path));
   return lock;
 }

@@ -2,14 +2,17 @@
 #pragma once
 
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #include <cstdint>
 #include <filesystem>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 #include "common/os/fd.h"
 
 namespace muster {
@@ -29,7 +32,20 @@ absl::StatusOr<std::string> ReadFile(const fs::path& path, int64_t limit);
 // Up to `size` bytes; fewer only at the end of the file. `path` is for the error message.
 absl::StatusOr<std::string> ReadAt(const Fd& file, int64_t offset, int64_t size,
                                    const fs::path& path);
+absl::StatusOr<size_t> ReadInto(const Fd& file, int64_t offset, std::span<char> bytes,
+                                const fs::path& path);
 absl::Status WriteAll(const Fd& file, std::string_view data, const fs::path& path);
+absl::Status TruncateFile(const Fd& file, int64_t size, const fs::path& path);
+absl::StatusOr<struct stat> StatFile(const Fd& file, const fs::path& path);
+
+// Opens, writes and closes, with no flush. `how` is O_TRUNC, O_APPEND or O_EXCL.
+absl::Status WriteToFile(const fs::path& path, std::string_view data, int how = O_TRUNC,
+                         mode_t mode = 0600);
+
+// For the times in a `struct stat`.
+inline int64_t UnixNanos(const timespec& time) {
+  return absl::ToUnixNanos(absl::TimeFromTimespec(time));
+}
 
 // 0 if the file is missing.
 int64_t FileSize(const fs::path& path);
@@ -42,6 +58,10 @@ std::vector<fs::path> ListFolder(const fs::path& folder);
 
 // Flushes a file's content, or a folder's entries, to the disk.
 absl::Status SyncPath(const fs::path& path);
+absl::Status SyncFile(const Fd& file, const fs::path& path);
+
+// Flushes `file`, which is open at `temporary`, and renames it to `path` durably.
+absl::Status CommitFile(const Fd& file, const fs::path& temporary, const fs::path& path);
 
 // Replaces the file with one of mode 0600. After a crash it is either the old or the new one.
 absl::Status WritePrivateFile(const fs::path& path, std::string_view content);

@@ -1,20 +1,25 @@
-// Starting child processes. Always through posix_spawn, since gRPC's threads make fork unsafe.
+// Starting child processes. Never through fork(3), whose handlers can deadlock with gRPC's threads.
 #pragma once
 
 #include <sys/types.h>
 
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "common/os/files.h"
+#include "common/os/unix_ids.h"
 
 namespace muster {
 
 using Environment = std::map<std::string, std::string>;
 
 Environment CurrentEnvironment();
+
+// As NAME=VALUE.
+std::vector<std::string> Flattened(const Environment& environment);
 
 // The path of another of Muster's programs, which are installed side by side.
 fs::path SiblingProgram(std::string_view name);
@@ -27,6 +32,9 @@ struct SpawnOptions {
   Environment environment;
   // Entry i becomes the child's descriptor i; -1 stands for /dev/null.
   std::vector<int> descriptors;
+  // For root: the child takes these for good, and starts in `/`. It exits with 126 if it cannot
+  // take them or run the program.
+  std::optional<UnixIds> ids;
 };
 
 // The child leads a new session, so a terminal's signals miss it, and has default signal handling.

@@ -11,7 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
-#include "common/os/acting.h"
+#include "common/os/impersonation.h"
 #include "common/text/printable.h"
 
 namespace muster {

@@ -26,7 +26,7 @@ absl::StatusOr<Account> LookUpAccount(const std::string& text);
 std::optional<gid_t> LookUpGroup(const std::string& text);
 
 // Puts the account's variables in the place of those that describe the agent's own. The thread must
-// act for the account.
+// impersonate the account.
 Environment EnvironmentOf(const Account& account, Environment inherited);
 
 }  // namespace muster

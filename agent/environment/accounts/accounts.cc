@@ -13,7 +13,7 @@
 #include "agent/environment/accounts/reach.h"
 #include "common/files/digest.h"
 #include "common/files/path_within.h"
-#include "common/os/acting.h"
+#include "common/os/impersonation.h"
 #include "common/status/macros.h"
 #include "common/text/printable.h"
 
@@ -57,7 +57,7 @@ absl::Status CheckCanBecome(const Account& account) {
   // With this bit, root's capabilities would outlast the change.
   if ((::prctl(PR_GET_SECUREBITS) & SECBIT_NO_SETUID_FIXUP) != 0) {
     errno = EPERM;
-  } else if (CanActAs(account.ids)) {
+  } else if (CanImpersonate(account.ids)) {
     return absl::OkStatus();
   }
   const std::string cause = ::strerror(errno);
@@ -82,7 +82,7 @@ absl::StatusOr<Accounts> Accounts::Open(AccountOptions options, const fs::path& 
   ASSIGN_OR_RETURN(const Account nobody, LookUpAccount(""));
   if (!accounts.runs_as_users()) {
     // For the jobs that an earlier agent has left.
-    if (CanActAs(nobody.ids)) accounts.MakeView(nobody).IgnoreError();
+    if (CanImpersonate(nobody.ids)) accounts.MakeView(nobody).IgnoreError();
     return accounts;
   }
   RETURN_IF_ERROR(CheckCanBecome(nobody));
@@ -114,7 +114,7 @@ absl::Status Accounts::OpenStateFolder() const {
 
 absl::Status Accounts::MakeView(const Account& nobody) {
   const std::optional<fs::path> obstacle = [&] {
-    const ActAs user(nobody.ids);
+    const Impersonation user(nobody.ids);
     return WhatBlocks(state_folder_, X_OK);
   }();
   if (!obstacle) return absl::OkStatus();
@@ -207,7 +207,7 @@ std::optional<UnixIds> Accounts::OwnerOf(const fs::path& folder,
 
 void Accounts::Remove(const fs::path& folder) const {
   {
-    const ActAs owner(OwnerOf(folder));
+    const Impersonation owner(OwnerOf(folder));
     RemoveAll(folder);
   }
   if (has_others_folders_) ::rmdir(folder.c_str());
@@ -218,7 +218,7 @@ std::optional<UnixIds> Accounts::LeastIdsFor(const fs::path& program) const {
   const absl::StatusOr<Account> nobody = Find("");
   UnixIds ids = nobody.ok() ? nobody->ids : UnixIds{kOverflowId, kOverflowId};
   const std::optional<fs::path> obstacle = [&] {
-    const ActAs user(ids);
+    const Impersonation user(ids);
     return WhatBlocks(program, X_OK);
   }();
   struct stat info = {};
@@ -238,7 +238,7 @@ std::vector<std::string> Accounts::Warnings(const std::vector<fs::path>& pythons
   const absl::StatusOr<Account> nobody = Find("");
   if (!runs_as_users() || !nobody.ok()) return warnings;
   const auto check_reach = [&](std::string_view what, const fs::path& program) {
-    const ActAs user(nobody->ids);
+    const Impersonation user(nobody->ids);
     const absl::Status status = CheckReach(nobody->name, what, program, X_OK);
     if (!status.ok())
       warnings.push_back(absl::StrCat("jobs run as their users, and ", status.message()));

@@ -1,8 +1,9 @@
 // Keeps the jobs of a root agent apart from it and from each other.
 //
 // An attempt's folder belongs to its account, and stands in a folder that only root can change.
-// Whoever works in it acts for that account (common/os/acting.h), so nothing that a job leaves
-// there can borrow root's rights. What the agent must believe is kept under records/ instead.
+// Whoever works in it impersonates that account (common/os/impersonation.h), so nothing that a job
+// leaves there can borrow root's rights. What the agent must believe is kept under records/
+// instead.
 #pragma once
 
 #include <optional>
@@ -19,7 +20,7 @@ struct AccountOptions {
   std::vector<gid_t> extra_groups;
 };
 
-// Thread-safe. Its callers must act for no account.
+// Thread-safe. Its callers must not be impersonating.
 class Accounts {
  public:
   // Lets every account pass through the state folder. Call it before any thread starts, since it
@@ -43,7 +44,7 @@ class Accounts {
   absl::StatusOr<std::optional<Account>> Admit(const std::string& account,
                                                const fs::path& attempt_folder) const;
 
-  // Whom to act for in an attempt's or an account's folder; nothing if it is the agent's. The
+  // Whom to impersonate in an attempt's or an account's folder; nothing if it is the agent's. The
   // groups are those of `account`, if that still names the owner.
   std::optional<UnixIds> OwnerOf(const fs::path& folder,
                                  const std::optional<std::string>& account = std::nullopt) const;

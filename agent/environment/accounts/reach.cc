@@ -3,7 +3,7 @@
 #include <sys/stat.h>
 
 #include "absl/strings/str_cat.h"
-#include "common/os/acting.h"
+#include "common/os/impersonation.h"
 #include "common/text/printable.h"
 
 namespace muster {
@@ -24,7 +24,7 @@ std::optional<fs::path> WhatBlocks(const fs::path& path, int mode) {
   if (MayAccess(path, mode) || errno != EACCES) return std::nullopt;
   // A link, such as a virtual environment's python, may be what leads into a closed folder.
   const fs::path real = [&] {
-    const ActAsSelf agent;
+    const RevertToSelf agent;
     std::error_code ignored;
     return fs::weakly_canonical(path, ignored);
   }();

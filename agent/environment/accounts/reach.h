@@ -9,8 +9,8 @@
 
 namespace muster {
 
-// The folder on the way to `path` that is closed to the account that the thread acts for; or `path`
-// itself, if that refuses `mode`. Nothing if it can be reached, or is missing.
+// The folder on the way to `path` that is closed to the account that the thread impersonates; or
+// `path` itself, if that refuses `mode`. Nothing if it can be reached, or is missing.
 std::optional<fs::path> WhatBlocks(const fs::path& path, int mode);
 
 // The same, as a failure that names the fix. `what` is "the trainer".
@@ -18,7 +18,7 @@ absl::Status CheckReach(std::string_view account, std::string_view what, const f
                         int mode);
 
 // The longest start of `path`, which must hold no link, in whose place the account that the thread
-// acts for cannot put something else. Root may use it without being led astray.
+// impersonates cannot put something else. Root may use it without being led astray.
 fs::path FirmPartOf(const fs::path& path);
 
 // The first part of `path` that someone other than root can change.

@@ -6,6 +6,7 @@
 #include "agent/supervisor/confinement.h"
 #include "agent/supervisor/landlock.h"
 #include "common/files/digest.h"
+#include "common/os/run_program.h"
 #include "common/status/macros.h"
 
 namespace muster {
@@ -15,11 +16,10 @@ using Way = supervisor::Confinement::Way;
 
 // In a process of its own, which a seccomp filter may kill for it. Returns the Landlock ABI.
 std::optional<int> Try(Way way, const fs::path& folder) {
-  const absl::StatusOr<pid_t> child =
-      Spawn({.command = {SiblingProgram("muster-supervisor"), std::string(supervisor::kTryFlag),
-                         absl::StrCat(static_cast<int>(way)), folder},
-             .descriptors = {-1, -1, -1}});
-  const int abi = child.ok() ? Reap(*child) - supervisor::kConfinedWithAbi : -1;
+  const absl::StatusOr<ProgramResult> run = RunProgram(
+      {.command = {SiblingProgram("muster-supervisor"), std::string(supervisor::kTryFlag),
+                   absl::StrCat(static_cast<int>(way)), folder}});
+  const int abi = run.ok() ? run->exit_code - supervisor::kConfinedWithAbi : -1;
   return abi >= 0 && abi < supervisor::kConfinedWithAbi ? std::optional(abi) : std::nullopt;
 }
 
@@ -71,19 +71,19 @@ absl::StatusOr<std::optional<Sandbox>> Confiner::SandboxFor(const v1::Assignment
   return sandbox;
 }
 
-std::shared_ptr<const Fence> Confiner::FenceFor(const fs::path& job_folder) {
-  return way_ ? FenceFor(job_folder, private_paths_.List()) : nullptr;
+std::shared_ptr<const PathJail> Confiner::JailFor(const fs::path& job_folder) {
+  return way_ ? JailFor(job_folder, private_paths_.List()) : nullptr;
 }
 
-std::shared_ptr<const Fence> Confiner::FenceFor(const fs::path& job_folder,
-                                                const std::vector<std::string>& hidden) const {
-  const auto fence = std::make_shared<Fence>(*FenceAround(job_folder));
-  fence->closed.assign(hidden.begin(), hidden.end());
-  fence->closed.emplace_back("/proc");
+std::shared_ptr<const PathJail> Confiner::JailFor(const fs::path& job_folder,
+                                                  const std::vector<std::string>& hidden) const {
+  const auto jail = std::make_shared<PathJail>(*JailAround(job_folder));
+  jail->closed.assign(hidden.begin(), hidden.end());
+  jail->closed.emplace_back("/proc");
   if (fs::path blobs = private_paths_.blob_folder(); !blobs.empty()) {
-    fence->by_name.push_back(std::move(blobs));
+    jail->by_name.push_back(std::move(blobs));
   }
-  return fence;
+  return jail;
 }
 
 }  // namespace muster

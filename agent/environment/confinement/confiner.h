@@ -1,6 +1,6 @@
 // Keeps jobs that run as the agent apart from it and from each other. The supervisor does that to a
-// job's processes (agent/supervisor/confinement.h), and a fence (common/os/fence.h) to the threads
-// that work in its folder.
+// job's processes (agent/supervisor/confinement.h), and a jail (common/os/path_jail.h) to the
+// threads that work in its folder.
 #pragma once
 
 #include <memory>
@@ -9,7 +9,7 @@
 #include "agent/environment/confinement/private_paths.h"
 #include "agent/environment/confinement/sandbox.h"
 #include "common/files/transfer.h"
-#include "common/os/fence.h"
+#include "common/os/path_jail.h"
 
 namespace muster {
 
@@ -35,9 +35,9 @@ class Confiner {
   absl::StatusOr<std::optional<Sandbox>> SandboxFor(const v1::Assignment& assignment,
                                                     const Transfer& transfer);
   // For a thread that works in this folder of a job's. Null if jobs are not confined.
-  std::shared_ptr<const Fence> FenceFor(const fs::path& job_folder);
-  std::shared_ptr<const Fence> FenceFor(const fs::path& job_folder,
-                                        const std::vector<std::string>& hidden) const;
+  std::shared_ptr<const PathJail> JailFor(const fs::path& job_folder);
+  std::shared_ptr<const PathJail> JailFor(const fs::path& job_folder,
+                                          const std::vector<std::string>& hidden) const;
 
  private:
   const fs::path cache_folder_;

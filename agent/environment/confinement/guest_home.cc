@@ -9,9 +9,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "agent/environment/confinement/private_paths.h"
-#include "common/files/credentials.h"
-#include "common/os/acting.h"
-#include "common/os/fence.h"
+#include "common/files/workdir/credentials.h"
+#include "common/os/impersonation.h"
+#include "common/os/is_under.h"
+#include "common/os/path_jail.h"
 #include "common/text/units.h"
 
 namespace muster {
@@ -90,11 +91,10 @@ void Share(const fs::path& original, const fs::path& place, const fs::path& own_
   // The hub's library rewrites these in place.
   const bool is_copied = original.parent_path().filename() == "refs";
   const std::string text = is_copied ? ReadFile(original, kKiB).value_or("") : "";
-  const Fenced fence(FenceAround(own_home));
+  const ScopedJail jail(JailAround(own_home));
   if (!MakeFolders(place.parent_path(), 0700).ok()) return;
   if (!text.empty()) {
-    const absl::StatusOr<Fd> copy = OpenFile(place, O_WRONLY | O_CREAT | O_EXCL);
-    if (copy.ok()) WriteAll(*copy, text, place).IgnoreError();
+    WriteToFile(place, text, O_EXCL).IgnoreError();
   } else if (const FolderEntry link = EntryAt(place); link.folder.valid()) {
     [[maybe_unused]] const int is_there =
         ::symlinkat(original.c_str(), link.folder.get(), link.name.c_str());
@@ -103,7 +103,7 @@ void Share(const fs::path& original, const fs::path& place, const fs::path& own_
 
 // Such a link would keep the guest from using the name.
 void RemoveDeadLinks(const fs::path& home, const fs::path& own_home) {
-  const Fenced fence(FenceAround(own_home));
+  const ScopedJail jail(JailAround(own_home));
   for (const fs::path& path : ListFolder(own_home)) {
     std::error_code ignored;
     const fs::path target = fs::read_symlink(path, ignored);
@@ -127,12 +127,14 @@ void CloseAccountsHome(Sandbox& sandbox) {
     std::error_code error;
     const fs::path real = fs::canonical(path, error);
     // It may be a link to /dev/null.
-    if (!error && !fs::is_other(real, error) && !Holds(real, home)) hidden.insert(real);
+    if (!error && !fs::is_other(real, error) && !IsUnder(home.native(), real.native()))
+      hidden.insert(real);
   }
   sandbox.hidden = Outermost(hidden);
   // A container's account often has / or /tmp for a home, which is nobody's own.
-  const auto hides_home = [&](const std::string& path) { return Holds(path, home); };
-  if (!home.empty() && !Holds(home, "/tmp") && std::ranges::none_of(sandbox.hidden, hides_home)) {
+  const auto hides_home = [&](const std::string& path) { return IsUnder(home.native(), path); };
+  if (!home.empty() && !IsUnder("/tmp", home.native()) &&
+      std::ranges::none_of(sandbox.hidden, hides_home)) {
     sandbox.read_only_home = home;
   }
 }
@@ -143,7 +145,7 @@ void EnterGuestHome(const Sandbox& sandbox, Environment& environment) {
   if (const fs::path& home = sandbox.read_only_home; !home.empty()) {
     RemoveDeadLinks(home, own);
     for (const fs::path& path : SharedPartsOf(home)) {
-      const auto hides = [&](const std::string& each) { return Holds(each, path); };
+      const auto hides = [&](const std::string& each) { return IsUnder(path.native(), each); };
       if (std::ranges::none_of(sandbox.hidden, hides)) {
         Share(path, own / path.lexically_relative(home), own);
       }

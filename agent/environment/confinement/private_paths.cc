@@ -10,7 +10,8 @@
 #include "absl/strings/str_cat.h"
 #include "agent/supervisor/process_tree.h"
 #include "agent/supervisor/protocol.h"
-#include "common/os/acting.h"
+#include "common/os/impersonation.h"
+#include "common/os/is_under.h"
 #include "common/text/units.h"
 
 namespace muster {
@@ -62,7 +63,7 @@ std::vector<std::string> Outermost(const std::set<fs::path>& paths) {
   // A folder comes just before all that is under it.
   std::vector<std::string> outermost;
   for (const fs::path& path : paths) {
-    if (outermost.empty() || !Holds(outermost.back(), path)) outermost.push_back(path);
+    if (outermost.empty() || !IsUnder(path.native(), outermost.back())) outermost.push_back(path);
   }
   return outermost;
 }
@@ -105,12 +106,10 @@ std::vector<std::string> PrivatePaths::List() {
 }
 
 void PrivatePaths::NoteBlobFolder(const fs::path& folder) {
-  const ActAsSelf agent;
+  const RevertToSelf agent;
   const absl::MutexLock lock(mutex_);
   if (std::exchange(blob_folder_, folder) == folder) return;
-  const absl::StatusOr<Fd> file =
-      OpenFile(state_folder_ / kBlobFolderFile, O_WRONLY | O_CREAT | O_TRUNC);
-  if (file.ok()) WriteAll(*file, folder.native(), kBlobFolderFile).IgnoreError();
+  WriteToFile(state_folder_ / kBlobFolderFile, folder.native()).IgnoreError();
 }
 
 fs::path PrivatePaths::blob_folder() const {

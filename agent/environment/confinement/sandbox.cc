@@ -7,8 +7,9 @@
 #include "absl/strings/str_split.h"
 #include "agent/environment/confinement/guest_home.h"
 #include "common/jobs/launch.h"
-#include "common/os/acting.h"
-#include "common/os/fence.h"
+#include "common/os/impersonation.h"
+#include "common/os/is_under.h"
+#include "common/os/path_jail.h"
 #include "common/text/printable.h"
 
 namespace muster {
@@ -45,19 +46,21 @@ constexpr Symptom kSymptoms[] = {
 
 bool IsHidden(const Sandbox& sandbox, const fs::path& path) {
   const std::string real = RealPathOf(path);
-  return std::ranges::any_of(sandbox.hidden, [&](const auto& each) { return Holds(each, real); });
+  return std::ranges::any_of(sandbox.hidden, [&](const auto& each) { return IsUnder(real, each); });
 }
 
 bool HoldsHidden(const Sandbox& sandbox, const fs::path& path) {
   const std::string real = RealPathOf(path);
   return !real.empty() &&
-         std::ranges::any_of(sandbox.hidden, [&](const auto& each) { return Holds(real, each); });
+         std::ranges::any_of(sandbox.hidden, [&](const auto& each) { return IsUnder(each, real); });
 }
 
 bool TakesNewFiles(const Sandbox& sandbox, const fs::path& folder) {
   if (const fs::path& home = sandbox.read_only_home; !home.empty()) {
     const std::string real = RealPathOf(folder);
-    if (Holds(home, real) || (sandbox.way == Way::kAllowList && Holds(real, home))) return false;
+    if (IsUnder(real, home.native()) ||
+        (sandbox.way == Way::kAllowList && IsUnder(home.native(), real)))
+      return false;
   }
   return !IsHidden(sandbox, folder) &&
          (sandbox.way != Way::kAllowList || !HoldsHidden(sandbox, folder));
@@ -68,7 +71,7 @@ void Mirror(const Sandbox& sandbox, const fs::path& folder, const fs::path& copy
   if (!MakeFolders(copy, 0700).ok() || IsHidden(sandbox, folder)) return;
   for (const fs::path& path : ListFolder(folder)) {
     // By its name, since a link may lead in a circle, or to a mount that has died.
-    const auto is_below = [&](const std::string& each) { return Holds(path, each); };
+    const auto is_below = [&](const std::string& each) { return IsUnder(each, path.native()); };
     if (std::ranges::count(sandbox.hidden, path.native()) > 0) continue;
     if (std::ranges::any_of(sandbox.hidden, is_below)) {
       Mirror(sandbox, path, copy / path.filename());
@@ -115,8 +118,8 @@ void ProtectAccountsHome(const Sandbox& sandbox, const v1::JobSpec& spec,
   for (const std::string& path : named) {
     if (!path.starts_with('/')) continue;
     const std::string real = RealPathOf(path);
-    if (Holds(real, sandbox.read_only_home)) return confinement.writable.clear();
-    if (Holds(sandbox.read_only_home, real)) confinement.writable.push_back(real);
+    if (IsUnder(sandbox.read_only_home.native(), real)) return confinement.writable.clear();
+    if (IsUnder(real, sandbox.read_only_home.native())) confinement.writable.push_back(real);
   }
   confinement.read_only = sandbox.read_only_home;
 }
@@ -154,9 +157,9 @@ std::vector<std::string> HiddenAmong(const Sandbox& sandbox,
     const fs::path place = (mount.path / "").lexically_normal().parent_path();
     const std::string real = RealPathOf(mount.path);
     for (const std::string& hidden : sandbox.hidden) {
-      if (Holds(hidden, real)) {
+      if (IsUnder(real, hidden)) {
         inside.push_back(place);
-      } else if (Holds(real, hidden)) {
+      } else if (IsUnder(hidden, real)) {
         inside.push_back(place / fs::path(hidden).lexically_relative(real));
       }
     }

@@ -35,7 +35,7 @@ void ProtectAccountsHome(const Sandbox& sandbox, const v1::JobSpec& spec,
                          supervisor::Confinement& confinement);
 
 // Replaces a guest's HOME, and a HOME or a TMPDIR that the job could not write to. The thread's
-// fence must let it into the owner's folder.
+// jail must let it into the owner's folder.
 Environment EnvironmentIn(const Sandbox& sandbox, Environment inherited, const fs::path& scratch);
 
 // Where the hidden paths would show in a container with these mounts.

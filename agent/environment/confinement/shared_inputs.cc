@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "agent/environment/confinement/sandbox.h"
+#include "common/os/is_under.h"
 
 namespace muster {
 
@@ -20,9 +21,9 @@ void ProtectSharedInputs(const v1::JobSpec& spec, const Environment& inherited,
     if (input.source().empty()) continue;
     const std::string source = RealPathOf(input.source());
     const auto is_within = [&](const std::string& path) {
-      return path.starts_with('/') && Holds(source, RealPathOf(path));
+      return path.starts_with('/') && IsUnder(RealPathOf(path), source);
     };
-    const auto covers = [&](const std::string& path) { return Holds(RealPathOf(path), source); };
+    const auto covers = [&](const std::string& path) { return IsUnder(source, RealPathOf(path)); };
     if (std::ranges::any_of(written, is_within) || std::ranges::any_of(spec.mounts(), covers)) {
       continue;
     }

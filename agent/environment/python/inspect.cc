@@ -1,9 +1,5 @@
 #include "agent/environment/python/inspect.h"
 
-#include <poll.h>
-
-#include <chrono>
-#include <csignal>
 #include <mutex>
 
 #include "absl/strings/ascii.h"
@@ -12,8 +8,9 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "agent/environment/python/scripts.h"
-#include "agent/environment/python/spawn_as.h"
 #include "common/files/digest.h"
+#include "common/os/run_program.h"
+#include "common/os/steady_clock.h"
 #include "common/requirements/requirement.h"
 #include "common/status/macros.h"
 #include "common/text/printable.h"
@@ -26,12 +23,11 @@ namespace {
 constexpr int64_t kMaxPackageBytes = 96 * kKiB;
 constexpr int64_t kMaxOutputBytes = 512 * kKiB;
 constexpr size_t kMaxKernels = 64;
-constexpr std::chrono::hours kRetryImportAfter(1);
+constexpr absl::Duration kRetryImportAfter = absl::Hours(1);
 
 constexpr std::string_view kRowPrefix = "muster\t";
 constexpr std::string_view kLastRow = "\nmuster\tend\n";
 
-using Clock = std::chrono::steady_clock;
 using Row = std::vector<std::string>;
 
 struct Interpreter {
@@ -61,71 +57,34 @@ Environment WithoutGpusOrCurrentFolder(Environment environment) {
   return environment;
 }
 
-// Has the kernel kill the group when the pipe's other end closes. Unlike PR_SET_PDEATHSIG, this
-// needs no code in the child, and reaches through a wrapper script.
-void KillOnHangUp(const Fd& read_end, pid_t group) {
-  ::fcntl(read_end.get(), F_SETOWN, -group);
-  ::fcntl(read_end.get(), F_SETSIG, SIGKILL);
-  ::fcntl(read_end.get(), F_SETFL, O_ASYNC);
-}
-
-// Up to the last row, or the end of the output.
-absl::StatusOr<std::string> ReadOutput(const Fd& pipe, absl::Duration timeout) {
-  const Clock::time_point deadline = Clock::now() + absl::ToChronoMilliseconds(timeout);
-  std::string output;
-  while (output.find(kLastRow) == std::string::npos) {
-    const int64_t left_ms = (deadline - Clock::now()) / std::chrono::milliseconds(1);
-    if (left_ms <= 0) {
-      return absl::DeadlineExceededError("it gave no answer in " + absl::FormatDuration(timeout));
-    }
-    pollfd request = {.fd = pipe.get(), .events = POLLIN};
-    if (::poll(&request, 1, static_cast<int>(left_ms)) <= 0) continue;
-    char buffer[8192];
-    const ssize_t size = TEMP_FAILURE_RETRY(::read(pipe.get(), buffer, sizeof(buffer)));
-    if (size <= 0) break;
-    output.append(buffer, size);
-    if (std::ssize(output) > kMaxOutputBytes) {
-      return absl::OutOfRangeError("it wrote more than " + FormatBytes(kMaxOutputBytes));
-    }
-  }
-  return output;
-}
-
 // The rows that the script reports. Whatever else the interpreter prints can only explain a
 // failure.
 absl::StatusOr<std::vector<Row>> RowsIn(const std::string& output) {
   std::vector<Row> rows;
-  std::string_view last_words;
+  std::string_view last_line;
   for (std::string_view line : absl::StrSplit(output, '\n', absl::SkipWhitespace())) {
     if (absl::ConsumePrefix(&line, kRowPrefix)) {
       rows.push_back(absl::StrSplit(line, '\t'));
     } else {
-      last_words = absl::StripAsciiWhitespace(line);
+      last_line = absl::StripAsciiWhitespace(line);
     }
   }
   if (output.find(kLastRow) != std::string::npos) return rows;
-  return absl::UnknownError(last_words.empty() ? "it ended without an answer; is it a Python?"
-                                               : last_words);
+  return absl::UnknownError(last_line.empty() ? "it ended without an answer; is it a Python?"
+                                              : last_line);
 }
 
 absl::StatusOr<std::vector<Row>> Run(const Interpreter& interpreter, std::string_view script) {
-  ASSIGN_OR_RETURN(Pipe lifeline, MakePipe());
-  ASSIGN_OR_RETURN(Pipe results, MakePipe());
-  const int out = results.write_end.get();
-  const SpawnOptions options = {
-      .command = {interpreter.path, "-c", absl::StrCat(kScriptPrelude, script)},
-      .environment = interpreter.environment,
-      .descriptors = {-1, out, out, lifeline.read_end.get()}};
-  ASSIGN_OR_RETURN(const pid_t child,
-                   interpreter.ids ? SpawnAs(*interpreter.ids, options) : Spawn(options));
-  KillOnHangUp(lifeline.read_end, child);
-  results.write_end.Close();
-  const absl::StatusOr<std::string> output = ReadOutput(results.read_end, interpreter.timeout);
-  ::kill(-child, SIGKILL);
-  Reap(child);
-  RETURN_IF_ERROR(output.status());
-
-  return RowsIn(*output);
+  ASSIGN_OR_RETURN(
+      const ProgramResult result,
+      RunProgram({.command = {interpreter.path, "-c", absl::StrCat(kScriptPrelude, script)},
+                  .environment = interpreter.environment,
+                  .timeout = interpreter.timeout,
+                  .max_bytes = kMaxOutputBytes,
+                  .merges_errors = true,
+                  .last_output = std::string(kLastRow),
+                  .ids = interpreter.ids}));
+  return RowsIn(result.output);
 }
 
 // Separated by spaces; empty if unknown.
@@ -138,16 +97,16 @@ std::string Kernels(const Interpreter& interpreter, const std::string& torch_fol
   const std::string heading = stamp + "\n";
   const absl::StatusOr<std::string> cached = ReadFile(cache, kMaxOutputBytes);
   if (cached.ok() && cached->starts_with(heading)) return cached->substr(heading.size());
-  static auto& next_tries = *new std::map<std::string, Clock::time_point>;
-  Clock::time_point& next_try = next_tries[cache.native() + stamp];
-  if (Clock::now() < next_try) return "";
+  static auto& next_tries = *new std::map<std::string, absl::Time>;
+  absl::Time& next_try = next_tries[cache.native() + stamp];
+  if (SteadyNow() < next_try) return "";
   for (const Row& row : Run(interpreter, kKernelScript).value_or(std::vector<Row>())) {
     if (row.size() != 2 || row[0] != "kernels") continue;
     // Without the cache, the next inspection is merely slower.
     if (MakeFolders(cache_folder).ok()) WritePrivateFile(cache, heading + row[1]).IgnoreError();
     return row[1];
   }
-  next_try = Clock::now() + kRetryImportAfter;
+  next_try = SteadyNow() + kRetryImportAfter;
   return "";
 }
 

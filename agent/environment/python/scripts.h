@@ -25,8 +25,8 @@ import re
 
 def read(path):
     try:
-        with open(path, "rb") as file:
-            return file.read(16384).decode("utf-8-sig", "replace")
+        with open(path, encoding="utf-8-sig", errors="replace") as file:
+            return file.read(16384)
     except OSError:
         return ""
 

@@ -3,7 +3,7 @@
 #include <sys/stat.h>
 
 #include "absl/strings/str_cat.h"
-#include "common/os/acting.h"
+#include "common/os/impersonation.h"
 #include "common/os/steady_clock.h"
 #include "common/text/units.h"
 
@@ -25,7 +25,7 @@ std::optional<int64_t> MissedMargin(const fs::path& folder) {
 // What deleting its folders would free on this device. An input that is linked from the cache would
 // stay.
 int64_t BytesOf(const Tenant& tenant, dev_t device) {
-  const ActAs owner(tenant.ids);
+  const Impersonation owner(tenant.ids);
   int64_t bytes = 0;
   for (const fs::path& folder : tenant.folders) {
     std::error_code error;

@@ -5,7 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "agent/supervisor/oom_score.h"
 #include "agent/supervisor/process_tree.h"
-#include "common/os/acting.h"
+#include "common/os/impersonation.h"
 #include "common/os/steady_clock.h"
 #include "common/text/units.h"
 
@@ -47,7 +47,7 @@ MemoryGuard::~MemoryGuard() {
 }
 
 bool MemoryGuard::WasCrowdedOut(const std::string& mark) {
-  const ActAsSelf agent;
+  const RevertToSelf agent;
   Look();
   const absl::MutexLock lock(mutex_);
   return !last_above_share_.empty() && !last_above_share_.contains(mark);
@@ -66,7 +66,7 @@ void MemoryGuard::Look() {
   std::vector<std::vector<pid_t>> processes;
   std::vector<int64_t> excess;
   for (const Tenant& tenant : tenants) {
-    const ActAs owner(tenant.ids);
+    const Impersonation owner(tenant.ids);
     const std::vector<pid_t>& own = processes.emplace_back(supervisor::WithRankMark(tenant.mark));
     const bool may_be_above = BytesHeldBy(own, /*divides=*/false) > tenant.memory_share_bytes;
     excess.push_back(may_be_above ? BytesHeldBy(own, /*divides=*/true) - tenant.memory_share_bytes
@@ -74,7 +74,7 @@ void MemoryGuard::Look() {
   }
   const int usual = supervisor::RanksOomScore();
   for (size_t i = 0; i < tenants.size(); ++i) {
-    const ActAs owner(tenants[i].ids);
+    const Impersonation owner(tenants[i].ids);
     const bool is_first = excess[i] > 0 && excess[i] == std::ranges::max(excess);
     for (const pid_t process : processes[i]) {
       supervisor::SetOomScore(process, is_first ? supervisor::kHighestOomScore : usual);

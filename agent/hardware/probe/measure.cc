@@ -1,16 +1,13 @@
 // MeasureDevice: the runs of the trainer, as child processes.
-#include <sys/wait.h>
 
-#include <chrono>
-#include <csignal>
-
-#include "absl/cleanup/cleanup.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "agent/hardware/locks.h"
 #include "agent/hardware/probe/confirmation.h"
 #include "agent/hardware/probe/prober.h"
 #include "agent/hardware/probe/report.h"
+#include "common/os/run_program.h"
+#include "common/os/steady_clock.h"
 #include "common/status/macros.h"
 #include "common/text/printable.h"
 
@@ -18,43 +15,6 @@ namespace muster {
 namespace {
 
 constexpr absl::Duration kLookInterval = absl::Milliseconds(10);
-constexpr size_t kKeptOutputBytes = 16 << 10;
-
-// On the steady clock, since a freshly booted machine often corrects its time.
-class Stopwatch {
- public:
-  absl::Duration Elapsed() const {
-    return absl::FromChrono(std::chrono::steady_clock::now() - start_);
-  }
-
- private:
-  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
-};
-
-// The end of what a child has written to one pipe.
-class Output {
- public:
-  explicit Output(Fd pipe) : pipe_(std::move(pipe)) { ::fcntl(pipe_.get(), F_SETFL, O_NONBLOCK); }
-
-  int fd() const { return pipe_.get(); }
-  const std::string& text() const { return text_; }
-
-  // Takes at most a full pipe, so that a flood cannot keep the caller from noticing a job.
-  void Read() {
-    char buffer[4096];
-    for (int i = 0; i < 16 && pipe_.valid(); ++i) {
-      const ssize_t size = TEMP_FAILURE_RETRY(::read(pipe_.get(), buffer, sizeof buffer));
-      if (size < 0) return;
-      if (size == 0) pipe_.Close();
-      text_.append(buffer, size);
-      if (text_.size() > kKeptOutputBytes) text_.erase(0, text_.size() - kKeptOutputBytes);
-    }
-  }
-
- private:
-  Fd pipe_;
-  std::string text_;
-};
 
 absl::Status CheckStillWanted(const v1::Device& device, int cancel_fd) {
   if (WaitForAny({cancel_fd}, absl::ZeroDuration())) {
@@ -65,7 +25,8 @@ absl::Status CheckStillWanted(const v1::Device& device, int cancel_fd) {
 }
 
 absl::StatusOr<Fd> WaitForTurn(const v1::Device& device, absl::Duration timeout, int cancel_fd) {
-  for (const Stopwatch waited; waited.Elapsed() < timeout; WaitForAny({cancel_fd}, kLookInterval)) {
+  const absl::Time deadline = SteadyNow() + timeout;
+  for (; SteadyNow() < deadline; WaitForAny({cancel_fd}, kLookInterval)) {
     RETURN_IF_ERROR(CheckStillWanted(device, cancel_fd));
     if (std::optional<Fd> lock = TryProbeLock(device.id())) return *std::move(lock);
   }
@@ -84,18 +45,7 @@ Environment TrainerEnvironment(const v1::Device& device, const ProbeOptions& opt
   return environment;
 }
 
-// Leaves the child unreaped, so that its process group's id cannot be reused.
-bool HasEnded(pid_t child) {
-  siginfo_t info = {};
-  return ::waitid(P_PID, child, &info, WEXITED | WNOHANG | WNOWAIT) != 0 || info.si_pid != 0;
-}
-
-int KillAndReap(pid_t child) {
-  ::kill(-child, SIGKILL);
-  return Reap(child);
-}
-
-std::string LastWords(std::string_view errors) {
+std::string LastLineAsSuffix(std::string_view errors) {
   errors = absl::StripAsciiWhitespace(errors);
   if (errors.empty()) return "";
   return ": " + Printable(errors.substr(errors.rfind('\n') + 1).substr(0, 400));
@@ -104,42 +54,26 @@ std::string LastWords(std::string_view errors) {
 absl::StatusOr<v1::Measurement> RunTrainer(const v1::Device& device, const ProbeOptions& options,
                                            const Fd& lock, int cancel_fd) {
   RETURN_IF_ERROR(CheckStillWanted(device, cancel_fd));
-  // The trainer ends once its stdout has no reader, so it does not outlive this process.
-  ASSIGN_OR_RETURN(Pipe out, MakePipe());
-  ASSIGN_OR_RETURN(Pipe err, MakePipe());
-  ASSIGN_OR_RETURN(
-      const pid_t child,
-      Spawn({.command = {options.trainer, "--probe"},
-             .environment = TrainerEnvironment(device, options),
-             .descriptors = {-1, out.write_end.get(), err.write_end.get(), lock.get()}}));
-  absl::Cleanup end_child = [child] { KillAndReap(child); };
-  out.write_end.Close();
-  err.write_end.Close();
-  Output report(std::move(out.read_end));
-  Output errors(std::move(err.read_end));
-
-  const Stopwatch running;
-  for (bool ended = false; !ended;) {
-    WaitForAny({cancel_fd, report.fd(), errors.fd()}, kLookInterval);
-    RETURN_IF_ERROR(CheckStillWanted(device, cancel_fd));
-    ended = HasEnded(child);
-    report.Read();
-    errors.Read();
-    if (!ended && running.Elapsed() > options.timeout) {
-      return absl::DeadlineExceededError(absl::StrCat("muster-trainer --probe did not finish in ",
-                                                      absl::FormatDuration(options.timeout)));
-    }
+  const absl::StatusOr<ProgramResult> run =
+      RunProgram({.command = {options.trainer, "--probe"},
+                  .environment = TrainerEnvironment(device, options),
+                  .timeout = options.timeout,
+                  .max_bytes = 16 * kKiB,
+                  .keeps_tail = true,
+                  .lock_fd = lock.get(),
+                  .check = [&] { return CheckStillWanted(device, cancel_fd); }});
+  if (absl::IsDeadlineExceeded(run.status())) {
+    return absl::DeadlineExceededError(absl::StrCat("muster-trainer --probe did not finish in ",
+                                                    absl::FormatDuration(options.timeout)));
   }
-  std::move(end_child).Cancel();
-  const int exit_code = KillAndReap(child);
-
-  absl::StatusOr<v1::Measurement> measurement = ParseProbeReport(report.text());
+  RETURN_IF_ERROR(run.status());
+  absl::StatusOr<v1::Measurement> measurement = ParseProbeReport(run->output);
   if (measurement.ok()) return measurement;
   return absl::InternalError(
-      exit_code == 0 || report.text().starts_with('{')
+      run->exit_code == 0 || run->output.starts_with('{')
           ? absl::StrCat("muster-trainer --probe ran, but ", measurement.status().message())
-          : absl::StrCat("muster-trainer --probe failed with exit code ", exit_code,
-                         LastWords(errors.text())));
+          : absl::StrCat("muster-trainer --probe failed with exit code ", run->exit_code,
+                         LastLineAsSuffix(run->errors)));
 }
 
 }  // namespace

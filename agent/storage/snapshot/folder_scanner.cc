@@ -5,9 +5,9 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/strip.h"
 #include "common/files/file_kinds.h"
-#include "common/files/ignore.h"
+#include "common/files/workdir/ignore.h"
 #include "common/jobs/launch.h"
-#include "common/os/fence.h"
+#include "common/os/path_jail.h"
 #include "common/status/macros.h"
 #include "common/text/printable.h"
 
@@ -20,8 +20,6 @@ std::string AndMore(const std::vector<std::string>& things) {
   return things.size() == 1 ? things.front()
                             : absl::StrCat(things.front(), " and ", things.size() - 1, " more");
 }
-
-int64_t NanosOf(const timespec& time) { return absl::ToUnixNanos(absl::TimeFromTimespec(time)); }
 
 }  // namespace
 
@@ -91,7 +89,7 @@ class FolderScanner::Walk {
     std::error_code ignored;
     if (S_ISLNK(info.st_mode)) return fs::read_symlink(root_ / path, ignored) == given.content();
     return given.inode() == info.st_ino && given.size_bytes() == info.st_size &&
-           given.modified_nanos() == NanosOf(info.st_mtim) &&
+           given.modified_nanos() == UnixNanos(info.st_mtim) &&
            (given.mode() == 0 || given.mode() == (info.st_mode & 0777));
   }
 
@@ -133,8 +131,8 @@ class FolderScanner::Walk {
     folder.entry.set_path(path);
     folder.entry.set_folder(true);
     folder.entry.set_mode(info.st_mode & 0777);
-    folder.entry.set_modified_nanos(NanosOf(info.st_mtim));
-    folder.changed_nanos = NanosOf(info.st_ctim);
+    folder.entry.set_modified_nanos(UnixNanos(info.st_mtim));
+    folder.changed_nanos = UnixNanos(info.st_ctim);
     std::erase_if(ignores_, [&](const auto& level) { return !IsUnder(path, level.first); });
     if (std::error_code ignored; fs::exists(root_ / path / "pyvenv.cfg", ignored)) {
       environments_.insert(path);
@@ -186,9 +184,9 @@ class FolderScanner::Walk {
       const fs::path& in_place = scanner_.folder_.in_place;
       if (!in_place.empty()) {
         const auto is_hidden = [&](const std::string& each, const struct stat& /*info*/) {
-          return !IsWithinFence(in_place / each);
+          return !IsInJail(in_place / each);
         };
-        if (!IsWithinFence(in_place)) continue;
+        if (!IsInJail(in_place)) continue;
         ASSIGN_OR_RETURN(FolderScan scan,
                          ScanFolder(in_place, {.under = path, .skip = is_hidden, .goes_on = true}));
         for (auto& [own_path, file] : scan.files) {

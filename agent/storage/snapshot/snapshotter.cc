@@ -8,7 +8,7 @@
 #include "agent/attempt/supervised.h"
 #include "agent/hardware/host.h"
 #include "common/files/file_kinds.h"
-#include "common/os/fence.h"
+#include "common/os/path_jail.h"
 #include "common/status/macros.h"
 #include "common/text/printable.h"
 
@@ -62,8 +62,8 @@ Snapshotter::Snapshotter(const LaunchRecord& launch, const AttemptFolder& folder
       on_change_(std::move(on_change)),
       uploader_(launch, folder, transfer),
       reads_(std::move(reads)),
-      thread_([this, fence = CurrentFence()] {
-        const Fenced fenced(fence);
+      thread_([this, jail = CurrentJail()] {
+        const ScopedJail jailed(jail);
         Run();
       }) {}
 
@@ -282,8 +282,8 @@ absl::Status Snapshotter::FreezeAndUpload(const v1::Announcement& wanted,
   absl::StatusOr<std::string> tree;
   if (wanted.path().empty() && ChangedBytes(cut, uploader_.stored()) > kLargeSnapshotBytes) {
     // Nobody waits for it, so it gives way to the ranks. A thread cannot raise its priority again.
-    std::thread([&, fence = CurrentFence()] {
-      const Fenced fenced(fence);
+    std::thread([&, jail = CurrentJail()] {
+      const ScopedJail jailed(jail);
       ::setpriority(PRIO_PROCESS, 0, kLowestPriority);
       tree = uploader_.Upload(cut);
     }).join();
@@ -364,7 +364,7 @@ Snapshotter::Last Snapshotter::TakeLast(Ending ending) {
   });
   const std::string warning = SetUnfinishedAside(ending, is_as_announced ? announced.location : "",
                                                  uploader_.stored(), last.files);
-  if (ending.spoilt_since && IsWithinFence(folder_.last_good()))
+  if (ending.spoilt_since && IsInJail(folder_.last_good()))
     TakeLastGood(folder_.last_good(), *ending.spoilt_since, last.files);
   if (!warning.empty()) last.warnings.push_back(warning);
   if (last.files.empty() && uploader_.stored().empty()) return last;

@@ -6,7 +6,7 @@
 #include "absl/time/clock.h"
 #include "agent/attempt/patience.h"
 #include "common/files/file_kinds.h"
-#include "common/os/fence.h"
+#include "common/os/path_jail.h"
 #include "common/status/macros.h"
 #include "common/text/printable.h"
 

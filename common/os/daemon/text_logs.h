@@ -12,7 +12,7 @@
 #include "absl/log/log_sink_registry.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
-#include "common/os/log_lines.h"
+#include "common/os/daemon/log_lines.h"
 #include "common/text/printable.h"
 
 namespace muster {

@@ -2,7 +2,7 @@
 // cannot go, when both have one account. OpenFile, MakeFolders and RemoveAll heed it.
 //
 // A path is resolved, judged, and then opened without following any link, so a swap in between
-// makes the call fail. Unlike ActAs, a fence does not pass to new threads.
+// makes the call fail. Unlike Impersonation, a jail does not pass to new threads.
 #pragma once
 
 #include <sys/types.h>
@@ -17,45 +17,45 @@
 namespace muster {
 
 // Each path stands for all that is under it.
-struct Fence {
+struct PathJail {
   std::vector<std::filesystem::path> closed;   // Canonical.
   std::vector<std::filesystem::path> open;     // Canonical. They win over the closed ones.
   std::vector<std::filesystem::path> by_name;  // Open, but not to a link from elsewhere.
 };
 
 // Only this folder is open.
-std::shared_ptr<const Fence> FenceAround(const std::filesystem::path& folder);
-// The thread's fence with one more open folder; null if it has none.
-std::shared_ptr<const Fence> FenceWidenedBy(const std::filesystem::path& folder);
+std::shared_ptr<const PathJail> JailAround(const std::filesystem::path& folder);
+// The thread's jail with one more open folder; null if it has none.
+std::shared_ptr<const PathJail> JailWidenedBy(const std::filesystem::path& folder);
 
-// For its scope. Null lifts the thread's fence.
-class Fenced {
+// For its scope. Null lifts the thread's jail.
+class ScopedJail {
  public:
-  explicit Fenced(std::shared_ptr<const Fence> fence);
-  Fenced(const Fenced&) = delete;
-  Fenced& operator=(const Fenced&) = delete;
-  ~Fenced();
+  explicit ScopedJail(std::shared_ptr<const PathJail> jail);
+  ScopedJail(const ScopedJail&) = delete;
+  ScopedJail& operator=(const ScopedJail&) = delete;
+  ~ScopedJail();
 
  private:
-  std::shared_ptr<const Fence> before_;
+  std::shared_ptr<const PathJail> before_;
 };
 
 // Null if the thread has none.
-const std::shared_ptr<const Fence>& CurrentFence();
+const std::shared_ptr<const PathJail>& CurrentJail();
 
 // Whether the path leads to an open place at this moment. `by_name` does not count.
-bool IsWithinFence(const std::filesystem::path& path);
+bool IsInJail(const std::filesystem::path& path);
 
 // A name in a folder, for linkat(2) and its like. The name itself is not resolved.
 struct FolderEntry {
-  Fd folder;  // Invalid if it is missing, or beyond the thread's fence.
+  Fd folder;  // Invalid if it is missing, or beyond the thread's jail.
   std::string name;
 };
 FolderEntry EntryAt(const std::filesystem::path& path);
 
-// For a thread that has a fence. They set errno, which is EACCES beyond the fence.
-Fd OpenFenced(const std::filesystem::path& path, int flags, mode_t mode);
-bool MakeFoldersFenced(const std::filesystem::path& path, mode_t mode);
-void RemoveFenced(const std::filesystem::path& path);
+// For a thread that has a jail. They set errno, which is EACCES beyond the jail.
+Fd OpenInJail(const std::filesystem::path& path, int flags, mode_t mode);
+bool MakeFoldersInJail(const std::filesystem::path& path, mode_t mode);
+void RemoveInJail(const std::filesystem::path& path);
 
 }  // namespace muster

@@ -1,4 +1,4 @@
-#include "common/os/json_logs.h"
+#include "common/os/daemon/json_logs.h"
 
 #include <unistd.h>
 
@@ -14,7 +14,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
-#include "common/os/log_lines.h"
+#include "common/os/daemon/log_lines.h"
 #include "common/text/printable.h"
 
 namespace muster {

@@ -2,7 +2,7 @@
 // The kernel then judges every path that the thread touches, whatever links lie on the way.
 //
 // Only the effective ids change, so that account can neither signal nor trace the process. A thread
-// that is started meanwhile acts for the account for all of its life.
+// that is started meanwhile impersonates the account for all of its life.
 #pragma once
 
 #include <filesystem>
@@ -10,39 +10,39 @@
 
 #include "common/os/unix_ids.h"
 
-#include "common/os/fence.h"
+#include "common/os/path_jail.h"
 
 namespace muster {
 
-// Whether the calling thread acts for another account.
-bool IsActing();
+// Whether the calling thread impersonates another account.
+bool IsImpersonating();
 
 // Whether the kernel lets this process take these ids. If not, errno says why.
-bool CanActAs(const UnixIds& ids);
+bool CanImpersonate(const UnixIds& ids);
 
 // For its scope. Without ids it changes nothing. It aborts rather than go on with other rights.
-class ActAs {
+class Impersonation {
  public:
-  explicit ActAs(const std::optional<UnixIds>& ids);
-  ActAs(const ActAs&) = delete;
-  ActAs& operator=(const ActAs&) = delete;
-  ~ActAs();
+  explicit Impersonation(const std::optional<UnixIds>& ids);
+  Impersonation(const Impersonation&) = delete;
+  Impersonation& operator=(const Impersonation&) = delete;
+  ~Impersonation();
 
  private:
   std::optional<UnixIds> before_;
 };
 
-// Back to the process's own rights, and past any fence, for its scope: only for paths that no job
+// Back to the process's own rights, and out of any jail, for its scope: only for paths that no job
 // can change.
-class ActAsSelf : ActAs {
+class RevertToSelf : Impersonation {
  public:
-  ActAsSelf();
+  RevertToSelf();
 
  private:
-  Fenced unfenced_{nullptr};
+  ScopedJail no_jail_{nullptr};
 };
 
-// access(2), but for the account that the thread acts for. If not, errno says why.
+// access(2), but for the account that the thread impersonates. If not, errno says why.
 bool MayAccess(const std::filesystem::path& path, int mode);
 
 }  // namespace muster

@@ -1,4 +1,4 @@
-#include "common/os/fence.h"
+#include "common/os/path_jail.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -10,23 +10,25 @@
 #include <cstdint>
 #include <optional>
 
-#include "common/os/holds.h"
+#include "common/os/is_under.h"
 
 namespace muster {
 namespace {
 
 namespace fs = std::filesystem;
 
-thread_local std::shared_ptr<const Fence> current;
+thread_local std::shared_ptr<const PathJail> current;
 
-// For a folder that no job can replace.
-fs::path RealPathOf(const fs::path& folder) {
+// Resolves all but the last name, at which a job may have put a link.
+fs::path WithRealParent(const fs::path& folder) {
   std::error_code ignored;
   return fs::weakly_canonical(folder.parent_path(), ignored) / folder.filename();
 }
 
 bool IsOpen(const fs::path& real) {
-  const auto holds_it = [&](const fs::path& folder) { return Holds(folder, real); };
+  const auto holds_it = [&](const fs::path& folder) {
+    return IsUnder(real.native(), folder.native());
+  };
   return std::ranges::any_of(current->open, holds_it) ||
          std::ranges::none_of(current->closed, holds_it);
 }
@@ -41,7 +43,8 @@ std::optional<fs::path> Resolve(const fs::path& path, bool follows_last) {
                             : fs::weakly_canonical(whole.parent_path(), error) / whole.filename();
   const auto names_it = [&](const fs::path& folder) {
     std::error_code missing;
-    return Holds(folder, whole) && Holds(fs::canonical(folder, missing), real) && !missing;
+    return IsUnder(whole.native(), folder.native()) &&
+           IsUnder(real.native(), fs::canonical(folder, missing).native()) && !missing;
   };
   if (!error && (IsOpen(real) || std::ranges::any_of(current->by_name, names_it))) {
     return real.has_filename() ? real : real.parent_path();
@@ -82,8 +85,10 @@ void RemoveIn(const Fd& parent, const std::string& name) {
   if (!folder.valid()) return;
   const fs::path held = "/proc/self/fd/" + std::to_string(folder.get());
   std::error_code error;
-  if (const fs::path real = fs::read_symlink(held, error); std::ranges::any_of(
-          current->closed, [&](const fs::path& closed) { return Holds(real, closed); })) {
+  if (const fs::path real = fs::read_symlink(held, error);
+      std::ranges::any_of(current->closed, [&](const fs::path& closed) {
+        return IsUnder(closed.native(), real.native());
+      })) {
     return;
   }
   ::chmod(held.c_str(), 0700);
@@ -95,26 +100,26 @@ void RemoveIn(const Fd& parent, const std::string& name) {
 
 }  // namespace
 
-std::shared_ptr<const Fence> FenceAround(const fs::path& folder) {
-  return std::make_shared<Fence>(
-      Fence{.closed = {"/"}, .open = {RealPathOf(folder)}, .by_name = {"/proc"}});
+std::shared_ptr<const PathJail> JailAround(const fs::path& folder) {
+  return std::make_shared<PathJail>(
+      PathJail{.closed = {"/"}, .open = {WithRealParent(folder)}, .by_name = {"/proc"}});
 }
 
-std::shared_ptr<const Fence> FenceWidenedBy(const fs::path& folder) {
+std::shared_ptr<const PathJail> JailWidenedBy(const fs::path& folder) {
   if (!current) return nullptr;
-  const auto wider = std::make_shared<Fence>(*current);
-  wider->open.push_back(RealPathOf(folder));
+  const auto wider = std::make_shared<PathJail>(*current);
+  wider->open.push_back(WithRealParent(folder));
   return wider;
 }
 
-Fenced::Fenced(std::shared_ptr<const Fence> fence)
-    : before_(std::exchange(current, std::move(fence))) {}
+ScopedJail::ScopedJail(std::shared_ptr<const PathJail> jail)
+    : before_(std::exchange(current, std::move(jail))) {}
 
-Fenced::~Fenced() { current = std::move(before_); }
+ScopedJail::~ScopedJail() { current = std::move(before_); }
 
-const std::shared_ptr<const Fence>& CurrentFence() { return current; }
+const std::shared_ptr<const PathJail>& CurrentJail() { return current; }
 
-bool IsWithinFence(const fs::path& path) {
+bool IsInJail(const fs::path& path) {
   if (!current) return true;
   std::error_code error;
   const fs::path real = fs::weakly_canonical(path, error);
@@ -131,7 +136,7 @@ FolderEntry EntryAt(const fs::path& path) {
   return {OpenWithoutLinks(real->parent_path(), O_PATH | O_DIRECTORY), real->filename()};
 }
 
-Fd OpenFenced(const fs::path& path, int flags, mode_t mode) {
+Fd OpenInJail(const fs::path& path, int flags, mode_t mode) {
   // The job may have laid a FIFO, which must not hold the thread up.
   if ((flags & O_PATH) == 0) flags |= O_NONBLOCK | O_NOCTTY;
   // Most paths hold no link, and need not be resolved.
@@ -144,12 +149,12 @@ Fd OpenFenced(const fs::path& path, int flags, mode_t mode) {
   return real ? OpenWithoutLinks(*real, flags, mode) : Fd();
 }
 
-bool MakeFoldersFenced(const fs::path& path, mode_t mode) {
+bool MakeFoldersInJail(const fs::path& path, mode_t mode) {
   const std::optional<fs::path> real = Resolve(path, /*follows_last=*/true);
   return real && MakeWithoutLinks(*real, mode).valid();
 }
 
-void RemoveFenced(const fs::path& path) {
+void RemoveInJail(const fs::path& path) {
   const FolderEntry entry = EntryAt(path);
   if (entry.folder.valid()) RemoveIn(entry.folder, entry.name);
 }

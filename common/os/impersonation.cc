@@ -1,4 +1,4 @@
-#include "common/os/acting.h"
+#include "common/os/impersonation.h"
 
 #include <fcntl.h>
 #include <sys/syscall.h>
@@ -14,7 +14,7 @@ namespace muster {
 namespace {
 
 // Spares all other processes two system calls for each file.
-std::atomic<bool> has_ever_acted = false;
+std::atomic<bool> has_impersonated = false;
 
 UnixIds EffectiveIds() {
   UnixIds ids = {::geteuid(), ::getegid(),
@@ -24,7 +24,7 @@ UnixIds EffectiveIds() {
   return ids;
 }
 
-// First called before any thread acts.
+// First called before any thread impersonates.
 const UnixIds& OwnIds() {
   static const UnixIds& own = *new UnixIds(EffectiveIds());
   return own;
@@ -33,7 +33,7 @@ const UnixIds& OwnIds() {
 // By number, since the C library's functions change every thread.
 bool TakeIds(const UnixIds& ids) {
   const uid_t own = OwnIds().uid;
-  has_ever_acted = true;
+  has_impersonated = true;
   return ::syscall(SYS_setresuid, -1, own, -1) == 0 &&
          ::syscall(SYS_setgroups, ids.groups.size(), ids.groups.data()) == 0 &&
          ::syscall(SYS_setresgid, -1, ids.gid, -1) == 0 &&
@@ -51,29 +51,30 @@ void TakeIdsOrAbort(const UnixIds& ids) {
 
 }  // namespace
 
-bool IsActing() { return has_ever_acted && ::geteuid() != ::getuid(); }
+bool IsImpersonating() { return has_impersonated && ::geteuid() != ::getuid(); }
 
-bool CanActAs(const UnixIds& ids) {
+bool CanImpersonate(const UnixIds& ids) {
   const UnixIds before = EffectiveIds();
   const bool can = TakeIds(ids);
   if (EffectiveIds() != before) TakeIdsOrAbort(before);
   return can;
 }
 
-ActAs::ActAs(const std::optional<UnixIds>& ids) {
+Impersonation::Impersonation(const std::optional<UnixIds>& ids) {
   if (!ids) return;
   before_ = EffectiveIds();
   TakeIdsOrAbort(*ids);
 }
 
-ActAs::~ActAs() {
+Impersonation::~Impersonation() {
   if (before_) TakeIdsOrAbort(*before_);
 }
 
-ActAsSelf::ActAsSelf() : ActAs(IsActing() ? std::optional(OwnIds()) : std::nullopt) {}
+RevertToSelf::RevertToSelf()
+    : Impersonation(IsImpersonating() ? std::optional(OwnIds()) : std::nullopt) {}
 
 bool MayAccess(const std::filesystem::path& path, int mode) {
-  if (!IsActing()) return ::access(path.c_str(), mode) == 0;
+  if (!IsImpersonating()) return ::access(path.c_str(), mode) == 0;
   // The same on every architecture, and missing from old headers.
   constexpr int kFaccessat2 = 439;
   if (::syscall(kFaccessat2, AT_FDCWD, path.c_str(), mode, AT_EACCESS) == 0) return true;

@@ -1,4 +1,4 @@
-#include "common/os/daemon.h"
+#include "common/os/daemon/daemon.h"
 
 #include <sys/resource.h>
 
