@@ -7,8 +7,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "common/text/units.h"
-#include "coordinator/scheduler/owned_state.h"
 #include "coordinator/scheduler/explain/forecast.h"
+#include "coordinator/scheduler/owned_state.h"
 
 namespace muster::scheduler {
 namespace {
@@ -79,7 +79,7 @@ void Submit(OwnedState& world, int64_t sequence, absl::Time now, std::mt19937& r
 }
 
 // Returns the seconds that it took.
-double TimePass(const OwnedState& world, absl::Time now, Decisions& decisions) {
+double TimeCycle(const OwnedState& world, absl::Time now, Decisions& decisions) {
   const auto start = std::chrono::steady_clock::now();
   decisions = Decide(world.state(), now);
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
@@ -104,7 +104,7 @@ void Measure(int nodes) {
   fill_queue();
   Decisions decisions;
   std::vector<double> fills(3);
-  for (double& seconds : fills) seconds = TimePass(world, now, decisions);
+  for (double& seconds : fills) seconds = TimeCycle(world, now, decisions);
   std::ranges::sort(fills);
   const size_t placed = decisions.starts.size();
   Enact(world, decisions, now);
@@ -126,7 +126,7 @@ void Measure(int nodes) {
       while (world.running.Find(job = random() % submitted) == nullptr) continue;
       world.End(job, now);
     }
-    passes.push_back(TimePass(world, now, decisions));
+    passes.push_back(TimeCycle(world, now, decisions));
     Enact(world, decisions, now);
   }
   std::ranges::sort(passes);

@@ -3,118 +3,55 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "agent/hardware/survey_process.h"
-#include "common/config/document.h"
 #include "common/devices/device.h"
+#include "common/devices/inventory.h"
 #include "common/requirements/requirement.h"
 #include "common/status/macros.h"
-#include "common/text/printable.h"
+#include "common/text/units.h"
 
 namespace muster {
 namespace {
 
-using config::Field;
-
-constexpr int kMaxDevices = 256;
-constexpr int kMaxCpus = 65536;
 constexpr int kDefaultCpus = 8;
 constexpr int64_t kDefaultMemoryBytes = 64 * kGiB;
 
-std::string ReadLine(const Field& field) {
-  std::string text = field.Text();
-  if (text.size() > 80 || Printable(text) != text) field.Fail("must be one line of up to 80 bytes");
-  return text;
-}
-
-void CheckFacts(const Field& entry, const DeviceFacts& facts) {
-  if (facts.vendor == Vendor::kCpu) {
-    entry.Fail("needs a `vendor`: nvidia, amd or intel");
-  } else if (facts.vendor == Vendor::kNvidia && !ParseComputeCapability(facts.arch)) {
-    entry.Fail("needs its compute capability as `arch`, such as `arch: \"8.0\"`");
-  } else if (facts.vendor == Vendor::kAmd && !facts.arch.starts_with("gfx")) {
-    entry.Fail("needs its target as `arch`, such as `arch: gfx90a`");
-  } else if (facts.vendor == Vendor::kIntel && facts.pci_id == 0) {
-    entry.Fail("needs its `pci_id`, such as `pci_id: 0x56a0`");
-  }
-}
-
-void ReadDevices(const Field& entry, v1::Node& node) {
-  DeviceFacts facts;
-  std::string model;
-  int64_t memory_bytes = 0;
-  int64_t count = 1;
-  entry.ReadKeys({
-      {"vendor",
-       [&](const Field& f) {
-         facts.vendor = ParseVendor(f.Choice({"nvidia", "amd", "intel"})).value_or(Vendor::kCpu);
-       }},
-      {"model", [&](const Field& f) { model = ReadLine(f); }},
-      {"arch", [&](const Field& f) { facts.arch = absl::AsciiStrToLower(ReadLine(f)); }},
-      {"pci_id", [&](const Field& f) { facts.pci_id = f.Integer(0, 0xFFFF); }},
-      {"memory", [&](const Field& f) { memory_bytes = f.Bytes(); }},
-      {"count", [&](const Field& f) { count = f.Integer(1, kMaxDevices); }},
-  });
-  CheckFacts(entry, facts);
-  if (node.devices_size() + count > kMaxDevices) {
-    return entry.Fail(absl::StrCat("takes the node past the limit of ", kMaxDevices, " devices"));
-  }
-  v1::Device device =
-      ClassifyDevice(facts, model.empty() ? absl::StrCat(Name(facts.vendor), " GPU") : model);
-  device.set_memory_bytes(memory_bytes);
-  for (; count > 0; --count) {
-    device.set_index(std::ranges::count(node.devices(), device.vendor(), &v1::Device::vendor));
-    *node.add_devices() = device;
-  }
-}
-
-void ReadPython(const Field& block, v1::Python& python) {
+void AddPython(const Inventory::Python& stated, v1::Python& python) {
   python.set_path("python");
-  block.ReadKeys({
-      {"version", [&](const Field& f) { python.set_version(ReadLine(f)); }},
-      {"packages",
-       [&](const Field& f) {
-         for (const auto& [name, version] : f.TextMap()) {
-           (*python.mutable_packages())[requirements::NormalizedName(name)] = version;
-         }
-       }},
-      {"torch_backend",
-       [&](const Field& f) { python.set_torch_backend(f.Choice({"cuda", "rocm", "xpu", "cpu"})); }},
-      {"torch_runtime", [&](const Field& f) { python.set_torch_runtime(ReadLine(f)); }},
-      {"torch_archs",
-       [&](const Field& f) {
-         for (const Field& arch : f.Items()) python.add_torch_archs(ReadLine(arch));
-       }},
-  });
+  python.set_version(stated.version);
+  for (const auto& [name, version] : stated.packages) {
+    (*python.mutable_packages())[requirements::NormalizedName(name)] = version;
+  }
+  python.set_torch_backend(stated.torch_backend);
+  python.set_torch_runtime(stated.torch_runtime);
+  python.mutable_torch_archs()->Assign(stated.torch_archs.begin(), stated.torch_archs.end());
 }
 
 absl::StatusOr<v1::Node> LoadInventory(const fs::path& path) {
   ASSIGN_OR_RETURN(config::Document document, config::Document::Load(path));
-  v1::Node node;
-  DeviceFacts cpu;
-  document.root().ReadKeys({
-      {"cpus", [&](const Field& f) { node.set_cpus(f.Integer(1, kMaxCpus)); }},
-      {"cpu_flags",
-       [&](const Field& f) {
-         for (const Field& flag : f.Items()) {
-           cpu.cpu_flags.push_back(absl::AsciiStrToLower(flag.Text()));
-         }
-       }},
-      {"memory", [&](const Field& f) { node.set_memory_bytes(f.Bytes()); }},
-      {"disk", [&](const Field& f) { node.set_disk_bytes(f.Bytes()); }},
-      {"driver", [&](const Field& f) { node.set_driver_version(ReadLine(f)); }},
-      {"cuda", [&](const Field& f) { node.set_cuda_version(ReadLine(f)); }},
-      {"rocm", [&](const Field& f) { node.set_rocm_version(ReadLine(f)); }},
-      {"python", [&](const Field& f) { ReadPython(f, *node.add_pythons()); }},
-      {"devices",
-       [&](const Field& f) {
-         for (const Field& entry : f.Items()) ReadDevices(entry, node);
-       }},
-  });
-  if (node.cpus() == 0 && node.devices().empty()) {
+  const Inventory inventory = ReadInventory(document.root());
+  if (!inventory.cpus && inventory.gpus.empty()) {
     document.FailAt("devices", "is missing; an inventory needs `devices`, `cpus` or both");
   }
   RETURN_IF_ERROR(document.status());
-  if (node.devices().empty() || !cpu.cpu_flags.empty()) {
-    *node.add_devices() = ClassifyDevice(cpu, "CPU");
+  v1::Node node;
+  node.set_cpus(inventory.cpus.value_or(0));
+  node.set_memory_bytes(inventory.memory_bytes.value_or(0));
+  node.set_disk_bytes(inventory.disk_bytes.value_or(0));
+  node.mutable_labels()->insert(inventory.labels.begin(), inventory.labels.end());
+  node.set_driver_version(inventory.driver);
+  node.set_cuda_version(inventory.cuda);
+  node.set_rocm_version(inventory.rocm);
+  if (inventory.python) AddPython(*inventory.python, *node.add_pythons());
+  for (const Inventory::Gpu& gpu : inventory.gpus) {
+    v1::Device device = ClassifyDevice(gpu.facts, gpu.model);
+    device.set_memory_bytes(gpu.memory_bytes);
+    for (int i = 0; i < gpu.count; ++i) {
+      device.set_index(std::ranges::count(node.devices(), device.vendor(), &v1::Device::vendor));
+      *node.add_devices() = device;
+    }
+  }
+  if (inventory.gpus.empty() || !inventory.cpu.cpu_flags.empty()) {
+    *node.add_devices() = ClassifyDevice(inventory.cpu, "CPU");
   }
   return node;
 }

@@ -64,7 +64,7 @@ struct BackfillReservation {
 struct Decisions {
   std::vector<Start> starts;
   std::vector<Preemption> preemptions;
-  std::vector<int64_t> timed_out;      // Running jobs that are to be stopped for good.
+  std::vector<int64_t> timed_out;           // Running jobs that are to be stopped for good.
   std::vector<int64_t> lapsed_nominations;  // Jobs whose kept devices are no longer to be had.
   std::vector<BackfillReservation> reservations;
   absl::Time wake_at = absl::InfiniteFuture();  // For the next cycle, if no event comes first.

@@ -40,8 +40,7 @@ void OwnedState::End(int64_t sequence, absl::Time now) {
 void OwnedState::Requeue(int64_t sequence, absl::Time now, bool saved) {
   const RunningJob& job = *running.Find(sequence);
   Mark(fleet, job, job.start.placement, /*busy=*/false);
-  const int gpus = job.ticket.least_gpus > 0 ? job.ticket.least_gpus : job.shape->gpus;
-  queue.Add(*Resized(job, gpus).shape, TicketAfter(job, now, saved));
+  queue.Add(*Resized(job, job.LeastGpus()).shape, TicketAfter(job, now, saved));
   running.Remove(sequence, now);
 }
 

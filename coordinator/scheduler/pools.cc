@@ -5,8 +5,8 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "common/text/names.h"
-#include "coordinator/scheduler/sharing/queue_quota.h"
 #include "coordinator/scheduler/placement/described_node.h"
+#include "coordinator/scheduler/sharing/queue_quota.h"
 
 namespace muster::scheduler {
 namespace {

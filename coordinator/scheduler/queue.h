@@ -43,6 +43,8 @@ struct Ticket {
 
   // Whether stopping it costs only a restart.
   bool StopsCheaply() const { return resumes && saves; }
+  // A plain user's opt-out of preemption does not always hold.
+  bool MayBeVictim() const { return preemptible || by_plain_user; }
   // Whether it may use reserved devices until their job wants them. It has no minimum run there, so
   // a job that has already lost work does not take the risk.
   bool MayBorrowReserved() const { return preemptible && resumes && lost == absl::ZeroDuration(); }
@@ -51,6 +53,8 @@ struct Ticket {
 struct Job {
   std::shared_ptr<const Shape> shape;
   Ticket ticket;
+
+  int LeastGpus() const { return ticket.least_gpus > 0 ? ticket.least_gpus : shape->gpus; }
 };
 
 // The job with another number of GPUs.
@@ -69,7 +73,7 @@ class Queue {
 
     auto operator<=>(const Owner&) const = default;
   };
-  // An owner's jobs that agree in this have the same rights: if the first cannot start, none can.
+  // An owner's jobs that agree in this are treated alike: if the first cannot start, none can.
   struct Kind {
     const Shape* shape = nullptr;  // No decision depends on the order of kinds.
     bool preemptible = false;

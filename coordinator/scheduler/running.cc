@@ -23,6 +23,13 @@ void ToggleIn(Map& map, const typename Map::key_type& key, absl::Time time, int6
   if (entry->second.empty()) map.erase(entry);
 }
 
+template <typename Map>
+const typename Map::mapped_type& FindOrEmpty(const Map& map, std::string_view key) {
+  static const typename Map::mapped_type kEmpty;
+  const auto found = map.find(key);
+  return found != map.end() ? found->second : kEmpty;
+}
+
 }  // namespace
 
 Ticket TicketAfter(const RunningJob& job, absl::Time now, bool saved_on_signal) {
@@ -61,29 +68,27 @@ void Running::Add(Job job, Start start, const Fleet& fleet, absl::Time now) {
   Index(added, /*adds=*/true);
 }
 
-void Running::NoteSave(int64_t sequence, absl::Time now, bool on_signal) {
+void Running::Update(int64_t sequence, absl::FunctionRef<void(RunningJob&)> change) {
   const auto found = jobs_.find(sequence);
   if (found == jobs_.end()) return;
   Index(found->second, /*adds=*/false);
-  found->second.saved_at = now;
-  found->second.ticket.saves = on_signal;
+  change(found->second);
   Index(found->second, /*adds=*/true);
+}
+
+void Running::NoteSave(int64_t sequence, absl::Time now, bool on_signal) {
+  Update(sequence, [&](RunningJob& job) {
+    job.saved_at = now;
+    job.ticket.saves = on_signal;
+  });
 }
 
 void Running::NoteResumes(int64_t sequence, bool resumes) {
-  const auto found = jobs_.find(sequence);
-  if (found == jobs_.end()) return;
-  Index(found->second, /*adds=*/false);
-  found->second.ticket.resumes = resumes;
-  Index(found->second, /*adds=*/true);
+  Update(sequence, [&](RunningJob& job) { job.ticket.resumes = resumes; });
 }
 
 void Running::Leave(int64_t sequence) {
-  const auto found = jobs_.find(sequence);
-  if (found == jobs_.end()) return;
-  Index(found->second, /*adds=*/false);
-  found->second.leaving = true;
-  Index(found->second, /*adds=*/true);
+  Update(sequence, [](RunningJob& job) { job.leaving = true; });
 }
 
 void Running::Remove(int64_t sequence, absl::Time now) {
@@ -133,7 +138,7 @@ void Running::Index(const RunningJob& job, bool adds) {
                                ? job.started_at - ticket.ran
                                : absl::UnixEpoch() - (job.KeptUntil() - absl::UnixEpoch());
   for (const auto& [id, gpus] : job.classes) {
-    if (ticket.preemptible || ticket.by_plain_user) {
+    if (ticket.MayBeVictim()) {
       ToggleIn(classes_[id].preemptible, Peers::Of(job), order, ticket.sequence, adds);
     }
     if (job.start.deadline < absl::InfiniteFuture()) {
@@ -162,31 +167,20 @@ std::span<const int64_t> Running::On(NodeId node) const {
 }
 
 std::span<const Held> Running::HeldBy(std::string_view queue) const {
-  const auto found = held_.find(queue);
-  return found != held_.end() ? found->second : std::span<const Held>();
+  return FindOrEmpty(held_, queue);
 }
 
 const HeldByUser& Running::UsersOf(std::string_view queue) const {
-  static const HeldByUser kNone;
-  const auto found = held_by_user_.find(queue);
-  return found != held_by_user_.end() ? found->second : kNone;
+  return FindOrEmpty(held_by_user_, queue);
 }
 
 const absl::btree_set<int64_t>& Running::JobsOf(std::string_view user) const {
-  static const absl::btree_set<int64_t> kNone;
-  const auto found = of_user_.find(user);
-  return found != of_user_.end() ? found->second : kNone;
+  return FindOrEmpty(of_user_, user);
 }
 
 const Running::OfClass& Running::Of(ClassId id) const {
   static const OfClass kNone;
   return id < std::ssize(classes_) ? classes_[id] : kNone;
 }
-
-const std::map<Running::Peers, Running::Timeline>& Running::Preemptible(ClassId id) const {
-  return Of(id).preemptible;
-}
-
-const Running::Timeline& Running::Deadlines(ClassId id) const { return Of(id).deadlines; }
 
 }  // namespace muster::scheduler

@@ -11,6 +11,7 @@
 
 #include "absl/container/btree_set.h"
 #include "absl/container/node_hash_map.h"
+#include "absl/functional/function_ref.h"
 #include "coordinator/scheduler/decisions.h"
 #include "coordinator/scheduler/queue.h"
 #include "coordinator/scheduler/sharing/usage.h"
@@ -33,7 +34,7 @@ struct RunningJob : Job {
 // The ticket with which a job that was preempted or moved waits again.
 Ticket TicketAfter(const RunningJob& job, absl::Time now, bool saved_on_signal);
 
-// The outcome of an Preemption.
+// The outcome of a Preemption: devices that are kept for a job while its victims leave.
 struct Nomination {
   Job job;
   Start start;
@@ -104,10 +105,9 @@ class Running {
   Usage& usage() { return usage_; }
   const Usage& usage() const { return usage_; }
 
-  // These leave out the jobs that are leaving. A plain user's opt-out does not always hold, so
-  // such jobs count as preemptible here.
-  const std::map<Peers, Timeline>& Preemptible(ClassId id) const;
-  const Timeline& Deadlines(ClassId id) const;
+  // These leave out the jobs that are leaving. Preemptible has all that may be victims.
+  const std::map<Peers, Timeline>& Preemptible(ClassId id) const { return Of(id).preemptible; }
+  const Timeline& Deadlines(ClassId id) const { return Of(id).deadlines; }
   // The jobs that use the devices reserved for this one.
   auto BackfillsOf(int64_t sequence) const {
     return std::ranges::subrange(backfills_.lower_bound({sequence, kNoJob}),
@@ -125,6 +125,7 @@ class Running {
   };
 
   const OfClass& Of(ClassId id) const;
+  void Update(int64_t sequence, absl::FunctionRef<void(RunningJob&)> change);
   void Index(const RunningJob& job, bool adds);
 
   absl::node_hash_map<int64_t, RunningJob> jobs_;

@@ -2,10 +2,10 @@
 #pragma once
 
 #include "coordinator/scheduler/decisions.h"
-#include "coordinator/scheduler/sharing/policy.h"
+#include "coordinator/scheduler/placement/placer.h"
 #include "coordinator/scheduler/queue.h"
 #include "coordinator/scheduler/running.h"
-#include "coordinator/scheduler/placement/placer.h"
+#include "coordinator/scheduler/sharing/policy.h"
 
 namespace muster::scheduler {
 

@@ -3,7 +3,7 @@
 
 #include <random>
 
-#include "coordinator/core/hardware.h"
+#include "coordinator/core/scheduling/hardware.h"
 #include "coordinator/scheduler/schedule.h"
 #include "tests/coordinator/nodes.h"
 

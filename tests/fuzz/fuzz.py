@@ -16,16 +16,16 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 YAML = ["common/config/document.cc", "common/config/yaml.cc", "common/text/*.cc"]
-JSON = ["common/training/json.cc", "common/training/strings.cc"]
+JSON = ["common/training/json.cc", "common/training/fields.cc"]
 # Each has NAME.cc here, and seeds/NAME.txt, in which lines of `%%` separate the inputs.
 TARGETS = {
     "units": ["common/text/*.cc"],
-    "ignore": ["common/files/ignore.cc", "common/text/*.cc"],
+    "ignore": ["common/files/workdir/ignore.cc", "common/text/*.cc"],
     "events": ["common/jobs/events.cc"],
     "supervisor": ["agent/supervisor/protocol.cc"],
     "root_cause": [
         "agent/diagnosis/known_errors.cc",
-        "agent/diagnosis/last_words.cc",
+        "agent/diagnosis/error_parser.cc",
         "agent/diagnosis/line_prefixes.cc",
         "agent/diagnosis/output_tail.cc",
         "agent/diagnosis/root_cause.cc",
@@ -33,22 +33,22 @@ TARGETS = {
     "requirements": ["common/requirements/*.cc"],
     "job_file": [*YAML, "coordinator/core/spec/*.cc", "common/requirements/*.cc"],
     "trace": [
-        "coordinator/scheduler/simulator/csv.cc",
         "coordinator/scheduler/simulator/trace.cc",
         "common/text/*.cc",
     ],
     "fleet_file": [
         *YAML,
-        "coordinator/scheduler/simulator/csv.cc",
+        "common/devices/inventory.cc",
+        "common/text/csv.cc",
         "coordinator/scheduler/simulator/fleet_file.cc",
         "coordinator/scheduler/simulator/machine_list.cc",
-        "coordinator/scheduler/described_node.cc",
-        "coordinator/scheduler/policy.cc",
+        "coordinator/scheduler/placement/described_node.cc",
+        "coordinator/scheduler/sharing/policy.cc",
     ],
-    "model_config": [*JSON, "common/training/model_config.cc", "common/training/rope.cc"],
+    "model_config": [*JSON, "common/training/model_config.cc", "trainer/models/*.cc"],
     "chat_template": [*JSON, "trainer/data/chat/*.cc", "trainer/data/tokenizer/unicode.cc"],
     "tokenizer": [*JSON, "trainer/data/tokenizer/*.cc"],
-    "dataset": [*JSON, "trainer/data/dataset/*.cc"],
+    "dataset": [*JSON, "common/text/csv.cc", "trainer/data/dataset/*.cc"],
     "capture": [
         "agent/hardware/discovery/capture.cc",
         "agent/hardware/discovery/gpu.cc",

@@ -29,8 +29,7 @@ std::string Named(std::string_view noun, const std::vector<std::string>& names) 
 std::vector<Share> SharesButForOthers(const FleetView& view, Placer& placer, const Option& option) {
   const Shape& shape = placer.shape();
   const auto capacity = [&](NodeId id) {
-    const Occupancy gpus_only = {view.node(id).total, view.occupancy(id).takers};
-    return placer.Capacity(view, id, gpus_only, option);
+    return placer.Capacity(view, id, view.GpusOnly(id), option);
   };
   // A CPU job's layout looks only at nodes with a free core.
   return LayOut(shape.wants_gpus() ? view : FleetView::Idle(view.fleet()), shape, option.classes,

@@ -5,18 +5,19 @@
 #include "absl/strings/str_cat.h"
 #include "common/text/units.h"
 #include "common/text/words.h"
-#include "coordinator/scheduler/owned_state.h"
+#include "coordinator/scheduler/cycle.h"
 #include "coordinator/scheduler/explain/hint.h"
-#include "coordinator/scheduler/pass.h"
+#include "coordinator/scheduler/owned_state.h"
+#include "coordinator/scheduler/sharing/job_order.h"
 
 namespace muster::scheduler {
 namespace {
 
 // An estimate looks no further ahead than this many cycles, or shapes in all its cycles.
-constexpr size_t kPassesAhead = 64;
-constexpr size_t kShapesAhead = 256 * kPassesAhead;
-// Beyond this, a glance does not look at every node for what holds up a CPU job.
-constexpr size_t kNodesGlancedAt = 256;
+constexpr size_t kCyclesAhead = 64;
+constexpr size_t kShapesAhead = 256 * kCyclesAhead;
+// Beyond this, a quick forecast does not look at every node for what holds up a CPU job.
+constexpr size_t kNodesForQuickForecast = 256;
 constexpr char kEvictingReason[] =
     "devices are kept for it until the jobs on them have saved and stopped";
 
@@ -33,8 +34,8 @@ std::optional<absl::Time> EstimateStart(const State& state, Decisions decisions,
     return std::nullopt;
   }
   OwnedState world = {state.fleet, state.queue, state.running, state.policy};
-  const size_t passes = std::min(kPassesAhead, kShapesAhead / state.queue.shapes().size() + 1);
-  for (size_t i = 0; i < passes; ++i) {
+  const size_t cycles = std::min(kCyclesAhead, kShapesAhead / state.queue.shapes().size() + 1);
+  for (size_t i = 0; i < cycles; ++i) {
     world.Apply(decisions, now);
     const absl::btree_set<int64_t> leaving = world.running.leaving();
     for (const int64_t leaver : leaving) {
@@ -54,15 +55,16 @@ std::optional<absl::Time> EstimateStart(const State& state, Decisions decisions,
 }
 
 int PlaceInLine(const State& state, const Job& job, const Decisions& decisions, absl::Time now) {
-  Pass pass(state, now);
-  const Pass::Demand& own = pass.DemandOf(job.shape.get());
+  Draft draft(state, now);
+  Demands demands(draft);
+  const Demand& own = demands.Of(job.shape.get());
   std::vector<bool> is_wanted(state.fleet.class_count());
   for (const Option& option : own.placer.options()) {
     for (const ClassId id : option.classes) is_wanted[id] = true;
   }
   absl::flat_hash_set<int64_t> starting;
   for (const Start& start : decisions.starts) starting.insert(start.sequence);
-  const Pass::Rank rank = pass.RankOf(own, Queue::OwnerOf(job), Queue::PlaceOf(job));
+  const Standing standing = StandingOf(draft, own, Queue::OwnerOf(job), Queue::PlaceOf(job));
   const QueueRules& rules = state.policy.RulesOf(job.ticket.queue);
   const int own_priority = rules.PriorityOf(job.ticket.priority, job.ticket.by_plain_user).own;
   int place = 1;
@@ -71,18 +73,18 @@ int PlaceInLine(const State& state, const Job& job, const Decisions& decisions, 
     const int lead =
         is_own ? rules.PriorityOf(owner.priority, owner.by_plain_user).own - own_priority : 0;
     for (const auto& [kind, line] : lines) {
-      Pass::Demand& demand = pass.DemandOf(kind.shape);
+      Demand& demand = demands.Of(kind.shape);
       const auto competes = [&](const Option& option) {
         return std::ranges::any_of(option.classes, [&](ClassId id) { return is_wanted[id]; }) &&
                demand.placer.IsPossible(option);
       };
-      if (std::ranges::none_of(demand.placer.options(), competes)) continue;
-      Pass::Rank other = pass.RankOf(demand, owner, *line.begin());
+      if (!demand.placer.AnyOption(competes)) continue;
+      Standing other = StandingOf(draft, demand, owner, *line.begin());
       for (const Queue::Place& other_place : line) {
         other.place = other_place;
         // Among one user's jobs, their own priorities count before their places.
         if (lead != 0) other.place.first = lead > 0 ? absl::InfinitePast() : absl::InfiniteFuture();
-        if (other >= rank) break;
+        if (other >= standing) break;
         place += starting.contains(other_place.second) ? 0 : 1;
       }
     }
@@ -90,36 +92,41 @@ int PlaceInLine(const State& state, const Job& job, const Decisions& decisions, 
   return place;
 }
 
+// The nominations and the reservations, each with its job.
+std::vector<std::pair<const Job*, const Placement*>> KeptDevices(const Cycle& cycle) {
+  std::vector<std::pair<const Job*, const Placement*>> kept;
+  for (const auto& [job, placement] : cycle.draft.nominated()) kept.emplace_back(job, &placement);
+  for (const Reserved& r : cycle.backfill.reserved()) kept.emplace_back(r.job, &r.placement);
+  return kept;
+}
+
 // The job for which devices are kept that would otherwise take this one.
-const Job* FindHolder(Pass& pass, const Pass::Waiter& waiter) {
-  FleetView view = pass.view();
-  Placer& placer = waiter.demand.placer;
-  for (const auto& [job, placement] : pass.Holds()) {
+const Job* FindHolder(const Cycle& cycle, const Waiter& waiter) {
+  FleetView view = cycle.draft.view;
+  for (const auto& [job, placement] : KeptDevices(cycle)) {
     view.Release(*job, *placement);
-    for (const Option& option : placer.options()) {
-      if (pass.BarTo(waiter, option) == Pass::Bar::kNone && placer.Place(view, option)) return job;
-    }
+    if (waiter.FitsIn(view)) return job;
   }
   return nullptr;
 }
 
-std::pair<Wait, std::string> Diagnose(Pass& pass, const Pass::Waiter& waiter, absl::Time now) {
-  const Ticket& ticket = waiter.job.ticket;
-  pass.view().SeeAs(ticket.user);
-  const int gpus = waiter.job.shape->gpus;
-  Placer& placer = waiter.demand.placer;
+std::pair<Wait, std::string> Diagnose(const Cycle& cycle, const Waiter& waiter) {
+  const Ticket& ticket = waiter.ticket;
+  waiter.draft.view.SeeAs(ticket.user);
+  const int gpus = waiter.shape.gpus;
+  Placer& placer = waiter.placer;
   bool is_possible = false;
   bool is_allowed = false;
-  std::optional<Pass::Bar> furthest;
-  std::optional<Pass::Bar> of_free;  // What keeps it from devices that are free.
+  std::optional<Limit> furthest;
+  std::optional<Limit> of_free;  // What keeps it from devices that are free.
   for (const Option& option : placer.options()) {
     if (!placer.IsPossible(option)) continue;
     is_possible = true;
     if (!waiter.quota.EverAllows(option.classes, gpus, ticket.preemptible)) continue;
     is_allowed = true;
-    const Pass::Bar bar = pass.BarTo(waiter, option);
-    furthest = std::max(furthest, std::optional(bar));
-    if (!of_free && placer.Place(pass.view(), option)) of_free = bar;
+    const Limit limit = waiter.LimitOn(option);
+    furthest = std::max(furthest, std::optional(limit));
+    if (!of_free && placer.Place(waiter.draft.view, option)) of_free = limit;
   }
   const std::string queue = "queue " + ticket.queue;
   if (!is_possible) return {Wait::kHardware, "no known nodes could run it"};
@@ -129,60 +136,57 @@ std::pair<Wait, std::string> Diagnose(Pass& pass, const Pass::Waiter& waiter, ab
                          ticket.preemptible ? "" : " to a job that is not preemptible")};
   }
   switch (of_free.value_or(*furthest)) {
-    case Pass::Bar::kOptOut:
+    case Limit::kOptOut:
       return {Wait::kOptOut, "it is not preemptible, and such jobs fill the guarantee of " + queue};
-    case Pass::Bar::kMaximum:
+    case Limit::kMaximum:
       return {Wait::kQuota, absl::StrCat(queue, " holds ", Count(waiter.quota.total().all, "GPU"),
                                          ", and ", gpus, " more would pass a maximum")};
-    case Pass::Bar::kUserMaximum:
-      return {
-          Wait::kQuota,
-          absl::StrCat(ticket.user, " holds ", Count(waiter.quota.HeldBy(ticket.user).all, "GPU"),
-                       " in ", queue, ", and ", gpus, " more would pass its maximum of ",
-                       waiter.quota.rules().max_per_user, " for one user")};
-    case Pass::Bar::kFallback: {
-      const absl::Duration left = ticket.waiting_since + ticket.fallback_after - now;
+    case Limit::kUserMaximum:
+      return {Wait::kQuota, absl::StrCat(ticket.user, " holds ",
+                                         Count(waiter.quota.HeldBy(ticket.user).all, "GPU"), " in ",
+                                         queue, ", and ", gpus, " more would pass its maximum of ",
+                                         waiter.quota.rules().max_per_user, " for one user")};
+    case Limit::kFallback: {
+      const absl::Duration left = ticket.waiting_since + ticket.fallback_after - waiter.draft.now;
       return {Wait::kFirstChoice,
-              absl::StrCat("it waits for ", Name(waiter.job.shape->precisions.front()),
+              absl::StrCat("it waits for ", Name(waiter.shape.precisions.front()),
                            left < absl::InfiniteDuration()
                                ? ", and falls back in " + FormatElapsed(left)
                                : ", and never falls back")};
     }
-    case Pass::Bar::kNone:
+    case Limit::kNone:
       break;
   }
-  const Job* holder = FindHolder(pass, waiter);
+  const Job* holder = FindHolder(cycle, waiter);
   if (holder != nullptr && holder->ticket.sequence != ticket.sequence) {
     return {Wait::kHeld, "the free devices that suit it are kept for job " + holder->ticket.job_id};
   }
   return {Wait::kBusy, "too few devices that suit it are free"};
 }
 
-void NameBlockers(Pass& pass, const State& state, const Pass::Waiter& waiter, Forecast& forecast) {
+void NameBlockers(const Waiter& waiter, Forecast& forecast) {
   if (forecast.wait != Wait::kBusy) return;
-  Placer& placer = waiter.demand.placer;
-  for (const Option& option : placer.options()) {
-    if (pass.BarTo(waiter, option) != Pass::Bar::kNone || !placer.IsPossible(option)) continue;
-    forecast.blockers = FindBlockers(state, waiter.job, placer, option);
+  for (const Option& option : waiter.placer.options()) {
+    if (!waiter.MayWaitFor(option)) continue;
+    forecast.blockers = FindBlockers(waiter.draft, waiter.job, waiter.placer, option);
     if (!forecast.blockers) continue;
     forecast.reason = forecast.blockers->reason;
     return;
   }
 }
 
-std::string MildestChange(Pass& pass, const State& state, const Job& job,
-                          const Decisions& decisions, absl::Time now) {
-  pass.Unreserve(job.ticket.sequence);
+std::string MildestChange(Cycle& cycle, const Job& job, const Decisions& decisions) {
+  Draft& draft = cycle.draft;
+  cycle.backfill.Unreserve(job.ticket.sequence);
   const auto place = [&](const Job& changed) -> std::optional<Placement> {
-    Pass::Demand demand(state.fleet, *changed.shape, 1);
-    std::optional<Start> start =
-        pass.FindStart({changed, demand, pass.QuotaOf(job.ticket.queue)});
+    Demand demand(draft.fleet, *changed.shape);
+    std::optional<Start> start = cycle.backfill.FindStart({draft, changed, demand});
     return start ? std::optional(std::move(start->placement)) : std::nullopt;
   };
   std::vector<std::pair<std::string, Job>> changes;
   changes.emplace_back("`fallback_after: 0s`", job).second.ticket.fallback_after = {};
   for (const BackfillReservation& reservation : decisions.reservations) {
-    const absl::Duration gap = absl::Floor(reservation.start - now, absl::Minutes(1));
+    const absl::Duration gap = absl::Floor(reservation.start - draft.now, absl::Minutes(1));
     if (gap < absl::Minutes(1) || gap == absl::InfiniteDuration()) continue;
     const int64_t minutes = absl::ToInt64Minutes(gap + job.ticket.ran);
     changes.emplace_back(absl::StrCat("`time_limit: ", minutes, "m`"), job)
@@ -193,14 +197,14 @@ std::string MildestChange(Pass& pass, const State& state, const Job& job,
     changes.emplace_back("`checkpoint_dir` or `resume_command`, if the script can resume,", job)
         .second.ticket.resumes = true;
   }
-  if (const int64_t minutes = absl::ToInt64Minutes(state.policy.min_run); minutes > 0) {
+  if (const int64_t minutes = absl::ToInt64Minutes(draft.policy.min_run); minutes > 0) {
     changes.emplace_back(absl::StrCat("`time_limit: ", minutes, "m`"), job)
         .second.ticket.time_limit = absl::Minutes(minutes);
   }
   for (const auto& [description, changed] : changes) {
     if (place(changed)) return description + " would start it now";
   }
-  return Hint(pass.view(), *job.shape, [&](const Shape& shape) {
+  return Hint(draft.view, *job.shape, [&](const Shape& shape) {
     return place({std::make_shared<const Shape>(shape), job.ticket});
   });
 }
@@ -216,43 +220,50 @@ std::string_view Name(Wait wait) {
 
 bool RulesAllow(const Fleet& fleet, const Policy& policy, const Shape& shape,
                 const Ticket& ticket) {
-  const QueueQuota quota(fleet, policy, ticket.queue, std::span<const Held>());
+  const QueueQuota quota(fleet, policy, ticket.queue);
   Placer placer(fleet, shape);
-  return std::ranges::any_of(placer.options(), [&](const Option& option) {
+  return placer.AnyOption([&](const Option& option) {
     return quota.EverAllows(option.classes, shape.gpus, ticket.preemptible) &&
            placer.IsPossible(option);
   });
 }
 
-QuickForecaster::QuickForecaster(const State& state, const std::vector<BackfillReservation>& reservations, absl::Time now)
-    : state_(state), now_(now), pass_(std::make_unique<Pass>(state, now)) {
-  pass_->Recall(reservations);
+QuickForecaster::QuickForecaster(const State& state,
+                                 const std::vector<BackfillReservation>& reservations,
+                                 absl::Time now)
+    : cycle_(std::make_unique<Cycle>(state, now)) {
+  for (const auto& [sequence, kept] : state.running.nominations()) {
+    cycle_->draft.Nominate(kept.job, kept.start.placement);
+  }
+  for (const BackfillReservation& reservation : reservations) {
+    if (const Job* job = state.queue.Find(reservation.sequence))
+      cycle_->backfill.Keep({reservation, job});
+  }
 }
 
 QuickForecaster::~QuickForecaster() = default;
 
 Forecast QuickForecaster::At(int64_t sequence) {
-  if (state_.running.nominations().contains(sequence)) return {Wait::kEvicting, kEvictingReason};
-  const Job& job = *state_.queue.Find(sequence);
-  const Pass::Waiter waiter = {job, pass_->DemandOf(job.shape.get()),
-                               pass_->QuotaOf(job.ticket.queue)};
+  Draft& draft = cycle_->draft;
+  if (draft.running.nominations().contains(sequence)) return {Wait::kEvicting, kEvictingReason};
+  const Job& job = *draft.queue.Find(sequence);
+  const Waiter waiter = {draft, job, cycle_->demands.Of(job.shape.get())};
   Forecast forecast;
-  std::tie(forecast.wait, forecast.reason) = Diagnose(*pass_, waiter, now_);
-  if (job.shape->wants_gpus() || state_.fleet.nodes().size() <= kNodesGlancedAt) {
-    NameBlockers(*pass_, state_, waiter, forecast);
-  }
+  std::tie(forecast.wait, forecast.reason) = Diagnose(*cycle_, waiter);
+  if (job.shape->wants_gpus() || draft.fleet.nodes().size() <= kNodesForQuickForecast)
+    NameBlockers(waiter, forecast);
   return forecast;
 }
 
 Forecast ForecastFor(const State& state, int64_t sequence, absl::Time now) {
   const Job& job = *state.queue.Find(sequence);
-  Pass pass(state, now);
-  const Decisions decisions = pass.Run();
+  Cycle cycle(state, now);
+  const Decisions decisions = cycle.Run();
   if (const Start* start = StartIn(decisions, sequence)) {
     return {.placement = start->placement, .place = 1, .start = now};
   }
   Forecast forecast = {.user = job.ticket.user};
-  for (const auto& [holder, placement] : pass.Holds()) {
+  for (const auto& [holder, placement] : KeptDevices(cycle)) {
     if (holder->ticket.sequence == sequence) forecast.placement = *placement;
   }
   if (forecast.placement &&
@@ -266,11 +277,11 @@ Forecast ForecastFor(const State& state, int64_t sequence, absl::Time now) {
     }
     return forecast;
   }
-  Pass::Demand demand(state.fleet, *job.shape, 1);
-  const Pass::Waiter waiter = {job, demand, pass.QuotaOf(job.ticket.queue)};
-  std::tie(forecast.wait, forecast.reason) = Diagnose(pass, waiter, now);
-  NameBlockers(pass, state, waiter, forecast);
-  forecast.hint = MildestChange(pass, state, job, decisions, now);
+  Demand demand(state.fleet, *job.shape);
+  const Waiter waiter = {cycle.draft, job, demand};
+  std::tie(forecast.wait, forecast.reason) = Diagnose(cycle, waiter);
+  NameBlockers(waiter, forecast);
+  forecast.hint = MildestChange(cycle, job, decisions);
   if (forecast.wait == Wait::kHardware || forecast.wait == Wait::kRules) return forecast;
   forecast.place = PlaceInLine(state, job, decisions, now);
   forecast.start = EstimateStart(state, decisions, sequence, now);

@@ -43,22 +43,21 @@ struct Forecast {
 // Whether a queue's rules would ever let the job start on one of the fleet's models that suit it.
 bool RulesAllow(const Fleet& fleet, const Policy& policy, const Shape& shape, const Ticket& ticket);
 
-class Pass;
+struct Cycle;
 
 // Tells what jobs wait for, at less cost than ForecastFor. The state must not change meanwhile.
 class QuickForecaster {
  public:
   // `reservations` are those of the last cycle.
-  QuickForecaster(const State& state, const std::vector<BackfillReservation>& reservations, absl::Time now);
+  QuickForecaster(const State& state, const std::vector<BackfillReservation>& reservations,
+                  absl::Time now);
   ~QuickForecaster();
 
   // Only `wait`, `reason` and `blockers`. The job must be in the queue.
   Forecast At(int64_t sequence);
 
  private:
-  const State state_;
-  const absl::Time now_;
-  const std::unique_ptr<Pass> pass_;
+  const std::unique_ptr<Cycle> cycle_;
 };
 
 // The job must be in the queue.

@@ -41,6 +41,15 @@ class NodeBuckets {
     return false;
   }
 
+  // The same for all the counts, from the highest down.
+  template <typename Visit>
+  bool AnyFromMost(Visit visit) const {
+    for (int count = most(); count > 0; --count) {
+      if (Any(count, visit)) return true;
+    }
+    return false;
+  }
+
  private:
   struct Bucket {
     std::vector<uint64_t> words;

@@ -24,10 +24,7 @@ bool Tenants::HasOtherThan(std::string_view user, bool counts_saving) const {
 ClassCounts FreeDevices(const Node& node, const Occupancy& occupancy) {
   ClassCounts counts = {{node.cpu_class, occupancy.free.cpus > 0 ? 1 : 0}};
   for (size_t i = 0; i < node.gpus.size(); ++i) {
-    const ClassId id = node.gpus[i].device_class;
-    auto* count = std::ranges::find(counts, id, &ClassCounts::value_type::first);
-    if (count == counts.end()) count = &counts.emplace_back(id, 0);
-    count->second += occupancy.takers[i] <= 0 ? 1 : 0;
+    CountOf(counts, node.gpus[i].device_class) += occupancy.takers[i] <= 0 ? 1 : 0;
   }
   return counts;
 }

@@ -1,6 +1,7 @@
 // The cluster's hardware as the scheduler sees it, indexed by device class.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <map>
@@ -18,6 +19,8 @@
 namespace muster::scheduler {
 
 using ClassId = int;
+// Device classes that one gang may draw from.
+using ClassSet = absl::InlinedVector<ClassId, 4>;
 
 // Devices that are interchangeable for any job.
 struct DeviceClass {
@@ -105,6 +108,11 @@ struct Occupancy {
 
 using ClassCounts = absl::InlinedVector<std::pair<ClassId, int>, 2>;
 
+inline int& CountOf(ClassCounts& counts, ClassId id) {
+  auto* count = std::ranges::find(counts, id, &ClassCounts::value_type::first);
+  return (count != counts.end() ? *count : counts.emplace_back(id, 0)).second;
+}
+
 // The free devices of each of the node's classes, always in the same order. Its CPUs count as one.
 ClassCounts FreeDevices(const Node& node, const Occupancy& occupancy);
 
@@ -142,6 +150,7 @@ class Fleet {
   const NodeBuckets& ByFreeDevices(ClassId id, bool idle) const {
     return idle ? classes_[id].idle : classes_[id].open;
   }
+  int device_count(ClassId id) const { return classes_[id].idle.sum(); }
   const Occupancy& occupancy(NodeId id, bool idle) const {
     return idle ? indexed_[id].idle : indexed_[id].current;
   }

@@ -38,13 +38,10 @@ class Spreader {
     // No index knows what several classes, or a node's cores, add up to.
     std::vector<NodeId> nodes;
     for (const ClassId id : classes) {
-      const NodeBuckets& open = view.ByFreeDevices(id);
-      for (int count = 1; count <= open.most(); ++count) {
-        open.Any(count, [&](NodeId node) {
-          nodes.push_back(node);
-          return false;
-        });
-      }
+      view.ByFreeDevices(id).AnyFromMost([&](NodeId node) {
+        nodes.push_back(node);
+        return false;
+      });
     }
     std::ranges::sort(nodes);
     nodes.erase(std::ranges::unique(nodes).begin(), nodes.end());

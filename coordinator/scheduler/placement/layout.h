@@ -8,9 +8,6 @@
 
 namespace muster::scheduler {
 
-// Device classes that one gang may draw from.
-using ClassSet = absl::InlinedVector<ClassId, 4>;
-
 struct Candidate {
   NodeId node = 0;
   int capacity = 0;  // In ranks.

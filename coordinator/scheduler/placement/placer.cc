@@ -54,7 +54,8 @@ void Placer::AddOptions(int choice) {
                             fleet_.device_class(id).Runs(Precision::kBf16);
     }
     // Devices that an earlier option has, in a precision that the job likes better, add nothing.
-    if (std::ranges::count(options_, option.classes, &Option::classes) == 0) options_.push_back(option);
+    if (std::ranges::count(options_, option.classes, &Option::classes) == 0)
+      options_.push_back(option);
   };
   const auto model = [&](ClassId id) { return fleet_.model(id); };
   const auto maker = [&](ClassId id) {
@@ -87,7 +88,7 @@ bool Placer::IsPossible(const Option& option) {
 
 bool Placer::CanUse(const FleetView& view, const Node& node, ClassId device_class,
                     const Option& option) {
-  return std::ranges::count(option.classes, device_class) > 0 &&
+  return option.Has(device_class) &&
          (view.idle() ? idle_software_ : software_).Against(node, device_class) == nullptr;
 }
 
@@ -129,8 +130,7 @@ std::vector<Share> Placer::Shares(const FleetView& view, const Option& option) {
 }
 
 std::optional<Placement> Placer::Place(const FleetView& view, const Option& option) {
-  int free = 0;
-  for (const ClassId id : option.classes) free += view.ByFreeDevices(id).sum();
+  const int free = view.FreeDevicesOf(option.classes);
   if (free < std::max(shape_.gpus, 1) || (option.is_mix && !MayMix(option))) return std::nullopt;
   std::vector<Share> shares = Shares(view, option);
   if (shares.empty()) return std::nullopt;
@@ -151,8 +151,7 @@ std::optional<Placement> Placer::Place(const FleetView& view, const Option& opti
                    std::move(shares)};
 }
 
-std::optional<Placement> Placer::Best(
-    absl::FunctionRef<std::optional<Placement>(const Option&)> place, Filter spared) const {
+std::optional<Placement> Placer::Best(PlaceOption place, Filter spared) const {
   std::optional<Placement> best;
   std::tuple<int, bool, bool, bool, double> best_kind;
   std::pair<size_t, int64_t> best_size;
@@ -178,7 +177,7 @@ bool Bf16IsScarce(const FleetView& view, const ClassSet& classes) {
   for (const ClassId id : classes) {
     if (!view.fleet().device_class(id).Runs(Precision::kBf16)) continue;
     free += view.ByFreeDevices(id).sum();
-    all += view.fleet().ByFreeDevices(id, /*idle=*/true).sum();
+    all += view.fleet().device_count(id);
   }
   return 2 * free <= all;
 }

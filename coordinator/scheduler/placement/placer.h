@@ -1,6 +1,7 @@
 // Finds devices for all of one job's ranks.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <vector>
 
@@ -20,11 +21,14 @@ struct Option {
   bool is_mix = false;
   double speed = 0;          // Of its slowest class.
   bool wastes_bf16 = false;  // It has cards with native bf16, and does not use that.
+
+  bool Has(ClassId id) const { return std::ranges::count(classes, id) > 0; }
 };
 
 // A shape's options on one fleet. Both must outlive it, and not change.
 class Placer {
  public:
+  using PlaceOption = absl::FunctionRef<std::optional<Placement>(const Option&)>;
   using Filter = absl::FunctionRef<bool(const Option&)>;
 
   Placer(const Fleet& fleet, const Shape& shape);
@@ -32,6 +36,7 @@ class Placer {
   const Shape& shape() const { return shape_; }
   // By precision, then real before simulated, one model before a mix, and the fastest first.
   const std::vector<Option>& options() const { return options_; }
+  bool AnyOption(auto holds) const { return std::ranges::any_of(options_, holds); }
 
   // Whether the option would hold the job on the idle fleet, and `mix_models` allows it.
   bool IsPossible(const Option& option);
@@ -43,8 +48,8 @@ class Placer {
 
   // The best of the options, each of which is tried by `place`. Those to be `spared` come after
   // the others of their precision. Among equals it takes the fewest nodes and the smallest cards.
-  std::optional<Placement> Best(absl::FunctionRef<std::optional<Placement>(const Option&)> place,
-                                Filter spared) const;
+  std::optional<Placement> Best(
+      PlaceOption place, Filter spared = [](const Option&) { return false; }) const;
 
  private:
   void AddOptions(int choice);
@@ -61,7 +66,8 @@ class Placer {
   bool shares_cores_ = false;
 };
 
-// Whether half of the pool's bf16 cards are taken, which leaves the rest for jobs that need them.
+// Whether half of these classes' bf16 cards are taken, which leaves the rest for jobs that need
+// them.
 bool Bf16IsScarce(const FleetView& view, const ClassSet& classes);
 
 // Takes the first of the shape's precisions that some set of free devices runs natively. Among

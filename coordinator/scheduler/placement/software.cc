@@ -197,8 +197,15 @@ const Python* Software::FindPython(const std::string& name) const {
 
 std::optional<Objection> JudgeSoftware(const Software& software, const DeviceClass& device,
                                        const SoftwareNeeds& needs) {
-  if (needs.program == Program::kTrainer &&
-      std::ranges::count(software.trainer_lacks, device.vendor) > 0) {
+  const auto lacks_trainer_for = [&](Vendor vendor) {
+    return needs.program == Program::kTrainer &&
+           std::ranges::count(software.trainer_lacks, vendor) > 0;
+  };
+  // Every build of the trainer runs on CPUs.
+  if (lacks_trainer_for(Vendor::kCpu)) {
+    return Firm("is on a node without Muster's trainer", "install the muster-trainer package");
+  }
+  if (lacks_trainer_for(device.vendor)) {
     return Firm("is beyond its node's build of muster-trainer",
                 "install a muster-trainer for it (for NVIDIA: `make build CUDA=1`)");
   }

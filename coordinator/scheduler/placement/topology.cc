@@ -36,8 +36,8 @@ int Loneliest(const Node& node, const std::vector<int>& free) {
 }
 
 // Adds the nearest GPU again and again. Trying every subset would take too long on 16 GPUs.
-std::pair<LinkCost, std::vector<int>> GrowFrom(int seed, const Node& node, const std::vector<int>& free,
-                                           int count) {
+std::pair<LinkCost, std::vector<int>> GrowFrom(int seed, const Node& node,
+                                               const std::vector<int>& free, int count) {
   std::vector<std::pair<LinkCost, int>> left;  // What adding each would cost.
   for (const int gpu : free) {
     if (gpu != seed) left.emplace_back(LinkCost(), gpu);

@@ -40,19 +40,21 @@ double CpuWeightOf(const Fleet& fleet, const Shape& shape, const Placement& plac
 
 ClassCounts ClassesOf(const Fleet& fleet, const Placement& placement) {
   ClassCounts counts;
-  const auto add = [&](ClassId id, int gpus) {
-    auto* count = std::ranges::find(counts, id, &ClassCounts::value_type::first);
-    if (count == counts.end()) count = &counts.emplace_back(id, 0);
-    count->second += gpus;
-  };
   for (const Share& share : placement.shares) {
     const Node& node = fleet.nodes()[share.node];
-    if (share.gpus.empty()) add(node.cpu_class, 0);
+    if (share.gpus.empty()) CountOf(counts, node.cpu_class);
     for (const int gpu : share.gpus) {
-      if (gpu < std::ssize(node.gpus)) add(node.gpus[gpu].device_class, 1);
+      if (gpu < std::ssize(node.gpus)) ++CountOf(counts, node.gpus[gpu].device_class);
     }
   }
   return counts;
+}
+
+ClassSet ClassSetOf(const Fleet& fleet, const Placement& placement) {
+  ClassSet classes;
+  for (const auto& [id, gpus] : ClassesOf(fleet, placement)) classes.push_back(id);
+  std::ranges::sort(classes);
+  return classes;
 }
 
 void Occupy(Occupancy& occupancy, const Node& node, const Job& job, const Share& share,
@@ -74,6 +76,12 @@ const Occupancy& FleetView::occupancy(NodeId id) const {
 const NodeBuckets& FleetView::ByFreeDevices(ClassId id) const {
   return id < std::ssize(buckets_) && buckets_[id] ? *buckets_[id]
                                                    : fleet_->ByFreeDevices(id, idle_);
+}
+
+int FleetView::FreeDevicesOf(const ClassSet& classes) const {
+  int free = 0;
+  for (const ClassId id : classes) free += ByFreeDevices(id).sum();
+  return free;
 }
 
 bool FleetView::HasRoom(const Shape& shape, const Placement& placement) const {

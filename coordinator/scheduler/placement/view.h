@@ -40,6 +40,8 @@ double CpuWeightOf(const Fleet& fleet, const Shape& shape, const Placement& plac
 
 // The placement's GPUs by class. A CPU job has none, of its CPUs' classes.
 ClassCounts ClassesOf(const Fleet& fleet, const Placement& placement);
+// Those classes alone, ascending.
+ClassSet ClassSetOf(const Fleet& fleet, const Placement& placement);
 
 // Adds a taker of the share for a `change` of 1, and removes one for -1.
 void Occupy(Occupancy& occupancy, const Node& node, const Job& job, const Share& share, int change);
@@ -58,10 +60,14 @@ class FleetView {
   // Both are valid until the next Take or Release.
   const Occupancy& occupancy(NodeId id) const;
   const NodeBuckets& ByFreeDevices(ClassId id) const;
+  int FreeDevicesOf(const ClassSet& classes) const;
+  // The node as it would be if its jobs held nothing but GPUs.
+  Occupancy GpusOnly(NodeId id) const { return {node(id).total, occupancy(id).takers}; }
 
   // A busy GPU can be taken again, for the job that is to follow. It is free once all release it.
   void Take(const Job& job, const Placement& placement) { Change(job, placement, 1); }
   void Release(const Job& job, const Placement& placement) { Change(job, placement, -1); }
+  void Change(const Job& job, const Placement& placement, int change);
   // Whether the placement could be taken, with no GPU taken twice and no node overdrawn.
   bool HasRoom(const Shape& shape, const Placement& placement) const;
 
@@ -79,8 +85,6 @@ class FleetView {
 
  private:
   FleetView(const Fleet& fleet, bool idle) : fleet_(&fleet), idle_(idle) {}
-
-  void Change(const Job& job, const Placement& placement, int change);
 
   const Fleet* fleet_;
   bool idle_;

@@ -1,5 +1,4 @@
-// The operator's rules for sharing a cluster. Each cycle takes them anew, so they can change at
-// will.
+// The operator's rules for sharing a cluster. Each cycle reads them anew, so they may change.
 #pragma once
 
 #include <algorithm>

@@ -18,7 +18,7 @@ int Over(const Held& held, int gpus, int max, bool once_left) {
 }  // namespace
 
 QueueQuota::QueueQuota(const Fleet& fleet, const Policy& policy, std::string_view queue,
-                 std::span<const Held> held)
+                       std::span<const Held> held)
     : rules_(&policy.RulesOf(queue)) {
   const auto& models = rules_->models;
   int unassigned = rules_->total.guaranteed;
@@ -41,7 +41,7 @@ QueueQuota::QueueQuota(const Fleet& fleet, const Policy& policy, std::string_vie
 }
 
 QueueQuota::QueueQuota(const Fleet& fleet, const Policy& policy, std::string_view queue,
-                 const Running& running)
+                       const Running& running)
     : QueueQuota(fleet, policy, queue, running.HeldBy(queue)) {
   users_ = &running.UsersOf(queue);
 }
@@ -93,7 +93,7 @@ bool QueueQuota::Guarantees(const ClassSet& classes, int gpus) const {
 }
 
 bool QueueQuota::HasGuaranteeLeft() const {
-  return std::ranges::any_of(guarantees_, [](const Limit& guarantee) {
+  return std::ranges::any_of(guarantees_, [](const Bound& guarantee) {
     return guarantee.held.all - guarantee.held.leaving < guarantee.gpus;
   });
 }

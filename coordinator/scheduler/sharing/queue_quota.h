@@ -6,20 +6,20 @@
 #include <string_view>
 #include <vector>
 
-#include "coordinator/scheduler/placement/layout.h"
-#include "coordinator/scheduler/sharing/policy.h"
 #include "coordinator/scheduler/running.h"
+#include "coordinator/scheduler/sharing/policy.h"
 
 namespace muster::scheduler {
 
-// A gang from a pool of several classes is judged as if any one of them had to give all its GPUs.
+// A gang from several classes is judged as if any one of them had to give all its GPUs.
 class QueueQuota {
  public:
   // The policy must outlive it.
   QueueQuota(const Fleet& fleet, const Policy& policy, std::string_view queue,
-          std::span<const Held> held);
+             std::span<const Held> held = {});
   // With what each user holds, too. `running` must outlive it as well.
-  QueueQuota(const Fleet& fleet, const Policy& policy, std::string_view queue, const Running& running);
+  QueueQuota(const Fleet& fleet, const Policy& policy, std::string_view queue,
+             const Running& running);
 
   const QueueRules& rules() const { return *rules_; }
   Priority PriorityOf(const Ticket& ticket) const {
@@ -31,6 +31,10 @@ class QueueQuota {
 
   // Adds `change`, times each class's count.
   void Add(const std::string& user, const ClassCounts& classes, Held change);
+  // Counts a job's GPUs as held for a `change` of 1, and takes that back for -1.
+  void Hold(const Ticket& ticket, const ClassCounts& classes, int change) {
+    Add(ticket.user, classes, {.all = change, .fixed = ticket.preemptible ? 0 : change});
+  }
 
   // By how many GPUs this many more would pass a maximum: now, or once the leaving jobs are gone.
   int OverMaximum(const ClassSet& classes, int gpus, bool once_left) const;
@@ -52,22 +56,22 @@ class QueueQuota {
   int Borrowed(ClassId id) const;
 
  private:
-  struct Limit {
+  struct Bound {
     int gpus = 0;
     Held held;
   };
 
   void AddToQueue(const ClassCounts& classes, Held change);
-  const Limit& Guarantee(ClassId id) const { return guarantees_[guarantee_of_[id]]; }
-  const Limit& Maximum(ClassId id) const { return maxima_[maximum_of_[id]]; }
+  const Bound& Guarantee(ClassId id) const { return guarantees_[guarantee_of_[id]]; }
+  const Bound& Maximum(ClassId id) const { return maxima_[maximum_of_[id]]; }
 
   const QueueRules* rules_;
   Held total_;
   const HeldByUser* users_ = nullptr;
   HeldByUser changed_users_;
   // One for each model quota, and a last one for all other cards.
-  absl::InlinedVector<Limit, 4> guarantees_;
-  absl::InlinedVector<Limit, 4> maxima_;
+  absl::InlinedVector<Bound, 4> guarantees_;
+  absl::InlinedVector<Bound, 4> maxima_;
   // By class.
   absl::InlinedVector<int, 8> guarantee_of_;
   absl::InlinedVector<int, 8> maximum_of_;

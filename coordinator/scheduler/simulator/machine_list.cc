@@ -7,9 +7,9 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "common/status/macros.h"
+#include "common/text/csv.h"
 #include "common/text/printable.h"
 #include "common/text/words.h"
-#include "coordinator/scheduler/simulator/csv.h"
 
 namespace muster::simulator {
 namespace {
@@ -69,12 +69,12 @@ absl::StatusOr<Cluster> ClusterOf(const Counts& counts, std::string_view file_na
 }  // namespace
 
 absl::StatusOr<Cluster> ParseMachineList(std::string_view bytes, std::string_view file_name) {
-  const std::string text = AsPlainText(bytes);
+  const std::string text = SpreadsheetText(bytes);
   for (const char separator : {',', ';', '\t'}) {
     CsvReader reader(text, separator);
     const std::vector<std::string> header = reader.Next();
     const auto column = [&](std::string_view name) -> size_t {
-      return std::ranges::find(header, name, ColumnName) - header.begin();
+      return std::ranges::find(header, name, CsvColumnName) - header.begin();
     };
     const size_t type = column("gpu_type");
     const size_t gpus = column("cap_gpu");

@@ -42,7 +42,8 @@ class Replayer {
       for (const scheduler::Preemption& preemption : decisions.preemptions) {
         for (const scheduler::Victim& victim : preemption.victims) {
           Stop(victim.sequence, Ending::kInterrupted);
-          ++(victim.reason == scheduler::PreemptionReason::kMove ? history_.moves : history_.preemptions);
+          ++(victim.reason == scheduler::PreemptionReason::kMove ? history_.moves
+                                                                 : history_.preemptions);
         }
       }
       wake_at = decisions.wake_at;

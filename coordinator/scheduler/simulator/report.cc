@@ -1,11 +1,12 @@
 #include "coordinator/scheduler/simulator/report.h"
 
+#include <cmath>
 #include <functional>
+#include <nlohmann/json.hpp>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/str_replace.h"
 #include "common/text/words.h"
 #include "coordinator/scheduler/simulator/plot.h"
 
@@ -26,7 +27,7 @@ std::vector<Model> ModelsOf(const scheduler::Fleet& fleet) {
   std::vector<Model> models;
   for (scheduler::ClassId id = 0; id < fleet.class_count(); ++id) {
     const scheduler::DeviceClass& gpu = fleet.device_class(id);
-    const int gpus = fleet.ByFreeDevices(id, /*idle=*/true).sum();
+    const int gpus = fleet.device_count(id);
     if (gpu.vendor == Vendor::kCpu || gpus == 0) continue;
     Model& model = models.emplace_back(Model{id, gpu.model, gpus, fleet.speed(id)});
     for (const Precision precision : kPrecisionsBestFirst) {
@@ -120,64 +121,43 @@ std::string Table(const Report& report) {
   return text;
 }
 
-// Members and items are JSON text already.
-using Members = std::vector<std::pair<std::string_view, std::string>>;
+using Json = nlohmann::ordered_json;
 
-// The text is printable, so only these two need escapes.
-std::string String(std::string_view text) {
-  return absl::StrCat("\"", absl::StrReplaceAll(text, {{"\\", "\\\\"}, {"\"", "\\\""}}), "\"");
+// To ten digits, and without a point if it is whole.
+Json Rounded(double value) {
+  value = std::strtod(absl::StrFormat("%.10g", value).c_str(), nullptr);
+  return value == std::floor(value) && value < 1e15 ? Json(static_cast<int64_t>(value))
+                                                    : Json(value);
 }
 
-std::string Number(double value) { return absl::StrFormat("%.10g", value); }
-
-std::string Block(char open, const std::vector<std::string>& parts, char close) {
-  if (parts.empty()) return {open, close};
-  const std::string body = absl::StrReplaceAll(absl::StrJoin(parts, ",\n"), {{"\n", "\n  "}});
-  return absl::StrFormat("%c\n  %s\n%c", open, body, close);
-}
-
-std::string Object(const Members& members) {
-  std::vector<std::string> parts;
-  for (const auto& [key, value] : members) parts.push_back(absl::StrCat(String(key), ": ", value));
-  return Block('{', parts, '}');
-}
-
-template <typename Items, typename Write>
-std::string List(const Items& items, Write write) {
-  std::vector<std::string> parts;
-  parts.reserve(items.size());
-  for (const auto& item : items) parts.push_back(write(item));
-  return Block('[', parts, ']');
-}
-
-Members Figures(const Outcome& outcome, const std::vector<Model>& models) {
+Json Figures(const Outcome& outcome, const std::vector<Model>& models) {
   const History& history = outcome.history;
-  Members by_precision;
+  Json by_precision;
   for (const Precision precision : kPrecisionsBestFirst) {
-    by_precision.emplace_back(Name(precision),
-                              Number(history.native[static_cast<int>(precision)] / kHour));
+    by_precision[Name(precision)] = Rounded(history.native[static_cast<int>(precision)] / kHour);
   }
-  by_precision.emplace_back("emulated", Number(history.emulated / kHour));
-  const auto of_model = [&](const Model& model) {
-    return Object(
-        {{"model", String(model.name)}, {"gpu_hours", Number(history.by_class[model.id] / kHour)}});
-  };
-  return {{"policy", String(Name(outcome.strategy.policy))},
-          {"tuning", String(outcome.strategy.Describe())},
-          {"mean_completion_seconds", Number(outcome.completion.mean)},
-          {"p95_completion_seconds", Number(outcome.completion.p95)},
-          {"mean_waiting_seconds", Number(outcome.waiting.mean)},
-          {"p95_waiting_seconds", Number(outcome.waiting.p95)},
-          {"makespan_seconds", Number(history.makespan)},
-          {"utilisation", Number(outcome.utilisation)},
-          {"fairness", Number(outcome.fairness)},
-          {"preemptions", Number(history.preemptions)},
-          {"moves", Number(history.moves)},
-          {"jobs_timed_out", Number(outcome.timed_out)},
-          {"jobs_unfinished", Number(outcome.unfinished)},
-          {"gpu_hours_by_precision", Object(by_precision)},
-          {"gpu_hours_by_model", List(models, of_model)},
-          {"gpu_hours_lost", Number(history.wasted / kHour)}};
+  by_precision["emulated"] = Rounded(history.emulated / kHour);
+  Json by_model;
+  for (const Model& model : models) {
+    by_model.push_back(
+        {{"model", model.name}, {"gpu_hours", Rounded(history.by_class[model.id] / kHour)}});
+  }
+  return {{"policy", Name(outcome.strategy.policy)},
+          {"tuning", outcome.strategy.Describe()},
+          {"mean_completion_seconds", Rounded(outcome.completion.mean)},
+          {"p95_completion_seconds", Rounded(outcome.completion.p95)},
+          {"mean_waiting_seconds", Rounded(outcome.waiting.mean)},
+          {"p95_waiting_seconds", Rounded(outcome.waiting.p95)},
+          {"makespan_seconds", Rounded(history.makespan)},
+          {"utilisation", Rounded(outcome.utilisation)},
+          {"fairness", Rounded(outcome.fairness)},
+          {"preemptions", history.preemptions},
+          {"moves", history.moves},
+          {"jobs_timed_out", outcome.timed_out},
+          {"jobs_unfinished", outcome.unfinished},
+          {"gpu_hours_by_precision", by_precision},
+          {"gpu_hours_by_model", by_model},
+          {"gpu_hours_lost", Rounded(history.wasted / kHour)}};
 }
 
 }  // namespace
@@ -189,35 +169,30 @@ std::string AsText(const Report& report) {
 std::string AsJson(const Report& report) {
   const auto& [cluster, trace, assumed, workload, outcomes] = report;
   const std::vector<Model> models = ModelsOf(cluster.fleet);
-  const auto of_model = [](const Model& model) {
-    return Object({{"model", String(model.name)},
-                   {"gpus", Number(model.gpus)},
-                   {"speed", Number(model.speed)},
-                   {"precisions", List(model.precisions, String)}});
-  };
-  const Members setting = {
-      {"jobs", Number(workload.jobs.size())},
-      {"jobs_refused", Number(workload.refused)},
-      {"cpu_jobs_left_out", Number(trace.cpu_jobs)},
-      {"unused_columns", List(trace.unused_columns, String)},
-      {"load", workload.load ? Number(*workload.load) : "null"},
-      {"least_mean_completion_seconds", Number(workload.least_mean_completion)},
-      {"seed", absl::StrCat(assumed.seed)},
-      {"fleet", List(models, of_model)},
-      {"assumptions", Object({{"jobs_with_own_precision", Number(workload.with_own_precision)},
-                              {"bf16_only_percent", Number(assumed.mix[0])},
-                              {"bf16_else_fp16_percent", Number(assumed.mix[1])},
-                              {"any_precision_percent", Number(assumed.mix[2])},
-                              {"emulation_slowdown", Number(kEmulationSlowdown)},
-                              {"fp32_slowdown", Number(kFp32Slowdown)},
-                              {"saving", Number(assumed.saving)},
-                              {"save_seconds", Number(assumed.save_seconds)},
-                              {"restart_seconds", Number(assumed.restart_seconds)}})},
-      {"compared", List(outcomes.subspan(1),
-                        [&](const Outcome& outcome) { return Object(Figures(outcome, models)); })}};
-  Members members = Figures(outcomes.front(), models);
-  members.insert(members.end(), setting.begin(), setting.end());
-  return Object(members) + "\n";
+  Json json = Figures(outcomes.front(), models);
+  json["jobs"] = workload.jobs.size();
+  json["jobs_refused"] = workload.refused;
+  json["cpu_jobs_left_out"] = trace.cpu_jobs;
+  json["unused_columns"] = trace.unused_columns;
+  json["load"] = workload.load ? Rounded(*workload.load) : Json();
+  json["least_mean_completion_seconds"] = Rounded(workload.least_mean_completion);
+  json["seed"] = assumed.seed;
+  for (const auto& [id, name, gpus, speed, precisions] : models) {
+    json["fleet"].push_back(
+        {{"model", name}, {"gpus", gpus}, {"speed", Rounded(speed)}, {"precisions", precisions}});
+  }
+  json["assumptions"] = {{"jobs_with_own_precision", workload.with_own_precision},
+                         {"bf16_only_percent", Rounded(assumed.mix[0])},
+                         {"bf16_else_fp16_percent", Rounded(assumed.mix[1])},
+                         {"any_precision_percent", Rounded(assumed.mix[2])},
+                         {"emulation_slowdown", Rounded(kEmulationSlowdown)},
+                         {"fp32_slowdown", Rounded(kFp32Slowdown)},
+                         {"saving", Rounded(assumed.saving)},
+                         {"save_seconds", Rounded(assumed.save_seconds)},
+                         {"restart_seconds", Rounded(assumed.restart_seconds)}};
+  Json& compared = json["compared"] = Json::array();
+  for (const Outcome& outcome : outcomes.subspan(1)) compared.push_back(Figures(outcome, models));
+  return json.dump(2) + "\n";
 }
 
 }  // namespace muster::simulator

@@ -19,10 +19,6 @@ std::vector<ClassId> ModelsFor(const Cluster& cluster, const SimulatedJob& job) 
   return models;
 }
 
-double CapacityOf(const scheduler::Fleet& fleet, ClassId id) {
-  return fleet.speed(id) * fleet.ByFreeDevices(id, /*idle=*/true).sum();
-}
-
 // The same nodes, with every card taken to run everything.
 scheduler::Fleet Blinded(const scheduler::Fleet& fleet) {
   scheduler::Fleet blind;
@@ -87,10 +83,8 @@ Submitter::Submitter(const Strategy& strategy, const Cluster& cluster, const Wor
 // Each model is as popular as it has room left after the jobs that can go nowhere else.
 void Submitter::BalanceModels() {
   const scheduler::Fleet& fleet = cluster_.fleet;
-  double capacity = 0;
-  for (ClassId id = 0; id < fleet.class_count(); ++id) capacity += CapacityOf(fleet, id);
   for (ClassId id = 0; id < fleet.class_count(); ++id) {
-    popularity_.push_back(CapacityOf(fleet, id) / capacity);
+    popularity_.push_back(CapacityOf(fleet, id) / CapacityOf(fleet));
   }
   double gpus = 0;
   for (const SimulatedJob& job : workload_.jobs) gpus += job.gpus;
@@ -104,7 +98,7 @@ void Submitter::BalanceModels() {
 scheduler::OwnedState Submitter::EmptyState() const {
   const bool is_blind = strategy_.policy == Policy::kBlind;
   scheduler::OwnedState world = {.fleet = is_blind ? Blinded(cluster_.fleet) : cluster_.fleet,
-                            .policy = cluster_.policy};
+                                 .policy = cluster_.policy};
   world.running.usage().SetHalfLife(world.policy.half_life, absl::UnixEpoch());
   if (strategy_.policy != Policy::kMuster) world.policy.reserve_after = strategy_.reserve_after;
   if (strategy_.preempts) return world;

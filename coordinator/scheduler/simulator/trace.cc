@@ -13,8 +13,8 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "common/status/macros.h"
+#include "common/text/csv.h"
 #include "common/text/printable.h"
-#include "coordinator/scheduler/simulator/csv.h"
 
 namespace muster::simulator {
 namespace {
@@ -53,7 +53,7 @@ bool MayHaveThousandsPoint(std::string_view number) {
 class TraceParser {
  public:
   TraceParser(std::string_view bytes, std::string_view file_name)
-      : text_(AsPlainText(bytes)), file_name_(Printable(file_name)) {}
+      : text_(SpreadsheetText(bytes)), file_name_(Printable(file_name)) {}
 
   absl::StatusOr<Trace> Parse() {
     Trace trace;
@@ -95,7 +95,7 @@ class TraceParser {
       for (int i = 0; i < kRowsSearchedForHeader; ++i) {
         header_ = reader_->Next();
         const auto has = [&](std::string_view name) {
-          return std::ranges::count(header_, name, ColumnName) > 0;
+          return std::ranges::count(header_, name, CsvColumnName) > 0;
         };
         const auto required = std::span(kColumnNames).first(kRequiredColumns);
         const int found = std::ranges::count_if(required, has);
@@ -111,7 +111,7 @@ class TraceParser {
 
   absl::Status TakeHeader(Trace& trace) {
     for (size_t i = 0; i < header_.size(); ++i) {
-      const std::string name = ColumnName(header_[i]);
+      const std::string name = CsvColumnName(header_[i]);
       const auto* known = std::ranges::find(kColumnNames, name);
       if (known != std::end(kColumnNames)) {
         std::optional<size_t>& position = positions_[known - kColumnNames];

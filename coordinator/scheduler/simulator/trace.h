@@ -1,4 +1,4 @@
-// A history of jobs, read from CSV. docs/reference/simulator.md lists the columns.
+// A history of jobs, read from CSV. docs/reference/simulation.md lists the columns.
 #pragma once
 
 #include <cstdint>

@@ -19,17 +19,13 @@ std::vector<Precision> DrawPrecisions(double percent, const std::array<double, 3
 }
 
 void ScaleArrivals(Workload& workload, const scheduler::Fleet& fleet, std::optional<double> load) {
-  double capacity = 0;
-  for (scheduler::ClassId id = 0; id < fleet.class_count(); ++id) {
-    capacity += fleet.speed(id) * fleet.ByFreeDevices(id, /*idle=*/true).sum();
-  }
   double work = 0;
   for (const SimulatedJob& job : workload.jobs) work += job.gpus * job.work;
   const double first = workload.jobs.front().arrival;
   const double span = workload.jobs.back().arrival - first;
   double stretch = 1;
   if (span > 0 && work > 0) {
-    const double own_load = work / (span * capacity);
+    const double own_load = work / (span * CapacityOf(fleet));
     workload.load = load.value_or(own_load);
     stretch = own_load / *workload.load;
   }
@@ -38,10 +34,15 @@ void ScaleArrivals(Workload& workload, const scheduler::Fleet& fleet, std::optio
 
 }  // namespace
 
+double CapacityOf(const scheduler::Fleet& fleet) {
+  double capacity = 0;
+  for (int id = 0; id < fleet.class_count(); ++id) capacity += CapacityOf(fleet, id);
+  return capacity;
+}
+
 std::vector<scheduler::Option> WaysToRun(const Cluster& cluster, const SimulatedJob& job) {
   scheduler::Placer placer(cluster.fleet, job.shape);
-  const scheduler::QueueQuota quota(cluster.fleet, cluster.policy, job.queue,
-                                   std::span<const scheduler::Held>());
+  const scheduler::QueueQuota quota(cluster.fleet, cluster.policy, job.queue);
   std::vector<scheduler::Option> ways;
   for (const scheduler::Option& option : placer.options()) {
     if (placer.IsPossible(option) && quota.EverAllows(option.classes, job.gpus, true)) {

@@ -44,6 +44,12 @@ struct Workload {
   std::optional<double> load;
 };
 
+// In V100s: of one class, and of them all.
+inline double CapacityOf(const scheduler::Fleet& fleet, scheduler::ClassId id) {
+  return fleet.speed(id) * fleet.device_count(id);
+}
+double CapacityOf(const scheduler::Fleet& fleet);
+
 // The options for one model, or a needed mix, on which the cluster would ever start the job.
 std::vector<scheduler::Option> WaysToRun(const Cluster& cluster, const SimulatedJob& job);
 

@@ -9,8 +9,8 @@
 #include "absl/strings/str_cat.h"
 #include "common/config/document.h"
 #include "common/text/units.h"
-#include "coordinator/scheduler/owned_state.h"
 #include "coordinator/scheduler/explain/forecast.h"
+#include "coordinator/scheduler/owned_state.h"
 
 namespace muster::scheduler {
 
@@ -93,7 +93,7 @@ class PolicyTest : public testing::Test {
 
   void Step() { world_.Apply(last_ = Decide(world_.state(), now_), now_); }
 
-  void Pass(absl::Duration time) {
+  void Advance(absl::Duration time) {
     now_ += time;
     Step();
   }

@@ -112,7 +112,8 @@ class History {
     Step();
     const RunningJob* running = world_.running.Find(ticket.sequence);
     ASSERT_EQ(running != nullptr, forecast.wait == Wait::kNone);
-    ASSERT_EQ(world_.running.nominations().contains(ticket.sequence), forecast.wait == Wait::kEvicting);
+    ASSERT_EQ(world_.running.nominations().contains(ticket.sequence),
+              forecast.wait == Wait::kEvicting);
     ASSERT_TRUE(running == nullptr || running->start.placement == forecast.placement);
     const bool is_possible = FindPlacement(FleetView::Idle(world_.fleet), shape).has_value();
     ASSERT_EQ(is_possible, forecast.wait != Wait::kHardware);
@@ -232,7 +233,7 @@ class History {
           (victim.reason == PreemptionReason::kReclaim && HoldsTooMuchFor(job, preemption.start));
       ASSERT_TRUE(victim.reason == PreemptionReason::kMove   ? ticket.moves
                   : victim.reason == PreemptionReason::kGrow ? job.shape->gpus < ticket.most_gpus
-                                                     : may_stop);
+                                                             : may_stop);
       if (victim.reason == PreemptionReason::kPriority) {
         const Ticket& winner = world_.queue.Find(preemption.start.sequence)->ticket;
         const bool may_outrank_others =

@@ -72,7 +72,7 @@ TEST_F(Neighbours, AQueueAtItsMaximumDoesNotStopItsCpuJobsForThat) {
   Nodes(1, 4, kT4);
   world_.policy = *Read("queues: {default: {max: 1}}");
   const int64_t on_gpu = Submit(Fp16(1), ByAdmin(0));
-  Pass(absl::Hours(1));
+  Advance(absl::Hours(1));
   Submit(Cores(1), ByAdmin(0));
   Submit(With(Fp16(1), &Shape::cpus, 1), ByAdmin(1));
   EXPECT_THAT(Leaving(), ElementsAre(on_gpu));
@@ -104,7 +104,7 @@ TEST_F(Neighbours, AStreamOfSmallJobsDoesNotStarveOneThatNeedsTheirNode) {
         const int64_t wide = Submit(c.wide, By("bob"));
         for (int i = 0; i < 12 && Where(wide) == "waits"; ++i) {
           Submit(c.small, streamed);
-          Pass(absl::Seconds(10));
+          Advance(absl::Seconds(10));
           while (oldest < next_ && Where(oldest) == "waits") ++oldest;
           if (oldest < next_) End(oldest);
           LetVictimsGo();

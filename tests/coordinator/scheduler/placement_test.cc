@@ -97,7 +97,7 @@ TEST_F(Placing, FallbackAfterHoldsOnlyItsOwnJob) {
   EXPECT_EQ(why.wait, Wait::kFirstChoice);
   EXPECT_EQ(why.start, now_ + absl::Minutes(5));
   EXPECT_THAT(why.hint, HasSubstr("fallback_after: 0s"));
-  Pass(absl::Minutes(5));
+  Advance(absl::Minutes(5));
   EXPECT_EQ(Where(later), "fp16 1:1");
   EXPECT_EQ(Where(never), "waits");
 }
@@ -117,7 +117,7 @@ TEST_F(Placing, AJobMovesToItsFirstChoiceOnceNobodyElseWantsIt) {
   const int64_t mover = Submit(Either(1), {.saves = true, .moves = true});
   const int64_t wide = Submit(Bf16(2));
   End(left);
-  Pass(absl::Hours(1));
+  Advance(absl::Hours(1));
   EXPECT_THAT(Leaving(), IsEmpty());
   End(right);
   End(wide);
@@ -126,7 +126,7 @@ TEST_F(Placing, AJobMovesToItsFirstChoiceOnceNobodyElseWantsIt) {
   LetVictimsGo();
   EXPECT_EQ(Where(mover), "bf16 0:1");
   EXPECT_EQ(Where(stayer), "fp16 1:1");
-  Pass(absl::Hours(100));
+  Advance(absl::Hours(100));
   EXPECT_THAT(Leaving(), IsEmpty());
 }
 
@@ -138,7 +138,7 @@ TEST_F(Placing, AJobThatHasJustStartedDoesNotMove) {
   End(first);
   EXPECT_THAT(Leaving(), IsEmpty());
   ASSERT_EQ(last_.wake_at, now_ + world_.policy.min_run);
-  Pass(world_.policy.min_run);
+  Advance(world_.policy.min_run);
   EXPECT_THAT(Leaving(), ElementsAre(mover));
 }
 

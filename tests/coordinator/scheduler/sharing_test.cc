@@ -44,7 +44,7 @@ TEST_F(Sharing, IdleQuotaIsLentAndReclaimedDownToTheGuarantee) {
   world_.policy = *Read("queues: {a: {guaranteed: 2}, b: {guaranteed: 3}}");
   for (int i = 0; i < 4; ++i) {
     Submit(Fp16(1), In("a", 5));
-    Pass(absl::Minutes(1));
+    Advance(absl::Minutes(1));
   }
   const int64_t too_wide = Submit(Fp16(3), In("b"));
   EXPECT_THAT(Leaving(), IsEmpty());
@@ -110,7 +110,7 @@ TEST_F(Sharing, AQueueCapsPrioritiesAndTime) {
   const int64_t first = Submit(Fp16(1), In("a", 1));
   EXPECT_EQ(Why(Submit(Fp16(1), In("a", 100))).start, now_ + absl::Hours(2));
   EXPECT_THAT(Leaving(), IsEmpty());
-  Pass(absl::Hours(2));
+  Advance(absl::Hours(2));
   EXPECT_THAT(last_.timed_out, ElementsAre(first));
 }
 
@@ -120,7 +120,7 @@ TEST_F(Sharing, UsersAlternateAndOldUseFades) {
   Step();
   EXPECT_EQ(Where(2), "fp16 0:1");
   EXPECT_EQ(Where(1), "waits");
-  Pass(absl::Hours(1));
+  Advance(absl::Hours(1));
   const int64_t newcomer = Submit(Fp16(1), {.user = "cy"});
   EXPECT_EQ(Why(newcomer).place, 1);
   EXPECT_EQ(Why(3).place, 3);
@@ -134,9 +134,9 @@ TEST_F(Sharing, UsersAlternateAndOldUseFades) {
 TEST_F(Preempting, TheVictimLosesLeastAndItsCardIsKept) {
   Nodes(3, 1, kT4);
   for (int i = 0; i < 3; ++i) Submit(Fp16(1), kYielding);
-  Pass(absl::Hours(1));
+  Advance(absl::Hours(1));
   world_.running.NoteSave(1, now_, /*on_signal=*/false);
-  Pass(absl::Minutes(1));
+  Advance(absl::Minutes(1));
   const int64_t urgent = Submit(Fp16(1), {.priority = 1});
   EXPECT_THAT(Leaving(), ElementsAre(1));
   EXPECT_EQ(Why(urgent).wait, Wait::kEvicting);
@@ -158,7 +158,7 @@ TEST_F(Preempting, NobodyIsEvictedInVain) {
   EXPECT_THAT(Leaving(), ElementsAre(beside_it));
 }
 
-TEST_F(Preempting, AClaimLapsesWithItsNode) {
+TEST_F(Preempting, ANominationLapsesWithItsNode) {
   Nodes(1, 1, kT4);
   Submit(Fp16(1), kYielding);
   const int64_t urgent = Submit(Fp16(1), {.priority = 1});
@@ -178,7 +178,7 @@ TEST_F(Preempting, AJobThatNeverSavesFinishesUnderConstantPressure) {
   for (int round = 0; round < 8; ++round) {
     const absl::Time started = now_;
     const int64_t urgent = Submit(Fp16(1), {.priority = 1});
-    if (Leaving().empty()) Pass(last_.wake_at - now_);
+    if (Leaving().empty()) Advance(last_.wake_at - now_);
     ASSERT_THAT(Leaving(), ElementsAre(job));
     EXPECT_GE(now_ - started, 2 * longest);
     longest = now_ - started;
@@ -194,18 +194,18 @@ TEST_F(Preempting, OnlyJobsThatSaveTakeTurns) {
   const int64_t saver = Submit(Fp16(1), kSaving);
   const int64_t newcomer = Submit(Fp16(1), kSaving);
   ASSERT_EQ(last_.wake_at, now_ + world_.policy.turn);
-  Pass(world_.policy.turn);
+  Advance(world_.policy.turn);
   ASSERT_THAT(Leaving(), ElementsAre(saver));
   LetVictimsGo();
   EXPECT_EQ(Where(newcomer), "fp16 1:1");
-  Pass(world_.policy.turn);
+  Advance(world_.policy.turn);
   EXPECT_THAT(Leaving(), IsEmpty());
 }
 
 TEST_F(Preempting, AJobThatCannotResumeGoesLastHoweverLittleItLoses) {
   Nodes(2, 1, kT4);
   const int64_t resuming = Submit(Fp16(1), kYielding);
-  Pass(absl::Hours(10));
+  Advance(absl::Hours(10));
   const int64_t fragile = Submit(Fp16(1), kStartingOver);
   Submit(Fp16(1), {.priority = 1});
   EXPECT_THAT(Leaving(), ElementsAre(resuming));
@@ -242,8 +242,9 @@ TEST_F(Preempting, AJobTakesTurnsMovesAndGrowsOnlyOnceItResumes) {
   Ticket elastic = kStartingOver;
   elastic.least_gpus = 1;
   elastic.most_gpus = 2;
-  const std::pair<Ticket, PreemptionReason> cases[] = {
-      {kStartingOver, PreemptionReason::kTurn}, {moving, PreemptionReason::kMove}, {elastic, PreemptionReason::kGrow}};
+  const std::pair<Ticket, PreemptionReason> cases[] = {{kStartingOver, PreemptionReason::kTurn},
+                                                       {moving, PreemptionReason::kMove},
+                                                       {elastic, PreemptionReason::kGrow}};
   for (const auto& [ticket, reason] : cases) {
     world_ = {};
     Nodes(1, 1, kT4);
@@ -253,7 +254,7 @@ TEST_F(Preempting, AJobTakesTurnsMovesAndGrowsOnlyOnceItResumes) {
     } else {
       Nodes(1, 2, kA100);
     }
-    Pass(absl::Hours(100));
+    Advance(absl::Hours(100));
     EXPECT_THAT(Leaving(), IsEmpty());
     world_.running.NoteResumes(job, /*resumes=*/true);
     Step();

@@ -103,6 +103,11 @@ TEST(FleetFile, AFaultIsNamed) {
   }
 }
 
+TEST(FleetFile, ChecksWhatOnlyASimulatedNodeUses) {
+  EXPECT_THAT(ClusterOf("nodes: [{python: {torch_backend: metal}}]").status().message(),
+              HasSubstr("must be cuda, rocm, xpu or cpu"));
+}
+
 TEST(Workload, HasTheLoadAndTheMixThatWereAskedFor) {
   Trace trace;
   for (int i = 0; i <= 1000; ++i)

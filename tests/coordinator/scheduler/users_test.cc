@@ -114,7 +114,7 @@ TEST_F(Users, AMaximumBindsStartsAndGrowthAndHoldsUpNoOtherUser) {
   EXPECT_EQ(Why(Submit(Fp16(4), By("cy"))).wait, Wait::kRules);
   EXPECT_EQ(Where(Submit(Fp16(3), By("bob"))), "fp16 0:3");
   world_.queue.Remove(held_back);
-  Pass(absl::Hours(1));
+  Advance(absl::Hours(1));
   EXPECT_THAT(Leaving(), IsEmpty());
   End(first);
   LetVictimsGo();
@@ -125,7 +125,7 @@ TEST_F(Users, OneAtItsMaximumPreemptsOnlyItsOwnAndCanStillMove) {
   Nodes(1, 4, kT4);
   world_.policy = *Read("queues: {default: {max_per_user: 1, max_priority: 9}}");
   const int64_t own = Submit(Fp16(1), By("ann", 1));
-  Pass(absl::Hours(1));
+  Advance(absl::Hours(1));
   Submit(Fp16(1), By("bob"));
   Ticket moving = By("ann", 2);
   moving.resumes = moving.saves = moving.moves = true;
@@ -133,7 +133,7 @@ TEST_F(Users, OneAtItsMaximumPreemptsOnlyItsOwnAndCanStillMove) {
   EXPECT_THAT(Leaving(), ElementsAre(own));
   LetVictimsGo();
   Nodes(1, 1, kA100);
-  Pass(absl::Hours(1));
+  Advance(absl::Hours(1));
   LetVictimsGo();
   EXPECT_EQ(Where(mover), "bf16 1:1");
   EXPECT_EQ(Where(own), "waits");
@@ -144,7 +144,7 @@ TEST_F(Users, ABacklogOfCpuJobsTakesTurnsWithAnotherUsers) {
   const int64_t first = Submit(Cores(16), By("ann"));
   Submit(Cores(16), By("ann"));
   const int64_t other = Submit(Cores(16), By("bob"));
-  Pass(absl::Minutes(1));
+  Advance(absl::Minutes(1));
   End(first);
   EXPECT_NE(Where(other), "waits");
 }
@@ -160,7 +160,7 @@ TEST_F(Users, AWideJobBehindAnEndlessOneIdlesCardsOnlyForAWhile) {
     if (!is_own) {
       EXPECT_EQ(Why(small).wait, Wait::kHeld);
       ASSERT_EQ(last_.wake_at, now_ + world_.policy.reserve_for);
-      Pass(world_.policy.reserve_for);
+      Advance(world_.policy.reserve_for);
     }
     EXPECT_NE(Where(small), "waits");
     EXPECT_EQ(Where(Submit(Fp16(1), By("bob"))), "waits");
@@ -175,7 +175,7 @@ TEST_F(Users, AWideJobOutlastsAStreamOfLongOnes) {
   world_.running.usage().Charge("cy", 1e12, now_);
   for (int i = 0; i < 4; ++i) {
     Submit(Fp16(1), By("cy"));
-    Pass(absl::Hours(2));
+    Advance(absl::Hours(2));
   }
   const int64_t wide = Submit(Fp16(4), By("bob"));
   for (int i = 0; i < 20 && Where(wide) == "waits"; ++i) {
@@ -184,7 +184,7 @@ TEST_F(Users, AWideJobOutlastsAStreamOfLongOnes) {
       const RunningJob* running = world_.running.Find(job);
       if (running != nullptr && now_ - running->started_at >= absl::Hours(8)) End(job);
     }
-    Pass(absl::Hours(2));
+    Advance(absl::Hours(2));
   }
   EXPECT_EQ(Where(wide), "fp16 0:4");
 }
@@ -196,9 +196,9 @@ TEST_F(Users, AShortJobBackfillsBehindAnEndlessOne) {
   EXPECT_EQ(Where(Submit(Fp16(1), {.time_limit = absl::Minutes(5)})), "fp16 0:1");
   const int64_t longer = Submit(Fp16(1), {.time_limit = absl::Hours(3)});
   EXPECT_EQ(Why(longer).hint, "`preemptible: true` would start it now");
-  Pass(absl::Hours(2));
+  Advance(absl::Hours(2));
   EXPECT_EQ(Where(longer), "waits");
-  Pass(absl::Hours(1));
+  Advance(absl::Hours(1));
   EXPECT_EQ(Where(longer), "fp16 0:1");
 }
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "common/text/units.h"
 #include "common/training/input_error.h"
-#include "common/training/strings.h"
 
 namespace muster {
 namespace {
@@ -11,63 +11,11 @@ namespace {
 constexpr int64_t kMostTitles = 10;
 constexpr std::string_view kSeparators = ",;\t|";
 
-// Splits a row into cells, one line at a time.
-class Splitter {
- public:
-  Splitter(char separator, bool is_spaced) : separator_(separator), is_spaced_(is_spaced) {}
-
-  void Add(std::string_view line) {
-    if (is_open()) cells.back() += '\n';
-    for (const char c : line) Add(c);
-  }
-
-  bool is_open() const { return state_ == State::kQuoted; }
-
-  std::vector<std::string> cells = {""};
-  bool has_stray_text = false;  // After a closing quote.
-
- private:
-  enum class State { kBeforeSpace, kLeading, kPlain, kQuoted, kAfterQuote, kTrailing };
-
-  void Add(char c) {
-    if (state_ == State::kBeforeSpace) {
-      state_ = State::kLeading;
-      if (c == ' ') return;
-    }
-    if (state_ == State::kQuoted) {
-      if (c == '"') {
-        state_ = State::kAfterQuote;
-      } else {
-        cells.back() += c;
-      }
-    } else if (c == separator_) {
-      cells.emplace_back();
-      state_ = is_spaced_ ? State::kBeforeSpace : State::kLeading;
-    } else if (c == '"' && state_ == State::kLeading) {
-      cells.back().clear();
-      state_ = State::kQuoted;
-    } else if (c == '"' && state_ == State::kAfterQuote) {
-      cells.back() += c;
-      state_ = State::kQuoted;
-    } else if (state_ == State::kAfterQuote || state_ == State::kTrailing) {
-      has_stray_text |= c != ' ' && c != '\t';
-      state_ = State::kTrailing;
-    } else {
-      cells.back() += c;
-      if (c != ' ') state_ = State::kPlain;
-    }
-  }
-
-  char separator_;
-  bool is_spaced_;
-  State state_ = State::kLeading;
-};
-
-bool IsBlank(const std::string& cell) { return Trimmed(cell).empty(); }
+bool IsBlank(const std::string& cell) { return IsBlankText(cell); }
 
 }  // namespace
 
-CsvReader::CsvReader(TextFile& file, const TrainerOptions& options) : file_(file) {
+CsvDataset::CsvDataset(TextFile& file, const TrainerOptions& options) : file_(file) {
   std::vector<std::string> likeliest;
   int64_t first_line = 0;
   while (titles_ <= kMostTitles) {
@@ -77,13 +25,14 @@ CsvReader::CsvReader(TextFile& file, const TrainerOptions& options) : file_(file
       continue;
     if (first_line == 0) first_line = file_.line();
     for (const char separator : kSeparators) {
-      Splitter row(separator, false);
-      row.Add(*line);
+      CsvRow row({separator, CsvFormat::Spaces::kKeep}, *line);
       if (!row.is_open() && !row.has_stray_text && Columns::Choose(options, row.cells)) {
-        separator_ = separator;
         header_ = std::move(row.cells);
-        is_spaced_ = std::all_of(header_.begin() + 1, header_.end(),
-                                 [](const std::string& name) { return name.starts_with(' '); });
+        const bool is_spaced =
+            std::all_of(header_.begin() + 1, header_.end(),
+                        [](const std::string& name) { return name.starts_with(' '); });
+        format_ = {separator,
+                   is_spaced ? CsvFormat::Spaces::kPartOfSeparator : CsvFormat::Spaces::kKeep};
         line_ = file_.line();
         return;
       }
@@ -95,19 +44,18 @@ CsvReader::CsvReader(TextFile& file, const TrainerOptions& options) : file_(file
   file_.FailAt(first_line, Columns::ExplainAbsence(options, likeliest));
 }
 
-JsonValue CsvReader::ReadRow() {
+Json CsvDataset::ReadRow() {
   while (std::optional<std::string> line = file_.ReadLine()) {
     line_ = file_.line();
-    Splitter row(separator_, is_spaced_);
-    row.Add(*line);
+    CsvRow row(format_, *line);
     for (size_t bytes = line->size(); row.is_open(); bytes += line->size() + 1) {
       line = file_.ReadLine();
       if (!line || bytes > TextFile::kMostRowBytes) {
         file_.FailAt(line_, "a quote is not closed within the file or " +
-                                SizeText(TextFile::kMostRowBytes) +
+                                FormatBytes(TextFile::kMostRowBytes) +
                                 R"(: write a quote in a cell as "")");
       }
-      row.Add(*line);
+      row.AddLine(*line);
     }
     if (row.has_stray_text) {
       file_.FailAt(
@@ -120,7 +68,7 @@ JsonValue CsvReader::ReadRow() {
         (cells.size() > 1 && std::ranges::equal(cells, header_, IsColumn)))
       continue;
 
-    JsonValue::Members members;
+    JsonMembers members;
     for (size_t i = 0; i < cells.size(); ++i) {
       if (i < header_.size()) {
         members.emplace_back(header_[i], std::move(cells[i]));
@@ -130,9 +78,9 @@ JsonValue CsvReader::ReadRow() {
                                 ": put quotes around a cell that holds the separator");
       }
     }
-    return members;
+    return ObjectOf(std::move(members));
   }
-  return {};
+  return nullptr;
 }
 
 }  // namespace muster

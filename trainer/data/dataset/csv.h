@@ -1,4 +1,4 @@
-// CSV as spreadsheets write it.
+// A dataset's CSV file, streamed as rows with named cells.
 #pragma once
 
 #include <cstdint>
@@ -6,20 +6,21 @@
 #include <string>
 #include <vector>
 
+#include "common/text/csv.h"
 #include "trainer/data/dataset/columns.h"
 #include "trainer/data/dataset/text_file.h"
 
 namespace muster {
 
 // Everything throws InputError.
-class CsvReader {
+class CsvDataset {
  public:
   // The header is the first line that has the wanted columns, with whichever separator.
   // `file` must outlive this object.
-  CsvReader(TextFile& file, const TrainerOptions& options);
+  CsvDataset(TextFile& file, const TrainerOptions& options);
 
-  // The next row that is not blank, as an object; absent at the end.
-  JsonValue ReadRow();
+  // The next row that is not blank, as an object; null at the end.
+  Json ReadRow();
 
   int64_t line() const { return line_; }  // Where that row starts.
   const std::vector<std::string>& header() const { return header_; }
@@ -27,8 +28,7 @@ class CsvReader {
 
  private:
   TextFile& file_;
-  char separator_ = ',';
-  bool is_spaced_ = false;  // A space follows each separator of the header, and so of the rows.
+  CsvFormat format_;
   std::vector<std::string> header_;
   int64_t titles_ = 0;
   int64_t line_ = 0;

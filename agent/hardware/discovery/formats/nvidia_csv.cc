@@ -12,6 +12,7 @@
 #include "agent/hardware/discovery/formats/text.h"
 #include "agent/hardware/discovery/gpu.h"
 #include "common/status/macros.h"
+#include "common/text/csv.h"
 #include "common/text/printable.h"
 #include "common/text/words.h"
 
@@ -32,22 +33,11 @@ struct Table {
 };
 
 Cells Split(std::string_view line, char delimiter) {
-  Cells cells(1);
-  bool quoted = false;
-  for (size_t i = 0; i < line.size() && cells.size() <= kMaxColumns; ++i) {
-    if (line[i] == '"') {
-      quoted = !quoted;
-    } else if (line[i] == delimiter && !quoted) {
-      cells.emplace_back();
-    } else {
-      cells.back() += line[i];
-    }
-  }
+  Cells cells = CsvRow({.separator = delimiter, .most_cells = kMaxColumns}, line).cells;
   // A spreadsheet that did not split the columns saves each line as one quoted cell.
   if (delimiter == ',' && cells.size() == 1 && absl::StrContains(cells[0], ", ")) {
-    return Split(std::string(cells[0]), delimiter);
+    return CsvRow({.most_cells = kMaxColumns}, cells[0]).cells;
   }
-  for (std::string& cell : cells) absl::StripAsciiWhitespace(&cell);
   return cells;
 }
 

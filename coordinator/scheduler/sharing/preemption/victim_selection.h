@@ -1,4 +1,4 @@
-// Finds the running jobs whose departure would make room for a waiting one, at the least price.
+// Selects the running jobs whose departure would make room for a waiting one, at the least cost.
 #pragma once
 
 #include <optional>
@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "coordinator/scheduler/running.h"
 #include "coordinator/scheduler/placement/placer.h"
+#include "coordinator/scheduler/running.h"
 
 namespace muster::scheduler {
 
@@ -39,7 +39,7 @@ struct VictimSet {
 
 // Looks on `nodes` alone, where `movable` lists the jobs that could go. Leaves the view as it was.
 std::optional<VictimSet> SelectVictims(FleetView& view, Placer& placer, const Option& option,
-                                     std::span<const NodeId> nodes,
-                                     absl::FunctionRef<Occupants(NodeId)> movable);
+                                       std::span<const NodeId> nodes,
+                                       absl::FunctionRef<Occupants(NodeId)> movable);
 
 }  // namespace muster::scheduler

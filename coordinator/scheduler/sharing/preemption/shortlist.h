@@ -1,12 +1,12 @@
-// The nodes that one search for room looks at.
+// The nodes that one search for victims looks at.
 #pragma once
 
 #include <algorithm>
 #include <vector>
 
 #include "absl/container/flat_hash_set.h"
-#include "coordinator/scheduler/running.h"
 #include "coordinator/scheduler/placement/placer.h"
+#include "coordinator/scheduler/running.h"
 
 namespace muster::scheduler {
 
@@ -50,10 +50,7 @@ class Shortlist {
   void AddEmptiest() {
     for (const ClassId id : option_.classes) {
       Extend();
-      const NodeBuckets& open = view_.ByFreeDevices(id);
-      for (int free = open.most(); free > 0; --free) {
-        if (open.Any(free, [&](NodeId node) { return Add(node); })) break;
-      }
+      view_.ByFreeDevices(id).AnyFromMost([&](NodeId node) { return Add(node); });
     }
   }
 

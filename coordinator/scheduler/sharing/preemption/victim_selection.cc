@@ -1,10 +1,10 @@
-#include "coordinator/scheduler/sharing/victim_selection.h"
+#include "coordinator/scheduler/sharing/preemption/victim_selection.h"
 
 #include <algorithm>
 #include <ranges>
 
 #include "absl/cleanup/cleanup.h"
-#include "coordinator/scheduler/sharing/overuse.h"
+#include "coordinator/scheduler/sharing/preemption/overuse.h"
 
 namespace muster::scheduler {
 namespace {
@@ -18,17 +18,17 @@ void SortCheapestFirst(Occupants& occupants) {
                     [](const Occupant& o) { return std::pair(o.cost, o.job->ticket.sequence); });
 }
 
-struct Site {
+struct NodeVictims {
   NodeId node = 0;
   int capacity = 0;     // With all of its occupants gone.
   Occupants occupants;  // Cheapest first.
 };
 
-struct Bid {
+struct Selection {
   Cost cost;
   Occupants victims;
 
-  void Add(const Bid& other) {
+  void Add(const Selection& other) {
     cost += other.cost;
     victims.insert(victims.end(), other.victims.begin(), other.victims.end());
   }
@@ -39,7 +39,7 @@ class VictimSelector {
   VictimSelector(const FleetView& view, Placer& placer, const Option& option)
       : view_(view), placer_(placer), option_(option) {}
 
-  void AddSite(NodeId node, Occupants occupants) {
+  void AddNode(NodeId node, Occupants occupants) {
     Occupancy state = view_.occupancy(node);
     for (const Occupant& occupant : occupants) Change(state, node, occupant, -1);
     const int capacity = placer_.Capacity(view_, node, state, option_);
@@ -49,11 +49,11 @@ class VictimSelector {
   }
 
   // The cheapest over all the layouts that the job may have. A tie goes to fewer nodes.
-  std::optional<Bid> Cheapest() {
+  std::optional<Selection> Cheapest() {
     const Shape& shape = placer_.shape();
-    std::optional<Bid> best;
-    const auto consider = [&](std::optional<Bid> bid) {
-      if (bid && (!best || bid->cost < best->cost)) best = std::move(bid);
+    std::optional<Selection> best;
+    const auto consider = [&](std::optional<Selection> selection) {
+      if (selection && (!best || selection->cost < best->cost)) best = std::move(selection);
     };
     for (int count = 1; count <= std::min<int>(shape.ranks(), sites_.size()); ++count) {
       if (SplitsOver(shape, count)) consider(Evenly(count, shape.ranks() / count));
@@ -73,12 +73,12 @@ class VictimSelector {
   }
 
   // Takes the cheapest until the ranks fit, and then spares those that a later one made needless.
-  Bid BidFor(const Site& site, int ranks) {
+  Selection SelectOn(const NodeVictims& site, int ranks) {
     Occupancy state = view_.occupancy(site.node);
     const auto fits = [&] { return placer_.Capacity(view_, site.node, state, option_) >= ranks; };
     int taken = 0;
     while (!fits()) Change(state, site.node, site.occupants[taken++], -1);
-    Bid bid;
+    Selection selection;
     for (int i = taken - 1; i >= 0; --i) {
       const Occupant& occupant = site.occupants[i];
       if (i < taken - 1) {
@@ -86,50 +86,51 @@ class VictimSelector {
         if (fits()) continue;
         Change(state, site.node, occupant, -1);
       }
-      // A gang's price is shared among the nodes on which its departure could help.
+      // A gang's cost is shared among the nodes on which its departure could help.
       const double helpful = std::min(occupant.job->shape->ranks(), placer_.shape().ranks());
       const double part = std::min(ShareOn(*occupant.job, site.node).ranks, ranks) / helpful;
       const Cost& whole = occupant.cost;
-      bid.cost += {whole.ready, whole.forfeited * part, whole.work * part, whole.regret * part};
-      bid.victims.push_back(occupant);
+      selection.cost +=
+          {whole.ready, whole.forfeited * part, whole.work * part, whole.regret * part};
+      selection.victims.push_back(occupant);
     }
-    return bid;
+    return selection;
   }
 
-  std::optional<Bid> Evenly(int count, int each) {
-    const auto holds = [&](const Site& site) { return site.capacity >= each; };
+  std::optional<Selection> Evenly(int count, int each) {
+    const auto holds = [&](const NodeVictims& site) { return site.capacity >= each; };
     if (std::ranges::count_if(sites_, holds) < count) return std::nullopt;
-    std::vector<Bid> bids;
+    std::vector<Selection> selections;
     std::vector<std::pair<Cost, size_t>> order;
-    bids.reserve(sites_.size());
-    for (const Site& site : sites_ | std::views::filter(holds)) {
-      const Cost cost = bids.emplace_back(BidFor(site, each)).cost;
+    selections.reserve(sites_.size());
+    for (const NodeVictims& site : sites_ | std::views::filter(holds)) {
+      const Cost cost = selections.emplace_back(SelectOn(site, each)).cost;
       order.emplace_back(cost, order.size());
     }
     std::ranges::sort(order);
-    Bid sum;
-    for (int i = 0; i < count; ++i) sum.Add(bids[order[i].second]);
+    Selection sum;
+    for (int i = 0; i < count; ++i) sum.Add(selections[order[i].second]);
     return sum;
   }
 
-  std::optional<Bid> Unevenly() {
+  std::optional<Selection> Unevenly() {
     std::vector<Candidate> candidates;  // Their `node` is an index into the sites.
     candidates.reserve(sites_.size());
-    for (const Site& site : sites_) {
+    for (const NodeVictims& site : sites_) {
       candidates.push_back({static_cast<int>(candidates.size()), site.capacity});
     }
     std::ranges::stable_sort(candidates, std::greater(), &Candidate::capacity);
     const std::vector<Share> shares = SpreadUnevenly(candidates, placer_.shape());
     if (shares.empty()) return std::nullopt;
-    Bid sum;
-    for (const Share& share : shares) sum.Add(BidFor(sites_[share.node], share.ranks));
+    Selection sum;
+    for (const Share& share : shares) sum.Add(SelectOn(sites_[share.node], share.ranks));
     return sum;
   }
 
   const FleetView& view_;
   Placer& placer_;
   const Option& option_;
-  std::vector<Site> sites_;
+  std::vector<NodeVictims> sites_;
 };
 
 }  // namespace
@@ -143,44 +144,40 @@ Cost& Cost::operator+=(const Cost& other) {
 }
 
 std::optional<VictimSet> SelectVictims(FleetView& view, Placer& placer, const Option& option,
-                                     std::span<const NodeId> nodes,
-                                     absl::FunctionRef<Occupants(NodeId)> movable) {
+                                       std::span<const NodeId> nodes,
+                                       absl::FunctionRef<Occupants(NodeId)> movable) {
   view.set_counts_saving(false);
   const absl::Cleanup restore = [&] { view.set_counts_saving(true); };
   VictimSelector selector(view, placer, option);
-  for (const NodeId node : nodes) selector.AddSite(node, movable(node));
-  std::optional<Bid> bid = selector.Cheapest();
-  if (!bid) return std::nullopt;
-  Occupants& victims = bid->victims;
+  for (const NodeId node : nodes) selector.AddNode(node, movable(node));
+  std::optional<Selection> selection = selector.Cheapest();
+  if (!selection) return std::nullopt;
+  Occupants& victims = selection->victims;
   SortCheapestFirst(victims);
   victims.erase(std::ranges::unique(victims, {}, &Occupant::job).begin(), victims.end());
 
-  const auto take = [&](const Occupant& o) {
+  const auto change = [&](const Occupant& o, int by) {
     const Placement& held = o.job->start.placement;
-    if (o.for_overuse) return TakeOveruse(view, *o.job->shape, held, placer.shape(), 1);
-    view.Take(*o.job, held);
+    if (o.for_overuse) return TakeOveruse(view, *o.job->shape, held, placer.shape(), by);
+    view.Change(*o.job, held, by);
   };
-  const auto release = [&](const Occupant& o) {
-    const Placement& held = o.job->start.placement;
-    if (o.for_overuse) return TakeOveruse(view, *o.job->shape, held, placer.shape(), -1);
-    view.Release(*o.job, held);
-  };
-  std::ranges::for_each(victims, release);
+  for (const Occupant& victim : victims) change(victim, -1);
   std::optional<Placement> placement = placer.Place(view, option);
-  // A gang frees more than was bid for, which may spare others. The dearest get the first chance.
+  // A gang frees more than was asked of it, which may spare others. The dearest get the first
+  // chance.
   VictimSet selected;
-  for (const Occupant& leaver : victims | std::views::reverse) {
-    take(leaver);
+  for (const Occupant& victim : victims | std::views::reverse) {
+    change(victim, 1);
     if (!placement || view.HasRoom(placer.shape(), *placement)) continue;
     if (std::optional<Placement> other = placer.Place(view, option)) {
       placement = std::move(other);
       continue;
     }
-    release(leaver);
-    selected.victims.push_back(leaver);
-    selected.cost += leaver.cost;
+    change(victim, -1);
+    selected.victims.push_back(victim);
+    selected.cost += victim.cost;
   }
-  std::ranges::for_each(selected.victims, take);
+  for (const Occupant& victim : selected.victims) change(victim, 1);
   if (!placement) return std::nullopt;
   selected.placement = *std::move(placement);
   return selected;

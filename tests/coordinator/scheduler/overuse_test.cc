@@ -34,7 +34,7 @@ class OverMaximum : public PolicyTest {
     for (int hour = 0; hour < 7 * 24; ++hour) {
       preemptions += std::ssize(Leaving());
       LetVictimsGo();
-      Pass(absl::Hours(1));
+      Advance(absl::Hours(1));
     }
     return preemptions;
   }
@@ -132,7 +132,7 @@ TEST_F(OverMaximum, IsProtectedAfterAnInterruptionAsABorrowerIs) {
   const int64_t owner = Submit(Asking(7, 1), in_b_);
   EXPECT_THAT(Leaving(), IsEmpty());
   EXPECT_EQ(Why(owner).start, now_ + world_.policy.min_run);
-  Pass(world_.policy.min_run);
+  Advance(world_.policy.min_run);
   EXPECT_THAT(Leaving(), ElementsAre(hog));
 }
 
@@ -143,13 +143,13 @@ TEST_F(OverMaximum, ThatStartsInThePassThatBlocksTheOwnerIsLookedAtAgain) {
   Submit(Asking(7, 1), in_b_);
   ASSERT_EQ(Where(hog), "fp16 0:1");
   ASSERT_EQ(last_.wake_at, now_ + absl::Seconds(1));
-  Pass(absl::Seconds(1));
+  Advance(absl::Seconds(1));
   EXPECT_THAT(Leaving(), ElementsAre(hog));
 }
 
 TEST_F(OverMaximum, CannotBeReservedAgainstAGuarantee) {
   Submit(Asking(3, 1), in_b_);
-  Pass(absl::Minutes(1));
+  Advance(absl::Minutes(1));
   const int64_t hog = Submit(Asking(1, 64), in_a_);
   ASSERT_EQ(last_.reservations.at(0).sequence, hog);
   EXPECT_EQ(Where(Submit(Asking(4, 1), in_b_)), "fp16 0:4");

@@ -1,4 +1,4 @@
-#include "coordinator/scheduler/sharing/overuse.h"
+#include "coordinator/scheduler/sharing/preemption/overuse.h"
 
 #include <algorithm>
 #include <memory>
@@ -42,14 +42,14 @@ HostResources OveruseOf(const Shape& holder, int ranks, const Node& node, const 
 }
 
 bool Overuses(const Fleet& fleet, const Shape& holder, const Placement& placement,
-               const Shape& rival) {
+              const Shape& rival) {
   return holder.wants_host() && std::ranges::any_of(placement.shares, [&](const Share& share) {
            return IsAny(OveruseOf(holder, share.ranks, fleet.nodes()[share.node], rival));
          });
 }
 
 void TakeOveruse(FleetView& view, const Shape& holder, const Placement& placement,
-                const Shape& rival, int change) {
+                 const Shape& rival, int change) {
   for (const Share& share : placement.shares) {
     const HostResources overuse = OveruseOf(holder, share.ranks, view.node(share.node), rival);
     if (!IsAny(overuse)) continue;
@@ -59,11 +59,7 @@ void TakeOveruse(FleetView& view, const Shape& holder, const Placement& placemen
                                                          .memory_bytes = overuse.memory_bytes,
                                                          .disk_bytes = overuse.disk_bytes})};
     const Placement rank = {.shares = {{.node = share.node, .ranks = 1}}};
-    if (change > 0) {
-      view.Take(job, rank);
-    } else {
-      view.Release(job, rank);
-    }
+    view.Change(job, rank, change);
   }
 }
 
