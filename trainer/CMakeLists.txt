@@ -13,11 +13,9 @@ endif()
 
 list(APPEND CMAKE_MODULE_PATH ${CMAKE_CURRENT_SOURCE_DIR}/cmake)
 find_package(LibTorch 2.10 REQUIRED)
-find_package(OpenSSL REQUIRED)
 
-muster_library(muster_trainer_tensors RECURSE *.cc EXCEPT "^(data/|kernels/cpu/fused.cc|main.cc)")
-target_link_libraries(muster_trainer_tensors
-  PUBLIC muster_dataset LibTorch::LibTorch PRIVATE OpenSSL::Crypto)
+muster_library(muster_trainer_tensors RECURSE *.cc EXCEPT "^(data/|models/[^/]+$|kernels/cpu/fused.cc|main.cc)")
+target_link_libraries(muster_trainer_tensors PUBLIC muster_dataset LibTorch::LibTorch)
 target_precompile_headers(muster_trainer_tensors PRIVATE <ATen/core/Tensor.h> <ATen/ops/zeros.h>)
 if(NOT EXISTS ${LibTorch_INCLUDE_DIR}/gloo/context.h)
   target_include_directories(muster_trainer_tensors SYSTEM PRIVATE distributed/gloo_declarations)

@@ -6,14 +6,14 @@
 #include <string_view>
 #include <vector>
 
-#include "trainer/distributed/gang.h"
+#include "common/training/flags.h"
+#include "common/training/input_error.h"
 #include "trainer/distributed/launch.h"
-#include "trainer/loop/exit.h"
-#include "trainer/loop/flags.h"
+#include "trainer/distributed/process_group.h"
 #include "trainer/loop/stop_signal.h"
 #include "trainer/loop/train.h"
-#include "trainer/probe/multiplier.h"
 #include "trainer/probe/probe.h"
+#include "trainer/probe/torch_matmul.h"
 
 namespace muster {
 namespace {
@@ -27,29 +27,46 @@ void KeepFreedMemory() {
 #endif
 }
 
+std::string HelpText() {
+  return "Trains or fine-tunes a language model, alone or as one rank of a job.\n\n"
+         "Usage: muster-trainer --data=FILE [--FLAG=VALUE]...\n\n" +
+         TrainerFlagsHelp() +
+         FlagHelpLine("--probe",
+                      "time and check each precision on $MUSTER_DEVICE, and print JSON") +
+         FlagHelpLine("--version", "print LibTorch's version and the backends of this build") +
+         FlagHelpLine("--help", "print this text") +
+         "\nThe model goes to $MUSTER_OUTPUT_DIR, or else to ./muster-output.\n\n"
+         "Examples:\n"
+         "  muster-trainer --data=notes.txt --steps=500\n"
+         "  muster-trainer --data=chats.jsonl --model=HuggingFaceTB/SmolLM2-135M-Instruct\n"
+         "  torchrun --no-python --nproc-per-node=2 muster-trainer --data=notes.txt\n";
+}
+
 ExitCode PrintProbe() {
   DieOnStopSignal();
-  const ProbeReport report = Probe(OpenMultiplier);
+  const ProbeReport report = Probe(OpenTorchMatmul);
   std::cout << report.json << "\n";
   return report.measured ? ExitCode::kDone : ExitCode::kFailed;
 }
 
 ExitCode Run(const std::vector<std::string_view>& arguments) {
-  const Command command = ParseFlags(arguments);
-  switch (command.action) {
-    case Command::Action::kHelp:
+  for (const std::string_view argument : arguments) {
+    if (argument == "--help" || argument == "-h") {
       std::cout << HelpText();
       return ExitCode::kDone;
-    case Command::Action::kVersion:
+    }
+    if (argument == "--version") {
       std::cout << "muster-trainer " MUSTER_VERSION " with " << DescribeBackends() << "\n";
       return ExitCode::kDone;
-    case Command::Action::kProbe:
+    }
+    if (argument == "--probe") {
+      if (arguments.size() > 1) throw InputError("--probe takes no other flags");
       return PrintProbe();
-    case Command::Action::kTrain:
-      break;
+    }
   }
+  const TrainerOptions options = ParseTrainerFlags(arguments);
   KeepFreedMemory();
-  return Train(command.options, ReadLaunchEnvironment());
+  return Train(options, ReadLaunchEnvironment());
 }
 
 }  // namespace

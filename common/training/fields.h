@@ -12,14 +12,17 @@
 namespace muster {
 
 // Everything throws InputError. A null field counts as absent, and one without a fallback is
-// required.
+// required. It only refers to the object, which must outlive it.
 class JsonFields {
  public:
   // `place` is "config.json" or "config.json: rope_scaling".
-  JsonFields(JsonValue object, std::string place);
+  JsonFields(const Json& object, std::string place);
+  JsonFields(Json&& object, std::string place) = delete;
 
-  const JsonValue& operator[](std::string_view name) const { return object_[name]; }
-  bool Has(std::string_view name) const { return object_[name].has_value(); }
+  const Json& operator[](std::string_view name) const { return FieldOf(object_, name); }
+  bool Has(std::string_view name) const { return !(*this)[name].is_null(); }
+  // For the few fields to which null means more than absence.
+  bool IsNull(std::string_view name) const { return FindField(object_, name) && !Has(name); }
 
   bool Flag(std::string_view name, bool fallback) const;
   int64_t Integer(std::string_view name, int64_t least, int64_t most,
@@ -27,9 +30,9 @@ class JsonFields {
   double Number(std::string_view name, double least, double most,
                 std::optional<double> fallback = std::nullopt) const;
   std::string Text(std::string_view name, std::optional<std::string> fallback = std::nullopt) const;
-  const JsonValue::List& List(std::string_view name) const;  // Empty if absent.
-  JsonFields Object(std::string_view name) const { return Element(name, object_[name]); }
-  JsonFields Element(std::string_view list_name, const JsonValue& element) const;
+  const Json& List(std::string_view name) const;  // Empty if absent.
+  JsonFields Object(std::string_view name) const { return Element(name, (*this)[name]); }
+  JsonFields Element(std::string_view list_name, const Json& element) const;
 
   // Refuses any other field.
   void AllowOnly(std::initializer_list<std::string_view> names) const;
@@ -41,7 +44,7 @@ class JsonFields {
   [[noreturn]] void Expect(std::string_view name, const std::string& expected) const;
   std::string PlaceOf(std::string_view name) const;
 
-  JsonValue object_;
+  const Json& object_;
   std::string place_;
 };
 

@@ -1,15 +1,18 @@
 #include "common/training/json.h"
 
 #include <algorithm>
+#include <iterator>
 #include <limits>
-#include <nlohmann/json.hpp>
 
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 #include "common/training/input_error.h"
 
 namespace muster {
 namespace {
 
-class Builder final : public nlohmann::json::json_sax_t {
+// The library's own builder has no limit on depth, and takes quadratic time for an object.
+class JsonBuilder final : public Json::json_sax_t {
  public:
   bool null() override { return Add(nullptr); }
   bool boolean(bool value) override { return Add(value); }
@@ -24,33 +27,32 @@ class Builder final : public nlohmann::json::json_sax_t {
   bool start_object(size_t) override { return Open(); }
   bool start_array(size_t) override { return Open(); }
   bool key(std::string& name) override {
-    open_.back().members.emplace_back(name, JsonValue());
+    open_.back().members.emplace_back(name, nullptr);
     return true;
   }
-  bool end_object() override { return Close(std::move(open_.back().members)); }
+  bool end_object() override { return Close(ObjectOf(std::move(open_.back().members))); }
   bool end_array() override { return Close(std::move(open_.back().list)); }
 
-  bool parse_error(size_t position, const std::string&,
-                   const nlohmann::json::exception& error) override {
+  bool parse_error(size_t position, const std::string&, const Json::exception& error) override {
     // Keeps the library's reason, and drops its codes and its copy of the input.
     std::string_view reason = error.what();
     reason = reason.substr(0, std::min(reason.find("; last read"), reason.find(" parsing '")));
     const size_t dash = reason.find(" - ");
     reason.remove_prefix(dash == std::string_view::npos ? reason.find("] ") + 2 : dash + 3);
-    problem = std::string(reason) + ", at byte " + std::to_string(position);
+    problem = absl::StrCat(reason, ", at byte ", position);
     return false;
   }
 
-  JsonValue result;
+  Json result;
   std::string problem;
 
  private:
   struct Container {
-    JsonValue::List list;
-    JsonValue::Members members;
+    Json::array_t list;
+    JsonMembers members;
   };
 
-  bool Add(JsonValue value) {
+  bool Add(Json value) {
     if (open_.empty()) {
       result = std::move(value);
     } else if (open_.back().members.empty()) {
@@ -63,12 +65,12 @@ class Builder final : public nlohmann::json::json_sax_t {
 
   bool Open() {
     open_.emplace_back();
-    if (open_.size() <= JsonValue::kMostDepth) return true;
-    problem = "it nests deeper than " + std::to_string(JsonValue::kMostDepth) + " levels";
+    if (open_.size() <= kMostJsonDepth) return true;
+    problem = absl::StrCat("it nests deeper than ", kMostJsonDepth, " levels");
     return false;
   }
 
-  bool Close(JsonValue value) {
+  bool Close(Json value) {
     open_.pop_back();
     return Add(std::move(value));
   }
@@ -76,95 +78,39 @@ class Builder final : public nlohmann::json::json_sax_t {
   std::vector<Container> open_;
 };
 
-std::string Scalar(const nlohmann::json& value) {
-  return value.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
-}
-
-void Write(const JsonValue& value, std::optional<int> indent, int depth, std::string& text) {
-  const auto separate = [&](size_t index, int level) {
-    if (index > 0) text += indent ? "," : ", ";
-    if (indent) text += "\n" + std::string(*indent * level, ' ');
-  };
-  if (const JsonValue::List* list = value.list()) {
-    text += '[';
-    for (size_t i = 0; i < list->size(); ++i) {
-      separate(i, depth + 1);
-      Write((*list)[i], indent, depth + 1, text);
-    }
-    if (!list->empty()) separate(0, depth);
-    text += ']';
-  } else if (const JsonValue::Members* members = value.members()) {
-    text += '{';
-    for (size_t i = 0; i < members->size(); ++i) {
-      separate(i, depth + 1);
-      text += Scalar((*members)[i].first) + ": ";
-      Write((*members)[i].second, indent, depth + 1, text);
-    }
-    if (!members->empty()) separate(0, depth);
-    text += '}';
-  } else if (value.string()) {
-    text += Scalar(*value.string());
-  } else if (value.integer()) {
-    text += std::to_string(*value.integer());
-  } else if (value.number()) {
-    text += Scalar(*value.number());
-  } else {
-    text += !value.boolean() ? "null" : *value.boolean() ? "true" : "false";
-  }
-}
-
 }  // namespace
 
-JsonValue JsonValue::Parse(std::string_view text, std::string_view what) {
-  Builder builder;
-  if (!nlohmann::json::sax_parse(text, &builder)) {
-    throw InputError(std::string(what) + " is not valid JSON: " + builder.problem);
+Json ParseJson(std::string_view text, std::string_view what) {
+  JsonBuilder builder;
+  if (!Json::sax_parse(text, &builder)) {
+    throw InputError(absl::StrCat(what, " is not valid JSON: ", builder.problem));
   }
   return std::move(builder.result);
 }
 
-JsonValue::JsonValue(List value) : value_(std::make_shared<const List>(std::move(value))) {}
-JsonValue::JsonValue(Members value) : value_(std::make_shared<const Members>(std::move(value))) {}
-
-std::optional<double> JsonValue::number() const {
-  if (integer()) return static_cast<double>(*integer());
-  if (const double* real = std::get_if<double>(&value_)) return *real;
-  return std::nullopt;
+Json ObjectOf(JsonMembers members) {
+  return Json::object_t(std::make_move_iterator(members.begin()),
+                        std::make_move_iterator(members.end()));
 }
 
-const JsonValue::List* JsonValue::list() const {
-  const auto* list = std::get_if<std::shared_ptr<const List>>(&value_);
-  return list ? list->get() : nullptr;
+const Json* FindField(const Json& json, std::string_view name) {
+  if (!json.is_object()) return nullptr;
+  const auto& members = json.get_ref<const Json::object_t&>();
+  const auto found = std::find_if(members.rbegin(), members.rend(),
+                                  [&](const auto& member) { return member.first == name; });
+  return found == members.rend() ? nullptr : &found->second;
 }
 
-const JsonValue::Members* JsonValue::members() const {
-  const auto* members = std::get_if<std::shared_ptr<const Members>>(&value_);
-  return members ? members->get() : nullptr;
+const Json& FieldOf(const Json& json, std::string_view name) {
+  static const Json kNull;
+  const Json* field = FindField(json, name);
+  return field != nullptr ? *field : kNull;
 }
 
-const JsonValue& JsonValue::operator[](std::string_view name) const {
-  static const JsonValue kAbsent;
-  for (size_t i = members() ? members()->size() : 0; i-- > 0;) {
-    if ((*members())[i].first == name) return (*members())[i].second;
-  }
-  return kAbsent;
-}
-
-bool JsonValue::operator==(const JsonValue& other) const {
-  if (number() && other.number()) return *number() == *other.number();
-  if (list() && other.list()) return *list() == *other.list();
-  if (members() && other.members()) {
-    return members()->size() == other.members()->size() &&
-           std::ranges::all_of(*members(), [&](const auto& member) {
-             return other[member.first] == member.second;
-           });
-  }
-  return value_ == other.value_;
-}
-
-std::string JsonValue::Dump(std::optional<int> indent) const {
-  std::string text;
-  Write(*this, indent, 0, text);
+std::string DumpJson(const Json& json, int indent) {
+  std::string text = json.dump(std::max(indent, 0), ' ', false, Json::error_handler_t::replace);
+  // A line end within a string is escaped, so these are all layout.
+  if (indent < 0) absl::StrReplaceAll({{",\n", ", "}, {"\n", ""}}, &text);
   return text;
 }
 

@@ -1,64 +1,35 @@
-// JSON values that are cheap to copy and to compile against. Objects keep their order.
+// JSON for models' files, data rows and chat templates, where the order of an object's fields
+// matters. ordered_json finds a key by linear search, so objects of any size are built by
+// ParseJson or ObjectOf, which search for nothing. They keep repeated names; the last one counts.
 #pragma once
 
-#include <concepts>
 #include <cstddef>
-#include <cstdint>
-#include <memory>
-#include <optional>
+#include <nlohmann/json.hpp>
 #include <string>
 #include <string_view>
 #include <utility>
-#include <variant>
 #include <vector>
 
 namespace muster {
 
-class JsonValue {
- public:
-  using List = std::vector<JsonValue>;
-  using Members = std::vector<std::pair<std::string, JsonValue>>;
+using Json = nlohmann::ordered_json;
+using JsonMembers = std::vector<std::pair<std::string, Json>>;
 
-  static constexpr size_t kMostDepth = 64;
+inline constexpr size_t kMostJsonDepth = 64;
 
-  // Throws InputError, which starts with `what`: "config.json is not valid JSON: ...".
-  static JsonValue Parse(std::string_view text, std::string_view what);
+// Throws InputError, which starts with `what`: "config.json is not valid JSON: ...".
+Json ParseJson(std::string_view text, std::string_view what);
 
-  JsonValue() = default;  // Absent, which is not null.
-  JsonValue(std::nullptr_t) : value_(nullptr) {}
-  JsonValue(std::same_as<bool> auto value) : value_(value) {}
-  JsonValue(int64_t value) : value_(value) {}
-  JsonValue(double value) : value_(value) {}
-  JsonValue(std::string value) : value_(std::move(value)) {}
-  JsonValue(const char* value) : value_(std::string(value)) {}
-  JsonValue(List value);
-  JsonValue(Members value);
+Json ObjectOf(JsonMembers members);
 
-  bool is_absent() const { return std::holds_alternative<std::monostate>(value_); }
-  bool is_null() const { return std::holds_alternative<std::nullptr_t>(value_); }
-  bool has_value() const { return !is_absent() && !is_null(); }
+// The first gives nullptr, and the second a null value, unless `json` is an object with that field.
+const Json* FindField(const Json& json, std::string_view name);
+const Json& FieldOf(const Json& json, std::string_view name);
 
-  // Each gives nothing if the value is of another type.
-  const bool* boolean() const { return std::get_if<bool>(&value_); }
-  const int64_t* integer() const { return std::get_if<int64_t>(&value_); }
-  std::optional<double> number() const;
-  const std::string* string() const { return std::get_if<std::string>(&value_); }
-  const List* list() const;
-  const Members* members() const;
+// nullptr for a value of another type.
+inline const std::string* StringIn(const Json& json) { return json.get_ptr<const std::string*>(); }
 
-  // The last member of that name, found by a linear search; absent if there is none.
-  const JsonValue& operator[](std::string_view name) const;
-
-  bool Is(std::string_view text) const { return string() != nullptr && *string() == text; }
-  bool operator==(const JsonValue& other) const;
-
-  // Laid out as by Python's json.dumps. Absent values are written as null.
-  std::string Dump(std::optional<int> indent = std::nullopt) const;
-
- private:
-  std::variant<std::monostate, std::nullptr_t, bool, int64_t, double, std::string,
-               std::shared_ptr<const List>, std::shared_ptr<const Members>>
-      value_;
-};
+// Laid out as by Python's json.dumps: on one line, unless `indent` is at least 0.
+std::string DumpJson(const Json& json, int indent = -1);
 
 }  // namespace muster

@@ -2,15 +2,16 @@
 
 #include <algorithm>
 
+#include "common/text/units.h"
+
 // This follows what trainer/ allocates; tests/trainer compares it with measured peaks.
 
 namespace muster {
 namespace {
 
-constexpr double kMebibyte = 1 << 20;
-constexpr double kProcessBytes = 165 * kMebibyte;       // Mostly LibTorch.
-constexpr double kGpuProcessBytes = 1500 * kMebibyte;   // The same with CUDA's libraries.
-constexpr double kGeneratedCodeBytes = 35 * kMebibyte;  // Of oneDNN, for 16 bits on a CPU.
+constexpr double kProcessBytes = 165 * kMiB;       // Mostly LibTorch.
+constexpr double kGpuProcessBytes = 1500 * kMiB;   // The same with CUDA's libraries.
+constexpr double kGeneratedCodeBytes = 35 * kMiB;  // Of oneDNN, for 16 bits on a CPU.
 constexpr double kTokenizerBytesPerToken = 800;
 constexpr double kNf4BytesPerWeight = 0.5 + 4.0 / 64;
 constexpr double kAllocatorSlack = 1.08;  // Gaps between tensors that come and go.
@@ -28,7 +29,7 @@ Counts Count(const Workload& workload) {
   const ModelConfig& config = workload.config;
   const TrainerOptions& options = workload.options;
   Counts counts;
-  for (const LinearLayer& layer : config.LinearLayers()) {
+  for (const LinearLayer& layer : config.linear_layers) {
     const double size = layer.inputs * layer.outputs;
     counts.block_matrices += size * config.layers;
     counts.largest_block_matrix = std::max(counts.largest_block_matrix, size);
@@ -57,7 +58,8 @@ double FrozenBytes(const Workload& workload, const Counts& counts) {
 }
 
 // Of one micro-batch, at the height of its backward pass.
-double PassBytes(const Workload& workload, const MemorySettings& settings, const Counts& counts) {
+double MicroBatchBytes(const Workload& workload, const MemorySettings& settings,
+                       const Counts& counts) {
   const ModelConfig& config = workload.config;
   const double value = ValueBytes(workload);
   const bool fused = !workload.on_gpu && workload.precision != Precision::kFp16;
@@ -66,10 +68,10 @@ double PassBytes(const Workload& workload, const MemorySettings& settings, const
   const double stream = 4.0 * config.width;
   const double queries = config.heads * config.head_size;
   const double keys = config.key_value_heads * config.head_size;
-  const double mlp = (config.architecture == Architecture::kLlama ? 2.0 : 1.0) * config.mlp_width;
+  const double mlp = (config.HasLinear(LinearRole::kMlpUp) ? 2.0 : 1.0) * config.mlp_width;
 
-  const double block = 2 * stream + value * ((config.qk_norm ? 3 : 2) * (queries + keys) + mlp +
-                                             counts.adapter_ranks);
+  const double block = 2 * stream + value * ((config.has_qk_norm() ? 3 : 2) * (queries + keys) +
+                                             mlp + counts.adapter_ranks);
   const double kept =
       settings.gradient_checkpointing ? config.layers * stream + block : config.layers * block;
 
@@ -105,7 +107,7 @@ MemoryUse EstimateMemory(const Workload& workload, const MemorySettings& setting
   if (workload.ranks > 1 && value == 2) {
     device += value * std::min(2 * counts.trained, (8 << 20) + counts.trained / 16);
   }
-  const double pass = kAllocatorSlack * PassBytes(workload, settings, counts);
+  const double pass = kAllocatorSlack * MicroBatchBytes(workload, settings, counts);
   if (workload.on_gpu) {
     const double offloaded = settings.offload_optimizer ? 16 * share : 0;
     return {.device_bytes = ToBytes(device + pass + kGpuContextBytes),
@@ -130,7 +132,7 @@ double RelativeStepTime(const Workload& workload, const MemorySettings& settings
 }
 
 int64_t MostMicroBatchTokens(const Workload& workload) {
-  if (workload.config.architecture == Architecture::kTiny) return 32768;
+  if (workload.options.is_tiny()) return 32768;
   return workload.on_gpu ? 16384 : 1024;
 }
 

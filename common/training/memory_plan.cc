@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <vector>
 
+#include "common/text/units.h"
 #include "common/training/memory_estimate.h"
-#include "common/training/strings.h"
 
 namespace muster {
 namespace {
@@ -91,7 +91,7 @@ std::string Describe(const MemoryPlan& plan) {
   if (settings.gradient_checkpointing) text += ", gradient checkpointing";
   if (settings.shard_optimizer) text += ", a sharded optimizer";
   if (settings.offload_optimizer) text += ", the optimizer in host memory";
-  return text + ", about " + SizeText(plan.use.device_bytes);
+  return text + ", about " + FormatBytes(plan.use.device_bytes);
 }
 
 }  // namespace muster

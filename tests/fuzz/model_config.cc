@@ -1,15 +1,15 @@
 // JSON as the trainer reads it, and a model's config.json.
-#include "common/training/model_config.h"
 #include "common/training/input_error.h"
 #include "common/training/json.h"
 #include "tests/fuzz/fuzz.h"
+#include "trainer/models/families.h"
 
 namespace muster::fuzz {
 
 void Fuzz(std::string_view input) {
   try {
-    const std::string dumped = JsonValue::Parse(input, "config.json").Dump();
-    Expect(JsonValue::Parse(dumped, "its dump").Dump() == dumped);
+    const std::string dumped = DumpJson(ParseJson(input, "config.json"));
+    Expect(DumpJson(ParseJson(dumped, "its dump")) == dumped);
     Expect(ParseModelConfig(input).Parameters() > 0);
   } catch (const InputError&) {
     return;

@@ -1,5 +1,6 @@
 // A tokenizer.json, then a text.
 #include "trainer/data/tokenizer/tokenizer.h"
+
 #include "common/text/printable.h"
 #include "common/training/input_error.h"
 #include "common/training/json.h"
@@ -10,7 +11,7 @@ namespace muster::fuzz {
 void Fuzz(std::string_view input) {
   const auto [json, text] = Parts<2>(input);
   try {
-    const auto tokenizer = Tokenizer::FromJson(JsonValue::Parse(json, "tokenizer.json"));
+    const auto tokenizer = Tokenizer::FromJson(ParseJson(json, "tokenizer.json"));
     const std::vector<Token> tokens = tokenizer->Encode(text.substr(0, ValidUtf8Prefix(text)));
     for (const Token token : tokens) Expect(token >= 0 && token < tokenizer->size());
     tokenizer->Decode(tokens);

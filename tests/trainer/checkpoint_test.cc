@@ -7,8 +7,8 @@
 #include <string>
 #include <system_error>
 
-#include "trainer/checkpoint/files.h"
 #include "trainer/checkpoint/writer.h"
+#include "trainer/data/files.h"
 
 namespace muster {
 namespace {
@@ -46,7 +46,7 @@ TEST_F(CheckpointWriterTest, TheCallerGoesOnWhileTheDiskIsBusy) {
   writer.Wait();
   const Checkpoint found = FindCheckpoint(folder / "step-3", kIdentity, 9, {});
   EXPECT_EQ(found.state.step, 3);
-  EXPECT_EQ(ReadFile(found.tensors_path), "first second");
+  EXPECT_EQ(OrThrow(ReadFile(found.tensors_path, 100)), "first second");
 }
 
 TEST_F(CheckpointWriterTest, OneThatWasNotEndedNeverAppears) {
@@ -59,7 +59,7 @@ TEST_F(CheckpointWriterTest, OneThatWasNotEndedNeverAppears) {
 }
 
 TEST_F(CheckpointWriterTest, AFailureReachesTheCallerAndDoesNotBlockIt) {
-  WriteFile(folder / "file", "");
+  ReplaceFile(folder / "file", "");
   CheckpointWriter writer(SettingsFor(folder / "file"));
   writer.Begin({.step = 3});
   writer.Add("more than may wait", nullptr);

@@ -8,9 +8,10 @@
 #include <vector>
 
 #include "common/training/flags.h"
-#include "trainer/loop/recipe.h"
-#include "trainer/models/pretrained.h"
-#include "trainer/models/transformer.h"
+#include "trainer/data/files.h"
+#include "trainer/loop/training_run.h"
+#include "trainer/models/layers/pretrained.h"
+#include "trainer/models/layers/transformer.h"
 
 namespace muster {
 namespace {
@@ -19,10 +20,10 @@ void Inspect(const std::vector<std::string_view>& flags) {
   Launch silent;
   silent.rank = silent.local_rank = 1;
   const Reporter reporter(silent);
-  const Recipe recipe = PrepareRecipe(ParseTrainerFlags(flags), "", /*threads=*/1, reporter);
-  const int64_t rows = recipe.options.batch_size;
-  for (int64_t step = 0; step < recipe.schedule.total_steps; ++step) {
-    const Batch batch = recipe.data->TrainingBatch({step * rows, rows});
+  const TrainingRun run = PrepareRun(ParseTrainerFlags(flags), "", /*threads=*/1, reporter);
+  const int64_t rows = run.options.batch_size;
+  for (int64_t step = 0; step < run.schedule.total_steps; ++step) {
+    const Batch batch = run.data->TrainingBatch({step * rows, rows});
     nlohmann::json documents;
     for (const auto& [start, length] : batch.documents) {
       documents.push_back({{"inputs", std::span(batch.inputs).subspan(start, length)},
@@ -31,14 +32,14 @@ void Inspect(const std::vector<std::string_view>& flags) {
     std::cout << documents << "\n";
   }
 
-  TrainerOptions unadapted = recipe.options;
+  TrainerOptions unadapted = run.options;
   unadapted.method = Method::kLora;
   unadapted.lora_targets = {};
-  const Pretrained base(recipe.source->Weights(), recipe.config);
-  const Weights weights(recipe.config, unadapted, at::kFloat,
+  const Pretrained base(run.source->Weights(), run.config);
+  const Weights weights(run.config, unadapted, at::kFloat,
                         [&](const TensorSpec& spec) { return base.Read(spec); });
-  const Transformer model(recipe.config, unadapted, weights);
-  WriteFile("logits", BytesOf(model.Logits(recipe.data->TrainingBatch({0, rows}))));
+  const Transformer model(run.config, unadapted, weights);
+  ReplaceFile("logits", BytesOf(model.Logits(run.data->TrainingBatch({0, rows}))));
 }
 
 }  // namespace

@@ -12,10 +12,10 @@ namespace {
 
 using Json = nlohmann::json;
 using enum Precision;
-using Trouble = std::function<void(Multiplier::Trial&)>;
+using Trouble = std::function<void(MatmulBenchmark::Trial&)>;
 
 // Stands in for the hardware. It reports times without spending them.
-struct StandIn : Multiplier {
+struct StandIn : MatmulBenchmark {
   std::string Kind() const override { return "cuda"; }
 
   Trial Multiply(Precision precision, int size, int repeats) override {

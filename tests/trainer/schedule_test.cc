@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "trainer/loop/exit.h"
+#include "common/training/input_error.h"
 #include "trainer/loop/loss_scaler.h"
 
 namespace muster {

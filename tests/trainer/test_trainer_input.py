@@ -53,6 +53,14 @@ def test_trains_on_text_shorter_than_a_sequence(tmp_path: Path) -> None:
     assert summary["final_validation_loss"] < summary["initial_validation_loss"] - 1
 
 
+def test_a_sample_of_any_bytes_is_safe_to_print(tmp_path: Path) -> None:
+    job = train(tmp_path, steps=1)
+    sample = job.summary()["sample"]
+    assert "\\x" in sample
+    assert not {character for character in sample if character < " "} - {"\n", "\t"}
+    assert job.log("stdout").endswith(f"sample:\n{sample}\n")
+
+
 def test_refuses_an_unsupported_option(tmp_path: Path) -> None:
     assert "needs a pretrained model" in train(tmp_path, exit_code=2, method="lora").log("stderr")
 

@@ -1,27 +1,22 @@
 #include "trainer/checkpoint/checkpoint.h"
 
-#include <fcntl.h>
-#include <openssl/evp.h>
-
 #include <algorithm>
-#include <array>
-#include <charconv>
-#include <filesystem>
 #include <format>
 #include <map>
-#include <memory>
-#include <nlohmann/json.hpp>
 #include <system_error>
 #include <vector>
 
-#include "trainer/checkpoint/files.h"
-#include "trainer/loop/exit.h"
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/strip.h"
+#include "common/text/units.h"
+#include "common/training/input_error.h"
+#include "common/training/json.h"
+#include "trainer/data/checksum.h"
+#include "trainer/data/files.h"
 
 namespace muster {
 namespace {
-
-namespace fs = std::filesystem;
-using Json = nlohmann::ordered_json;
 
 constexpr int kFormatVersion = 2;
 constexpr std::string_view kNamePrefix = "step-";
@@ -34,50 +29,26 @@ class Damage : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-class Checksum {
- public:
-  Checksum() { Require(context_ ? EVP_DigestInit_ex(context_.get(), EVP_sha256(), nullptr) : 0); }
-
-  void Add(std::string_view bytes) {
-    Require(EVP_DigestUpdate(context_.get(), bytes.data(), bytes.size()));
-  }
-
-  // As sha256sum prints it.
-  std::string Line(const std::string& name) {
-    std::array<unsigned char, 32> digest{};
-    Require(EVP_DigestFinal_ex(context_.get(), digest.data(), nullptr));
-    std::string line;
-    for (const unsigned char byte : digest) line += std::format("{:02x}", byte);
-    return line + "  " + name + "\n";
-  }
-
- private:
-  static void Require(int result) {
-    if (result != 1) throw std::runtime_error("OpenSSL cannot compute SHA-256");
-  }
-
-  std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)> context_{EVP_MD_CTX_new(),
-                                                                   EVP_MD_CTX_free};
-};
+// As sha256sum prints it.
+std::string SumLine(const std::string& sum, const std::string& name) {
+  return sum + "  " + name + "\n";
+}
 
 std::string SumLine(const fs::path& path) {
-  const FileHandle file(path, O_RDONLY);
-  Checksum sum;
-  std::vector<char> buffer(1 << 20);
-  for (int64_t offset = 0, size = file.Size(); offset < size; offset += std::ssize(buffer)) {
-    buffer.resize(std::min(std::ssize(buffer), size - offset));
-    file.ReadAt(offset, buffer.data(), std::ssize(buffer));
-    sum.Add({buffer.data(), buffer.size()});
-  }
-  return sum.Line(path.filename());
+  return SumLine(Checksum("SHA256").AddFile(path).Finish(), path.filename());
+}
+
+std::string ReadSmallFile(const fs::path& path) { return OrThrow(ReadFile(path, kMiB)); }
+
+bool MatchesItsSum(const fs::path& path) {
+  const std::string sums = ReadSmallFile(path.parent_path() / kSumsFile);
+  return absl::StrContains(sums, SumLine(path));
 }
 
 std::optional<int64_t> StepInName(std::string_view name) {
-  if (!name.starts_with(kNamePrefix)) return std::nullopt;
-  name.remove_prefix(kNamePrefix.size());
   int64_t step = 0;
-  const auto [end, error] = std::from_chars(name.data(), name.data() + name.size(), step);
-  if (error != std::errc() || end != name.data() + name.size()) return std::nullopt;
+  if (!absl::ConsumePrefix(&name, kNamePrefix) || !absl::SimpleAtoi(name, &step))
+    return std::nullopt;
   return step;
 }
 
@@ -99,6 +70,17 @@ std::vector<fs::path> CheckpointsBefore(const fs::path& parent, int64_t end_step
   std::vector<fs::path> paths;
   paths.reserve(by_step.size());
   for (const auto& [step, path] : by_step) paths.push_back(path);
+  return paths;
+}
+
+// The checkpoint at `path`, and then those to fall back on.
+std::vector<fs::path> CheckpointsFrom(const std::string& path) {
+  const fs::path named = (fs::absolute(path) / "").lexically_normal().parent_path();
+  if (!fs::is_directory(named)) return {};
+  const std::optional<int64_t> step = StepInName(named.filename().string());
+  if (!step && !fs::exists(named / kStateFile)) return {};
+  std::vector<fs::path> paths = CheckpointsBefore(named.parent_path(), step.value_or(0));
+  paths.insert(paths.begin(), named);
   return paths;
 }
 
@@ -141,15 +123,15 @@ TrainingState FromJson(const Json& saved, const Json& run) {
 // The cheap checks come first, so that the wrong run is refused before its tensors are read.
 TrainingState ReadState(const fs::path& checkpoint, const std::string& identity) {
   try {
-    const Json saved = Json::parse(ReadFile(checkpoint / kStateFile));
+    const Json saved = Json::parse(ReadSmallFile(checkpoint / kStateFile));
     if (saved.at("format_version") != kFormatVersion) {
       throw InputError(std::format(
           "it has format_version {}, and this trainer reads {}: use the trainer that wrote it",
           saved.at("format_version").dump(), kFormatVersion));
     }
-    const std::string sums = ReadFile(checkpoint / kSumsFile);
+
     const auto verify = [&](const std::string& name) {
-      if (sums.find(SumLine(checkpoint / name)) != std::string::npos) return;
+      if (MatchesItsSum(checkpoint / name)) return;
       throw Damage(name + " is damaged (it does not match " + kSumsFile + ")");
     };
     verify(kStateFile);
@@ -174,36 +156,31 @@ std::string SaveCheckpoint(const std::string& parent, const std::string& identit
   fs::remove_all(partial);
   PrepareFolder(partial);
   const ReplacementFile tensors(partial / kTensorsFile);
-  Checksum sum;
+  Checksum sum("SHA256");
   while (const std::optional<std::string_view> bytes = next_bytes()) {
     tensors.Write(*bytes);
     sum.Add(*bytes);
   }
   tensors.Commit();
-  WriteFile(partial / kStateFile, ToJson(state, identity).dump(2) + "\n");
-  WriteFile(partial / kSumsFile, SumLine(partial / kStateFile) + sum.Line(kTensorsFile));
+  ReplaceFile(partial / kStateFile, ToJson(state, identity).dump(2) + "\n");
+  ReplaceFile(partial / kSumsFile,
+              SumLine(partial / kStateFile) + SumLine(sum.Finish(), kTensorsFile));
 
   std::string name = std::string(kNamePrefix) + std::to_string(state.step);
   const fs::path checkpoint = fs::path(parent) / name;
   if (fs::exists(checkpoint)) Discard(checkpoint);
   fs::rename(partial, checkpoint);
-  SyncFolder(parent);
+  OrThrow(SyncPath(parent));
   const std::vector<fs::path> earlier = CheckpointsBefore(parent, state.step);
   for (int64_t i = keep - 1; i < std::ssize(earlier); ++i) Discard(earlier[i]);
   return name;
 }
 
 std::string SavedCommit(const std::string& path, const std::string& repository) {
-  const fs::path named = (fs::absolute(path) / "").lexically_normal().parent_path();
-  if (!fs::is_directory(named)) return "";
-  std::vector<fs::path> candidates =
-      CheckpointsBefore(named.parent_path(), StepInName(named.filename().string()).value_or(0));
-  candidates.insert(candidates.begin(), named);
-  for (const fs::path& candidate : candidates) {
+  for (const fs::path& candidate : CheckpointsFrom(path)) {
     try {
-      const std::string sums = ReadFile(candidate / kSumsFile);
-      if (sums.find(SumLine(candidate / kStateFile)) == std::string::npos) continue;
-      const Json run = Json::parse(ReadFile(candidate / kStateFile)).at("run");
+      if (!MatchesItsSum(candidate / kStateFile)) continue;
+      const Json run = Json::parse(ReadSmallFile(candidate / kStateFile)).at("run");
       return run.at("model") == repository ? run.value("revision", "") : "";
     } catch (const std::exception&) {
       continue;  // FindCheckpoint tells of the damage.
@@ -214,15 +191,11 @@ std::string SavedCommit(const std::string& path, const std::string& repository) 
 
 Checkpoint FindCheckpoint(const std::string& path, const std::string& identity, int64_t latest_step,
                           const std::function<void(const std::string&)>& warn) {
-  fs::path named = fs::absolute(path).lexically_normal();
-  if (!named.has_filename()) named = named.parent_path();
-  const std::optional<int64_t> step = StepInName(named.filename().string());
-  if (!fs::is_directory(named) || (!step && !fs::exists(named / kStateFile))) {
+  const std::vector<fs::path> candidates = CheckpointsFrom(path);
+  if (candidates.empty()) {
     throw InputError("cannot resume from " + path +
                      ": MUSTER_RESUME_FROM must name a step-N folder");
   }
-  std::vector<fs::path> candidates = CheckpointsBefore(named.parent_path(), step.value_or(0));
-  candidates.insert(candidates.begin(), named);
   for (const fs::path& candidate : candidates) {
     if (StepInName(candidate.filename().string()) > latest_step) continue;
     try {

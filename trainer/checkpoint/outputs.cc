@@ -1,18 +1,18 @@
 #include "trainer/checkpoint/outputs.h"
 
 #include <cmath>
+#include <limits>
 #include <map>
-#include <nlohmann/json.hpp>
 #include <optional>
 
-#include "trainer/checkpoint/files.h"
+#include "common/training/json.h"
 #include "trainer/checkpoint/safetensors.h"
-#include "trainer/models/tiny.h"
+#include "trainer/data/files.h"
+#include "trainer/models/families.h"
 
 namespace muster {
 namespace {
 
-using Json = nlohmann::ordered_json;
 using Adapters = std::map<std::string, at::Tensor>;
 
 // A file that is written a tensor at a time, in the pretrained model's types and orientation.
@@ -39,12 +39,12 @@ class ModelFile {
   size_t written_ = 0;
 };
 
-void WriteTrained(const std::string& path, const Recipe& recipe, const Pretrained* base,
-                  Learner& learner, int rank) {
+void WriteTrained(const std::string& path, const TrainingRun& run, const Pretrained* base,
+                  Replica& replica, int rank) {
   std::optional<ModelFile> file;
-  if (rank == 0) file.emplace(path, TrainedTensors(recipe.config, recipe.options), base);
-  for (const Weights::Trained& tensor : learner.weights().trained()) {
-    const at::Tensor values = learner.optimizer().Collect(Optimizer::kWeights, tensor);
+  if (rank == 0) file.emplace(path, TrainedTensors(run.config, run.options), base);
+  for (const Weights::Trained& tensor : replica.weights().trained()) {
+    const at::Tensor values = replica.optimizer().Collect(Optimizer::kWeights, tensor);
     if (file) file->Add(tensor.spec, values);
   }
 }
@@ -62,62 +62,63 @@ at::Tensor Merged(const TensorSpec& spec, const Pretrained& base, const Weights&
               scale);
 }
 
-void WriteMerged(const std::string& path, const Recipe& recipe, const Pretrained& base,
-                 Learner& learner, int rank) {
+void WriteMerged(const std::string& path, const TrainingRun& run, const Pretrained& base,
+                 Replica& replica, int rank) {
   Adapters adapters;
-  for (const Weights::Trained& tensor : learner.weights().trained()) {
-    adapters[tensor.spec.name] = learner.optimizer().Collect(Optimizer::kWeights, tensor);
+  for (const Weights::Trained& tensor : replica.weights().trained()) {
+    adapters[tensor.spec.name] = replica.optimizer().Collect(Optimizer::kWeights, tensor);
   }
   if (rank != 0) return;
-  const double scale = recipe.options.lora_alpha / recipe.options.lora_rank;
-  const std::vector<TensorSpec> specs = BaseTensors(recipe.config);
+  const double scale = run.options.lora_alpha / run.options.lora_rank;
+  const std::vector<TensorSpec> specs = BaseTensors(run.config);
   ModelFile file(path, specs, &base);
   for (const TensorSpec& spec : specs) {
-    file.Add(spec, Merged(spec, base, learner.weights(), adapters, scale));
+    file.Add(spec, Merged(spec, base, replica.weights(), adapters, scale));
   }
 }
 
-std::string AdapterConfigText(const Recipe& recipe) {
-  const TrainerOptions& options = recipe.options;
-  const bool from_hub = !recipe.source->repository().empty();
+std::string AdapterConfigText(const TrainingRun& run) {
+  const TrainerOptions& options = run.options;
+  const bool from_hub = !run.source->repository().empty();
   const double alpha = options.lora_alpha;
   const Json config = {
       {"peft_type", "LORA"},
       {"task_type", "CAUSAL_LM"},
-      {"base_model_name_or_path", from_hub ? recipe.source->repository() : options.model},
-      {"revision", from_hub ? Json(recipe.source->commit()) : Json()},
+      {"base_model_name_or_path", from_hub ? run.source->repository() : options.model},
+      {"revision", from_hub ? Json(run.source->commit()) : Json()},
       {"r", options.lora_rank},
       {"lora_alpha", alpha == std::floor(alpha) ? Json(std::llround(alpha)) : Json(alpha)},
       {"lora_dropout", options.lora_dropout},
       {"target_modules", options.lora_targets},
-      {"fan_in_fan_out", recipe.config.architecture == Architecture::kGpt2},
+      {"fan_in_fan_out", run.config.transposed_matrices},
       {"bias", "none"},
       {"inference_mode", true},
   };
-  return config.dump(2, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace) + "\n";
+  return DumpJson(config, 2) + "\n";
 }
 
 }  // namespace
 
-void WriteModel(const std::string& folder, const Recipe& recipe, const Pretrained* base,
-                Learner& learner, int rank) {
-  const bool is_full = recipe.options.method == Method::kFull;
-  const bool is_adapter = !is_full && recipe.options.output == OutputKind::kAdapter;
+void WriteModel(const std::string& folder, const TrainingRun& run, const Pretrained* base,
+                Replica& replica, int rank) {
+  const bool is_full = run.options.method == Method::kFull;
+  const bool is_adapter = !is_full && run.options.output == OutputKind::kAdapter;
   if (is_adapter) {
-    WriteTrained(folder + "/adapter_model.safetensors", recipe, nullptr, learner, rank);
+    WriteTrained(folder + "/adapter_model.safetensors", run, nullptr, replica, rank);
   } else if (is_full) {
-    WriteTrained(folder + "/model.safetensors", recipe, base, learner, rank);
+    WriteTrained(folder + "/model.safetensors", run, base, replica, rank);
   } else {
-    WriteMerged(folder + "/model.safetensors", recipe, *base, learner, rank);
+    WriteMerged(folder + "/model.safetensors", run, *base, replica, rank);
   }
   if (rank != 0) return;
 
   // transformers would apply an adapter that an earlier run left here on top of a whole model.
   if (!is_adapter) std::filesystem::remove(folder + "/adapter_config.json");
-  if (base == nullptr) return WriteFile(folder + "/config.json", TinyConfigText(recipe.options));
-  if (is_adapter) WriteFile(folder + "/adapter_config.json", AdapterConfigText(recipe));
-  for (const std::filesystem::path& file : recipe.companions) {
-    WriteFile(folder / file.filename(), ReadFile(file));
+  if (base == nullptr) return ReplaceFile(folder + "/config.json", TinyConfigText(run.options));
+  if (is_adapter) ReplaceFile(folder + "/adapter_config.json", AdapterConfigText(run));
+  for (const std::filesystem::path& file : run.companions) {
+    ReplaceFile(folder / file.filename(),
+                OrThrow(ReadFile(file, std::numeric_limits<int64_t>::max())));
   }
 }
 

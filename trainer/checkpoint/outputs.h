@@ -3,12 +3,12 @@
 
 #include <string>
 
-#include "trainer/loop/learner.h"
+#include "trainer/loop/replica.h"
 
 namespace muster {
 
 // All ranks call it, and rank 0 writes. `base` is null for `tiny`.
-void WriteModel(const std::string& folder, const Recipe& recipe, const Pretrained* base,
-                Learner& learner, int rank);
+void WriteModel(const std::string& folder, const TrainingRun& run, const Pretrained* base,
+                Replica& replica, int rank);
 
 }  // namespace muster

@@ -2,7 +2,6 @@
 
 #include <ATen/ops/empty.h>
 #include <c10/util/accumulate.h>
-#include <fcntl.h>
 
 #include <algorithm>
 #include <array>
@@ -11,8 +10,9 @@
 #include <stdexcept>
 #include <utility>
 
-#include "common/training/strings.h"
-#include "trainer/loop/exit.h"
+#include "common/text/printable.h"
+#include "common/training/input_error.h"
+#include "trainer/data/files.h"
 
 namespace muster {
 namespace {
@@ -62,32 +62,32 @@ SafetensorsFiles::SafetensorsFiles(const std::vector<std::filesystem::path>& pat
     : folder_(paths.at(0).parent_path()) {
   for (const std::filesystem::path& path : paths) {
     try {
-      ReadHeader(std::make_shared<FileHandle>(path, O_RDONLY));
+      ReadHeader(files_.emplace_back(OrThrow(OpenFile(path, O_RDONLY))), path);
     } catch (const nlohmann::json::exception&) {
       throw Damaged(path, "its header is not that of a safetensors file");
     }
   }
 }
 
-void SafetensorsFiles::ReadHeader(const std::shared_ptr<const FileHandle>& file) {
-  const uint64_t size = file->Size();
+void SafetensorsFiles::ReadHeader(const Fd& file, const std::string& path) {
+  const uint64_t size = OrThrow(StatFile(file, path)).st_size;
   uint64_t header_size = 0;
-  if (size >= sizeof header_size) file->ReadAt(0, &header_size, sizeof header_size);
-  if (header_size > kMostHeaderBytes) {
-    throw Damaged(file->path(), "it is not a safetensors file; Git LFS leaves such stand-ins");
+  OrThrow(ReadInto(file, 0, {reinterpret_cast<char*>(&header_size), sizeof header_size}, path));
+  if (size >= sizeof header_size && header_size > kMostHeaderBytes) {
+    throw Damaged(path, "it is not a safetensors file; Git LFS leaves such stand-ins");
   }
   const uint64_t start = sizeof header_size + header_size;
-  if (start > size) throw Damaged(file->path(), "it is cut short");
-  std::string text(header_size, '\0');
-  file->ReadAt(sizeof header_size, text.data(), header_size);
+  if (start > size) throw Damaged(path, "it is cut short");
+  const std::string text = OrThrow(ReadAt(file, sizeof header_size, header_size, path));
 
   const nlohmann::json header = nlohmann::json::parse(text);
   for (const auto& [name, entry] : header.get_ref<const nlohmann::json::object_t&>()) {
     if (name == "__metadata__") continue;
     const auto first = entry.at("data_offsets").at(0).get<uint64_t>();
     const auto end = entry.at("data_offsets").at(1).get<uint64_t>();
-    if (first > end || end > size - start) throw Damaged(file->path(), "it is cut short");
-    entries_[name] = {.file = file,
+    if (first > end || end > size - start) throw Damaged(path, "it is cut short");
+    entries_[name] = {.file = &file,
+                      .path = path,
                       .type = entry.at("dtype").get<std::string>(),
                       .shape = entry.at("shape").get<std::vector<int64_t>>(),
                       .offset = static_cast<int64_t>(start + first),
@@ -107,10 +107,10 @@ at::ScalarType SafetensorsFiles::Check(const std::string& name,
   const std::string advice = ": config.json and the weights must be of the same model";
   if (!Has(name)) throw InputError("the weights in " + folder_ + " lack " + name + advice);
   const Entry& entry = entries_.at(name);
-  const std::string subject = name + " in " + entry.file->path();
+  const std::string subject = name + " in " + entry.path;
   const auto type = std::ranges::find(kTypes, entry.type, &Type::name);
   if (type == kTypes.end()) {
-    throw InputError(subject + " has the type " + Excerpt(entry.type) +
+    throw InputError(subject + " has the type " + Quoted(entry.type) +
                      ": choose a model whose weights are F32, BF16 or F16");
   }
   if (entry.shape != shape) {
@@ -118,7 +118,7 @@ at::ScalarType SafetensorsFiles::Check(const std::string& name,
                      nlohmann::json(shape).dump() + advice);
   }
   if (entry.bytes != ByteCount(shape, type->id)) {
-    throw Damaged(entry.file->path(), name + " has the wrong number of bytes");
+    throw Damaged(entry.path, name + " has the wrong number of bytes");
   }
   return type->id;
 }
@@ -127,7 +127,8 @@ at::Tensor SafetensorsFiles::Read(const std::string& name,
                                   const std::vector<int64_t>& shape) const {
   at::Tensor tensor = at::empty(shape, Check(name, shape));
   const Entry& entry = entries_.at(name);
-  entry.file->ReadAt(entry.offset, tensor.data_ptr(), entry.bytes);
+  ReadExactly(*entry.file, entry.offset, {static_cast<char*>(tensor.data_ptr()), tensor.nbytes()},
+              entry.path);
   return tensor;
 }
 

@@ -4,14 +4,14 @@
 #include <ATen/core/Tensor.h>
 
 #include <cstdint>
+#include <deque>
 #include <filesystem>
 #include <map>
-#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "trainer/checkpoint/files.h"
+#include "common/os/fd.h"
 
 namespace muster {
 
@@ -42,15 +42,17 @@ class SafetensorsFiles {
 
  private:
   struct Entry {
-    std::shared_ptr<const FileHandle> file;
+    const Fd* file;
+    std::string path;
     std::string type;
     std::vector<int64_t> shape;
     int64_t offset, bytes;
   };
 
-  void ReadHeader(const std::shared_ptr<const FileHandle>& file);
+  void ReadHeader(const Fd& file, const std::string& path);
 
   std::string folder_;
+  std::deque<Fd> files_;
   std::map<std::string, Entry> entries_;
 };
 

@@ -1,9 +1,9 @@
 #include "trainer/distributed/launch.h"
 
-#include <charconv>
 #include <cstdlib>
 
-#include "trainer/loop/exit.h"
+#include "absl/strings/numbers.h"
+#include "common/training/input_error.h"
 
 namespace muster {
 namespace {
@@ -21,8 +21,7 @@ int64_t IntegerVariable(const char* name, int64_t fallback, int64_t least, int64
   const std::string text = Variable(name);
   if (text.empty()) return fallback;
   int64_t value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || end != text.data() + text.size() || value < least || value > most) {
+  if (!absl::SimpleAtoi(text, &value) || value < least || value > most) {
     Refuse(name, "between " + std::to_string(least) + " and " + std::to_string(most));
   }
   return value;

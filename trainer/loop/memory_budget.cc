@@ -5,7 +5,8 @@
 #include <utility>
 #include <vector>
 
-#include "common/training/strings.h"
+#include "absl/strings/str_join.h"
+#include "common/text/units.h"
 
 namespace muster {
 namespace {
@@ -22,7 +23,7 @@ MemoryBudget::MemoryBudget(Workload workload, int64_t available_bytes, const Rep
       plan_(PlanMemory(workload_, available_bytes)) {
   if (!plan_.fits) {
     const std::string problem = "the smallest plan (" + Describe(plan_) + ") exceeds the " +
-                                SizeText(available_bytes) + " that a rank has: " + Advice();
+                                FormatBytes(available_bytes) + " that a rank has: " + Advice();
     if (plan_.use.device_bytes > kMostOverestimate * available_bytes) {
       throw std::runtime_error(problem);
     }
@@ -55,7 +56,7 @@ std::string MemoryBudget::Advice() const {
                                                      : "set `method: qlora`");
   }
   ways.emplace_back("lower sequence_length");
-  return Joined(ways) + ", or use a device with more memory";
+  return absl::StrJoin(ways, ", ") + ", or use a device with more memory";
 }
 
 }  // namespace muster

@@ -31,9 +31,9 @@ Span ShareOf(const Weights& weights, int rank, int ranks) {
           units * (rank + 1) / ranks * Weights::kAlignment};
 }
 
-Optimizer::Optimizer(const Weights& weights, Gang& gang, double weight_decay,
+Optimizer::Optimizer(const Weights& weights, ProcessGroup& group, double weight_decay,
                      const MemorySettings& settings, int64_t updates_done)
-    : weights_(weights), gang_(gang), weight_decay_(weight_decay) {
+    : weights_(weights), group_(group), weight_decay_(weight_decay) {
   Place(settings);
   const at::TensorOptions at_home = at::dtype(at::kFloat).device(home());
   for (const State state : {kWeights, kMean, kMeanSquare}) {
@@ -48,7 +48,7 @@ Optimizer::Optimizer(const Weights& weights, Gang& gang, double weight_decay,
 void Optimizer::Place(const MemorySettings& settings) {
   sharded_ = settings.shard_optimizer;
   offloaded_ = settings.offload_optimizer;
-  mine_ = sharded_ ? ShareOf(weights_, gang_.rank(), gang_.size()) : ShareOf(weights_, 0, 1);
+  mine_ = sharded_ ? ShareOf(weights_, group_.rank(), group_.size()) : ShareOf(weights_, 0, 1);
 }
 
 bool Optimizer::UpdatesInPlace() const {
@@ -61,11 +61,11 @@ void Optimizer::MakeViews() {
   for (const Weights::Trained& tensor : weights_.trained()) {
     const Span part = SpanOf(tensor).Within(mine_);
     if (part.first == part.end) continue;
-    Group& group = tensor.spec.shape.size() > 1 ? matrices_ : vectors_;
-    group.weights.push_back(part.Of(state_[kWeights]));
-    group.gradients.push_back(part.Of(gradients_));
-    group.means.push_back(part.Of(state_[kMean]));
-    group.mean_squares.push_back(part.Of(state_[kMeanSquare]));
+    ParameterGroup& parameters = tensor.spec.shape.size() > 1 ? matrices_ : vectors_;
+    parameters.weights.push_back(part.Of(state_[kWeights]));
+    parameters.gradients.push_back(part.Of(gradients_));
+    parameters.means.push_back(part.Of(state_[kMean]));
+    parameters.mean_squares.push_back(part.Of(state_[kMeanSquare]));
   }
 }
 
@@ -83,7 +83,7 @@ void Optimizer::Load(State state, const TensorReader& read) {
 at::Tensor Optimizer::Collect(State state, const Weights::Trained& tensor) {
   const Span span = SpanOf(tensor);
   const auto copy_for_rank_0 = [&](const at::Tensor& values) {
-    if (gang_.rank() != 0) return at::Tensor();
+    if (group_.rank() != 0) return at::Tensor();
     return at::empty(tensor.spec.shape, at::kFloat).copy_(values.view(tensor.spec.shape));
   };
   if (!sharded_) return copy_for_rank_0(span.Of(state_[state]));
@@ -91,8 +91,8 @@ at::Tensor Optimizer::Collect(State state, const Weights::Trained& tensor) {
   // The gradients are zero between steps, and a device that needs sharding has no other room.
   const at::Tensor whole = span.Of(weights_.gradients());
   mine_.Within(span).Of(whole).copy_(span.Within(mine_).Of(state_[state]));
-  for (int rank = 1; rank < gang_.size(); ++rank) {
-    gang_.Broadcast(ShareOf(weights_, rank, gang_.size()).Within(span).Of(whole), rank);
+  for (int rank = 1; rank < group_.size(); ++rank) {
+    group_.Broadcast(ShareOf(weights_, rank, group_.size()).Within(span).Of(whole), rank);
   }
   at::Tensor copy = copy_for_rank_0(whole);
   whole.zero_();
@@ -121,17 +121,17 @@ void Optimizer::Update(double learning_rate, const at::Tensor& divisor, const at
   if (offloaded_) gradients_.copy_(mine_.Of(weights_.gradients()));
   const at::Tensor skip_at_home = skip.to(home());
   updates_.add_(1).sub_(skip_at_home);
-  for (const Group* group : {&matrices_, &vectors_}) {
-    if (group->weights.empty()) continue;
-    at::_fused_adamw_(group->weights, group->gradients, group->means, group->mean_squares,
-                      /*max_exp_avg_sqs=*/{}, std::vector(group->weights.size(), updates_),
-                      learning_rate, kBeta1, kBeta2, group == &matrices_ ? weight_decay_ : 0,
-                      kEpsilon, /*amsgrad=*/false, /*maximize=*/false, divisor.to(home()),
-                      skip_at_home);
+  for (const ParameterGroup* parameters : {&matrices_, &vectors_}) {
+    if (parameters->weights.empty()) continue;
+    at::_fused_adamw_(
+        parameters->weights, parameters->gradients, parameters->means, parameters->mean_squares,
+        /*max_exp_avg_sqs=*/{}, std::vector(parameters->weights.size(), updates_), learning_rate,
+        kBeta1, kBeta2, parameters == &matrices_ ? weight_decay_ : 0, kEpsilon, /*amsgrad=*/false,
+        /*maximize=*/false, divisor.to(home()), skip_at_home);
   }
   if (!UpdatesInPlace()) mine_.Of(weights_.values()).copy_(state_[kWeights]);
-  for (int rank = 0; sharded_ && rank < gang_.size(); ++rank) {
-    gang_.Broadcast(ShareOf(weights_, rank, gang_.size()).Of(weights_.values()), rank);
+  for (int rank = 0; sharded_ && rank < group_.size(); ++rank) {
+    group_.Broadcast(ShareOf(weights_, rank, group_.size()).Of(weights_.values()), rank);
   }
   weights_.gradients().zero_();
 }

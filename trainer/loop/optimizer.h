@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "common/training/memory_plan.h"
-#include "trainer/distributed/gang.h"
-#include "trainer/models/weights.h"
+#include "trainer/distributed/process_group.h"
+#include "trainer/models/layers/weights.h"
 
 namespace muster {
 
@@ -30,9 +30,9 @@ class Optimizer {
  public:
   enum State { kWeights, kMean, kMeanSquare };
 
-  // Only matrices decay. `weights` and `gang` must outlive this object.
-  Optimizer(const Weights& weights, Gang& gang, double weight_decay, const MemorySettings& settings,
-            int64_t updates_done);
+  // Only matrices decay. `weights` and `group` must outlive this object.
+  Optimizer(const Weights& weights, ProcessGroup& group, double weight_decay,
+            const MemorySettings& settings, int64_t updates_done);
 
   // Loading kWeights sets the model's values too.
   void Load(State state, const TensorReader& read);
@@ -49,7 +49,7 @@ class Optimizer {
   void Update(double learning_rate, const at::Tensor& divisor, const at::Tensor& skip);
 
  private:
-  struct Group {
+  struct ParameterGroup {
     std::vector<at::Tensor> weights, gradients, means, mean_squares;
   };
 
@@ -59,7 +59,7 @@ class Optimizer {
   c10::Device home() const { return offloaded_ ? c10::kCPU : weights_.values().device(); }
 
   const Weights& weights_;
-  Gang& gang_;
+  ProcessGroup& group_;
   double weight_decay_;
   bool sharded_ = false;
   bool offloaded_ = false;
@@ -67,7 +67,7 @@ class Optimizer {
   std::array<at::Tensor, 3> state_;  // Each covers `mine_`, as does the next.
   at::Tensor gradients_;
   at::Tensor updates_;
-  Group matrices_, vectors_;
+  ParameterGroup matrices_, vectors_;
 };
 
 }  // namespace muster

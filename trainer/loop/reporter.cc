@@ -3,22 +3,25 @@
 #include <cmath>
 #include <format>
 #include <iostream>
-#include <nlohmann/json.hpp>
 #include <utility>
 
 #include "common/text/printable.h"
-#include "common/training/strings.h"
-#include "trainer/checkpoint/files.h"
+#include "common/text/units.h"
+#include "common/training/json.h"
+#include "trainer/data/files.h"
 #include "trainer/loop/schedule.h"
 
 namespace muster {
 namespace {
 
-using Json = nlohmann::ordered_json;
-
 constexpr int64_t kLinesPerRun = 12;
 constexpr int64_t kEventsPerRun = 1000;
 constexpr double kMostSecondsBetweenEvents = 1;
+
+// One write in append mode, so that a reader never sees two ranks' lines mixed.
+void AppendEvent(const std::string& path, const Json& event) {
+  OrThrow(WriteToFile(path, event.dump() + "\n", O_APPEND, 0666));
+}
 
 Json NumberOrNull(std::optional<double> number) { return number ? Json(*number) : Json(); }
 
@@ -28,19 +31,18 @@ Reporter::Reporter(Launch launch) : launch_(std::move(launch)) {}
 
 void Reporter::Planned(const MemoryPlan& plan) const {
   const MemorySettings& settings = plan.settings;
-  Emit(Json{{"estimated_memory_bytes", plan.use.device_bytes},
-            {"micro_batch_size", settings.micro_batch_size},
-            {"gradient_checkpointing", settings.gradient_checkpointing ? 1 : 0},
-            {"shard_optimizer", settings.shard_optimizer ? 1 : 0},
-            {"offload_optimizer", settings.offload_optimizer ? 1 : 0}}
-           .dump());
+  Emit({{"estimated_memory_bytes", plan.use.device_bytes},
+        {"micro_batch_size", settings.micro_batch_size},
+        {"gradient_checkpointing", settings.gradient_checkpointing ? 1 : 0},
+        {"shard_optimizer", settings.shard_optimizer ? 1 : 0},
+        {"offload_optimizer", settings.offload_optimizer ? 1 : 0}});
   Say("memory: " + Describe(plan));
 }
 
 void Reporter::Started(const RunDescription& run) {
   run_ = run;
   last_event_time_ = last_work_event_time_ = Clock::now();
-  Emit(Json{{"precision", Name(run.precision)}}.dump());
+  Emit({{"precision", Name(run.precision)}});
   Say(std::format("training {} parameters{} on {} bytes of text for {} steps",
                   run.trained_parameters,
                   run.model.empty() ? "" : std::format(" ({}, {})", run.model, Name(run.method)),
@@ -88,7 +90,7 @@ void Reporter::Stepped(const StepReport& report) {
     add_metric("validation_loss", *report.validation_loss);
     line += std::format("  held-out {:.3f}", *report.validation_loss);
   }
-  Emit(event.dump());
+  Emit(event);
   if (line_due) Say(line);
 }
 
@@ -99,12 +101,11 @@ void Reporter::Worked(double seconds) {
   if (Clock::now() - last_work_event_time_ < std::chrono::seconds(1)) return;
   last_work_event_time_ = Clock::now();
   const double mean = std::exchange(work_seconds_, 0) / std::exchange(work_steps_, 0);
-  AppendToFile(launch_.events_file,
-               Json{{"rank", launch_.rank}, {"work_seconds", mean}}.dump() + "\n");
+  AppendEvent(launch_.events_file, {{"rank", launch_.rank}, {"work_seconds", mean}});
 }
 
 void Reporter::Saved(const std::string& checkpoint_name) const {
-  Emit(Json{{"checkpoint", checkpoint_name}}.dump());
+  Emit({{"checkpoint", checkpoint_name}});
 }
 
 void Reporter::Stopped(int64_t step) const {
@@ -113,7 +114,7 @@ void Reporter::Stopped(int64_t step) const {
 
 void Reporter::Overflowed(int64_t step) const {
   if (launch_.rank != 0) return;
-  Emit(Json{{"overflow", true}}.dump());
+  Emit({{"overflow", true}});
   std::cerr << std::format(
       "error: the loss or its gradient overflows {} at step {}: lower learning_rate{}\n",
       Name(run_.precision), step,
@@ -129,9 +130,9 @@ void Reporter::Finished(const Summary& summary) const {
       {"precision", Name(run_.precision)},
   };
   if (summary.sample) json["sample"] = PrintableText(*summary.sample);
-  WriteFile(launch_.output_dir + "/summary.json", json.dump(2) + "\n");
-  Emit(Json{{"peak_memory_bytes", summary.peak_memory_bytes}}.dump());
-  Say("peak memory: " + SizeText(summary.peak_memory_bytes));
+  ReplaceFile(launch_.output_dir + "/summary.json", json.dump(2) + "\n");
+  Emit({{"peak_memory_bytes", summary.peak_memory_bytes}});
+  Say("peak memory: " + FormatBytes(summary.peak_memory_bytes));
   // A launcher that names an events file also decides where the outputs end up.
   if (launch_.events_file.empty()) Say("the model is in " + launch_.output_dir);
   if (summary.initial_validation_loss && summary.final_validation_loss) {
@@ -153,16 +154,16 @@ void Reporter::SayForNode(std::string_view line) const {
 
 void Reporter::Warn(const std::string& warning) const {
   std::cerr << "warning: " + PrintableText(warning) + "\n";
-  Emit(Json{{"warning", PrintableText(warning)}}.dump());
+  Emit({{"warning", PrintableText(warning)}});
 }
 
 void Reporter::WarnOnce(const std::string& warning) const {
   if (launch_.rank == 0) Warn(warning);
 }
 
-void Reporter::Emit(const std::string& event) const {
+void Reporter::Emit(const Json& event) const {
   if (launch_.rank != 0 || launch_.events_file.empty()) return;
-  AppendToFile(launch_.events_file, event + "\n");
+  AppendEvent(launch_.events_file, event);
 }
 
 }  // namespace muster

@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -67,7 +68,7 @@ class Reporter {
  private:
   using Clock = std::chrono::steady_clock;
 
-  void Emit(const std::string& event) const;
+  void Emit(const nlohmann::ordered_json& event) const;
 
   Launch launch_;
   RunDescription run_;

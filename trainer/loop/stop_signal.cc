@@ -7,7 +7,7 @@
 #include <cstdlib>
 #include <mutex>
 
-#include "trainer/loop/exit.h"
+#include "trainer/loop/train.h"
 
 namespace muster {
 namespace {

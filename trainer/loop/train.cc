@@ -11,14 +11,14 @@
 #include <stdexcept>
 #include <utility>
 
+#include "common/training/input_error.h"
 #include "common/training/memory_estimate.h"
-#include "trainer/checkpoint/files.h"
 #include "trainer/checkpoint/outputs.h"
+#include "trainer/data/files.h"
 #include "trainer/loop/hash.h"
 #include "trainer/loop/host_memory.h"
-#include "trainer/loop/learner.h"
+#include "trainer/loop/replica.h"
 #include "trainer/loop/stop_signal.h"
-#include "trainer/models/tiny.h"
 
 namespace muster {
 namespace {
@@ -35,25 +35,25 @@ class Trainer {
       : launch_(std::move(launch)),
         reporter_(launch_),
         device_(SelectDevice(launch_)),
-        recipe_(PrepareRecipe(given, launch_.resume_from, at::get_num_threads(), reporter_)) {
+        run_(PrepareRun(given, launch_.resume_from, at::get_num_threads(), reporter_)) {
     if (resuming()) FindCheckpointUpTo(kMostTrainingSteps);
     if (launch_.rank == 0) {
       PrepareFolder(launch_.output_dir);
       PrepareFolder(launch_.checkpoint_dir);
     }
-    gang_.emplace(launch_, device_.id);
+    group_.emplace(launch_, device_.id);
     AgreeOnRun();
     PlanMemory();
-    if (recipe_.source) base_.emplace(FetchWeights(), recipe_.config);
-    learner_.emplace(recipe_, base(), device_, *gang_, *budget_);
-    learner_->Start(checkpoint_);
+    if (run_.source) base_.emplace(FetchWeights(), run_.config);
+    replica_.emplace(run_, base(), device_, *group_, *budget_);
+    replica_->Start(checkpoint_);
     writer_.emplace(WriterSettings());
   }
 
   ExitCode Run() {
     const ExitCode code = Loop();
     writer_->Wait();
-    gang_->Leave();  // A launcher ends all ranks when one exits, so wait for rank 0's files.
+    group_->Leave();  // A launcher ends all ranks when one exits, so wait for rank 0's files.
     return code;
   }
 
@@ -61,15 +61,15 @@ class Trainer {
   ExitCode Loop() {
     TrainingState state = checkpoint_ ? checkpoint_->state : TrainingState();
     LossScaler scaler(device_.precision, state.scaler);
-    const Schedule& schedule = recipe_.schedule;
-    if (!resuming()) state.initial_validation_loss = learner_->ValidationLoss();
+    const Schedule& schedule = run_.schedule;
+    if (!resuming()) state.initial_validation_loss = replica_->ValidationLoss();
     reporter_.Started(Describe(state));
     last_save_time_ = Clock::now();
 
     std::optional<double> validation_loss;
     while (state.step < schedule.total_steps) {
       const int64_t step = ++state.step;
-      const StepOutcome outcome = learner_->Step(step, scaler.scale(), [&] {
+      const StepOutcome outcome = replica_->Step(step, scaler.scale(), [&] {
         return Requests{.stop = StopRequested(), .checkpoint = CheckpointDue(step)};
       });
       scaler.Update(outcome.applied);
@@ -80,7 +80,7 @@ class Trainer {
       const bool stop = outcome.requests.stop;
       const bool validate = IsMilestone(step, schedule.total_steps, kValidationsPerRun) && !stop;
       const Clock::time_point validation_start = Clock::now();
-      validation_loss = validate ? learner_->ValidationLoss() : std::nullopt;
+      validation_loss = validate ? replica_->ValidationLoss() : std::nullopt;
       reporter_.Stepped({.step = step,
                          .tokens = outcome.tokens,
                          .loss = outcome.loss,
@@ -106,29 +106,31 @@ class Trainer {
     }
 
     // A run that was resumed from its very end has not measured it.
-    if (!validation_loss) validation_loss = learner_->ValidationLoss();
+    if (!validation_loss) validation_loss = replica_->ValidationLoss();
     Finish(state, validation_loss);
     return ExitCode::kDone;
   }
 
   void FindCheckpointUpTo(int64_t step) {
-    checkpoint_ = FindCheckpoint(launch_.resume_from, recipe_.identity, step,
+    checkpoint_ = FindCheckpoint(launch_.resume_from, run_.identity, step,
                                  [this](const std::string& warning) { reporter_.Warn(warning); });
   }
 
   void AgreeOnRun() {
-    const auto same = [this](int64_t mine) { return gang_->All(gang_->Least(mine) == mine); };
-    const std::string run = recipe_.identity + std::string(Name(device_.precision));
-    if (!same(static_cast<int64_t>(MixHash(Hash(run), resuming() ? 1 : 0)))) RefuseOtherRanks();
+    const auto same = [this](int64_t mine) {
+      return group_->All(group_->AllReduceMin(mine) == mine);
+    };
+    const std::string all = run_.identity + std::string(Name(device_.precision));
+    if (!same(static_cast<int64_t>(MixHash(Hash(all), resuming() ? 1 : 0)))) RefuseOtherRanks();
     // A checkpoint that is damaged on one node only is skipped by all.
     while (resuming() && !same(checkpoint_->state.step)) {
-      const int64_t step = gang_->Least(checkpoint_->state.step);
+      const int64_t step = group_->AllReduceMin(checkpoint_->state.step);
       if (step < checkpoint_->state.step) FindCheckpointUpTo(step);
     }
   }
 
   [[noreturn]] void RefuseOtherRanks() {
-    gang_->Leave();
+    group_->Leave();
     throw InputError(
         "the ranks differ in their options, data, precision or checkpoint: give all the same");
   }
@@ -136,56 +138,56 @@ class Trainer {
   // A simulated card has its plan carried out on the CPU.
   void PlanMemory() {
     const bool on_gpu = !device_.id.is_cpu() || (launch_.simulated && launch_.device_memory);
-    budget_.emplace(Workload{.config = recipe_.config,
-                             .options = recipe_.options,
+    budget_.emplace(Workload{.config = run_.config,
+                             .options = run_.options,
                              .precision = device_.precision,
                              .on_gpu = on_gpu,
-                             .ranks = gang_->size()},
-                    gang_->Least(AvailableBytes(device_, launch_)), reporter_);
+                             .ranks = group_->size()},
+                    group_->AllReduceMin(AvailableBytes(device_, launch_)), reporter_);
   }
 
   // One node's download may outlast any timeout, so the ranks keep in touch meanwhile.
   std::vector<std::filesystem::path> FetchWeights() {
-    auto fetch = std::async(std::launch::async, [this] { return recipe_.source->Weights(); });
+    auto fetch = std::async(std::launch::async, [this] { return run_.source->Weights(); });
     std::vector<std::filesystem::path> paths;
     do {
       if (fetch.valid() && fetch.wait_for(std::chrono::seconds(1)) == std::future_status::ready) {
         paths = fetch.get();
       }
-    } while (!gang_->All(!fetch.valid()));
+    } while (!group_->All(!fetch.valid()));
     return paths;
   }
 
   CheckpointWriter::Settings WriterSettings() const {
     return {.folder = launch_.checkpoint_dir,
-            .identity = recipe_.identity,
-            .keep = recipe_.options.keep_checkpoints,
+            .identity = run_.identity,
+            .keep = run_.options.keep_checkpoints,
             .most_waiting_bytes = device_.id.is_cpu() ? kCpuCheckpointBytes : SpareHostBytes() / 4,
             .saved = [this](const std::string& name) { reporter_.Saved(name); }};
   }
 
   bool CheckpointDue(int64_t step) const {
-    const TrainerOptions& options = recipe_.options;
+    const TrainerOptions& options = run_.options;
     if (launch_.rank != 0) return false;
-    if (options.checkpoint_every_steps) return step % *options.checkpoint_every_steps == 0;
+    if (options.checkpoint_every.steps) return step % *options.checkpoint_every.steps == 0;
     const std::chrono::duration<double> elapsed = Clock::now() - last_save_time_;
-    return elapsed.count() >= options.checkpoint_every_seconds;
+    return elapsed.count() >= options.checkpoint_every.seconds;
   }
 
   void Save(const TrainingState& state) {
     if (launch_.rank == 0) writer_->Begin(state);
-    learner_->SaveTensors(*writer_);
+    replica_->SaveTensors(*writer_);
     writer_->End();
     last_save_time_ = Clock::now();
   }
 
   void Finish(const TrainingState& state, std::optional<double> validation_loss) {
-    WriteModel(launch_.output_dir, recipe_, base(), *learner_, launch_.rank);
+    WriteModel(launch_.output_dir, run_, base(), *replica_, launch_.rank);
     if (launch_.rank != 0) return;
     std::optional<std::string> sample;
-    if (recipe_.options.is_tiny()) {
-      sample = SampleText(learner_->model(), recipe_.data->TrainingBatch({0, 1}).inputs,
-                          recipe_.options.seed);
+    if (run_.options.is_tiny()) {
+      sample =
+          replica_->model().SampleBytes(run_.data->TrainingBatch({0, 1}).inputs, run_.options.seed);
     }
     writer_->Wait();
     reporter_.Finished({.initial_validation_loss = state.initial_validation_loss,
@@ -195,18 +197,18 @@ class Trainer {
   }
 
   RunDescription Describe(const TrainingState& state) const {
-    const TrainerOptions& options = recipe_.options;
+    const TrainerOptions& options = run_.options;
     int64_t parameters = 0;
-    for (const auto& [spec, offset] : learner_->weights().trained()) parameters += spec.size();
+    for (const auto& [spec, offset] : replica_->weights().trained()) parameters += spec.size();
     return {.model = options.is_tiny() ? "" : options.model,
             .method = options.method,
             .trained_parameters = parameters,
             .text_bytes = static_cast<int64_t>(std::filesystem::file_size(options.data)),
             .steps_done = state.step,
-            .total_steps = recipe_.schedule.total_steps,
+            .total_steps = run_.schedule.total_steps,
             .precision = device_.precision,
             .device = device_.name,
-            .backend = gang_->backend()};
+            .backend = group_->backend()};
   }
 
   const Pretrained* base() const { return base_ ? &*base_ : nullptr; }
@@ -215,12 +217,12 @@ class Trainer {
   const Launch launch_;
   Reporter reporter_;
   const Device device_;
-  const Recipe recipe_;
+  const TrainingRun run_;
   std::optional<Checkpoint> checkpoint_;
-  std::optional<Gang> gang_;
+  std::optional<ProcessGroup> group_;
   std::optional<MemoryBudget> budget_;
   std::optional<Pretrained> base_;
-  std::optional<Learner> learner_;
+  std::optional<Replica> replica_;
   std::optional<CheckpointWriter> writer_;
   Clock::time_point last_save_time_;
 };

@@ -1,65 +1,58 @@
-#include "trainer/models/tiny.h"
-
-#include <ATen/CPUGeneratorImpl.h>
-
+// `tiny`: a GPT over bytes, with rotary positions and no biases, which is trained from scratch.
 #include <cmath>
-#include <numeric>
-#include <sstream>
 
-#include "trainer/models/transformer.h"
+#include "common/training/json.h"
+#include "trainer/models/families.h"
 
 namespace muster {
 namespace {
 
-constexpr double kRotaryBase = 10000;
-constexpr size_t kSampleBytes = 240;
-constexpr size_t kSampleContextBytes = 128;
-constexpr double kSampleTemperature = 0.7;
+constexpr const char* kTinyType = "muster-tiny";
+constexpr int64_t kTinyVocabulary = 256;
+constexpr int64_t kTinyRotaryBase = 10000;
 
 }  // namespace
 
-std::vector<float> TinyFrequencies(int64_t head_size) {
-  std::vector<float> frequencies;
+ModelConfig TinyModelConfig(const TrainerOptions& options) {
+  const int64_t head_size = options.width / options.heads;
+  ModelConfig config = {
+      .model_type = kTinyType,
+      .vocabulary_size = kTinyVocabulary,
+      .width = options.width,
+      .mlp_width = 4 * options.width,
+      .layers = options.layers,
+      .heads = options.heads,
+      .key_value_heads = options.heads,
+      .head_size = head_size,
+      .max_positions = kMostTinySequenceLength,
+      .norm = NormKind::kLayerWithoutBias,
+      .windows = std::vector<int64_t>(options.layers, 0),
+      .attention_scales = std::vector<double>(options.layers, 1 / std::sqrt(head_size)),
+      .names = {.embedding = "embedding",
+                .blocks = "blocks",
+                .attention_norm = "attention_norm",
+                .mlp_norm = "mlp_norm",
+                .final_norm = "final_norm",
+                .head = "head"},
+  };
   for (int64_t i = 0; i < head_size; i += 2) {
-    frequencies.push_back(std::pow(kRotaryBase, -static_cast<double>(i) / head_size));
+    config.rope.inverse_frequencies.push_back(
+        std::pow(kTinyRotaryBase, -static_cast<double>(i) / head_size));
   }
-  return frequencies;
+  config.AddLinear(LinearRole::kQueryKeyValue, "attention_in");
+  config.AddLinear(LinearRole::kAttentionOutput, "attention_out");
+  config.AddLinear(LinearRole::kMlpInput, "mlp_in");
+  config.AddLinear(LinearRole::kMlpOutput, "mlp_out");
+  return config;
 }
 
 std::string TinyConfigText(const TrainerOptions& options) {
-  std::ostringstream json;
-  json << "{\n  \"model_type\": \"muster-tiny\",\n  \"vocabulary_size\": 256"
-       << ",\n  \"layers\": " << options.layers << ",\n  \"width\": " << options.width
-       << ",\n  \"heads\": " << options.heads
-       << ",\n  \"sequence_length\": " << options.sequence_length
-       << ",\n  \"rotary_base\": " << kRotaryBase << "\n}\n";
-  return json.str();
-}
-
-std::string SampleText(const Transformer& model, std::vector<int64_t> prompt, uint64_t seed) {
-  if (prompt.size() > kSampleContextBytes) prompt.resize(kSampleContextBytes);
-  const int64_t length = std::ssize(prompt);
-  Batch window = {.rows = 1,
-                  .length = length,
-                  .inputs = std::move(prompt),
-                  .targets = std::vector(length, Batch::kNoTarget),
-                  .positions = std::vector<int64_t>(length),
-                  .documents = {{0, length}},
-                  .token_count = length,
-                  .target_count = 1};
-  window.targets.back() = 0;
-  std::iota(window.positions.begin(), window.positions.end(), 0);
-
-  const at::Generator generator = at::detail::createCPUGenerator(seed);
-  std::string sample;
-  while (sample.size() < kSampleBytes) {
-    const at::Tensor scores = model.Logits(window)[0].to(at::kCPU, at::kFloat).nan_to_num();
-    const at::Tensor odds = scores.sub(scores.max()).div(kSampleTemperature).softmax(0);
-    window.inputs.push_back(odds.multinomial(1, /*replacement=*/false, generator).item<int64_t>());
-    window.inputs.erase(window.inputs.begin());
-    sample.push_back(static_cast<char>(window.inputs.back()));
-  }
-  return sample;
+  const Json config = {
+      {"model_type", kTinyType},       {"vocabulary_size", kTinyVocabulary},
+      {"layers", options.layers},      {"width", options.width},
+      {"heads", options.heads},        {"sequence_length", options.sequence_length},
+      {"rotary_base", kTinyRotaryBase}};
+  return DumpJson(config, 2) + "\n";
 }
 
 }  // namespace muster

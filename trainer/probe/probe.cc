@@ -10,26 +10,25 @@
 #include <algorithm>
 #include <cmath>
 #include <csignal>
-#include <cstdio>
 #include <cstring>
 #include <map>
-#include <nlohmann/json.hpp>
 #include <system_error>
 
+#include "absl/strings/str_format.h"
 #include "common/os/fd.h"
+#include "common/training/json.h"
 #include "trainer/probe/rounds.h"
 
 namespace muster {
 namespace {
 
-using Json = nlohmann::ordered_json;
-using Opener = std::function<std::unique_ptr<Multiplier>()>;
+using Opener = std::function<std::unique_ptr<MatmulBenchmark>()>;
 using Failures = std::map<Precision, std::string>;
 
 constexpr int kReportVersion = 1;
 
 // What the child leaves behind, however it ends.
-struct Findings {
+struct ChildResult {
   ProbeFigures figures;
   bool complete = false;
   std::array<char, 8> kind = {};
@@ -45,30 +44,30 @@ void StoreFirstLine(std::string_view text, std::array<char, kSize>& to) {
   text.substr(0, text.find('\n')).copy(to.data(), kSize - 1);
 }
 
-[[noreturn]] void Work(const Opener& open, pid_t parent, Findings& findings) {
+[[noreturn]] void Work(const Opener& open, pid_t parent, ChildResult& result) {
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (::getppid() != parent) std::_Exit(1);
   const rlimit no_core_file = {};
   ::setrlimit(RLIMIT_CORE, &no_core_file);
   ::dup2(STDERR_FILENO, STDOUT_FILENO);  // Libraries' chatter must stay out of the report.
   try {
-    const std::unique_ptr<Multiplier> multiplier = open();
-    StoreFirstLine(multiplier->Kind(), findings.kind);
-    RunProbeRounds(*multiplier, findings.figures);
-    findings.complete = true;
+    const std::unique_ptr<MatmulBenchmark> benchmark = open();
+    StoreFirstLine(benchmark->Kind(), result.kind);
+    RunProbeRounds(*benchmark, result.figures);
+    result.complete = true;
   } catch (const std::exception& error) {
-    StoreFirstLine(error.what(), findings.exception);
+    StoreFirstLine(error.what(), result.exception);
   }
   std::_Exit(0);
 }
 
 // Returns the child's wait status.
-int WorkInChild(const Opener& open, Findings& findings) {
+int WorkInChild(const Opener& open, ChildResult& result) {
   void* memory =
-      ::mmap(nullptr, sizeof findings, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+      ::mmap(nullptr, sizeof result, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   if (memory == MAP_FAILED) ThrowErrno("cannot map memory");
-  const auto unmap = [](Findings* shared) { ::munmap(shared, sizeof *shared); };
-  const std::unique_ptr<Findings, decltype(unmap)> shared(new (memory) Findings(findings));
+  const auto unmap = [](ChildResult* shared) { ::munmap(shared, sizeof *shared); };
+  const std::unique_ptr<ChildResult, decltype(unmap)> shared(new (memory) ChildResult(result));
 
   int ends[2];
   if (::pipe2(ends, O_CLOEXEC) != 0) ThrowErrno("cannot make a pipe");
@@ -86,12 +85,12 @@ int WorkInChild(const Opener& open, Findings& findings) {
   if (watched[1].revents != 0) ::kill(child, SIGKILL);
   int status = 0;
   TEMP_FAILURE_RETRY(::waitpid(child, &status, 0));
-  findings = *shared;
+  result = *shared;
   return status;
 }
 
-std::string CauseOfEnd(const Findings& findings, int status) {
-  if (findings.exception.front() != '\0') return findings.exception.data();
+std::string CauseOfEnd(const ChildResult& result, int status) {
+  if (result.exception.front() != '\0') return result.exception.data();
   if (WIFSIGNALED(status)) {
     return "the process ended with signal " + std::to_string(WTERMSIG(status)) + " (" +
            ::strsignal(WTERMSIG(status)) + ")";
@@ -100,7 +99,7 @@ std::string CauseOfEnd(const Findings& findings, int status) {
 }
 
 // A lack of memory, or a signal from outside, says nothing about the precision that was running.
-bool IsArithmeticToBlame(const Findings& findings, int status) {
+bool IsArithmeticToBlame(const ChildResult& result, int status) {
   if (WIFSIGNALED(status)) {
     constexpr int kCrashes[] = {SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGTRAP};
     return std::ranges::count(kCrashes, WTERMSIG(status)) > 0;
@@ -108,7 +107,7 @@ bool IsArithmeticToBlame(const Findings& findings, int status) {
   constexpr const char* kShortages[] = {"out of memory", "OUT_OF_",   "ALLOC_FAILED",
                                         "allocate",      "bad_alloc", "busy or unavailable"};
   return std::ranges::none_of(kShortages, [&](const char* words) {
-    return std::strstr(findings.exception.data(), words) != nullptr;
+    return std::strstr(result.exception.data(), words) != nullptr;
   });
 }
 
@@ -120,11 +119,8 @@ double Tolerance(Precision precision) {
 std::string Inaccuracy(Precision precision, double error) {
   if (!std::isfinite(error)) return "some results were not finite";
   if (error <= Tolerance(precision)) return "";
-  std::array<char, 128> text = {};
-  std::snprintf(text.data(), text.size(),
-                "results were off by %.3g of their typical size, where %g is allowed", error,
-                Tolerance(precision));
-  return text.data();
+  return absl::StrFormat("results were off by %.3g of their typical size, where %g is allowed",
+                         error, Tolerance(precision));
 }
 
 Json Describe(Precision precision, ProbeFigures& figures, const Failures& failures) {
@@ -143,22 +139,22 @@ Json Describe(Precision precision, ProbeFigures& figures, const Failures& failur
 // Throws if nothing can be measured.
 void Measure(const Opener& open, Json& report) {
   Failures failures;
-  Findings findings;
+  ChildResult result;
   while (true) {
-    findings = {};
-    for (const auto& [precision, cause] : failures) findings.figures[precision].skipped = true;
+    result = {};
+    for (const auto& [precision, cause] : failures) result.figures[precision].skipped = true;
     // A new process each time: after some errors, a GPU's context fails every later call.
-    const int status = WorkInChild(open, findings);
-    if (findings.complete) break;
-    const Precision culprit = findings.figures.in_progress.value_or(Precision::kFp32);
-    if (culprit == Precision::kFp32 || !IsArithmeticToBlame(findings, status)) {
-      throw std::runtime_error(CauseOfEnd(findings, status));
+    const int status = WorkInChild(open, result);
+    if (result.complete) break;
+    const Precision culprit = result.figures.in_progress.value_or(Precision::kFp32);
+    if (culprit == Precision::kFp32 || !IsArithmeticToBlame(result, status)) {
+      throw std::runtime_error(CauseOfEnd(result, status));
     }
-    failures[culprit] = CauseOfEnd(findings, status);
+    failures[culprit] = CauseOfEnd(result, status);
   }
-  report["device"] = findings.kind.data();
+  report["device"] = result.kind.data();
   for (const Precision precision : kPrecisionsBestFirst) {
-    report["precisions"][Name(precision)] = Describe(precision, findings.figures, failures);
+    report["precisions"][Name(precision)] = Describe(precision, result.figures, failures);
   }
 }
 

@@ -10,7 +10,7 @@
 namespace muster {
 
 // Multiplies square matrices on one device.
-class Multiplier {
+class MatmulBenchmark {
  public:
   static constexpr int kSmallestSize = 64;
   static constexpr int kLargestSize = 8192;
@@ -21,7 +21,7 @@ class Multiplier {
     double error = 0;
   };
 
-  virtual ~Multiplier() = default;
+  virtual ~MatmulBenchmark() = default;
 
   // "cpu", "cuda" or "xpu".
   virtual std::string Kind() const = 0;
@@ -37,6 +37,6 @@ struct ProbeReport {
 // Opens and uses the device in a forked child, and starts over without any 16-bit precision that
 // throws or crashes there. So call it before this process has used a GPU or started a thread.
 // Gives up as soon as nobody reads this process's stdout.
-ProbeReport Probe(const std::function<std::unique_ptr<Multiplier>()>& open);
+ProbeReport Probe(const std::function<std::unique_ptr<MatmulBenchmark>()>& open);
 
 }  // namespace muster

@@ -19,28 +19,28 @@ constexpr double kLeastSeconds = 1e-6;
 
 // Either way a matrix takes at most 128 MiB.
 int LargestSize(Precision precision) {
-  return Multiplier::kLargestSize / (precision == Precision::kFp32 ? 2 : 1);
+  return MatmulBenchmark::kLargestSize / (precision == Precision::kFp32 ? 2 : 1);
 }
 
-double Time(Multiplier& multiplier, Precision precision, ProbeFigures& figures) {
+double Time(MatmulBenchmark& benchmark, Precision precision, ProbeFigures& figures) {
   ProbeFigures::PerPrecision& own = figures[precision];
   figures.in_progress = precision;
-  const Multiplier::Trial trial = multiplier.Multiply(precision, own.size, own.repeats);
+  const MatmulBenchmark::Trial trial = benchmark.Multiply(precision, own.size, own.repeats);
   figures.in_progress.reset();
   if (std::isnan(trial.error) || trial.error > own.error) own.error = trial.error;
   return std::max(trial.seconds, kLeastSeconds);
 }
 
 // Each precision gets a size of its own, since an emulated one can be 100 times slower than fp32.
-void ChooseWork(Multiplier& multiplier, Precision precision, ProbeFigures& figures) {
+void ChooseWork(MatmulBenchmark& benchmark, Precision precision, ProbeFigures& figures) {
   ProbeFigures::PerPrecision& own = figures[precision];
   own.repeats = 1;
-  for (own.size = Multiplier::kSmallestSize;; own.size *= 2) {
+  for (own.size = MatmulBenchmark::kSmallestSize;; own.size *= 2) {
     const bool can_grow = own.size < LargestSize(precision);
     // The first product of a size may also load its kernel, so a slow one proves nothing.
     double best = std::numeric_limits<double>::infinity();
     for (int i = 0; i < kTriesPerSize && !(can_grow && best < kSaturatingSeconds); ++i) {
-      best = std::min(best, Time(multiplier, precision, figures));
+      best = std::min(best, Time(benchmark, precision, figures));
     }
     if (can_grow && best < kSaturatingSeconds) continue;
     own.repeats = std::clamp<int>(std::lround(kTrialSeconds / best), 1, kMostRepeats);
@@ -50,13 +50,13 @@ void ChooseWork(Multiplier& multiplier, Precision precision, ProbeFigures& figur
 
 }  // namespace
 
-void RunProbeRounds(Multiplier& multiplier, ProbeFigures& figures) {
+void RunProbeRounds(MatmulBenchmark& benchmark, ProbeFigures& figures) {
   // fp32 goes first: if the device cannot run anything, no 16-bit precision gets the blame.
   std::vector<Precision> order;
   for (const Precision precision : {Precision::kFp32, Precision::kBf16, Precision::kFp16}) {
     if (figures[precision].skipped) continue;
     order.push_back(precision);
-    ChooseWork(multiplier, precision, figures);
+    ChooseWork(benchmark, precision, figures);
   }
   // Taking turns exposes all precisions to the same load and heat. Noise only ever slows a trial,
   // so the best one stands for its round.
@@ -65,7 +65,7 @@ void RunProbeRounds(Multiplier& multiplier, ProbeFigures& figures) {
       ProbeFigures::PerPrecision& own = figures[precision];
       const double operations = 2 * std::pow(own.size, 3) * own.repeats;
       double& best = own.gflops[trial / kTrialsPerRound];
-      best = std::max(best, operations / Time(multiplier, precision, figures) / 1e9);
+      best = std::max(best, operations / Time(benchmark, precision, figures) / 1e9);
     }
   }
 }

@@ -26,6 +26,6 @@ struct ProbeFigures {
   std::optional<Precision> in_progress;  // What to blame if RunProbeRounds does not return.
 };
 
-void RunProbeRounds(Multiplier& multiplier, ProbeFigures& figures);
+void RunProbeRounds(MatmulBenchmark& benchmark, ProbeFigures& figures);
 
 }  // namespace muster

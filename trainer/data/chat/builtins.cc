@@ -3,15 +3,16 @@
 #include <algorithm>
 #include <ctime>
 
+#include "absl/strings/str_join.h"
+#include "common/text/printable.h"
 #include "common/training/input_error.h"
-#include "common/training/strings.h"
 #include "trainer/data/tokenizer/unicode.h"
 
 namespace muster::jinja {
 namespace {
 
 [[noreturn]] void Unsupported(const char* what, std::string_view name) {
-  throw Fault(std::string(what) + " " + Excerpt(name) + " is not supported");
+  throw Fault(std::string(what) + " " + Quoted(name) + " is not supported");
 }
 
 bool IsPythonSpace(std::string_view character) {
@@ -65,7 +66,7 @@ std::string JoinItems(const Value::List& items, const std::string& separator) {
   std::vector<std::string> parts;
   parts.reserve(items.size());
   for (const Value& item : items) parts.push_back(TextOf(item));
-  return Joined(parts, separator);
+  return absl::StrJoin(parts, separator);
 }
 
 Value CallStringMethod(const std::string& name, const std::string& text,
@@ -76,7 +77,7 @@ Value CallStringMethod(const std::string& name, const std::string& text,
   if (name == "startswith" || name == "endswith") {
     const Value given = arguments.Bind({"affix"})[0];
     return std::ranges::any_of(
-        given.list() ? *given.list() : Value::List{given}, [&](const Value& v) {
+        given->is_array() ? ItemsOf(given) : Value::List{given}, [&](const Value& v) {
           return name == "startswith" ? text.starts_with(AsString(v)) : text.ends_with(AsString(v));
         });
   }
@@ -124,18 +125,25 @@ Value Map(const Value& operand, const Arguments& arguments) {
   return items;
 }
 
+void ReplaceUndefinedByNull(Json& json) {
+  if (json.is_discarded()) json = nullptr;
+  if (json.is_structured()) std::for_each(json.begin(), json.end(), ReplaceUndefinedByNull);
+}
+
 Value ToJson(const Value& operand, const Arguments& arguments) {
   const Value::List given = arguments.Bind({"ensure_ascii", "indent"});
   if (IsTrue(given[0])) Unsupported("the argument", "ensure_ascii");
-  if (operand.is_absent()) throw Fault("an undefined value has no JSON");
-  if (!given[1].has_value()) return operand.Dump();
+  if (operand.is_undefined()) throw Fault("an undefined value has no JSON");
+  Json json = *operand;
+  ReplaceUndefinedByNull(json);
+  if (!given[1].has_value()) return DumpJson(json);
   if (AsInteger(given[1]) < 0 || AsInteger(given[1]) > 16) throw Fault("indent must be 0 to 16");
-  return operand.Dump(AsInteger(given[1]));
+  return DumpJson(json, AsInteger(given[1]));
 }
 
 Value Range(const Arguments& arguments) {
   Value::List given = arguments.Bind({"start", "stop", "step"});
-  if (given[1].is_absent()) given = {int64_t{0}, given[0], {}};
+  if (given[1].is_undefined()) given = {int64_t{0}, given[0], {}};
   const int64_t stop = AsInteger(given[1]);
   const int64_t step = given[2].has_value() ? AsInteger(given[2]) : 1;
   Value::List numbers;
@@ -171,7 +179,7 @@ Value::List Arguments::Bind(std::initializer_list<std::string_view> parameters) 
 Value CallFunction(const std::string& name, const Arguments& arguments) {
   if (name == "raise_exception") {
     throw InputError("the model's chat template rejects the messages: " +
-                     Excerpt(TextOf(arguments.Bind({"message"})[0])));
+                     Quoted(TextOf(arguments.Bind({"message"})[0])));
   }
   if (name == "range") return Range(arguments);
   if (name == "strftime_now") return FormatDate(AsString(arguments.Bind({"format"})[0]));
@@ -182,19 +190,23 @@ Value CallFunction(const std::string& name, const Arguments& arguments) {
 
 Value CallMethod(const std::string& name, const Value& owner, const Arguments& arguments) {
   if (owner.string()) return CallStringMethod(name, *owner.string(), arguments);
-  if (!owner.members()) {
-    throw Fault("the method " + Excerpt(name) + " is not supported on " + TypeName(owner));
+  if (!owner->is_object()) {
+    throw Fault("the method " + Quoted(name) + " is not supported on " + TypeName(owner));
   }
   if (name == "get") {
     const Value::List given = arguments.Bind({"key", "default"});
     const Value item = ItemAt(owner, given[0]);
-    return !item.is_absent() ? item : given[1].is_absent() ? nullptr : given[1];
+    return !item.is_undefined() ? item : given[1].is_undefined() ? Value(Json()) : given[1];
   }
   if (name != "items" && name != "keys" && name != "values") Unsupported("the method", name);
   arguments.Bind({});
   Value::List items;
-  for (const auto& [key, value] : *owner.members()) {
-    items.push_back(name == "keys" ? key : name == "values" ? value : Value::List{key, value});
+  for (const auto& member : owner->items()) {
+    const Value key = member.key();
+    const Value value = owner.Part(member.value());
+    items.push_back(name == "keys"     ? key
+                    : name == "values" ? value
+                                       : Value(Value::List{key, value}));
   }
   return items;
 }
@@ -212,7 +224,7 @@ Value ApplyFilter(const std::string& name, const Value& operand, const Arguments
   }
   if (name == "default" || name == "d") {
     const Value::List given = arguments.Bind({"default_value", "boolean"});
-    return operand.is_absent() || (IsTrue(given[1]) && !IsTrue(operand)) ? given[0] : operand;
+    return operand.is_undefined() || (IsTrue(given[1]) && !IsTrue(operand)) ? given[0] : operand;
   }
   if (arguments.positional.empty() && arguments.named.empty()) {
     if (name == "length" || name == "count") return LengthOf(operand);
@@ -222,24 +234,25 @@ Value ApplyFilter(const std::string& name, const Value& operand, const Arguments
     if (name == "first") return ItemAt(ItemsOf(operand), int64_t{0});
     if (name == "last") return ItemAt(ItemsOf(operand), int64_t{-1});
     if (name == "reverse") return SliceOf(operand, {}, {}, int64_t{-1});
-    if (name == "items") return operand.is_absent() ? Value::List() : CallMethod(name, operand, {});
+    if (name == "items")
+      return operand.is_undefined() ? Value(Json::array()) : CallMethod(name, operand, {});
   }
   Unsupported("the filter", name);
 }
 
 bool ApplyTest(const std::string& name, const Value& operand, const Arguments& arguments) {
   const Value other = arguments.Bind({"other"})[0];
-  if (name == "defined") return !operand.is_absent();
-  if (name == "undefined") return operand.is_absent();
-  if (name == "none") return operand.is_null();
+  if (name == "defined") return !operand.is_undefined();
+  if (name == "undefined") return operand.is_undefined();
+  if (name == "none") return operand->is_null();
   if (name == "string") return operand.string() != nullptr;
-  if (name == "mapping") return operand.members() != nullptr;
-  if (name == "boolean") return operand.boolean() != nullptr;
-  if (name == "integer") return operand.integer() != nullptr;
-  if (name == "number") return operand.number() || operand.boolean();
-  if (name == "true" || name == "false") return operand == (name == "true");
+  if (name == "mapping") return operand->is_object();
+  if (name == "boolean") return operand->is_boolean();
+  if (name == "integer") return operand->is_number_integer();
+  if (name == "number") return operand->is_number() || operand->is_boolean();
+  if (name == "true" || name == "false") return *operand == (name == "true");
   if (name == "iterable" || name == "sequence") {
-    return operand.list() || operand.members() || operand.string() || operand.is_absent();
+    return operand->is_structured() || operand.string() || operand.is_undefined();
   }
   if (name == "odd" || name == "even") return (AsInteger(operand) % 2 == 0) == (name == "even");
   if (name == "equalto" || name == "eq" || name == "==")

@@ -10,7 +10,7 @@
 namespace muster::jinja {
 
 struct Arguments {
-  // The arguments in the order of `parameters`; absent where not given. Refuses any others.
+  // The arguments in the order of `parameters`; undefined where not given. Refuses any others.
   Value::List Bind(std::initializer_list<std::string_view> parameters) const;
 
   Value::List positional;

@@ -4,8 +4,10 @@
 #include <map>
 #include <utility>
 
+#include "absl/strings/match.h"
+#include "common/text/printable.h"
+#include "common/text/units.h"
 #include "common/training/input_error.h"
-#include "common/training/strings.h"
 #include "trainer/data/chat/builtins.h"
 #include "trainer/data/chat/lexer.h"
 #include "trainer/data/chat/parser.h"
@@ -22,9 +24,11 @@ constexpr size_t kBytesPerUnit = 16;
 
 class Interpreter {
  public:
-  explicit Interpreter(const Value::Members& variables) {
+  Interpreter(const Json& variables, bool uses_neighbours) : uses_neighbours_(uses_neighbours) {
     variables_.push_back({"strftime_now", true});  // Templates ask whether it is defined.
-    for (const auto& [name, value] : variables) variables_.push_back({name, value});
+    for (const auto& [name, value] : variables.get_ref<const Json::object_t&>()) {
+      variables_.push_back({name, Value().Part(value)});
+    }
   }
 
   std::string Run(const Node& root) {
@@ -80,16 +84,21 @@ class Interpreter {
     if (work_ > kMostWork) throw Fault("it takes too much work for one chat");
   }
 
-  // Values share their parts, so a few steps could otherwise build one of any size or depth.
-  void Weigh(const Value& value, size_t depth = 0) {
-    if (depth > 2 * Value::kMostDepth) throw Fault("a value nests too deeply");
-    Charge(1 + (value.string() ? value.string()->size() / kBytesPerUnit : 0));
-    if (value.string()) CheckTextSize(value.string()->size());
-    if (value.list()) {
-      CheckListSize(value.list()->size());
-      for (const Value& item : *value.list()) Weigh(item, depth + 1);
-    } else if (value.members()) {
-      for (const auto& member : *value.members()) Weigh(member.second, depth + 1);
+  // A few steps could otherwise build a value of any size or depth.
+  void Weigh(const Json& value, size_t depth = 0) {
+    if (depth > 2 * kMostJsonDepth) throw Fault("a value nests too deeply");
+    Charge(1);
+    if (const std::string* text = StringIn(value)) {
+      Charge(text->size() / kBytesPerUnit);
+      CheckTextSize(text->size());
+    } else if (value.is_array()) {
+      CheckListSize(value.size());
+      for (const Json& item : value) Weigh(item, depth + 1);
+    } else if (value.is_object()) {
+      for (const auto& [name, item] : value.get_ref<const Json::object_t&>()) {
+        Charge(name.size() / kBytesPerUnit);
+        Weigh(item, depth + 1);
+      }
     }
   }
 
@@ -158,15 +167,17 @@ class Interpreter {
       return Assign({target.name, std::move(value), is_namespace});
     }
     Variable* owner = Find(target.children[0].name);
-    if (owner == nullptr || !owner->is_namespace || !owner->value.members()) {
+    if (owner == nullptr || !owner->is_namespace || !owner->value->is_object()) {
       throw Fault("only a variable that was set to namespace() can have its attributes set");
     }
     const std::string& key = *target.children[1].value.string();
-    Value::Members members = *owner->value.members();
-    std::erase_if(members, [&](const auto& member) { return member.first == key; });
+    Value::Members members;
+    for (const auto& [name, item] : owner->value->items()) {
+      if (name != key) members.emplace_back(name, owner->value.Part(item));
+    }
     members.emplace_back(key, std::move(value));
-    owner->value = std::move(members);
-    Weigh(owner->value);
+    owner->value = members;
+    Weigh(*owner->value);
   }
 
   void Unpack(const std::vector<Node>& names, const Value& item) {
@@ -188,17 +199,15 @@ class Interpreter {
     for (int64_t i = 0; i < count; ++i) {
       const Scope scope(*this);
       Unpack(names, items[i]);
-      Value::Members loop = {{"index", i + 1},
-                             {"index0", i},
-                             {"revindex", count - i},
-                             {"revindex0", count - i - 1},
-                             {"first", i == 0},
-                             {"last", i + 1 == count},
-                             {"length", count},
-                             {"previtem", i > 0 ? items[i - 1] : Value()},
-                             {"nextitem", i + 1 < count ? items[i + 1] : Value()}};
-      Charge(std::ssize(loop));
-      Assign({"loop", std::move(loop)});
+      JsonMembers loop = {{"index", i + 1},        {"index0", i},
+                          {"revindex", count - i}, {"revindex0", count - i - 1},
+                          {"first", i == 0},       {"last", i + 1 == count},
+                          {"length", count}};
+      if (uses_neighbours_ && i > 0) loop.emplace_back("previtem", *items[i - 1]);
+      if (uses_neighbours_ && i + 1 < count) loop.emplace_back("nextitem", *items[i + 1]);
+      const Value value = ObjectOf(std::move(loop));
+      Weigh(*value);
+      Assign({"loop", value});
       if (Execute(node.children[3], text) == Flow::kBreak) break;
     }
     return count == 0 ? Execute(node.children[4], text) : Flow::kOn;
@@ -220,20 +229,21 @@ class Interpreter {
   Value CallMacro(const Node& macro, const Arguments& arguments) {
     const Scope scope(*this);
     const size_t caller = std::exchange(frame_, variables_.size());
-    const Value named = arguments.named;
+
     size_t used = 0;
     for (size_t i = 1; i < macro.children.size(); ++i) {
       const Node& parameter = macro.children[i];
       const bool is_positional = i <= arguments.positional.size();
-      const bool is_named = std::ranges::any_of(
-          arguments.named, [&](const auto& member) { return member.first == parameter.name; });
+      const auto named =
+          std::ranges::find(arguments.named, parameter.name, &Value::Members::value_type::first);
+      const bool is_named = named != arguments.named.end();
       used += is_positional || is_named ? 1 : 0;
       Assign({parameter.name, is_positional ? arguments.positional[i - 1]
-                              : is_named    ? named[parameter.name]
+                              : is_named    ? named->second
                                             : Evaluate(parameter.children[0])});
     }
     if (used != arguments.positional.size() + arguments.named.size()) {
-      throw Fault("the macro " + Excerpt(macro.name) + " does not take these arguments");
+      throw Fault("the macro " + Quoted(macro.name) + " does not take these arguments");
     }
     std::string text = Capture(macro.children[0]);
     frame_ = caller;
@@ -243,7 +253,7 @@ class Interpreter {
   // For what may be read all through, and not only looked into.
   Value Operand(const Node& node) {
     Value value = Evaluate(node);
-    if (!value.string()) Weigh(value);
+    if (!value.string()) Weigh(*value);
     return value;
   }
 
@@ -251,7 +261,7 @@ class Interpreter {
     const Visit visit(*this, node);
     Value value = Compute(node);
     const bool is_new = node.kind != Kind::kVariable && node.kind != Kind::kItem;
-    if (is_new || value.string()) Weigh(value);
+    if (is_new || value.string()) Weigh(*value);
     return value;
   }
 
@@ -277,7 +287,7 @@ class Interpreter {
       case Kind::kItem: {
         const Value owner = Evaluate(parts[0]);
         const Value key = Evaluate(parts[1]);
-        if (owner.string() && key.integer()) Charge(owner.string()->size());
+        if (owner.string() && key->is_number_integer()) Charge(owner.string()->size());
         return ItemAt(owner, key);
       }
       case Kind::kSlice: {
@@ -322,6 +332,7 @@ class Interpreter {
     return Operate(node.name, left, Operand(node.children[1]));
   }
 
+  bool uses_neighbours_;
   std::vector<Variable> variables_;  // Innermost last.
   size_t globals_ = 0;               // Where the template's own end, while a scope is open.
   size_t frame_ = 0;                 // Where those of the running macro start.
@@ -335,15 +346,17 @@ class Interpreter {
 }  // namespace
 }  // namespace jinja
 
-ChatTemplate::ChatTemplate(std::string_view source) {
+ChatTemplate::ChatTemplate(std::string_view source)
+    : uses_neighbours_(absl::StrContains(source, "previtem") ||
+                       absl::StrContains(source, "nextitem")) {
   if (source.size() > kMostBytes) {
-    throw InputError("the model's chat template is larger than " + SizeText(kMostBytes));
+    throw InputError("the model's chat template is larger than " + FormatBytes(kMostBytes));
   }
   root_ = std::make_shared<jinja::Node>(jinja::Parse(source));
 }
 
-std::string ChatTemplate::Render(const JsonValue::Members& variables) const {
-  return jinja::Interpreter(variables).Run(*root_);
+std::string ChatTemplate::Render(const Json& variables) const {
+  return jinja::Interpreter(variables, uses_neighbours_).Run(*root_);
 }
 
 }  // namespace muster

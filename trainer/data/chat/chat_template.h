@@ -2,10 +2,9 @@
 #pragma once
 
 #include <memory>
+#include <nlohmann/json_fwd.hpp>
 #include <string>
 #include <string_view>
-
-#include "common/training/json.h"
 
 namespace muster {
 
@@ -21,11 +20,13 @@ class ChatTemplate {
   // Throws InputError, which names any statement that is not supported.
   explicit ChatTemplate(std::string_view source);
 
-  // Throws InputError if the template rejects the chat, fails, or calls what is not supported.
-  std::string Render(const JsonValue::Members& variables) const;
+  // `variables` is an object. Throws InputError if the template rejects the chat, fails, or calls
+  // what is not supported.
+  std::string Render(const nlohmann::ordered_json& variables) const;
 
  private:
   std::shared_ptr<const jinja::Node> root_;
+  bool uses_neighbours_;  // A loop's previtem and nextitem, which cost a copy of each.
 };
 
 }  // namespace muster

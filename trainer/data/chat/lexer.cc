@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <charconv>
 
+#include "absl/strings/ascii.h"
+#include "common/text/decode.h"
+#include "common/text/printable.h"
 #include "common/training/input_error.h"
-#include "common/training/strings.h"
 #include "trainer/data/tokenizer/unicode.h"
 
 namespace muster::jinja {
@@ -12,10 +14,7 @@ namespace {
 
 constexpr size_t kNowhere = std::string_view::npos;
 
-bool IsDigit(char c) { return c >= '0' && c <= '9'; }
-bool IsNamePart(char c) {
-  return IsDigit(c) || c == '_' || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z');
-}
+bool IsNamePart(char c) { return absl::ascii_isalnum(c) || c == '_'; }
 
 class Lexer {
  public:
@@ -98,11 +97,11 @@ class Lexer {
         return AfterTag(c, closer == "%}");
       }
       open_braces += c == '{' ? 1 : c == '}' ? -1 : 0;
-      if (IsDigit(c)) {
-        std::string number(TakeWhile(IsDigit));
-        if (rest_.size() > 1 && rest_[0] == '.' && IsDigit(rest_[1])) {
+      if (absl::ascii_isdigit(c)) {
+        std::string number(TakeWhile(absl::ascii_isdigit));
+        if (rest_.size() > 1 && rest_[0] == '.' && absl::ascii_isdigit(rest_[1])) {
           number += Take(1);
-          number += TakeWhile(IsDigit);
+          number += TakeWhile(absl::ascii_isdigit);
         }
         Add(Lexeme::Kind::kNumber, number);
       } else if (IsNamePart(c)) {
@@ -137,7 +136,7 @@ class Lexer {
     if (const size_t at = std::string_view("abfnrtv\\'\"").find(c); at != kNowhere) {
       return {"\a\b\f\n\r\t\v\\'\""[at]};
     }
-    if (IsDigit(c) || c == 'N')
+    if (absl::ascii_isdigit(c) || c == 'N')
       FailAt(line_, std::string("the escape \\") + c + " is not supported");
     if (c != 'x' && c != 'u' && c != 'U') return {'\\', c};
     const std::string_view digits = Take(c == 'x' ? 2 : c == 'u' ? 4 : 8);
@@ -145,7 +144,7 @@ class Lexer {
     const char* end = std::from_chars(digits.data(), digits.data() + digits.size(), code, 16).ptr;
     if (end != digits.data() + digits.size() || code > 0x10FFFF ||
         (code >= 0xD800 && code < 0xE000)) {
-      FailAt(line_, "the escape with " + Excerpt(digits) + " is no character");
+      FailAt(line_, "the escape with " + Quoted(digits) + " is no character");
     }
     return CharacterOf(code);
   }
@@ -160,7 +159,7 @@ class Lexer {
 
 std::vector<Lexeme> Lex(std::string_view source) {
   if (!IsUtf8(source)) FailAt(1, "it is not valid UTF-8");
-  std::string text = Replaced(Replaced(source, "\r\n", "\n"), "\r", "\n");
+  std::string text = WithLineFeeds(source);
   if (text.ends_with('\n')) text.pop_back();
   return Lexer(text).Run();
 }

@@ -4,7 +4,9 @@
 #include <cmath>
 #include <compare>
 
-#include "common/training/strings.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "common/text/printable.h"
 #include "trainer/data/tokenizer/unicode.h"
 
 namespace muster::jinja {
@@ -18,13 +20,12 @@ std::string Representation(const Value& value) {
   const char quote = has_only_single ? '"' : '\'';
   std::string result(1, quote);
   for (const unsigned char c : text) {
-    constexpr std::string_view kHex = "0123456789abcdef";
     if (c == static_cast<unsigned char>(quote) || c == '\\') {
       result += {'\\', static_cast<char>(c)};
     } else if (const size_t at = std::string_view("\n\r\t").find(c); at != text.npos) {
       result += {'\\', "nrt"[at]};
     } else if (c < ' ' || c == 0x7F) {
-      result += {'\\', 'x', kHex[c >> 4], kHex[c & 0xF]};
+      absl::StrAppendFormat(&result, "\\x%02x", c);
     } else {
       result += static_cast<char>(c);
     }
@@ -33,25 +34,39 @@ std::string Representation(const Value& value) {
 }
 
 [[noreturn]] void Mismatch(std::string_view symbol, const Value& left, const Value& right) {
-  throw Fault(Excerpt(symbol) + " does not apply to " + TypeName(left) + " and " + TypeName(right));
+  throw Fault(Quoted(symbol) + " does not apply to " + TypeName(left) + " and " + TypeName(right));
 }
 
 // In Python a truth value is also a number.
 Value Numeric(const Value& value) {
-  return value.boolean() ? Value(int64_t{*value.boolean()}) : value;
+  return value->is_boolean() ? Value(int64_t{value->get<bool>()}) : value;
+}
+
+// Unlike the library's, it ignores the order of a mapping, and takes two undefined values as equal.
+bool Equal(const Json& left, const Json& right) {
+  if (left.type() != right.type() || !left.is_structured()) {
+    return left == right || (left.is_discarded() && right.is_discarded());
+  }
+  if (left.is_array())
+    return std::equal(left.begin(), left.end(), right.begin(), right.end(), Equal);
+  return left.size() == right.size() &&
+         std::ranges::all_of(left.get_ref<const Json::object_t&>(), [&](const auto& member) {
+           const Json* other = FindField(right, member.first);
+           return other != nullptr && Equal(member.second, *other);
+         });
 }
 
 Value Calculate(std::string_view symbol, const Value& left, const Value& right) {
-  const double a = *left.number();
-  const double b = *right.number();
+  const auto a = left->get<double>();
+  const auto b = right->get<double>();
   if (b == 0 && (symbol == "/" || symbol == "//" || symbol == "%")) throw Fault("it divides by 0");
-  if (symbol == "/") return a / b;
+  if (symbol == "/") return Json(a / b);
   const double result = symbol == "+"    ? a + b
                         : symbol == "-"  ? a - b
                         : symbol == "*"  ? a * b
                         : symbol == "//" ? std::floor(a / b)
                                          : a - b * std::floor(a / b);
-  if (!left.integer() || !right.integer()) return result;
+  if (left->is_number_float() || right->is_number_float()) return Json(result);
   if (std::max({std::abs(a), std::abs(b), std::abs(result)}) >= 0x1p53) {
     throw Fault("a number is too large");
   }
@@ -60,17 +75,18 @@ Value Calculate(std::string_view symbol, const Value& left, const Value& right) 
 
 bool Compare(std::string_view symbol, const Value& left, const Value& right) {
   const bool are_strings = left.string() && right.string();
-  if (!are_strings && !(left.number() && right.number())) Mismatch(symbol, left, right);
-  const std::partial_ordering order =
-      are_strings ? *left.string() <=> *right.string() : *left.number() <=> *right.number();
+  if (!are_strings && !(left->is_number() && right->is_number())) Mismatch(symbol, left, right);
+  const std::partial_ordering order = are_strings ? *left.string() <=> *right.string()
+                                                  : left->get<double>() <=> right->get<double>();
   return (order < 0 && symbol[0] == '<') || (order > 0 && symbol[0] == '>') ||
          (order == 0 && symbol.ends_with('='));
 }
 
 bool Contains(const Value& whole, const Value& part) {
   if (whole.string()) return whole.string()->find(AsString(part)) != std::string::npos;
-  if (whole.members()) return part.string() && !whole[*part.string()].is_absent();
-  return std::ranges::count(ItemsOf(whole), part) > 0;
+  if (whole->is_object()) return part.string() && !ItemAt(whole, part).is_undefined();
+  return std::ranges::any_of(ItemsOf(whole),
+                             [&](const Value& item) { return Equal(*item, *part); });
 }
 
 }  // namespace
@@ -85,34 +101,34 @@ void CheckListSize(double items) {
 
 std::string TypeName(const Value& value) {
   if (value.string()) return "a string";
-  if (value.list()) return "a list";
-  if (value.members()) return "a mapping";
-  if (value.boolean()) return "a truth value";
-  if (value.number()) return "a number";
-  return value.is_null() ? "none" : "an undefined value";
+  if (value->is_array()) return "a list";
+  if (value->is_object()) return "a mapping";
+  if (value->is_boolean()) return "a truth value";
+  if (value->is_number()) return "a number";
+  return value->is_null() ? "none" : "an undefined value";
 }
 
 bool IsTrue(const Value& value) {
-  if (value.boolean()) return *value.boolean();
-  if (value.number()) return *value.number() != 0;
+  if (value->is_boolean()) return value->get<bool>();
+  if (value->is_number()) return *value != 0;
   if (value.string()) return !value.string()->empty();
   return value.has_value() && LengthOf(value) > 0;
 }
 
 std::string TextOf(const Value& value) {
   if (value.string()) return *value.string();
-  if (value.boolean()) return *value.boolean() ? "True" : "False";
-  if (value.number()) return value.Dump();
-  if (!value.has_value()) return value.is_null() ? "None" : "";
+  if (value->is_boolean()) return IsTrue(value) ? "True" : "False";
+  if (value->is_number()) return DumpJson(*value);
+  if (!value.has_value()) return value->is_null() ? "None" : "";
   std::vector<std::string> parts;
-  if (value.list()) {
-    for (const Value& item : *value.list()) parts.push_back(Representation(item));
-    return "[" + Joined(parts) + "]";
+  if (value->is_array()) {
+    for (const Value& item : ItemsOf(value)) parts.push_back(Representation(item));
+    return "[" + absl::StrJoin(parts, ", ") + "]";
   }
-  for (const auto& [key, item] : *value.members()) {
-    parts.push_back(Representation(key) + ": " + Representation(item));
+  for (const auto& [key, item] : value->items()) {
+    parts.push_back(Representation(key) + ": " + Representation(value.Part(item)));
   }
-  return "{" + Joined(parts) + "}";
+  return "{" + absl::StrJoin(parts, ", ") + "}";
 }
 
 const std::string& AsString(const Value& value) {
@@ -121,17 +137,18 @@ const std::string& AsString(const Value& value) {
 }
 
 int64_t AsInteger(const Value& value) {
-  if (!value.integer()) throw Fault("it needs a whole number, not " + TypeName(value));
-  if (std::abs(*value.number()) >= 0x1p53) throw Fault("a number is too large");
-  return *value.integer();
+  if (!value->is_number_integer()) throw Fault("it needs a whole number, not " + TypeName(value));
+  if (std::abs(value->get<double>()) >= 0x1p53) throw Fault("a number is too large");
+  return value->get<int64_t>();
 }
 
 Value::List ItemsOf(const Value& value) {
-  if (value.list()) return *value.list();
   CheckListSize(LengthOf(value));
   Value::List items;
-  if (value.members()) {
-    for (const auto& member : *value.members()) items.emplace_back(member.first);
+  if (value->is_array()) {
+    for (const Json& item : *value) items.push_back(value.Part(item));
+  } else if (value->is_object()) {
+    for (const auto& member : value->items()) items.emplace_back(member.key());
   } else if (value.string()) {
     for (std::string_view rest = *value.string(); !rest.empty();) {
       items.emplace_back(std::string(FirstCharacter(rest)));
@@ -142,25 +159,27 @@ Value::List ItemsOf(const Value& value) {
 }
 
 int64_t LengthOf(const Value& value) {
-  if (value.list()) return std::ssize(*value.list());
-  if (value.members()) return std::ssize(*value.members());
-  if (value.is_absent()) return 0;
+  if (value->is_structured()) return std::ssize(*value);
+  if (value.is_undefined()) return 0;
   if (!value.string()) throw Fault(TypeName(value) + " has no items");
   return std::ssize(*value.string()) - std::ranges::count_if(*value.string(), ContinuesCharacter);
 }
 
 Value ItemAt(const Value& owner, const Value& key) {
-  if (owner.is_absent()) throw Fault("it asks an undefined value for " + Excerpt(TextOf(key)));
-  if (key.string()) return owner[*key.string()];
-  if (!key.integer() || (!owner.list() && !owner.string())) return {};
+  if (owner.is_undefined()) throw Fault("it asks an undefined value for " + Quoted(TextOf(key)));
+  if (key.string()) {
+    const Json* field = FindField(*owner, *key.string());
+    return field != nullptr ? owner.Part(*field) : Value();
+  }
+  if (!key->is_number_integer() || (!owner->is_array() && !owner.string())) return {};
   const int64_t length = LengthOf(owner);
-  const int64_t index = *key.integer() + (*key.integer() < 0 ? length : 0);
+  const int64_t index = key->get<int64_t>() + (*key < 0 ? length : 0);
   if (index < 0 || index >= length) return {};
-  return owner.list() ? (*owner.list())[index] : ItemsOf(owner)[index];
+  return owner->is_array() ? owner.Part(owner->at(index)) : ItemsOf(owner)[index];
 }
 
 Value SliceOf(const Value& owner, const Value& start, const Value& stop, const Value& step) {
-  if (!owner.list() && !owner.string()) throw Fault(TypeName(owner) + " cannot be sliced");
+  if (!owner->is_array() && !owner.string()) throw Fault(TypeName(owner) + " cannot be sliced");
   const Value::List items = ItemsOf(owner);
   const int64_t length = std::ssize(items);
   const int64_t stride = step.has_value() ? AsInteger(step) : 1;
@@ -176,13 +195,13 @@ Value SliceOf(const Value& owner, const Value& start, const Value& stop, const V
   std::string text;
   for (int64_t i = bound(start, stride > 0 ? low : high); stride > 0 ? i < end : i > end;
        i += stride) {
-    if (owner.list()) {
+    if (owner->is_array()) {
       slice.push_back(items[i]);
     } else {
       text += *items[i].string();
     }
   }
-  return owner.list() ? Value(std::move(slice)) : Value(std::move(text));
+  return owner->is_array() ? Value(slice) : Value(std::move(text));
 }
 
 Value Operate(std::string_view symbol, const Value& left, const Value& right) {
@@ -192,18 +211,18 @@ Value Operate(std::string_view symbol, const Value& left, const Value& right) {
   if (symbol == "in") return Contains(right, left);
   const Value a = Numeric(left);
   const Value b = Numeric(right);
-  if (symbol == "==" || symbol == "!=") return (a == b) == (symbol == "==");
+  if (symbol == "==" || symbol == "!=") return Equal(*a, *b) == (symbol == "==");
   if (symbol[0] == '<' || symbol[0] == '>') return Compare(symbol, a, b);
-  if (a.number() && b.number()) return Calculate(symbol, a, b);
-  if (symbol == "+" && a.list() && b.list()) {
-    Value::List both = *a.list();
-    both.insert(both.end(), b.list()->begin(), b.list()->end());
+  if (a->is_number() && b->is_number()) return Calculate(symbol, a, b);
+  if (symbol == "+" && a->is_array() && b->is_array()) {
+    Json both = *a;
+    both.insert(both.end(), b->begin(), b->end());
     return both;
   }
-  if (symbol == "*" && a.string() && b.integer()) {
-    CheckTextSize(*b.number() * a.string()->size());
+  if (symbol == "*" && a.string() && b->is_number_integer()) {
+    CheckTextSize(b->get<double>() * a.string()->size());
     std::string text;
-    for (int64_t i = 0; i < *b.integer() && !a.string()->empty(); ++i) text += *a.string();
+    for (int64_t i = 0; i < b->get<int64_t>() && !a.string()->empty(); ++i) text += *a.string();
     return text;
   }
   Mismatch(symbol, left, right);

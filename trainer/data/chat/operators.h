@@ -1,4 +1,4 @@
-// What values mean in a template: Python's rules, with an absent value for Jinja's undefined.
+// What values mean in a template: Python's rules, by which its operators work.
 #pragma once
 
 #include <cstdint>
@@ -6,11 +6,9 @@
 #include <string>
 #include <string_view>
 
-#include "common/training/json.h"
+#include "trainer/data/chat/value.h"
 
 namespace muster::jinja {
-
-using Value = JsonValue;
 
 // The interpreter adds the line.
 class Fault : public std::runtime_error {

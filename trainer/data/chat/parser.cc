@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <initializer_list>
 
-#include "common/training/strings.h"
+#include "common/text/printable.h"
 #include "trainer/data/chat/lexer.h"
 
 namespace muster::jinja {
@@ -52,7 +52,7 @@ class Parser {
   [[noreturn]] void Unexpected() const {
     FailAt(Next().line, Next().kind == Lexeme::Kind::kEnd
                             ? "it ends too soon"
-                            : Excerpt(Next().text) + " is not supported there");
+                            : Quoted(Next().text) + " is not supported there");
   }
 
   void Expect(std::string_view word) {
@@ -77,7 +77,7 @@ class Parser {
     return node;
   }
 
-  Node Literal(JsonValue value) const { return {.line = Next().line, .value = std::move(value)}; }
+  Node Literal(Value value) const { return {.line = Next().line, .value = std::move(value)}; }
 
   // Stops before the word of the tag that ends it.
   Node Block(Words ends) {
@@ -119,7 +119,7 @@ class Parser {
     if (word == "break") return Make(Kind::kBreak, "");
     if (word == "continue") return Make(Kind::kContinue, "");
     if (word == "generation") return BodyThrough("endgeneration");
-    FailAt(Next().line, "the statement " + Excerpt(word) + " is not supported");
+    FailAt(Next().line, "the statement " + Quoted(word) + " is not supported");
   }
 
   Node If() {
@@ -268,12 +268,12 @@ class Parser {
   }
 
   Node Subscript(Node owner) {
-    const auto bound = [&] { return SeesAny({":", "]"}) ? Literal(nullptr) : Expression(); };
+    const auto bound = [&] { return SeesAny({":", "]"}) ? Literal(Json()) : Expression(); };
     Node node = Make(Kind::kItem, "", std::move(owner), bound());
     if (Accept(":")) {
       node.kind = Kind::kSlice;
       Adopt(node, bound());
-      Adopt(node, Accept(":") ? bound() : Literal(nullptr));
+      Adopt(node, Accept(":") ? bound() : Literal(Json()));
     }
     Expect("]");
     return node;
@@ -281,7 +281,7 @@ class Parser {
 
   Node Primary() {
     if (Next().kind == Lexeme::Kind::kNumber) {
-      return Literal(JsonValue::Parse(lexemes_[at_++].text, "a number in the chat template"));
+      return Literal(ParseJson(lexemes_[at_++].text, "a number in the chat template"));
     }
     if (Next().kind == Lexeme::Kind::kString) {
       std::string text;
@@ -308,7 +308,7 @@ class Parser {
       const std::string name = Name();
       if (name == "true" || name == "True") return Literal(true);
       if (name == "false" || name == "False") return Literal(false);
-      if (name == "none" || name == "None") return Literal(nullptr);
+      if (name == "none" || name == "None") return Literal(Json());
       return Sees("(") ? WithArguments(Make(Kind::kFunction, name)) : Make(Kind::kVariable, name);
     }
     return node;

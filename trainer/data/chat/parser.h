@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "common/training/json.h"
+#include "trainer/data/chat/value.h"
 
 namespace muster::jinja {
 
@@ -40,7 +40,7 @@ struct Node {
   int line = 0;
   std::string name = {};
   std::vector<Node> children = {};
-  JsonValue value = {};
+  Value value = {};
   int height = 1;
 };
 

@@ -2,75 +2,80 @@
 
 #include <algorithm>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_join.h"
+#include "common/text/printable.h"
 #include "common/training/input_error.h"
-#include "common/training/strings.h"
+#include "trainer/data/dataset/text_file.h"
 
 namespace muster {
 namespace {
 
 constexpr size_t kMostMessages = 1000;
+constexpr std::string_view kRoles[] = {"system", "user",      "assistant",
+                                       "tool",   "developer", "ipython"};
 
-// Absent if the row has no such column.
-JsonValue Lookup(const JsonValue& row, const std::string& wanted) {
-  JsonValue found;
-  for (const auto& [name, value] : *row.members()) {
+// Null if the row has no such column.
+const Json& Lookup(const Json& row, const std::string& wanted) {
+  static const Json kNull;
+  const Json* found = &kNull;
+  for (const auto& [name, value] : row.get_ref<const Json::object_t&>()) {
     if (!IsColumn(name, wanted)) continue;
-    if (!found.is_absent())
-      throw InputError("there are two columns " + Excerpt(wanted) + ": rename one");
-    found = value;
+    if (found != &kNull)
+      throw InputError("there are two columns " + Quoted(wanted) + ": rename one");
+    found = &value;
   }
-  return found;
+  return *found;
 }
 
-JsonValue Cell(const JsonValue& row, const std::string& name) {
-  JsonValue value = Lookup(row, name);
-  if (value.has_value()) return value;
-  throw InputError("the row has no " + Excerpt(name) + ": add it, or remove the row");
+const Json& Cell(const Json& row, const std::string& name) {
+  const Json& value = Lookup(row, name);
+  if (!value.is_null()) return value;
+  throw InputError("the row has no " + Quoted(name) + ": add it, or remove the row");
 }
 
-std::string TextCell(const JsonValue& row, const std::string& name) {
-  const JsonValue value = Cell(row, name);
-  if (value.string()) return *value.string();
-  throw InputError(Excerpt(name) + " must be a string in quotes, not " + Excerpt(value.Dump()));
+const std::string& TextCell(const Json& row, const std::string& name) {
+  const Json& value = Cell(row, name);
+  if (value.is_string()) return *StringIn(value);
+  throw InputError(Quoted(name) + " must be a string in quotes, not " + Quoted(DumpJson(value)));
 }
 
 // A CSV file holds a list as its JSON text.
-JsonValue AsList(JsonValue value, const std::string& name) {
-  if (value.string()) {
-    value = Trimmed(*value.string()).empty() ? JsonValue::List()
-                                             : JsonValue::Parse(*value.string(), Excerpt(name));
+Json AsList(Json value, const std::string& name) {
+  if (const std::string* text = StringIn(value)) {
+    value = IsBlankText(*text) ? Json::array() : ParseJson(*text, Quoted(name));
   }
-  if (!value.list())
-    throw InputError(Excerpt(name) + " must be a list, not " + Excerpt(value.Dump()));
-  return value;
+  if (value.is_array()) return value;
+  throw InputError(Quoted(name) + " must be a list, not " + Quoted(DumpJson(value)));
 }
 
-void AppendMessages(const JsonValue& row, const std::string& name, JsonValue::List& messages) {
-  const JsonValue list = AsList(Cell(row, name), name);
-  for (const JsonValue& message : *list.list()) {
+void AppendMessages(const Json& row, const std::string& name, Json::array_t& messages) {
+  for (Json& message : AsList(Cell(row, name), name)) {
     const std::string place = "message " + std::to_string(messages.size() + 1);
     if (messages.size() == kMostMessages) {
       throw InputError("the chat has more than " + std::to_string(kMostMessages) +
                        " messages: split it");
     }
-    const JsonValue& role = message["role"];
-    if (!role.string() || !(message["content"].string() || message["tool_calls"].list())) {
+    const std::string* role = StringIn(FieldOf(message, "role"));
+    if (role == nullptr ||
+        !(FieldOf(message, "content").is_string() || FieldOf(message, "tool_calls").is_array())) {
       throw InputError(place + R"( must be like {"role": "user", "content": "some text"})");
     }
     // Templates pass over a role that they do not know, or print it as it is.
-    if (!role.Is("system") && !role.Is("user") && !role.Is("assistant") && !role.Is("tool") &&
-        !role.Is("developer") && !role.Is("ipython")) {
-      throw InputError(place + " has the role " + Excerpt(*role.string()) +
+    if (std::ranges::count(kRoles, *role) == 0) {
+      throw InputError(place + " has the role " + Quoted(*role) +
                        ": use system, user, assistant or tool");
     }
-    messages.push_back(message);
+    messages.push_back(std::move(message));
   }
 }
 
 }  // namespace
 
 bool IsColumn(std::string_view name, std::string_view wanted) {
-  return AsciiLower(Trimmed(name)) == AsciiLower(Trimmed(wanted));
+  return absl::EqualsIgnoreCase(absl::StripAsciiWhitespace(name),
+                                absl::StripAsciiWhitespace(wanted));
 }
 
 std::vector<Columns> Columns::Candidates(const TrainerOptions& options) {
@@ -103,43 +108,43 @@ std::string Columns::ExplainAbsence(const TrainerOptions& options,
                                     const std::vector<std::string>& names) {
   std::vector<std::string> wanted;
   for (const Columns& candidate : Candidates(options))
-    wanted.push_back(Joined(candidate.names_, " and "));
-  return "the columns are " + Excerpt(Joined(names)) + ", but the trainer looks for " +
-         Joined(wanted, ", or ") +
+    wanted.push_back(absl::StrJoin(candidate.names_, " and "));
+  return "the columns are " + Quoted(absl::StrJoin(names, ", ")) + ", but the trainer looks for " +
+         absl::StrJoin(wanted, ", or ") +
          ": name yours in text_column, in prompt_column and completion_column, or in "
          "messages_column";
 }
 
-Example Columns::Encode(const JsonValue& row, const TextEncoder& encoder,
-                        size_t most_tokens) const {
+Example Columns::Encode(const Json& row, const TextEncoder& encoder, size_t most_tokens) const {
   if (kind_ == Kind::kText) {
-    const std::string text = TextCell(row, names_[0]);
-    return Trimmed(text).empty() ? Example() : encoder.EncodeText(text);
+    const std::string& text = TextCell(row, names_[0]);
+    return IsBlankText(text) ? Example() : encoder.EncodeText(text);
   }
-  if (kind_ == Kind::kCompletion && !Cell(row, names_[0]).list()) {
-    const std::string completion = TextCell(row, names_[1]);
-    if (Trimmed(completion).empty()) {
-      throw InputError(Excerpt(names_[1]) + " is empty: fill it in, or remove the row");
+  if (kind_ == Kind::kCompletion && !Cell(row, names_[0]).is_array()) {
+    const std::string& completion = TextCell(row, names_[1]);
+    if (IsBlankText(completion)) {
+      throw InputError(Quoted(names_[1]) + " is empty: fill it in, or remove the row");
     }
-    const std::string prompt = TextCell(row, names_[0]);
+    const std::string& prompt = TextCell(row, names_[0]);
     Example example = encoder.EncodeCompletion(prompt, completion);
     example.has_empty_prompt = prompt.empty();
     return example;
   }
 
-  JsonValue::List messages;
+  Json::array_t messages;
   if (kind_ == Kind::kCompletion) AppendMessages(row, names_[0], messages);
   const size_t first_learnt = messages.size();
   AppendMessages(row, names_.back(), messages);
   if (std::none_of(messages.begin() + first_learnt, messages.end(),
-                   [](const JsonValue& message) { return message["role"].Is("assistant"); })) {
-    throw InputError(Excerpt(names_.back()) +
+                   [](const Json& message) { return FieldOf(message, "role") == "assistant"; })) {
+    throw InputError(Quoted(names_.back()) +
                      " has no assistant's message to learn from: add one, or remove the row");
   }
-  JsonValue tools = Lookup(row, "tools");
-  if (tools.has_value()) tools = AsList(tools, "tools");
-  if (tools == JsonValue::List()) tools = nullptr;
-  Example example = encoder.EncodeChat(messages, tools, first_learnt, most_tokens);
+  Json tools = Lookup(row, "tools");
+  if (!tools.is_null()) tools = AsList(std::move(tools), "tools");
+  if (tools.empty()) tools = nullptr;
+  Example example =
+      encoder.EncodeChat(std::move(messages), std::move(tools), first_learnt, most_tokens);
   if (std::ranges::count(example.is_target, true) == 0) {
     throw InputError(
         "the model's chat template leaves out the assistant's messages: give the data "

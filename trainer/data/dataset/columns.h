@@ -26,7 +26,7 @@ class Columns {
                                     const std::vector<std::string>& names);
 
   // No tokens for a blank text. Throws InputError, to which the caller adds the line.
-  Example Encode(const JsonValue& row, const TextEncoder& encoder, size_t most_tokens) const;
+  Example Encode(const Json& row, const TextEncoder& encoder, size_t most_tokens) const;
 
   bool is_text() const { return kind_ == Kind::kText; }
   const std::vector<std::string>& names() const { return names_; }

@@ -11,8 +11,6 @@ namespace {
 constexpr int64_t kMostTitles = 10;
 constexpr std::string_view kSeparators = ",;\t|";
 
-bool IsBlank(const std::string& cell) { return IsBlankText(cell); }
-
 }  // namespace
 
 CsvDataset::CsvDataset(TextFile& file, const TrainerOptions& options) : file_(file) {
@@ -64,7 +62,7 @@ Json CsvDataset::ReadRow() {
     }
     std::vector<std::string>& cells = row.cells;
     // A header comes again where files were joined.
-    if (std::ranges::all_of(cells, IsBlank) ||
+    if (std::ranges::all_of(cells, IsBlankText) ||
         (cells.size() > 1 && std::ranges::equal(cells, header_, IsColumn)))
       continue;
 
@@ -72,7 +70,7 @@ Json CsvDataset::ReadRow() {
     for (size_t i = 0; i < cells.size(); ++i) {
       if (i < header_.size()) {
         members.emplace_back(header_[i], std::move(cells[i]));
-      } else if (!IsBlank(cells[i])) {
+      } else if (!IsBlankText(cells[i])) {
         file_.FailAt(line_, "the row has " + std::to_string(cells.size()) +
                                 " cells and the header " + std::to_string(header_.size()) +
                                 ": put quotes around a cell that holds the separator");

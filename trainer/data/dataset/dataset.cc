@@ -5,7 +5,7 @@
 #include <limits>
 #include <sstream>
 
-#include "trainer/data/dataset/layout.h"
+#include "absl/strings/str_split.h"
 #include "trainer/data/dataset/prepare.h"
 #include "trainer/data/dataset/shuffle.h"
 
@@ -50,94 +50,12 @@ Batch Assemble(const std::vector<Row>& rows) {
   return batch;
 }
 
-class StoredDataset final : public Dataset {
- public:
-  StoredDataset(std::unique_ptr<TokenStore> store, const TrainerOptions& options)
-      : store_(std::move(store)),
-        layout_offset_(store_->size() - static_cast<int64_t>(sizeof(Layout))),
-        layout_(store_->Read<Layout>(layout_offset_, 1)[0]),
-        length_(options.sequence_length),
-        seed_(options.seed) {}
-
-  Batch TrainingBatch(Rows rows) const override {
-    std::vector<Row> words;
-    for (int64_t row = rows.first; row < rows.first + rows.count; ++row) {
-      const uint64_t key = Mix(seed_, row / rows_per_epoch());
-      const int64_t index = Shuffled(row % rows_per_epoch(), rows_per_epoch(), key);
-      // Each epoch cuts a text in new places.
-      const auto shift = static_cast<int64_t>(key % layout_.training_tokens);
-      words.push_back(is_text() ? TextRow(shift + index * length_, length_, layout_.training_tokens)
-                                : TableRow(index));
-    }
-    return Assemble(words);
-  }
-
-  Batch ValidationBatch(Rows rows) const override {
-    const int64_t end = layout_.training_tokens + layout_.validation_tokens;
-    std::vector<Row> words;
-    for (int64_t row = rows.first; row < rows.first + rows.count; ++row) {
-      const int64_t index = row * layout_.validation_rows / validation_rows();
-      const int64_t start = layout_.training_tokens + index * length_;
-      words.push_back(is_text() ? TextRow(start, std::min(length_, end - start - 1), end)
-                                : TableRow(layout_.training_rows + index));
-    }
-    return Assemble(words);
-  }
-
-  int64_t rows_per_epoch() const override { return layout_.training_rows; }
-
-  int64_t validation_rows() const override {
-    if (layout_.validation_rows == 0) return 0;
-    const int64_t usual = is_text() ? length_ : layout_.validation_tokens / layout_.validation_rows;
-    return std::clamp<int64_t>(kMostValidationTokens / usual, 1, layout_.validation_rows);
-  }
-
-  uint64_t fingerprint() const override { return layout_.fingerprint; }
-
-  std::vector<std::string> notes() const override {
-    const auto text =
-        store_->Read<char>(layout_.notes_offset, layout_offset_ - layout_.notes_offset);
-    std::istringstream lines({text.begin(), text.end()});
-    std::vector<std::string> notes;
-    for (std::string line; std::getline(lines, line);) notes.push_back(line);
-    return notes;
-  }
-
- private:
-  bool is_text() const { return layout_.index_offset == 0; }
-
-  // The first `ring` tokens are a ring, so that every training row is full however short the text.
-  Row TextRow(int64_t start, int64_t length, int64_t ring) const {
-    Row row;
-    while (std::ssize(row) <= length) {
-      const int64_t at = (start + std::ssize(row)) % ring;
-      const int64_t count = std::min(length + 1 - std::ssize(row), ring - at);
-      for (const Word token : store_->Read<Word>(at * sizeof(Word), count))
-        row.push_back(token | kIsTarget);
-    }
-    row[0] |= kStartsDocument;
-    return row;
-  }
-
-  Row TableRow(int64_t index) const {
-    const int64_t offset =
-        store_->Read<int64_t>(layout_.index_offset + index * sizeof(int64_t), 1)[0];
-    return store_->Read<Word>(offset + sizeof(Word), store_->Read<Word>(offset, 1)[0]);
-  }
-
-  std::unique_ptr<TokenStore> store_;
-  int64_t layout_offset_;
-  Layout layout_;
-  int64_t length_;
-  uint64_t seed_;
-};
-
 // Covers all that the prepared data depends on, this program included.
 uint64_t StoreKey(const TextFile& file, const TrainerOptions& options, const TextEncoder& encoder) {
   struct stat program{};
   stat("/proc/self/exe", &program);
   std::ostringstream text;
-  for (const struct stat& status : {file.Status(), program}) {
+  for (const struct stat& status : {file.status(), program}) {
     text << status.st_dev << ' ' << status.st_ino << ' ' << status.st_size << ' '
          << status.st_mtim.tv_sec << ' ' << status.st_mtim.tv_nsec << ' ';
   }
@@ -159,12 +77,74 @@ std::unique_ptr<Dataset> Dataset::Open(const TrainerOptions& options, const Text
     PrepareData(file, options, encoder, settings, kWholeFile, store);
   };
   auto store = std::make_unique<TokenStore>();
-  if (file.Status().st_size <= kMostBytesInMemory) {
+  if (file.status().st_size <= kMostBytesInMemory) {
     fill(*store);
   } else {
     store = TokenStore::Shared(StoreKey(file, options, encoder), fill);
   }
-  return std::make_unique<StoredDataset>(std::move(store), options);
+  return std::make_unique<Dataset>(std::move(store), options);
+}
+
+Dataset::Dataset(std::shared_ptr<const TokenStore> store, const TrainerOptions& options)
+    : store_(std::move(store)),
+      layout_offset_(store_->size() - static_cast<int64_t>(sizeof(Layout))),
+      layout_(store_->Read<Layout>(layout_offset_, 1)[0]),
+      length_(options.sequence_length),
+      seed_(options.seed) {}
+
+Batch Dataset::TrainingBatch(Rows rows) const {
+  std::vector<Row> words;
+  for (int64_t row = rows.first; row < rows.first + rows.count; ++row) {
+    const uint64_t key = Mix(seed_, row / rows_per_epoch());
+    const int64_t index = Shuffled(row % rows_per_epoch(), rows_per_epoch(), key);
+    // Each epoch cuts a text in new places.
+    const auto shift = static_cast<int64_t>(key % layout_.training_tokens);
+    words.push_back(is_text() ? TextRow(shift + index * length_, length_, layout_.training_tokens)
+                              : TableRow(index));
+  }
+  return Assemble(words);
+}
+
+Batch Dataset::ValidationBatch(Rows rows) const {
+  const int64_t end = layout_.training_tokens + layout_.validation_tokens;
+  std::vector<Row> words;
+  for (int64_t row = rows.first; row < rows.first + rows.count; ++row) {
+    const int64_t index = row * layout_.validation_rows / validation_rows();
+    const int64_t start = layout_.training_tokens + index * length_;
+    words.push_back(is_text() ? TextRow(start, std::min(length_, end - start - 1), end)
+                              : TableRow(layout_.training_rows + index));
+  }
+  return Assemble(words);
+}
+
+int64_t Dataset::validation_rows() const {
+  if (layout_.validation_rows == 0) return 0;
+  const int64_t usual = is_text() ? length_ : layout_.validation_tokens / layout_.validation_rows;
+  return std::clamp<int64_t>(kMostValidationTokens / usual, 1, layout_.validation_rows);
+}
+
+std::vector<std::string> Dataset::notes() const {
+  const auto text = store_->Read<char>(layout_.notes_offset, layout_offset_ - layout_.notes_offset);
+  return absl::StrSplit(std::string_view(text.data(), text.size()), '\n', absl::SkipEmpty());
+}
+
+// The first `ring` tokens are a ring, so that every training row is full however short the text.
+Row Dataset::TextRow(int64_t start, int64_t length, int64_t ring) const {
+  Row row;
+  while (std::ssize(row) <= length) {
+    const int64_t at = (start + std::ssize(row)) % ring;
+    const int64_t count = std::min(length + 1 - std::ssize(row), ring - at);
+    for (const Word token : store_->Read<Word>(at * sizeof(Word), count))
+      row.push_back(token | kIsTarget);
+  }
+  row[0] |= kStartsDocument;
+  return row;
+}
+
+Row Dataset::TableRow(int64_t index) const {
+  const int64_t offset =
+      store_->Read<int64_t>(layout_.index_offset + index * sizeof(int64_t), 1)[0];
+  return store_->Read<Word>(offset + sizeof(Word), store_->Read<Word>(offset, 1)[0]);
 }
 
 Dataset::Counts Dataset::TrainingCounts(Rows rows) const {
@@ -182,11 +162,11 @@ Dataset::Counts Dataset::TrainingCounts(Rows rows) const {
 DataSurvey SurveyData(const TrainerOptions& options, const TextEncoder& encoder, int64_t most_bytes,
                       int threads) {
   TextFile file(options.data);
-  const int64_t size = file.Status().st_size;
+  const int64_t size = file.status().st_size;
   auto store = std::make_unique<TokenStore>();
   PrepareData(file, options, encoder, {.threads = threads},
               size <= most_bytes ? kWholeFile : static_cast<double>(most_bytes) / size, *store);
-  const StoredDataset start(std::move(store), options);
+  const Dataset start(std::move(store), options);
   if (file.AtEnd()) return {.rows_per_epoch = start.rows_per_epoch(), .notes = start.notes()};
   const int64_t rows = std::llround(start.rows_per_epoch() / file.share_read());
   return {.rows_per_epoch = std::max<int64_t>(rows, 1), .estimated = true, .notes = start.notes()};

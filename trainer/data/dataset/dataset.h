@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "common/training/options.h"
+#include "trainer/data/dataset/layout.h"
 #include "trainer/data/dataset/text_encoder.h"
 
 namespace muster {
@@ -48,6 +49,8 @@ struct DatasetSettings {
   std::function<void(std::string_view)> report = {};
 };
 
+class TokenStore;
+
 // The rows depend only on the file's text, the encoder and the options. Thread-safe.
 class Dataset {
  public:
@@ -55,16 +58,17 @@ class Dataset {
   // on disk, in one copy for all ranks of a node. Throws InputError, with the line of a bad row.
   static std::unique_ptr<Dataset> Open(const TrainerOptions& options, const TextEncoder& encoder,
                                        const DatasetSettings& settings = {});
-  virtual ~Dataset() = default;
+  // Over a store that PrepareData has filled.
+  Dataset(std::shared_ptr<const TokenStore> store, const TrainerOptions& options);
 
   // Rows of one endless stream of shuffled epochs. No rows give one row of one input without a
-  // target, so that an idle rank can still join the gradient exchange.
-  virtual Batch TrainingBatch(Rows rows) const = 0;
-  virtual int64_t rows_per_epoch() const = 0;
+  // target, so that an idle rank can still join the all-reduce.
+  Batch TrainingBatch(Rows rows) const;
+  int64_t rows_per_epoch() const { return layout_.training_rows; }
 
   // A fixed, evenly spread selection when much is held out. There may be none.
-  virtual Batch ValidationBatch(Rows rows) const = 0;
-  virtual int64_t validation_rows() const = 0;
+  Batch ValidationBatch(Rows rows) const;
+  int64_t validation_rows() const;
 
   // Those of TrainingBatch(rows). With a step's rows, each rank learns the totals by itself.
   struct Counts {
@@ -74,10 +78,21 @@ class Dataset {
   Counts TrainingCounts(Rows rows) const;
 
   // Of the tokens and which of them count, so it also tells tokenizers and columns apart.
-  virtual uint64_t fingerprint() const = 0;
+  uint64_t fingerprint() const { return layout_.fingerprint; }
 
   // What the user should know, such as how many examples were cut short.
-  virtual std::vector<std::string> notes() const = 0;
+  std::vector<std::string> notes() const;
+
+ private:
+  bool is_text() const { return layout_.index_offset == 0; }
+  std::vector<Word> TextRow(int64_t start, int64_t length, int64_t ring) const;
+  std::vector<Word> TableRow(int64_t index) const;
+
+  std::shared_ptr<const TokenStore> store_;
+  int64_t layout_offset_;
+  Layout layout_;
+  int64_t length_;
+  uint64_t seed_;
 };
 
 struct DataSurvey {

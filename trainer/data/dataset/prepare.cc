@@ -8,9 +8,10 @@
 #include <thread>
 #include <utility>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
 #include "common/training/data_format.h"
 #include "common/training/input_error.h"
-#include "common/training/strings.h"
 #include "trainer/data/dataset/columns.h"
 #include "trainer/data/dataset/csv.h"
 #include "trainer/data/dataset/layout.h"
@@ -32,7 +33,7 @@ constexpr auto kReportInterval = std::chrono::seconds(10);
 struct Piece {
   int64_t line = 0;
   std::string text = {};
-  JsonValue row = {};
+  Json row;
   Example example = {};
   std::exception_ptr failure = {};
 };
@@ -42,15 +43,16 @@ DataFormat FormatOf(const TrainerOptions& options) {
                                                   : FormatByName(options.data);
 }
 
-JsonValue ParseRow(std::string_view line) {
-  if (line.starts_with("\xEF\xBB\xBF")) line.remove_prefix(3);  // Where files were joined.
-  if (Trimmed(line).starts_with('[') || Trimmed(line) == "{") {
+Json ParseRow(std::string_view line) {
+  if (absl::StripAsciiWhitespace(line).starts_with('[') ||
+      absl::StripAsciiWhitespace(line) == "{") {
     throw InputError(
         "JSON Lines has one whole object on each line: `jq -c '.[]'` converts a list of "
         "them, and `jq -c .` indented ones");
   }
-  JsonValue row = JsonValue::Parse(line, "the row");
-  if (!row.members()) throw InputError(R"(the row must be an object such as {"text": "..."})");
+  // The parser passes over a byte-order mark, which a line has where files were joined.
+  Json row = ParseJson(line, "the row");
+  if (!row.is_object()) throw InputError(R"(the row must be an object such as {"text": "..."})");
   return row;
 }
 
@@ -80,7 +82,7 @@ class Preparation {
   void Process(const std::function<std::optional<Piece>()>& read,
                const std::function<void(Piece&)>& encode, const std::function<void(Piece&)>& take) {
     const int threads = std::clamp(settings_.threads, 1, kMostThreads);
-    const double round_share = kRoundBytes * threads / std::max<double>(file_.Status().st_size, 1);
+    const double round_share = kRoundBytes * threads / std::max<double>(file_.status().st_size, 1);
     for (bool has_more = true; has_more;) {
       std::vector<Piece> pieces;
       const double round_end = file_.share_read() + round_share;
@@ -161,7 +163,7 @@ class Preparation {
             notes_.emplace_back(
                 "read as plain text; if it is JSON Lines, set `data_format: jsonl`");
           }
-          is_blank = is_blank && Trimmed(piece.text).empty();
+          is_blank = is_blank && IsBlankText(piece.text);
           append(piece.example.tokens);
         });
     if (!options_.is_tiny()) append({encoder_.end_token()});
@@ -187,14 +189,14 @@ class Preparation {
   }
 
   Layout PrepareCsv() {
-    CsvReader csv(file_, options_);
+    CsvDataset csv(file_, options_);
     if (csv.titles() > 0) {
       notes_.push_back("the header is line " + std::to_string(csv.line()) +
                        "; what is above it is skipped");
     }
     return PrepareTable(csv.header(), csv.line(), [&]() -> std::optional<Piece> {
-      JsonValue row = csv.ReadRow();
-      if (row.is_absent()) return std::nullopt;
+      Json row = csv.ReadRow();
+      if (row.is_null()) return std::nullopt;
       return Piece{.line = csv.line(), .row = std::move(row)};
     });
   }
@@ -202,7 +204,7 @@ class Preparation {
   Layout PrepareJsonLines() {
     const auto read = [&]() -> std::optional<Piece> {
       while (std::optional<std::string> line = file_.ReadLine()) {
-        if (!Trimmed(*line).empty()) return Piece{.line = file_.line(), .text = std::move(*line)};
+        if (!IsBlankText(*line)) return Piece{.line = file_.line(), .text = std::move(*line)};
       }
       return std::nullopt;
     };
@@ -210,7 +212,7 @@ class Preparation {
     if (!first) throw InputError(options_.data + " is empty: it needs a JSON object on each line");
     std::vector<std::string> names;
     AtLine(first->line, [&] { first->row = ParseRow(first->text); });
-    for (const auto& member : *first->row.members()) names.push_back(member.first);
+    for (const auto& member : first->row.items()) names.push_back(member.key());
     return PrepareTable(names, first->line,
                         [&] { return first ? std::exchange(first, std::nullopt) : read(); });
   }
@@ -220,7 +222,7 @@ class Preparation {
     const std::optional<Columns> columns = Columns::Choose(options_, names);
     if (!columns) file_.FailAt(names_line, Columns::ExplainAbsence(options_, names));
     if (names.size() > columns->names().size()) {
-      notes_.push_back("of its columns, training uses " + Joined(columns->names(), " and "));
+      notes_.push_back("of its columns, training uses " + absl::StrJoin(columns->names(), " and "));
     }
     Packer packer(options_, columns->is_text(), store_);
     Process(
@@ -228,8 +230,8 @@ class Preparation {
         [&](Piece& piece) {
           AtLine(piece.line, [&] {
             piece.example =
-                columns->Encode(piece.row.is_absent() ? ParseRow(piece.text) : piece.row, encoder_,
-                                options_.sequence_length + 1);
+                columns->Encode(piece.row.is_null() ? ParseRow(piece.text) : std::move(piece.row),
+                                encoder_, options_.sequence_length + 1);
           });
         },
         [&](Piece& piece) { packer.Add(std::move(piece.example), piece.line); });

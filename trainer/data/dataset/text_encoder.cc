@@ -3,13 +3,14 @@
 #include <algorithm>
 #include <set>
 
+#include "common/text/printable.h"
+#include "common/text/utf8.h"
 #include "common/training/fields.h"
 #include "common/training/input_error.h"
 #include "common/training/model_config.h"
-#include "common/training/strings.h"
 #include "trainer/data/dataset/shuffle.h"
+#include "trainer/data/dataset/text_file.h"
 #include "trainer/data/hub/model_source.h"
-#include "trainer/data/tokenizer/unicode.h"
 
 namespace muster {
 namespace {
@@ -17,84 +18,77 @@ namespace {
 constexpr int64_t kMostTokenizerBytes = 64 << 20;
 constexpr int64_t kMostSettingsBytes = 8 << 20;
 
-JsonFields ReadSettings(ModelSource& source, const std::string& name) {
-  return {JsonValue::Parse(source.Text(name, kMostSettingsBytes).value_or("{}"), name), name};
+using SpecialTokens = std::map<std::string, std::string>;
+
+Json ReadSettings(ModelSource& source, const std::string& name) {
+  return ParseJson(source.Text(name, kMostSettingsBytes).value_or("{}"), name);
 }
 
 // For two classes transformers splits text by the class's own rule, whatever the file says. The
 // trained model will be run that way, so it is trained that way.
-JsonValue AsTransformersLoadsIt(const JsonValue& file, const JsonFields& settings,
-                                const ModelConfig& config) {
-  using Members = JsonValue::Members;
-  if (!file.members() || (config.model_type != "llama" && config.model_type != "gpt2")) return file;
+void ObeyTokenizerClass(const JsonFields& settings, Json& file) {
   const std::string name = settings.Text("tokenizer_class", "");
-  JsonValue splitter;
-  if (name.starts_with("GPT2Tokenizer") && file["decoder"]["type"].Is("ByteLevel")) {
-    splitter = Members{{"type", "ByteLevel"},
-                       {"add_prefix_space", settings.Flag("add_prefix_space", false)}};
-  } else if (name.starts_with("LlamaTokenizer") && file["model"]["byte_fallback"] == true) {
-    splitter = Members{{"type", "Metaspace"},
-                       {"replacement", "\u2581"},
-                       {"add_prefix_space", settings.Flag("add_prefix_space", true)},
-                       {"prepend_scheme", settings.Flag("legacy", false) ? "always" : "first"},
-                       {"split", false}};
+  if (name.starts_with("GPT2Tokenizer") &&
+      FieldOf(FieldOf(file, "decoder"), "type") == "ByteLevel") {
+    file["pre_tokenizer"] = {{"type", "ByteLevel"},
+                             {"add_prefix_space", settings.Flag("add_prefix_space", false)}};
+  } else if (name.starts_with("LlamaTokenizer") &&
+             FieldOf(FieldOf(file, "model"), "byte_fallback") == true) {
+    file["pre_tokenizer"] = {
+        {"type", "Metaspace"},
+        {"replacement", "\u2581"},
+        {"add_prefix_space", settings.Flag("add_prefix_space", true)},
+        {"prepend_scheme", settings.Flag("legacy", false) ? "always" : "first"},
+        {"split", false}};
   } else {
-    return file;
+    return;
   }
-  Members members = *file.members();
-  members.emplace_back("normalizer", nullptr);
-  members.emplace_back("pre_tokenizer", splitter);
-  return members;
+  file["normalizer"] = nullptr;
 }
 
 // The settings may add tokens of their own, or make a token of the vocabulary a special one.
-JsonValue WithAddedTokens(const JsonValue& file, const JsonFields& settings,
-                          const JsonValue::Members& special_tokens) {
-  using Members = JsonValue::Members;
-  JsonValue::List added = JsonFields(file, "tokenizer.json").List("added_tokens");
+void AddTokens(const JsonFields& settings, const SpecialTokens& special_tokens, Json& file) {
+  Json added = JsonFields(file, "tokenizer.json").List("added_tokens");
   std::set<std::string> known;
-  for (const JsonValue& token : added) known.insert(token["content"].Dump());
-  const auto add = [&](Members token, const JsonValue& id) {
-    token.emplace_back("id", id);
-    if (known.insert(JsonValue(token)["content"].Dump()).second)
-      added.emplace_back(std::move(token));
+  for (const Json& token : added) known.insert(DumpJson(FieldOf(token, "content")));
+  const auto add = [&](Json token, const Json& id) {
+    token["id"] = id;
+    if (known.insert(DumpJson(FieldOf(token, "content"))).second) added.push_back(std::move(token));
   };
-  if (const Members* listed = settings["added_tokens_decoder"].members()) {
-    for (const auto& [id, token] : *listed) {
-      if (token.members())
-        add(*token.members(), JsonValue::Parse(id, "an id in tokenizer_config.json"));
+  if (const Json& listed = settings["added_tokens_decoder"]; listed.is_object()) {
+    for (const auto& [id, token] : listed.items()) {
+      if (token.is_object()) add(token, ParseJson(id, "an id in tokenizer_config.json"));
     }
   }
   for (const auto& [name, spelling] : special_tokens) {
-    const JsonValue& id = file["model"]["vocab"][*spelling.string()];
-    if (id.has_value()) add({{"content", spelling}, {"special", true}}, id);
+    const Json& id = FieldOf(FieldOf(FieldOf(file, "model"), "vocab"), spelling);
+    if (!id.is_null()) add({{"content", spelling}, {"special", true}}, id);
   }
-  Members members = *file.members();
-  members.emplace_back("added_tokens", std::move(added));
-  return members;
+  file["added_tokens"] = std::move(added);
 }
 
-JsonValue::Members SpecialTokens(const JsonFields& settings, const JsonFields& older_settings) {
-  JsonValue::Members tokens;
+SpecialTokens ReadSpecialTokens(ModelSource& source, const JsonFields& settings) {
+  const Json older_file = ReadSettings(source, "special_tokens_map.json");
+  const JsonFields older_settings(older_file, "special_tokens_map.json");
+  SpecialTokens tokens;
   for (const char* name : {"bos_token", "eos_token", "unk_token", "pad_token"}) {
-    const JsonValue& entry = settings.Has(name) ? settings[name] : older_settings[name];
-    const JsonValue& spelling = entry.members() ? entry["content"] : entry;
-    if (spelling.string()) tokens.emplace_back(name, spelling);
+    const Json& entry = settings.Has(name) ? settings[name] : older_settings[name];
+    const Json& spelling = entry.is_object() ? FieldOf(entry, "content") : entry;
+    if (spelling.is_string()) tokens[name] = *StringIn(spelling);
   }
   return tokens;
 }
 
-Token EndToken(const Tokenizer& tokenizer, const JsonValue& spelling, ModelSource& source) {
-  if (spelling.string()) {
-    if (const std::optional<Token> token = tokenizer.Find(*spelling.string())) return *token;
-    throw InputError("tokenizer_config.json: eos_token " + Excerpt(*spelling.string()) +
+Token EndToken(const Tokenizer& tokenizer, const SpecialTokens& special, ModelSource& source) {
+  if (const auto named = special.find("eos_token"); named != special.end()) {
+    if (const std::optional<Token> token = tokenizer.Find(named->second)) return *token;
+    throw InputError("tokenizer_config.json: eos_token " + Quoted(named->second) +
                      " is not in tokenizer.json: name a token that is");
   }
-  JsonValue id = JsonValue::Parse(source.ConfigText(), "config.json")["eos_token_id"];
-  if (id.list() && !id.list()->empty()) id = JsonValue(id.list()->front());
-  if (id.integer() && *id.integer() >= 0 && *id.integer() < tokenizer.size()) {
-    return static_cast<Token>(*id.integer());
-  }
+  const Json config = ParseJson(source.ConfigText(), "config.json");
+  const Json& ids = FieldOf(config, "eos_token_id");
+  const Json& id = ids.is_array() && !ids.empty() ? ids.front() : ids;
+  if (id.is_number_integer() && id >= 0 && id < tokenizer.size()) return id.get<Token>();
   throw InputError(
       "the model has no token that ends a text: set eos_token in tokenizer_config.json");
 }
@@ -116,38 +110,37 @@ TextEncoder::TextEncoder(ModelSource& source, const ModelConfig& config) {
   const std::string text = source.RequiredText(
       "tokenizer.json", kMostTokenizerBytes,
       "load its tokenizer in transformers, and write that file with save_pretrained");
-  const JsonFields settings = ReadSettings(source, "tokenizer_config.json");
+  const Json settings_file = ReadSettings(source, "tokenizer_config.json");
+  const JsonFields settings(settings_file, "tokenizer_config.json");
   if (settings.Has("auto_map")) {
     settings.Refuse("auto_map", "the trainer runs no code from a model's repository");
   }
   if (settings.Flag("split_special_tokens", false)) {
     settings.Refuse("split_special_tokens", "set it to false");
   }
-  const JsonValue file =
-      AsTransformersLoadsIt(JsonValue::Parse(text, "tokenizer.json"), settings, config);
-  special_tokens_ = SpecialTokens(settings, ReadSettings(source, "special_tokens_map.json"));
-  tokenizer_ = Tokenizer::FromJson(WithAddedTokens(file, settings, special_tokens_));
+  Json file = ParseJson(text, "tokenizer.json");
+  if (config.obeys_tokenizer_class) ObeyTokenizerClass(settings, file);
+  special_tokens_ = ReadSpecialTokens(source, settings);
+  AddTokens(settings, special_tokens_, file);
+  tokenizer_ = Tokenizer::FromJson(file);
   if (tokenizer_->size() > config.vocabulary_size) {
     throw InputError("tokenizer.json has " + std::to_string(tokenizer_->size()) +
                      " tokens, but vocab_size in config.json is " +
                      std::to_string(config.vocabulary_size) + ": use the model's own tokenizer");
   }
-  const JsonValue special(special_tokens_);
-  end_token_ = EndToken(*tokenizer_, special["eos_token"], source);
-  identity_ = end_token_;
-  for (const std::string& part : {file["pre_tokenizer"].Dump(),
-                                  settings["added_tokens_decoder"].Dump(), special.Dump(), text}) {
-    identity_ = Mix(identity_, std::hash<std::string>()(part));
-  }
+  end_token_ = EndToken(*tokenizer_, special_tokens_, source);
+  const Json changes = {FieldOf(file, "pre_tokenizer"), FieldOf(file, "added_tokens"), end_token_,
+                        special_tokens_};
+  identity_ = Mix(std::hash<std::string>()(text), std::hash<std::string>()(DumpJson(changes)));
   ReadChatTemplate(source, settings["chat_template"]);
 }
 
-void TextEncoder::ReadChatTemplate(ModelSource& source, const JsonValue& settings) {
+void TextEncoder::ReadChatTemplate(ModelSource& source, const Json& settings) {
   std::optional<std::string> text = source.Text("chat_template.jinja", kMostSettingsBytes);
-  if (!text && settings.string()) text = *settings.string();
-  for (const JsonValue& named : settings.list() ? *settings.list() : JsonValue::List()) {
-    if (!text && named["name"].Is("default") && named["template"].string()) {
-      text = *named["template"].string();
+  if (!text && settings.is_string()) text = *StringIn(settings);
+  for (const Json& named : settings.is_array() ? settings : Json()) {
+    if (!text && FieldOf(named, "name") == "default" && FieldOf(named, "template").is_string()) {
+      text = *StringIn(FieldOf(named, "template"));
     }
   }
   why_no_chat_ =
@@ -181,15 +174,6 @@ Example TextEncoder::EncodeCompletion(std::string_view prompt, std::string_view 
   return Finish(std::move(tokens), first_target);
 }
 
-std::string TextEncoder::Render(JsonValue::List messages, const JsonValue& tools) const {
-  JsonValue::Members variables = special_tokens_;
-  variables.emplace_back("messages", std::move(messages));
-  variables.emplace_back("tools", tools.has_value() ? tools : nullptr);
-  variables.emplace_back("documents", nullptr);
-  variables.emplace_back("add_generation_prompt", false);
-  return chat_template_->Render(variables);
-}
-
 // How many of the whole text's `tokens` lie entirely before `end`.
 size_t TextEncoder::TokensBefore(std::string_view text, size_t end,
                                  const std::vector<Token>& tokens) const {
@@ -212,26 +196,34 @@ size_t TextEncoder::EndOfTurn(const std::vector<Token>& tokens, size_t end) cons
   // The token at `end` may be one that joins the message's last characters to what follows.
   for (size_t at = end; at < tokens.size(); ++at) {
     if (tokens[at] == end_token_ || tokenizer_->IsAdded(tokens[at])) return at + 1;
-    if (at > end && !Trimmed(tokenizer_->Bytes(tokens[at])).empty()) break;
+    if (at > end && !IsBlankText(tokenizer_->Bytes(tokens[at]))) break;
   }
   return std::min(end + 1, tokens.size());
 }
 
 // Templates do not say which text is the assistant's, and some render a turn differently once
 // another follows. So each message is replaced by a mark in turn: what changes is its text.
-Example TextEncoder::EncodeChat(const JsonValue::List& messages, const JsonValue& tools,
-                                size_t first_learnt, size_t most_tokens) const {
+Example TextEncoder::EncodeChat(Json messages, Json tools, size_t first_learnt,
+                                size_t most_tokens) const {
   if (!chat_template_) throw InputError(why_no_chat_);
-  const std::string text = Render(messages, tools);
+  JsonMembers members(special_tokens_.begin(), special_tokens_.end());
+  members.emplace_back("messages", std::move(messages));
+  members.emplace_back("tools", std::move(tools));
+  members.emplace_back("documents", nullptr);
+  members.emplace_back("add_generation_prompt", false);
+  Json variables = ObjectOf(std::move(members));
+  const std::string text = chat_template_->Render(variables);
   Example example;
   tokenizer_->Append(text, Tokenizer::Place::kStart, example.tokens);
   example.is_target.resize(example.tokens.size());
 
-  for (size_t i = first_learnt; i < messages.size(); ++i) {
-    if (!messages[i]["role"].Is("assistant")) continue;
-    JsonValue::List marked = messages;
-    marked[i] = JsonValue::Members{{"role", "assistant"}, {"content", "\uFDD0"}};
-    const std::string other = Render(std::move(marked), tools);
+  Json& chat = variables["messages"];
+  Json mark = {{"role", "assistant"}, {"content", "\uFDD0"}};
+  for (size_t i = first_learnt; i < chat.size(); ++i) {
+    if (FieldOf(chat[i], "role") != "assistant") continue;
+    chat[i].swap(mark);
+    const std::string other = chat_template_->Render(variables);
+    chat[i].swap(mark);
     if (other == text) continue;
     // The mark may share its first or last bytes with a character of the message.
     size_t start = std::ranges::mismatch(text, other).in1 - text.begin();

@@ -2,13 +2,14 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
+#include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "common/training/json.h"
 #include "trainer/data/chat/chat_template.h"
 #include "trainer/data/tokenizer/tokenizer.h"
 
@@ -45,12 +46,11 @@ class TextEncoder {
 
   // The targets are the assistant's messages from `first_learnt` on, each with the token that ends
   // it; they are exact only within the first `most_tokens`. Throws InputError.
-  Example EncodeChat(const JsonValue::List& messages, const JsonValue& tools, size_t first_learnt,
-                     size_t most_tokens) const;
+  Example EncodeChat(nlohmann::ordered_json messages, nlohmann::ordered_json tools,
+                     size_t first_learnt, size_t most_tokens) const;
 
  private:
-  void ReadChatTemplate(ModelSource& source, const JsonValue& settings);
-  std::string Render(JsonValue::List messages, const JsonValue& tools) const;
+  void ReadChatTemplate(ModelSource& source, const nlohmann::ordered_json& settings);
   size_t TokensBefore(std::string_view text, size_t end, const std::vector<Token>& tokens) const;
   size_t EndOfTurn(const std::vector<Token>& tokens, size_t end) const;
   Example Finish(std::vector<Token> tokens, size_t first_target) const;
@@ -58,7 +58,7 @@ class TextEncoder {
   std::shared_ptr<const Tokenizer> tokenizer_;
   Token end_token_ = '\n';
   uint64_t identity_ = 0;
-  JsonValue::Members special_tokens_;
+  std::map<std::string, std::string> special_tokens_;  // By their names in a chat template.
   std::optional<ChatTemplate> chat_template_;
   std::string why_no_chat_;  // A faulty template matters only to data with chats.
 };

@@ -1,34 +1,29 @@
 #include "trainer/data/dataset/text_file.h"
 
-#include <fcntl.h>
-
 #include <algorithm>
-#include <system_error>
 #include <utility>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "common/text/units.h"
+#include "common/text/utf8.h"
 #include "common/training/input_error.h"
-#include "common/training/strings.h"
-#include "trainer/data/tokenizer/unicode.h"
+#include "trainer/data/files.h"
 
 namespace muster {
 namespace {
 
 constexpr size_t kBlockBytes = 64 << 10;
 
-OpenFile OpenData(const std::string& path) {
-  try {
-    OpenFile file(path, O_RDONLY | O_NONBLOCK);  // A pipe must not hold up its own refusal.
-    const mode_t mode = file.Status().st_mode;
-    if (S_ISREG(mode)) return file;
-    throw InputError(path + (S_ISDIR(mode) ? " is a folder" : " is not a regular file") +
-                     ": data must name one file");
-  } catch (const std::system_error& error) {
-    throw InputError(std::string(error.what()) +
-                     ": data must name a file; a relative path starts at the job's workdir");
-  }
+Fd OpenData(const std::string& path) {
+  // A pipe must not hold up its own refusal.
+  Fd file(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+  if (file.valid()) return file;
+  throw InputError(
+      absl::StrCat(FileError("open", path).message(),
+                   ": data must name a file; a relative path starts at the job's workdir"));
 }
-
-bool IsVisible(char byte) { return byte > ' ' && byte < 0x7F; }
 
 // Before a lone space or after a lone line end, no token spans the cut.
 size_t CutPoint(std::string_view text) {
@@ -36,7 +31,8 @@ size_t CutPoint(std::string_view text) {
   for (const char gap : {' ', '\n'}) {
     for (size_t at = text.size() - 2; at > text.size() / 2; --at) {
       if (text[at] == gap && is_letter(text[at - 1]) && is_letter(text[at + 1]) &&
-          (gap == '\n' || (IsVisible(text[at - 1]) && IsVisible(text[at + 1])))) {
+          (gap == '\n' ||
+           (absl::ascii_isgraph(text[at - 1]) && absl::ascii_isgraph(text[at + 1])))) {
         return gap == ' ' ? at : at + 1;
       }
     }
@@ -49,29 +45,26 @@ size_t CutPoint(std::string_view text) {
 }  // namespace
 
 TextFile::TextFile(const std::string& path)
-    : file_(OpenData(path)), size_(file_.Status().st_size) {}
+    : path_(path), file_(OpenData(path)), status_(OrThrow(StatFile(file_, path))) {
+  if (S_ISREG(status_.st_mode)) return;
+  throw InputError(path + (S_ISDIR(status_.st_mode) ? " is a folder" : " is not a regular file") +
+                   ": data must name one file");
+}
 
 void TextFile::AppendText(std::string_view text) {
-  const size_t before = text_.size();
-  while (!text.empty()) {
-    if (std::exchange(after_return_, false) && text[0] == '\n') text.remove_prefix(1);
-    const size_t end = std::min(text.find('\r'), text.size());
-    after_return_ = end < text.size();
-    text_.append(text.substr(0, end)).append(after_return_ ? "\n" : "");
-    text.remove_prefix(end + (after_return_ ? 1 : 0));
-  }
-  const std::string_view added = std::string_view(text_).substr(before);
+  if (std::exchange(after_return_, text.ends_with('\r'))) absl::ConsumePrefix(&text, "\n");
+  const std::string added = WithLineFeeds(text);
+  text_ += added;
   decoded_bytes_ += std::ssize(added);
   decoded_lines_ += std::ranges::count(added.substr(0, added.find('\0')), '\n');
 }
 
 bool TextFile::Fill() {
-  std::string block(kBlockBytes, '\0');
-  block.resize(file_.Read(offset_, block));
+  const std::string block = OrThrow(ReadAt(file_, offset_, kBlockBytes, path_));
   if (block.empty()) return false;
   text_.erase(0, std::exchange(taken_, 0));
   offset_ += std::ssize(block);
-  const DecodedText decoded = decoder_.Decode(block, offset_ >= size_);
+  const DecodedText decoded = decoder_.Decode(block, offset_ >= status_.st_size);
   AppendText(std::string_view(decoded.text).substr(0, decoded.first_error));
   if (decoded.text.find('\0') != std::string::npos) {
     FailAt(decoded_lines_ + 1,
@@ -79,7 +72,9 @@ bool TextFile::Fill() {
            "it, or save it as UTF-8");
   }
   if (!decoded.is_valid()) {
-    FailAt(decoded_lines_ + 1, "this line is not valid UTF-8: save the file as UTF-8");
+    FailAt(decoded_lines_ + 1,
+           "this line is not valid UTF-8, nor UTF-16 or UTF-32 with a byte-order mark: save the "
+           "file as UTF-8");
   }
   return true;
 }
@@ -96,8 +91,8 @@ std::optional<std::string> TextFile::ReadLine() {
   taken_ = std::min(taken_ + line.size() + 1, text_.size());
   ++line_;
   if (line.size() > kMostRowBytes) {
-    FailAt(line_,
-           "the line is longer than " + SizeText(kMostRowBytes) + ": put each row on its own line");
+    FailAt(line_, "the line is longer than " + FormatBytes(kMostRowBytes) +
+                      ": put each row on its own line");
   }
   return line;
 }
@@ -114,11 +109,11 @@ std::string TextFile::ReadPassage() {
 
 double TextFile::share_read() const {
   if (decoded_bytes_ == 0) return 0;
-  return (1 - static_cast<double>(Unread().size()) / decoded_bytes_) * offset_ / size_;
+  return (1 - static_cast<double>(Unread().size()) / decoded_bytes_) * offset_ / status_.st_size;
 }
 
 void TextFile::FailAt(int64_t line, const std::string& problem) const {
-  throw InputError(path() + ":" + std::to_string(line) + ": " + problem);
+  throw InputError(absl::StrCat(path_, ":", line, ": ", problem));
 }
 
 }  // namespace muster

@@ -6,10 +6,14 @@
 #include <string>
 #include <string_view>
 
+#include "common/os/files.h"
 #include "common/text/decode.h"
-#include "common/training/open_file.h"
 
 namespace muster {
+
+inline bool IsBlankText(std::string_view text) {
+  return text.find_first_not_of(" \t\r\n") == std::string_view::npos;
+}
 
 // Everything throws InputError.
 class TextFile {
@@ -27,8 +31,8 @@ class TextFile {
   int64_t line() const { return line_; }  // The number of the line that ReadLine gave last.
   double share_read() const;
   bool AtEnd() { return Unread().empty() && !Fill(); }
-  const std::string& path() const { return file_.path(); }
-  struct stat Status() const { return file_.Status(); }
+  const std::string& path() const { return path_; }
+  const struct stat& status() const { return status_; }  // When it was opened.
 
   // "data.csv:12: `problem`".
   [[noreturn]] void FailAt(int64_t line, const std::string& problem) const;
@@ -38,13 +42,14 @@ class TextFile {
   bool Fill();
   void AppendText(std::string_view text);
 
-  OpenFile file_;
-  int64_t size_;
+  std::string path_;
+  Fd file_;
+  struct stat status_;
   TextDecoder decoder_;
   int64_t offset_ = 0;  // In the file, of what is not decoded yet.
   int64_t decoded_bytes_ = 0;
   int64_t decoded_lines_ = 0;
-  bool after_return_ = false;
+  bool after_return_ = false;  // A block may end between CR and LF.
   std::string text_;
   size_t taken_ = 0;
   int64_t line_ = 0;

@@ -1,21 +1,18 @@
 #include "trainer/data/dataset/token_store.h"
 
-#include <fcntl.h>
 #include <sys/file.h>
 #include <unistd.h>
 
 #include <chrono>
 #include <cstdlib>
-#include <filesystem>
 #include <system_error>
 #include <thread>
 
 #include "common/training/input_error.h"
+#include "trainer/data/files.h"
 
 namespace muster {
 namespace {
-
-namespace fs = std::filesystem;
 
 constexpr size_t kBufferBytes = 1 << 20;
 constexpr std::string_view kSeal = "muster tokens, whole\n";
@@ -26,17 +23,9 @@ fs::path TemporaryFolder() {
   return folder != nullptr && *folder != '\0' ? folder : "/var/tmp";
 }
 
-bool TryLock(const OpenFile& file, int kind) {
-  if (flock(file.descriptor(), kind | LOCK_NB) == 0) return true;
-  if (errno == EWOULDBLOCK) return false;
-  throw std::system_error(errno, std::generic_category(), "cannot lock " + file.path());
-}
-
-void RemoveIfUnused(const std::string& path) {
-  const int descriptor = open(path.c_str(), O_RDWR | O_NOFOLLOW | O_CLOEXEC);
-  if (descriptor < 0) return;
-  if (flock(descriptor, LOCK_EX | LOCK_NB) == 0) unlink(path.c_str());
-  close(descriptor);
+void RemoveIfUnused(const fs::path& path) {
+  const absl::StatusOr<Fd> file = OpenFile(path, O_RDWR | O_NOFOLLOW);
+  if (file.ok() && flock(file->get(), LOCK_EX | LOCK_NB) == 0) unlink(path.c_str());
 }
 
 }  // namespace
@@ -49,19 +38,25 @@ std::unique_ptr<TokenStore> TokenStore::Shared(uint64_t key,
     if (other != path && other.filename().string().starts_with(prefix)) RemoveIfUnused(other);
   }
 
-  OpenFile opened(path, O_RDWR | O_CREAT | O_NOFOLLOW, 0600);
-  if (opened.Status().st_uid != geteuid()) {
+  Fd opened = OrThrow(OpenFile(path, O_RDWR | O_CREAT | O_NOFOLLOW, 0600));
+  if (OrThrow(StatFile(opened, path)).st_uid != geteuid()) {
     throw std::system_error(EPERM, std::generic_category(), "another user made " + path.string());
   }
   auto store = std::make_unique<TokenStore>();
-  const OpenFile& file = store->file_.emplace(std::move(opened));
+  store->path_ = path;
+  const Fd& file = store->file_ = std::move(opened);
+  const auto try_lock = [&](int kind) {
+    if (flock(file.get(), kind | LOCK_NB) == 0) return true;
+    if (errno != EWOULDBLOCK) OrThrow(FileError("lock", path));
+    return false;
+  };
   // Readers hold a shared lock, and the one that fills the file an exclusive one.
-  while (!TryLock(file, LOCK_SH) || !store->Adopt()) {
-    flock(file.descriptor(), LOCK_UN);
-    if (!TryLock(file, LOCK_EX)) {
+  while (!try_lock(LOCK_SH) || !store->Adopt()) {
+    flock(file.get(), LOCK_UN);
+    if (!try_lock(LOCK_EX)) {
       std::this_thread::sleep_for(std::chrono::milliseconds(50));
     } else if (!store->Adopt()) {
-      file.Truncate(0);
+      OrThrow(TruncateFile(file, 0, path));
       fill(*store);
       store->Seal();
     }
@@ -73,39 +68,38 @@ std::unique_ptr<TokenStore> TokenStore::Shared(uint64_t key,
 }
 
 TokenStore::~TokenStore() {
-  if (!file_) return;
-  flock(file_->descriptor(), LOCK_UN);
-  RemoveIfUnused(file_->path());
+  if (!file_.valid()) return;
+  flock(file_.get(), LOCK_UN);
+  RemoveIfUnused(path_);
 }
 
 bool TokenStore::Adopt() {
-  const int64_t size = file_->Status().st_size - std::ssize(kSeal);
-  std::string end(kSeal.size(), '\0');
-  if (size >= 0) file_->Read(size, end);
-  written_ = end == kSeal ? size : 0;
-  return end == kSeal;
+  const int64_t size = OrThrow(StatFile(file_, path_)).st_size - std::ssize(kSeal);
+  const bool is_sealed = size >= 0 && OrThrow(ReadAt(file_, size, kSeal.size(), path_)) == kSeal;
+  written_ = is_sealed ? size : 0;
+  return is_sealed;
 }
 
 void TokenStore::Seal() {
   Flush();
-  file_->Sync();
-  file_->Write(written_, kSeal);
+  OrThrow(SyncFile(file_, path_));
+  WriteAt(file_, written_, kSeal, path_);
 }
 
 void TokenStore::Flush() {
-  file_->Write(written_, buffer_);
+  WriteAt(file_, written_, buffer_, path_);
   written_ += std::ssize(buffer_);
   buffer_.clear();
 }
 
 void TokenStore::AppendBytes(std::string_view bytes) {
   buffer_ += bytes;
-  if (file_ && buffer_.size() >= kBufferBytes) Flush();
+  if (file_.valid() && buffer_.size() >= kBufferBytes) Flush();
 }
 
 void TokenStore::ReadBytes(int64_t offset, std::span<char> bytes) const {
-  const size_t count =
-      file_ ? file_->Read(offset, bytes) : buffer_.copy(bytes.data(), bytes.size(), offset);
+  const size_t count = file_.valid() ? OrThrow(ReadInto(file_, offset, bytes, path_))
+                                     : buffer_.copy(bytes.data(), bytes.size(), offset);
   if (count < bytes.size()) throw std::runtime_error("the file of the data's tokens was cut short");
 }
 

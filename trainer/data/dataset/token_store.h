@@ -4,12 +4,11 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
-#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
-#include "common/training/open_file.h"
+#include "common/os/files.h"
 
 namespace muster {
 
@@ -46,7 +45,8 @@ class TokenStore {
   bool Adopt();
   void Seal();
 
-  std::optional<OpenFile> file_;
+  fs::path path_;
+  Fd file_;  // Not valid for a store in memory.
   int64_t written_ = 0;
   std::string buffer_;
 };

@@ -4,13 +4,14 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cstdlib>
 #include <fstream>
 #include <initializer_list>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "common/text/printable.h"
 #include "common/training/input_error.h"
-#include "common/training/strings.h"
 
 namespace muster {
 namespace {
@@ -28,7 +29,7 @@ std::string Variable(std::initializer_list<const char*> names, std::string fallb
 }
 
 bool IsOn(std::initializer_list<const char*> names) {
-  const std::string value = AsciiLower(Variable(names));
+  const std::string value = absl::AsciiStrToLower(Variable(names));
   return value == "1" || value == "true" || value == "on" || value == "yes";
 }
 
@@ -50,9 +51,9 @@ void ReadToken(const fs::path& file, HubEnvironment& environment) {
     text.resize(kMostTokenBytes + 1);
     text.resize(std::ifstream(file).read(text.data(), std::ssize(text)).gcount());
   }
-  environment.token = Trimmed(text);
+  environment.token = absl::StripAsciiWhitespace(text);
   if (text.size() > kMostTokenBytes ||
-      !std::ranges::all_of(environment.token, [](char c) { return c > ' ' && c < 0x7F; })) {
+      !std::ranges::all_of(environment.token, absl::ascii_isgraph)) {
     throw InputError(environment.token_origin +
                      " does not hold a token: it must be one word of at most " +
                      std::to_string(kMostTokenBytes) + " ASCII characters");
@@ -82,11 +83,9 @@ HubEnvironment HubEnvironment::Read() {
     ReadToken(PathVariable({"HF_TOKEN_PATH"}, home / "token"), environment);
   }
   const std::string stall = Variable({"HF_HUB_DOWNLOAD_TIMEOUT"}, "30");
-  const auto [end, error] =
-      std::from_chars(stall.data(), stall.data() + stall.size(), environment.stall_seconds);
-  if (error != std::errc() || *end != '\0' || environment.stall_seconds < 1) {
+  if (!absl::SimpleAtoi(stall, &environment.stall_seconds) || environment.stall_seconds < 1) {
     throw InputError("HF_HUB_DOWNLOAD_TIMEOUT must be a whole number of seconds, not " +
-                     Excerpt(stall));
+                     Quoted(stall));
   }
   environment.stall_seconds = std::min(environment.stall_seconds, 3600L);
   return environment;

@@ -9,8 +9,8 @@
 #include <filesystem>
 #include <thread>
 
+#include "absl/strings/ascii.h"
 #include "common/training/input_error.h"
-#include "common/training/strings.h"
 
 namespace muster {
 namespace {
@@ -42,7 +42,7 @@ std::string OriginOf(const std::string& url) {
     char* text = nullptr;
     curl_url_get(parsed.get(), which, &text, CURLU_DEFAULT_PORT);
     const std::unique_ptr<char, void (*)(void*)> owner(text, curl_free);
-    return AsciiLower(text != nullptr ? text : "");
+    return absl::AsciiStrToLower(text != nullptr ? text : "");
   };
   return part(CURLUPART_SCHEME) + "://" + part(CURLUPART_HOST) + ":" + part(CURLUPART_PORT);
 }
@@ -63,7 +63,8 @@ size_t OnHeader(char* data, size_t, size_t size, Transfer* transfer) {
   const std::string_view line(data, size);
   if (line.starts_with("HTTP/")) transfer->response.headers.clear();
   if (const size_t colon = line.find(':'); colon != std::string_view::npos) {
-    transfer->response.headers[AsciiLower(line.substr(0, colon))] = Trimmed(line.substr(colon + 1));
+    transfer->response.headers[absl::AsciiStrToLower(line.substr(0, colon))] =
+        absl::StripAsciiWhitespace(line.substr(colon + 1));
   }
   return size;
 }

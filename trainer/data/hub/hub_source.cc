@@ -4,9 +4,11 @@
 #include <set>
 #include <system_error>
 
+#include "absl/strings/ascii.h"
+#include "common/text/printable.h"
+#include "common/text/units.h"
 #include "common/training/input_error.h"
 #include "common/training/json.h"
-#include "common/training/strings.h"
 #include "common/training/trust.h"
 #include "trainer/data/hub/cache.h"
 #include "trainer/data/hub/download.h"
@@ -52,7 +54,7 @@ class HubSource final : public ModelSource {
         revision_(options.revision),
         repository_(options.model) {
     if (!IsPathOfPlainNames(revision_)) {
-      throw InputError("revision " + Excerpt(revision_) + " is not a branch, a tag or a commit");
+      throw InputError("revision " + Quoted(revision_) + " is not a branch, a tag or a commit");
     }
     const std::string cached = IsCommit(revision_) ? revision_ : cache_.Commit(revision_);
     const bool is_cached = IsCommit(cached) && cache_.File(cached, "config.json");
@@ -92,10 +94,10 @@ class HubSource final : public ModelSource {
                     .body = [&](long, std::string_view bytes) {
                       if (body.append(bytes).size() <= kMostListingBytes) return;
                       throw InputError("the hub's description of the model is larger than " +
-                                       SizeText(kMostListingBytes) + ": choose another model");
+                                       FormatBytes(kMostListingBytes) + ": choose another model");
                     }});
     if (response.status == 200 && body.starts_with('{')) {
-      ReadListing(JsonValue::Parse(body, "the hub's description of the model"));
+      ReadListing(ParseJson(body, "the hub's description of the model"));
     } else if (response.status == 401 || !response.Header("x-error-code").empty()) {
       Refuse(response);
     }
@@ -111,13 +113,12 @@ class HubSource final : public ModelSource {
     RequireTrustedModel(trusted_, repository_);
   }
 
-  void ReadListing(const JsonValue& listing) {
-    const std::string* id = listing["id"].string();
+  void ReadListing(const Json& listing) {
+    const std::string* id = StringIn(FieldOf(listing, "id"));
     if (id && IsRepositoryName(*id)) MoveTo(*id);
-    if (listing["sha"].string()) commit_ = *listing["sha"].string();
-    if (!listing["siblings"].list()) return;
-    for (const JsonValue& file : *listing["siblings"].list()) {
-      if (file["rfilename"].string()) listed_.insert(*file["rfilename"].string());
+    if (const std::string* commit = StringIn(FieldOf(listing, "sha"))) commit_ = *commit;
+    for (const Json& file : FieldOf(listing, "siblings")) {
+      if (const std::string* name = StringIn(FieldOf(file, "rfilename"))) listed_.insert(*name);
     }
   }
 
@@ -168,7 +169,7 @@ class HubSource final : public ModelSource {
       Download(http_, cache_, *file);
       return cache_.Link(commit_, name, file->etag);
     } catch (const std::system_error& error) {
-      throw InputError("cannot keep " + name + " (" + SizeText(file->size) + ") in the cache: " +
+      throw InputError("cannot keep " + name + " (" + FormatBytes(file->size) + ") in the cache: " +
                        error.what() + "; set HF_HOME to a writable folder with room");
     }
   }
@@ -189,33 +190,35 @@ class HubSource final : public ModelSource {
   }
 
   [[noreturn]] void ThrowNotCached(const std::string& name) const {
-    throw HubUnreachable(name + " of the model " + Excerpt(repository_) + " is not in " +
+    throw HubUnreachable(name + " of the model " + Quoted(repository_) + " is not in " +
                          http_.environment().cache.string() + ", and " + outage_);
   }
 
   [[noreturn]] void Refuse(const HttpResponse& response) const {
     const HubEnvironment& environment = http_.environment();
-    const std::string model = "the model " + Excerpt(repository_);
+    const std::string model = "the model " + Quoted(repository_);
     const std::string code = response.Header("x-error-code");
     const bool has_token = !environment.token.empty();
     const std::string token = "the token in " + environment.token_origin;
     const std::string give_token = "set HF_TOKEN (in a job, `secrets: [HF_TOKEN]`)";
     if (code == "GatedRepo") {
-      throw InputError(model + " is gated: accept its terms on its page on the hub, and " +
-                       (has_token ? "check that " + token + " is of that account" : give_token));
+      const std::string gated = model + " is gated: accept its terms on its page on the hub, and ";
+      if (!has_token) throw HubNeedsToken(gated + give_token);
+      throw InputError(gated + "check that " + token + " is of that account");
     }
     if (code == "RevisionNotFound") {
-      throw InputError(model + " has no revision " + Excerpt(revision_) +
+      throw InputError(model + " has no revision " + Quoted(revision_) +
                        ": name one of its branches, tags or commits");
     }
     if (response.status == 401 && has_token && code != "RepoNotFound") {
       throw InputError("the hub rejects " + token + ": replace it with a valid one");
     }
     if (response.status == 401 || response.status == 403 || response.status == 404) {
-      throw InputError(
+      const std::string hidden =
           model + " is not a folder, and the hub has no such model or keeps it private (HTTP " +
-          std::to_string(response.status) + "): check the name, or " +
-          (has_token ? "that " + token + " may read it" : give_token));
+          std::to_string(response.status) + "): check the name, or ";
+      if (!has_token) throw HubNeedsToken(hidden + give_token);
+      throw InputError(hidden + "that " + token + " may read it");
     }
     throw HubUnreachable("the hub answers with HTTP " + std::to_string(response.status) +
                          ": check HF_ENDPOINT and https_proxy");
@@ -235,7 +238,7 @@ class HubSource final : public ModelSource {
 
 bool IsPlainName(std::string_view name) {
   return !name.empty() && name.size() <= 200 && name[0] != '.' &&
-         AsciiLower(name).find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789._-") ==
+         absl::AsciiStrToLower(name).find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789._-") ==
              std::string::npos;
 }
 

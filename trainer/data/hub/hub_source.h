@@ -4,9 +4,16 @@
 #include <memory>
 #include <string_view>
 
+#include "common/training/input_error.h"
 #include "trainer/data/hub/model_source.h"
 
 namespace muster {
+
+// The hub refuses a request that carried no token, so a machine that has one may succeed.
+class HubNeedsToken : public InputError {
+ public:
+  using InputError::InputError;
+};
 
 // Letters, digits, dots, dashes and underscores, not starting with a dot: safe in a path or a URL.
 bool IsPlainName(std::string_view name);

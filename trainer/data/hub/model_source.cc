@@ -5,10 +5,11 @@
 #include <limits>
 #include <set>
 
+#include "common/text/printable.h"
+#include "common/text/units.h"
 #include "common/training/fields.h"
 #include "common/training/input_error.h"
 #include "common/training/model_config.h"
-#include "common/training/strings.h"
 #include "common/training/trust.h"
 #include "trainer/data/hub/hub_source.h"
 
@@ -74,18 +75,18 @@ std::unique_ptr<ModelSource> ModelSource::Open(const TrainerOptions& options,
   std::error_code error;
   if (fs::is_directory(options.model, error)) {
     if (options.given.contains("revision")) {
-      throw InputError("revision applies only to a model on the hub, and " +
-                       Excerpt(options.model) + " is a folder: remove it");
+      throw InputError("revision applies only to a model on the hub, and " + Quoted(options.model) +
+                       " is a folder: remove it");
     }
     RequireTrustedFolder(options);
     return std::make_unique<FolderSource>(options.model);
   }
   if (fs::exists(options.model, error)) {
-    throw InputError("the model " + Excerpt(options.model) +
+    throw InputError("the model " + Quoted(options.model) +
                      " is a file: name the folder that holds config.json");
   }
   if (!IsRepositoryName(options.model)) {
-    throw InputError("the model " + Excerpt(options.model) +
+    throw InputError("the model " + Quoted(options.model) +
                      " is neither a folder nor a hub name such as owner/name; a relative path "
                      "starts at the job's workdir");
   }
@@ -134,15 +135,17 @@ std::vector<std::string> ModelSource::WeightNames() {
                  "pickled weights such as pytorch_model.bin can run code and are never read; "
                  "convert them with save_pretrained of transformers");
   }
-  const JsonFields fields(JsonValue::Parse(*text, index), index);
-  const JsonValue::Members* tensors = fields["weight_map"].members();
-  if (!tensors || tensors->empty()) fields.Fail("weight_map", "must name the file of each tensor");
+  const Json json = ParseJson(*text, index);
+  const JsonFields fields(json, index);
+  const Json& files = fields["weight_map"];
+  if (!files.is_object() || files.empty())
+    fields.Fail("weight_map", "must name the file of each tensor");
   std::set<std::string> names;
-  for (const auto& [tensor, file] : *tensors) {
-    const std::string name = file.string() ? *file.string() : file.Dump();
+  for (const Json& file : files) {
+    const std::string name = file.is_string() ? *StringIn(file) : DumpJson(file);
     if (!name.ends_with(".safetensors") || !IsPlainName(name)) {
       fields.Fail("weight_map",
-                  "names " + Excerpt(name) +
+                  "names " + Quoted(name) +
                       ", which is not a safetensors file beside it: choose another model");
     }
     names.insert(name);
@@ -179,12 +182,12 @@ std::vector<fs::path> ModelSource::TokenizerFiles() {
 
 void ModelSource::ThrowMissing(const std::string& name, const std::string& advice) const {
   ConfirmAbsent(name);
-  throw InputError("the model " + Excerpt(model_) + " has no " + name + ": " + advice);
+  throw InputError("the model " + Quoted(model_) + " has no " + name + ": " + advice);
 }
 
 void ModelSource::ThrowTooLarge(const std::string& name, int64_t most_bytes) const {
-  throw InputError(name + " of the model " + Excerpt(model_) + " is larger than " +
-                   SizeText(most_bytes) + ": choose another model");
+  throw InputError(name + " of the model " + Quoted(model_) + " is larger than " +
+                   FormatBytes(most_bytes) + ": choose another model");
 }
 
 }  // namespace muster

@@ -7,6 +7,7 @@
 #include "common/training/flags.h"
 #include "common/training/input_error.h"
 #include "common/training/json.h"
+#include "trainer/data/hub/hub_source.h"
 #include "trainer/data/preflight/preflight.h"
 
 namespace muster {
@@ -20,14 +21,14 @@ std::string Run(const std::vector<std::string_view>& arguments) {
            TrainerFlagsHelp();
   }
   const Findings findings = Preflight(ParseTrainerFlags(arguments));
-  const JsonValue::Members fields = {
+  const Json fields = {
       {"model_config", findings.model_config},
       {"repository", findings.repository},
       {"steps", findings.steps},
       {"steps_estimated", findings.steps_estimated},
-      {"notes", JsonValue::List(findings.notes.begin(), findings.notes.end())},
+      {"notes", findings.notes},
   };
-  return JsonValue(fields).Dump() + "\n";
+  return DumpJson(fields) + "\n";
 }
 
 }  // namespace
@@ -37,6 +38,10 @@ int main(int argc, char** argv) {
   try {
     return (std::cout << muster::Run({argv + 1, argv + argc})).flush() ? 0 : 1;
   } catch (const muster::InputError& error) {
+    // A client whose job has a token as a secret leaves the check to the node.
+    if (dynamic_cast<const muster::HubNeedsToken*>(&error) != nullptr) {
+      std::cout << R"({"needs_token": true})" << "\n";
+    }
     std::cerr << "error: " << error.what() << "\n";
     return 2;
   } catch (const std::exception& error) {

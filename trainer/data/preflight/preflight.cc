@@ -4,11 +4,11 @@
 #include <optional>
 #include <thread>
 
+#include "common/text/units.h"
 #include "common/training/defaults.h"
-#include "common/training/model_config.h"
-#include "common/training/strings.h"
 #include "trainer/data/dataset/dataset.h"
 #include "trainer/data/hub/model_source.h"
+#include "trainer/models/families.h"
 
 namespace muster {
 namespace {
@@ -73,7 +73,7 @@ Findings Preflight(TrainerOptions options) {
   const DataSurvey survey = SurveyData(options, *encoder, kSampleBytes, threads);
   findings.notes.insert(findings.notes.end(), survey.notes.begin(), survey.notes.end());
   if (survey.estimated) {
-    findings.notes.push_back(options.data + ": only the first " + SizeText(kSampleBytes) +
+    findings.notes.push_back(options.data + ": only the first " + FormatBytes(kSampleBytes) +
                              " were checked here; the node will check the rest");
     options.warmup_steps.reset();  // An estimate is no ground for a refusal.
   }

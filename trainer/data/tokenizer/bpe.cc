@@ -4,7 +4,9 @@
 #include <bit>
 #include <functional>
 
-#include "common/training/strings.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_replace.h"
+#include "common/text/printable.h"
 #include "trainer/data/tokenizer/pre_tokenizer.h"
 #include "trainer/data/tokenizer/unicode.h"
 
@@ -23,11 +25,6 @@ const std::array<std::string, 256>& ByteSpellings() {
     return spellings;
   }();
   return kSpellings;
-}
-
-std::string FallbackSpelling(int byte) {
-  constexpr std::string_view kHex = "0123456789ABCDEF";
-  return {'<', '0', 'x', kHex[byte >> 4], kHex[byte & 0xF], '>'};
 }
 
 // Where a space follows something else.
@@ -60,21 +57,22 @@ Bpe::Bpe(const JsonFields& model, bool is_byte_level)
   if (model.Has("unk_token")) unknown_ = Find(model.Text("unk_token"));
   for (int byte = 0; byte < 256; ++byte) {
     byte_tokens_[byte] =
-        Find(is_byte_level_ ? ByteSpellings()[byte] : FallbackSpelling(byte)).value_or(kNone);
+        Find(is_byte_level_ ? ByteSpellings()[byte] : absl::StrFormat("<0x%02X>", byte))
+            .value_or(kNone);
   }
   if (is_byte_level_ || ignores_merges_ || !Find(kSpaceMark)) merges_stop_at_spaces_ = false;
 }
 
 void Bpe::ReadVocabulary(const JsonFields& model) {
-  vocabulary_ = model["vocab"];
-  if (!vocabulary_.members()) model.Fail("vocab", "must be an object of tokens and their ids");
-  tokens_.reserve(vocabulary_.members()->size());
-  for (const auto& [spelling, id] : *vocabulary_.members()) {
-    if (!id.integer() || *id.integer() < 0 || *id.integer() >= kMostTokens) {
-      model.Fail("vocab", "must give " + Excerpt(spelling) + " an id from 0 to " +
+  const Json& vocabulary = model["vocab"];
+  if (!vocabulary.is_object()) model.Fail("vocab", "must be an object of tokens and their ids");
+  tokens_.reserve(vocabulary.size());
+  for (const auto& [spelling, id] : vocabulary.items()) {
+    if (!id.is_number_integer() || id < 0 || id >= kMostTokens) {
+      model.Fail("vocab", "must give " + Quoted(spelling) + " an id from 0 to " +
                               std::to_string(kMostTokens - 1));
     }
-    const auto token = static_cast<Token>(*id.integer());
+    const auto token = id.get<Token>();
     if (token >= size()) spellings_.resize(token + 1);
     spellings_[token] = spelling;
     tokens_[spelling] = token;
@@ -84,26 +82,26 @@ void Bpe::ReadVocabulary(const JsonFields& model) {
 }
 
 void Bpe::ReadMerges(const JsonFields& model) {
-  const JsonValue::List& merges = model.List("merges");
+  const Json& merges = model.List("merges");
   merges_.resize(std::bit_ceil(2 * merges.size() + 1));
   std::string joined;
   for (int32_t rank = 0; rank < std::ssize(merges); ++rank) {
     std::string_view left;
     std::string_view right;
-    const JsonValue::List* pair = merges[rank].list();
-    if (const std::string* text = merges[rank].string()) {
+    const Json& pair = merges.at(rank);
+    if (const std::string* text = StringIn(pair)) {
       const size_t space = std::min(text->find(' '), text->size());
       left = std::string_view(*text).substr(0, space);
       right = std::string_view(*text).substr(std::min(space + 1, text->size()));
-    } else if (pair && pair->size() == 2 && pair->front().string() && pair->back().string()) {
-      left = *pair->front().string();
-      right = *pair->back().string();
+    } else if (pair.is_array() && pair.size() == 2 && pair[0].is_string() && pair[1].is_string()) {
+      left = *StringIn(pair[0]);
+      right = *StringIn(pair[1]);
     }
     const Merge merge = {Find(left).value_or(kNone), Find(right).value_or(kNone), rank,
                          Find(joined.assign(left).append(right)).value_or(kNone)};
     if (merge.left == kNone || merge.right == kNone || merge.result == kNone) {
       model.Fail("merges",
-                 "has " + Excerpt(merges[rank].Dump()) +
+                 "has " + Quoted(DumpJson(pair)) +
                      ", which is not a pair of tokens that makes a third: the file is damaged");
     }
     merges_[SlotOf(merge.left, merge.right)] = merge;
@@ -224,11 +222,11 @@ std::string Bpe::Bytes(Token token) const {
     return {static_cast<char>(byte - byte_tokens_.begin())};
   }
   std::string_view spelling = spellings_[token];
-  if (!is_byte_level_) return Replaced(spelling, kSpaceMark, " ");
+  if (!is_byte_level_) return absl::StrReplaceAll(spelling, {{kSpaceMark, " "}});
   std::string bytes;
   for (; !spelling.empty(); spelling.remove_prefix(FirstCharacter(spelling).size())) {
     const auto* byte = std::ranges::find(ByteSpellings(), FirstCharacter(spelling));
-    if (byte == ByteSpellings().end()) return std::string(spellings_[token]);
+    if (byte == ByteSpellings().end()) return spellings_[token];
     bytes += static_cast<char>(byte - ByteSpellings().begin());
   }
   return bytes;

@@ -7,9 +7,9 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <unordered_map>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "common/training/fields.h"
 #include "trainer/data/tokenizer/tokenizer.h"
 
@@ -50,9 +50,8 @@ class Bpe {
   bool has_byte_fallback_;
   bool merges_stop_at_spaces_ = true;
   std::optional<Token> unknown_;
-  JsonValue vocabulary_;  // Owns the spellings.
-  std::vector<std::string_view> spellings_;
-  std::unordered_map<std::string_view, Token> tokens_;
+  std::vector<std::string> spellings_;
+  absl::flat_hash_map<std::string, Token> tokens_;
   std::array<Token, 256> byte_tokens_{};
   std::vector<Merge> merges_;  // A hash table with open addressing, of a power-of-two size.
 

@@ -14,7 +14,7 @@ void Normalizer::Add(const JsonFields& step) {
   if (steps_.size() == kMostSteps) step.Fail("type", "is one of more than 16 normalizers");
   const std::string type = step.Text("type");
   if (type == "Sequence") {
-    for (const JsonValue& part : step.List("normalizers")) Add(step.Element("normalizers", part));
+    for (const Json& part : step.List("normalizers")) Add(step.Element("normalizers", part));
   } else if (type == "NFC" || type == "NFD" || type == "NFKC" || type == "NFKD") {
     steps_.emplace_back([type](std::string_view text, bool) {
       return Normalized(text, type.ends_with('C'), type.starts_with("NFK"));

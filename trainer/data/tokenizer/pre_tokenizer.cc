@@ -1,6 +1,6 @@
 #include "trainer/data/tokenizer/pre_tokenizer.h"
 
-#include "trainer/data/tokenizer/unicode.h"
+#include "absl/strings/str_replace.h"
 
 namespace muster {
 namespace {
@@ -49,7 +49,7 @@ void PreTokenizer::Add(const JsonFields& fields) {
   if (steps_.size() == kMostSteps) fields.Fail("type", "is one of more than 16 pre-tokenizers");
   const std::string type = fields.Text("type");
   if (type == "Sequence") {
-    for (const JsonValue& part : fields.List("pretokenizers")) {
+    for (const Json& part : fields.List("pretokenizers")) {
       Add(fields.Element("pretokenizers", part));
     }
   } else if (type == "ByteLevel") {
@@ -78,7 +78,7 @@ void PreTokenizer::Run(size_t index, std::string_view text, Position position,
   if (index == steps_.size()) return sink(text);
   const Step& step = steps_[index];
   std::string changed;
-  if (!step.space.empty()) text = changed = Replaced(text, " ", step.space);
+  if (!step.space.empty()) text = changed = absl::StrReplaceAll(text, {{" ", step.space}});
   const bool takes_prefix =
       position == Position::kFirst || (position == Position::kLater && !step.prefix_only_first);
   if (takes_prefix && !text.starts_with(step.prefix)) {

@@ -5,14 +5,14 @@
 
 #include <string>
 
+#include "common/text/printable.h"
 #include "common/training/input_error.h"
-#include "common/training/strings.h"
 
 namespace muster {
 namespace {
 
 [[noreturn]] void Refuse(std::string_view pattern, const std::string& reason) {
-  throw InputError("tokenizer.json: the pattern " + Excerpt(pattern) + " is not supported (" +
+  throw InputError("tokenizer.json: the pattern " + Quoted(pattern) + " is not supported (" +
                    reason + "): choose another model");
 }
 
@@ -78,7 +78,7 @@ std::optional<Regex::Match> Regex::Find(std::string_view text, size_t from) cons
   if (result == PCRE2_ERROR_JIT_STACKLIMIT) result = match(PCRE2_NO_JIT);
   if (result == PCRE2_ERROR_NOMATCH) return std::nullopt;
   if (result < 0) {
-    throw InputError("the tokenizer's pattern cannot split " + Excerpt(text.substr(from)) + " (" +
+    throw InputError("the tokenizer's pattern cannot split " + Quoted(text.substr(from)) + " (" +
                      ErrorText(result) + "): remove that text");
   }
   const size_t* bounds = pcre2_get_ovector_pointer(data.get());

@@ -34,7 +34,7 @@ class FileTokenizer final : public Tokenizer {
       : normalizer_(file),
         pre_tokenizer_(file),
         bpe_(file.Object("model"), pre_tokenizer_.is_byte_level()) {
-    for (const JsonValue& token : file.List("added_tokens")) {
+    for (const Json& token : file.List("added_tokens")) {
       AddToken(file.Element("added_tokens", token));
     }
     if (file.Has("post_processor")) AddPostProcessor(file.Object("post_processor"));
@@ -88,7 +88,7 @@ class FileTokenizer final : public Tokenizer {
   void AddPostProcessor(const JsonFields& fields) {
     const std::string type = fields.Text("type");
     if (type == "Sequence") {
-      for (const JsonValue& part : fields.List("processors")) {
+      for (const Json& part : fields.List("processors")) {
         AddPostProcessor(fields.Element("processors", part));
       }
     } else if (type == "TemplateProcessing") {
@@ -101,18 +101,18 @@ class FileTokenizer final : public Tokenizer {
   void AddTemplate(const JsonFields& fields) {
     std::vector<Token> before;
     int texts = 0;
-    for (const JsonValue& part : fields.List("single")) {
-      if (part["Sequence"].has_value()) {
+    for (const Json& part : fields.List("single")) {
+      if (!FieldOf(part, "Sequence").is_null()) {
         ++texts;
         continue;
       }
       const std::string name = fields.Element("single", part).Object("SpecialToken").Text("id");
       const JsonFields special = fields.Object("special_tokens").Object(name);
-      for (const JsonValue& id : special.List("ids")) {
-        if (!id.integer() || *id.integer() < 0 || *id.integer() >= size()) {
+      for (const Json& id : special.List("ids")) {
+        if (!id.is_number_integer() || id < 0 || id >= size()) {
           special.Fail("ids", "must be ids of the vocabulary");
         }
-        (texts == 0 ? before : suffix_).push_back(static_cast<Token>(*id.integer()));
+        (texts == 0 ? before : suffix_).push_back(id.get<Token>());
       }
     }
     if (texts != 1) fields.Fail("single", "must hold the text exactly once");
@@ -131,7 +131,7 @@ class FileTokenizer final : public Tokenizer {
 
 std::unique_ptr<Tokenizer> Tokenizer::ForBytes() { return std::make_unique<ByteTokenizer>(); }
 
-std::unique_ptr<Tokenizer> Tokenizer::FromJson(const JsonValue& json) {
+std::unique_ptr<Tokenizer> Tokenizer::FromJson(const Json& json) {
   const JsonFields file(json, "tokenizer.json");
   // The dataset does its own truncation and padding, and the decoder has no say in the ids.
   file.AllowOnly({"version", "truncation", "padding", "added_tokens", "normalizer", "pre_tokenizer",

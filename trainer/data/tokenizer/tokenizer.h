@@ -3,14 +3,13 @@
 
 #include <cstdint>
 #include <memory>
+#include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 namespace muster {
-
-class JsonValue;
 
 using Token = int32_t;
 
@@ -23,7 +22,7 @@ class Tokenizer {
   static std::unique_ptr<Tokenizer> ForBytes();
 
   // From tokenizer.json. Throws InputError, which names any part that is not supported.
-  static std::unique_ptr<Tokenizer> FromJson(const JsonValue& json);
+  static std::unique_ptr<Tokenizer> FromJson(const nlohmann::ordered_json& json);
 
   virtual ~Tokenizer() = default;
 

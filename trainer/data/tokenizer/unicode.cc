@@ -7,14 +7,14 @@
 #include <memory>
 #include <stdexcept>
 
+#include "absl/strings/ascii.h"
+
 namespace muster {
 namespace {
 
 const utf8proc_uint8_t* BytesOf(std::string_view text) {
   return reinterpret_cast<const utf8proc_uint8_t*>(text.data());
 }
-
-bool IsAscii(unsigned char byte) { return byte < 0x80; }
 
 }  // namespace
 
@@ -60,7 +60,7 @@ std::string WithCase(std::string_view text, bool upper) {
 }
 
 std::string Normalized(std::string_view text, bool composed, bool compatible) {
-  if (std::ranges::all_of(text, IsAscii)) return std::string(text);
+  if (std::ranges::all_of(text, absl::ascii_isascii)) return std::string(text);
   const int options = UTF8PROC_STABLE | (composed ? UTF8PROC_COMPOSE : UTF8PROC_DECOMPOSE) |
                       (compatible ? UTF8PROC_COMPAT : 0);
   utf8proc_uint8_t* bytes = nullptr;
@@ -69,15 +69,6 @@ std::string Normalized(std::string_view text, bool composed, bool compatible) {
   if (size < 0) throw std::runtime_error(utf8proc_errmsg(size));
   const std::unique_ptr<void, void (*)(void*)> owner(bytes, std::free);
   return {bytes, bytes + size};
-}
-
-std::string Replaced(std::string_view text, std::string_view from, std::string_view to) {
-  std::string result;
-  for (size_t at = text.find(from); at != std::string_view::npos; at = text.find(from)) {
-    result.append(text.substr(0, at)).append(to);
-    text.remove_prefix(at + from.size());
-  }
-  return result.append(text);
 }
 
 }  // namespace muster

@@ -18,7 +18,4 @@ std::string_view WithoutTrailingSpace(std::string_view text);
 std::string WithCase(std::string_view text, bool upper);
 std::string Normalized(std::string_view text, bool composed, bool compatible);
 
-// `from` is not empty.
-std::string Replaced(std::string_view text, std::string_view from, std::string_view to);
-
 }  // namespace muster
