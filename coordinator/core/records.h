@@ -2,7 +2,9 @@
 #pragma once
 
 #include <algorithm>
+#include <vector>
 
+#include "absl/time/time.h"
 #include "common/jobs/states.h"
 #include "muster/store/v1/records.pb.h"
 
@@ -15,8 +17,24 @@ using records::NodeRecord;
 using records::PartRecord;
 using records::UsageRecord;
 
+// Older use has no bearing on the fair share after a restart.
+inline constexpr absl::Duration kUsageMemory = absl::Hours(24 * 60);
+
+// What the store holds for a coordinator that is starting.
+struct StoredState {
+  int64_t epoch = 1;
+  int64_t last_job_sequence = 0;
+  std::vector<JobRecord> unfinished_jobs;
+  std::vector<NodeRecord> nodes;
+  std::vector<UsageRecord> recent_usage;  // Of the last kUsageMemory.
+};
+
+inline bool IsPending(const JobRecord& job) { return job.state() == records::JOB_STATE_PENDING; }
 inline bool IsFinal(const JobRecord& job) { return job.state() >= records::JOB_STATE_SUCCEEDED; }
 inline bool IsRunning(const JobRecord& job) { return job.state() == records::JOB_STATE_RUNNING; }
+
+static_assert(kApiWords<JobState>.size() == records::JobState_MAX);
+static_assert(kApiWords<AttemptOutcome>.size() == records::Outcome_MAX);
 inline JobState StateOf(const JobRecord& job) { return static_cast<JobState>(job.state()); }
 inline AttemptOutcome OutcomeOf(const AttemptRecord& attempt) {
   return static_cast<AttemptOutcome>(attempt.outcome());
@@ -30,6 +48,10 @@ inline bool IsMisfit(const AttemptRecord& attempt) {
 inline std::string_view QueueOf(const v1::JobSpec& spec) {
   if (spec.queue().empty()) return "default";
   return spec.queue();
+}
+
+inline bool IsPreemptible(const v1::JobSpec& spec) {
+  return !spec.has_preemptible() || spec.preemptible();
 }
 
 // The job must have an attempt.

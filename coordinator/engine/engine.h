@@ -15,7 +15,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/synchronization/mutex.h"
 #include "coordinator/core/cluster.h"
-#include "coordinator/core/job_view.h"
+#include "coordinator/core/describe/job_view.h"
 #include "coordinator/engine/engine_observer.h"
 #include "coordinator/engine/job_signals.h"
 #include "coordinator/security/access.h"

@@ -8,7 +8,7 @@
 #include "absl/log/log.h"
 #include "absl/strings/str_cat.h"
 #include "common/os/host_lock.h"
-#include "common/os/status_file.h"
+#include "common/os/daemon/status_file.h"
 #include "common/status/macros.h"
 #include "common/text/printable.h"
 #include "common/text/units.h"

@@ -2,7 +2,7 @@
 // Only the leader listens, so whoever tries all of the addresses finds it.
 #pragma once
 
-#include "common/os/daemon.h"
+#include "common/os/daemon/daemon.h"
 #include "coordinator/engine/server.h"
 
 namespace muster {

@@ -2,7 +2,7 @@
 
 #include "absl/strings/str_replace.h"
 #include "common/config/daemon_flags.h"
-#include "common/os/json_logs.h"
+#include "common/os/daemon/json_logs.h"
 #include "common/status/macros.h"
 #include "common/text/printable.h"
 #include "coordinator/blobs/retention/history.h"

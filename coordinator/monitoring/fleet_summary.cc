@@ -21,11 +21,11 @@ std::string BestPrecisionOf(const v1::Device& device) {
   return "fp32";
 }
 
-FleetSummary::GpuState StateOf(const v1::Node& node, const v1::Device& gpu) {
+FleetSummary::GpuState GpuStateOf(const v1::Node& node, const v1::Device& gpu) {
   if (!gpu.fault().empty()) return FleetSummary::kFaulty;
   if (!gpu.job_id().empty()) return FleetSummary::kBusy;
-  if (gpu.drained() || node.state() == "draining") return FleetSummary::kDrained;
-  const bool is_usable = node.state() == "ready" && gpu.unavailable_reason().empty();
+  if (gpu.drained() || StateOf(node) == NodeState::kDraining) return FleetSummary::kDrained;
+  const bool is_usable = StateOf(node) == NodeState::kReady && gpu.unavailable_reason().empty();
   return is_usable ? FleetSummary::kFree : FleetSummary::kUnavailable;
 }
 
@@ -49,7 +49,7 @@ class Summarizer {
                                             Printable(device.fault().substr(0, 300))));
       }
       brief.add_kinds(KindOf(device));
-      brief.mutable_states()->push_back(StateOf(node, device));
+      brief.mutable_states()->push_back(GpuStateOf(node, device));
       brief.add_jobs(IndexOf(cluster.FindJob(device.job_id())));
       const v1::Telemetry& readings = device.telemetry();
       brief.add_utilization(readings.has_utilization_percent()
@@ -102,7 +102,7 @@ absl::StatusOr<std::shared_ptr<const v1::GetFleetResponse>> FleetSummary::Get() 
     RETURN_IF_ERROR(engine_.Read([&](EngineState& state) {
       const absl::Time start = engine_.Now();
       const std::vector<v1::Node> page =
-          state.cluster.ListNodes(after, kNodesPerPage, [](const v1::Node&) { return true; });
+          state.cluster.nodes().List(after, kNodesPerPage);
       for (const v1::Node& node : page) summarizer.Add(node, state.cluster);
       count = page.size();
       if (count > 0) after = page.back().name();

@@ -2,7 +2,7 @@
 
 #include "common/status/macros.h"
 #include "common/version.h"
-#include "coordinator/core/shares.h"
+#include "coordinator/core/describe/shares.h"
 #include "prometheus/gauge.h"
 #include "prometheus/registry.h"
 #include "prometheus/text_serializer.h"

@@ -1,7 +1,7 @@
 #include "coordinator/security/access.h"
 
 #include "absl/strings/str_cat.h"
-#include "coordinator/core/privacy.h"
+#include "coordinator/core/describe/privacy.h"
 
 namespace muster {
 namespace {
@@ -25,6 +25,9 @@ const Permission kPermissions[] = {
     {"/muster.v1.JobService/ListJobs", kReaders},
     {"/muster.v1.JobService/WatchJob", kReaders},
     {"/muster.v1.JobService/ExplainJob", kReaders},
+    {"/muster.v1.JobService/ShowJobs", kReaders},
+    {"/muster.v1.JobService/ShowStatus", kReaders},
+    {"/muster.v1.JobService/FollowJob", kReaders},
     {"/muster.v1.NodeService/ListNodes", kReaders},
     {"/muster.v1.NodeService/DrainNode", kAdmins},
     {"/muster.v1.SecretService/", kOwners},
@@ -115,7 +118,7 @@ void HidePrivateParts(const Credential& caller, const JobRecord& record, v1::Job
   if (job.has_sweep()) job.mutable_sweep()->clear_values();
   if (job.has_progress()) job.mutable_progress()->clear_metrics();
   if (job.has_root_cause()) hide_cause(*job.mutable_root_cause());
-  const bool is_public = job.state() == "pending" && !HasPrivateNeeds(record.spec());
+  const bool is_public = StateOf(job) == JobState::kPending && !HasPrivateNeeds(record.spec());
   if (!is_public && !job.state_reason().empty()) job.set_state_reason(hidden);
   job.clear_checkpoint();
   for (v1::TimelineEvent& event : *job.mutable_timeline()) event.set_description(event.kind());

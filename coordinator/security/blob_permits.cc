@@ -62,11 +62,13 @@ absl::StatusOr<std::vector<std::string>> BlobPermits::LackingOnNode(
   using Jobs = std::vector<JobRecord>;
   const auto jobs_there = [&](EngineState& state) -> absl::StatusOr<Jobs> {
     Jobs jobs;
-    for (const JobRecord* job : state.cluster.JobsOn(node)) {
+    const LiveNode* known = state.cluster.nodes().Find(node);
+    if (known == nullptr) return jobs;
+    for (const auto& [id, part] : known->parts) {
       // Only what matters here, since a job may have thousands of attempts.
-      JobRecord& part = jobs.emplace_back();
-      *part.mutable_spec() = job->spec();
-      *part.add_attempts() = LastAttempt(*job);
+      JobRecord& job = jobs.emplace_back();
+      *job.mutable_spec() = part.job->spec();
+      *job.add_attempts() = LastAttempt(*part.job);
     }
     return jobs;
   };

@@ -6,8 +6,9 @@
 #include "common/status/macros.h"
 #include "common/text/names.h"
 #include "coordinator/blobs/disk_space.h"
-#include "coordinator/core/attempt.h"
-#include "coordinator/core/job_folder.h"
+#include "coordinator/core/jobs/attempt.h"
+#include "coordinator/core/jobs/job_folder.h"
+#include "coordinator/core/nodes/joining.h"
 #include "coordinator/services/services.h"
 #include "muster/v1/agent_service.grpc.pb.h"
 
@@ -90,7 +91,7 @@ class Session final : public SyncReactor,
 
   void OnDone() override {
     backend_.engine.Post([self = std::move(self_)](EngineState& state, absl::Time /*now*/) {
-      state.cluster.Disconnect(self->agent_.name, self->id_);
+      state.cluster.nodes().Disconnect(self->agent_.name, self->id_);
       state.links.erase(self->id_);
       return absl::OkStatus();
     });
@@ -111,6 +112,14 @@ class Session final : public SyncReactor,
   std::optional<grpc::Status> closing_ ABSL_GUARDED_BY(mutex_);
 };
 
+// A node's part in a running attempt, for use outside the engine's lock.
+struct NodesPart {
+  std::string job_id;
+  std::string owner;
+  int attempt = 0;
+  int node_index = 0;
+};
+
 class AgentService final
     : public v1::AgentService::WithCallbackMethod_Sync<
           v1::AgentService::WithCallbackMethod_ServeExec<v1::AgentService::Service>> {
@@ -129,19 +138,18 @@ class AgentService final
 
   grpc::Status AppendLog(grpc::ServerContext* call, const v1::AppendLogRequest* request,
                          v1::AppendLogResponse* response) override {
-    std::string owner;
-    const absl::StatusOr<Cluster::Part> part = PartOf(*call, request->attempt_id(), &owner);
+    const absl::StatusOr<NodesPart> part = PartOf(*call, request->attempt_id());
     if (!part.ok()) return ToGrpc(part.status());
     DiskShares& shares = backend_.shares;
     const auto locate = request->events() ? &LogStore::EventsOf : &LogStore::PathOf;
     const fs::path log = (backend_.logs.*locate)(part->job_id, part->attempt, part->node_index);
     const int64_t size_before = FileSize(log);
     if (request->offset() > size_before - std::ssize(request->data())) {
-      const absl::Status room = shares.CheckJobsLog(owner);
+      const absl::Status room = shares.CheckJobsLog(part->owner);
       if (!room.ok()) return ToGrpc(shares.HoldBack(part->job_id, room));
     }
     const absl::StatusOr<int64_t> size = LogStore::Append(log, request->offset(), request->data());
-    if (size.ok()) shares.usage().NoteLog({owner, part->job_id}, *size - size_before);
+    if (size.ok()) shares.usage().NoteLog({part->owner, part->job_id}, *size - size_before);
     if (!request->events()) backend_.signals.LogGrew(part->job_id);
     response->set_size_bytes(size.value_or(0));
     return ToGrpc(shares.HoldBack(part->job_id, WithDiskFull(size.status())));
@@ -149,7 +157,7 @@ class AgentService final
 
   grpc::Status GetSupplies(grpc::ServerContext* call, const v1::GetSuppliesRequest* request,
                            v1::GetSuppliesResponse* response) override {
-    const absl::StatusOr<Cluster::Part> part = PartOf(*call, request->attempt_id());
+    const absl::StatusOr<NodesPart> part = PartOf(*call, request->attempt_id());
     if (!part.ok()) return ToGrpc(part.status());
     response->set_sealing_key(backend_.vault.KeyOfAttempt(request->attempt_id()));
     if (request->only_key()) return grpc::Status::OK;
@@ -167,14 +175,13 @@ class AgentService final
   }
 
  private:
-  absl::StatusOr<Cluster::Part> PartOf(const grpc::ServerContext& call,
-                                       const std::string& attempt_id,
-                                       std::string* owner = nullptr) const {
+  absl::StatusOr<NodesPart> PartOf(const grpc::ServerContext& call,
+                                       const std::string& attempt_id) const {
     const std::string node = backend_.credentials.CallerOf(call).name;
-    return backend_.engine.Read([&](EngineState& state) -> absl::StatusOr<Cluster::Part> {
-      if (const auto part = state.cluster.FindPart(node, attempt_id)) {
-        if (owner != nullptr) *owner = state.cluster.FindJob(part->job_id)->owner();
-        return *part;
+    return backend_.engine.Read([&](EngineState& state) -> absl::StatusOr<NodesPart> {
+      if (const LiveNode::Part* part = state.cluster.nodes().FindPart(node, attempt_id)) {
+        const JobRecord& job = *part->job;
+        return NodesPart{job.id(), job.owner(), job.attempts_size(), part->node_index};
       }
       return ApiError(v1::ERROR_REASON_ATTEMPT_NOT_FOUND,
                       "the attempt is over, or is not on this node");
@@ -190,7 +197,7 @@ class AgentService final
     const absl::MutexLock lock(delivery_mutex_);
     std::string changed_job;
     const auto take = [&](EngineState& state, absl::Time /*now*/) {
-      if (state.cluster.FindPart(node, request.attempt_id())) {
+      if (state.cluster.nodes().FindPart(node, request.attempt_id())) {
         return absl::UnavailableError("the attempt is still under way");
       }
       absl::StatusOr<JobRecord> job = state.FindJob(JobOfAttempt(request.attempt_id()));
@@ -272,7 +279,7 @@ class AgentService final
       return c.role == kAgentRole && c.name == request.name();
     };
     const bool is_held = !backend_.credentials.Select(holds_name).empty();
-    RETURN_IF_ERROR(state.cluster.CheckJoin(request, is_held));
+    RETURN_IF_ERROR(CheckJoin(request, state.cluster.nodes().Find(request.name()), is_held, state.cluster.options()));
     const Credential added = {DigestOf(request.token()), std::string(kAgentRole), request.name()};
     // An expired token is still in the store.
     const auto has_token = [&](const Credential& c) {

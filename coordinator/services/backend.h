@@ -4,7 +4,7 @@
 #include "coordinator/blobs/blob_store.h"
 #include "coordinator/blobs/retention/disk_shares.h"
 #include "coordinator/blobs/retention/job_changes.h"
-#include "coordinator/core/job_view.h"
+#include "coordinator/core/describe/job_view.h"
 #include "coordinator/engine/config_watcher.h"
 #include "coordinator/engine/engine.h"
 #include "coordinator/engine/job_signals.h"

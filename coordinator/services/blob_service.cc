@@ -6,7 +6,7 @@
 #include "common/status/macros.h"
 #include "common/text/units.h"
 #include "coordinator/blobs/disk_space.h"
-#include "coordinator/core/attempt.h"
+#include "coordinator/core/jobs/attempt.h"
 #include "coordinator/services/services.h"
 
 namespace muster {

@@ -174,7 +174,7 @@ class ExecRelay::Caller final : public RelayEnd<v1::ExecRequest, v1::ExecRespons
                                                             " holds secrets, so only its owner, ",
                                                             job.owner(), ", may enter it"));
           }
-          ASSIGN_OR_RETURN(std::string chosen, state.cluster.OfferExec(id, job, start.rank()));
+          ASSIGN_OR_RETURN(std::string chosen, state.cluster.execs().Offer(id, job, start.rank()));
           state.store.Audit(
               {now, user.name, "job.exec", job.id(), absl::StrCat("rank ", start.rank())});
           const absl::MutexLock lock(lobby->mutex);
@@ -190,7 +190,7 @@ class ExecRelay::Caller final : public RelayEnd<v1::ExecRequest, v1::ExecRespons
   void StopWaiting() {
     if (lobby_->waiting.erase(id_) == 0) return;
     engine_.Post([id = id_](EngineState& state, absl::Time /*now*/) {
-      state.cluster.WithdrawExec(id);
+      state.cluster.execs().Withdraw(id);
       return absl::OkStatus();
     });
   }

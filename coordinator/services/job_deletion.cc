@@ -68,7 +68,7 @@ absl::Status CheckMayGo(const Cluster& cluster, const std::vector<JobRecord>& jo
     return InvalidRequest(absl::StrCat("nothing was deleted, since job ", job.id(), " is still ",
                                        Name(StateOf(job)), "; `muster stop ", job.id(), "` ends it"));
   }
-  const JobRecord* later = cluster.FindJobAfter(ids);
+  const JobRecord* later = cluster.jobs().FindDependent(ids);
   if (later == nullptr) return absl::OkStatus();
   return InvalidRequest(absl::StrCat("nothing was deleted, since job ", later->id(),
                                      " needs these files through `after`; wait for it, or stop "

@@ -10,7 +10,7 @@
 #include "common/text/printable.h"
 #include "common/text/units.h"
 #include "common/text/words.h"
-#include "coordinator/core/job_view.h"
+#include "coordinator/core/describe/job_view.h"
 
 namespace muster {
 namespace {
@@ -132,7 +132,7 @@ absl::Status ListNodes(const Cluster& cluster, const v1::ListNodesRequest& reque
              return found != node.labels().end() && found->second == label.second;
            });
   };
-  for (v1::Node& node : cluster.ListNodes(page.last(), page.room() + 1, is_wanted)) {
+  for (v1::Node& node : cluster.nodes().List(page.last(), page.room() + 1, is_wanted)) {
     if (page.room() == 0) {
       response.set_next_page_token(page.NextToken());
       break;

@@ -20,7 +20,7 @@ class NodeService final : public v1::NodeService::Service {
                          v1::DrainNodeResponse* response) override {
     return ToGrpc(backend_.Write(*call, [&](EngineState& state, const Credential& caller,
                                             absl::Time now) {
-      ASSIGN_OR_RETURN(*response->mutable_node(), state.cluster.Drain(*request, now));
+      ASSIGN_OR_RETURN(*response->mutable_node(), state.cluster.nodes().Drain(*request, now));
       state.store.Audit(
           {now, caller.name, request->undrain() ? "node.undrain" : "node.drain", request->node(),
            request->device().empty() ? "" : "GPU " + request->device().substr(0, 128)});

@@ -3,7 +3,7 @@
 #include "common/rpc/time.h"
 #include "common/text/printable.h"
 #include "common/text/units.h"
-#include "coordinator/core/spec/validate.h"
+#include "coordinator/core/spec/check.h"
 #include "coordinator/services/services.h"
 #include "muster/v1/secrets.grpc.pb.h"
 

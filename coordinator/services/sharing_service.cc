@@ -5,10 +5,10 @@
 #include "common/rpc/time.h"
 #include "common/text/printable.h"
 #include "common/text/words.h"
-#include "coordinator/core/accounting.h"
-#include "coordinator/core/history.h"
-#include "coordinator/core/shares.h"
-#include "coordinator/scheduler/membership.h"
+#include "coordinator/core/jobs/accounting.h"
+#include "coordinator/core/describe/simulator_files.h"
+#include "coordinator/core/describe/shares.h"
+#include "coordinator/scheduler/sharing/membership.h"
 #include "coordinator/services/services.h"
 #include "muster/v1/sharing.grpc.pb.h"
 
@@ -54,8 +54,10 @@ absl::Status GetUsage(Engine& engine, const v1::GetUsageRequest& request,
     millis[group] += usage.gpu_millis();
   };
   RETURN_IF_ERROR(engine.Read([&](EngineState& state) {
-    for (const JobRecord* job : state.cluster.RunningJobs()) {
-      std::ranges::for_each(UnbookedUsage(*job, state.cluster.now()), add);
+    const scheduler::Running& all = state.cluster.scheduler_state().running;
+    for (const auto& [sequence, running] : all.jobs()) {
+      const JobRecord& job = *state.cluster.FindJob(running.ticket.job_id);
+      std::ranges::for_each(UnbookedUsage(job, state.cluster.now()), add);
     }
     return state.store.VisitUsage(first_hour, end_hour, add);
   }));

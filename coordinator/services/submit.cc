@@ -8,14 +8,16 @@
 #include "common/text/printable.h"
 #include "common/text/units.h"
 #include "common/text/words.h"
-#include "coordinator/core/adaptation.h"
-#include "coordinator/core/admission.h"
-#include "coordinator/core/hardware.h"
+#include "coordinator/core/jobs/adaptation.h"
+#include "coordinator/core/scheduling/admission.h"
+#include "coordinator/core/scheduling/hardware.h"
 #include "coordinator/core/spec/job_file.h"
 #include "coordinator/core/spec/sweep.h"
 #include "coordinator/core/spec/trainer.h"
-#include "coordinator/core/ticket.h"
+#include "coordinator/core/scheduling/ticket.h"
+#include "coordinator/core/nodes/bad_node_detector.h"
 #include "coordinator/services/earlier_jobs.h"
+#include "coordinator/core/describe/plans.h"
 
 namespace muster {
 namespace {
@@ -48,11 +50,11 @@ void AwaitAnswersAboutPaths(Engine& engine, const v1::JobSpec& spec) {
   const std::vector<std::string> paths = PathsNeededBy(spec);
   if (paths.empty()) return;
   const auto ask = [&](EngineState& state, absl::Time now) {
-    state.cluster.AskForPaths(paths, now);
+    state.cluster.paths().AskAfresh(paths, now);
     return absl::OkStatus();
   };
   engine.Write(ask).IgnoreError();
-  const auto is_answered = [&](EngineState& state) { return state.cluster.HasAnswersFor(paths); };
+  const auto is_answered = [&](EngineState& state) { return state.cluster.paths().HasAnswersFor(paths); };
   for (int waited_ms = 0; waited_ms < kPathPatienceMs && !engine.Read(is_answered);
        waited_ms += 2) {
     absl::SleepFor(absl::Milliseconds(2));
@@ -81,7 +83,7 @@ absl::Status CheckLimits(const Cluster& cluster, const std::string& user, const 
                                   ", and this has ", grid.size(), "; split it"),
                      "sweep_jobs");
   }
-  if (cluster.WouldExceed(user, grid.size(), limits.pending_jobs)) {
+  if (cluster.jobs().WouldExceed(user, grid.size(), limits.pending_jobs)) {
     return OverLimit(absl::StrCat("a user may have ", Count(limits.pending_jobs, "pending job"),
                                   "; wait for some to start, stop some"),
                      "pending_jobs");
@@ -149,7 +151,7 @@ absl::StatusOr<NewJobs> AdmitAll(EngineState& state, const Vault& vault, const C
     if (const auto problem = ApplyTrustedModels(options.trusted_models, point.spec)) {
       return InvalidField(*problem);
     }
-    ASSIGN_OR_RETURN(Admitted admitted, Admit(std::move(point.spec), state.cluster.fleet(), options,
+    ASSIGN_OR_RETURN(Admitted admitted, Admit(std::move(point.spec), state.cluster.nodes().fleet(), options,
                                               wait_for_hardware));
     result.notes.insert(admitted.notes.begin(), admitted.notes.end());
     if (i > 0 && keep == Keep::kFirst) continue;
@@ -190,7 +192,7 @@ void GrantFilesOf(const Backend& backend, const Credential& caller, const v1::Jo
 
 absl::StatusOr<std::optional<JobRecord>> FindEarlier(EngineState& state, const JobRecord& job) {
   if (job.request_id().empty()) return std::nullopt;
-  if (const JobRecord* earlier = state.cluster.FindUnstoredRequest(job.owner(), job.request_id())) {
+  if (const JobRecord* earlier = state.cluster.jobs().FindRequest(job.owner(), job.request_id())) {
     return *earlier;
   }
   return state.store.FindRequest(job.owner(), job.request_id());
@@ -227,7 +229,7 @@ absl::StatusOr<v1::PlanJobResponse> PlanJob(const Backend& backend, const Creden
                                                       request.wait_for_hardware(), Keep::kFirst));
     if (request.check_only()) return v1::PlanJobResponse();
     const JobRecord& first = admitted.jobs.front();
-    v1::PlanJobResponse plan = state.cluster.Plan(first);
+    v1::PlanJobResponse plan = PlanFor(state.cluster, first);
     plan.mutable_notes()->Add(admitted.notes.begin(), admitted.notes.end());
     plan.add_notes(ResumeNote(first));
     if (first.has_sweep()) {

@@ -202,7 +202,7 @@ class UserService final : public v1::UserService::Service {
       return InvalidRequest("a cluster may have 10,000 users; remove some with `muster user rm`");
     }
     ASSIGN_OR_RETURN(const Credential added, CredentialFor(request, exists ? &*old : nullptr,
-                                                           state.cluster.last_job_sequence() + 1));
+                                                           state.cluster.jobs().last_sequence() + 1));
     if (!exists) backend_.permits.holdings().Forget(added.name);
     backend_.credentials.Remove(
         [&](const Credential& c) { return IsPersonRole(c.role) && c.name == added.name; },
@@ -267,7 +267,7 @@ class UserService final : public v1::UserService::Service {
                  : NoSuchUser(name);
     }
     for (const auto& [secret, updated] : secrets) state.store.DeleteSecret(name, secret);
-    if (request.node()) state.cluster.Retire(name, entry.time);
+    if (request.node()) state.cluster.nodes().Retire(name, entry.time);
     entry.action = request.node() ? "node.revoke" : "user.remove";
     entry.subject = name;
     return absl::OkStatus();

@@ -10,7 +10,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "coordinator/core/cluster.h"
+#include "coordinator/core/records.h"
 #include "coordinator/store/job_rows.h"
 #include "coordinator/store/sql.h"
 

@@ -5,7 +5,6 @@
 #include "absl/time/clock.h"
 #include "common/rpc/errors.h"
 #include "common/status/macros.h"
-#include "common/text/names.h"
 #include "common/text/printable.h"
 #include "coordinator/monitoring/scrape.h"
 #include "coordinator/security/credentials.h"
@@ -19,18 +18,14 @@ namespace {
 constexpr size_t kMaxRequestBytes = 1 << 20;
 
 absl::Status FindNode(const Cluster& cluster, const std::string& name, v1::Node& node) {
-  if (IsValidName(name)) {
-    // No valid name lies between this and `name`.
-    std::string before = name + '\x7f';
-    --before[name.size() - 1];
-    std::vector<v1::Node> next = cluster.ListNodes(before, 1, [](const v1::Node&) { return true; });
-    if (!next.empty() && next.front().name() == name) {
-      node = std::move(next.front());
-      for (v1::Python& python : *node.mutable_pythons()) python.clear_packages();
-      return absl::OkStatus();
-    }
+  const LiveNode* known = cluster.nodes().Find(name);
+  if (known == nullptr || known->is_retired()) {
+    return ApiError(v1::ERROR_REASON_NODE_NOT_FOUND,
+                    absl::StrCat("there is no node ", Quoted(name)));
   }
-  return ApiError(v1::ERROR_REASON_NODE_NOT_FOUND, absl::StrCat("there is no node ", Quoted(name)));
+  node = known->Describe();
+  for (v1::Python& python : *node.mutable_pythons()) python.clear_packages();
+  return absl::OkStatus();
 }
 
 }  // namespace

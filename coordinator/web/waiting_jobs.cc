@@ -2,8 +2,8 @@
 
 #include <ranges>
 
-#include "coordinator/core/job_view.h"
-#include "coordinator/core/privacy.h"
+#include "coordinator/core/describe/job_view.h"
+#include "coordinator/core/describe/privacy.h"
 
 namespace muster {
 namespace {

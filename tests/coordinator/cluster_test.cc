@@ -4,6 +4,7 @@
 
 #include "common/files/digest.h"
 #include "tests/coordinator/nodes.h"
+#include "coordinator/core/describe/plans.h"
 
 namespace muster {
 namespace {
@@ -210,7 +211,7 @@ TEST_F(ClusterTest, ResultsThatWaitForRoomAreWaitedForUnlessTheJobIsStopped) {
   const std::string patient = Submit(MakeSpec(1));
   Reach("a", v1::ATTEMPT_PHASE_ENDED);
   refuse_for(patient, 3600);
-  EXPECT_EQ(cluster_->WhyNoRoom(jobs_[patient]), "the disk is full");
+  EXPECT_EQ(cluster_->jobs().At(patient).saving.WhyNoRoom(), "the disk is full");
   Reach("a", v1::ATTEMPT_PHASE_SAVED);
   EXPECT_EQ(jobs_[patient].state(), records::JOB_STATE_SUCCEEDED);
 
@@ -293,7 +294,7 @@ TEST_F(ClusterTest, RestartsBackOffWhileTheyFailAtOnce) {
     const absl::Time failed = now_;
     if (seconds == 4) Restart();
     while (!IsRunning(jobs_[id])) {
-      ASSERT_EQ(cluster_->ExplainWaiting(jobs_[id]).wait(), "backoff");
+      ASSERT_EQ(ExplainWaiting(*cluster_, jobs_[id]).wait(), "backoff");
       Pass(Cluster::kTickInterval);
     }
     EXPECT_EQ(now_ - failed, absl::Seconds(seconds));
@@ -310,7 +311,7 @@ TEST_F(ClusterTest, AJobThatWouldStartOverWaitsAWhileForItsLostNode) {
   AddNode("b", {kA100});
   Pass(absl::Hours(1));
   Pass(absl::Minutes(3), {"a"});
-  EXPECT_THAT(cluster_->ExplainWaiting(jobs_[id]).summary(), HasSubstr("time to come back"));
+  EXPECT_THAT(ExplainWaiting(*cluster_, jobs_[id]).summary(), HasSubstr("time to come back"));
   Connect("a");
   EXPECT_TRUE(IsRunning(jobs_[id]) && jobs_[id].attempts_size() == 1);
   Pass(absl::Minutes(8), {"a"});
@@ -330,10 +331,10 @@ TEST_F(ClusterTest, TheEndOfAnEarlierJobChangesNoneThatStillWaits) {
     Reach("a", v1::ATTEMPT_PHASE_SAVED);
   }
   EXPECT_LE(jobs_stored_, 2 * kJobs);
-  EXPECT_EQ(cluster_->ExplainWaiting(jobs_[last]).summary(),
+  EXPECT_EQ(ExplainWaiting(*cluster_, jobs_[last]).summary(),
             absl::StrCat("it comes after job ", later.after(kJobs - 1), " (", later.name(), ")"));
   Reach("a", v1::ATTEMPT_PHASE_SAVED);
-  EXPECT_EQ(cluster_->ExplainWaiting(jobs_[last]).wait(), "busy");
+  EXPECT_EQ(ExplainWaiting(*cluster_, jobs_[last]).wait(), "busy");
 }
 
 TEST_F(ClusterTest, ANodeThatStaysAwayIsForgottenUnlessAJobMayReturnToIt) {
@@ -401,7 +402,7 @@ TEST_F(SuspicionTest, ANodeWhoseOwnErrorsFailJobsIsOutUntilAnUndrain) {
   v1::DrainNodeRequest undrain;
   undrain.set_node("a");
   undrain.set_undrain(true);
-  ASSERT_TRUE(cluster_->Drain(undrain, now_).ok());
+  ASSERT_TRUE(cluster_->nodes().Drain(undrain, now_).ok());
   Settle();
   EXPECT_TRUE(IsRunning(jobs_[waiting]));
 }
@@ -444,13 +445,13 @@ TEST_F(SuspicionTest, AnOutageThatPassesCondemnsNoNodeButOneThatOnlyItHasDoes) {
   for (int i = 0; i < 3; ++i) fail_on_a();
   v1::DrainNodeRequest drain;
   drain.set_node("a");
-  ASSERT_TRUE(cluster_->Drain(drain, now_).ok());
+  ASSERT_TRUE(cluster_->nodes().Drain(drain, now_).ok());
   Submit(MakeSpec(1));
   Pass(absl::Seconds(1));
   Reach("b", v1::ATTEMPT_PHASE_SAVED);
   EXPECT_EQ(nodes_["a"].quarantine(), "");
   drain.set_undrain(true);
-  ASSERT_TRUE(cluster_->Drain(drain, now_).ok());
+  ASSERT_TRUE(cluster_->nodes().Drain(drain, now_).ok());
   for (int i = 0; i < 2; ++i) fail_on_a();
   Submit(MakeSpec(1));
   Submit(MakeSpec(1));

@@ -1,4 +1,4 @@
-#include "coordinator/core/missing_files.h"
+#include "coordinator/core/describe/missing_files.h"
 
 #include <gmock/gmock.h>
 

@@ -169,23 +169,21 @@ absl::Status Collector::ListUnheldBlobs() {
   return absl::OkStatus();
 }
 
-absl::Time Collector::UploadStartOn(const std::string& node, const Cluster& cluster) const {
+absl::Time Collector::UploadStartOn(const LiveNode& node) const {
   absl::Time start = absl::InfiniteFuture();
   const auto add = [&](absl::Time time) { start = std::min(start, time - kReportDelay); };
-  for (const JobRecord* job : cluster.JobsOn(node)) {
-    const AttemptRecord& attempt = LastAttempt(*job);
-    for (int i = 0; i < attempt.parts_size(); ++i) {
-      const PartRecord& part = attempt.parts(i);
-      if (NodeOf(attempt, i) != node || Reached(part, v1::ATTEMPT_PHASE_SAVED)) continue;
-      add(absl::Now());
-      // Nobody knows when its last snapshot began, or which files a lost listing had.
-      if (part.phase() == v1::ATTEMPT_PHASE_ENDED || !cluster.IsConnected(node) ||
-          held_.IsLost(part.folder_tree())) {
-        add(ByOwnClock(FromProto(attempt.start_time())));
-      }
-      for (const records::PendingCheckpoint& pending : attempt.pending_checkpoints()) {
-        add(ByOwnClock(FromProto(pending.time())));
-      }
+  for (const auto& [id, own] : node.parts) {
+    const AttemptRecord& attempt = LastAttempt(*own.job);
+    const PartRecord& part = attempt.parts(own.node_index);
+    if (Reached(part, v1::ATTEMPT_PHASE_SAVED)) continue;
+    add(absl::Now());
+    // Nobody knows when its last snapshot began, or which files a lost listing had.
+    if (part.phase() == v1::ATTEMPT_PHASE_ENDED || !node.is_connected() ||
+        held_.IsLost(part.folder_tree())) {
+      add(ByOwnClock(FromProto(attempt.start_time())));
+    }
+    for (const records::PendingCheckpoint& pending : attempt.pending_checkpoints()) {
+      add(ByOwnClock(FromProto(pending.time())));
     }
   }
   return start;
@@ -198,10 +196,10 @@ absl::Status Collector::CatchUp() {
   RETURN_IF_ERROR(engine_.Read([&](EngineState& state) {
     changes_.MoveInto(backlog_);
     oldest_upload_ = absl::InfiniteFuture();
-    for (const scheduler::Node* node : state.cluster.NodesNotLost()) {
-      const absl::Time start = UploadStartOn(node->name, state.cluster);
+    for (const auto& [name, node] : state.cluster.nodes().not_lost()) {
+      const absl::Time start = UploadStartOn(*node);
       oldest_upload_ = std::min(oldest_upload_, start);
-      if (start < now) upload_starts[node->name] = start;
+      if (start < now) upload_starts[name] = start;
     }
     return absl::OkStatus();
   }));

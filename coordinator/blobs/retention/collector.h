@@ -79,7 +79,7 @@ class Collector {
   // Takes in what has been committed, and ends the claims of uploads that are over.
   absl::Status CatchUp();
   // No upload that the node's attempts have under way began earlier.
-  absl::Time UploadStartOn(const std::string& node, const Cluster& cluster) const;
+  absl::Time UploadStartOn(const LiveNode& node) const;
   void NoteUnheld(const std::string& digest);
   void NoteReleased(const std::string& digest, const Release& release);
   void DeleteUnheldBlobs(bool is_short, bool is_full);

@@ -138,7 +138,7 @@ absl::Status Collector::CollectJobs(const Selection& selection) {
   std::optional<Pins> pins;
   const auto find_pins = [&] {
     pins = {.sequence =
-                engine_.Read([](EngineState& state) { return state.cluster.last_job_sequence(); })};
+                engine_.Read([](EngineState& state) { return state.cluster.jobs().last_sequence(); })};
     return ForEachUnfinishedJob([&](const JobRecord& job) {
       AddPins(job, pins->job_ids);
       return absl::OkStatus();
@@ -208,7 +208,7 @@ absl::Status Collector::Collect(std::vector<JobRecord> jobs, std::string_view re
       return newer.sequence() > seen;
     }));
     // A job from this same commit is not in the store yet.
-    if (pins.sequence < state.cluster.last_job_sequence()) return absl::AbortedError("");
+    if (pins.sequence < state.cluster.jobs().last_sequence()) return absl::AbortedError("");
     std::erase_if(jobs, [&](const JobRecord& job) { return pins.job_ids.contains(job.id()); });
     for (JobRecord& job : jobs) {
       job.set_collected(true);

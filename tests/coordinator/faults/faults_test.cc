@@ -193,12 +193,12 @@ class World {
         stream.is_closed = !stream.is_accepted;
         if (stream.is_accepted) accepted_[name] = session;
       }
-      if (accepted_[name] == session && !stream.is_closed && cluster_->IsConnected(name)) {
+      if (accepted_[name] == session && !stream.is_closed && cluster_->nodes().At(name).is_connected()) {
         machine.silence = absl::ZeroDuration();
       }
     }
     if (machine.session == stream.session || truth_.OneIn(2)) return;
-    cluster_->Disconnect(name, stream.session);
+    cluster_->nodes().Disconnect(name, stream.session);
     stream.is_closed = true;
   }
 

@@ -1,7 +1,7 @@
 // The coordinator's store, which holds every commit against the truth.
 #pragma once
 
-#include "coordinator/core/attempt.h"
+#include "coordinator/core/jobs/attempt.h"
 #include "coordinator/core/cluster.h"
 #include "tests/coordinator/faults/model_node.h"
 
@@ -48,7 +48,7 @@ class JudgedStore {
       const bool is_awaited = IsRunning(job) && attempt.id() == LastAttempt(job).id() &&
                               !Reached(record, v1::ATTEMPT_PHASE_ENDED);
       truth_.Require(is_awaited || record.abandoned(), "ranks that run are awaited or given up");
-      truth_.Require(cluster.FindPart(node.description().name(), id).has_value() == is_awaited,
+      truth_.Require((cluster.nodes().FindPart(node.description().name(), id) != nullptr) == is_awaited,
                      "only awaited ranks may send logs");
     }
   }
