@@ -65,12 +65,15 @@ cuda-trainer: $(TREE)/build.ninja
 	$(TREE)/bin/muster-trainer --version | grep NCCL
 
 lint: deps $(TREE)/build.ninja
-	@$(BUILD) --target muster_proto
+	@$(BUILD) --target muster
 	@$(IN_DEPS) .ci/lint $(TREE) $(JOBS)
 
-format: deps
-	@$(IN_DEPS) python sdk/python/generate_api.py
+# `muster` is built from generated files, and then prints one more.
+format: deps $(TREE)/build.ninja
+	@$(IN_DEPS) python .ci/generate.py
 	@$(IN_DEPS) .ci/lint --format
+	@$(BUILD) --target muster
+	@$(IN_DEPS) python .ci/generate.py --muster $(TREE)/bin/muster
 
 bench: build
 	@$(BUILD) --target client_load scheduler_scale simulated_agents submit_latency

@@ -9,7 +9,7 @@ set(service_protos
     muster/v1/nodes.proto muster/v1/secrets.proto muster/v1/sharing.proto)
 add_library(muster_proto STATIC
     muster/store/v1/agent_state.proto muster/store/v1/records.proto muster/v1/errors.proto
-    muster/v1/exec.proto muster/v1/job.proto ${service_protos})
+    muster/v1/exec.proto muster/v1/job.proto muster/v1/job_key.proto muster/v1/views.proto ${service_protos})
 protobuf_generate(TARGET muster_proto IMPORT_DIRS . PROTOC_OUT_DIR ${generated})
 protobuf_generate(TARGET muster_proto IMPORT_DIRS . PROTOC_OUT_DIR ${generated}
     PROTOS ${service_protos} LANGUAGE grpc GENERATE_EXTENSIONS .grpc.pb.h .grpc.pb.cc

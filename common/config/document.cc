@@ -19,10 +19,6 @@ namespace {
 
 using Kind = Value::Kind;
 
-std::string CanonicalKey(std::string_view key) {
-  return absl::StrReplaceAll(absl::AsciiStrToLower(key), {{"-", "_"}});
-}
-
 std::string Describe(const Value& value) {
   if (value.kind == Kind::kText) {
     // The rest of a URL may hold a password.
@@ -50,6 +46,10 @@ void Record(absl::Status& status, const Value& where, std::string_view path,
 }
 
 }  // namespace
+
+std::string CanonicalKey(std::string_view key) {
+  return absl::StrReplaceAll(absl::AsciiStrToLower(key), {{"-", "_"}});
+}
 
 void Field::Fail(std::string_view problem) const { Record(*status_, *value_, path_, problem); }
 
@@ -161,8 +161,7 @@ std::vector<std::pair<std::string, Field>> Field::Entries() const {
   return entries;
 }
 
-void Field::ReadKeys(const std::vector<Key>& keys, const std::vector<std::string_view>& unsupported,
-                     const std::vector<std::string>& nested) const {
+void Field::ReadKeys(const std::vector<Key>& keys, const std::vector<std::string>& nested) const {
   if (!ExpectMap()) return;
   std::set<std::string> seen;
   for (const Value& child : value_->children) {
@@ -173,8 +172,6 @@ void Field::ReadKeys(const std::vector<Key>& keys, const std::vector<std::string
       Child(child, name).Fail("is given twice; keep one");
     } else if (key != keys.end()) {
       if (child.kind != Kind::kNull) key->read(Child(child, name));
-    } else if (std::ranges::count(unsupported, name) > 0) {
-      Child(child, name).Fail("is not supported by this version of Muster; remove it");
     } else if (!child.is_template || !path_.empty()) {
       std::vector<std::string_view> names;
       names.reserve(keys.size());
@@ -201,7 +198,8 @@ absl::StatusOr<Document> Document::Load(const fs::path& path) {
   return Parse(*text, path.native());
 }
 
-void Document::Set(std::span<const std::string> path, Value value) {
+void Document::Set(std::span<const std::string> path, Value value,
+                   const std::vector<std::string>& free_maps) {
   Value* node = &root_;
   for (const std::string& key : path) {
     if (key == "+" && &key == &path.back() && node != &root_ && node->kind != Kind::kMap) {
@@ -215,10 +213,8 @@ void Document::Set(std::span<const std::string> path, Value value) {
       return node == &root_ ? void(root().ExpectMap())
                             : Record(status_, value, node->key, "has no fields to set");
     }
-    // Their keys are the user's own, and the case matters.
-    constexpr std::string_view kFreeMaps[] = {"env", "labels", "sweep", "tags"};
     Value* child =
-        FindChild(*node, key, std::ranges::count(kFreeMaps, CanonicalKey(node->key)) == 0);
+        FindChild(*node, key, std::ranges::count(free_maps, CanonicalKey(node->key)) == 0);
     node = child != nullptr
                ? child
                : &node->children.emplace_back(Value{.key = key, .origin = value.origin});

@@ -17,6 +17,9 @@ namespace muster::config {
 
 class Field;
 
+// As ReadKeys compares it: in lower case, with underscores for dashes.
+std::string CanonicalKey(std::string_view key);
+
 struct Key {
   std::string_view name;
   std::function<void(const Field&)> read;
@@ -46,10 +49,9 @@ class Field {
   // A map with any keys, in the order written.
   std::vector<std::pair<std::string, Field>> Entries() const;
   // A map with fixed keys, in any letter case and with dashes for underscores. Keys without a value
-  // are passed over, and so are a file's templates. `unsupported` ones are refused as such, and
-  // others with the nearest spelling, which may be a `nested` one, such as "resources.gpus".
-  void ReadKeys(const std::vector<Key>& keys, const std::vector<std::string_view>& unsupported = {},
-                const std::vector<std::string>& nested = {}) const;
+  // are passed over, and so are a file's templates. Others are refused with the nearest spelling,
+  // which may be a `nested` one, such as "resources.gpus".
+  void ReadKeys(const std::vector<Key>& keys, const std::vector<std::string>& nested = {}) const;
 
   // Records "ORIGIN: `PATH` PROBLEM".
   void Fail(std::string_view problem) const;
@@ -75,7 +77,9 @@ class Document {
   static absl::StatusOr<Document> Load(const fs::path& path);
 
   // Replaces or adds the value that these keys lead to. A last key of "+" appends to a list.
-  void Set(std::span<const std::string> path, Value value);
+  // Keys match in any spelling, but for those inside the `free_maps`, which are the user's own.
+  void Set(std::span<const std::string> path, Value value,
+           const std::vector<std::string>& free_maps = {});
 
   Field root() { return {root_, "", status_}; }
   // Records an error about a field, at the line of that field or of its closest parent.

@@ -4,8 +4,9 @@
 #include <cmath>
 #include <set>
 
+#include "absl/strings/str_join.h"
+#include "common/text/printable.h"
 #include "common/training/input_error.h"
-#include "common/training/strings.h"
 
 namespace muster {
 namespace {
@@ -13,7 +14,7 @@ namespace {
 std::vector<std::string> LoraTargets(const std::vector<std::string>& asked,
                                      const ModelConfig& config) {
   std::set<std::string> known;
-  for (const LinearLayer& layer : config.LinearLayers()) known.insert(layer.name);
+  for (const LinearLayer& layer : config.linear_layers) known.insert(layer.name);
   std::set<std::string> targets;
   for (const std::string& name : asked) {
     if (name == "all-linear") {
@@ -21,9 +22,9 @@ std::vector<std::string> LoraTargets(const std::vector<std::string>& asked,
     } else if (known.contains(name)) {
       targets.insert(name);
     } else {
-      throw InputError("lora_targets names " + Excerpt(name) + ", which LoRA cannot adapt in a " +
-                       config.model_type + " model: choose from " +
-                       Joined({known.begin(), known.end()}) + ", or all-linear");
+      throw InputError("lora_targets names " + Quoted(name) + ", which LoRA cannot adapt in a " +
+                       config.model_type + " model: choose from " + absl::StrJoin(known, ", ") +
+                       ", or all-linear");
     }
   }
   if (targets.empty()) targets = known;
@@ -33,16 +34,14 @@ std::vector<std::string> LoraTargets(const std::vector<std::string>& asked,
 }  // namespace
 
 TrainerOptions ResolveOptions(TrainerOptions options, const ModelConfig& config) {
-  if (config.architecture == Architecture::kTiny) return options;
+  if (options.is_tiny()) return options;
   const auto is_open = [&](std::string_view name) { return !options.given.contains(name); };
-  if (is_open("method")) options.method = Method::kLora;
+  options = WithModelDefaults(options);
   const bool is_full = options.method == Method::kFull;
-  if (is_open("batch_size")) options.batch_size = kPretrainedBatchSize;
   if (is_open("sequence_length")) {
-    options.sequence_length = std::min<int64_t>(1024, config.max_positions);
+    options.sequence_length = std::min<int64_t>(options.sequence_length, config.max_positions);
   }
-  if (is_open("learning_rate")) options.learning_rate = is_full ? 2e-5 : 2e-4;
-  if (is_open("weight_decay")) options.weight_decay = 0;
+  if (is_open("learning_rate") && is_full) options.learning_rate = 2e-5;
   if (is_open("lora_alpha")) options.lora_alpha = 2.0 * options.lora_rank;
   if (!is_full) options.lora_targets = LoraTargets(options.lora_targets, config);
   if (options.sequence_length > config.max_positions) {

@@ -2,23 +2,22 @@
 
 #include <algorithm>
 
+#include "absl/strings/str_replace.h"
+#include "common/text/printable.h"
 #include "common/training/input_error.h"
-#include "common/training/strings.h"
 
 namespace muster {
 namespace {
 
 std::string FlagFor(std::string_view option) {
-  std::string flag = "--" + std::string(option);
-  std::ranges::replace(flag, '_', '-');
-  return flag;
+  return "--" + absl::StrReplaceAll(option, {{"_", "-"}});
 }
 
 std::string_view OptionFor(std::string_view flag) {
-  for (const TrainerOptionHelp& option : TrainerOptionList()) {
+  for (const TrainerOption& option : TrainerOptionList()) {
     if (FlagFor(option.name) == flag) return option.name;
   }
-  throw InputError("unknown argument " + Excerpt(flag) + ": --help lists the flags");
+  throw InputError("unknown argument " + Quoted(flag) + ": --help lists the flags");
 }
 
 void ThrowIf(const std::optional<TrainerOptionError>& error) {
@@ -47,14 +46,15 @@ TrainerOptions ParseTrainerFlags(std::span<const std::string_view> arguments) {
 
 std::string FlagHelpLine(std::string_view flag, std::string_view description) {
   std::string line = "  " + std::string(flag) + " ";
-  line.resize(std::max<size_t>(line.size(), 28), ' ');
-  return line + std::string(description) + "\n";
+  const std::string indent(28, ' ');
+  line.resize(std::max(line.size(), indent.size()), ' ');
+  return line + absl::StrReplaceAll(description, {{"\n", "\n" + indent}}) + "\n";
 }
 
 std::string TrainerFlagsHelp() {
   std::string text;
-  for (const TrainerOptionHelp& option : TrainerOptionList()) {
-    text += FlagHelpLine(FlagFor(option.name), option.description);
+  for (const TrainerOption& option : TrainerOptionList()) {
+    text += FlagHelpLine(FlagFor(option.name), option.help);
   }
   return text;
 }

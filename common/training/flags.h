@@ -12,7 +12,7 @@ namespace muster {
 // Reads `--name=value` and `--name value`, and checks the result. Throws InputError.
 TrainerOptions ParseTrainerFlags(std::span<const std::string_view> arguments);
 
-// One line for --help, and such a line for each option.
+// One entry for --help, and such an entry for each option.
 std::string FlagHelpLine(std::string_view flag, std::string_view description);
 std::string TrainerFlagsHelp();
 

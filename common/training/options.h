@@ -1,5 +1,5 @@
-// The built-in trainer's settings. The coordinator checks a job's `trainer:` block with the same
-// code that the trainer reads its flags with.
+// The built-in trainer's options, which TrainerSpec in proto/muster/v1/job.proto declares. The
+// coordinator checks a job's `trainer:` block with the same code that reads the trainer's flags.
 #pragma once
 
 #include <cstdint>
@@ -11,79 +11,38 @@
 #include <string_view>
 #include <vector>
 
+#include "common/training/declared_options.h"
+
 namespace muster {
 
 inline constexpr int64_t kMostTrainingSteps = 1'000'000'000;
 inline constexpr int64_t kMostTinySequenceLength = 8192;
-inline constexpr int64_t kPretrainedBatchSize = 8;
 
-enum class Method { kFull, kLora, kQlora };
-enum class DataFormat { kAuto, kText, kJsonl, kCsv };
-enum class OutputKind { kAdapter, kMerged };
-enum class MemoryMode { kAuto, kManual };
-
-// As users write them.
-std::string_view Name(Method method);
-std::string_view Name(DataFormat format);
-std::string_view Name(OutputKind output);
-std::string_view Name(MemoryMode mode);
+// As users write it.
+template <typename Choice>
+  requires requires(Choice choice) { OptionWords(choice); }
+std::string_view Name(Choice choice) {
+  return OptionWords(choice)[static_cast<size_t>(choice)];
+}
 
 // The initial values suit `tiny`. ResolveOptions, in defaults.h, replaces them for other models.
-struct TrainerOptions {
+// Of the options about memory, obey PlanMemory's plan and not the values here.
+struct TrainerOptions : DeclaredOptions {
   bool is_tiny() const { return model == "tiny"; }
 
-  std::string model = "tiny";
-  std::string revision = "main";
-  std::vector<std::string> trusted_models = {};  // The operator's patterns. Empty: any model.
-
-  std::string data = {};
-  DataFormat data_format = DataFormat::kAuto;
-  std::string text_column = {};  // Each of the four is empty unless given.
-  std::string prompt_column = {};
-  std::string completion_column = {};
-  std::string messages_column = {};
-  bool packing = true;
-  double validation_split = 0.05;
-
-  Method method = Method::kFull;
-  int64_t lora_rank = 16;
-  double lora_alpha = 32;
-  double lora_dropout = 0;
-  std::vector<std::string> lora_targets = {};  // Once resolved: names of linear layers, sorted.
-  OutputKind output = OutputKind::kAdapter;    // Of lora and qlora.
-
-  std::optional<double> epochs = {};  // At most one of `epochs` and `steps` is set.
-  std::optional<int64_t> steps = {};
-  int64_t batch_size = 16;  // Sequences per step, over all ranks.
-  int64_t sequence_length = 64;
-  double learning_rate = 3e-3;
-  std::optional<int64_t> warmup_steps = {};
-  double weight_decay = 0.1;
-  double clip_norm = 1.0;
-  int64_t seed = 1;
-
-  MemoryMode memory = MemoryMode::kAuto;  // These five are for PlanMemory; obey its plan.
-  std::optional<int64_t> micro_batch_size = {};
-  std::optional<bool> gradient_checkpointing = {};
-  std::optional<bool> shard_optimizer = {};
-  std::optional<bool> offload_optimizer = {};
-
-  std::optional<int64_t> checkpoint_every_steps = {};  // Takes the place of the interval below.
-  double checkpoint_every_seconds = 600;
-  int64_t keep_checkpoints = 3;
-
-  int64_t layers = 2;
-  int64_t width = 128;
-  int64_t heads = 4;
-
+  std::vector<std::string> trusted_models = {};   // The operator's patterns. Empty: any model.
   std::set<std::string, std::less<>> given = {};  // The names that SetTrainerOption has set.
 };
 
-struct TrainerOptionHelp {
+struct TrainerOption {
   std::string_view name;  // As in the job file; the flag has dashes for underscores.
-  std::string_view description;
+  // Returns what is wrong with the text, if anything.
+  std::optional<std::string> (*set)(const TrainerOption&, std::string_view text, TrainerOptions&);
+  std::string_view least, most;         // Of a number.
+  std::string_view pretrained_default;  // Empty if it is the same as that of `tiny`.
+  std::string_view help;
 };
-std::span<const TrainerOptionHelp> TrainerOptionList();
+std::span<const TrainerOption> TrainerOptionList();
 
 struct TrainerOptionError {
   std::string option;   // As in the job file.
@@ -92,7 +51,10 @@ struct TrainerOptionError {
 
 // Sets one option from its text. `trusted_models` adds to its list.
 std::optional<TrainerOptionError> SetTrainerOption(TrainerOptions& options, std::string_view name,
-                                                   std::string_view value);
+                                                   std::string_view text);
+
+// Unless the model is `tiny`, gives the options that were not set their `pretrained_default`.
+TrainerOptions WithModelDefaults(TrainerOptions options);
 
 // Checks what no single option can: required ones, and those that depend on each other.
 std::optional<TrainerOptionError> CheckTrainerOptions(const TrainerOptions& options);

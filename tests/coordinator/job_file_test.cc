@@ -5,7 +5,12 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "common/jobs/launch.h"
+#include "coordinator/core/spec/keys.h"
+#include "coordinator/core/spec/read.h"
 #include "coordinator/core/spec/sweep.h"
+#include "coordinator/core/spec/trainer.h"
+#include "coordinator/core/spec/validate.h"
+#include "google/protobuf/text_format.h"
 
 namespace muster {
 namespace {
@@ -34,10 +39,10 @@ TEST(JobFile, StoresPrecisionsByTheirUsualNames) {
 
 TEST(JobFile, TakesSlurmTimesAndRefusesAnAmbiguousOne) {
   EXPECT_EQ(FirstJob("command: x\ntime_limit: 24:00:00").spec.time_limit().seconds(), 86400);
-  EXPECT_EQ(FirstJob("trainer:\n data: a.txt\n checkpoint_every: 0:10:00")
-                .spec.trainer()
-                .checkpoint_every(),
-            "600s");
+  const std::string trainer = "trainer:\n data: a.txt\n checkpoint_every: ";
+  EXPECT_EQ(WorkloadOf(FirstJob(trainer + "0:10:00").spec).value().options.checkpoint_every.seconds,
+            600);
+  EXPECT_THAT(Parse(trainer + "2:30").status().message(), HasSubstr("write 2h30m or 2m30s"));
   for (const char* key : {"time_limit", "grace"}) {
     EXPECT_THAT(Parse(absl::StrCat("command: x\n", key, ": 2:30")).status().message(),
                 HasSubstr("write 2h30m or 2m30s"));
@@ -184,6 +189,62 @@ TEST(JobFile, BoundsWhatAliasesAndOverridesExpandTo) {
     change.set_value(absl::StrCat("[&a ", std::string(1000, 'x'), Repeated(", *a", 200), "]"));
   }
   EXPECT_THAT(ParseJobFile(request).status().message(), HasSubstr("16 MiB"));
+}
+
+TEST(JobFile, ReplacesOnlyTheEntriesOfAMapThatItNames) {
+  v1::ParseJobRequest request;
+  request.set_text("env: {A: new, a: added}");
+  const v1::JobSpec base = FirstJob("{command: x, env: {A: old, B: kept}}").spec;
+  const v1::JobSpec spec = ParseJobFile(request, base).value().spec();
+  using Entries = std::map<std::string, std::string>;
+  EXPECT_EQ(Entries(spec.env().begin(), spec.env().end()),
+            (Entries{{"A", "new"}, {"B", "kept"}, {"a", "added"}}));
+}
+
+TEST(JobSpec, IsHeldToWhatItsKeysDeclare) {
+  const std::pair<const char*, const char*> cases[] = {
+      {"restarts: 1001", "restarts must be from 0 to 1000, not 1001"},
+      {"priority: -1000001", "priority must be from -1000000 to 1000000, not -1000001"},
+      {"resources {nodes: -1}", "resources.nodes must be from 1 to 100000, not -1"},
+      {"resources {memory_bytes: 70368744177665}", "resources.memory must be from 0 to 64TiB"},
+      {"grace {nanos: -1}", "grace must be from 0s to 24h"},
+      {"time_limit {}", "time_limit must be from 1s to 365d, or `never`"},
+      {"hang_timeout {seconds: 5} never_hung: true", "hang_timeout must be a duration or `never`"},
+      {"launch: 'per_gpu'", "launch must be per-gpu, per-node or single"},
+      {"precision: 'half'", "precision must list bf16, fp16 or fp32"},
+      {"precision: ['bf16', 'bf16']", "precision lists \"bf16\" twice"},
+      {"resources {gpus: 1 vendors: 'cpu'}", "resources.vendors must list nvidia, amd or intel"},
+      {"resources {fp8: true}", "resources.fp8 is for GPU jobs"},
+      {"tags {key: 'a' value: '\\n'}", "tags.a must be one line"},
+      {"env {key: 'RANK'}", "env.RANK is set by Muster"},
+      {"after: 'a b'", "after must be a job's id or name"},
+      {"inputs {path: '../a' source: '/a'}", "inputs must appear inside the workdir"},
+      {"workdir {path: 'a'}", "workdir.path must be absolute"},
+  };
+  for (const auto& [fields, want] : cases) {
+    v1::JobSpec spec = FirstJob("command: x").spec;
+    ASSERT_TRUE(google::protobuf::TextFormat::MergeFromString(fields, &spec)) << fields;
+    const SpecProblem found = FindProblem(spec).value_or(SpecProblem{"nothing", "is wrong"});
+    EXPECT_THAT(found.field + " " + found.problem, testing::StartsWith(want));
+  }
+}
+
+TEST(JobSpec, GetsTheDefaultsOfOnlyTheKeysThatItLeavesOut) {
+  v1::JobSpec spec = FirstJob("{trainer: {data: a.txt}, repick: when_better}").spec;
+  FillInKeyDefaults(spec);
+  EXPECT_EQ(spec.precision_guard(), "steer");
+  EXPECT_EQ(spec.repick(), "when_better");
+  EXPECT_FALSE(spec.trainer().has_batch_size());
+  EXPECT_FALSE(FindProblem(spec));
+}
+
+TEST(JobSpec, OffersTheModesThatTheProgramsKnow) {
+  std::map<std::string, std::vector<std::string_view>> choices;
+  ForEachKey({}, [&](const std::string& path, const SpecKey& key, const auto& /*block*/) {
+    choices[path] = key.Choices();
+  });
+  EXPECT_THAT(choices["launch"], testing::UnorderedElementsAreArray(kApiWords<LaunchMode>));
+  EXPECT_THAT(choices["precision_guard"], testing::UnorderedElementsAreArray(kApiWords<GuardMode>));
 }
 
 TEST(JobSpec, BoundsWhatWasLeftOut) {

@@ -3,6 +3,7 @@
 #include "absl/strings/str_split.h"
 #include "common/text/printable.h"
 #include "coordinator/core/spec/sweep.h"
+#include "coordinator/core/spec/validate.h"
 #include "tests/fuzz/fuzz.h"
 
 namespace muster::fuzz {

@@ -8,7 +8,8 @@
 #include "common/rpc/errors.h"
 #include "common/status/macros.h"
 #include "common/text/printable.h"
-#include "coordinator/core/spec/job_fields.h"
+#include "coordinator/core/spec/keys.h"
+#include "coordinator/core/spec/read.h"
 #include "coordinator/core/spec/trainer.h"
 #include "coordinator/core/spec/validate.h"
 
@@ -67,19 +68,35 @@ void DropStaleResumeCommand(const v1::ParseJobRequest& request, v1::JobSpec& spe
   }
 }
 
-void ImplyGpus(v1::Resources& resources) {
-  const bool has_gpu_settings = resources.gpu_memory_bytes() > 0 || !resources.vendors().empty() ||
-                                !resources.arch().empty() || !resources.models().empty() ||
-                                !resources.exclude_models().empty() || resources.fp8() ||
-                                !resources.mix_models().empty();
-  if (has_gpu_settings && !resources.has_gpus() && resources.procs() == 0)
+void ImplyGpus(v1::JobSpec& spec) {
+  bool has_gpu_settings = false;
+  ForEachKey(spec, [&](const std::string& /*path*/, const SpecKey& key, const auto& block) {
+    has_gpu_settings |= key.rules.only_for() == v1::JOB_KIND_GPU && key.IsSetIn(block);
+  });
+  v1::Resources& resources = *spec.mutable_resources();
+  if (has_gpu_settings && !resources.has_gpus() && resources.procs() == 0) {
     resources.set_all_gpus(true);
+  }
+}
+
+// The keys of the maps whose own keys are the user's, so that their letter case matters.
+std::vector<std::string> FreeMaps() {
+  std::vector<std::string> names;
+  ForEachKey({}, [&](const std::string& /*path*/, const SpecKey& key, const auto& /*block*/) {
+    const v1::KeyFormat format = key.rules.format();
+    if (key.field->is_map() ? format != v1::KEY_FORMAT_ARCHITECTURES
+                            : format == v1::KEY_FORMAT_SWEEP) {
+      names.emplace_back(key.name);
+    }
+  });
+  return names;
 }
 
 absl::Status ApplyOverrides(const v1::ParseJobRequest& request, config::Document& document) {
   if (request.overrides_size() > 2000) {
     return absl::InvalidArgumentError("there are more than the limit of 2000 overrides");
   }
+  const std::vector<std::string> free_maps = FreeMaps();
   size_t bytes = 0;
   for (const v1::Override& change : request.overrides()) {
     const std::string origin = Printable(change.origin().substr(0, 128));
@@ -97,7 +114,7 @@ absl::Status ApplyOverrides(const v1::ParseJobRequest& request, config::Document
           origin + ": the overrides expand past the limit of 16 MiB; use fewer aliases");
     }
     const std::vector<std::string> path(change.path().begin(), change.path().end());
-    document.Set(path, std::move(value));
+    document.Set(path, std::move(value), free_maps);
   }
   // An argument takes at least two bytes of a spec.
   if (request.command_size() > config::kMaxFileBytes / 2) {
@@ -135,7 +152,7 @@ absl::StatusOr<v1::ParseJobResponse> ReadAndCheck(const v1::ParseJobRequest& req
   ResolvePython(request, spec);
   ResolveCheckpointDir(request, spec);
   DropStaleResumeCommand(request, spec);
-  if (request.implies_gpus()) ImplyGpus(*spec.mutable_resources());
+  if (request.implies_gpus()) ImplyGpus(spec);
   if (const auto found = FindProblem(job.spec())) document.FailAt(found->field, found->problem);
   RETURN_IF_ERROR(document.status());
   return job;

@@ -10,6 +10,7 @@
 #include "common/text/units.h"
 #include "common/text/variables.h"
 #include "coordinator/core/spec/trainer.h"
+#include "coordinator/core/spec/validate.h"
 
 namespace muster {
 namespace {
@@ -252,9 +253,10 @@ std::optional<SpecProblem> FindSweepProblem(const v1::JobSpec& spec) {
       if (names.contains(axis)) found->field = absl::StrCat("sweep.", axis);
       return found;
     }
-    const std::string folder = NormalizedCheckpointDir(point.spec).value_or("");
+    const std::string folder = NormalizedCheckpointDir(point.spec.checkpoint_dir()).value_or("");
     if (folder.starts_with('/') && !shared_folders.insert(folder).second) {
-      return SharedCheckpointDir(sweep, NormalizedCheckpointDir(spec).value_or(folder));
+      return SharedCheckpointDir(sweep,
+                                 NormalizedCheckpointDir(spec.checkpoint_dir()).value_or(folder));
     }
   }
   return std::nullopt;

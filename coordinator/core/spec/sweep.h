@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/text/units.h"
-#include "coordinator/core/spec/validate.h"
+#include "coordinator/core/spec/check.h"
 
 namespace muster {
 

@@ -4,6 +4,7 @@
 #include "common/training/defaults.h"
 #include "common/training/input_error.h"
 #include "common/training/trust.h"
+#include "trainer/models/families.h"
 
 namespace muster {
 namespace {

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "common/training/memory_plan.h"
-#include "coordinator/core/spec/validate.h"
+#include "coordinator/core/spec/check.h"
 
 namespace muster {
 
