@@ -1,4 +1,4 @@
-"""The operator's guide, run as it is printed, under a real systemd."""
+"""The installation guide, run as it is printed, under a real systemd."""
 
 import re
 from contextlib import ExitStack, closing
@@ -10,7 +10,7 @@ from systemd_machine import SystemdMachine
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
-GUIDE = (ROOT / "docs/operating.md").read_text()
+GUIDE = (ROOT / "docs/operate/install.md").read_text()
 DYNAMIC_UIDS = range(61184, 65520)
 ADMIN = "export MUSTER_CONFIG=/var/lib/muster/admin.yaml\n"
 STATUS = "systemctl show muster-coordinator --value --property"

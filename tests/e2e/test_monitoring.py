@@ -146,7 +146,7 @@ def test_the_rules_grafana_and_the_manual_agree_with_what_is_served(cluster, rec
 
     assert set() < named_in("deploy/monitoring/alerts.yml") <= served
     assert set() < named_in("deploy/monitoring/grafana.json") <= served
-    assert named_in("docs/monitoring.md") == served
+    assert named_in("docs/operate/monitoring.md") == served
 
 
 def test_the_webhook_hears_of_a_jobs_end_signed_and_after_retries(cluster, receiver):
