@@ -2,7 +2,7 @@ muster_library(muster_config config/document.cc config/yaml.cc devices/inventory
 target_link_libraries(muster_config PUBLIC muster_base PRIVATE yaml-cpp::yaml-cpp)
 
 muster_library(muster_requirements requirements/*.cc)
-target_link_libraries(muster_requirements PUBLIC muster_base)
+target_link_libraries(muster_requirements PUBLIC muster_base PRIVATE re2::re2)
 
 muster_library(muster_common config/*.cc devices/*.cc files/*.cc files/workdir/*.cc jobs/*.cc os/*.cc os/daemon/daemon.cc rpc/*.cc version.cc
     EXCEPT "^(config/(document|yaml)|devices/inventory|os/(files|impersonation|path_jail)).cc")

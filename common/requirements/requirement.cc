@@ -1,48 +1,33 @@
 #include "common/requirements/requirement.h"
 
-#include <algorithm>
-
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
-#include "absl/strings/strip.h"
 #include "common/status/macros.h"
+#include "re2/re2.h"
 
 namespace muster::requirements {
 namespace {
 
-bool IsSeparator(char c) { return c == '.' || c == '-' || c == '_'; }
-bool IsNamePart(char c) { return absl::ascii_isalnum(c) || IsSeparator(c); }
-
-bool IsName(std::string_view text) {
-  return !text.empty() && !IsSeparator(text.front()) && !IsSeparator(text.back()) &&
-         std::ranges::all_of(text, IsNamePart);
-}
+const LazyRE2 kName = {R"([[:alnum:]](?:[\w.-]*[[:alnum:]])?)"};
+const LazyRE2 kFirstWord = {R"(([\w.-]*)[[:space:]]*)"};
+const LazyRE2 kExtras = {R"(\[([^\]]*)\][[:space:]]*)"};
+const LazyRE2 kSeparators = {"[._-]+"};
 
 absl::Status SkipExtras(std::string_view& rest) {
-  if (!absl::ConsumePrefix(&rest, "[")) return absl::OkStatus();
-  const size_t end = rest.find(']');
-  bool valid = end != std::string_view::npos;
-  for (const auto extra : absl::StrSplit(rest.substr(0, end), ',', absl::SkipWhitespace())) {
-    valid = valid && IsName(absl::StripAsciiWhitespace(extra));
+  std::string_view extras;
+  bool valid = !rest.starts_with('[') || RE2::Consume(&rest, *kExtras, &extras);
+  for (const auto extra : absl::StrSplit(extras, ',', absl::SkipWhitespace())) {
+    valid = valid && RE2::FullMatch(absl::StripAsciiWhitespace(extra), *kName);
   }
-  if (!valid) {
-    return absl::InvalidArgumentError("extras are names in brackets, as in transformers[torch]");
-  }
-  rest = absl::StripLeadingAsciiWhitespace(rest.substr(end + 1));
-  return absl::OkStatus();
+  if (valid) return absl::OkStatus();
+  return absl::InvalidArgumentError("extras are names in brackets, as in transformers[torch]");
 }
 
 }  // namespace
 
 std::string NormalizedName(std::string_view package) {
-  std::string name;
-  for (const char c : package) {
-    if (!IsSeparator(c)) {
-      name += absl::ascii_tolower(c);
-    } else if (!name.ends_with('-')) {
-      name += '-';
-    }
-  }
+  std::string name = absl::AsciiStrToLower(package);
+  RE2::GlobalReplace(&name, *kSeparators, "-");
   return name;
 }
 
@@ -50,16 +35,16 @@ absl::StatusOr<Requirement> Requirement::Parse(std::string_view text) {
   Requirement requirement(absl::StripAsciiWhitespace(text));
   const size_t semicolon = text.find(';');
   std::string_view rest = absl::StripAsciiWhitespace(text.substr(0, semicolon));
-  const std::string_view name(rest.begin(), std::ranges::find_if_not(rest, IsNamePart));
-  if (!IsName(name)) {
+  const bool is_file = rest.find_first_of("@/") != std::string_view::npos || rest.ends_with(".txt");
+  std::string_view name;
+  if (!RE2::Consume(&rest, *kFirstWord, &name) || !RE2::FullMatch(name, *kName)) {
     return absl::InvalidArgumentError("it must start with a package's name, as in torch>=2.4");
   }
-  if (rest.find_first_of("@/") != std::string_view::npos || rest.ends_with(".txt")) {
+  if (is_file) {
     return absl::InvalidArgumentError(
         "Muster checks what is installed and installs nothing; name a package, not a URL or file");
   }
   requirement.name_ = NormalizedName(name);
-  rest = absl::StripLeadingAsciiWhitespace(rest.substr(name.size()));
   RETURN_IF_ERROR(SkipExtras(rest));
   if (rest.starts_with('(') && rest.ends_with(')')) rest = rest.substr(1, rest.size() - 2);
   ASSIGN_OR_RETURN(requirement.versions_, Specifier::Parse(rest));

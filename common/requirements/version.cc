@@ -6,48 +6,17 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
-#include "absl/strings/strip.h"
+#include "re2/re2.h"
 
 namespace muster::requirements {
 namespace {
 
-// Each Take function removes what it returns from the front of `rest`, and else leaves it alone.
-
-std::optional<int64_t> TakeNumber(std::string_view& rest, std::string_view prefix = "") {
-  std::string_view text = rest;
-  if (!absl::ConsumePrefix(&text, prefix)) return std::nullopt;
-  const size_t digits = std::ranges::find_if_not(text, absl::ascii_isdigit) - text.begin();
-  int64_t number = 0;
-  if (!absl::SimpleAtoi(text.substr(0, digits), &number)) return std::nullopt;
-  rest = text.substr(digits);
-  return number;
-}
-
-void SkipSeparator(std::string_view& rest) {
-  if (rest.find_first_of("._-") == 0) rest.remove_prefix(1);
-}
-
-// A suffix such as ".post1", whose separators and number are optional.
-std::optional<int64_t> TakeSuffix(std::string_view& rest,
-                                  std::initializer_list<std::string_view> longest_first) {
-  std::string_view text = rest;
-  SkipSeparator(text);
-  for (const std::string_view spelling : longest_first) {
-    if (!absl::ConsumePrefix(&text, spelling)) continue;
-    SkipSeparator(text);
-    rest = text;
-    return TakeNumber(rest).value_or(0);
-  }
-  return std::nullopt;
-}
-
-std::optional<std::pair<Version::Phase, int64_t>> TakePreRelease(std::string_view& rest) {
-  using enum Version::Phase;
-  if (const auto n = TakeSuffix(rest, {"alpha", "a"})) return {{kAlpha, *n}};
-  if (const auto n = TakeSuffix(rest, {"beta", "b"})) return {{kBeta, *n}};
-  if (const auto n = TakeSuffix(rest, {"preview", "pre", "rc", "c"})) return {{kCandidate, *n}};
-  return std::nullopt;
-}
+// For text in lower case. A suffix's separators and its number are all optional.
+const LazyRE2 kVersion = {R"(v?(?:(\d+)!)?(\d+(?:\.\d+)*))"
+                          R"((?:[._-]?(alpha|a|beta|b|preview|pre|rc|c)[._-]?(\d*))?)"
+                          R"((?:-(\d+)|[._-]?(?:post|rev|r)[._-]?(\d*))?)"
+                          R"((?:[._-]?dev[._-]?(\d*))?)"
+                          R"((?:\+([a-z\d]+(?:[._-][a-z\d]+)*))?)"};
 
 bool IsNumber(std::string_view text) { return std::ranges::all_of(text, absl::ascii_isdigit); }
 
@@ -68,24 +37,32 @@ auto SuffixKey(const Version& v) {
 }  // namespace
 
 std::optional<Version> Version::Parse(std::string_view text) {
-  const std::string lower = absl::AsciiStrToLower(absl::StripAsciiWhitespace(text));
-  std::string_view rest = absl::StripPrefix(lower, "v");
-  Version version;
-  std::optional<int64_t> number = TakeNumber(rest);
-  if (number && absl::ConsumePrefix(&rest, "!")) {
-    version.epoch = *number;
-    number = TakeNumber(rest);
+  std::optional<std::string> epoch, phase, pre, bare_post, post, dev;
+  std::string release, local;
+  if (!RE2::FullMatch(absl::AsciiStrToLower(absl::StripAsciiWhitespace(text)), *kVersion, &epoch,
+                      &release, &phase, &pre, &bare_post, &post, &dev, &local)) {
+    return std::nullopt;
   }
-  for (; number; number = TakeNumber(rest, ".")) version.release.push_back(*number);
-  if (version.release.empty()) return std::nullopt;
-  version.pre = TakePreRelease(rest);
-  version.post = TakeNumber(rest, "-");
-  if (!version.post) version.post = TakeSuffix(rest, {"post", "rev", "r"});
-  version.dev = TakeSuffix(rest, {"dev"});
-  if (rest.empty()) return version;
-  if (!absl::ConsumePrefix(&rest, "+")) return std::nullopt;
-  for (std::string_view part : absl::StrSplit(rest, absl::ByAnyChar("._-"))) {
-    if (part.empty() || !std::ranges::all_of(part, absl::ascii_isalnum)) return std::nullopt;
+  bool fits = true;
+  const auto number = [&](std::string_view digits) {
+    int64_t value = 0;
+    fits &= digits.empty() || absl::SimpleAtoi(digits, &value);
+    return value;
+  };
+  Version version = {.epoch = number(epoch.value_or(""))};
+  for (const auto part : absl::StrSplit(release, '.')) version.release.push_back(number(part));
+  if (phase && pre) {
+    using enum Phase;
+    version.pre = {phase->starts_with('a')   ? kAlpha
+                   : phase->starts_with('b') ? kBeta
+                                             : kCandidate,
+                   number(*pre)};
+  }
+  if (bare_post) post = bare_post;
+  if (post) version.post = number(*post);
+  if (dev) version.dev = number(*dev);
+  if (!fits) return std::nullopt;
+  for (std::string_view part : absl::StrSplit(local, absl::ByAnyChar("._-"), absl::SkipEmpty())) {
     if (IsNumber(part)) part.remove_prefix(std::min(part.find_first_not_of('0'), part.size() - 1));
     version.local.emplace_back(part);
   }

@@ -75,4 +75,11 @@ Decisions Cycle::Run(size_t depth) {
   return std::move(draft.decisions);
 }
 
+Decisions Decide(const State& state, absl::Time now) { return Cycle(state, now).Run(); }
+
+Decisions DecideQuickly(const State& state, absl::Time now) {
+  constexpr size_t kDepth = 256;
+  return Cycle(state, now).Run(kDepth);
+}
+
 }  // namespace muster::scheduler

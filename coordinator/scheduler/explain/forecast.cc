@@ -184,23 +184,23 @@ std::string MildestChange(Cycle& cycle, const Job& job, const Decisions& decisio
     return start ? std::optional(std::move(start->placement)) : std::nullopt;
   };
   std::vector<std::pair<std::string, Job>> changes;
+  const auto add_time_limit = [&](absl::Duration limit) {
+    const int64_t minutes = absl::ToInt64Minutes(limit);
+    changes.emplace_back(absl::StrCat("`time_limit: ", minutes, "m`"), job)
+        .second.ticket.time_limit = absl::Minutes(minutes);
+  };
   changes.emplace_back("`fallback_after: 0s`", job).second.ticket.fallback_after = {};
   for (const BackfillReservation& reservation : decisions.reservations) {
     const absl::Duration gap = absl::Floor(reservation.start - draft.now, absl::Minutes(1));
     if (gap < absl::Minutes(1) || gap == absl::InfiniteDuration()) continue;
-    const int64_t minutes = absl::ToInt64Minutes(gap + job.ticket.ran);
-    changes.emplace_back(absl::StrCat("`time_limit: ", minutes, "m`"), job)
-        .second.ticket.time_limit = absl::Minutes(minutes);
+    add_time_limit(gap + job.ticket.ran);
   }
   changes.emplace_back("`preemptible: true`", job).second.ticket.preemptible = true;
   if (!job.ticket.resumes) {
     changes.emplace_back("`checkpoint_dir` or `resume_command`, if the script can resume,", job)
         .second.ticket.resumes = true;
   }
-  if (const int64_t minutes = absl::ToInt64Minutes(draft.policy.min_run); minutes > 0) {
-    changes.emplace_back(absl::StrCat("`time_limit: ", minutes, "m`"), job)
-        .second.ticket.time_limit = absl::Minutes(minutes);
-  }
+  if (draft.policy.min_run >= absl::Minutes(1)) add_time_limit(draft.policy.min_run);
   for (const auto& [description, changed] : changes) {
     if (place(changed)) return description + " would start it now";
   }

@@ -29,6 +29,12 @@ absl::Duration Positive(const Field& field, absl::Duration duration) {
   return duration;
 }
 
+// Returns whether `count` is within the limit, and else records the fault.
+bool CheckLimit(const Field& field, size_t count, size_t limit, std::string_view things) {
+  if (count > limit) field.Fail(absl::StrCat("has more than the limit of ", limit, " ", things));
+  return count <= limit;
+}
+
 // Reads the quota's keys along with `others`.
 void ReadQuota(const Field& field, Quota& quota, std::vector<config::Key> others) {
   others.push_back(
@@ -50,9 +56,7 @@ std::vector<std::string> ReadNames(const Field& field) {
         item.Fail(absl::StrCat("has ", Quoted(name), ", and a name must be ", kNameRule));
       }
       if (seen.emplace(name).second) names.emplace_back(name);
-      if (names.size() <= kMaxNames) continue;
-      field.Fail(absl::StrCat("has more than the limit of ", kMaxNames, " names"));
-      return {};
+      if (!CheckLimit(field, names.size(), kMaxNames, "names")) return {};
     }
   }
   return names;
@@ -73,9 +77,7 @@ void CheckMembers(const Field& field, QueueRules& rules) {
 
 void ReadGroups(const Field& field, Policy& policy) {
   const auto entries = field.Entries();
-  if (std::ssize(entries) > kMaxGroups) {
-    return field.Fail(absl::StrCat("has more than the limit of ", kMaxGroups, " groups"));
-  }
+  if (!CheckLimit(field, entries.size(), kMaxGroups, "groups")) return;
   for (const auto& [name, entry] : entries) policy.groups[name];
   for (const auto& [name, entry] : entries) {
     if (!IsValidName(name)) entry.Fail(absl::StrCat("needs a name of ", kNameRule));
@@ -94,9 +96,7 @@ QueueRules ReadQueue(const Field& field) {
     for (const auto& [pattern, entry] : models.Entries()) {
       ReadQuota(entry, rules.models.emplace_back(pattern, Quota()).second, {});
     }
-    if (std::ssize(rules.models) > kMaxModelQuotas) {
-      models.Fail(absl::StrCat("has more than the limit of ", kMaxModelQuotas, " models"));
-    }
+    CheckLimit(models, rules.models.size(), kMaxModelQuotas, "models");
   };
   ReadQuota(
       field, rules.total,
@@ -142,9 +142,7 @@ std::vector<config::Key> PolicyKeys(Policy& policy) {
                                 Quoted(earlier->second), "; keep one"));
       }
     }
-    if (std::ssize(policy.queues) > kMaxQueues) {
-      queues.Fail(absl::StrCat("has more than the limit of ", kMaxQueues, " queues"));
-    }
+    CheckLimit(queues, policy.queues.size(), kMaxQueues, "queues");
   };
   const auto read_topology = [&](const Field& labels) {
     policy.topology_labels.clear();
@@ -153,9 +151,7 @@ std::vector<config::Key> PolicyKeys(Policy& policy) {
         label.Fail("must be the key of a label, such as `rack`");
       }
     }
-    if (policy.topology_labels.size() > kMaxTopologyLabels) {
-      labels.Fail(absl::StrCat("has more than the limit of ", kMaxTopologyLabels, " labels"));
-    }
+    CheckLimit(labels, policy.topology_labels.size(), kMaxTopologyLabels, "labels");
   };
   return {
       {"queues", read_queues},

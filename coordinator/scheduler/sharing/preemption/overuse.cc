@@ -21,9 +21,7 @@ double DominantShare(const Shape& shape, const Node& node) {
   return largest;
 }
 
-bool IsAny(const HostResources& resources) {
-  return std::ranges::any_of(kAmounts, [&](auto amount) { return resources.*amount > 0; });
-}
+bool IsAny(const HostResources& r) { return r.cpus > 0 || r.memory_bytes > 0 || r.disk_bytes > 0; }
 
 }  // namespace
 
