@@ -6,7 +6,7 @@ muster_library(muster_supervision
 
 # With no library to load, it starts in under a millisecond and runs in any container image.
 add_executable(muster-supervisor)
-muster_sources(muster-supervisor supervisor/*.cc EXCEPT "/(output|process_tree|protocol|variables).cc")
+muster_sources(muster-supervisor RECURSE supervisor/*.cc EXCEPT "/(output|process_tree|protocol|variables).cc")
 file(READ supervisor/shell_rules.bash SHELL_RULES)
 file(CONFIGURE OUTPUT shell_rules.inc CONTENT "R\"bash(@SHELL_RULES@)bash\"" @ONLY)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS supervisor/shell_rules.bash)

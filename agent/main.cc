@@ -10,7 +10,7 @@
 #include "agent/environment/resources/disk_guard.h"
 #include "agent/flags.h"
 #include "agent/hardware/inventory.h"
-#include "agent/storage/housekeeper.h"
+#include "agent/storage/cache_collector.h"
 #include "agent/uplink/shutdown.h"
 #include "agent/uplink/uplink.h"
 #include "common/files/digest.h"
@@ -30,11 +30,11 @@ constexpr absl::Duration kStatusInterval = absl::Milliseconds(250);
 
 // Asks the attempts, so that the file goes stale if they are stuck, but never the coordinator.
 Daemon::Stop AwaitStop(const AgentOptions& options, Daemon& daemon, Attempts& attempts,
-                       const Courier& courier, const Uplink& uplink) {
+                       const UnsavedUploader& unsaved, const Uplink& uplink) {
   if (options.status_file.empty()) return daemon.WaitForStop().value_or(Daemon::Stop::kSignal);
   for (;;) {
-    // In this order, since an attempt hands its folder to the courier as it goes.
-    const bool is_idle = attempts.Report().attempts().empty() && courier.IsIdle();
+    // In this order, since an attempt hands its folder to `unsaved` as it goes.
+    const bool is_idle = attempts.Report().attempts().empty() && unsaved.IsIdle();
     WriteStatusFile(
         options.status_file,
         absl::StrCat(is_idle ? "idle" : "busy", uplink.IsConnected() ? " connected" : " alone"));
@@ -43,21 +43,22 @@ Daemon::Stop AwaitStop(const AgentOptions& options, Daemon& daemon, Attempts& at
 }
 
 // Ends the jobs with a save, for an agent that nobody will start again. A signal kills them.
-// `is_patient` waits for a coordinator that is away, to hand it their files and earlier jobs'.
-void Leave(Daemon& daemon, Attempts& attempts, const Courier& courier, const Uplink& uplink,
-           bool is_patient) {
+// `awaits_coordinator` waits for a coordinator that is away, to hand it their files and earlier
+// jobs'.
+void Leave(Daemon& daemon, Attempts& attempts, const UnsavedUploader& unsaved, const Uplink& uplink,
+           bool awaits_coordinator) {
   attempts.Leave(v1::STOP_MODE_TERMINATE);
   const auto has_ended = [](const v1::AttemptReport& attempt) {
     return attempt.phase() >= v1::ATTEMPT_PHASE_ENDED;
   };
   for (;;) {
     const v1::SyncRequest report = attempts.Report();
-    if (report.attempts().empty() && (!is_patient || courier.IsIdle())) return;
-    const bool gives_up = !is_patient && !uplink.IsConnected();
+    if (report.attempts().empty() && (!awaits_coordinator || unsaved.IsIdle())) return;
+    const bool gives_up = !awaits_coordinator && !uplink.IsConnected();
     if (gives_up && std::ranges::all_of(report.attempts(), has_ended)) return;
     if (daemon.WaitForStop(absl::Milliseconds(10)) == Daemon::Stop::kSignal) {
       attempts.Leave(v1::STOP_MODE_KILL);
-      is_patient = false;
+      awaits_coordinator = false;
     }
   }
 }
@@ -76,41 +77,41 @@ bool IsForOneUser(const AgentOptions& options, const Confiner& confiner) {
   FileCache files(accounts.AttemptsFolder().parent_path(), options.cache_bytes);
   files.Trim(absl::InfinitePast());  // So that its size is known.
   hardware.SetDiskCache({[&] { return files.size_bytes(); }, [&] { files.Clear(); }});
-  const Housekeeper housekeeper({options.hardware.cache_folder, options.retention}, files,
-                                accounts);
-  Tenants tenants;
-  MemoryGuard memory(tenants);
-  const DiskGuard disk(tenants, options.state_folder, [&] { housekeeper.MakeRoom(); });
+  const CacheCollector collector({options.hardware.cache_folder, options.retention}, files,
+                                 accounts);
+  UsageRegistry usage;
+  MemoryGuard memory(usage);
+  const DiskGuard disk(usage, options.state_folder, [&] { collector.MakeRoom(); });
   const std::shared_ptr<grpc::Channel> channel =
       OpenChannel({join.address, identity.token, join.ca});
-  Courier courier(channel, accounts, confiner, options.retention);
-  RunnerContext context = {.site = {.is_address_fixed = !options.address.empty(),
-                                    .inherited = options.hardware.rank_environment,
-                                    .trainer = SiblingProgram("muster-trainer"),
-                                    .supervisor = SiblingProgram("muster-supervisor"),
-                                    .cache_folder = fs::absolute(options.hardware.cache_folder),
-                                    .containers = containers,
-                                    .log_limit_bytes = options.log_limit_bytes},
-                           .hardware = hardware,
-                           .files = files,
-                           .channel = channel,
-                           .changed = changed,
-                           .cgroups = cgroups,
-                           .accounts = accounts,
-                           .confiner = confiner,
-                           .courier = courier,
-                           .tenants = tenants,
-                           .memory = memory};
+  UnsavedUploader unsaved(channel, accounts, confiner, options.retention);
+  AgentContext context = {.site = {.is_address_fixed = !options.address.empty(),
+                                   .inherited = options.hardware.rank_environment,
+                                   .trainer = SiblingProgram("muster-trainer"),
+                                   .supervisor = SiblingProgram("muster-supervisor"),
+                                   .cache_folder = fs::absolute(options.hardware.cache_folder),
+                                   .containers = containers,
+                                   .log_limit_bytes = options.log_limit_bytes},
+                          .hardware = hardware,
+                          .files = files,
+                          .channel = channel,
+                          .changed = changed,
+                          .cgroups = cgroups,
+                          .accounts = accounts,
+                          .confiner = confiner,
+                          .unsaved = unsaved,
+                          .usage = usage,
+                          .memory = memory};
   v1::Node& node = context.site.node;
   node.set_name(identity.name);
   node.set_address(options.address);
   node.set_agent_version(Version());
-  node.set_container_runtime(containers.kind);
+  node.set_container_runtime(Name(containers.kind));
   node.set_one_user_at_a_time(IsForOneUser(options, confiner));
   for (const auto& [key, value] : options.labels) (*node.mutable_labels())[key] = value;
 
   Attempts attempts(context);
-  courier.Notify();
+  unsaved.Notify();
   Uplink uplink(join, identity, context, attempts);
   std::future<absl::Status> refusal = std::async(std::launch::async, [&] {
     absl::Status status = uplink.Run(options.awaits_name, [&] {
@@ -120,14 +121,14 @@ bool IsForOneUser(const AgentOptions& options, const Confiner& confiner) {
     return status;
   });
   const bool was_refused =
-      AwaitStop(options, daemon, attempts, courier, uplink) == Daemon::Stop::kOwnRequest;
+      AwaitStop(options, daemon, attempts, unsaved, uplink) == Daemon::Stop::kOwnRequest;
   // Now, while the network is up. The ranks' own SIGTERM would come only after it has gone.
   const bool goes_down = !was_refused && IsMachineShuttingDown();
   if (goes_down) attempts.FlushAtEnd();
-  const bool is_patient = options.drains_on_signal && !was_refused;
-  LOG_IF(INFO, is_patient || goes_down) << "draining; another signal kills the jobs";
-  if (is_patient || goes_down || options.has_lifeline)
-    Leave(daemon, attempts, courier, uplink, is_patient);
+  const bool awaits_coordinator = options.drains_on_signal && !was_refused;
+  LOG_IF(INFO, awaits_coordinator || goes_down) << "draining; another signal kills the jobs";
+  if (awaits_coordinator || goes_down || options.has_lifeline)
+    Leave(daemon, attempts, unsaved, uplink, awaits_coordinator);
   std::_Exit(config::DaemonExitCode(was_refused ? refusal.get() : absl::OkStatus()));
 }
 

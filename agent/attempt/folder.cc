@@ -1,14 +1,8 @@
 #include "agent/attempt/folder.h"
 
+#include "common/files/path_within.h"
+
 namespace muster {
-namespace {
-
-std::optional<std::string> RelativeTo(const fs::path& folder, const fs::path& path) {
-  const fs::path relative = path.lexically_relative(folder);
-  return relative.empty() ? std::nullopt : NormalizedPath(relative.native());
-}
-
-}  // namespace
 
 AttemptFolder AttemptFolder::In(const fs::path& attempts, const std::string& attempt_id) {
   return At(attempts / attempt_id.substr(0, attempt_id.find('.')), attempt_id,
@@ -34,8 +28,8 @@ std::vector<fs::path> LastingFolders(const AttemptFolder& folder, const v1::JobS
 std::optional<v1::Announcement> LocateCheckpoint(const AttemptFolder& folder,
                                                  const v1::JobSpec& spec, const std::string& path) {
   const fs::path place = (folder.checkpoints() / path / "").lexically_normal().parent_path();
-  const auto holds_it = [&](const fs::path& lasting) { return RelativeTo(lasting, place); };
-  const std::optional<std::string> within = RelativeTo(folder.root, place);
+  const auto holds_it = [&](const fs::path& lasting) { return PathWithin(place, lasting); };
+  const std::optional<std::string> within = PathWithin(place, folder.root);
   const auto is_under = [&](std::string_view top) { return within && IsUnder(*within, top); };
   if (path.empty() || within == "." || is_under(job_folder::kScratch) ||
       is_under(job_folder::kControl) || is_under(job_folder::kAfter) ||

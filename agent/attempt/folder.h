@@ -22,7 +22,9 @@ struct AttemptFolder {
   AttemptFolder With(const v1::JobSpec& spec) const;
 
   // For a command that runs before the ranks, under a supervisor of its own.
-  AttemptFolder ForStep() const { return {root, own, in_place, checkpoint_location, "step-"}; }
+  AttemptFolder ForPreparation() const {
+    return {root, own, in_place, checkpoint_location, "step-"};
+  }
 
   std::string attempt_id() const { return own.filename(); }
 

@@ -2,8 +2,8 @@
 
 #include <utility>
 
-#include "agent/attempt/event_masking.h"
-#include "agent/attempt/patience.h"
+#include "agent/attempt/masking.h"
+#include "agent/attempt/retry.h"
 #include "common/jobs/events.h"
 #include "common/os/path_jail.h"
 #include "common/rpc/channel.h"
@@ -12,11 +12,9 @@
 
 namespace muster {
 
-LogShipper::LogShipper(const std::shared_ptr<grpc::Channel>& channel, std::string attempt_id,
-                       fs::path log, Kind kind, TransferOptions options,
-                       std::vector<std::string> secrets)
+LogShipper::LogShipper(const std::shared_ptr<grpc::Channel>& channel, fs::path log, Kind kind,
+                       TransferOptions options, std::vector<std::string> secrets)
     : stub_(v1::AgentService::NewStub(channel)),
-      attempt_id_(std::move(attempt_id)),
       log_(std::move(log)),
       kind_(kind),
       options_(std::move(options)),
@@ -38,7 +36,7 @@ void LogShipper::Run() {
     wakeup_.Clear();
     const bool is_last_round = is_complete_;
     status_ = ShipAvailable(is_last_round);
-    if (MayPass(status_) && options_.should_retry(status_)) continue;
+    if (IsRetryable(status_) && options_.should_retry(status_)) continue;
     if (is_last_round) return;
     // Any other failure is tried again when there is more to send.
     WaitForAny({wakeup_.fd()});
@@ -52,7 +50,7 @@ absl::Status LogShipper::ShipAvailable(bool is_last_round) {
   while (std::exchange(must_ask, false) || offset_ < std::min(FileSize(log_), limit)) {
     v1::AppendLogRequest request;
     request.set_events(kind_ == Kind::kEvents);
-    request.set_attempt_id(attempt_id_);
+    request.set_attempt_id(options_.attempt_id);
     request.set_offset(offset_);
     ASSIGN_OR_RETURN(const Fd file, OpenFile(log_, O_RDONLY));
     ASSIGN_OR_RETURN(std::string data, ReadAt(file, offset_, kMiB, log_));

@@ -17,8 +17,8 @@ class LogShipper {
  public:
   enum class Kind { kOutput, kEvents };
 
-  LogShipper(const std::shared_ptr<grpc::Channel>& channel, std::string attempt_id, fs::path log,
-             Kind kind, TransferOptions options, std::vector<std::string> secrets = {});
+  LogShipper(const std::shared_ptr<grpc::Channel>& channel, fs::path log, Kind kind,
+             TransferOptions options, std::vector<std::string> secrets = {});
   ~LogShipper() { Finish().IgnoreError(); }
 
   // Says that the log may have grown.
@@ -31,7 +31,6 @@ class LogShipper {
   absl::Status ShipAvailable(bool is_last_round);
 
   const std::unique_ptr<v1::AgentService::Stub> stub_;
-  const std::string attempt_id_;
   const fs::path log_;
   const Kind kind_;
   const TransferOptions options_;

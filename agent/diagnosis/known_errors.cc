@@ -5,13 +5,13 @@
 namespace muster {
 
 constexpr KnownError kHostMemory = {
-    "host_memory", "ran out of host memory",
+    CauseKind::kHostMemory, "ran out of host memory",
     "raise `resources.memory`, or use fewer data-loader workers or a smaller batch"};
 constexpr KnownError kDiskFull = {
-    "disk_full", "found its disk full",
+    CauseKind::kDiskFull, "found its disk full",
     "keep fewer checkpoints, free some space on the node, or ask for `resources.disk`"};
 constexpr KnownError kDeviceAssert = {
-    "exception", "met a device-side assert",
+    CauseKind::kException, "met a device-side assert",
     "look for an index out of range, such as a token id or a label that is too large; `--env "
     "CUDA_LAUNCH_BLOCKING=1` makes the traceback show where",
     true};
@@ -19,34 +19,35 @@ constexpr KnownError kDeviceAssert = {
 namespace {
 
 constexpr KnownError kGpuMemory = {
-    "gpu_memory", "ran out of GPU memory",
+    CauseKind::kGpuMemory, "ran out of GPU memory",
     "lower the batch size or the sequence length, turn on gradient checkpointing, or ask for "
     "larger cards with `resources.gpu_memory`"};
 // Its own message says which of its settings would help.
-constexpr KnownError kTrainerGpuMemory = {"gpu_memory", "ran out of GPU memory", "", true};
-constexpr KnownError kTrainerHostMemory = {"host_memory", "ran out of host memory", "", true};
+constexpr KnownError kTrainerGpuMemory = {CauseKind::kGpuMemory, "ran out of GPU memory", "", true};
+constexpr KnownError kTrainerHostMemory = {CauseKind::kHostMemory, "ran out of host memory", "",
+                                           true};
 constexpr KnownError kSharedMemory = {
-    "host_memory", "ran out of shared memory",
+    CauseKind::kHostMemory, "ran out of shared memory",
     "use fewer data-loader workers, or enlarge /dev/shm on the node"};
 // PyTorch does not pass on why the write failed.
-constexpr KnownError kFailedSave = {"disk_full", "could not write a file in torch.save",
+constexpr KnownError kFailedSave = {CauseKind::kDiskFull, "could not write a file in torch.save",
                                     "the disk that it saves to is most likely full, or over its "
                                     "quota; keep fewer checkpoints, free "
                                     "some space there, or ask for `resources.disk`"};
 constexpr KnownError kMissingKernel = {
-    "missing_kernel",
+    CauseKind::kMissingKernel,
     "has no kernel for its GPU: PyTorch or an extension was built for other cards",
     "install a build for this GPU, or keep the job off it with `resources.arch` or `requires`"};
 constexpr KnownError kNccl = {
-    "nccl", "met an error in NCCL",
+    CauseKind::kNccl, "met an error in NCCL",
     "run it again with `--env NCCL_DEBUG=INFO`; the usual causes are a firewall or the wrong "
     "NCCL_SOCKET_IFNAME, too small a /dev/shm, and two ranks on one GPU",
     true};
 constexpr KnownError kLostConnection = {
-    kPeerLost, "lost its connection to another rank",
+    CauseKind::kPeerLost, "lost its connection to another rank",
     "see how the other ranks' logs end; if none ended first, check the network between the nodes"};
 constexpr KnownError kTimedOut = {
-    kPeerLost, "gave up waiting for another rank",
+    CauseKind::kPeerLost, "gave up waiting for another rank",
     "check that every rank makes the same collective calls, and that the nodes reach each other"};
 
 bool HasAny(std::string_view text, std::initializer_list<std::string_view> signs) {

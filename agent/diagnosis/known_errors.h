@@ -3,14 +3,13 @@
 
 #include <string_view>
 
-#include "agent/diagnosis/last_words.h"
+#include "agent/diagnosis/error_parser.h"
+#include "common/jobs/states.h"
 
 namespace muster {
 
-inline constexpr std::string_view kPeerLost = "peer_lost";
-
 struct KnownError {
-  std::string_view kind;  // As in RootCause.
+  CauseKind kind;
   std::string_view what;  // It follows "rank 3".
   std::string_view next_step;
   bool needs_headline = false;  // The words alone would say too little.

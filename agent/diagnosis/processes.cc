@@ -3,8 +3,6 @@
 #include <sys/stat.h>
 
 #include "absl/hash/hash.h"
-#include "absl/strings/numbers.h"
-#include "absl/strings/str_split.h"
 #include "agent/supervisor/process_tree.h"
 
 namespace muster {
@@ -13,47 +11,32 @@ namespace {
 // For each folder and each process, so that a look stays cheap.
 constexpr int kMostFiles = 2000;
 
-int64_t NumberIn(std::string_view word) {
-  int64_t number = 0;
-  return absl::SimpleAtoi(word, &number) ? number : 0;
-}
-
-int64_t FieldOf(std::string_view text, std::string_view label) {
+int64_t FieldOf(const std::string& text, std::string_view label) {
   const size_t start = text.find(label);
-  if (start == std::string_view::npos) return 0;
-  text.remove_prefix(start + label.size());
-  return NumberIn(text.substr(0, text.find('\n')));
+  return start == std::string::npos ? 0 : std::strtoll(&text[start + label.size()], nullptr, 10);
 }
 
 bool HasBlockedThread(pid_t id) {
-  return std::ranges::any_of(ListFolder(absl::StrCat("/proc/", id, "/task")), [](auto& thread) {
-    const std::string stat = ReadFile(thread / "stat", 4096).value_or("");
-    const size_t name_end = stat.rfind(") ");
-    return name_end != std::string::npos && stat[name_end + 2] == 'D';
+  return std::ranges::any_of(ListFolder(absl::StrCat("/proc/", id, "/task")), [&](auto& thread) {
+    const auto stat = supervisor::ReadStat(id, "task" / thread.filename() / "stat");
+    return stat && stat->state == 'D';
   });
 }
 
 std::optional<Process> ReadProcess(pid_t id) {
-  enum { kState = 0, kParent = 1, kUserTicks = 11, kSystemTicks = 12, kStartTicks = 19 };
-  // "PID (NAME) STATE ...", where the name may hold anything.
-  const std::string stat = supervisor::ReadProcFile(id, "stat");
-  const size_t name_start = stat.find('(') + 1;
-  const size_t name_end = stat.rfind(") ");
-  if (name_end == std::string::npos) return std::nullopt;
-  const std::vector<std::string> fields = absl::StrSplit(stat.substr(name_end + 2), ' ');
-  if (fields.size() <= kStartTicks || fields[kState] == "Z") return std::nullopt;
+  const std::optional<supervisor::ProcessStat> stat = supervisor::ReadStat(id);
+  if (!stat || stat->state == 'Z') return std::nullopt;
   const std::string io = supervisor::ReadProcFile(id, "io");
-  const int64_t ticks = NumberIn(fields[kUserTicks]) + NumberIn(fields[kSystemTicks]);
-  return Process{
-      .id = id,
-      .parent = static_cast<pid_t>(NumberIn(fields[kParent])),
-      .name = stat.substr(name_start, name_end - name_start),
-      .state = fields[kState][0],
-      .is_blocked = HasBlockedThread(id),
-      .start_ticks = NumberIn(fields[kStartTicks]),
-      .cpu_seconds = static_cast<double>(ticks) / static_cast<double>(::sysconf(_SC_CLK_TCK)),
-      .moved_bytes = FieldOf(io, "rchar: ") + FieldOf(io, "wchar: "),
-      .stored_bytes = FieldOf(io, "\nwrite_bytes: ")};
+  return Process{.id = id,
+                 .parent = stat->parent,
+                 .name = stat->name,
+                 .state = stat->state,
+                 .is_blocked = HasBlockedThread(id),
+                 .start_ticks = stat->start_ticks,
+                 .cpu_seconds = static_cast<double>(stat->cpu_ticks) /
+                                static_cast<double>(::sysconf(_SC_CLK_TCK)),
+                 .moved_bytes = FieldOf(io, "rchar: ") + FieldOf(io, "wchar: "),
+                 .stored_bytes = FieldOf(io, "\nwrite_bytes: ")};
 }
 
 // From what the kernel remembers, since the server of a dead mount would never answer.

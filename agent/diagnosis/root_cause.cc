@@ -6,6 +6,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "agent/diagnosis/line_prefixes.h"
+#include "common/jobs/root_cause.h"
 #include "common/text/printable.h"
 #include "common/text/units.h"
 
@@ -32,6 +33,7 @@ struct Candidate {
   Weight weight;
   int64_t time;
   v1::RootCause cause;
+  bool is_oom_kill = false;
 };
 
 std::string Shortened(std::string_view headline) {
@@ -46,9 +48,9 @@ int SignalOf(const supervisor::RankExit& exit) {
   return std::ranges::count(kCrashes, exit.code - 128) > 0 ? exit.code - 128 : exit.signal;
 }
 
-class Inquiry {
+class RankAnalysis {
  public:
-  Inquiry(const Evidence& evidence, const Suspect& suspect)
+  RankAnalysis(const Evidence& evidence, const Suspect& suspect)
       : evidence_(evidence),
         suspect_(suspect),
         end_(suspect.end),
@@ -67,7 +69,7 @@ class Inquiry {
       suspect_.is_short_of_memory ? SayMemoryKill() : SayExit("");
     } else if (!TakeTraceback() && !TakeErrorLine()) {
       if (!has_failed) return std::nullopt;
-      // The log could not take its last words.
+      // The log could not take its error.
       evidence_.journal.log_error == ENOSPC ? Say(kDiskFull, "") : SayExit("");
     }
     if (cause_.output().empty()) cause_.set_output(Excerpt(LastLines(suspect_.output), Keep::kEnd));
@@ -76,10 +78,10 @@ class Inquiry {
         end_.was_signalled && (end_.was_killed || end_.exit.code == 128 + SIGTERM);
     if (!was_ended) cause_.set_exit_code(end_.exit.code);
     using enum Candidate::Weight;
-    if (cause_.kind() == kPeerLost) {
+    if (KindOf(cause_) == CauseKind::kPeerLost) {
       return Candidate{end_.was_signalled ? kLateConsequence : kConsequence, time_, cause_};
     }
-    return Candidate{is_sure_ ? kFailure : kLikelyFailure, time_, cause_};
+    return Candidate{is_sure_ ? kFailure : kLikelyFailure, time_, cause_, is_oom_kill_};
   }
 
  private:
@@ -111,7 +113,7 @@ class Inquiry {
       text += error.text;
       if (is_settled || (end_.was_signalled && IsStopRequest(error))) continue;
       const KnownError* known = Recognize(error, setting());
-      const bool is_lost_peer = known != nullptr && known->kind == kPeerLost;
+      const bool is_lost_peer = known != nullptr && known->kind == CauseKind::kPeerLost;
       if (chosen != nullptr && (is_lost_peer || IsUnfinishedSave(error))) continue;
       chosen = &error;
       is_settled = known != nullptr;
@@ -122,7 +124,7 @@ class Inquiry {
     is_sure_ |= traceback->is_uncaught && time_ < evidence_.journal.signalled_time;
     cause_.set_output(Excerpt(text, Keep::kEnd));
     if (!SayIfKnown(*chosen)) {
-      cause_.set_kind("exception");
+      cause_.set_kind(Name(CauseKind::kException));
       cause_.set_message(absl::StrCat(who_, " raised ", Shortened(chosen->headline)));
     }
     return true;
@@ -162,13 +164,14 @@ class Inquiry {
   }
 
   void Say(const KnownError& known, std::string_view headline) {
-    cause_.set_kind(known.kind);
+    cause_.set_kind(Name(known.kind));
     cause_.set_message(absl::StrCat(who_, " ", known.what,
                                     known.needs_headline ? ": " + Shortened(headline) : ""));
     cause_.set_next_step(known.next_step);
   }
 
   void SayMemoryKill() {
+    is_oom_kill_ = true;
     Say(kHostMemory, "");
     absl::StrAppend(cause_.mutable_message(), ", and the kernel killed it");
     if (evidence_.memory_limit_bytes == 0) return;
@@ -177,13 +180,9 @@ class Inquiry {
   }
 
   void SayExit(std::string_view headline) {
-    cause_.set_kind(signal_ == 0 ? "exit" : "signal");
-    cause_.set_message(absl::StrCat(
-        who_,
-        signal_ == 0 ? absl::StrCat(" exited with code ", end_.exit.code)
-                     : absl::StrCat(" was killed by signal ", signal_, " (",
-                                    signal_ == SIGKILL ? "SIGKILL" : ::strsignal(signal_), ")"),
-        headline.empty() ? "" : ": ", Shortened(headline)));
+    cause_.set_kind(Name(signal_ == 0 ? CauseKind::kExit : CauseKind::kSignal));
+    cause_.set_message(absl::StrCat(who_, " ", DescribeExit(end_.exit.code, signal_),
+                                    headline.empty() ? "" : ": ", Shortened(headline)));
     if (signal_ == 0 && headline.empty() && !suspect_.failed_command.empty()) {
       absl::StrAppend(cause_.mutable_message(), " from `", Shortened(suspect_.failed_command), "`");
       cause_.set_next_step("if that command may fail, put `|| true` after it");
@@ -207,6 +206,7 @@ class Inquiry {
   int64_t time_;
   int64_t survived_until_ = 0;  // Errors printed before then are not what ended it.
   bool is_sure_ = false;
+  bool is_oom_kill_ = false;
   v1::RootCause cause_;
 };
 
@@ -231,7 +231,8 @@ Suspect SuspectFor(const Evidence& evidence, int rank) {
 }
 
 bool IsBareExit(const Candidate& candidate) {
-  return candidate.cause.kind() == "exit" || candidate.cause.kind() == "signal";
+  return KindOf(candidate.cause) == CauseKind::kExit ||
+         KindOf(candidate.cause) == CauseKind::kSignal;
 }
 
 const Candidate& FirstOf(const std::vector<Candidate>& candidates) {
@@ -240,8 +241,8 @@ const Candidate& FirstOf(const std::vector<Candidate>& candidates) {
 }
 
 // Where several processes print into one output, their tracebacks may be mixed line by line.
-std::optional<Candidate> Examine(const Evidence& evidence, Suspect suspect) {
-  std::optional<Candidate> whole = Inquiry(evidence, suspect).Run();
+std::optional<Candidate> Analyze(const Evidence& evidence, Suspect suspect) {
+  std::optional<Candidate> whole = RankAnalysis(evidence, suspect).Run();
   std::map<std::string, OutputLines, std::greater<>> by_source;  // The launcher's own come last.
   for (OutputLine& line : suspect.output) by_source[line.source].push_back(std::move(line));
   if (by_source.size() < 2) return whole;
@@ -249,7 +250,7 @@ std::optional<Candidate> Examine(const Evidence& evidence, Suspect suspect) {
   for (auto& [source, lines] : by_source) {
     if (!LastTraceback(lines)) continue;
     suspect.output = std::move(lines);
-    const std::optional<Candidate> candidate = Inquiry(evidence, suspect).Run();
+    const std::optional<Candidate> candidate = RankAnalysis(evidence, suspect).Run();
     if (candidate && !IsBareExit(*candidate)) candidates.push_back(*candidate);
   }
   return candidates.empty() ? whole : FirstOf(candidates);
@@ -288,7 +289,7 @@ std::vector<Suspect> SuspectsUnder(Suspect launcher, const Evidence& evidence) {
 
 }  // namespace
 
-std::optional<v1::RootCause> FindRootCause(const Evidence& given) {
+std::optional<Diagnosis> FindRootCause(const Evidence& given) {
   Evidence evidence = given;
   // Those that still run are about to be signalled.
   if (!evidence.journal.signalled) {
@@ -305,26 +306,31 @@ std::optional<v1::RootCause> FindRootCause(const Evidence& given) {
   }
   std::vector<Candidate> candidates;
   for (const Suspect& suspect : suspects) {
-    std::optional<Candidate> candidate = Examine(evidence, suspect);
+    std::optional<Candidate> candidate = Analyze(evidence, suspect);
     if (!candidate) continue;
     // A launcher's bare exit says less than any of its ranks.
     if (suspect.is_launcher && (!suspect.rank || suspects.size() > 1) &&
-        candidate->cause.kind() == "exit") {
+        KindOf(candidate->cause) == CauseKind::kExit) {
       candidate->weight = Candidate::Weight::kLateConsequence;
     }
     candidates.push_back(*std::move(candidate));
   }
   if (candidates.empty()) return std::nullopt;
-  return FirstOf(candidates).cause;
+  const Candidate& first = FirstOf(candidates);
+  return Diagnosis{first.cause, first.is_oom_kill};
+}
+
+std::string DescribeExit(int code, int signal) {
+  if (signal == 0) return absl::StrCat("exited with code ", code);
+  return absl::StrCat("was killed by signal ", signal, " (",
+                      signal == SIGKILL ? "SIGKILL" : ::strsignal(signal), ")");
 }
 
 v1::RootCause CauseOfNoStart(std::string_view why) {
-  v1::RootCause cause;
-  const bool is_full = absl::StrContains(why, ::strerror(ENOSPC));
-  cause.set_kind(is_full ? kDiskFull.kind : "start");
-  cause.set_message(Printable(absl::StrCat("the ranks could not start: ", why)));
-  if (is_full) cause.set_next_step("free some space on the node, or ask for `resources.disk`");
-  return cause;
+  const std::string message = absl::StrCat("the ranks could not start: ", why);
+  if (!absl::StrContains(why, ::strerror(ENOSPC))) return MakeCause(CauseKind::kStart, message);
+  return MakeCause(CauseKind::kDiskFull, message,
+                   "free some space on the node, or ask for `resources.disk`");
 }
 
 }  // namespace muster

@@ -23,8 +23,16 @@ struct Evidence {
   std::set<int> short_of_memory;   // The kernel killed a process for memory as these ended.
 };
 
-// Without its node and device. Nothing if the ranks only ended as they were told to.
-std::optional<v1::RootCause> FindRootCause(const Evidence& evidence);
+struct Diagnosis {
+  v1::RootCause cause;       // Without its node and device.
+  bool is_oom_kill = false;  // By the kernel, as opposed to a failed allocation.
+};
+
+// Nothing if the ranks only ended as they were told to.
+std::optional<Diagnosis> FindRootCause(const Evidence& evidence);
+
+// "exited with code 3", or "was killed by signal 9 (SIGKILL)".
+std::string DescribeExit(int code, int signal);
 
 v1::RootCause CauseOfNoStart(std::string_view why);
 

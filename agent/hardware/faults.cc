@@ -32,7 +32,7 @@ constexpr std::pair<int, std::string_view> kHardwareXids[] = {
 
 }  // namespace
 
-FaultBook::FaultBook(store::v1::FaultRecord record, const std::string& boot_id)
+FaultTracker::FaultTracker(store::v1::FaultRecord record, const std::string& boot_id)
     : record_(std::move(record)) {
   if (record_.boot_id() != boot_id) {
     record_.clear_faults();
@@ -42,7 +42,7 @@ FaultBook::FaultBook(store::v1::FaultRecord record, const std::string& boot_id)
   record_.set_boot_id(boot_id);
 }
 
-bool FaultBook::NoteXid(const std::string& device_id, int code, const std::string& job) {
+bool FaultTracker::NoteXid(const std::string& device_id, int code, const std::string& job) {
   const auto* known =
       std::ranges::find(kHardwareXids, code, &std::pair<int, std::string_view>::first);
   std::string_view meaning = known != std::end(kHardwareXids) ? known->second : "";
@@ -58,7 +58,7 @@ bool FaultBook::NoteXid(const std::string& device_id, int code, const std::strin
   return true;
 }
 
-bool FaultBook::NoteUndrainMark(const v1::Device& surveyed, int64_t mark) {
+bool FaultTracker::NoteUndrainMark(const v1::Device& surveyed, int64_t mark) {
   const std::string& id = surveyed.id();
   if (std::exchange((*record_.mutable_undrain_marks())[id], mark) == mark) return false;
   record_.mutable_faults()->erase(id);
@@ -69,7 +69,7 @@ bool FaultBook::NoteUndrainMark(const v1::Device& surveyed, int64_t mark) {
   return true;
 }
 
-void FaultBook::Apply(v1::Device& surveyed) const {
+void FaultTracker::Apply(v1::Device& surveyed) const {
   const auto forgiven = record_.forgiven().find(surveyed.id());
   if (forgiven != record_.forgiven().end() && forgiven->second == surveyed.fault())
     surveyed.clear_fault();

@@ -10,10 +10,10 @@
 namespace muster {
 
 // An Xid is told once, so its fault is remembered until an undrain or a reboot. Does no I/O.
-class FaultBook {
+class FaultTracker {
  public:
   // A record from another boot starts without faults.
-  FaultBook(store::v1::FaultRecord record, const std::string& boot_id);
+  FaultTracker(store::v1::FaultRecord record, const std::string& boot_id);
 
   // `job` is the one on the card; empty if there is none. Returns whether the card is to blame.
   bool NoteXid(const std::string& device_id, int code, const std::string& job);

@@ -8,7 +8,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
-#include "agent/hardware/trainer_reach.h"
+#include "agent/hardware/trainer_support.h"
 #include "common/devices/device.h"
 #include "common/os/process.h"
 #include "common/precision/cpu.h"
@@ -67,7 +67,7 @@ v1::Node DescribeHost(MachineShare share) {
   (*node.add_devices() = ClassifyDevice(cpu.facts, Printable(cpu.model))).set_id("cpu");
   node.set_cpus(static_cast<int>(std::max<int64_t>(share.CountOf(UsableCpus()), 1)));
   node.set_memory_bytes(UsableMemoryBytes() / share.count);
-  for (const std::string& vendor : VendorsBeyondTrainer(SiblingProgram("muster-trainer")))
+  for (const std::string& vendor : VendorsTrainerLacks(SiblingProgram("muster-trainer")))
     node.add_trainer_lacks(vendor);
   return node;
 }

@@ -3,6 +3,7 @@
 #include "absl/log/log.h"
 #include "agent/environment/python/inspect.h"
 #include "agent/hardware/masks.h"
+#include "agent/hardware/trainer_support.h"
 #include "common/devices/device.h"
 #include "common/devices/problems.h"
 #include "common/os/steady_clock.h"
@@ -51,7 +52,7 @@ void MoveOutReadings(Hardware& hardware) {
 
 HardwareMonitor::HardwareMonitor(MonitorOptions options)
     : options_(std::move(options)),
-      offer_(options_.share, options_.cluster_id),
+      claims_(options_.share, options_.cluster_id),
       faults_(LoadFaults(options_.state_folder), BootId()),
       stored_faults_(Canonical(faults_.record())),
       host_(options_.simulated ? *options_.simulated : DescribeHost(options_.share)) {
@@ -85,7 +86,7 @@ std::shared_ptr<const Hardware> HardwareMonitor::Fresh() {
   if (!process_ || is_hung_) return current_;
   const int64_t request = process_->Request();
   const auto is_answered = [&] { return survey_.requests_seen() >= request; };
-  mutex_.AwaitWithTimeout(absl::Condition(&is_answered), Patience());
+  mutex_.AwaitWithTimeout(absl::Condition(&is_answered), SurveyTimeout());
   return current_;
 }
 
@@ -121,7 +122,7 @@ void HardwareMonitor::SetUndrainMarks(std::map<std::string, int64_t> marks) {
 void HardwareMonitor::Run() {
   bool is_watching = !options_.simulated;
   bool has_surveyed = !is_watching;
-  absl::Time due = SteadyNow() + Patience();
+  absl::Time due = SteadyNow() + SurveyTimeout();
   absl::Time restart_at = absl::InfinitePast();
   const absl::MutexLock lock(mutex_);
   for (;;) {
@@ -147,7 +148,7 @@ void HardwareMonitor::Run() {
       continue;
     }
     Take(*std::move(survey));
-    due = SteadyNow() + Patience();
+    due = SteadyNow() + SurveyTimeout();
     // A machine without a GPU needs no second process.
     if (!std::exchange(has_surveyed, true) && survey_.node().devices().empty() &&
         survey_.node().problems().empty()) {
@@ -175,7 +176,7 @@ void HardwareMonitor::InspectPythons() {
 }
 
 void HardwareMonitor::Take(Survey survey) {
-  offer_.Narrow(*survey.mutable_node());
+  claims_.Narrow(*survey.mutable_node());
   for (const store::v1::Xid& xid : survey.xids()) {
     for (const v1::Device& gpu : survey.node().devices()) {
       if (gpu.id() != xid.device_id() && gpu.parent_id() != xid.device_id()) continue;
@@ -197,6 +198,13 @@ void HardwareMonitor::Publish() {
     const int64_t free =
         (FreeDiskBytes(options_.state_folder) + disk_cache_.size_bytes()) / options_.share.count;
     if (std::abs(free - host_.disk_bytes()) > std::min(kGiB, free / 20)) host_.set_disk_bytes(free);
+  }
+  // The trainer's package may be installed while the agent runs.
+  const fs::path trainer = SiblingProgram("muster-trainer");
+  if (const FileStamp stamp = StampOf(trainer);
+      !options_.simulated && std::exchange(trainer_stamp_, stamp) != stamp) {
+    const std::vector<std::string> lacks = VendorsTrainerLacks(trainer);
+    host_.mutable_trainer_lacks()->Assign(lacks.begin(), lacks.end());
   }
   Hardware next = {.node = survey_.node(), .mask_by_uuid = survey_.mask_by_uuid()};
   v1::Node& node = next.node;

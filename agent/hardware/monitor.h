@@ -8,11 +8,12 @@
 #include <vector>
 
 #include "absl/synchronization/mutex.h"
+#include "agent/hardware/device_claims.h"
 #include "agent/hardware/faults.h"
-#include "agent/hardware/offer.h"
 #include "agent/hardware/probe/prober.h"
 #include "agent/hardware/probe/verdicts.h"
 #include "agent/hardware/survey_process.h"
+#include "common/files/scan.h"
 #include "common/os/signals.h"
 #include "common/os/unix_ids.h"
 
@@ -78,7 +79,7 @@ class HardwareMonitor {
   void Take(Survey survey) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Publish() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void StoreFaults() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  absl::Duration Patience() const { return kIntervalsUntilHung * options_.interval; }
+  absl::Duration SurveyTimeout() const { return kIntervalsUntilHung * options_.interval; }
 
   const MonitorOptions options_;
   Wakeup wakeup_;
@@ -86,8 +87,8 @@ class HardwareMonitor {
 
   mutable absl::Mutex mutex_;
   std::optional<SurveyProcess> process_ ABSL_GUARDED_BY(mutex_);
-  Offer offer_ ABSL_GUARDED_BY(mutex_);
-  FaultBook faults_ ABSL_GUARDED_BY(mutex_);
+  DeviceClaims claims_ ABSL_GUARDED_BY(mutex_);
+  FaultTracker faults_ ABSL_GUARDED_BY(mutex_);
   std::string stored_faults_ ABSL_GUARDED_BY(mutex_);
   Survey survey_ ABSL_GUARDED_BY(mutex_);
   bool is_hung_ ABSL_GUARDED_BY(mutex_) = false;
@@ -97,6 +98,7 @@ class HardwareMonitor {
   std::map<std::string, std::string> job_by_device_ ABSL_GUARDED_BY(mutex_);
   std::map<std::string, int64_t> undrain_marks_ ABSL_GUARDED_BY(mutex_);
   std::optional<std::vector<v1::Python>> pythons_ ABSL_GUARDED_BY(mutex_);
+  std::optional<FileStamp> trainer_stamp_ ABSL_GUARDED_BY(mutex_);
   v1::Node host_ ABSL_GUARDED_BY(mutex_);
   std::shared_ptr<const Hardware> current_ ABSL_GUARDED_BY(mutex_);
 };

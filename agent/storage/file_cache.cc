@@ -144,16 +144,16 @@ absl::Status FileCache::PlaceEach(const Tree& tree, const fs::path& folder,
     Evict({});  // Counts again, without what has not come.
     return WithPaths(filled, tree);
   }
-  const auto hand = [&](const auto& entry, const fs::path& path) {
-    return Hand(entry, path, use_of(entry));
+  const auto provide = [&](const auto& entry, const fs::path& path) {
+    return Provide(entry, path, use_of(entry));
   };
   int64_t copied_bytes = 0;
   for (const auto& [path, entry] : tree) {
     if (use_of(entry) != Use::kLink) copied_bytes += CostOfCopy(entry);
   }
-  GiveWay(copied_bytes);
+  FreeSpace(copied_bytes);
   for (const auto& [digest, size] : needed) {
-    RETURN_IF_ERROR(unpacker.Make(digest, hand));
+    RETURN_IF_ERROR(unpacker.Make(digest, provide));
     RETURN_IF_ERROR(transfer.CheckIsWanted());
   }
   return absl::OkStatus();
@@ -215,7 +215,7 @@ absl::Status FileCache::Download(const Sizes& batch, const Transfer& transfer) {
   return absl::OkStatus();
 }
 
-absl::Status FileCache::Hand(const v1::FileEntry& entry, const fs::path& path, Use use) {
+absl::Status FileCache::Provide(const v1::FileEntry& entry, const fs::path& path, Use use) {
   const fs::path cached = folder_ / entry.digest();
   RETURN_IF_ERROR(Copy(entry, path, use));
   const RevertToSelf agent;
@@ -281,7 +281,7 @@ int64_t FileCache::FreeBytes() const {
   return error || space.capacity == 0 ? INT64_MAX : static_cast<int64_t>(space.available);
 }
 
-void FileCache::GiveWay(int64_t bytes) {
+void FileCache::FreeSpace(int64_t bytes) {
   const RevertToSelf agent;
   if (FreeBytes() - bytes < kDiskLeftFree) Evict({.job_bytes = bytes});
   if (IsDiskFull(folder_, /*was_full=*/false)) Clear();  // It may be short of inodes.

@@ -41,7 +41,7 @@ class FileCache {
 
   // Deletes content that no job uses, until the disk has room for this much and a margin besides.
   // It is cheap while there is room.
-  void GiveWay(int64_t bytes);
+  void FreeSpace(int64_t bytes);
   // Deletes all content that no job uses.
   void Clear() { Evict({.unused_since = absl::InfiniteFuture()}); }
 
@@ -67,7 +67,7 @@ class FileCache {
   // Moves a batch that nobody is downloading out of `wanted`. It may wait a moment for one.
   Sizes TakeBatch(Sizes& wanted);
   absl::Status Download(const Sizes& batch, const Transfer& transfer);
-  absl::Status Hand(const v1::FileEntry& entry, const fs::path& path, Use use);
+  absl::Status Provide(const v1::FileEntry& entry, const fs::path& path, Use use);
   absl::Status Copy(const v1::FileEntry& entry, const fs::path& path, Use use);
   bool Link(const v1::FileEntry& entry, const fs::path& path);
   // RESOURCE_EXHAUSTED if the disk cannot take the content.

@@ -19,12 +19,12 @@ using namespace std::chrono_literals;
 using Seconds = std::chrono::duration<double>;
 
 // How many seconds a process may be idle, by what it is.
-constexpr double kToolPatience = 2;
-constexpr double kScriptPatience = 10;
-constexpr double kFrameworkPatience = 30;
-constexpr double kConnectedPatience = 60;
-constexpr double kLastStepPatience = 600;
-constexpr double kTrainingPatience = 6 * 3600;  // As for any idle rank.
+constexpr double kToolIdleLimit = 2;
+constexpr double kScriptIdleLimit = 10;
+constexpr double kFrameworkIdleLimit = 30;
+constexpr double kConnectedIdleLimit = 60;
+constexpr double kLastStepIdleLimit = 600;
+constexpr double kTrainingIdleLimit = 6 * 3600;  // As for any idle rank.
 constexpr double kLongestDelay = 600;
 
 // Of a core: above what polling takes.
@@ -39,7 +39,7 @@ constexpr double kOwnWorkSeconds = 0.5;
 constexpr double kLastStepSeconds = 0.5;
 
 constexpr size_t kCommandBytes = 100;
-constexpr int64_t kLastWordsBytes = int64_t{16} * 1024;
+constexpr int64_t kErrorTailBytes = int64_t{16} * 1024;
 
 std::string ValueOf(const Plan& plan, const std::string& name) {
   for (const std::string& entry : plan.environment) {
@@ -70,8 +70,8 @@ std::string CommandOf(const ProcessFacts& facts, const std::vector<std::string>&
 // In whole lines.
 std::string EndOfFile(const std::string& path) {
   const Fd file(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
-  const off_t start = std::max<off_t>(::lseek(file.get(), 0, SEEK_END) - kLastWordsBytes, 0);
-  std::string text(kLastWordsBytes, '\0');
+  const off_t start = std::max<off_t>(::lseek(file.get(), 0, SEEK_END) - kErrorTailBytes, 0);
+  std::string text(kErrorTailBytes, '\0');
   text.resize(std::max<ssize_t>(::pread(file.get(), text.data(), text.size(), start), 0));
   if (start > 0) text.erase(0, std::min(text.find('\n'), text.size()));
   return text.empty() || text.ends_with('\n') ? text : text + "\n";
@@ -143,12 +143,13 @@ std::vector<Background::End> Background::Look(bool may_give_up) {
     ends.push_back(failure == failures_.end() ? End{{rank}} : failure->second);
     return true;
   });
-  double patience = 0;
-  for (const auto& [id, process] : processes_) patience = std::max(patience, PatienceWith(process));
-  if (!may_give_up || work_seconds_ >= kBusyShare * std::min(patience, kFrameworkPatience)) {
+  double idle_limit = 0;
+  for (const auto& [id, process] : processes_)
+    idle_limit = std::max(idle_limit, IdleLimitOf(process));
+  if (!may_give_up || work_seconds_ >= kBusyShare * std::min(idle_limit, kFrameworkIdleLimit)) {
     quiet_since_ = std::max(quiet_since_, now);
     work_seconds_ = 0;
-  } else if (Seconds(now - quiet_since_).count() >= patience && failures_.empty()) {
+  } else if (Seconds(now - quiet_since_).count() >= idle_limit && failures_.empty()) {
     GiveUp(ends);
   }
   return ends;
@@ -166,7 +167,7 @@ std::vector<pid_t> Background::Roots() {
 
 std::optional<std::pair<int, std::string>> Background::TakeNotice() {
   if (has_given_notice_ || followed_.empty() || processes_.empty() ||
-      Seconds(Clock::now() - followed_at_).count() < 2 * kToolPatience) {
+      Seconds(Clock::now() - followed_at_).count() < 2 * kToolIdleLimit) {
     return std::nullopt;
   }
   has_given_notice_ = true;
@@ -250,24 +251,24 @@ void Background::AllowForSleeps(int rank, Clock::time_point now) {
     if (process.rank != rank || parent == processes_.end()) continue;
     const std::optional<double> sleep = SleepOf(id);
     const bool is_delay = followed_.at(rank) && !parent->second.facts.has_had_children;
-    if (sleep && *sleep > 0 && *sleep <= (is_delay ? kLongestDelay : kScriptPatience)) {
+    if (sleep && *sleep > 0 && *sleep <= (is_delay ? kLongestDelay : kScriptIdleLimit)) {
       quiet_since_ = std::max(quiet_since_,
                               now + std::chrono::duration_cast<Clock::duration>(Seconds(*sleep)));
     }
   }
 }
 
-double Background::PatienceWith(const Process& process) const {
+double Background::IdleLimitOf(const Process& process) const {
   // It may be waiting for another node. Whether it hangs is judged as for any rank.
   if (process.has_framework && process.sockets.has_port && !process.facts.is_fork) return INFINITY;
-  if (IsTheTraining(process)) return kTrainingPatience;
-  if (IsLastStep(process)) return kLastStepPatience;
-  if (process.sockets.is_connected && !process.sockets.listens) return kConnectedPatience;
-  if (process.has_framework) return kFrameworkPatience;
-  if (process.IsServer()) return kToolPatience;
+  if (IsTheTraining(process)) return kTrainingIdleLimit;
+  if (IsLastStep(process)) return kLastStepIdleLimit;
+  if (process.sockets.is_connected && !process.sockets.listens) return kConnectedIdleLimit;
+  if (process.has_framework) return kFrameworkIdleLimit;
+  if (process.IsServer()) return kToolIdleLimit;
   // These have more to do than shows from outside.
   const std::string program = ProgramOf(process.facts.id);
-  return IsPython(program) || IsShell(program) ? kScriptPatience : kToolPatience;
+  return IsPython(program) || IsShell(program) ? kScriptIdleLimit : kToolIdleLimit;
 }
 
 bool Background::IsTheTraining(const Process& process) const {

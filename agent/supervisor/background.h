@@ -21,7 +21,7 @@ class Background {
   // The end of a rank, with all that it left behind.
   struct End {
     RankExit exit;
-    std::string last_words;  // For the log: what a process that failed wrote elsewhere.
+    std::string error_output;  // For the log: what a process that failed wrote elsewhere.
   };
 
   explicit Background(const Plan& plan);  // `plan` must outlive this object.
@@ -67,7 +67,7 @@ class Background {
   void Survey(Clock::time_point now);
   void Update(Process& process, const ProcessFacts& facts, double seconds, Sockets& sockets);
   void AllowForSleeps(int rank, Clock::time_point now);
-  double PatienceWith(const Process& process) const;
+  double IdleLimitOf(const Process& process) const;
   bool IsTheTraining(const Process& process) const;
   bool IsLastStep(const Process& process) const;
   void GiveUp(std::vector<End>& ends);

@@ -211,7 +211,7 @@ class Session {
 
 }  // namespace
 
-bool ActFor(const UnixIds& account) {
+bool Impersonate(const UnixIds& account) {
   return ::setgroups(account.groups.size(), account.groups.data()) == 0 &&
          ::setegid(account.gid) == 0 && ::seteuid(account.uid) == 0;
 }

@@ -12,7 +12,7 @@ namespace muster::supervisor {
 
 // Leaves a root supervisor only the account's rights. Its real uid stays, so that the job cannot
 // signal or trace it, and so that its children can join their cgroups.
-bool ActFor(const UnixIds& account);
+bool Impersonate(const UnixIds& account);
 
 // In a child of `parent`: takes on that rank's account, limits, folder and variables, and these
 // standard streams. Exits if it cannot.

@@ -13,7 +13,7 @@ namespace {
 // JOB/.muster/ATTEMPT/journal. The job may do as it likes with these.
 constexpr int kLevelsOfJob = 4;
 // For whoever is swapping folders, and may put this one back.
-constexpr std::chrono::seconds kReplacedPatience(10);
+constexpr std::chrono::seconds kReplacedDelay(10);
 
 }  // namespace
 
@@ -35,7 +35,7 @@ bool FolderWatch::IsLost() {
   // With either left, the next agent still ends the ranks.
   if (IsDeleted(kControlFd) && IsDeleted(kJournalFd)) return true;
   replaced_at_ = IsReplaced() ? std::optional(replaced_at_.value_or(now)) : std::nullopt;
-  return replaced_at_ && now - *replaced_at_ >= kReplacedPatience;
+  return replaced_at_ && now - *replaced_at_ >= kReplacedDelay;
 }
 
 bool FolderWatch::IsReplaced() const {

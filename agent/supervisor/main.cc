@@ -22,7 +22,7 @@
 
 #include "agent/supervisor/background.h"
 #include "agent/supervisor/children.h"
-#include "agent/supervisor/confinement.h"
+#include "agent/supervisor/confinement/confinement.h"
 #include "agent/supervisor/folder_watch.h"
 #include "agent/supervisor/more_time.h"
 #include "agent/supervisor/output.h"
@@ -268,7 +268,7 @@ class Supervisor {
 
   void CommandEnded(Rank& rank, const RankExit& exit, const rusage& used) {
     background_.Reaped(std::exchange(rank.process, 0));
-    CopyLastWords(rank);
+    CopyRemainingOutput(rank);
     if (exit.code != 0 || deadline_ || place_ == Place::kOutside) return Exited(exit);
     const auto seconds = [](timeval time) {
       return static_cast<double>(time.tv_sec) + static_cast<double>(time.tv_usec) / 1e6;
@@ -281,8 +281,8 @@ class Supervisor {
     for (const Background::End& end : background_.Look(!HasLiveCommand() && !deadline_)) {
       Rank& rank = *std::ranges::find(ranks_, end.exit.rank, &Rank::number);
       rank.is_in_background = false;
-      CopyLastWords(rank);
-      log_.Write(rank.number, rank.masker.Add(end.last_words));
+      CopyRemainingOutput(rank);
+      log_.Write(rank.number, rank.masker.Add(end.error_output));
       Exited(end.exit);
     }
     if (const auto notice = HasLiveCommand() ? std::nullopt : background_.TakeNotice()) {
@@ -291,7 +291,7 @@ class Supervisor {
   }
 
   // They precede its exit. Bounded, since its children may go on writing.
-  void CopyLastWords(Rank& rank) {
+  void CopyRemainingOutput(Rank& rank) {
     for (int reads = 0; reads < 16 && CopyOutput(rank); ++reads) continue;
   }
 
@@ -319,7 +319,7 @@ class Supervisor {
 
   void SignalRanks() {
     if (ParseJournal(ReadWhole(kJournalFd)).delivered) {
-      // By the agent, while this process was deaf. A second signal could break off a save.
+      // By the agent, while this process was unresponsive. A second signal could break off a save.
       termination_.Await(Descendants(::getpid()));
     } else {
       std::vector<pid_t> commands;
@@ -434,7 +434,7 @@ int RunOnHost() {
     constexpr int kCloseRange = 436;
     ::syscall(kCloseRange, kFirstLockFd + plan->lock_count, ~0U, 0);
   }
-  if (plan->account && !ActFor(*plan->account)) return 126;
+  if (plan->account && !Impersonate(*plan->account)) return 126;
   FolderWatch folder(plan->journal);  // While the agent's folder is still in sight.
   if (plan->runtime_command.empty()) Confine(*plan);
   Supervisor(*plan, plan->runtime_command.empty() ? kHost : kOutside, std::move(folder)).Run();

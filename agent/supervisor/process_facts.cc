@@ -33,35 +33,25 @@ fs::path DescriptorsOf(pid_t process) { return "/proc/" + std::to_string(process
 }  // namespace
 
 std::optional<ProcessFacts> ReadFacts(pid_t process) {
-  // Counted from the one after the name.
-  enum { kState, kParent, kGroup, kFlags = 6, kChildFaults = 8, kTicks = 11, kThreads = 17 };
-  constexpr size_t kStart = 19;
-  constexpr size_t kIgnored = 30;
   constexpr int64_t kForkedWithoutExec = 0x40;
-  const std::string stat = ReadProcFile(process, "stat");
-  const size_t name_start = stat.find('(') + 1;
-  const size_t name_end = stat.rfind(") ");
-  if (name_end == std::string::npos) return std::nullopt;
-  const std::vector<std::string> fields = WordsOf(stat.substr(name_end + 2));
-  if (fields.size() <= kIgnored) return std::nullopt;
-  int64_t ticks = 0;
-  for (int i = 0; i < 4; ++i) ticks += NumberIn(fields[kTicks + i]);
+  const std::optional<ProcessStat> stat = ReadStat(process);
+  if (!stat) return std::nullopt;
   const auto tick_rate = static_cast<double>(::sysconf(_SC_CLK_TCK));
   timespec now = {};
   ::clock_gettime(CLOCK_BOOTTIME, &now);
   const double uptime = static_cast<double>(now.tv_sec) + static_cast<double>(now.tv_nsec) / 1e9;
   return ProcessFacts{
       .id = process,
-      .name = stat.substr(name_start, name_end - name_start),
-      .parent = static_cast<pid_t>(NumberIn(fields[kParent])),
-      .group = static_cast<pid_t>(NumberIn(fields[kGroup])),
-      .is_zombie = fields[kState] == "Z" && NumberIn(fields[kThreads]) <= 1,
-      .is_running = fields[kState] == "R" || fields[kState] == "D",
-      .is_fork = (NumberIn(fields[kFlags]) & kForkedWithoutExec) != 0,
-      .has_had_children = NumberIn(fields[kChildFaults]) > 0,
-      .ignores_quit = (NumberIn(fields[kIgnored]) & 1 << (SIGQUIT - 1)) != 0,
-      .cpu_seconds = static_cast<double>(ticks) / tick_rate,
-      .age_seconds = uptime - static_cast<double>(NumberIn(fields[kStart])) / tick_rate};
+      .name = stat->name,
+      .parent = stat->parent,
+      .group = stat->group,
+      .is_zombie = stat->state == 'Z' && stat->threads <= 1,
+      .is_running = stat->state == 'R' || stat->state == 'D',
+      .is_fork = (stat->flags & kForkedWithoutExec) != 0,
+      .has_had_children = stat->childrens_faults > 0,
+      .ignores_quit = (stat->ignored_signals & 1 << (SIGQUIT - 1)) != 0,
+      .cpu_seconds = static_cast<double>(stat->cpu_ticks + stat->childrens_cpu_ticks) / tick_rate,
+      .age_seconds = uptime - static_cast<double>(stat->start_ticks) / tick_rate};
 }
 
 std::vector<std::string> ArgumentsOf(pid_t process) {

@@ -40,11 +40,7 @@ std::string ProcPath(pid_t process, const char* name) {
 std::map<pid_t, std::vector<pid_t>> ChildrenByParent() {
   std::map<pid_t, std::vector<pid_t>> children;
   for (const pid_t process : AllProcesses()) {
-    // "PID (NAME) STATE PARENT ...", where the name may hold anything.
-    const std::string stat = ReadProcFile(process, "stat");
-    const size_t name_end = stat.rfind(") ");
-    if (name_end == std::string::npos || name_end + 4 >= stat.size()) continue;
-    children[static_cast<pid_t>(std::strtol(&stat[name_end + 4], nullptr, 10))].push_back(process);
+    if (const auto stat = ReadStat(process)) children[stat->parent].push_back(process);
   }
   return children;
 }
@@ -73,12 +69,33 @@ rlim_t MarkOf(std::string_view variable) {
 }
 
 bool IsOnlyAZombie(pid_t process) {
-  const std::string status = ReadProcFile(process, "status");
-  return status.find("\nState:\tZ") != std::string::npos &&
-         status.find("\nThreads:\t1\n") != std::string::npos;
+  const std::optional<ProcessStat> stat = ReadStat(process);
+  return stat && stat->state == 'Z' && stat->threads == 1;
 }
 
 }  // namespace
+
+std::optional<ProcessStat> ReadStat(pid_t process, const std::string& file) {
+  // "PID (NAME) STATE PARENT ...", where the name may hold anything.
+  std::string text = ReadProcFile(process, file.c_str());
+  const size_t name_start = text.find('(') + 1;
+  const size_t name_end = text.rfind(") ");
+  if (name_end == std::string::npos || name_end + 3 >= text.size()) return std::nullopt;
+  int64_t field[34] = {};  // Numbered as in proc(5).
+  char* rest = &text[name_end + 3];
+  for (size_t i = 4; i < std::size(field); ++i) field[i] = std::strtoll(rest, &rest, 10);
+  return ProcessStat{.name = text.substr(name_start, name_end - name_start),
+                     .state = text[name_end + 2],
+                     .parent = static_cast<pid_t>(field[4]),
+                     .group = static_cast<pid_t>(field[5]),
+                     .flags = field[9],
+                     .childrens_faults = field[11],
+                     .cpu_ticks = field[14] + field[15],
+                     .childrens_cpu_ticks = field[16] + field[17],
+                     .threads = field[20],
+                     .start_ticks = field[22],
+                     .ignored_signals = field[33]};
+}
 
 std::vector<pid_t> AllProcesses() {
   std::vector<pid_t> processes;

@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <cstdint>
 #include <functional>
 #include <map>
 #include <optional>
@@ -12,6 +13,24 @@
 #include <vector>
 
 namespace muster::supervisor {
+
+// The fields of /proc/PID/stat that are used, as proc(5) describes them.
+struct ProcessStat {
+  std::string name;
+  char state = '?';
+  pid_t parent = 0;
+  pid_t group = 0;
+  int64_t flags = 0;
+  int64_t childrens_faults = 0;
+  int64_t cpu_ticks = 0;
+  int64_t childrens_cpu_ticks = 0;
+  int64_t threads = 0;
+  int64_t start_ticks = 0;
+  int64_t ignored_signals = 0;
+};
+
+// Nothing if the process has gone. A thread's file is "task/TID/stat".
+std::optional<ProcessStat> ReadStat(pid_t process, const std::string& file = "stat");
 
 std::vector<pid_t> AllProcesses();
 

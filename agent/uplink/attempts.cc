@@ -2,6 +2,8 @@
 
 #include <malloc.h>
 
+#include "agent/attempt/ranks/supervisor_client.h"
+#include "agent/attempt/recovery.h"
 #include "agent/hardware/locks.h"
 #include "common/devices/device.h"
 #include "common/os/impersonation.h"
@@ -9,31 +11,33 @@
 
 namespace muster {
 
-Attempts::Attempts(RunnerContext& context) : context_(context) {
-  for (std::unique_ptr<Runner>& runner : Runner::AdoptAll(context)) {
-    const std::string id = runner->Report().attempt_id();
-    runners_[id] = std::move(runner);
+Attempts::Attempts(AgentContext& context) : context_(context) {
+  for (const auto& [launch, folder] : FindLaunched(context.accounts)) {
+    runners_[folder.attempt_id()] =
+        std::make_unique<Runner>(context, launch.assignment(), folder, launch, Handovers());
   }
 }
 
 void Attempts::Apply(const v1::SyncResponse& response, bool is_first) {
   const absl::MutexLock lock(mutex_);
-  std::map<std::string, Runner::Handovers> handovers;  // By job.
+  std::map<std::string, Handovers> handovers;  // By job.
   for (const auto& [id, runner] : runners_) {
     if (std::ranges::count(response.assignments(), id, &v1::Assignment::attempt_id) > 0) continue;
     if (auto handover = runner->HandOver())
       handovers[runner->JobId()].push_back(std::move(handover));
     // An attempt that vanished between two streams may have been given up along with this node.
-    runner->Dismiss(/*reports_were_heard=*/!is_first);
+    runner->control().Dismiss(/*reports_were_heard=*/!is_first);
   }
   for (v1::Assignment assignment : response.assignments()) {
     assignment.set_stop(std::max(assignment.stop(), leaving_));
     std::unique_ptr<Runner>& runner = runners_[assignment.attempt_id()];
     if (runner == nullptr) {
-      runner =
-          std::make_unique<Runner>(context_, assignment, std::move(handovers[assignment.job_id()]));
+      const auto folder =
+          AttemptFolder::In(context_.accounts.AttemptsFolder(), assignment.attempt_id());
+      runner = std::make_unique<Runner>(context_, assignment, folder, std::nullopt,
+                                        std::move(handovers[assignment.job_id()]));
     } else {
-      runner->Update(assignment);
+      runner->control().Update(assignment);
     }
   }
   if (!is_first) return;
@@ -50,7 +54,7 @@ void Attempts::Apply(const v1::SyncResponse& response, bool is_first) {
 void Attempts::Leave(v1::StopMode mode) {
   const absl::MutexLock lock(mutex_);
   leaving_ = mode;
-  for (const auto& [id, runner] : runners_) runner->Stop(mode);
+  for (const auto& [id, runner] : runners_) runner->control().Stop(mode);
   context_.changed.Notify();
 }
 
@@ -60,7 +64,7 @@ void Attempts::FlushAtEnd() {
     const AttemptFolder folder = FolderOf(id, context_.accounts);
     const Impersonation owner(context_.accounts.OwnerOf(folder.root));
     const ScopedJail jail(IsImpersonating() ? nullptr : JailAround(folder.root));
-    Supervised::Adopt(folder).FlushAtEnd();
+    SupervisorClient::Adopt(folder).FlushAtEnd();
   }
 }
 
@@ -73,8 +77,9 @@ v1::SyncRequest Attempts::Report() {
   std::map<std::string, std::string> assigned;
   for (const auto& [id, runner] : runners_) {
     // In this order, an attempt that ends in between cannot hide another job's lock.
-    *report.add_attempts() = runner->Report();
-    for (const std::string& device : runner->AssignedDevices()) assigned[device] = runner->JobId();
+    *report.add_attempts() = runner->control().Report();
+    for (const std::string& device : runner->control().AssignedDevices())
+      assigned[device] = runner->JobId();
   }
   context_.hardware.SetJobs(!runners_.empty(), assigned);
   const std::shared_ptr<const Hardware> hardware = context_.hardware.Current();

@@ -13,7 +13,7 @@ namespace muster {
 class Attempts {
  public:
   // Adopts those that an earlier agent left.
-  explicit Attempts(RunnerContext& context);
+  explicit Attempts(AgentContext& context);
 
   // `is_first` says that the stream has only just opened.
   void Apply(const v1::SyncResponse& response, bool is_first);
@@ -25,7 +25,7 @@ class Attempts {
   v1::SyncRequest Report();
 
  private:
-  RunnerContext& context_;
+  AgentContext& context_;
   absl::Mutex mutex_;
   std::map<std::string, std::unique_ptr<Runner>> runners_ ABSL_GUARDED_BY(mutex_);
   v1::StopMode leaving_ ABSL_GUARDED_BY(mutex_) = v1::STOP_MODE_UNSPECIFIED;

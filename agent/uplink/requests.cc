@@ -5,7 +5,7 @@
 #include <thread>
 
 #include "absl/strings/numbers.h"
-#include "agent/attempt/leftovers.h"
+#include "agent/attempt/recovery.h"
 #include "agent/supervisor/protocol.h"
 #include "common/os/impersonation.h"
 #include "common/os/path_jail.h"
@@ -20,7 +20,7 @@ using Stream = grpc::ClientReaderWriter<v1::ServeExecRequest, v1::ServeExecRespo
 
 constexpr absl::Duration kPathInterval = absl::Seconds(3);
 // A job shows as running a moment before its ranks are.
-constexpr absl::Duration kStartPatience = absl::Seconds(10);
+constexpr absl::Duration kStartTimeout = absl::Seconds(10);
 
 std::string SizeOf(const v1::TerminalSize& size) {
   return absl::StrCat(size.rows(), " ", size.columns());
@@ -39,7 +39,7 @@ ExecFrame ToFrame(const v1::ExecRequest& request) {
 }
 
 Fd ConnectTo(const AttemptFolder& folder, const Accounts& accounts) {
-  const absl::Time deadline = SteadyNow() + kStartPatience;
+  const absl::Time deadline = SteadyNow() + kStartTimeout;
   for (;; absl::SleepFor(absl::Milliseconds(20))) {
     // The folder is root's for a moment, but only while it is empty.
     if (std::error_code ignored; fs::exists(fs::symlink_status(folder.exec_socket(), ignored))) {
@@ -92,7 +92,7 @@ void Bridge(const std::shared_ptr<grpc::Channel>& channel, const std::string& id
 
 }  // namespace
 
-void PathFinder::Want(std::set<std::string> paths) {
+void PathChecker::Want(std::set<std::string> paths) {
   const absl::MutexLock lock(mutex_);
   wanted_ = std::move(paths);
   std::erase_if(answers_, [&](const auto& answer) {
@@ -100,16 +100,16 @@ void PathFinder::Want(std::set<std::string> paths) {
   });
   was_asked_ = true;
   if (!wanted_.empty() && !std::exchange(is_running_, true)) {
-    std::thread(&PathFinder::Run, this).detach();
+    std::thread(&PathChecker::Run, this).detach();
   }
 }
 
-std::map<std::string, bool> PathFinder::Answers() const {
+std::map<std::string, bool> PathChecker::Answers() const {
   const absl::MutexLock lock(mutex_);
   return answers_;
 }
 
-void PathFinder::Run() {
+void PathChecker::Run() {
   for (;;) {
     std::set<std::string> paths;
     {

@@ -13,9 +13,9 @@
 namespace muster {
 
 // Looks for the paths that waiting jobs need, on a thread that a dead mount may block. Thread-safe.
-class PathFinder {
+class PathChecker {
  public:
-  explicit PathFinder(Wakeup& changed) : changed_(changed) {}
+  explicit PathChecker(Wakeup& changed) : changed_(changed) {}
 
   // Those that were missing are looked for again before they are reported.
   void Want(std::set<std::string> paths);

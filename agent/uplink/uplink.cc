@@ -27,7 +27,7 @@ bool IsWorthRetrying(const absl::Status& sync) {
 
 }  // namespace
 
-Uplink::Uplink(Connection join, Identity identity, RunnerContext& context, Attempts& attempts)
+Uplink::Uplink(Connection join, Identity identity, AgentContext& context, Attempts& attempts)
     : join_(std::move(join)),
       identity_(std::move(identity)),
       context_(context),
@@ -46,7 +46,7 @@ absl::Status Uplink::Run(bool awaits_name, const std::function<void()>& on_joine
   };
   for (bool has_just_joined = false;;) {
     absl::Status status = has_joined ? absl::OkStatus() : FindOwnAddress();
-    if (status.ok()) status = Converse(on_answer);
+    if (status.ok()) status = RunStream(on_answer);
     bool is_refused = !IsWorthRetrying(status);
     if (absl::IsUnauthenticated(status) && !std::exchange(has_just_joined, true)) {
       status = Join();
@@ -100,7 +100,7 @@ absl::Status Uplink::Join() const {
       "the coordinator does not know the join token; copy join.yaml from its state folder again");
 }
 
-absl::Status Uplink::Converse(const std::function<void()>& on_answer) {
+absl::Status Uplink::RunStream(const std::function<void()>& on_answer) {
   grpc::ClientContext call;
   const std::unique_ptr<Stream> stream = v1::AgentService::NewStub(context_.channel)->Sync(&call);
   std::atomic<bool> is_over = false;

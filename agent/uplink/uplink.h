@@ -14,7 +14,7 @@ namespace muster {
 // Holds the agent's one stream to the coordinator, and opens it again whenever it breaks.
 class Uplink {
  public:
-  Uplink(Connection join, Identity identity, RunnerContext& context, Attempts& attempts);
+  Uplink(Connection join, Identity identity, AgentContext& context, Attempts& attempts);
 
   // Calls `on_joined` once, when the coordinator first answers. Returns only a refusal that trying
   // again would not change; with `awaits_name`, a name that is taken is not one, and this agent's
@@ -28,15 +28,15 @@ class Uplink {
 
   absl::Status FindOwnAddress();
   absl::Status Join() const;
-  absl::Status Converse(const std::function<void()>& on_answer);
+  absl::Status RunStream(const std::function<void()>& on_answer);
   void SendReports(Stream& stream, const std::atomic<bool>& is_over);
 
   const Connection join_;
   const Identity identity_;
-  RunnerContext& context_;
+  AgentContext& context_;
   Attempts& attempts_;
   const uint64_t incarnation_;
-  PathFinder paths_{context_.changed};
+  PathChecker paths_{context_.changed};
   ExecBridge execs_{context_.channel, context_.accounts};
   int64_t epoch_ = 0;
   bool is_replaceable_ = false;

@@ -50,7 +50,9 @@ int CountIn(const Json& object, const char* key) {
 // They are objects, so that they take no name from a script's metrics.
 void ReadHookEvent(std::string_view key, const Json& value, Event& event) {
   if (key == "finding") {
-    event.finding = {TextIn(value, "kind"), TextIn(value, "evidence"), TextIn(value, "when")};
+    constexpr std::string_view kConditions[] = {"", "failure", "success", "never"};
+    const auto when = std::ranges::find(kConditions, TextIn(value, "when")) - kConditions;
+    event.finding = {TextIn(value, "kind"), TextIn(value, "evidence"), Event::Condition(when)};
   } else if (key == "lone_training") {
     event.lone_training = {CountIn(value, "rank"), TextIn(value, "digest").substr(0, 64)};
   } else if (key == "launcher") {

@@ -22,10 +22,12 @@ struct Event {
     double seconds = 0;
   };
 
+  // When a finding holds. kNever withdraws one of its kind that was to hold on success.
+  enum class Condition { kAlways, kOnFailure, kOnSuccess, kNever, kUnknown };
   struct Finding {
     std::string kind;  // As in v1::Finding.
     std::string evidence;
-    std::string when;  // `failure` or `success` if it holds only should the ranks end so.
+    Condition when = Condition::kAlways;
   };
   struct LoneTraining {
     int rank = 0;

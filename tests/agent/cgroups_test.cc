@@ -1,5 +1,5 @@
 // Against plain files laid out as version 2 has them. tests/e2e/test_limits.py meets the kernel.
-#include "agent/environment/cgroups.h"
+#include "agent/environment/resources/cgroups.h"
 
 #include <gmock/gmock.h>
 

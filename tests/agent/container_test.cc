@@ -1,8 +1,8 @@
-#include "agent/environment/container.h"
+#include "agent/environment/container/container.h"
 
 #include <gmock/gmock.h>
 
-#include "agent/environment/container_access.h"
+#include "agent/environment/container/access.h"
 
 namespace muster {
 namespace {
@@ -20,7 +20,7 @@ std::string CommandFor(const std::string& kind, const std::string& vendor) {
     gpu.set_id(absl::StrCat("GPU-", number));
     gpu.set_pci_address(absl::StrCat("FFFF:0", number, ":00.0"));
   }
-  return absl::StrJoin(ContainerCommand({kind, kind}, container), " ");
+  return absl::StrJoin(ContainerCommand({FromName<RuntimeKind>(kind), kind}, container), " ");
 }
 
 TEST(ContainerCommand, NamesJustTheJobsGpus) {
@@ -36,7 +36,7 @@ TEST(ContainerCommand, NamesJustTheJobsGpus) {
 
 TEST(ContainerCommand, PassesOnTheJobsLimits) {
   const Container container = {.image = "alpine", .memory_bytes = 7000, .cpus = 2, .tasks = 99};
-  EXPECT_THAT(absl::StrJoin(ContainerCommand({"docker", "docker"}, container), " "),
+  EXPECT_THAT(absl::StrJoin(ContainerCommand({RuntimeKind::kDocker, "docker"}, container), " "),
               HasSubstr("--memory 7000 --memory-swap 7000 --cpus 2 --pids-limit 99 "));
   EXPECT_THAT(CommandFor("docker", "nvidia"), Not(HasSubstr("--memory")));
 }
@@ -52,7 +52,8 @@ TEST(ContainerCommand, RunsAsTheJobsAccountWithOnlyItsGroups) {
                                .supervisor = "/bin/s",
                                .account = UnixIds{1001, 100, {44}}};
   for (const char* kind : {"podman", "docker"}) {
-    const std::string command = absl::StrJoin(ContainerCommand({kind, kind}, container), " ");
+    const std::string command =
+        absl::StrJoin(ContainerCommand({FromName<RuntimeKind>(kind), kind}, container), " ");
     EXPECT_THAT(command, HasSubstr("--user 1001:100 --cap-drop ALL --group-add 44 --mount"));
     EXPECT_THAT(command, HasSubstr("source=/outside,destination=/inside "));
   }

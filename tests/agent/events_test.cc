@@ -1,4 +1,4 @@
-#include "agent/attempt/events.h"
+#include "agent/attempt/ranks/events.h"
 
 #include <gmock/gmock.h>
 

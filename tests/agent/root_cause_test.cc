@@ -51,7 +51,7 @@ class Story {
 
   v1::RootCause Cause() {
     evidence.journal = supervisor::ParseJournal(journal_);
-    return FindRootCause(evidence).value_or(v1::RootCause());
+    return FindRootCause(evidence).value_or(Diagnosis()).cause;
   }
 
   Evidence evidence = {.ranks = 2, .has_peers = true, .has_gpus = true};
@@ -208,8 +208,10 @@ TEST(RootCause, LooksPastWhatGoesWrongInTheCleanUp) {
 TEST(RootCause, ASigkillIsForMemoryOnlyOnTheKernelsWord) {
   Story story;
   EXPECT_EQ(story.Exits(0, 137).Cause().message(), "rank 0 was killed by signal 9 (SIGKILL)");
+  EXPECT_FALSE(FindRootCause(story.evidence)->is_oom_kill);
   story.evidence.short_of_memory = {0};
   EXPECT_EQ(story.Cause().kind(), "host_memory");
+  EXPECT_TRUE(FindRootCause(story.evidence)->is_oom_kill);
 }
 
 TEST(RootCause, ReadsTheErrorsOfNativePrograms) {

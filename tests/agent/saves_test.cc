@@ -1,8 +1,8 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "agent/storage/snapshot/overtime.h"
-#include "agent/storage/snapshot/settling.h"
+#include "agent/storage/snapshot/grace_extension.h"
+#include "agent/storage/snapshot/snapshot_policy.h"
 
 namespace muster {
 namespace {
@@ -10,20 +10,21 @@ namespace {
 using absl::Minutes;
 using absl::Seconds;
 
-Overtime::Signs Writing(int second) { return {.saves = {{1, second, second}}}; }
+GraceExtension::Signs Writing(int second) { return {.saves = {{1, second, second}}}; }
 
 // The second at which the ranks are killed.
-int EndOf(const std::function<Overtime::Signs(int second)>& signs, int longest = 600) {
-  Overtime overtime(Seconds(60), Seconds(longest));
+int EndOf(const std::function<GraceExtension::Signs(int second)>& signs, int longest = 600) {
+  GraceExtension extension(Seconds(60), Seconds(longest));
   for (int second = 0, deadline = 60;; ++second) {
-    const auto verdict = overtime.Judge(Seconds(second), [&] { return signs(second); });
-    if (verdict == Overtime::Verdict::kGiveMoreTime) deadline = std::max(deadline, second + 15);
-    if (verdict == Overtime::Verdict::kKill || second >= deadline) return second;
+    const auto verdict = extension.Judge(Seconds(second), [&] { return signs(second); });
+    if (verdict == GraceExtension::Verdict::kGiveMoreTime)
+      deadline = std::max(deadline, second + 15);
+    if (verdict == GraceExtension::Verdict::kKill || second >= deadline) return second;
   }
 }
 
-TEST(Overtime, LastsWhileASaveIsWritten) {
-  using Signs = Overtime::Signs;
+TEST(GraceExtension, LastsWhileASaveIsWritten) {
+  using Signs = GraceExtension::Signs;
   EXPECT_EQ(EndOf([](int s) { return s <= 200 ? Writing(s) : Signs(); }), 215);
   EXPECT_EQ(EndOf([](int s) { return s >= 59 && s <= 100 ? Writing(s) : Signs(); }), 115);
   // Shards, with a pause after each.
@@ -32,8 +33,8 @@ TEST(Overtime, LastsWhileASaveIsWritten) {
   EXPECT_GT(EndOf([](int s) { return Signs{Writing(std::min(s, 50)).saves, s < 200}; }), 199);
 }
 
-TEST(Overtime, IsBoundedAndOnlyForSaves) {
-  using Signs = Overtime::Signs;
+TEST(GraceExtension, IsBoundedAndOnlyForSaves) {
+  using Signs = GraceExtension::Signs;
   EXPECT_EQ(EndOf(Writing), 600);
   EXPECT_EQ(EndOf(Writing, /*longest=*/60), 60);
   EXPECT_EQ(EndOf([](int) { return Signs{.is_blocked = true}; }), 60);
@@ -55,7 +56,7 @@ LocalFiles Files(const Times& times) {
   return files;
 }
 
-TEST(Settling, HoldsBackASaveThatIsHalfReplaced) {
+TEST(SnapshotPolicy, HoldsBackASaveThatIsHalfReplaced) {
   struct Case {
     const char* name;
     Times stored, now;
@@ -76,12 +77,11 @@ TEST(Settling, HoldsBackASaveThatIsHalfReplaced) {
     SCOPED_TRACE(c.name);
     Tree stored;
     for (const auto& [path, file] : Files(c.stored)) stored[path] = file.entry;
-    Settling settling;
-    const Settling::Verdict verdict = settling.Judge(Files(c.now), stored, {}, now);
+    SnapshotPolicy policy;
+    const SnapshotPolicy::Verdict verdict = policy.Judge(Files(c.now), stored, {}, now);
     EXPECT_EQ(verdict.held, c.held);
     EXPECT_EQ(verdict.is_mid_save, !c.held.empty());
-    EXPECT_THAT(settling.Judge(Files(c.now), stored, {}, now + Minutes(2)).held,
-                testing::IsEmpty());
+    EXPECT_THAT(policy.Judge(Files(c.now), stored, {}, now + Minutes(2)).held, testing::IsEmpty());
   }
 }
 

@@ -19,7 +19,7 @@ void Fuzz(std::string_view input) {
   }
   for (const bool is_launcher : {false, true}) {
     evidence.is_launcher = is_launcher;
-    const v1::RootCause cause = FindRootCause(evidence).value_or(v1::RootCause());
+    const v1::RootCause cause = FindRootCause(evidence).value_or(Diagnosis()).cause;
     // These go into the API's text fields, and to terminals.
     Expect(IsUtf8(cause.message()) && IsUtf8(cause.output()) && cause.output().size() <= 8192);
     Expect((cause.message() + cause.output()).find('\x1b') == std::string::npos);

@@ -10,7 +10,7 @@
 #include <cstring>
 
 #include "absl/strings/str_cat.h"
-#include "agent/environment/accounts/reach.h"
+#include "agent/environment/accounts/access.h"
 #include "common/files/digest.h"
 #include "common/files/path_within.h"
 #include "common/os/impersonation.h"
@@ -237,9 +237,9 @@ std::vector<std::string> Accounts::Warnings(const std::vector<fs::path>& pythons
   std::vector<std::string> warnings;
   const absl::StatusOr<Account> nobody = Find("");
   if (!runs_as_users() || !nobody.ok()) return warnings;
-  const auto check_reach = [&](std::string_view what, const fs::path& program) {
+  const auto check_access = [&](std::string_view what, const fs::path& program) {
     const Impersonation user(nobody->ids);
-    const absl::Status status = CheckReach(nobody->name, what, program, X_OK);
+    const absl::Status status = CheckAccess(nobody->name, what, program, X_OK);
     if (!status.ok())
       warnings.push_back(absl::StrCat("jobs run as their users, and ", status.message()));
   };
@@ -250,11 +250,11 @@ std::vector<std::string> Accounts::Warnings(const std::vector<fs::path>& pythons
                                     " as root, but others can change ", Printable(weak->native()),
                                     ", and so take the agent over; leave that to root alone"));
   };
-  check_reach("the trainer", SiblingProgram("muster-trainer"));
+  check_access("the trainer", SiblingProgram("muster-trainer"));
   check_trust(SiblingProgram("muster-supervisor"));
   check_trust(state_folder_);
   for (const fs::path& python : pythons) {
-    check_reach("the Python", python);
+    check_access("the Python", python);
   }
   return warnings;
 }

@@ -1,6 +1,6 @@
 // Keeps jobs that run as the agent apart from it and from each other. The supervisor does that to a
-// job's processes (agent/supervisor/confinement.h), and a jail (common/os/path_jail.h) to the
-// threads that work in its folder.
+// job's processes (agent/supervisor/confinement/confinement.h), and a jail (common/os/path_jail.h)
+// to the threads that work in its folder.
 #pragma once
 
 #include <memory>

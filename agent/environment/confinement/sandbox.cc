@@ -169,7 +169,6 @@ std::vector<std::string> HiddenAmong(const Sandbox& sandbox,
 
 void ExplainConfinement(Way way, v1::RootCause& cause) {
   constexpr std::string_view kStart = "this node confines its jobs, which ";
-  if (absl::StrContains(cause.next_step(), kStart)) return;
   const auto says = [&](std::string_view text) {
     return absl::StrContains(cause.message(), text) || absl::StrContains(cause.output(), text);
   };

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "agent/environment/container.h"
+#include "agent/environment/container/container.h"
 #include "agent/supervisor/protocol.h"
 #include "common/os/process.h"
 #include "muster/v1/agent_service.pb.h"

@@ -24,10 +24,10 @@ std::optional<int64_t> MissedMargin(const fs::path& folder) {
 
 // What deleting its folders would free on this device. An input that is linked from the cache would
 // stay.
-int64_t BytesOf(const Tenant& tenant, dev_t device) {
-  const Impersonation owner(tenant.ids);
+int64_t BytesOf(const AttemptUsage& attempt, dev_t device) {
+  const Impersonation owner(attempt.ids);
   int64_t bytes = 0;
-  for (const fs::path& folder : tenant.folders) {
+  for (const fs::path& folder : attempt.folders) {
     std::error_code error;
     if (fs::is_symlink(folder, error)) continue;
     fs::recursive_directory_iterator it(folder, fs::directory_options::skip_permission_denied,
@@ -46,49 +46,43 @@ int64_t BytesOf(const Tenant& tenant, dev_t device) {
 
 }  // namespace
 
-DiskGuard::DiskGuard(const Tenants& tenants, fs::path folder, std::function<void()> make_room)
-    : tenants_(tenants),
+DiskGuard::DiskGuard(const UsageRegistry& attempts, fs::path folder,
+                     std::function<void()> make_room)
+    : attempts_(attempts),
       folder_(std::move(folder)),
       make_room_(std::move(make_room)),
-      thread_(&DiskGuard::Run, this) {}
+      thread_(kMarginInterval, [this] { return Poll(); }) {}
 
-DiskGuard::~DiskGuard() {
-  stopping_.Notify();
-  thread_.join();
-}
-
-void DiskGuard::Run() {
-  for (absl::Duration pause = kMarginInterval; !stopping_.WaitForNotificationWithTimeout(pause);) {
-    const absl::Time start = SteadyNow();
-    if (MissedMargin(folder_)) make_room_();
-    // A job that holds less than that is not what has filled the disk.
-    if (const std::optional<int64_t> margin = MissedMargin(folder_)) EvictLargest(2 * *margin);
-    pause =
-        std::clamp(kPausesPerMarginLook * (SteadyNow() - start), kMarginInterval, absl::Seconds(5));
-  }
+absl::Duration DiskGuard::Poll() {
+  const absl::Time start = SteadyNow();
+  if (MissedMargin(folder_)) make_room_();
+  // A job that holds less than that is not what has filled the disk.
+  if (const std::optional<int64_t> margin = MissedMargin(folder_)) EvictLargest(2 * *margin);
+  return std::clamp(kPausesPerMarginLook * (SteadyNow() - start), kMarginInterval,
+                    absl::Seconds(5));
 }
 
 void DiskGuard::EvictLargest(int64_t least_bytes) {
-  const std::vector<Tenant> tenants = tenants_.List();
+  const std::vector<AttemptUsage> attempts = attempts_.List();
   struct stat disk = {};
   // A job that is alone harms only itself, and one that was evicted is about to free its room.
-  if (tenants.size() < 2 || std::ranges::count(tenants, evicted_, &Tenant::mark) > 0 ||
+  if (attempts.size() < 2 || std::ranges::count(attempts, evicted_, &AttemptUsage::mark) > 0 ||
       ::stat(folder_.c_str(), &disk) != 0) {
     return;
   }
-  const Tenant* largest = nullptr;
+  const AttemptUsage* largest = nullptr;
   int64_t most = least_bytes;
-  for (const Tenant& tenant : tenants) {
-    const int64_t excess = BytesOf(tenant, disk.st_dev) - tenant.reserved_disk_bytes;
+  for (const AttemptUsage& attempt : attempts) {
+    const int64_t excess = BytesOf(attempt, disk.st_dev) - attempt.reserved_disk_bytes;
     if (excess <= most) continue;
     most = excess;
-    largest = &tenant;
+    largest = &attempt;
   }
   if (largest == nullptr || !MissedMargin(folder_)) return;
   evicted_ = largest->mark;
-  tenants_.Evict(evicted_, absl::StrCat("the job was killed before it filled the node's disk for "
-                                        "other jobs; it held ",
-                                        FormatBytes(most), " more than it had reserved"));
+  attempts_.Evict(evicted_, absl::StrCat("the job was killed before it filled the node's disk for "
+                                         "other jobs; it held ",
+                                         FormatBytes(most), " more than it had reserved"));
 }
 
 }  // namespace muster

@@ -1,9 +1,7 @@
 #pragma once
 
-#include <thread>
-
-#include "absl/synchronization/notification.h"
-#include "agent/environment/resources/tenants.h"
+#include "agent/environment/resources/usage.h"
+#include "agent/periodic_thread.h"
 
 namespace muster {
 
@@ -12,20 +10,18 @@ namespace muster {
 // reserved.
 class DiskGuard {
  public:
-  // `tenants` must outlive this object. `folder` is on the disk.
-  DiskGuard(const Tenants& tenants, fs::path folder, std::function<void()> make_room);
-  ~DiskGuard();
+  // `attempts` must outlive this object. `folder` is on the disk.
+  DiskGuard(const UsageRegistry& attempts, fs::path folder, std::function<void()> make_room);
 
  private:
-  void Run();
+  absl::Duration Poll();
   void EvictLargest(int64_t least_bytes);
 
-  const Tenants& tenants_;
+  const UsageRegistry& attempts_;
   const fs::path folder_;
   const std::function<void()> make_room_;
   std::string evicted_;  // The last one's mark.
-  absl::Notification stopping_;
-  std::thread thread_;
+  PeriodicThread thread_;
 };
 
 }  // namespace muster

@@ -41,10 +41,8 @@ int64_t BytesHeldBy(const std::vector<pid_t>& processes, bool divides) {
 
 }  // namespace
 
-MemoryGuard::~MemoryGuard() {
-  stopping_.Notify();
-  thread_.join();
-}
+MemoryGuard::MemoryGuard(const UsageRegistry& attempts)
+    : attempts_(attempts), thread_(kMemoryInterval, [this] { return Poll(); }) {}
 
 bool MemoryGuard::WasCrowdedOut(const std::string& mark) {
   const RevertToSelf agent;
@@ -53,28 +51,26 @@ bool MemoryGuard::WasCrowdedOut(const std::string& mark) {
   return !last_above_share_.empty() && !last_above_share_.contains(mark);
 }
 
-void MemoryGuard::Run() {
-  for (absl::Duration pause = kMemoryInterval; !stopping_.WaitForNotificationWithTimeout(pause);) {
-    const absl::Time start = SteadyNow();
-    Look();
-    pause = std::clamp(kPausesPerMemoryLook * (SteadyNow() - start), kMemoryInterval, kLately / 2);
-  }
+absl::Duration MemoryGuard::Poll() {
+  const absl::Time start = SteadyNow();
+  Look();
+  return std::clamp(kPausesPerMemoryLook * (SteadyNow() - start), kMemoryInterval, kLately / 2);
 }
 
 void MemoryGuard::Look() {
-  const std::vector<Tenant> tenants = tenants_.List();
+  const std::vector<AttemptUsage> attempts = attempts_.List();
   std::vector<std::vector<pid_t>> processes;
   std::vector<int64_t> excess;
-  for (const Tenant& tenant : tenants) {
-    const Impersonation owner(tenant.ids);
-    const std::vector<pid_t>& own = processes.emplace_back(supervisor::WithRankMark(tenant.mark));
-    const bool may_be_above = BytesHeldBy(own, /*divides=*/false) > tenant.memory_share_bytes;
-    excess.push_back(may_be_above ? BytesHeldBy(own, /*divides=*/true) - tenant.memory_share_bytes
+  for (const AttemptUsage& attempt : attempts) {
+    const Impersonation owner(attempt.ids);
+    const std::vector<pid_t>& own = processes.emplace_back(supervisor::WithRankMark(attempt.mark));
+    const bool may_be_above = BytesHeldBy(own, /*divides=*/false) > attempt.memory_share_bytes;
+    excess.push_back(may_be_above ? BytesHeldBy(own, /*divides=*/true) - attempt.memory_share_bytes
                                   : 0);
   }
   const int usual = supervisor::RanksOomScore();
-  for (size_t i = 0; i < tenants.size(); ++i) {
-    const Impersonation owner(tenants[i].ids);
+  for (size_t i = 0; i < attempts.size(); ++i) {
+    const Impersonation owner(attempts[i].ids);
     const bool is_first = excess[i] > 0 && excess[i] == std::ranges::max(excess);
     for (const pid_t process : processes[i]) {
       supervisor::SetOomScore(process, is_first ? supervisor::kHighestOomScore : usual);
@@ -82,8 +78,8 @@ void MemoryGuard::Look() {
   }
   const absl::Time now = SteadyNow();
   const absl::MutexLock lock(mutex_);
-  for (size_t i = 0; i < tenants.size(); ++i) {
-    if (excess[i] > 0) last_above_share_[tenants[i].mark] = now;
+  for (size_t i = 0; i < attempts.size(); ++i) {
+    if (excess[i] > 0) last_above_share_[attempts[i].mark] = now;
   }
   std::erase_if(last_above_share_, [&](const auto& entry) { return now - entry.second > kLately; });
 }

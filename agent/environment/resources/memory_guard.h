@@ -1,10 +1,8 @@
 #pragma once
 
 #include <map>
-#include <thread>
-
-#include "absl/synchronization/notification.h"
-#include "agent/environment/resources/tenants.h"
+#include "agent/environment/resources/usage.h"
+#include "agent/periodic_thread.h"
 
 namespace muster {
 
@@ -12,23 +10,21 @@ namespace muster {
 // a thread of its own. That needs neither cgroups nor root. Thread-safe.
 class MemoryGuard {
  public:
-  // `tenants` must outlive this object.
-  explicit MemoryGuard(const Tenants& tenants) : tenants_(tenants), thread_([this] { Run(); }) {}
-  ~MemoryGuard();
+  // `attempts` must outlive this object.
+  explicit MemoryGuard(const UsageRegistry& attempts);
 
   // For an attempt that the kernel has just hit: whether it has lately kept within its share while
   // another has not. A job that takes all memory between two looks also seems to have kept within.
   bool WasCrowdedOut(const std::string& mark);
 
  private:
-  void Run();
+  absl::Duration Poll();
   void Look();
 
-  const Tenants& tenants_;
+  const UsageRegistry& attempts_;
   absl::Mutex mutex_;
   std::map<std::string, absl::Time> last_above_share_ ABSL_GUARDED_BY(mutex_);  // By mark.
-  absl::Notification stopping_;
-  std::thread thread_;
+  PeriodicThread thread_;
 };
 
 }  // namespace muster

@@ -33,21 +33,21 @@ Prober::~Prober() {
 }
 
 void Prober::SetHardware(const v1::Node& node) {
-  std::vector<Subject> subjects;
+  std::vector<Target> targets;
   if (!node.simulated()) {
     const std::string trainer = ProgramIdentity(options_.trainer);
     for (const v1::Device& device : node.devices()) {
-      subjects.push_back({.device = device, .key = MeasurementKey(node, device, trainer)});
+      targets.push_back({.device = device, .key = MeasurementKey(node, device, trainer)});
     }
   }
   const absl::MutexLock lock(mutex_);
-  for (Subject& subject : subjects) {
-    const auto known = std::ranges::find(subjects_, subject.key, &Subject::key);
-    if (known == subjects_.end()) continue;
-    subject.due = known->due;
-    subject.was_locked = known->was_locked;
+  for (Target& target : targets) {
+    const auto known = std::ranges::find(targets_, target.key, &Target::key);
+    if (known == targets_.end()) continue;
+    target.due = known->due;
+    target.was_locked = known->was_locked;
   }
-  subjects_ = std::move(subjects);
+  targets_ = std::move(targets);
   Reschedule();
 }
 
@@ -61,8 +61,8 @@ void Prober::SetBusy(bool has_jobs, std::set<std::string> busy_device_ids) {
 
 void Prober::Forget(const std::string& device_id) {
   const absl::MutexLock lock(mutex_);
-  for (const Subject& subject : subjects_) {
-    if (subject.device.id() == device_id && results_.erase(subject.key) > 0) unsaved_ = true;
+  for (const Target& target : targets_) {
+    if (target.device.id() == device_id && results_.erase(target.key) > 0) unsaved_ = true;
   }
   Reschedule();
 }
@@ -70,26 +70,26 @@ void Prober::Forget(const std::string& device_id) {
 std::map<std::string, v1::Measurement> Prober::Measurements() const {
   const absl::MutexLock lock(mutex_);
   std::map<std::string, v1::Measurement> measurements;
-  for (const Subject& subject : subjects_) {
-    const auto result = results_.find(subject.key);
-    if (result != results_.end()) measurements[subject.device.id()] = result->second;
+  for (const Target& target : targets_) {
+    const auto result = results_.find(target.key);
+    if (result != results_.end()) measurements[target.device.id()] = result->second;
   }
   return measurements;
 }
 
 void Prober::Reschedule() {
   bool running_is_wanted = false;
-  for (Subject& subject : subjects_) {
-    const v1::Device& device = subject.device;
+  for (Target& target : targets_) {
+    const v1::Device& device = target.device;
     const bool in_service =
         device.fault().empty() && device.unavailable_reason().empty() && !device.drained();
     const bool idle = !busy_.contains(device.id()) && (IsGpu(device) || !has_jobs_);
-    if (stopping_ || !in_service || !idle || results_.contains(subject.key)) {
-      subject.due = absl::InfiniteFuture();
+    if (stopping_ || !in_service || !idle || results_.contains(target.key)) {
+      target.due = absl::InfiniteFuture();
       continue;
     }
-    if (subject.due == absl::InfiniteFuture()) subject.due = SteadyNow() + options_.idle_time;
-    if (subject.key == running_key_) running_is_wanted = true;
+    if (target.due == absl::InfiniteFuture()) target.due = SteadyNow() + options_.idle_time;
+    if (target.key == running_key_) running_is_wanted = true;
   }
   if (!running_key_.empty() && !running_is_wanted) {
     running_key_.clear();
@@ -99,20 +99,20 @@ void Prober::Reschedule() {
 }
 
 // The device to probe at once, if any. Otherwise lowers `next` to the time to look again.
-std::optional<Prober::Subject> Prober::TakeDue(absl::Time& next) {
+std::optional<Prober::Target> Prober::TakeDue(absl::Time& next) {
   const absl::Time now = SteadyNow();
-  for (Subject& subject : subjects_) {
-    if (subject.due <= now) {
+  for (Target& target : targets_) {
+    if (target.due <= now) {
       // Another agent's job shows only in the lock, and its end starts the idle time too.
-      const bool locked = JobHoldsDevice(subject.device.id());
-      if (!std::exchange(subject.was_locked, locked) && !locked) {
-        running_key_ = subject.key;
+      const bool locked = JobHoldsDevice(target.device.id());
+      if (!std::exchange(target.was_locked, locked) && !locked) {
+        running_key_ = target.key;
         cancel_.Clear();
-        return subject;
+        return target;
       }
-      subject.due = now + std::max(options_.idle_time, kShortestRetry);
+      target.due = now + std::max(options_.idle_time, kShortestRetry);
     }
-    next = std::min(next, subject.due);
+    next = std::min(next, target.due);
   }
   return std::nullopt;
 }
@@ -121,15 +121,15 @@ void Prober::Run() {
   while (true) {
     changed_.Clear();
     SaveCache();
-    std::optional<Subject> subject;
+    std::optional<Target> target;
     absl::Time next = absl::InfiniteFuture();
     {
       const absl::MutexLock lock(mutex_);
       if (stopping_) break;
-      subject = TakeDue(next);
+      target = TakeDue(next);
     }
-    if (subject) {
-      Probe(*subject);
+    if (target) {
+      Probe(*target);
     } else {
       WaitForAny({changed_.fd()}, next - SteadyNow());
     }
@@ -137,18 +137,18 @@ void Prober::Run() {
   SaveCache();
 }
 
-void Prober::Probe(const Subject& subject) {
+void Prober::Probe(const Target& target) {
   const absl::StatusOr<v1::Measurement> result =
-      MeasureDevice(subject.device, options_, cancel_.fd());
+      MeasureDevice(target.device, options_, cancel_.fd());
   {
     const absl::MutexLock lock(mutex_);
     if (std::exchange(running_key_, "").empty()) return;
     if (!result.ok()) {
-      Subject& interrupted = *std::ranges::find(subjects_, subject.key, &Subject::key);
+      Target& interrupted = *std::ranges::find(targets_, target.key, &Target::key);
       interrupted.was_locked = true;
       return;
     }
-    results_[subject.key] = *result;
+    results_[target.key] = *result;
     unsaved_ = true;
     Reschedule();
   }
@@ -161,9 +161,9 @@ void Prober::SaveCache() {
   {
     const absl::MutexLock lock(mutex_);
     if (!std::exchange(unsaved_, false)) return;
-    for (const Subject& subject : subjects_) {
+    for (const Target& target : targets_) {
       // A failure may be a passing one, such as a full card, so a restart tries again.
-      const auto result = results_.find(subject.key);
+      const auto result = results_.find(target.key);
       if (result != results_.end() && result->second.error().empty()) kept.insert(*result);
     }
   }

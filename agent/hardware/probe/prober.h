@@ -62,7 +62,7 @@ class Prober {
   std::map<std::string, v1::Measurement> Measurements() const ABSL_LOCKS_EXCLUDED(mutex_);
 
  private:
-  struct Subject {
+  struct Target {
     v1::Device device;
     std::string key;                          // Its result's name in the cache.
     absl::Time due = absl::InfiniteFuture();  // Infinite while it is busy or has a result.
@@ -70,10 +70,10 @@ class Prober {
   };
 
   void Run() ABSL_LOCKS_EXCLUDED(mutex_);
-  void Probe(const Subject& subject) ABSL_LOCKS_EXCLUDED(mutex_);
+  void Probe(const Target& target) ABSL_LOCKS_EXCLUDED(mutex_);
   void SaveCache() ABSL_LOCKS_EXCLUDED(mutex_);
   void Reschedule() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  std::optional<Subject> TakeDue(absl::Time& next) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  std::optional<Target> TakeDue(absl::Time& next) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const ProbeOptions options_;
   const fs::path cache_file_;
@@ -82,7 +82,7 @@ class Prober {
   Wakeup cancel_;
 
   mutable absl::Mutex mutex_;
-  std::vector<Subject> subjects_ ABSL_GUARDED_BY(mutex_);
+  std::vector<Target> targets_ ABSL_GUARDED_BY(mutex_);
   std::map<std::string, v1::Measurement> results_ ABSL_GUARDED_BY(mutex_);  // By key.
   bool unsaved_ ABSL_GUARDED_BY(mutex_) = false;
   bool has_jobs_ ABSL_GUARDED_BY(mutex_) = false;

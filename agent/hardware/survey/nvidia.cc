@@ -118,7 +118,7 @@ void NvidiaSurveyor::AddWithoutDriver(int code, v1::Node& node) const {
 
 // Each on a thread of its own, so that one that hangs does not hide the others.
 void NvidiaSurveyor::ReadCards() {
-  const auto deadline = std::chrono::steady_clock::now() + absl::ToChronoNanoseconds(patience_);
+  const auto deadline = std::chrono::steady_clock::now() + absl::ToChronoNanoseconds(timeout_);
   std::vector<bool> was_hanging;
   for (unsigned number = 0; number < slots_.size(); ++number) {
     was_hanging.push_back(slots_[number].reading.valid());

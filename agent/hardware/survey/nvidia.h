@@ -16,10 +16,10 @@ namespace muster {
 // Looks at a machine's NVIDIA GPUs, again and again. It must live until the process ends.
 class NvidiaSurveyor {
  public:
-  // A card that takes longer than `patience` to answer is passed over. `on_xid` is notified when
+  // A card that takes longer than `timeout` to answer is passed over. `on_xid` is notified when
   // there is an error to report.
-  NvidiaSurveyor(fs::path root, absl::Duration patience, Wakeup& on_xid)
-      : root_(std::move(root)), patience_(patience), on_xid_(on_xid) {}
+  NvidiaSurveyor(fs::path root, absl::Duration timeout, Wakeup& on_xid)
+      : root_(std::move(root)), timeout_(timeout), on_xid_(on_xid) {}
 
   // Adds the GPUs that CUDA_VISIBLE_DEVICES allows, in PCI order.
   void AddTo(store::v1::Survey& survey);
@@ -42,7 +42,7 @@ class NvidiaSurveyor {
   std::vector<v1::Device> ListDevices(store::v1::Survey& survey) const;
 
   const fs::path root_;
-  const absl::Duration patience_;
+  const absl::Duration timeout_;
   Wakeup& on_xid_;
   std::optional<nvml::Library> library_;
   bool has_started_ = false;

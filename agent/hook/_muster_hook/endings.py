@@ -49,7 +49,7 @@ def note_question(caller: FrameType) -> None:
             break
 
 
-def _last_words() -> tuple[str, list[tuple[str, int]]]:
+def _final_error() -> tuple[str, list[tuple[str, int]]]:
     """The error's text, and the lines at which the script may have chosen to end."""
     status, error, exits = _exit or (None, None, [])
     error = getattr(sys, "last_value", None) or error
@@ -80,7 +80,7 @@ def _early_returns() -> list[tuple[str, int]]:
 
 
 def _judge() -> None:
-    text, places = _last_words()
+    text, places = _final_error()
     if not text and not places:
         return
     from .conditions import conditions_of_end

@@ -2,7 +2,7 @@
 
 #include <sys/inotify.h>
 
-#include "agent/storage/snapshot/cut.h"
+#include "agent/storage/snapshot/changes.h"
 
 namespace muster {
 namespace {

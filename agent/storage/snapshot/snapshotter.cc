@@ -5,7 +5,7 @@
 #include <ctime>
 
 #include "absl/time/clock.h"
-#include "agent/attempt/supervised.h"
+#include "agent/attempt/ranks/supervisor_client.h"
 #include "agent/hardware/host.h"
 #include "common/files/file_kinds.h"
 #include "common/os/path_jail.h"
@@ -33,9 +33,10 @@ absl::Duration ThreadTime() {
   return absl::DurationFromTimespec(time);
 }
 
-int64_t ChangedBytes(const LocalFiles& cut, const Tree& stored) {
+int64_t ChangedBytes(const LocalFiles& manifest, const Tree& stored) {
   int64_t bytes = 0;
-  for (const auto& [path, file] : cut) bytes += Differs(file, stored) ? file.entry.size_bytes() : 0;
+  for (const auto& [path, file] : manifest)
+    bytes += Differs(file, stored) ? file.entry.size_bytes() : 0;
   return bytes;
 }
 
@@ -184,7 +185,7 @@ absl::StatusOr<FolderScanner::Result> Snapshotter::Scan(bool is_last) {
   return scan;
 }
 
-Settling::Verdict Snapshotter::Judge(const LocalFiles& scan) {
+SnapshotPolicy::Verdict Snapshotter::Judge(const LocalFiles& scan) {
   const Tree& stored = uploader_.stored();
   // After the scan: a file that was half written then is either open now, or has changed since.
   if (std::ranges::any_of(scan, [&](const auto& item) { return Differs(item.second, stored); })) {
@@ -194,7 +195,7 @@ Settling::Verdict Snapshotter::Judge(const LocalFiles& scan) {
     const absl::MutexLock lock(mutex_);
     return std::tuple(open_, spoilt_since_, announced_.location);
   }();
-  Settling::Verdict verdict = settling_.Judge(scan, stored, open, absl::Now());
+  SnapshotPolicy::Verdict verdict = policy_.Judge(scan, stored, open, absl::Now());
   if (!spoilt_since) return verdict;
   verdict.held.merge(
       WholeSaves(WrittenSince(*spoilt_since, scan, stored, announced), scan, stored));
@@ -219,7 +220,7 @@ void Snapshotter::Serve(const v1::Announcement& wanted) {
   *part.mutable_announcement() = wanted;
   const absl::Status status = TakePart(wanted, part);
   if (!status.ok()) part.set_error(Printable(status.message()));
-  settling_.NoteSnapshot(absl::Now());
+  policy_.NoteSnapshot(absl::Now());
   Publish(part);
 }
 
@@ -243,28 +244,28 @@ absl::Status Snapshotter::TakePart(const v1::Announcement& wanted, v1::Checkpoin
   }
   ASSIGN_OR_RETURN(FolderScanner::Result scan, Scan());
   RETURN_IF_ERROR(CheckAnnounced(wanted, location, scan.files, part));
-  LocalFiles cut = scan.files;
-  absl::Status status = FreezeAndUpload(wanted, location, std::move(scan.files), cut, part);
-  for (const std::string& path : uploader_.Thaw(cut)) settling_.NoteRestless(path);
+  LocalFiles manifest = scan.files;
+  absl::Status status = FreezeAndUpload(wanted, location, std::move(scan.files), manifest, part);
+  for (const std::string& path : uploader_.Thaw(manifest)) policy_.NoteRestless(path);
   return status;
 }
 
 absl::Status Snapshotter::FreezeAndUpload(const v1::Announcement& wanted,
                                           const std::string& location, LocalFiles scan,
-                                          LocalFiles& cut, v1::CheckpointPart& part) {
+                                          LocalFiles& manifest, v1::CheckpointPart& part) {
   const auto is_announced = [&](const std::string& path) { return IsAt(path, location); };
   const bool has_peers = assigned_.node_count() > 1;
-  Settling::Verdict verdict = Judge(scan);
+  SnapshotPolicy::Verdict verdict = Judge(scan);
   if (wanted.path().empty() && verdict.is_mid_save && (has_peers || !verdict.is_due)) {
     return absl::AbortedError("a save is under way");
   }
   std::erase_if(verdict.held, is_announced);
-  HoldBack(verdict.held, uploader_.stored(), cut);
-  const Paths moving = WholeSaves(uploader_.Freeze(cut), cut, uploader_.stored());
+  HoldBack(verdict.held, uploader_.stored(), manifest);
+  const Paths moving = WholeSaves(uploader_.Freeze(manifest), manifest, uploader_.stored());
   if (std::ranges::any_of(moving, is_announced)) {
     return absl::AbortedError("it changed as it was being frozen");
   }
-  HoldBack(moving, uploader_.stored(), cut);
+  HoldBack(moving, uploader_.stored(), manifest);
   part.set_is_frozen(true);
   if (has_peers) {
     RETURN_IF_ERROR(AwaitOtherNodes(part));
@@ -280,18 +281,18 @@ absl::Status Snapshotter::FreezeAndUpload(const v1::Announcement& wanted,
     }
   }
   absl::StatusOr<std::string> tree;
-  if (wanted.path().empty() && ChangedBytes(cut, uploader_.stored()) > kLargeSnapshotBytes) {
+  if (wanted.path().empty() && ChangedBytes(manifest, uploader_.stored()) > kLargeSnapshotBytes) {
     // Nobody waits for it, so it gives way to the ranks. A thread cannot raise its priority again.
     std::thread([&, jail = CurrentJail()] {
       const ScopedJail jailed(jail);
       ::setpriority(PRIO_PROCESS, 0, kLowestPriority);
-      tree = uploader_.Upload(cut);
+      tree = uploader_.Upload(manifest);
     }).join();
   } else {
-    tree = uploader_.Upload(cut);
+    tree = uploader_.Upload(manifest);
   }
   ASSIGN_OR_RETURN(*part.mutable_tree(), std::move(tree));
-  part.set_has_save(HasSave(cut, uploader_.stored()));
+  part.set_has_save(HasSave(manifest, uploader_.stored()));
   return absl::OkStatus();
 }
 

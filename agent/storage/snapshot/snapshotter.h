@@ -7,7 +7,7 @@
 
 #include "absl/synchronization/mutex.h"
 #include "agent/storage/snapshot/read_watch.h"
-#include "agent/storage/snapshot/settling.h"
+#include "agent/storage/snapshot/snapshot_policy.h"
 #include "agent/storage/snapshot/unfinished.h"
 #include "agent/storage/snapshot/uploader.h"
 
@@ -62,13 +62,13 @@ class Snapshotter {
   bool HasWork() const ABSL_SHARED_LOCKS_REQUIRED(mutex_);
   void Run();
   absl::StatusOr<FolderScanner::Result> Scan(bool is_last = false);
-  Settling::Verdict Judge(const LocalFiles& scan);
+  SnapshotPolicy::Verdict Judge(const LocalFiles& scan);
   // Returns the time until the next look.
   absl::Duration Look();
   void Serve(const v1::Announcement& wanted);
   absl::Status TakePart(const v1::Announcement& wanted, v1::CheckpointPart& part);
   absl::Status FreezeAndUpload(const v1::Announcement& wanted, const std::string& location,
-                               LocalFiles scan, LocalFiles& cut, v1::CheckpointPart& part);
+                               LocalFiles scan, LocalFiles& manifest, v1::CheckpointPart& part);
   absl::Status CheckAnnounced(const v1::Announcement& wanted, const std::string& location,
                               const LocalFiles& scan, v1::CheckpointPart& part);
   absl::Status AwaitOtherNodes(const v1::CheckpointPart& part);
@@ -82,7 +82,7 @@ class Snapshotter {
 
   // The thread's own.
   Uploader uploader_;
-  Settling settling_;
+  SnapshotPolicy policy_;
   ReadWatch reads_;
   std::string series_with_files_;  // Of the newest announced checkpoint that had files here.
 

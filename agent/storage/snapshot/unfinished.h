@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/time/time.h"
-#include "agent/storage/snapshot/cut.h"
+#include "agent/storage/snapshot/changes.h"
 
 namespace muster {
 

@@ -4,7 +4,7 @@
 #include <sys/stat.h>
 
 #include "absl/time/clock.h"
-#include "agent/attempt/patience.h"
+#include "agent/attempt/retry.h"
 #include "common/files/file_kinds.h"
 #include "common/os/path_jail.h"
 #include "common/status/macros.h"
@@ -45,6 +45,13 @@ bool LinkUnlessShared(const fs::path& from, const fs::path& to) {
          (info.st_nlink == 1 || (info.st_mode & 0222) != 0) &&
          ::linkat(source.folder.get(), source.name.c_str(), target.folder.get(),
                   target.name.c_str(), 0) == 0;
+}
+
+absl::StatusOr<std::string> UploadWithRetries(const Transfer& transfer, LocalFiles& files) {
+  for (;; absl::SleepFor(absl::Seconds(1))) {
+    absl::StatusOr<std::string> tree = transfer.Upload(files);
+    if (!IsRetryable(tree.status()) || !transfer.CheckIsWanted().ok()) return tree;
+  }
 }
 
 }  // namespace
@@ -89,14 +96,14 @@ absl::StatusOr<FolderScanner::Result> Uploader::Scan(std::string_view announced,
   return scan;
 }
 
-Paths Uploader::Freeze(LocalFiles& cut) {
+Paths Uploader::Freeze(LocalFiles& manifest) {
   RemoveAll(folder_.frozen());
   MakeFolders(folder_.frozen()).IgnoreError();
   const absl::Time now = absl::Now();
   Paths changed;
   int64_t copied_bytes = 0;
   int count = 0;
-  for (auto& [path, file] : cut) {
+  for (auto& [path, file] : manifest) {
     if (!file.entry.has_digest() || !Differs(file, stored_)) continue;
     const fs::path frozen = folder_.frozen() / absl::StrCat(++count);
     const int64_t size = file.entry.size_bytes();
@@ -118,42 +125,42 @@ Paths Uploader::Freeze(LocalFiles& cut) {
   return changed;
 }
 
-absl::StatusOr<std::string> Uploader::Upload(LocalFiles& cut, bool offers_all) {
-  LocalFiles sent = cut;
+absl::StatusOr<std::string> Uploader::Upload(LocalFiles& manifest, bool offers_all) {
+  LocalFiles sent = manifest;
   for (auto& [path, file] : sent) {
     if (!offers_all && !Differs(file, stored_)) file.location.clear();
   }
   v1::FileEntry& marker = sent[std::string(job_folder::kControl)].entry;
   marker.set_path(job_folder::kControl);
   marker.set_folder(true);
-  ASSIGN_OR_RETURN(const std::string tree, UploadPatiently(transfer_, sent));
-  if (const Paths rewritten = Rewritten(cut); !rewritten.empty()) {
+  ASSIGN_OR_RETURN(const std::string tree, UploadWithRetries(transfer_, sent));
+  if (const Paths rewritten = Rewritten(manifest); !rewritten.empty()) {
     return absl::AbortedError(Quoted(*rewritten.begin()) + " was rewritten as it was being stored");
   }
   if (digests_.size() > kDigestsRemembered) digests_.clear();
-  for (auto& [path, file] : cut) {
+  for (auto& [path, file] : manifest) {
     file.entry = sent.at(path).entry;
     if (file.stamp.size >= kMiB && !racy_.contains(path)) {
       digests_[KeyOf(file.stamp)] = file.entry.digest();
     }
   }
-  uploaded_ = TreeOf(cut);
+  uploaded_ = TreeOf(manifest);
   return uploaded_digest_ = tree;
 }
 
-Paths Uploader::Rewritten(const LocalFiles& cut) const {
+Paths Uploader::Rewritten(const LocalFiles& manifest) const {
   Paths rewritten;
   for (const std::string& path : linked_) {
-    const auto file = cut.find(path);
-    if (file != cut.end() && !file->second.location.empty() && !IsAsScanned(file->second)) {
+    const auto file = manifest.find(path);
+    if (file != manifest.end() && !file->second.location.empty() && !IsAsScanned(file->second)) {
       rewritten.insert(path);
     }
   }
   return rewritten;
 }
 
-Paths Uploader::Thaw(const LocalFiles& cut) {
-  Paths rewritten = Rewritten(cut);
+Paths Uploader::Thaw(const LocalFiles& manifest) {
+  Paths rewritten = Rewritten(manifest);
   linked_.clear();
   RemoveAll(folder_.frozen());
   return rewritten;

@@ -3,7 +3,7 @@
 #include <map>
 #include <string>
 
-#include "agent/storage/snapshot/cut.h"
+#include "agent/storage/snapshot/changes.h"
 #include "agent/storage/snapshot/folder_scanner.h"
 
 namespace muster {
@@ -23,14 +23,14 @@ class Uploader {
   absl::StatusOr<FolderScanner::Result> Scan(std::string_view announced,
                                              bool is_last = false) const;
 
-  // Keeps the content of the cut's changed files from the job's further work, with no copy of a
-  // large one. Returns those that have changed since the scan.
-  Paths Freeze(LocalFiles& cut);
+  // Keeps the content of the manifest's changed files from the job's further work, with no copy of
+  // a large one. Returns those that have changed since the scan.
+  Paths Freeze(LocalFiles& manifest);
   // Returns the tree's digest, and fills in the files'. ABORTED if a file was rewritten in place.
   // With `offers_all`, the coordinator is sent whatever it has lost of the unchanged files too.
-  absl::StatusOr<std::string> Upload(LocalFiles& cut, bool offers_all = false);
+  absl::StatusOr<std::string> Upload(LocalFiles& manifest, bool offers_all = false);
   // Of the frozen files, those that have changed. Lets go of all.
-  Paths Thaw(const LocalFiles& cut);
+  Paths Thaw(const LocalFiles& manifest);
 
  private:
   using Stamp = std::tuple<uint64_t, int64_t, int64_t>;
@@ -38,7 +38,7 @@ class Uploader {
   static Stamp KeyOf(const FileStamp& stamp) {
     return {stamp.inode, stamp.size, stamp.modified_nanos};
   }
-  Paths Rewritten(const LocalFiles& cut) const;
+  Paths Rewritten(const LocalFiles& manifest) const;
 
   const AttemptFolder folder_;
   const Transfer& transfer_;

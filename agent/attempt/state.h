@@ -1,0 +1,56 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/synchronization/notification.h"
+#include "agent/attempt/context.h"
+#include "agent/attempt/control.h"
+#include "agent/attempt/log_shipper.h"
+#include "agent/environment/temporary_folder.h"
+#include "agent/storage/snapshot/read_watch.h"
+
+namespace muster {
+
+// What a job's attempt hands to its next one on this node. The files stay until it is dropped.
+struct Handover {
+  absl::Notification is_vacated;  // The job's folder has been moved out of the way.
+  LocalFiles files;               // From then on: those that are stored, and may be taken.
+  std::shared_ptr<const void> keeps_files;
+};
+using Handovers = std::vector<std::shared_ptr<Handover>>;
+
+// What an attempt's steps (steps/steps.h) leave for each other. For the attempt's thread alone.
+struct AttemptState {
+  void Publish() { control.Publish(report, secrets); }
+  void PublishPhase(v1::AttemptPhase phase) {
+    report.set_phase(phase);
+    Publish();
+  }
+
+  AgentContext& context;
+  AttemptControl& control;
+  const AttemptFolder folder;
+  const RankCgroups cgroups;
+  const bool is_adopted;
+  std::optional<LaunchRecord> launch;  // While there are, or were, ranks.
+  Handovers earlier;                   // From the job's earlier attempts on this node.
+
+  const Transfer transfer{context.channel, control.MakeTransferOptions()};
+  std::shared_ptr<Handover> handover = std::make_shared<Handover>();
+  bool has_folder = is_adopted;    // Else an earlier attempt may still be in it.
+  std::optional<Account> account;  // Nothing for the agent's own, and once adopted.
+  std::optional<Sandbox> sandbox;  // Nothing unless it is confined, and once adopted.
+  std::optional<TemporaryFolder> temporary;
+  std::optional<LogShipper> log;
+  ReadWatch reads;
+  v1::AttemptReport report;           // Not masked, and unseen until Publish().
+  std::vector<std::string> secrets;   // The values to mask.
+  std::vector<std::string> warnings;  // From its preparation.
+  bool has_unsaved_files = false;
+  bool has_shipped_output = false;  // The log and the events.
+};
+
+}  // namespace muster

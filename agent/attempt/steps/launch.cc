@@ -1,0 +1,93 @@
+// The steps that end a preparation: with ranks of this agent's, of an earlier one's, or with none.
+#include "agent/attempt/launch/wrapper.h"
+#include "agent/attempt/recovery.h"
+#include "agent/attempt/secrets.h"
+#include "agent/attempt/steps/steps.h"
+#include "common/status/macros.h"
+
+namespace muster::steps {
+
+absl::Status AwaitGang(Startup& start) {
+  AttemptState& attempt = start.attempt;
+  attempt.context.files.FreeSpace(start.spec().resources().disk_bytes() *
+                                  start.assignment.share().ranks());
+  attempt.earlier.clear();
+  v1::AttemptReport& report = attempt.report;
+  report.clear_activity();
+  report.set_has_damage(start.filled.has_damage);
+  if (!start.assignment.start()) {
+    report.set_phase(v1::ATTEMPT_PHASE_PREPARED);
+    report.set_master_port(start.held.master_port);
+    report.set_master_address(start.site.address.address);
+    if (start.python) *report.mutable_python() = *start.python;
+  }
+  attempt.Publish();
+  for (;; attempt.control.Wait()) {
+    RETURN_IF_ERROR(attempt.control.CheckNotStopped());
+    start.assignment = *attempt.control.assignment();
+    if (start.assignment.start()) return absl::OkStatus();
+  }
+}
+
+absl::StatusOr<SupervisorClient> Launch(Startup& start) {
+  AttemptState& attempt = start.attempt;
+  const AttemptFolder& folder = attempt.folder;
+  v1::Assignment& assignment = start.assignment;
+  RETURN_IF_ERROR(CheckDevices(assignment.share(), attempt.context.hardware.Current()->node));
+  if (const std::optional<v1::Finding> found = FindWrapper(assignment, folder.workdir())) {
+    *attempt.report.mutable_finding() = *found;
+    attempt.Publish();
+    return absl::FailedPreconditionError(found->evidence());
+  }
+  if (assignment.master_port() == 0) assignment.set_master_port(start.held.master_port);
+  LaunchRecord& launch = attempt.launch.emplace(std::move(start.filled.launch));
+  launch.set_format(kAttemptFolderFormat);
+  launch.set_boot_id(BootId());
+  *launch.mutable_assignment() = assignment;
+  SealSecrets(start.inputs.secrets, start.inputs.sealing_key, launch);
+  supervisor::Plan plan = PlanLaunch(assignment, start.site, folder, start.inputs);
+  if (!plan.exec_key.empty()) RETURN_IF_ERROR(WriteToFile(folder.exec_key(), plan.exec_key));
+  attempt.cgroups.Make(plan);
+  RemoveAll(folder.launch_record());  // `setup` may have left a link there.
+  RETURN_IF_ERROR(KeepLaunchRecord(launch, folder, attempt.context.accounts));
+  attempt.reads = ReadWatch(launch, folder);
+  return SupervisorClient::Start(folder, std::move(plan), std::move(start.held.locks));
+}
+
+void Abandon(AttemptState& attempt, const absl::Status& why, bool is_admitted) {
+  AttemptControl& control = attempt.control;
+  attempt.launch.reset();
+  attempt.cgroups.Remove();
+  attempt.temporary->Remove();
+  // Not with the agent's rights for a job that was refused them.
+  if (is_admitted) UnlinkInputs(control.assignment()->spec());
+  attempt.report.clear_activity();
+  if (control.CheckNotStopped().ok()) {
+    SetFailure(CauseOfNoStart(why.message()), absl::IsUnavailable(why), attempt.report);
+  } else {
+    attempt.report.set_signalled(true);
+  }
+  attempt.PublishPhase(v1::ATTEMPT_PHASE_ENDED);
+  attempt.log->Finish().IgnoreError();
+  attempt.PublishPhase(v1::ATTEMPT_PHASE_SAVED);
+  if (attempt.has_folder) RemoveAll(attempt.folder.root);
+  // The other nodes may have started, and may call for snapshots that wait for this one.
+  for (; !control.IsDismissed(); control.Wait()) {
+    RefuseSnapshots(*control.assignment(), attempt.report);
+    attempt.Publish();
+  }
+}
+
+SupervisorClient Adopt(AttemptState& attempt) {
+  SupervisorClient client = SupervisorClient::Adopt(attempt.folder);
+  attempt.secrets = RecoverSecrets(*attempt.launch, attempt.folder, [&](bool only_key) {
+    return GetSupplies(attempt.context.channel, attempt.control.MakeTransferOptions(), only_key,
+                       [&] {
+                         client.Stop(attempt.control.WantedStop());
+                         client.Enforce();
+                       });
+  });
+  return client;
+}
+
+}  // namespace muster::steps
