@@ -12,6 +12,7 @@ send = pytest.fixture(send_with_both)
 
 def test_musterignore_has_the_last_word_and_the_repository_counts(one_node, send):
     one_node.write(".git/HEAD", "")
+    one_node.write("../.gitignore", "*\n")
     one_node.write(".gitignore", "project/\n*.log\n/project/sub/*.tmp\n")
     one_node.write(".musterignore", "*.py\n")
     one_node.write("project/.gitignore", "*.env\n")
@@ -20,7 +21,7 @@ def test_musterignore_has_the_last_word_and_the_repository_counts(one_node, send
     for name in [*kept, "other.env", "a.log", "sub/a.tmp", "notes/a", "__pycache__/a"]:
         one_node.write(f"project/{name}", "")
     kept |= {".gitignore", ".musterignore"}
-    assert send("project")[0] == kept
+    assert send("project")[0] == kept | {"sub"}
     shutil.rmtree(one_node.work / ".git")
     assert send("project")[0] == kept | {"a.log", "sub/a.tmp"}
 

@@ -75,10 +75,13 @@ def install_and_use(cluster, python, *requirements):
     run(python, "-m", "venv", venv)
     run(venv / "bin/pip", "install", "--quiet", "--only-binary=grpcio,protobuf", *requirements)
     cluster.write("sent", "one ")
+    cluster.write(".gitignore", "data/\n")
     cluster.write("data/x", "two")
     assert cluster.run(venv / "bin/python", "-c", USER).stdout == "one two a True\n"
     ran = cluster.run(venv / "bin/python", "-m", "muster", "run", "--", "cat", "sent")
     assert ran.stdout == "one "
+    listed = cluster.run(venv / "bin/python", "-m", "muster", "jobs", "-o", "json")
+    assert listed.stdout == cluster.muster("jobs", "-o", "json").stdout
 
 
 @pytest.mark.slow

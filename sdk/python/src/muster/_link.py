@@ -57,6 +57,8 @@ _OPTIONS_WITH_STANDBYS = {
 }
 # A server that shuts down cancels its open calls.
 _TRANSIENT = ("UNAVAILABLE", "DEADLINE_EXCEEDED", "CANCELLED")
+# A marker of the protocol: the coordinator refuses these calls before gRPC lets it attach a reason.
+_OVER_THE_LIMIT = "over the limit: "
 _ERROR_BY_REASON: dict[str, type[errors.MusterError]] = {
     "AMBIGUOUS_NAME": errors.InvalidRequest,
     "DISK_FULL": errors.DiskFull,
@@ -244,7 +246,7 @@ class Outage:
 def _translate(failure: grpc.RpcError, address: str) -> errors.MusterError:
     code, message = failure.code().name, failure.details() or ""
     copy_again = "copy admin.yaml from its state folder again"
-    if code in _TRANSIENT and message.startswith("over the limit"):
+    if code in _TRANSIENT and message.startswith(_OVER_THE_LIMIT):
         return errors.Unreachable(message)
     if code in _TRANSIENT:
         fix = "check that it is running and that the config's address is right"

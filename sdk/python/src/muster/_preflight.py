@@ -27,6 +27,10 @@ _HUB_SECONDS = 10
 _HUB_NAME = re.compile(r"[\w-][\w.-]*(/[\w-][\w.-]*)?")
 
 
+class _HubRefusal(InvalidJob):
+    """The hub might show the model to a token."""
+
+
 def check_trainer_job(spec: api.JobSpec, data: Path | None) -> None:
     """Enters the findings in the spec. `data` is the file on this machine, if it has it."""
     if any(axis.name in ("trainer.model", "trainer.revision") for axis in spec.sweep.axes):
@@ -43,9 +47,9 @@ def check_trainer_job(spec: api.JobSpec, data: Path | None) -> None:
             spec.trainer_findings.model_config = _read_config(Path(spec.trainer.model))
         elif spec.trainer.model != "tiny" and _HUB_NAME.fullmatch(spec.trainer.model):
             _fetch_config(spec.trainer, env, spec.trainer_findings)
-    except InvalidJob as error:
-        if "HF_TOKEN" not in spec.secrets or "HF_TOKEN" in env or "HF_TOKEN" not in str(error):
-            raise
+    except _HubRefusal as refusal:
+        if "HF_TOKEN" not in spec.secrets or "HF_TOKEN" in env:
+            raise InvalidJob(str(refusal)) from None
         log.warning("this machine lacks the job's HF_TOKEN, so the node will check the model")
 
 
@@ -69,7 +73,10 @@ def _run(
     result = subprocess.run([program, *flags], env=env, capture_output=True, check=False)
     if result.returncode != 0:
         why = decode(result.stderr).strip().removeprefix("error: ")
-        raise InvalidJob(why) if result.returncode == 2 else MusterError(f"{program} failed: {why}")
+        if result.returncode != 2:
+            raise MusterError(f"{program} failed: {why}")
+        needs_token = json.loads(result.stdout or "{}").get("needs_token")
+        raise _HubRefusal(why) if needs_token else InvalidJob(why)
     found = json.loads(result.stdout)
     for note in found["notes"]:
         log.warning(note)
@@ -108,7 +115,7 @@ def _fetch_config(
             findings.model_config = decode(response.read(_MOST_CONFIG_BYTES))
     except OSError as error:
         if isinstance(error, urllib.error.HTTPError) and error.code in (401, 403, 404):
-            raise InvalidJob(
+            raise _HubRefusal(
                 f"the hub does not show {quoted(trainer.model)} (HTTP {error.code}); check its "
                 "name and revision, or give the job an HF_TOKEN that may read it"
             ) from None

@@ -73,9 +73,11 @@ class Display(logging.Handler):
 
     def show_json(self, message: api.Message, on_one_line: bool = False) -> None:
         # The second argument prints zeros. Its name differs between versions of protobuf.
-        text = json_format.MessageToJson(message, True, preserving_proto_field_name=True)
+        fields = json_format.MessageToDict(message, True, preserving_proto_field_name=True)
         # As in the program, a whole number has no ".0".
-        fields = json.loads(text, parse_float=lambda word: json.loads(word.removesuffix(".0")))
+        fields = json.loads(
+            json.dumps(fields), parse_float=lambda n: json.loads(n.removesuffix(".0"))
+        )
         indent, separators = (None, (",", ":")) if on_one_line else (2, None)
         text = json.dumps(
             fields, ensure_ascii=False, sort_keys=True, indent=indent, separators=separators
