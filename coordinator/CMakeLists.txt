@@ -10,6 +10,10 @@ muster_use_api(muster_coordinator_store)
 target_link_libraries(muster_coordinator_store
     PUBLIC muster_coordinator_core PRIVATE PostgreSQL::PostgreSQL SQLite3::SQLite3)
 
+muster_library(muster_views views/*.cc)
+muster_use_api(muster_views)
+target_link_libraries(muster_views PUBLIC muster_common)
+
 add_subdirectory(web)
 
 find_package(prometheus-cpp CONFIG REQUIRED)
@@ -24,5 +28,5 @@ muster_sources(muster-coordinator RECURSE blobs/retention/*.cc engine/*.cc secur
 muster_use_api(muster-coordinator)
 target_link_libraries(muster-coordinator PUBLIC
     muster_backup_proto muster_coordinator_store muster_dashboard muster_health_descriptor
-    muster_json_logs muster_users_proto gRPC::grpc++_reflection OpenSSL::SSL)
+    muster_json_logs muster_users_proto muster_views gRPC::grpc++_reflection OpenSSL::SSL)
 install(TARGETS muster-coordinator)

@@ -1,11 +1,14 @@
-#include "absl/strings/str_join.h"
 #include "common/rpc/errors.h"
-#include "common/text/printable.h"
+#include "coordinator/core/describe/plans.h"
 #include "coordinator/services/job_deletion.h"
+#include "coordinator/services/job_names.h"
 #include "coordinator/services/job_streams.h"
 #include "coordinator/services/listing.h"
+#include "coordinator/services/printouts.h"
 #include "coordinator/services/services.h"
 #include "coordinator/services/submit.h"
+#include "coordinator/views/phrases.h"
+#include "coordinator/views/views.h"
 
 namespace muster {
 namespace {
@@ -19,29 +22,35 @@ grpc::Status Deliver(absl::StatusOr<Message> result, Message* out) {
   return grpc::Status::OK;
 }
 
-// Of several that have one name, the newest may have ended while another runs on.
-absl::StatusOr<std::vector<JobRecord>> FindJobsToStop(EngineState& state, const Credential& caller,
-                                                      const std::string& id_or_name) {
-  ASSIGN_OR_RETURN(std::vector<JobRecord> newest, state.FindJobs(id_or_name, caller.name));
-  const JobRecord& first = newest.front();
-  if (first.id() == id_or_name || first.sweep().id() == id_or_name) return newest;
-  std::set<std::string> own;
-  std::set<std::string> others;
-  for (const JobRecord* job : state.cluster.UnfinishedJobsNamed(id_or_name)) {
-    if (!CheckOwner(caller, *job, "stop").ok()) continue;
-    (IsOwner(caller, *job) ? own : others)
-        .insert(job->spec().name() == id_or_name ? job->id() : job->sweep().id());
+absl::Status StopJob(const Backend& backend, const ServerContext& call,
+                     const v1::StopJobRequest& request, v1::StopJobResponse& response) {
+  const v1::StopMode mode = request.no_save() ? v1::STOP_MODE_KILL : v1::STOP_MODE_TERMINATE;
+  std::vector<JobRecord> jobs;
+  RETURN_IF_ERROR(backend.Write(
+      call, [&](EngineState& state, const Credential& caller, absl::Time now) -> absl::Status {
+        ASSIGN_OR_RETURN(jobs, FindJobsToStop(state, caller, request.job()));
+        RETURN_IF_ERROR(CheckOwner(caller, jobs.front(), "stop"));  // A sweep has one owner.
+        for (const JobRecord& job : jobs) {
+          if (IsFinal(job) || request.check_only()) continue;
+          state.cluster.Stop(job.id(), mode, now);
+          state.store.Audit(
+              {now, caller.name, "job.stop", job.id(), request.no_save() ? "without a save" : ""});
+        }
+        return absl::OkStatus();
+      }));
+  v1::Job& first = *response.mutable_job();
+  ASSIGN_OR_RETURN(first, backend.ViewJob(backend.credentials.CallerOf(call), jobs.front().id()));
+  response.set_ended(HasEnded(first) && std::ranges::all_of(jobs, [&](const JobRecord& job) {
+                       return IsFinal(job) || IsFinal(backend.FindJob(job.id()).value_or(job));
+                     }));
+  if (request.has_audience() && !response.ended()) {
+    const v1::SweepMembership& sweep = first.sweep();
+    const bool is_sweep =
+        first.has_sweep() && (request.job() == sweep.id() || request.job() == sweep.name());
+    AddRemark("stopping " + (is_sweep ? views::SweepTitle(sweep) : Title(first)),
+              *response.mutable_printout());
   }
-  const std::set<std::string>& ids = own.empty() ? others : own;
-  if (ids.empty()) return newest;
-  // An admin who has had a job of this name may mean that one, and not another user's.
-  if (ids.size() == 1 && (!own.empty() || first.owner() != caller.name)) {
-    return state.FindJobs(*ids.begin());
-  }
-  return ApiError(
-      v1::ERROR_REASON_AMBIGUOUS_NAME,
-      absl::StrCat("nothing was stopped, since several jobs are named ", Quoted(id_or_name),
-                   "; give the id of one that has not ended: ", absl::StrJoin(ids, " ")));
+  return absl::OkStatus();
 }
 
 class JobService final : public v1::JobService::WithCallbackMethod_Exec<v1::JobService::Service> {
@@ -55,12 +64,20 @@ class JobService final : public v1::JobService::WithCallbackMethod_Exec<v1::JobS
 
   grpc::Status PlanJob(ServerContext* call, const v1::PlanJobRequest* request,
                        v1::PlanJobResponse* response) override {
-    return Deliver(muster::PlanJob(backend_, CallerOf(call), *request), response);
+    grpc::Status status = Deliver(muster::PlanJob(backend_, CallerOf(call), *request), response);
+    if (status.ok() && request->has_audience() && !request->check_only()) {
+      *response->mutable_printout() = views::Plan(*response, request->audience(), absl::Now());
+    }
+    return status;
   }
 
   grpc::Status SubmitJob(ServerContext* call, const v1::SubmitJobRequest* request,
                          v1::SubmitJobResponse* response) override {
-    return ToGrpc(muster::SubmitJob(backend_, *call, *request, *response));
+    const absl::Status status = muster::SubmitJob(backend_, *call, *request, *response);
+    if (status.ok() && request->has_audience()) {
+      *response->mutable_printout() = views::Submission(*response);
+    }
+    return ToGrpc(status);
   }
 
   grpc::Status GetJob(ServerContext* call, const v1::GetJobRequest* request,
@@ -80,39 +97,43 @@ class JobService final : public v1::JobService::WithCallbackMethod_Exec<v1::JobS
     return ToGrpc(muster::WatchJob(backend_, *call, *request, *writer));
   }
 
+  grpc::Status ShowJobs(ServerContext* call, const v1::ShowJobsRequest* request,
+                        grpc::ServerWriter<v1::ShowJobsResponse>* writer) override {
+    return ToGrpc(muster::ShowJobs(backend_, *call, *request, *writer));
+  }
+
+  grpc::Status ShowStatus(ServerContext* call, const v1::ShowStatusRequest* request,
+                          grpc::ServerWriter<v1::ShowStatusResponse>* writer) override {
+    return ToGrpc(muster::ShowStatus(backend_, *call, *request, *writer));
+  }
+
+  grpc::Status FollowJob(ServerContext* call, const v1::FollowJobRequest* request,
+                         grpc::ServerWriter<v1::FollowJobResponse>* writer) override {
+    return ToGrpc(muster::FollowJob(backend_, *call, *request, *writer));
+  }
+
   grpc::Status ExplainJob(ServerContext* call, const v1::ExplainJobRequest* request,
                           v1::ExplainJobResponse* response) override {
     const Credential caller = CallerOf(call);
-    return ToGrpc(backend_.engine.Read([&](EngineState& state) -> absl::Status {
+    const absl::Status status = backend_.engine.Read([&](EngineState& state) -> absl::Status {
       ASSIGN_OR_RETURN(const JobRecord job, state.FindJob(request->job(), caller.name));
       *response->mutable_job() = JobViewer(state.cluster).View(job);
       HidePrivateParts(caller, job, *response->mutable_job());
       if (job.state() == records::JOB_STATE_PENDING) {
-        *response->mutable_explanation() = state.cluster.ExplainWaiting(job);
+        *response->mutable_explanation() = ExplainWaiting(state.cluster, job);
         HidePrivateParts(caller, job, *response->mutable_explanation());
       }
       return absl::OkStatus();
-    }));
+    });
+    if (status.ok() && request->has_audience()) {
+      *response->mutable_printout() = views::Why(*response, request->audience(), absl::Now());
+    }
+    return ToGrpc(status);
   }
 
   grpc::Status StopJob(ServerContext* call, const v1::StopJobRequest* request,
                        v1::StopJobResponse* response) override {
-    const v1::StopMode mode = request->no_save() ? v1::STOP_MODE_KILL : v1::STOP_MODE_TERMINATE;
-    std::vector<JobRecord> jobs;
-    const absl::Status status = backend_.Write(
-        *call, [&](EngineState& state, const Credential& caller, absl::Time now) -> absl::Status {
-          ASSIGN_OR_RETURN(jobs, FindJobsToStop(state, caller, request->job()));
-          RETURN_IF_ERROR(CheckOwner(caller, jobs.front(), "stop"));  // A sweep has one owner.
-          for (const JobRecord& job : jobs) {
-            if (IsFinal(job) || request->check_only()) continue;
-            state.cluster.Stop(job.id(), mode, now);
-            state.store.Audit({now, caller.name, "job.stop", job.id(),
-                               request->no_save() ? "without a save" : ""});
-          }
-          return absl::OkStatus();
-        });
-    if (!status.ok()) return ToGrpc(status);
-    return Deliver(backend_.ViewJob(CallerOf(call), jobs.front().id()), response->mutable_job());
+    return ToGrpc(muster::StopJob(backend_, *call, *request, *response));
   }
 
   grpc::Status DeleteJobFiles(ServerContext* call, const v1::DeleteJobFilesRequest* request,

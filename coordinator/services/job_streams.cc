@@ -8,25 +8,13 @@
 #include "common/rpc/errors.h"
 #include "common/text/words.h"
 #include "coordinator/blobs/job_files.h"
-#include "coordinator/core/hardware.h"
+#include "coordinator/core/scheduling/hardware.h"
 #include "google/protobuf/util/message_differencer.h"
 
 namespace muster {
 namespace {
 
 constexpr int64_t kResponseBytes = 512 * kKiB;
-
-// The timeout notices a caller that has gone, and a waiting job's new reason.
-// Each look at a job costs as much as all of its attempts, so one with many gets fewer looks.
-absl::Status AwaitChange(JobSignals::Subscription& subscription, const grpc::ServerContext& call,
-                         int attempts) {
-  constexpr int kFewAttempts = 20;
-  if (attempts > kFewAttempts) absl::SleepFor(attempts * absl::Microseconds(500));
-  if (!subscription.Wait(absl::Seconds(1))) {
-    return absl::UnavailableError("the coordinator is stopping");
-  }
-  return call.IsCancelled() ? absl::CancelledError() : absl::OkStatus();
-}
 
 absl::Status CheckLogRequest(const JobRecord& job, const v1::ReadLogsRequest& request) {
   const int ranks = ShapeOf(job.spec()).ranks();
@@ -98,6 +86,17 @@ absl::Status SendMetrics(const fs::path& events, int attempt,
 
 }  // namespace
 
+absl::Status AwaitChange(JobSignals::Subscription& subscription, const grpc::ServerContext& call,
+                         int attempts, absl::Time deadline) {
+  // Each look at a job costs as much as all of its attempts, so one with many gets fewer looks.
+  constexpr int kFewAttempts = 20;
+  if (attempts > kFewAttempts) absl::SleepFor(attempts * absl::Microseconds(500));
+  if (!subscription.Wait(std::min(absl::Seconds(1), deadline - absl::Now()))) {
+    return absl::UnavailableError("the coordinator is stopping");
+  }
+  return call.IsCancelled() ? absl::CancelledError() : absl::OkStatus();
+}
+
 absl::Status WatchJob(const Backend& backend, const grpc::ServerContext& call,
                       const v1::WatchJobRequest& request,
                       grpc::ServerWriter<v1::WatchJobResponse>& writer) {
@@ -163,11 +162,7 @@ absl::Status ListJobFiles(const Backend& backend, const Credential& caller,
                    FilesOf(job, {request.attempt(), request.all()}, backend.blobs));
   if (!IsFinal(job)) {
     // Its next snapshots may supersede these files while they are being fetched.
-    std::vector<std::string> digests;
-    for (const auto& [path, entry] : files) {
-      if (entry.has_digest()) digests.push_back(entry.digest());
-    }
-    backend.blobs.claims().AddForDownload(digests);
+    backend.blobs.claims().AddForDownload(ContentOf(files));
   }
   backend.permits.Grant(caller, files);
   for (auto file = files.begin(); file != files.end();) {

@@ -6,6 +6,11 @@
 
 namespace muster {
 
+// Waits for a change to a job that has this many attempts, but for a second at most, which notices
+// a caller that has gone, and a waiting job's new reason.
+absl::Status AwaitChange(JobSignals::Subscription& subscription, const grpc::ServerContext& call,
+                         int attempts, absl::Time deadline = absl::InfiniteFuture());
+
 absl::Status WatchJob(const Backend& backend, const grpc::ServerContext& call,
                       const v1::WatchJobRequest& request,
                       grpc::ServerWriter<v1::WatchJobResponse>& writer);

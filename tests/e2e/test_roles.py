@@ -30,7 +30,7 @@ ALLOWED = {
     },
     "Health": {"Check Watch": ROLES},
     "JobService": {
-        "GetJob ListJobs WatchJob ExplainJob": READERS,
+        "GetJob ListJobs WatchJob ExplainJob ShowJobs ShowStatus FollowJob": READERS,
         "ParseJob PlanJob SubmitJob StopJob ReadLogs ListJobFiles ReadMetrics Exec": OWNERS,
         "DeleteJobFiles": OWNERS,
     },
@@ -143,6 +143,12 @@ def test_others_see_how_a_job_uses_the_cluster_and_no_more(people):
         seen = people.json("status", job, *other)
         assert (seen["owner"], seen["name"], seen["state"]) == ("ada", "x", "failed")
         assert "hush" not in people.muster("wait", job, *other, code=1).stderr
+    with caller(people) as call:
+        for who, is_owner in ((people.ada, True), (people.bob, False), (people.viewer, False)):
+            request = api.FollowJobRequest(job=job)
+            _, news = call(token_in(who[1]), "/muster.v1.JobService/FollowJob", request)
+            assert api.FollowJobResponse.FromString(news).remarks
+            assert (b"hush" in news) == is_owner
 
 
 def test_others_do_not_learn_what_a_waiting_job_needs(one_node):
