@@ -4,7 +4,7 @@
 
 #include "absl/log/globals.h"
 #include "absl/log/initialize.h"
-#include "cli/commands/command_line.h"
+#include "cli/parser/command_line.h"
 
 int main(int argc, char** argv) {
   // Or each of gRPC's threads keeps its own copy of a download's window.

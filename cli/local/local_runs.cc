@@ -5,7 +5,6 @@
 #include <functional>
 #include <tuple>
 
-#include "cli/commands/commands.h"
 #include "common/files/digest.h"
 #include "common/text/units.h"
 
@@ -59,6 +58,11 @@ void LinkRun(const fs::path& folder) {
 }
 
 }  // namespace
+
+fs::path UserCacheFolder(const fs::path& fallback) {
+  const char* home = std::getenv("HOME");
+  return home != nullptr ? fs::path(home) / ".cache/muster" : fallback;
+}
 
 void ListRun(const LocalRun& run) {
   RemoveAll(run.folder / kFetchedMark);

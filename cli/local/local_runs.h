@@ -9,6 +9,9 @@
 
 namespace muster::cli {
 
+// ~/.cache/muster, or `fallback` without a home folder.
+fs::path UserCacheFolder(const fs::path& fallback);
+
 struct LocalRun {
   fs::path folder;
   std::string job_id;

@@ -2,15 +2,13 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/time/clock.h"
-#include "cli/commands/commands.h"
-#include "cli/commands/fetch.h"
-#include "cli/commands/follow.h"
-#include "cli/commands/job_input.h"
+#include "cli/job/fetch.h"
+#include "cli/job/follow.h"
+#include "cli/job/input.h"
 #include "cli/local/local_cluster.h"
 #include "cli/local/local_gpus.h"
 #include "cli/local/local_runs.h"
 #include "cli/terminal/output_lines.h"
-#include "cli/views/views.h"
 #include "common/devices/device.h"
 #include "common/jobs/states.h"
 #include "common/os/network.h"
@@ -61,7 +59,7 @@ absl::StatusOr<LocalCluster> StartDaemons(const fs::path& folder) {
 
 // As after a typo. A script may save in its own folder unseen, so the time counts too.
 bool IsFalseStart(const v1::Job& job) {
-  return job.state() == "failed" && job.checkpoint().empty() && !job.attempts().empty() &&
+  return StateOf(job) == JobState::kFailed && job.checkpoint().empty() && !job.attempts().empty() &&
          FromProto(job.attempts().rbegin()->end_time()) - FromProto(job.submit_time()) <
              absl::Minutes(1);
 }
@@ -131,7 +129,7 @@ class PrivateCluster {
   // Once the job's files have been fetched.
   void NoteEnded(const v1::Job& job) {
     const bool has_run = !job.attempts().empty() || !job.spec().resume_from().empty();
-    can_resume_ = !job.has_sweep() && has_run && job.state() != "succeeded";
+    can_resume_ = !job.has_sweep() && has_run && StateOf(job) != JobState::kSucceeded;
     // A failure after a resume leaves the run worth what it was.
     is_false_start_ = IsFalseStart(job) && (job.spec().resume_from().empty() || is_false_start_);
   }
@@ -165,7 +163,7 @@ absl::StatusOr<v1::Node> AwaitNode(const Client& client, const v1::JobSpec& spec
   for (;; absl::SleepFor(absl::Milliseconds(10))) {
     ASSIGN_OR_RETURN(const v1::ListNodesResponse list, client.ListNodes());
     const v1::Node& node = list.nodes(0);
-    if (node.state() != "ready") {
+    if (StateOf(node) != NodeState::kReady) {
       return ApiError(v1::ERROR_REASON_NO_CAPABLE_NODE,
                       "this machine is unhealthy; `muster doctor` tells more");
     }
@@ -271,8 +269,8 @@ absl::Status RecordOutput(const Client& client, const v1::Job& job) {
   RETURN_IF_ERROR(client.ReadLogs(request, [&](const v1::LogChunk& chunk) {
     written.Update(WriteAll(file, lines.Add(chunk, absl::Now()), path));
   }));
-  ASSIGN_OR_RETURN(const v1::Job ended, client.Get(job.id()));
-  written.Update(WriteAll(file, lines.Flush() + "muster: " + DescribeEnding(ended) + "\n", path));
+  ASSIGN_OR_RETURN(const v1::FollowJobResponse last, AwaitEnding(client, job.id()));
+  written.Update(WriteAll(file, lines.Flush() + "muster: " + last.summary() + "\n", path));
   return written;
 }
 
@@ -301,15 +299,17 @@ Result RunPrivately(const JobArguments& arguments, bool resumes) {
   for (const std::string& note : submitted.notes()) Say(note);
   cluster.NoteSubmitted(submitted.job());
   const auto on_detach = [&] { return ExitCodeOf(HandOver(cluster, submitted.job())); };
-  const auto on_waiting = [&](const v1::Job& job) {
+  const auto on_waiting = [&](const std::string& id) {
+    const absl::StatusOr<v1::Job> job = client.Get(id);
     const absl::StatusOr<v1::ListNodesResponse> list = client.ListNodes();
-    if (!list.ok() || !LacksWorkingGpus(list->nodes(0), job.spec())) return;
+    if (!job.ok() || !list.ok() || !LacksWorkingGpus(list->nodes(0), job->spec())) return;
     Say("too few of this machine's GPUs work, and the job has nowhere else to go");
-    client.Stop(job.id()).IgnoreError();
+    client.Stop(id).IgnoreError();
   };
   ASSIGN_OR_RETURN(const Followed followed, Follow(client, submitted.job(), interrupts,
                                                    {on_detach, on_waiting, /*is_private=*/true}));
-  for (const v1::Job& job : followed.jobs) {
+  ASSIGN_OR_RETURN(const std::vector<v1::Job> jobs, client.FindJobs(SubmittedId(submitted.job())));
+  for (const v1::Job& job : jobs) {
     const fs::path folder = DefaultFetchFolder(job);
     if (job.attempts().empty()) continue;
     if (job.has_sweep() || followed.output_was_lost) {
@@ -319,12 +319,13 @@ Result RunPrivately(const JobArguments& arguments, bool resumes) {
     RETURN_IF_ERROR(FetchFiles(client, job, folder).status());
   }
   cluster.set_holds_work(false);
-  const v1::Job& ended = followed.jobs.front();
+  const v1::Job& ended = jobs.front();
   cluster.NoteEnded(ended);
-  if (cluster.can_resume() && (ended.state() == "stopped" || !ended.checkpoint().empty())) {
+  if (cluster.can_resume() &&
+      (StateOf(ended) == JobState::kStopped || !ended.checkpoint().empty())) {
     Say("`muster run --resume` in this folder goes on with it");
   }
-  return followed.ExitCode();
+  return followed.exit_code;
 }
 
 absl::StatusOr<v1::PlanJobResponse> PlanPrivately(const JobArguments& arguments) {
@@ -335,11 +336,11 @@ absl::StatusOr<v1::PlanJobResponse> PlanPrivately(const JobArguments& arguments)
   ASSIGN_OR_RETURN(const v1::JobSpec spec,
                    PrepareForThisMachine(client, request, arguments, Purpose::kPlan));
   Say("no cluster is configured, so this is the plan for a private one on this machine");
-  return client.Plan(spec);
+  return client.Plan(spec, /*wait_for_hardware=*/false, ThisUser());
 }
 
-Result FinishPrivateRun(const Arguments& arguments) {
-  const fs::path folder = fs::path(arguments.config).parent_path();
+Result FinishPrivateRun(const std::string& job_or_sweep, const ClusterConfig& config) {
+  const fs::path folder = fs::path(config.file).parent_path();
   // The folder is deleted in the end, so it must be one of a private run.
   if (!folder.filename().native().starts_with(kFolderPrefix) ||
       ::fcntl(kFirstHandedFd + 2 * kDaemons - 1, F_GETFD) < 0) {
@@ -348,7 +349,7 @@ Result FinishPrivateRun(const Arguments& arguments) {
   PrivateCluster cluster(folder, LocalCluster::TakeOver(kFirstHandedFd, kDaemons));
   cluster.set_holds_work(true);
   ASSIGN_OR_RETURN(const Client client, cluster.Connect());
-  ASSIGN_OR_RETURN(const std::vector<v1::Job> jobs, client.FindJobs(arguments.job));
+  ASSIGN_OR_RETURN(const std::vector<v1::Job> jobs, client.FindJobs(job_or_sweep));
   absl::Status recorded;
   for (const v1::Job& job : jobs) {
     recorded.Update(RecordOutput(client, job));

@@ -3,8 +3,10 @@
 #include <unistd.h>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "cli/terminal/terminal.h"
+#include "common/text/printable.h"
 
 namespace muster::cli {
 namespace {
@@ -12,6 +14,15 @@ namespace {
 constexpr absl::Duration kRemarkInterval = absl::Seconds(30);
 
 }  // namespace
+
+std::string FormatProgress(const v1::ProgressLine& progress) {
+  std::string line = Printable(progress.text());
+  if (progress.has_fraction()) {
+    line = absl::StrFormat("%s %3d%%  %s", Bar(progress.fraction(), /*room=*/55),
+                           static_cast<int>(progress.fraction() * 100), line);
+  }
+  return line.substr(0, TerminalColumns(STDERR_FILENO) - 1);
+}
 
 absl::Status Display::Output(std::string_view text, std::vector<std::string> unfinished) {
   const absl::MutexLock lock(mutex_, is_free_);
@@ -43,10 +54,10 @@ void Display::Say(std::string_view text) {
   DrawBar();
 }
 
-void Display::ShowProgress(const v1::Job& job) {
+void Display::ShowProgress(const v1::ProgressLine& progress) {
   const absl::MutexLock lock(mutex_, is_free_);
   const absl::Time now = absl::Now();
-  bar_ = progress_.Render(job, now, TerminalColumns(STDERR_FILENO) - 1);
+  bar_ = FormatProgress(progress);
   bar_.empty() ? HideBar() : DrawBar();
   if (bar_.empty() || IsTerminal(STDERR_FILENO) || now - last_remarked_ < kRemarkInterval) return;
   last_remarked_ = now;

@@ -7,9 +7,11 @@
 #include "absl/status/status.h"
 #include "absl/synchronization/mutex.h"
 #include "cli/terminal/output_lines.h"
-#include "cli/terminal/progress_bar.h"
 
 namespace muster::cli {
+
+// [#######.............]  35%  step 140/400  loss 2.311  19s left
+std::string FormatProgress(const v1::ProgressLine& progress);
 
 // Shares the terminal between a job's output, Muster's remarks, the progress bar and a question.
 // Thread-safe. While a question is open, every other call waits.
@@ -21,8 +23,8 @@ class Display {
   // Whatever `lines` makes of the chunk.
   absl::Status Show(const v1::LogChunk& chunk, OutputLines& lines);
   void Say(std::string_view text);
-  // Away from a terminal, the bar is a remark now and then.
-  void ShowProgress(const v1::Job& job);
+  // One without text clears the bar. Away from a terminal, the bar is a remark now and then.
+  void ShowProgress(const v1::ProgressLine& progress);
 
   void Ask(std::string_view question);
   void CloseQuestion();
@@ -38,7 +40,6 @@ class Display {
   absl::Mutex mutex_;
   const absl::Condition is_free_{this, &Display::IsFree};
   bool is_asking_ ABSL_GUARDED_BY(mutex_) = false;
-  ProgressBar progress_ ABSL_GUARDED_BY(mutex_);
   std::string bar_ ABSL_GUARDED_BY(mutex_);
   bool is_bar_shown_ ABSL_GUARDED_BY(mutex_) = false;
   std::vector<std::string> unfinished_ ABSL_GUARDED_BY(mutex_);

@@ -88,10 +88,8 @@ OutputLines::Rank& OutputLines::RankOf(const v1::LogChunk& chunk) {
   const auto [entry, is_new] = ranks_.try_emplace(chunk.rank());
   if (is_new) {
     const int digits = static_cast<int>(std::to_string(chunk.world_size() - 1).size());
-    entry->second.prefix =
-        Paint(absl::StrFormat("[%*d]", digits, chunk.rank()),
-              options_.is_for_terminal ? Colour::kDim : Colour::kNone, STDOUT_FILENO) +
-        " ";
+    const std::string label = absl::StrFormat("[%*d]", digits, chunk.rank());
+    entry->second.prefix = (options_.is_for_terminal ? Dim(label, STDOUT_FILENO) : label) + " ";
   }
   return entry->second;
 }

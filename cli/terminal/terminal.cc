@@ -7,22 +7,21 @@
 #include <cstring>
 #include <nlohmann/json.hpp>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
-#include "absl/strings/str_replace.h"
-#include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "common/rpc/errors.h"
+#include "common/rpc/time.h"
+#include "common/status/macros.h"
 #include "common/text/printable.h"
 #include "google/protobuf/util/json_util.h"
+#include "muster/v1/job_service.pb.h"
 
 namespace muster::cli {
 namespace {
 
-// By Colour. The first one ends a colour.
-constexpr std::string_view kColourCodes[] = {"\033[0m",  "\033[1m",  "\033[2m", "\033[31m",
-                                             "\033[32m", "\033[33m", "\033[36m"};
+// By v1::Style. The first one ends a colour.
+constexpr std::string_view kColourCodes[] = {"\033[0m",  "\033[1m",  "\033[32m",
+                                             "\033[36m", "\033[33m", "\033[31m"};
 
 bool UsesColour(int fd) {
   const char* no_colour = std::getenv("NO_COLOR");
@@ -31,25 +30,18 @@ bool UsesColour(int fd) {
 
 }  // namespace
 
-std::string PrintableLines(std::string_view text) {
-  return absl::StrJoin(absl::StrSplit(text, '\n'), "\n",
-                       [](std::string* out, std::string_view line) { *out += Printable(line); });
-}
-
 bool IsTerminal(int fd) {
   const char* kind = std::getenv("TERM");
   return ::isatty(fd) == 1 && (kind == nullptr || std::string_view(kind) != "dumb");
 }
 
-std::string Paint(std::string_view text, Colour colour, int fd) {
-  if (colour == Colour::kNone || !UsesColour(fd)) return std::string(text);
-  return absl::StrCat(kColourCodes[static_cast<int>(colour)], text, kColourCodes[0]);
+std::string Paint(std::string_view text, v1::Style style, int fd) {
+  if (style <= 0 || style >= std::ssize(kColourCodes) || !UsesColour(fd)) return std::string(text);
+  return absl::StrCat(kColourCodes[style], text, kColourCodes[0]);
 }
 
-Colour ColourOfState(std::string_view state) {
-  if (state == "succeeded" || state == "ready") return Colour::kGreen;
-  if (state == "failed" || state == "lost" || state == "unhealthy") return Colour::kRed;
-  return state == "running" ? Colour::kCyan : Colour::kYellow;
+std::string Dim(std::string_view text, int fd) {
+  return UsesColour(fd) ? absl::StrCat("\033[2m", text, kColourCodes[0]) : std::string(text);
 }
 
 int TerminalColumns(int fd) {
@@ -93,17 +85,52 @@ Result Print(std::string_view text) {
   return PrintUnchanged(shown + PrintableText(text));
 }
 
+Result Print(const v1::Printout& printout) {
+  v1::Printout unprinted;
+  for (const v1::Span& span : printout.spans()) {
+    if (span.style() == v1::STYLE_REMARK) {
+      RETURN_IF_ERROR(PrintUnchanged(Painted(std::exchange(unprinted, {}))).status());
+      Say(span.text());
+    } else {
+      *unprinted.add_spans() = span;
+    }
+  }
+  return PrintUnchanged(Painted(unprinted));
+}
+
 Result PrintUnchanged(std::string_view bytes) {
   if (Write(STDOUT_FILENO, bytes)) return 0;
   return absl::InternalError(absl::StrCat("cannot write the output: ", std::strerror(errno)));
 }
 
-std::string Remark(std::string_view text) {
-  return absl::StrCat(Paint("muster:", Colour::kDim, STDERR_FILENO), " ", PrintableLines(text),
-                      "\n");
+void Say(std::string_view text) {
+  Write(STDERR_FILENO,
+        absl::StrCat(Dim("muster:", STDERR_FILENO), " ", PrintableLines(text), "\n"));
 }
 
-void Say(std::string_view text) { Write(STDERR_FILENO, Remark(text)); }
+std::string Painted(const v1::Printout& printout) {
+  std::string text;
+  for (const v1::Span& span : printout.spans()) {
+    text += Paint(PrintableLines(span.text()), span.style(), STDOUT_FILENO);
+  }
+  return text;
+}
+
+std::string FormatTable(const std::vector<TableRow>& rows) {
+  v1::Printout table;
+  AddTable(rows, table);
+  return Painted(table);
+}
+
+std::string Bar(double fraction, int room) {
+  const int width = std::clamp(TerminalColumns(STDERR_FILENO) - 1 - room, 5, 30);
+  const int filled = std::clamp(static_cast<int>(fraction * width), 0, width);
+  return absl::StrCat("[", std::string(filled, '#'), std::string(width - filled, '.'), "]");
+}
+
+std::string LocalTime(const google::protobuf::Timestamp& time) {
+  return absl::FormatTime("%Y-%m-%d %H:%M:%S %Z", FromProto(time), absl::LocalTimeZone());
+}
 
 std::string ToJson(const google::protobuf::Message& message, bool on_one_line) {
   google::protobuf::util::JsonPrintOptions options;
@@ -116,10 +143,16 @@ std::string ToJson(const google::protobuf::Message& message, bool on_one_line) {
          '\n';
 }
 
+std::string ToJson(const std::vector<v1::Job>& jobs) {
+  v1::ListJobsResponse list;
+  list.mutable_jobs()->Add(jobs.begin(), jobs.end());
+  return ToJson(list);
+}
+
 int ExitCodeOf(const Result& result) {
   if (result.ok()) return *result;
   const absl::Status& status = result.status();
-  Write(STDERR_FILENO, absl::StrCat(Paint("error:", Colour::kRed, STDERR_FILENO), " ",
+  Write(STDERR_FILENO, absl::StrCat(Paint("error:", v1::STYLE_BAD, STDERR_FILENO), " ",
                                     PrintableLines(status.message()), "\n"));
   if (ErrorInfoOf(status).reason() == v1::ERROR_REASON_DISK_FULL) {
     Write(STDERR_FILENO,
@@ -130,14 +163,6 @@ int ExitCodeOf(const Result& result) {
   if (ErrorInfoOf(status).reason() == v1::ERROR_REASON_NO_CAPABLE_NODE) return 3;
   const bool is_shut_out = absl::IsUnauthenticated(status) || absl::IsPermissionDenied(status);
   return IsTransient(status) || is_shut_out ? 4 : 1;
-}
-
-std::string ShellWord(std::string_view text) {
-  const auto is_plain = [](char c) {
-    return absl::ascii_isalnum(c) || std::string_view("@%+=:,./_-").find(c) != std::string::npos;
-  };
-  if (!text.empty() && std::ranges::all_of(text, is_plain)) return std::string(text);
-  return absl::StrCat("'", absl::StrReplaceAll(Printable(text), {{"'", "'\\''"}}), "'");
 }
 
 }  // namespace muster::cli

@@ -43,13 +43,9 @@ inline void TransferBar::Show(const TransferProgress& progress) {
   is_drawn_ = IsTerminal(STDERR_FILENO);
   next_due_ = now + (is_drawn_ ? kDrawInterval : kLineInterval);
   if (!is_drawn_) return Say(text);
-  const int columns = TerminalColumns(STDERR_FILENO) - 1;
-  const int width = std::clamp(columns - 45, 5, 30);
-  const int filled = static_cast<int>(share * width);
-  const std::string bar = absl::StrFormat("[%s%s] %s", std::string(filled, '#'),
-                                          std::string(width - filled, '.'), text);
+  const std::string line = Bar(share, /*room=*/45) + " " + text;
   // The cursor rests at the start, so that a remark in between writes over the bar.
-  Write(STDERR_FILENO, bar.substr(0, columns) + "\033[K\r");
+  Write(STDERR_FILENO, line.substr(0, TerminalColumns(STDERR_FILENO) - 1) + "\033[K\r");
 }
 
 }  // namespace muster::cli

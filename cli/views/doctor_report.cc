@@ -2,7 +2,7 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "cli/views/table.h"
+#include "cli/terminal/terminal.h"
 #include "common/devices/device.h"
 #include "common/text/printable.h"
 #include "common/text/units.h"
@@ -26,7 +26,8 @@ std::string Headline(const v1::Node& node, int number) {
   const v1::Device& device = node.devices(number);
   std::vector<std::string> facts = {device.model()};
   if (!device.arch().empty())
-    facts.push_back((device.vendor() == "nvidia" ? "compute capability " : "") + device.arch());
+    facts.push_back((device.vendor() == Name(Vendor::kNvidia) ? "compute capability " : "") +
+                    device.arch());
   if (!IsGpu(device) && node.cpus() > 0) facts.push_back(Count(node.cpus(), "core"));
   if (const int64_t bytes = IsGpu(device) ? device.memory_bytes() : node.memory_bytes();
       bytes > 0) {
@@ -36,17 +37,17 @@ std::string Headline(const v1::Node& node, int number) {
   if (!device.parent_id().empty()) facts.emplace_back("a MIG slice, for single-rank jobs");
   if (device.has_numa_node()) facts.push_back(absl::StrCat("NUMA node ", device.numa_node()));
   const std::string title = IsGpu(device) ? absl::StrCat("GPU ", number) : "CPU";
-  return absl::StrCat(Paint(title, Colour::kBold, STDOUT_FILENO), "  ",
+  return absl::StrCat(Paint(title, v1::STYLE_HEADING, STDOUT_FILENO), "  ",
                       Printable(absl::StrJoin(facts, ", ")), "\n");
 }
 
 std::string DescribeDevice(const v1::Node& node, int number) {
   const v1::Device& device = node.devices(number);
-  std::vector<Row> rows;
+  std::vector<TableRow> rows;
   const auto add = [&](std::string_view precision, bool is_native, const std::string& reason) {
     rows.push_back({{},
                     {std::string(precision)},
-                    is_native ? Cell{"native", Colour::kGreen} : Cell{"no", Colour::kYellow}});
+                    is_native ? Cell{"native", v1::STYLE_GOOD} : Cell{"no", v1::STYLE_WARNING}});
     if (!device.measurement().precisions().empty())
       rows.back().push_back({SpeedOf(device, precision)});
     rows.back().push_back({reason});
@@ -85,9 +86,9 @@ std::string DescribePython(const v1::Python& python) {
 }
 
 std::string DescribeSoftware(const v1::Node& node) {
-  std::vector<Row> rows;
+  std::vector<TableRow> rows;
   const auto add = [&](const std::string& label, const std::string& value) {
-    if (!value.empty()) rows.push_back({{label, Colour::kBold}, {value}});
+    if (!value.empty()) rows.push_back({{label, v1::STYLE_HEADING}, {value}});
   };
   add("driver", node.driver_version());
   add("CUDA", node.cuda_version().empty() ? "" : "up to " + node.cuda_version());
@@ -106,7 +107,7 @@ std::string FormatDoctorReport(const v1::Node& node) {
   for (const v1::Problem& problem : node.problems()) {
     absl::StrAppend(
         &text,
-        Paint("problem:", problem.stops_node() ? Colour::kRed : Colour::kYellow, STDOUT_FILENO),
+        Paint("problem:", problem.stops_node() ? v1::STYLE_BAD : v1::STYLE_WARNING, STDOUT_FILENO),
         " ", Printable(problem.description()), "\n    fix: ", Printable(problem.fix()), "\n");
   }
   return node.problems().empty() ? text + "Found nothing that would stop a job.\n" : text;

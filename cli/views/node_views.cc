@@ -2,7 +2,7 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "cli/views/table.h"
+#include "cli/terminal/terminal.h"
 #include "common/devices/device.h"
 #include "common/text/printable.h"
 #include "common/text/units.h"
@@ -14,7 +14,7 @@ namespace {
 using Devices = std::vector<const v1::Device*>;
 
 // The mean load, the memory in use, the highest temperature and the power in all.
-Row ReadingCells(const Devices& devices) {
+TableRow ReadingCells(const Devices& devices) {
   v1::Telemetry sum;
   int loads = 0;
   for (const v1::Device* device : devices) {
@@ -37,7 +37,9 @@ Row ReadingCells(const Devices& devices) {
           {sum.has_power_watts() ? absl::StrFormat("%.0f W", sum.power_watts()) : "-"}};
 }
 
-void Append(Row& row, const Row& more) { row.insert(row.end(), more.begin(), more.end()); }
+void Append(TableRow& row, const TableRow& more) {
+  row.insert(row.end(), more.begin(), more.end());
+}
 
 std::vector<Devices> GroupByModel(const v1::Node& node) {
   std::vector<Devices> groups;
@@ -53,7 +55,7 @@ std::vector<Devices> GroupByModel(const v1::Node& node) {
   return groups;
 }
 
-Row GroupCells(const v1::Node& node, const Devices& group) {
+TableRow GroupCells(const v1::Node& node, const Devices& group) {
   const v1::Device& first = *group.front();
   const Cell precisions = {absl::StrJoin(first.precisions(), " ")};
   if (!IsGpu(first)) {
@@ -63,7 +65,8 @@ Row GroupCells(const v1::Node& node, const Devices& group) {
             {"-"}};
   }
   const auto is_free = [&](const v1::Device* gpu) {
-    return gpu->job_id().empty() && gpu->unavailable_reason().empty() && node.state() == "ready";
+    return gpu->job_id().empty() && gpu->unavailable_reason().empty() &&
+           StateOf(node) == NodeState::kReady;
   };
   return {{absl::StrCat(group.size(), " x ", first.model())},
           {first.memory_bytes() > 0 ? FormatBytes(AdvertisedMemory(first.memory_bytes())) : "-"},
@@ -72,11 +75,11 @@ Row GroupCells(const v1::Node& node, const Devices& group) {
 }
 
 Cell UseOf(const v1::Node& node, const v1::Device& gpu) {
-  if (!gpu.job_id().empty()) return {gpu.job_id(), Colour::kCyan};
-  if (!gpu.fault().empty()) return {"out of service", Colour::kRed};
-  if (node.state() != "ready") return StateCell(node.state());
-  if (gpu.unavailable_reason().empty()) return {"free", Colour::kGreen};
-  return {gpu.drained() ? "drained" : "taken", Colour::kYellow};
+  if (!gpu.job_id().empty()) return {gpu.job_id(), v1::STYLE_ACTIVE};
+  if (!gpu.fault().empty()) return {"out of service", v1::STYLE_BAD};
+  if (StateOf(node) != NodeState::kReady) return StateCell(node);
+  if (gpu.unavailable_reason().empty()) return {"free", v1::STYLE_GOOD};
+  return {gpu.drained() ? "drained" : "taken", v1::STYLE_WARNING};
 }
 
 std::string TroubleOfAll(const v1::ListNodesResponse& list) {
@@ -91,12 +94,12 @@ std::string FormatNodes(const v1::ListNodesResponse& list) {
   const bool has_readings = std::ranges::any_of(list.nodes(), [](const v1::Node& node) {
     return std::ranges::any_of(node.devices(), &v1::Device::has_telemetry);
   });
-  std::vector<Row> rows = {
+  std::vector<TableRow> rows = {
       Heading({"NAME", "STATE", "JOBS", "DEVICES", "MEMORY", "NATIVE", "FREE"})};
   if (has_readings) Append(rows.back(), Heading({"LOAD", "USED", "TEMP", "POWER"}));
   for (const v1::Node& node : list.nodes()) {
     rows.push_back({{NodeName(node.name(), node.simulated())},
-                    StateCell(node.state()),
+                    StateCell(node),
                     {absl::StrCat(node.job_ids_size())}});
     for (const Devices& group : GroupByModel(node)) {
       if (rows.back().size() > 3) rows.emplace_back(3);
@@ -108,7 +111,7 @@ std::string FormatNodes(const v1::ListNodesResponse& list) {
 }
 
 std::string FormatTop(const v1::ListNodesResponse& list) {
-  std::vector<Row> rows = {
+  std::vector<TableRow> rows = {
       Heading({"NODE", "GPU", "MODEL", "MEMORY", "LOAD", "USED", "TEMP", "POWER", "USE"})};
   for (const v1::Node& node : list.nodes()) {
     const Cell name = {NodeName(node.name(), node.simulated())};

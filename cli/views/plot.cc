@@ -43,7 +43,7 @@ class Canvas {
     }
   }
 
-  std::string Row(int row) const {
+  std::string TableRow(int row) const {
     std::string text;
     for (int column = 0; column < columns_; ++column) {
       const uint8_t dots = cells_[row * columns_ + column];
@@ -130,10 +130,10 @@ void Plot::Add(int64_t step, double value) {
 }
 
 std::string Plot::Render(std::string_view name, int columns, bool may_use_unicode) const {
-  std::string text = absl::StrCat(Paint(Printable(name), Colour::kBold, STDOUT_FILENO), ": last ",
-                                  Short(last_), ", ", Count(count_, "value"));
+  std::string text = absl::StrCat(Paint(Printable(name), v1::STYLE_HEADING, STDOUT_FILENO),
+                                  ": last ", Short(last_), ", ", Count(count_, "value"));
   if (not_finite_ > 0) {
-    text += ", " + Paint(absl::StrCat(not_finite_, " not finite"), Colour::kRed, STDOUT_FILENO);
+    text += ", " + Paint(absl::StrCat(not_finite_, " not finite"), v1::STYLE_BAD, STDOUT_FILENO);
   }
   text += '\n';
   if (count_ - not_finite_ < 2) return text;
@@ -154,7 +154,7 @@ std::string Plot::Render(std::string_view name, int columns, bool may_use_unicod
   Draw(line.spans, whole, canvas);
   for (int row = kRows - 1; row >= 0; --row) {
     const char* axis = !may_use_unicode ? "|" : labels[row].empty() ? "│" : "┤";
-    absl::StrAppendFormat(&text, "%*s %s%s\n", margin, labels[row], axis, canvas.Row(row));
+    absl::StrAppendFormat(&text, "%*s %s%s\n", margin, labels[row], axis, canvas.TableRow(row));
   }
   absl::StrAppendFormat(&text, "%*s %s", margin, "", may_use_unicode ? "└" : "+");
   for (int i = 0; i < width; ++i) text += may_use_unicode ? "─" : "-";

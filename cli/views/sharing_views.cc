@@ -5,8 +5,8 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "cli/terminal/terminal.h"
 #include "cli/views/csv.h"
-#include "cli/views/table.h"
 #include "common/rpc/time.h"
 #include "common/text/units.h"
 #include "common/text/words.h"
@@ -23,7 +23,7 @@ Cell Demand(int jobs, int64_t gpus) {
   return {absl::StrCat(jobs, gpus > 0 ? " (" + Count(gpus, "GPU") + ")" : "")};
 }
 
-Row QuotaRow(const std::string& queue, const v1::Quota& quota) {
+TableRow QuotaRow(const std::string& queue, const v1::Quota& quota) {
   return {{queue},
           {quota.model().empty() ? "all" : quota.model()},
           Whole(quota.used_gpus()),
@@ -41,7 +41,7 @@ std::string MembersOf(const v1::Queue& queue) {
 }
 
 std::string QueueTable(const v1::ListQueuesResponse& shares) {
-  std::vector<Row> rows = {Heading(
+  std::vector<TableRow> rows = {Heading(
       {"QUEUE", "MODEL", "USED", "GUARANTEED", "MAX", "BORROWED", "RUNNING", "WAITING", "LIMITS"})};
   const bool has_members = std::ranges::any_of(
       shares.queues(), [](const v1::Queue& queue) { return !queue.members().empty(); });
@@ -57,7 +57,7 @@ std::string QueueTable(const v1::ListQueuesResponse& shares) {
     if (queue.has_time_limit()) {
       limits.push_back("time " + FormatElapsed(FromProto(queue.time_limit())));
     }
-    Row& row = rows.emplace_back(QuotaRow(queue.name(), queue.total()));
+    TableRow& row = rows.emplace_back(QuotaRow(queue.name(), queue.total()));
     row.insert(row.end(), {Whole(queue.running_jobs()),
                            Demand(queue.pending_jobs(), queue.pending_gpus()),
                            {OrDash(absl::StrJoin(limits, ", "))}});
@@ -70,7 +70,7 @@ std::string QueueTable(const v1::ListQueuesResponse& shares) {
 }
 
 std::string UserTable(const v1::ListQueuesResponse& shares) {
-  std::vector<Row> rows = {Heading({"USER", "USED", "WANTED", "RECENT V100-HOURS", "SHARE"})};
+  std::vector<TableRow> rows = {Heading({"USER", "USED", "WANTED", "RECENT V100-HOURS", "SHARE"})};
   for (const v1::UserShare& user : shares.users()) {
     rows.push_back({{user.name()},
                     Whole(user.used_gpus()),
@@ -82,7 +82,7 @@ std::string UserTable(const v1::ListQueuesResponse& shares) {
 }
 
 std::string PoolTable(const v1::ListQueuesResponse& shares) {
-  std::vector<Row> rows = {
+  std::vector<TableRow> rows = {
       Heading({"POOL", "NODES", "BUSY", "WANTED", "MAX", "WAITING", "HARDWARE"})};
   for (const v1::Pool& pool : shares.pools()) {
     rows.push_back({{pool.name()},
@@ -195,14 +195,14 @@ std::string FormatUsage(const v1::GetUsageResponse& usage, const std::vector<std
   std::vector<std::string> titles = keys;
   for (std::string& title : titles) absl::AsciiStrToUpper(&title);
   titles.insert(titles.end(), {"GPU-HOURS", "SHARE"});
-  std::vector<Row> rows = {Heading(titles)};
+  std::vector<TableRow> rows = {Heading(titles)};
   for (const v1::Usage& group : usage.rows()) {
-    Row& row = rows.emplace_back();
+    TableRow& row = rows.emplace_back();
     for (const std::string& key : keys) row.push_back({OrDash(ValueOf(group, key))});
     row.insert(row.end(), {Hours(group.gpu_hours()), Percent(group.share())});
   }
-  Row& total = rows.emplace_back(keys.size());
-  total.front() = {"total", Colour::kBold};
+  TableRow& total = rows.emplace_back(keys.size());
+  total.front() = {"total", v1::STYLE_HEADING};
   total.push_back(Hours(usage.gpu_hours()));
   return FormatTable(rows);
 }

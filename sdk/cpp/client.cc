@@ -60,9 +60,11 @@ absl::StatusOr<v1::ParseJobResponse> Client::Parse(const v1::ParseJobRequest& re
   return link_->Call(link_->jobs, &Jobs::ParseJob, request);
 }
 
-absl::StatusOr<v1::PlanJobResponse> Client::Plan(const v1::JobSpec& spec,
-                                                 bool wait_for_hardware) const {
+absl::StatusOr<v1::PlanJobResponse> Client::Plan(
+    const v1::JobSpec& spec, bool wait_for_hardware,
+    const std::optional<v1::Audience>& audience) const {
   v1::PlanJobRequest request;
+  if (audience) *request.mutable_audience() = *audience;
   *request.mutable_spec() = spec;
   request.set_wait_for_hardware(wait_for_hardware);
   return link_->Call(link_->jobs, &Jobs::PlanJob, request);
@@ -91,6 +93,7 @@ absl::StatusOr<v1::SubmitJobResponse> Client::Submit(const v1::JobSpec& spec,
   *request.mutable_spec() = spec;
   request.set_request_id(options.request_id.empty() ? RandomHex(16) : options.request_id);
   request.set_wait_for_hardware(options.wait_for_hardware);
+  if (options.audience) *request.mutable_audience() = *options.audience;
   return link_->Call(link_->jobs, &Jobs::SubmitJob, request);
 }
 
@@ -118,18 +121,25 @@ absl::StatusOr<std::vector<v1::Job>> Client::ListSweep(const std::string& sweep)
   v1::ListJobsRequest filter;
   filter.set_sweep(sweep);
   ASSIGN_OR_RETURN(const v1::ListJobsResponse list, ListJobs(filter));
-  // An older coordinator passes over the filter.
-  if (list.jobs().empty() || !IsSweepOf(sweep, list.jobs(0))) return std::vector<v1::Job>();
   return std::vector(list.jobs().rbegin(), list.jobs().rend());
 }
 
-absl::StatusOr<v1::ExplainJobResponse> Client::Explain(const std::string& job) const {
+absl::StatusOr<v1::ExplainJobResponse> Client::Explain(
+    const std::string& job, const std::optional<v1::Audience>& audience) const {
   v1::ExplainJobRequest request;
+  if (audience) *request.mutable_audience() = *audience;
   request.set_job(job);
   return link_->Call(link_->jobs, &Jobs::ExplainJob, request);
 }
 
 absl::StatusOr<v1::Job> Client::Stop(const std::string& job_or_sweep, bool no_save) const {
+  ASSIGN_OR_RETURN(v1::StopJobResponse response, Stop(job_or_sweep, no_save, std::nullopt));
+  return std::move(*response.mutable_job());
+}
+
+absl::StatusOr<v1::StopJobResponse> Client::Stop(
+    const std::string& job_or_sweep, bool no_save,
+    const std::optional<v1::Audience>& audience) const {
   v1::StopJobRequest request;
   request.set_job(job_or_sweep);
   request.set_check_only(true);
@@ -140,8 +150,8 @@ absl::StatusOr<v1::Job> Client::Stop(const std::string& job_or_sweep, bool no_sa
   request.set_job(IsSweepOf(job_or_sweep, first) ? first.sweep().id() : first.id());
   request.set_check_only(false);
   request.set_no_save(no_save);
-  ASSIGN_OR_RETURN(v1::StopJobResponse response, link_->Call(link_->jobs, &Jobs::StopJob, request));
-  return std::move(*response.mutable_job());
+  if (audience) *request.mutable_audience() = *audience;
+  return link_->Call(link_->jobs, &Jobs::StopJob, request);
 }
 
 absl::StatusOr<std::vector<std::string>> Client::DeleteFiles(

@@ -40,6 +40,7 @@ struct SubmitOptions {
   bool wait_for_hardware = false;
   // Empty: a new one, so the SDK's own retries queue the job once.
   std::string request_id;
+  std::optional<v1::Audience> audience;
 };
 
 struct FetchOptions {
@@ -86,7 +87,7 @@ class ExecSession {
 
 // Thread-safe, and copies share one connection. Calls retry through a coordinator's restart, and
 // fail with the codes that proto/muster/v1 documents; ErrorInfoOf gives the reason. A `job` is an
-// id or a name.
+// id or a name. A call that is given an `audience` also answers in words, as a `printout`.
 class Client {
  public:
   explicit Client(const Connection& connection, ClientOptions options = {});
@@ -94,8 +95,8 @@ class Client {
   static absl::StatusOr<Client> FromConfig(const fs::path& file = {}, ClientOptions options = {});
 
   absl::StatusOr<v1::ParseJobResponse> Parse(const v1::ParseJobRequest& request) const;
-  absl::StatusOr<v1::PlanJobResponse> Plan(const v1::JobSpec& spec,
-                                           bool wait_for_hardware = false) const;
+  absl::StatusOr<v1::PlanJobResponse> Plan(const v1::JobSpec& spec, bool wait_for_hardware = false,
+                                           const std::optional<v1::Audience>& audience = {}) const;
   // Fails as Submit would, but for files that are not uploaded yet.
   absl::Status Check(const v1::JobSpec& spec, bool wait_for_hardware = false) const;
   // Returns the value for `workdir.tree`. See sdk/cpp/workdir.h.
@@ -106,9 +107,12 @@ class Client {
   absl::StatusOr<v1::Job> Get(const std::string& job) const;
   // One job, or all of a sweep's, oldest first; never none. A name means the newest job or sweep.
   absl::StatusOr<std::vector<v1::Job>> FindJobs(const std::string& job_or_sweep) const;
-  absl::StatusOr<v1::ExplainJobResponse> Explain(const std::string& job) const;
+  absl::StatusOr<v1::ExplainJobResponse> Explain(
+      const std::string& job, const std::optional<v1::Audience>& audience = {}) const;
   // Returns without waiting for the job to end.
   absl::StatusOr<v1::Job> Stop(const std::string& job_or_sweep, bool no_save = false) const;
+  absl::StatusOr<v1::StopJobResponse> Stop(const std::string& job_or_sweep, bool no_save,
+                                           const std::optional<v1::Audience>& audience) const;
   // Deletes the logs, metrics and files of an ended job or sweep, and returns the ids of those that
   // had any. A name must be that of just one of the caller's own.
   absl::StatusOr<std::vector<std::string>> DeleteFiles(const std::string& job_or_sweep) const;
@@ -117,6 +121,16 @@ class Client {
                                                 int limit = 0) const;
   absl::StatusOr<v1::ListNodesResponse> ListNodes(v1::ListNodesRequest filter = {}) const;
   absl::StatusOr<v1::DrainNodeResponse> Drain(const v1::DrainNodeRequest& request) const;
+
+  // What `muster jobs` and `muster status` print.
+  absl::StatusOr<v1::Printout> ShowJobs(const v1::ShowJobsRequest& request) const;
+  absl::StatusOr<v1::Printout> ShowStatus(const std::string& job_or_sweep,
+                                          const v1::Audience& audience = {}) const;
+  // Delivers each remark once, also across reconnects. Returns the last response, which has an
+  // `ending`. `timeout` takes the place of the request's.
+  absl::StatusOr<v1::FollowJobResponse> Follow(
+      v1::FollowJobRequest request, absl::Duration timeout = absl::InfiniteDuration(),
+      const std::function<void(const v1::FollowJobResponse&)>& on_news = {}) const;
 
   absl::StatusOr<v1::ListQueuesResponse> ListQueues() const;
   absl::StatusOr<v1::GetUsageResponse> GetUsage(const v1::GetUsageRequest& request = {}) const;

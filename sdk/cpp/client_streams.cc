@@ -1,6 +1,7 @@
 // The calls of Client that last: following jobs, reading what they wrote, and exec.
 #include "absl/synchronization/mutex.h"
 #include "common/jobs/states.h"
+#include "common/rpc/time.h"
 #include "common/status/macros.h"
 #include "sdk/cpp/link.h"
 
@@ -51,41 +52,69 @@ absl::StatusOr<Tree> Client::ListFiles(const std::string& job, int attempt, bool
   request.set_all(all);
   request.set_job(job);
   request.set_attempt(attempt);
-  google::protobuf::RepeatedPtrField<v1::FileEntry> entries;
-  RETURN_IF_ERROR(link_->Stream<v1::ListJobFilesResponse>(
-      [&](grpc::ClientContext& context) {
-        entries.Clear();
-        return link_->jobs.ListJobFiles(&context, request);
-      },
-      [&](const v1::ListJobFilesResponse& response) { entries.MergeFrom(response.entries()); }));
-  return ToTree(entries);
+  ASSIGN_OR_RETURN(const v1::ListJobFilesResponse whole,
+                   link_->Gather(&v1::JobService::Stub::ListJobFiles, request));
+  return ToTree(whole.entries());
 }
 
 absl::StatusOr<std::vector<v1::Job>> Client::WaitForSweep(
     const std::string& sweep, absl::Duration timeout,
     const std::function<void(const std::vector<v1::Job>&)>& on_look) const {
-  const absl::Time start = absl::Now();
-  // One listing costs the coordinator less than a stream for each of a thousand jobs.
-  for (std::string id = sweep;;) {
-    const absl::Time asked = absl::Now();
-    ASSIGN_OR_RETURN(std::vector<v1::Job> jobs, ListSweep(id));
-    if (jobs.empty()) return ApiError(v1::ERROR_REASON_JOB_NOT_FOUND, "there is no sweep " + id);
-    id = jobs.front().sweep().id();
-    const absl::Time now = absl::Now();
-    if (on_look) on_look(jobs);
-    const absl::Duration left = start + timeout - now;
-    if (left <= absl::ZeroDuration() || std::ranges::all_of(jobs, HasEnded)) {
-      return jobs;
-    }
-    const absl::Duration usual =
-        std::clamp((now - start) / 10, absl::Milliseconds(50), absl::Seconds(1));
-    // A large sweep keeps the coordinator busy for at most a tenth of the time.
-    const absl::Duration pause = std::clamp(9 * (now - asked), usual, absl::Seconds(10));
-    // The sweep cannot end before this job, which is likely to be its last.
-    const auto newest =
-        std::ranges::find_if_not(jobs.rbegin(), jobs.rend(), HasEnded);
-    RETURN_IF_ERROR(Wait(newest->id(), on_look ? std::min(pause, left) : left).status());
-  }
+  ASSIGN_OR_RETURN(const std::vector<v1::Job> jobs, ListSweep(sweep));
+  if (jobs.empty()) return ApiError(v1::ERROR_REASON_JOB_NOT_FOUND, "there is no sweep " + sweep);
+  v1::FollowJobRequest request;
+  request.set_job(jobs.front().sweep().id());
+  request.set_quiet(!on_look);
+  const auto look = [&](const v1::FollowJobResponse& news) {
+    if (!on_look) return;
+    if (const auto latest = ListSweep(news.id()); latest.ok()) on_look(*latest);
+  };
+  RETURN_IF_ERROR(Follow(request, timeout, look).status());
+  return ListSweep(request.job());
+}
+
+absl::StatusOr<v1::FollowJobResponse> Client::Follow(
+    v1::FollowJobRequest request, absl::Duration timeout,
+    const std::function<void(const v1::FollowJobResponse&)>& on_news) const {
+  constexpr absl::Duration kTimeToAnswer = absl::Seconds(2);
+  const absl::Time deadline = absl::Now() + timeout;
+  v1::FollowJobResponse last;
+  const absl::Status status = link_->Stream<v1::FollowJobResponse>(
+      [&](grpc::ClientContext& context) {
+        request.clear_timeout();
+        if (deadline != absl::InfiniteFuture()) {
+          *request.mutable_timeout() =
+              ToProto(std::max(deadline - absl::Now(), absl::ZeroDuration()));
+        }
+        return link_->jobs.FollowJob(&context, request);
+      },
+      [&](const v1::FollowJobResponse& news) {
+        request.set_job(news.id());
+        if (news.has_bookmark()) *request.mutable_bookmark() = news.bookmark();
+        last = news;
+        if (on_news) on_news(news);
+      },
+      deadline + kTimeToAnswer);
+  if (last.has_ending()) return last;
+  if (last.id().empty() || absl::Now() < deadline) RETURN_IF_ERROR(status);
+  last.mutable_ending()->set_timed_out(true);  // While the coordinator was away.
+  return last;
+}
+
+absl::StatusOr<v1::Printout> Client::ShowJobs(const v1::ShowJobsRequest& request) const {
+  ASSIGN_OR_RETURN(v1::ShowJobsResponse whole,
+                   link_->Gather(&v1::JobService::Stub::ShowJobs, request));
+  return std::move(*whole.mutable_printout());
+}
+
+absl::StatusOr<v1::Printout> Client::ShowStatus(const std::string& job_or_sweep,
+                                                const v1::Audience& audience) const {
+  v1::ShowStatusRequest request;
+  request.set_job(job_or_sweep);
+  *request.mutable_audience() = audience;
+  ASSIGN_OR_RETURN(v1::ShowStatusResponse whole,
+                   link_->Gather(&v1::JobService::Stub::ShowStatus, request));
+  return std::move(*whole.mutable_printout());
 }
 
 absl::Status Client::ReadMetrics(

@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "common/rpc/channel.h"
+#include "common/status/macros.h"
 #include "muster/v1/job_service.grpc.pb.h"
 #include "muster/v1/nodes.grpc.pb.h"
 #include "muster/v1/secrets.grpc.pb.h"
@@ -91,6 +92,22 @@ class Client::Link {
     }
   }
 
+  // All of a stream's messages, merged into one. A retry starts it over.
+  template <typename Request, typename Response>
+  absl::StatusOr<Response> Gather(std::unique_ptr<grpc::ClientReader<Response>> (
+                                      v1::JobService::Stub::*method)(grpc::ClientContext*,
+                                                                     const Request&),
+                                  const Request& request) {
+    Response whole;
+    RETURN_IF_ERROR(Stream<Response>(
+        [&](grpc::ClientContext& context) {
+          whole.Clear();
+          return (jobs.*method)(&context, request);
+        },
+        [&](const Response& part) { whole.MergeFrom(part); }));
+    return whole;
+  }
+
   absl::Status Explained(const absl::Status& status) const {
     constexpr std::string_view kCopyAgain = "copy admin.yaml from its state folder again";
     if (absl::IsUnauthenticated(status)) {
@@ -100,7 +117,7 @@ class Client::Link {
                        "admin for a new one, or ",
                        kCopyAgain));
     }
-    if (!IsTransient(status) || status.message().starts_with("over the limit")) return status;
+    if (!IsTransient(status) || status.message().starts_with(kThrottled)) return status;
     const bool is_tls = absl::StrContainsIgnoreCase(status.message(), "handshake failed") ||
                         absl::StrContains(status.message(), "Verification Check failed");
     return absl::UnavailableError(absl::StrCat(
@@ -123,6 +140,8 @@ class Client::Link {
     return options_.connect_patience + (waits_out_takeover ? kTakeover : absl::ZeroDuration());
   }
 
+  // A marker of the protocol: gRPC lets the coordinator's gate attach no ErrorInfo to a refusal.
+  static constexpr std::string_view kThrottled = "over the limit";
   static constexpr absl::Duration kTakeover = absl::Seconds(8);
   static constexpr absl::Duration kCallTimeout = absl::Minutes(1);
   static constexpr absl::Duration kRetryInterval = absl::Milliseconds(100);

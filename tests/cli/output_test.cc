@@ -3,10 +3,10 @@
 #include <limits>
 
 #include "absl/strings/str_split.h"
+#include "cli/terminal/display.h"
 #include "cli/terminal/output_lines.h"
-#include "cli/terminal/progress_bar.h"
+#include "cli/terminal/terminal.h"
 #include "cli/views/plot.h"
-#include "cli/views/table.h"
 
 namespace muster::cli {
 namespace {
@@ -184,18 +184,12 @@ TEST(Plot, CountsTheValuesOfAJobWithoutSteps) {
   EXPECT_THAT(lines.back(), EndsWith("value 1  3"));
 }
 
-TEST(ProgressBar, EstimatesFromThePaceThatItHasSeen) {
-  v1::Job job;
-  job.set_state("running");
-  ProgressBar bar;
-  EXPECT_EQ(bar.Render(job, absl::UnixEpoch(), 65), "");
-  job.mutable_progress()->set_total_steps(100);
-  job.mutable_progress()->set_step(40);  // As after a resume.
-  bar.Render(job, absl::UnixEpoch(), 65);
-  job.mutable_progress()->set_step(50);
-  (*job.mutable_progress()->mutable_metrics())["loss"] = 2.31;
-  EXPECT_EQ(bar.Render(job, absl::FromUnixSeconds(20), 65),
-            "[#####.....]  50%  step 50/100  loss 2.310  1m40s left");
+TEST(FormatProgress, DrawsABarOnlyIfTheEndIsKnown) {
+  v1::ProgressLine progress;
+  progress.set_text("step 50");
+  EXPECT_EQ(FormatProgress(progress), "step 50");
+  progress.set_fraction(0.5);
+  EXPECT_THAT(FormatProgress(progress), testing::MatchesRegex(R"(\[#+\.+\]  50%  step 50)"));
 }
 
 TEST(Table, AlignsByCharacters) {

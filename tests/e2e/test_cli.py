@@ -2,6 +2,7 @@
 
 import re
 import signal
+from datetime import datetime, timedelta
 
 import pytest
 import yaml
@@ -213,3 +214,10 @@ def test_daemon_settings_come_from_flags_then_variables_then_a_file(cluster):
         "joined", "muster-agent", "--config", file, "--name", "flag", env=variables
     )
     assert cluster.nodes()["flag"]["labels"] == {"from": "variable"}
+
+
+def test_times_are_in_the_callers_zone(one_node):
+    job = one_node.submit("true")
+    utc = datetime.fromisoformat(one_node.status(job)["submit_time"][:19])
+    status = one_node.muster("status", job, env={"TZ": "Asia/Kolkata"}).stdout
+    assert f"{utc + timedelta(hours=5, minutes=30)} IST\n" in status

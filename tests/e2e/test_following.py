@@ -122,3 +122,5 @@ def test_followers_outlast_the_coordinator(one_node, fate):
         numbers = out.read_text().split()
         assert numbers == [str(n + 1) for n in range(len(numbers))] == one_node.logs(job).split()
         assert len(one_node.status(job)["attempts"]) == 1
+    for _, _, err in printers[:2]:
+        assert err.read_text().count(" runs in ") == 1
