@@ -27,7 +27,7 @@ class Interpreter {
   Interpreter(const Json& variables, bool uses_neighbours) : uses_neighbours_(uses_neighbours) {
     variables_.push_back({"strftime_now", true});  // Templates ask whether it is defined.
     for (const auto& [name, value] : variables.get_ref<const Json::object_t&>()) {
-      variables_.push_back({name, Value().Part(value)});
+      variables_.push_back({name, Value::Borrow(value)});
     }
   }
 
@@ -269,7 +269,7 @@ class Interpreter {
     const std::vector<Node>& parts = node.children;
     switch (node.kind) {
       case Kind::kLiteral:
-        return node.value;
+        return Value::Borrow(*node.value);
       case Kind::kVariable: {
         const Variable* variable = Find(node.name);
         return variable ? variable->value : Value();

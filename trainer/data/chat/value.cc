@@ -2,6 +2,12 @@
 
 namespace muster::jinja {
 
+Value::Value(bool truth) {
+  static const Json kTrue = true;
+  static const Json kFalse = false;
+  *this = Borrow(truth ? kTrue : kFalse);
+}
+
 Value::Value(const List& items) {
   Json::array_t copies;
   copies.reserve(items.size());

@@ -1,7 +1,6 @@
 // A template's value: some JSON, or Jinja's undefined.
 #pragma once
 
-#include <concepts>
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -21,14 +20,16 @@ class Value {
 
   Value() = default;
   Value(Json json) : json_(std::make_shared<const Json>(std::move(json))) {}
-  Value(std::same_as<bool> auto truth) : Value(Json(truth)) {}
+  Value(bool truth);
+  Value(const char*) = delete;  // It would be a truth value.
   Value(int64_t number) : Value(Json(number)) {}
   Value(std::string text) : Value(Json(std::move(text))) {}
   Value(const List& items);
   Value(const Members& members);
 
-  // `part` lies within this value, or outlives the result.
-  Value Part(const Json& part) const;
+  Value Part(const Json& part) const;  // `part` lies within this value.
+  // `json` must outlive the result, which then costs no allocation and counts no references.
+  static Value Borrow(const Json& json) { return Value().Part(json); }
 
   const Json& operator*() const;
   const Json* operator->() const { return &**this; }

@@ -60,6 +60,11 @@ void TextFile::AppendText(std::string_view text) {
 }
 
 bool TextFile::Fill() {
+  if (at_bad_byte_) {  // Only now, so that a fault in an earlier row is the one reported.
+    FailAt(decoded_lines_ + 1,
+           "this line is not valid UTF-8, nor UTF-16 or UTF-32 with a byte-order mark: save the "
+           "file as UTF-8");
+  }
   const std::string block = OrThrow(ReadAt(file_, offset_, kBlockBytes, path_));
   if (block.empty()) return false;
   text_.erase(0, std::exchange(taken_, 0));
@@ -71,11 +76,7 @@ bool TextFile::Fill() {
            "the file is binary (it has a NUL byte), or UTF-16 without a byte-order mark: unpack "
            "it, or save it as UTF-8");
   }
-  if (!decoded.is_valid()) {
-    FailAt(decoded_lines_ + 1,
-           "this line is not valid UTF-8, nor UTF-16 or UTF-32 with a byte-order mark: save the "
-           "file as UTF-8");
-  }
+  at_bad_byte_ = !decoded.is_valid();
   return true;
 }
 

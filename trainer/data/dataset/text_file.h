@@ -50,6 +50,7 @@ class TextFile {
   int64_t decoded_bytes_ = 0;
   int64_t decoded_lines_ = 0;
   bool after_return_ = false;  // A block may end between CR and LF.
+  bool at_bad_byte_ = false;
   std::string text_;
   size_t taken_ = 0;
   int64_t line_ = 0;

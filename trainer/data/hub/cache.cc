@@ -1,22 +1,18 @@
 #include "trainer/data/hub/cache.h"
 
-#include <fstream>
 #include <random>
+
+#include "absl/strings/ascii.h"
+#include "common/os/files.h"
 
 namespace muster {
 namespace {
-
-namespace fs = std::filesystem;
 
 // Our one addition to the layout: it lets a run without the hub check the true repository.
 constexpr const char* kRenamingFile = ".repository";
 
 std::string ReadWord(const fs::path& path) {
-  std::string word;
-  std::ifstream file(path);
-  file.width(256);
-  file >> word;
-  return word;
+  return std::string(absl::StripAsciiWhitespace(ReadFile(path, 256).value_or("")));
 }
 
 void TryToWrite(const fs::path& path, const std::string& word) {
@@ -24,7 +20,7 @@ void TryToWrite(const fs::path& path, const std::string& word) {
   if (fs::exists(path, error) && ReadWord(path) == word) return;
   fs::create_directories(path.parent_path(), error);
   const fs::path temporary = UniqueSibling(path);
-  if ((std::ofstream(temporary) << word).flush()) fs::rename(temporary, path, error);
+  if (WriteToFile(temporary, word, O_TRUNC, 0666).ok()) fs::rename(temporary, path, error);
   fs::remove(temporary, error);
 }
 

@@ -5,18 +5,16 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <fstream>
 #include <initializer_list>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
+#include "common/os/files.h"
 #include "common/text/printable.h"
 #include "common/training/input_error.h"
 
 namespace muster {
 namespace {
-
-namespace fs = std::filesystem;
 
 constexpr size_t kMostTokenBytes = 8192;
 
@@ -47,12 +45,11 @@ fs::path PathVariable(std::initializer_list<const char*> names, const fs::path& 
 void ReadToken(const fs::path& file, HubEnvironment& environment) {
   std::string text = Variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"});
   environment.token_origin = text.empty() ? file.string() : "HF_TOKEN";
-  if (text.empty()) {
-    text.resize(kMostTokenBytes + 1);
-    text.resize(std::ifstream(file).read(text.data(), std::ssize(text)).gcount());
-  }
+  const absl::StatusOr<std::string> found =
+      text.empty() ? ReadFile(file, kMostTokenBytes) : absl::StatusOr<std::string>(text);
+  text = found.value_or("");
   environment.token = absl::StripAsciiWhitespace(text);
-  if (text.size() > kMostTokenBytes ||
+  if (absl::IsOutOfRange(found.status()) || text.size() > kMostTokenBytes ||
       !std::ranges::all_of(environment.token, absl::ascii_isgraph)) {
     throw InputError(environment.token_origin +
                      " does not hold a token: it must be one word of at most " +

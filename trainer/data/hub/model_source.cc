@@ -1,10 +1,10 @@
 #include "trainer/data/hub/model_source.h"
 
 #include <algorithm>
-#include <fstream>
 #include <limits>
 #include <set>
 
+#include "common/os/files.h"
 #include "common/text/printable.h"
 #include "common/text/units.h"
 #include "common/training/fields.h"
@@ -16,16 +16,14 @@
 namespace muster {
 namespace {
 
-namespace fs = std::filesystem;
-
 constexpr int64_t kMostIndexBytes = 16 << 20;
 constexpr size_t kMostShards = 1000;
 constexpr std::string_view kLfsPointerStart = "version https://git-lfs";
 
-bool IsLfsPointer(const fs::path& file) {
-  std::string start(kLfsPointerStart.size(), '\0');
-  std::ifstream(file).read(start.data(), std::ssize(start));
-  return start == kLfsPointerStart;
+bool IsLfsPointer(const fs::path& path) {
+  const absl::StatusOr<Fd> file = OpenFile(path, O_RDONLY);
+  return file.ok() &&
+         ReadAt(*file, 0, kLfsPointerStart.size(), path).value_or("") == kLfsPointerStart;
 }
 
 class FolderSource final : public ModelSource {
@@ -43,7 +41,7 @@ class FolderSource final : public ModelSource {
     std::error_code error;
     const fs::file_status status = fs::status(folder_ / name, error);
     if (status.type() == fs::file_type::not_found) return false;
-    if (!fs::is_regular_file(status) || !std::ifstream(folder_ / name)) {
+    if (!fs::is_regular_file(status) || !OpenFile(folder_ / name, O_RDONLY).ok()) {
       throw InputError("cannot read " + (folder_ / name).string() +
                        ": it must be a file that this user may read");
     }
@@ -100,16 +98,14 @@ std::optional<fs::path> ModelSource::File(const std::string& name) {
 std::optional<std::string> ModelSource::Text(const std::string& name, int64_t most_bytes) {
   const std::optional<fs::path> path = Fetch(name, most_bytes);
   if (!path) return std::nullopt;
-  const auto size = static_cast<int64_t>(fs::file_size(*path));
-  if (size > most_bytes) ThrowTooLarge(name, most_bytes);
-  std::string text(size, '\0');
-  if (!std::ifstream(*path, std::ios::binary).read(text.data(), size)) {
-    throw InputError("cannot read " + path->string() + ": check its permissions");
-  }
-  if (text.starts_with(kLfsPointerStart)) {
+  absl::StatusOr<std::string> text = ReadFile(*path, most_bytes);
+  if (absl::IsOutOfRange(text.status())) ThrowTooLarge(name, most_bytes);
+  if (!text.ok())
+    throw InputError(std::string(text.status().message()) + ": check its permissions");
+  if (text->starts_with(kLfsPointerStart)) {
     throw InputError(path->string() + " is only a Git LFS pointer: run `git lfs pull` there");
   }
-  return text;
+  return *std::move(text);
 }
 
 std::string ModelSource::RequiredText(const std::string& name, int64_t most_bytes,
