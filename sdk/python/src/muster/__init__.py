@@ -5,34 +5,9 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING
 
-from .errors import (
-    ConfigError,
-    Conflict,
-    DamagedFile,
-    DiskFull,
-    FileError,
-    IncompleteFetch,
-    InvalidJob,
-    InvalidRequest,
-    JobFailed,
-    JobNotFound,
-    MusterError,
-    NoCapableNode,
-    NotAllowed,
-    NotFound,
-    SecretNotFound,
-    Unreachable,
-    WaitTimeout,
-)
-from .training import (
-    announce_checkpoint,
-    checkpoint_dir,
-    dtype,
-    precision,
-    report,
-    resume_from,
-    should_stop,
-)
+from . import errors, training
+from .errors import *  # noqa: F403
+from .training import *  # noqa: F403
 
 __version__ = "0.2.0"
 
@@ -43,45 +18,14 @@ if TYPE_CHECKING:
     from .jobs import Sweep as Sweep
 else:
     # A training script should not pay for gRPC, whose threads also upset forked data loaders.
+    _LAZY = {"api": ".api", "Client": ".client", "Job": ".jobs", "Sweep": ".jobs"}
+    __all__ = [*_LAZY, *errors.__all__, *training.__all__]
+
     def __getattr__(name: str) -> object:
-        if name == "api":
-            return importlib.import_module(".api", __name__)
-        modules = {"Client": ".client", "Job": ".jobs", "Sweep": ".jobs"}
-        if name not in modules:
+        if name not in _LAZY:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(importlib.import_module(modules[name], __name__), name)
+        module = importlib.import_module(_LAZY[name], __name__)
+        return module if name == "api" else getattr(module, name)
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})
-
-
-__all__ = [
-    "Client",
-    "ConfigError",
-    "Conflict",
-    "DamagedFile",
-    "DiskFull",
-    "FileError",
-    "IncompleteFetch",
-    "InvalidJob",
-    "InvalidRequest",
-    "Job",
-    "JobFailed",
-    "JobNotFound",
-    "MusterError",
-    "NoCapableNode",
-    "NotAllowed",
-    "NotFound",
-    "SecretNotFound",
-    "Sweep",
-    "Unreachable",
-    "WaitTimeout",
-    "announce_checkpoint",
-    "api",
-    "checkpoint_dir",
-    "dtype",
-    "precision",
-    "report",
-    "resume_from",
-    "should_stop",
-]

@@ -10,7 +10,7 @@ import ssl
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ._text import decode, printable, quoted
+from ._text import decode, printable, quoted, read_up_to
 from .errors import ConfigError, Unreachable
 
 MAX_FILE_BYTES = 256 << 10
@@ -54,14 +54,7 @@ def default_config() -> Path:
 
 
 def _read_text(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            raw = file.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise ConfigError(f"cannot read {printable(path)}: {error.strerror}") from None
-    if len(raw) > MAX_FILE_BYTES:
-        raise ConfigError(f"{printable(path)} is larger than the limit of 256 KiB")
-    return re.sub("\r\n?", "\n", decode(raw))
+    return re.sub("\r\n?", "\n", decode(read_up_to(MAX_FILE_BYTES, path, ConfigError)))
 
 
 def read_ca(ca: str | bytes | os.PathLike[str]) -> str:

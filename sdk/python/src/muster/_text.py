@@ -1,4 +1,4 @@
-"""Turns bytes into text, and makes outside text safe to show. It imports no gRPC."""
+"""Reads files as text, and makes outside text safe to show. It imports no gRPC."""
 
 from __future__ import annotations
 
@@ -18,6 +18,18 @@ _UNPRINTABLE = re.compile(rf"[\0-\x1f\x7f{STEERING}]")
 def decode(data: bytes) -> str:
     """A file in UTF-8, UTF-16 or UTF-32, without its mark. Stray bytes become U+FFFD."""
     return data.decode(json.detect_encoding(data), "replace")
+
+
+def read_up_to(limit: int, path: os.PathLike[str], refusal: type[Exception]) -> bytes:
+    """A whole file. Raises `refusal` if it cannot be read or is larger."""
+    try:
+        with open(path, "rb") as file:
+            data = file.read(limit + 1)
+    except OSError as error:
+        raise refusal(f"cannot read {printable(path)}: {error.strerror}") from None
+    if len(data) > limit:
+        raise refusal(f"{printable(path)} is larger than the limit of {format_bytes(limit)}")
+    return data
 
 
 def is_utf8(text: str) -> bool:

@@ -92,3 +92,7 @@ class JobFailed(MusterError):
     """The job failed or was stopped, and the caller asked for a check."""
 
     status: api.Job
+
+
+if not TYPE_CHECKING:  # A checker exports the classes without it, and could not read it.
+    __all__ = [name for name, value in globals().copy().items() if isinstance(value, type)]

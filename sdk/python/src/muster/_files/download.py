@@ -129,14 +129,6 @@ def _make_folders(root: Path, folders: Sequence[bytes]) -> None:
             folder.mkdir(exist_ok=True)
 
 
-def _size_if_regular(path: Path) -> int | None:
-    try:
-        info = path.lstat()
-    except OSError:
-        return None
-    return info.st_size if stat.S_ISREG(info.st_mode) else None
-
-
 @contextlib.contextmanager
 def _replacing(destination: Path) -> Iterator[Path]:
     temporary = destination.with_name(f".muster-{os.urandom(6).hex()}")
@@ -164,8 +156,10 @@ class _Blob:
         return self._partial.size if self._partial else 0
 
     def take_up_earlier_part(self) -> None:
-        if _size_if_regular(self._partial_path()):
-            self._open()
+        with contextlib.suppress(OSError):
+            info = self._partial_path().lstat()
+            if stat.S_ISREG(info.st_mode) and info.st_size:
+                self._open()
 
     def write(self, data: bytes) -> None:
         with file_errors("write", self._destination(self.first)):

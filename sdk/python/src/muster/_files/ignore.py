@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-import posixpath
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
-from .._text import printable
+from .._text import read_up_to
 from ..errors import InvalidJob
 from .credentials import can_bring_back_credentials
 from .git import GitIndex, global_exclude_file, repository_exclude_file
@@ -18,24 +18,28 @@ from .patterns import Patterns
 
 _GIT_IGNORE = ".gitignore"
 _MUSTER_IGNORE = ".musterignore"
+_BOTH = [_MUSTER_IGNORE, _GIT_IGNORE]
 _MAX_FILE_BYTES = 1 << 20
 
 
+class _IgnoreFile(NamedTuple):
+    name: str  # A value of Workdir.left_out.
+    patterns: Patterns
+    folder: bytes  # Where its paths start: an absolute path that ends in a slash.
+
+
 class IgnoreRules:
-    """For the paths under `root`. Asked only about those whose folder is sent."""
+    """For the paths under `root`. Asked from the top down, and only where the folder is sent."""
 
     def __init__(self, root: Path) -> None:
         self.git = GitIndex(root)
         self._root = root
-        self._by_folder: dict[bytes, list[tuple[str, Patterns]]] = {}
-        self._above = [
-            (os.fsencode(root.relative_to(folder).as_posix()) + b"/", _read(folder / _GIT_IGNORE))
-            for folder in _folders_above(root)
-        ]
-        self._excludes: dict[bytes, list[tuple[str, Patterns]]] = {}
-        self._top_excludes = [
-            rules for top in _folders_above(root)[-1:] for rules in self._read_excludes(top)
-        ]
+        self._prefix = _as_prefix(root)
+        above: list[_IgnoreFile] = []
+        for folder in reversed(_folders_above(root)):
+            above = self._with_files_of(folder, above, [_GIT_IGNORE])
+        # For each folder, the files that bear on its entries, the strongest first.
+        self._by_folder = {b"": self._with_files_of(root, above, _BOTH)}
         self._wanted: dict[bytes, Patterns] = {}
         # Those that are entered only for their tracked files, with the file that ignores them.
         self._ignored_folders: dict[bytes, str] = {}
@@ -56,54 +60,42 @@ class IgnoreRules:
             if folder not in self._wanted:
                 file = self._root / os.fsdecode(folder) / _MUSTER_IGNORE
                 self._wanted[folder] = _read(file, can_bring_back_credentials)
-            if self._wanted[folder].ignore(_within(path, folder), is_folder) is not None:
+            if self._wanted[folder].ignore(path[len(folder) :].lstrip(b"/"), is_folder) is not None:
                 return True
         return False
 
     def _file_that_ignores(self, path: bytes, is_folder: bool, only: str = "") -> str:
-        # The innermost file that has a say decides.
-        for file, rules, relative in self._bearing_on(path):
-            if file.endswith(only) and (verdict := rules.ignore(relative, is_folder)) is not None:
-                return file if verdict else ""
+        folder = path.rpartition(b"/")[0]
+        if folder not in self._by_folder:
+            outer = self._by_folder[folder.rpartition(b"/")[0]]
+            location = self._root / os.fsdecode(folder)
+            self._by_folder[folder] = self._with_files_of(location, outer, _BOTH)
+        for name, patterns, start in self._by_folder[folder]:
+            verdict = patterns.ignore((self._prefix + path)[len(start) :], is_folder)
+            if verdict is not None and name.endswith(only):
+                return name if verdict else ""
         return ""
 
-    def _bearing_on(self, path: bytes) -> Iterator[tuple[str, Patterns, bytes]]:
-        folders = [*parents(path), b""]
-        for folder in folders:
-            for file, rules in self._files_in(folder):
-                yield file, rules, _within(path, folder)
-        for levels_up, (prefix, rules) in enumerate(self._above, 1):
-            yield "../" * levels_up + _GIT_IGNORE, rules, prefix + path
+    def _with_files_of(
+        self, folder: Path, outer: list[_IgnoreFile], names: list[str]
+    ) -> list[_IgnoreFile]:
+        relative = Path(os.path.relpath(folder, self._root))
+        found = {(relative / name).as_posix(): _read(folder / name) for name in names}
+        if os.path.exists(folder / ".git"):
+            found[REPOSITORY_EXCLUDES] = _read(repository_exclude_file(folder))
+            found[GLOBAL_EXCLUDES] = self._global_rules
+        own = [_IgnoreFile(name, each, _as_prefix(folder)) for name, each in found.items() if each]
         # As in git, the files outside the working tree count only where no other has a say.
-        for folder in folders:
-            for file, rules in self._excludes[folder]:
-                yield file, rules, _within(path, folder)
-        for file, rules in self._top_excludes:
-            yield file, rules, self._above[-1][0] + path
-
-    def _files_in(self, folder: bytes) -> list[tuple[str, Patterns]]:
-        if folder not in self._by_folder:
-            files = (posixpath.join(os.fsdecode(folder), n) for n in (_MUSTER_IGNORE, _GIT_IGNORE))
-            self._by_folder[folder] = [
-                (file, rules) for file in files if (rules := _read(self._root / file))
-            ]
-            self._excludes[folder] = self._read_excludes(self._root / os.fsdecode(folder))
-        return self._by_folder[folder]
-
-    def _read_excludes(self, folder: Path) -> list[tuple[str, Patterns]]:
-        if not os.path.exists(folder / ".git"):
-            return []
-        own = _read(repository_exclude_file(folder))
-        files = [(REPOSITORY_EXCLUDES, own), (GLOBAL_EXCLUDES, self._global_rules)]
-        return [(file, rules) for file, rules in files if rules]
+        excludes = (REPOSITORY_EXCLUDES, GLOBAL_EXCLUDES)
+        return sorted(own + outer, key=lambda file: file.name in excludes)
 
     @cached_property
     def _global_rules(self) -> Patterns:
         return _read(global_exclude_file(self._root))
 
 
-def _within(path: bytes, folder: bytes) -> bytes:
-    return path[len(folder) + 1 :] if folder else path
+def _as_prefix(folder: Path) -> bytes:
+    return os.fsencode(folder.as_posix()).rstrip(b"/") + b"/"
 
 
 def _folders_above(root: Path) -> list[Path]:
@@ -119,11 +111,4 @@ def _read(file: Path, counts: Callable[[bytes], bool] = bool) -> Patterns:
     if not os.path.isfile(file):
         return Patterns()
     # Going on without its rules would send what it is meant to keep here.
-    try:
-        with file.open("rb") as opened:
-            text = opened.read(_MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise InvalidJob(f"cannot read {printable(file)}: {error.strerror}") from None
-    if len(text) > _MAX_FILE_BYTES:
-        raise InvalidJob(f"{printable(file)} is larger than the limit of 1 MiB")
-    return Patterns(text, counts)
+    return Patterns(read_up_to(_MAX_FILE_BYTES, file, InvalidJob), counts)
