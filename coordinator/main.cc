@@ -1,7 +1,6 @@
 #include "common/config/daemon_flags.h"
 #include "common/os/daemon/daemon.h"
-#include "common/os/daemon/json_logs.h"
-#include "common/os/daemon/text_logs.h"
+#include "common/os/daemon/logs.h"
 #include "common/text/printable.h"
 #include "coordinator/engine/join_command.h"
 #include "coordinator/engine/leadership.h"
@@ -38,7 +37,7 @@ int Main(int argc, char** argv) {
     return *exit_code == kWrongSetting && may_pass ? kWorthRetrying : *exit_code;
   }
   Daemon daemon(has_lifeline);
-  options.json_logs ? UseJsonLogs(has_lifeline) : UseTextLogs();
+  UseLogFormat(options.json_logs, has_lifeline);
   const absl::Status status = RunCoordinator(std::move(options), daemon);
   if (!status.ok()) NotifyServiceManager("STATUS=" + Printable(status.message()));
   const int exit_code = config::DaemonExitCode(status);

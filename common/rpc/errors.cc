@@ -1,6 +1,7 @@
 #include "common/rpc/errors.h"
 
 #include "absl/strings/cord.h"
+#include "common/text/utf8.h"
 
 namespace muster {
 namespace {
@@ -47,7 +48,7 @@ absl::StatusCode CodeFor(v1::ErrorReason reason) {
 std::string Shortened(std::string_view message) {
   if (message.size() <= kMaxErrorBytes) return std::string(message);
   size_t end = kMaxErrorBytes;
-  while ((message[end] & 0xC0) == 0x80) --end;  // Not within a UTF-8 character.
+  while (ContinuesCharacter(message[end])) --end;
   return std::string(message.substr(0, end)) + "...";
 }
 

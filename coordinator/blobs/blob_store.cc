@@ -111,6 +111,14 @@ absl::Status NoSuchBlob(std::string_view digest) {
                   absl::StrCat("the coordinator has no blob ", digest, "; upload it first"));
 }
 
+std::vector<std::string> ContentOf(const Tree& tree) {
+  std::vector<std::string> digests;
+  for (const auto& [path, entry] : tree) {
+    if (entry.has_digest()) digests.push_back(entry.digest());
+  }
+  return digests;
+}
+
 absl::StatusOr<BlobStore> BlobStore::Open(const fs::path& folder, const StorageOptions& options) {
   const fs::path own = fs::absolute(folder).lexically_normal();
   const fs::path record_path = own / kRecordName;
@@ -205,10 +213,8 @@ absl::StatusOr<Tree> BlobStore::LoadTree(const std::string& digest) const {
 
 absl::StatusOr<Tree> BlobStore::ClaimTree(const std::string& digest) const {
   ASSIGN_OR_RETURN(Tree tree, LoadTree(digest));
-  std::vector<std::string> digests = {digest};
-  for (const auto& [path, entry] : tree) {
-    if (entry.has_digest()) digests.push_back(entry.digest());
-  }
+  std::vector<std::string> digests = ContentOf(tree);
+  digests.push_back(digest);
   claims_->AddForClient(digests);
   for (const std::string& each : digests) {
     if (!Touch(each)) return NoSuchBlob(each);

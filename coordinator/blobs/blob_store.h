@@ -27,6 +27,9 @@ struct StorageOptions {
 
 absl::Status NoSuchBlob(std::string_view digest);
 
+// The digests of its files.
+std::vector<std::string> ContentOf(const Tree& tree);
+
 // Ends the name of a blob that has been set aside.
 inline constexpr std::string_view kDamagedSuffix = ".damaged";
 

@@ -23,15 +23,10 @@ void AddSaved(const v1::SavedCheckpoints& saved, const v1::JobSpec& spec,
 
 }  // namespace
 
-std::set<HeldTree> SubmittedTreesOf(const JobRecord& job) {
+std::set<HeldTree> TreesOf(const JobRecord& job) {
   std::set<HeldTree> trees;
   AddTree({job.spec().workdir().tree()}, trees);
   for (const v1::Input& input : job.spec().inputs()) AddTree({input.tree()}, trees);
-  return trees;
-}
-
-std::set<HeldTree> SavedTreesOf(const JobRecord& job) {
-  std::set<HeldTree> trees;
   AddSaved(job.checkpoints(), job.spec(), trees);
   for (const AttemptRecord& attempt : job.attempts()) {
     for (const PartRecord& part : attempt.parts()) {
@@ -44,12 +39,6 @@ std::set<HeldTree> SavedTreesOf(const JobRecord& job) {
       for (const auto& [node_index, tree] : pending.trees()) AddTree({tree}, trees);
     }
   }
-  return trees;
-}
-
-std::set<HeldTree> TreesOf(const JobRecord& job) {
-  std::set<HeldTree> trees = SavedTreesOf(job);
-  trees.merge(SubmittedTreesOf(job));
   return trees;
 }
 

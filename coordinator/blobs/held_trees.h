@@ -17,11 +17,7 @@ struct HeldTree {
   auto operator<=>(const HeldTree&) const = default;
 };
 
-// Its workdir and inputs, which it needs for as long as it is kept.
-std::set<HeldTree> SubmittedTreesOf(const JobRecord& job);
-// Its snapshots, checkpoints and outputs, which change until it ends.
-std::set<HeldTree> SavedTreesOf(const JobRecord& job);
-// Both.
+// Its workdir and inputs, and its snapshots, checkpoints and outputs.
 std::set<HeldTree> TreesOf(const JobRecord& job);
 
 // The regular files that are held.

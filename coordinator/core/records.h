@@ -41,7 +41,7 @@ inline AttemptOutcome OutcomeOf(const AttemptRecord& attempt) {
 }
 
 // Whether it ends because its cards or its launch mode did not suit the script.
-inline bool IsMisfit(const AttemptRecord& attempt) {
+inline bool IsUnsuited(const AttemptRecord& attempt) {
   return attempt.has_finding() || attempt.overflowed();
 }
 

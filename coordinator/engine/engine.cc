@@ -49,8 +49,7 @@ absl::StatusOr<JobRecord> EngineState::FindJob(std::string_view id_or_name,
                            " is a sweep; name one of its jobs, which `muster jobs --sweep ", sweep,
                            "` lists"));
   }
-  const JobRecord* live = cluster.FindJob(stored->id());
-  return live != nullptr ? *live : *stored;
+  return Latest(*stored);
 }
 
 absl::StatusOr<std::vector<JobRecord>> EngineState::FindJobs(std::string_view id_or_name,
@@ -61,12 +60,20 @@ absl::StatusOr<std::vector<JobRecord>> EngineState::FindJobs(std::string_view id
   if (sweep.empty() || !absl::IsNotFound(job.status())) return job.status();
   std::vector<JobRecord> jobs;
   RETURN_IF_ERROR(store.VisitJobs({.sweep_id = sweep}, [&](const JobRecord& stored) {
-    const JobRecord* live = cluster.FindJob(stored.id());
-    jobs.push_back(live != nullptr ? *live : stored);
+    jobs.push_back(Latest(stored));
     return true;
   }));
   std::ranges::reverse(jobs);
   return jobs;
+}
+
+const JobRecord& EngineState::Latest(const JobRecord& stored) const {
+  const JobRecord* live = cluster.FindJob(stored.id());
+  return live != nullptr ? *live : stored;
+}
+
+void EngineState::Amend(const JobRecord& job) {
+  cluster.FindJob(job.id()) != nullptr ? cluster.Amend(job) : store.PutJob(job);
 }
 
 Engine::Engine(const ClusterOptions& options, Store store, StoredState stored, absl::Time now,

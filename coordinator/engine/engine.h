@@ -43,6 +43,10 @@ struct EngineState {
   // That job, or else the jobs of that sweep, oldest first.
   absl::StatusOr<std::vector<JobRecord>> FindJobs(std::string_view id_or_name,
                                                   std::string_view owner = "");
+  // The cluster's copy if it has one, since that has the latest progress.
+  const JobRecord& Latest(const JobRecord& stored) const;
+  // Replaces a job's record with one that differs only in its files.
+  void Amend(const JobRecord& job);
 };
 
 class Engine {

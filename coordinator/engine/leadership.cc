@@ -7,18 +7,18 @@
 
 #include "absl/log/log.h"
 #include "absl/strings/str_cat.h"
-#include "common/os/host_lock.h"
 #include "common/os/daemon/status_file.h"
+#include "common/os/host_lock.h"
 #include "common/status/macros.h"
 #include "common/text/printable.h"
 #include "common/text/units.h"
 #include "coordinator/blobs/disk_space.h"
-#include "coordinator/blobs/folder_watch.h"
+#include "coordinator/blobs/folder_health.h"
 #include "coordinator/engine/join_command.h"
 #include "coordinator/engine/service_manager.h"
 #include "coordinator/security/vault.h"
+#include "coordinator/store/coordinator_registry.h"
 #include "coordinator/store/postgres.h"
-#include "coordinator/store/roster.h"
 
 namespace muster {
 namespace {
@@ -79,8 +79,7 @@ class Coordinator {
  private:
   // Its files and its certificate then name only the loopback address.
   bool LacksNetwork() const {
-    const std::string& host = options_.listen.host;
-    return (host == "0.0.0.0" || host == "::") && options_.advertise.empty() &&
+    return IsEveryInterface(options_.listen.host) && options_.advertise.empty() &&
            AdvertisedHost(options_) == "127.0.0.1";
   }
 
@@ -92,7 +91,7 @@ class Coordinator {
     RETURN_IF_ERROR(CheckCanListen(options_.listen));
     do {
       Lease lease;
-      absl::Status status = Lead(lease, /*roster=*/nullptr);
+      absl::Status status = Lead(lease, /*registry=*/nullptr);
       if (!has_led_ && !IsDiskFull(status)) return status;
       RETURN_IF_ERROR(Endure(status));
     } while (Wait(kRetryInterval));
@@ -112,18 +111,18 @@ class Coordinator {
       return absl::FailedPreconditionError(
           absl::StrCat("another coordinator stands by at ", address, "; choose another --listen"));
     }
-    const FolderWatch folders(WrittenFolders(), kLeasesUntilFolderHangs * options_.lease);
+    const FolderHealthCheck folders(WrittenFolders(), kLeasesUntilFolderHangs * options_.lease);
     const LeaseOptions asking = {options_.store_url, DigestOf(HostLockScope() + place),
                                  options_.lease, [&] { return folders.Check(); }};
     ASSIGN_OR_RETURN(const std::unique_ptr<sql::Database> election, AwaitElection(asking));
     if (election == nullptr) return absl::OkStatus();
     RETURN_IF_ERROR(folder_.CheckBelongsTo(*election));
     ASSIGN_OR_RETURN(const std::string storage_digest, DigestOfStorage());
-    Roster roster(*election, folder_, {asking.seat, address, storage_digest});
-    RETURN_IF_ERROR(roster.Enter());
+    CoordinatorRegistry registry(*election, folder_, {asking.seat, address, storage_digest});
+    RETURN_IF_ERROR(registry.Enter());
     absl::Status status;
     do {
-      status = TakeTurn(*election, asking, roster, address);
+      status = TakeTurn(*election, asking, registry, address);
       RETURN_IF_ERROR(Endure(status));
       if (!status.ok()) is_standing_by_ = false;  // So that it says when the trouble is over.
     } while (Wait(status.ok() ? kPollInterval : kRetryInterval));
@@ -155,16 +154,16 @@ class Coordinator {
     return DigestOf(blob_folder + vault.KeyDigest());
   }
 
-  absl::Status TakeTurn(sql::Database& election, const LeaseOptions& asking, Roster& roster,
-                        const std::string& address) {
+  absl::Status TakeTurn(sql::Database& election, const LeaseOptions& asking,
+                        CoordinatorRegistry& registry, const std::string& address) {
     RETURN_IF_ERROR(asking.check_health());
-    ASSIGN_OR_RETURN(const bool is_accepted, roster.IsAccepted());
+    ASSIGN_OR_RETURN(const bool is_accepted, registry.IsAccepted());
     ASSIGN_OR_RETURN(const std::unique_ptr<Lease> lease, Lease::TryAcquire(election, asking));
     if (lease != nullptr) {
       RETURN_IF_ERROR(folder_.CheckKind(/*is_postgres=*/true));
       RETURN_IF_ERROR(folder_.CheckBelongsTo(election));
       RETURN_IF_ERROR(folder_.Mark(election, lease->term()));
-      return Lead(*lease, &roster);
+      return Lead(*lease, &registry);
     }
     if (!is_accepted || std::exchange(is_standing_by_, true)) return absl::OkStatus();
     // A --blob-dir that is not mounted here must not wait for a takeover to be noticed.
@@ -175,19 +174,20 @@ class Coordinator {
     return absl::OkStatus();
   }
 
-  absl::Status Lead(Lease& lease, Roster* roster) {
+  absl::Status Lead(Lease& lease, CoordinatorRegistry* registry) {
     return WithDiskFull(
         RunServer(options_, lease, [&](const HostPort& own, const Publish& publish) {
           options_.listen.port = own.port;
-          return Serve(lease, roster, own.ToString(), publish);
+          return Serve(lease, registry, own.ToString(), publish);
         }));
   }
 
-  absl::Status Serve(Lease& lease, Roster* roster, const std::string& own, const Publish& publish) {
+  absl::Status Serve(Lease& lease, CoordinatorRegistry* registry, const std::string& own,
+                     const Publish& publish) {
     const auto keep_files_current = [&]() -> absl::Status {
       std::vector<std::string> addresses = {own};
-      if (roster != nullptr) {
-        ASSIGN_OR_RETURN(addresses, roster->Review());
+      if (registry != nullptr) {
+        ASSIGN_OR_RETURN(addresses, registry->Review());
       }
       return WithDiskFull(publish(addresses));
     };

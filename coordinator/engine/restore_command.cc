@@ -12,6 +12,7 @@
 #include "common/status/macros.h"
 #include "common/text/printable.h"
 #include "common/text/units.h"
+#include "coordinator/engine/settings.h"
 #include "coordinator/store/backup/restore.h"
 #include "coordinator/store/lease.h"
 #include "coordinator/store/postgres.h"
@@ -31,15 +32,6 @@ struct RestoreOptions {
 };
 
 config::DaemonDescription DescribeRestore(RestoreOptions& options) {
-  const auto read_store = [&](const Field& f) {
-    const std::string problem = sql::ProblemWithPostgresUrl(options.store_url = f.Text());
-    if (!problem.empty()) f.Fail(problem);
-  };
-  const auto read_blob_folder = [&](const Field& f) {
-    std::error_code ignored;
-    options.storage.blob_folder =
-        (fs::absolute(f.Text(), ignored) / "").lexically_normal().parent_path();
-  };
   return {.name = "muster-coordinator restore",
           .summary = "Restores a backup for coordinators that are yet to start.",
           .example = "muster-coordinator restore --from cluster.backup --state-dir /var/lib/muster",
@@ -54,10 +46,12 @@ config::DaemonDescription DescribeRestore(RestoreOptions& options) {
                      .help = "The coordinators' state folder",
                      .read = [&](const Field& f) { options.folder.root = f.Text(); },
                      .required = true},
-                    {"store", "URL", "Their PostgreSQL database (default: SQLite)", read_store},
+                    {"store", "URL", "Their PostgreSQL database (default: SQLite)",
+                     [&](const Field& f) { options.store_url = ReadStoreUrl(f); }},
                     {"secret-key", "FILE", "Where the key to users' secrets goes",
                      [&](const Field& f) { options.secret_key = f.Text(); }},
-                    {"blob-dir", "DIR", "Where jobs' files go", read_blob_folder},
+                    {"blob-dir", "DIR", "Where jobs' files go",
+                     [&](const Field& f) { options.storage.blob_folder = ReadFolder(f); }},
                     {"overwrite", "", "Replace a cluster that is there",
                      [&](const Field& f) { options.overwrite = f.Boolean(); },
                      config::DaemonFlag::Arity::kSwitch}}};

@@ -15,7 +15,6 @@
 #include "coordinator/monitoring/rpc_timing.h"
 #include "coordinator/security/certificates.h"
 #include "coordinator/security/given_credentials.h"
-#include "coordinator/services/backup_service.h"
 #include "coordinator/services/services.h"
 #include "coordinator/web/dashboard.h"
 #include "grpcpp/ext/proto_server_reflection_plugin.h"
@@ -24,8 +23,6 @@
 
 namespace muster {
 namespace {
-
-bool IsEveryInterface(const std::string& host) { return host == "0.0.0.0" || host == "::"; }
 
 // The bridges of containers and virtual machines have the same address on every host.
 bool LeadsOutside(const InterfaceAddress& local) {
@@ -52,7 +49,7 @@ std::set<std::string> CertifiedHosts(const ServerOptions& options) {
 class ConnectionFile {
  public:
   // A `given` token, unless it is empty, takes the place of the file's.
-  ConnectionFile(const Backend& backend, fs::path path, std::string_view role, std::string given)
+  ConnectionFile(const Backend& backend, fs::path path, Role role, std::string given)
       : backend_(backend), path_(std::move(path)), role_(role), given_(std::move(given)) {}
 
   // Leaves the disk alone unless the address or the CA has changed, or the token is gone.
@@ -70,7 +67,7 @@ class ConnectionFile {
           return old.token_digest == replaced || old.token_digest == DigestOf(token_);
         };
         backend_.credentials.Remove(is_replaced, state.store);
-        backend_.credentials.Add({DigestOf(token_), role_, role_}, state.store);
+        backend_.credentials.Add({DigestOf(token_), role_, std::string(Name(role_))}, state.store);
         return absl::OkStatus();
       }));
     }
@@ -87,7 +84,7 @@ class ConnectionFile {
 
   const Backend& backend_;
   const fs::path path_;
-  const std::string role_;
+  const Role role_;
   const std::string given_;
   std::string token_;  // Kept, so that a disk that stays full does not cost one for every try.
   Connection saved_;
@@ -215,8 +212,8 @@ absl::Status Serve(const ServerOptions& options, const Backend& backend, Lease& 
     return OpenOwnChannel(options, port, certificates, token);
   });
 
-  ConnectionFile join(backend, options.state_folder / "join.yaml", kJoinRole, given.join);
-  ConnectionFile admin(backend, options.state_folder / "admin.yaml", kAdminRole, given.admin);
+  ConnectionFile join(backend, options.state_folder / "join.yaml", Role::kJoin, given.join);
+  ConnectionFile admin(backend, options.state_folder / "admin.yaml", Role::kAdmin, given.admin);
   // In a thread, since clients must be sent on to the next leader even if `serve` hangs on a
   // folder.
   absl::Notification has_served;
@@ -286,7 +283,7 @@ absl::Status RunServer(ServerOptions& options, Lease& lease, const WhileServing&
   Collector collector({engine, changes, credentials, blobs, shares}, folder, lifetimes);
   Gate gate(credentials, lease, options.cluster.limits);
   AfterFiles after_files(engine, blobs);
-  BlobPermits permits(engine, blobs, after_files, folder.holdings());
+  BlobPermits permits(engine, blobs, after_files, folder.user_blobs());
   ExecRelay execs(engine);
   ConfigWatcher config(options.config, [&](const ClusterOptions& changed, const std::string& user) {
     return engine.Write([&](EngineState& state, absl::Time at) {
@@ -305,7 +302,7 @@ absl::Status RunServer(ServerOptions& options, Lease& lease, const WhileServing&
                            after_files, shares,
                            changes,     !options.given_credentials.empty()};
   const std::unique_ptr<grpc::Service> backups =
-      MakeBackupService({location, folder, secret_key, blobs}, backend, collector);
+      MakeBackupService({location, folder, secret_key, blobs}, backend, collector.guard());
   return Serve(options, backend, lease, monitor, *backups, serve);
 }
 

@@ -1,11 +1,12 @@
 #include "coordinator/engine/settings.h"
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "common/config/daemon_flags.h"
-#include "common/os/daemon/json_logs.h"
+#include "common/files/retention.h"
+#include "common/os/daemon/logs.h"
 #include "common/status/macros.h"
 #include "common/text/printable.h"
-#include "coordinator/blobs/retention/history.h"
 #include "coordinator/core/spec/sweep.h"
 #include "coordinator/security/certificates.h"
 #include "coordinator/store/postgres.h"
@@ -18,16 +19,6 @@ using Arity = config::DaemonFlag::Arity;
 
 constexpr size_t kMaxSharedFolders = 16;
 constexpr size_t kMaxTrustedModels = 256;
-
-// As other machines are told it: absolute, and without a final slash.
-fs::path ReadFolder(const Field& field) {
-  std::error_code error;
-  const fs::path path = (fs::absolute(field.Text(), error) / "").lexically_normal().parent_path();
-  if (error || Printable(path.native()) != path.native()) {
-    field.Fail("must be a path in UTF-8, without control characters");
-  }
-  return path;
-}
 
 void ReadSharedFolder(const Field& field, std::vector<fs::path>& folders) {
   std::error_code ignored;
@@ -65,6 +56,21 @@ void ReadLimits(const Field& block, UserLimits& limits) {
                   {"open_streams", count(limits.open_streams, 100'000)}});
 }
 
+// `range` is the bounds in words.
+absl::Duration ReadDuration(const Field& field, absl::Duration least, absl::Duration most,
+                            std::string_view range) {
+  const absl::Duration duration = field.Duration();
+  if (duration < least || duration > most) field.Fail(absl::StrCat("must be from ", range));
+  return duration;
+}
+
+config::DaemonFlag LifetimeFlag(std::string name, std::string help, absl::Duration& lifetime) {
+  config::DaemonFlag flag = RetentionFlag("", lifetime);
+  flag.name = std::move(name);
+  flag.help = std::move(help);
+  return flag;
+}
+
 config::DaemonDescription Describe(ServerOptions& options, bool& has_lifeline) {
   std::vector<config::Key> keys = scheduler::PolicyKeys(options.cluster.policy);
   keys.push_back(
@@ -100,10 +106,8 @@ config::DaemonDescription Describe(ServerOptions& options, bool& has_lifeline) {
                Arity::kSwitch},
               {"node-timeout", "DURATION", "How long a silent node keeps its jobs (default 15s)",
                [&](const Field& f) {
-                 const absl::Duration timeout = options.cluster.node_timeout = f.Duration();
-                 if (timeout < absl::Seconds(1) || timeout > absl::Hours(1)) {
-                   f.Fail("must be from 1s to 1h");
-                 }
+                 options.cluster.node_timeout =
+                     ReadDuration(f, absl::Seconds(1), absl::Hours(1), "1s to 1h");
                }},
               {"trusted-model", "PATTERN",
                "Models that the trainer may load, such as owner/*; may be repeated (default: any)",
@@ -117,10 +121,8 @@ config::DaemonDescription Describe(ServerOptions& options, bool& has_lifeline) {
               {"certificate-lifetime", "DURATION",
                "Of those that it issues itself, and renews halfway (default 365d)",
                [&](const Field& f) {
-                 const absl::Duration lifetime = options.tls.lifetime = f.Duration();
-                 if (lifetime < absl::Seconds(4) || lifetime > absl::Hours(3650 * 24)) {
-                   f.Fail("must be from 4s to 3650d");
-                 }
+                 options.tls.lifetime =
+                     ReadDuration(f, absl::Seconds(4), absl::Hours(3650 * 24), "4s to 3650d");
                }},
               {"secret-key", "FILE",
                "The key to users' secrets, made if missing (default: in --state-dir)",
@@ -131,26 +133,25 @@ config::DaemonDescription Describe(ServerOptions& options, bool& has_lifeline) {
                Arity::kMany},
               {"blob-dir", "DIR", "Where jobs' files are kept (default: in --state-dir)",
                [&](const Field& f) { options.storage.blob_folder = ReadFolder(f); }},
-              JobRetentionFlag(options.retention),
-              HistoryFlag(options.history),
+              LifetimeFlag("retention",
+                           "How long ended jobs' logs and files are kept, or `never` (default: as "
+                           "--history, but only 30d when room is short)",
+                           options.retention),
+              LifetimeFlag("history",
+                           "How long records of ended jobs, lost nodes and the audit log are kept, "
+                           "or `never` (default 365d)",
+                           options.history),
               HttpFlag(options.dashboard),
               HttpHostFlag(options.dashboard),
               WebhookFlag(options.webhook),
               WebhookKeyFlag(options.webhook),
               LogFormatFlag(options.json_logs),
               {"store", "URL", "A postgres:// database, for several coordinators (default: SQLite)",
-               [&](const Field& f) {
-                 const std::string problem =
-                     sql::ProblemWithPostgresUrl(options.store_url = f.Text());
-                 if (!problem.empty()) f.Fail(problem);
-               }},
+               [&](const Field& f) { options.store_url = ReadStoreUrl(f); }},
               {"lease", "DURATION",
                "With --store: how long a silent leader keeps the lead (default 3s)",
                [&](const Field& f) {
-                 options.lease = f.Duration();
-                 if (options.lease < absl::Seconds(1) || options.lease > absl::Minutes(1)) {
-                   f.Fail("must be from 1s to 1m");
-                 }
+                 options.lease = ReadDuration(f, absl::Seconds(1), absl::Minutes(1), "1s to 1m");
                }},
               {"credentials", "DIR", "Use this authority.pem, admin.yaml and join.yaml's secrets",
                [&](const Field& f) { options.given_credentials = f.Text(); }},
@@ -191,6 +192,22 @@ absl::StatusOr<Reread> ReadAgain(int argc, char** argv, const FixedValues& at_st
 }
 
 }  // namespace
+
+fs::path ReadFolder(const Field& field) {
+  std::error_code error;
+  const fs::path path = (fs::absolute(field.Text(), error) / "").lexically_normal().parent_path();
+  if (error || Printable(path.native()) != path.native()) {
+    field.Fail("must be a path in UTF-8, without control characters");
+  }
+  return path;
+}
+
+std::string ReadStoreUrl(const Field& field) {
+  std::string url = field.Text();
+  const std::string problem = sql::ProblemWithPostgresUrl(url);
+  if (!problem.empty()) field.Fail(problem);
+  return url;
+}
 
 std::optional<int> ReadSettings(int argc, char** argv, ServerOptions& options, bool& has_lifeline) {
   FixedValues fixed;

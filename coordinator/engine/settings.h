@@ -7,6 +7,10 @@
 
 namespace muster {
 
+// As other machines are told it: absolute, and without a final slash.
+fs::path ReadFolder(const config::Field& field);
+std::string ReadStoreUrl(const config::Field& field);
+
 // Returns an exit code if the coordinator should not start, having printed what there is to say.
 // `argv` must outlive the options, whose `config` reads it again.
 std::optional<int> ReadSettings(int argc, char** argv, ServerOptions& options, bool& has_lifeline);

@@ -186,11 +186,9 @@ void Monitor::NoteJob(const Cluster& cluster, const JobRecord& job, absl::Time n
     const AttemptRecord& attempt = job.attempts(i);
     if (FromProto(attempt.start_time()) == now) NoteStart(cluster, job, i);
     if (FromProto(attempt.end_time()) != now) continue;
-    const int ranks = attempt.placement().world_size();
-    const absl::Duration held = HeldUntil(attempt, now) - FromProto(attempt.start_time());
-    instruments_->allocated.Increment(ranks * absl::ToDoubleSeconds(held));
-    instruments_->useful.Increment(ranks *
-                                   absl::ToDoubleSeconds(std::min(UsefulTime(attempt, now), held)));
+    const RankSeconds seconds = RankSecondsOf(attempt, now);
+    instruments_->allocated.Increment(seconds.allocated);
+    instruments_->useful.Increment(seconds.useful);
   }
   if (IsEmulating(job) &&
       std::exchange(emulating_[job.id()], job.attempts_size()) != job.attempts_size()) {

@@ -2,16 +2,17 @@
 
 #include "absl/strings/str_cat.h"
 #include "coordinator/core/describe/privacy.h"
+#include "coordinator/scheduler/explain/explain.h"
 
 namespace muster {
 namespace {
 
-using Roles = std::vector<std::string_view>;
+using Roles = std::vector<Role>;
 
-const Roles kAdmins = {kAdminRole};
-const Roles kOwners = {kAdminRole, kUserRole};
-const Roles kReaders = {kAdminRole, kUserRole, kViewerRole};
-const Roles kAgents = {kAgentRole};
+const Roles kAdmins = {Role::kAdmin};
+const Roles kOwners = {Role::kAdmin, Role::kUser};
+const Roles kReaders = {Role::kAdmin, Role::kUser, Role::kViewer};
+const Roles kAgents = {Role::kAgent};
 
 struct Permission {
   std::string_view methods;  // One method, or with a final slash all of a service's.
@@ -39,20 +40,21 @@ const Permission kPermissions[] = {
     {"/muster.v1.UserService/GetCaller", kReaders},
     {"/muster.v1.DashboardService/", kReaders},
     {"/muster.v1.BackupService/", kAdmins},
-    {"/muster.v1.BlobService/", {kAdminRole, kUserRole, kAgentRole}},
-    {"/muster.v1.AgentService/Join", {kJoinRole}},
+    {"/muster.v1.BlobService/", {Role::kAdmin, Role::kUser, Role::kAgent}},
+    {"/muster.v1.AgentService/Join", {Role::kJoin}},
     {"/muster.v1.AgentService/Sync", kAgents},
     {"/muster.v1.AgentService/AppendLog", kAgents},
     {"/muster.v1.AgentService/GetSupplies", kAgents},
     {"/muster.v1.AgentService/DeliverFiles", kAgents},
     {"/muster.v1.AgentService/ServeExec", kAgents},
-    {"/grpc.health.v1.Health/", {kAdminRole, kUserRole, kViewerRole, kJoinRole, kAgentRole}},
+    {"/grpc.health.v1.Health/",
+     {Role::kAdmin, Role::kUser, Role::kViewer, Role::kJoin, Role::kAgent}},
     {"/grpc.reflection.v1.ServerReflection/", kReaders},
     {"/grpc.reflection.v1alpha.ServerReflection/", kReaders},
 };
 
 bool MayActFor(const Credential& caller, const JobRecord& job) {
-  return caller.role == kAdminRole || (caller.role == kUserRole && IsOwner(caller, job));
+  return caller.role == Role::kAdmin || (caller.role == Role::kUser && IsOwner(caller, job));
 }
 
 // By what is kept, so that a new field is private until it is named here.
@@ -72,7 +74,7 @@ v1::JobSpec PublicPartOf(const v1::JobSpec& spec) {
 
 }  // namespace
 
-bool MayCall(std::string_view role, std::string_view method) {
+bool MayCall(Role role, std::string_view method) {
   const std::string_view service = method.substr(0, method.rfind('/') + 1);
   return std::ranges::any_of(kPermissions, [&](const Permission& permission) {
     return (permission.methods == method || permission.methods == service) &&
@@ -99,9 +101,10 @@ void HidePrivateParts(const Credential& caller, const JobRecord& record, v1::Exp
   why.set_summary(PrivateWaitNotice(record));
   why.clear_hint();
   for (v1::Obstacle& obstacle : *why.mutable_obstacles()) {
-    const std::string& cause = obstacle.cause();
-    if (cause == "software" || cause == "gpu_memory") obstacle.set_reason("does not suit the job");
-    if (cause == "unavailable") obstacle.set_reason("is not available");
+    const auto is = [&](scheduler::Cause cause) { return obstacle.cause() == Name(cause); };
+    using enum scheduler::Cause;
+    if (is(kSoftware) || is(kGpuMemory)) obstacle.set_reason("does not suit the job");
+    if (is(kUnavailable)) obstacle.set_reason("is not available");
   }
 }
 

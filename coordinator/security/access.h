@@ -9,7 +9,7 @@
 namespace muster {
 
 // `method` is a call's path: "/muster.v1.JobService/SubmitJob".
-bool MayCall(std::string_view role, std::string_view method);
+bool MayCall(Role role, std::string_view method);
 
 // Not if it was submitted by an earlier holder of the name.
 bool IsOwner(const Credential& user, const JobRecord& job);

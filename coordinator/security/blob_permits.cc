@@ -10,14 +10,6 @@ namespace {
 constexpr size_t kMaxCachedDigests = 200'000;
 constexpr size_t kMaxUnfinishedUploads = 10'000;
 
-std::vector<std::string> ContentOf(const Tree& tree) {
-  std::vector<std::string> digests;
-  for (const auto& [path, entry] : tree) {
-    if (entry.has_digest()) digests.push_back(entry.digest());
-  }
-  return digests;
-}
-
 // The trees that its last attempt starts with, but for those of the jobs in `after`.
 std::vector<std::string> StartingTreesOf(const JobRecord& job) {
   const v1::SavedCheckpoints& resume = LastAttempt(job).resume();
@@ -35,26 +27,26 @@ std::vector<std::string> StartingTreesOf(const JobRecord& job) {
 }  // namespace
 
 absl::Status BlobPermits::Check(const Credential& caller, std::vector<std::string> digests) {
-  if (caller.role == kAdminRole) return absl::OkStatus();
-  if (caller.role == kUserRole) {
-    digests = holdings_.Lacking(caller.name, std::move(digests));
-  } else if (caller.role == kAgentRole) {
+  if (caller.role == Role::kAdmin) return absl::OkStatus();
+  if (caller.role == Role::kUser) {
+    digests = user_blobs_.Lacking(caller.name, std::move(digests));
+  } else if (caller.role == Role::kAgent) {
     ASSIGN_OR_RETURN(digests, LackingOnNode(caller.name, std::move(digests)));
   }
   return digests.empty() ? absl::OkStatus() : NoSuchBlob(digests.front());
 }
 
 absl::Status BlobPermits::Check(const Credential& caller, const Tree& tree) {
-  return caller.role == kAdminRole ? absl::OkStatus() : Check(caller, ContentOf(tree));
+  return caller.role == Role::kAdmin ? absl::OkStatus() : Check(caller, ContentOf(tree));
 }
 
 void BlobPermits::Grant(const Credential& caller, const Tree& tree, const std::string& listing) {
-  if (caller.role != kUserRole) return;
-  Holdings::Sizes sizes;
+  if (caller.role != Role::kUser) return;
+  UserBlobs::Sizes sizes;
   for (std::string& digest : ContentOf(tree)) sizes[std::move(digest)] = 0;
   if (!listing.empty()) sizes[listing] = 0;
   // On a full disk it holds until the next start, so that results can still be fetched.
-  holdings_.Add(caller.name, sizes).IgnoreError();
+  user_blobs_.Add(caller.name, sizes).IgnoreError();
 }
 
 absl::StatusOr<std::vector<std::string>> BlobPermits::LackingOnNode(
@@ -121,7 +113,7 @@ absl::StatusOr<std::shared_ptr<const BlobPermits::Digests>> BlobPermits::NeedsOf
 void BlobPermits::NoteStart(const Credential& caller, const std::string& digest) {
   const absl::MutexLock lock(mutex_);
   if (starters_.size() >= kMaxUnfinishedUploads) starters_.clear();
-  starters_[digest] = caller.role == kUserRole ? caller.name : "";
+  starters_[digest] = caller.role == Role::kUser ? caller.name : "";
 }
 
 void BlobPermits::NoteEnd(const std::string& digest) {
@@ -130,10 +122,10 @@ void BlobPermits::NoteEnd(const std::string& digest) {
 }
 
 bool BlobPermits::MayResume(const Credential& caller, const std::string& digest) const {
-  if (caller.role == kAdminRole || caller.role == kAgentRole) return true;
+  if (caller.role == Role::kAdmin || caller.role == Role::kAgent) return true;
   const absl::MutexLock lock(mutex_);
   const auto starter = starters_.find(digest);
-  return caller.role == kUserRole && starter != starters_.end() && starter->second == caller.name;
+  return caller.role == Role::kUser && starter != starters_.end() && starter->second == caller.name;
 }
 
 }  // namespace muster

@@ -8,9 +8,9 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
-#include "coordinator/blobs/holdings.h"
+#include "coordinator/blobs/user_blobs.h"
+#include "coordinator/engine/after_files.h"
 #include "coordinator/engine/engine.h"
-#include "coordinator/services/after_files.h"
 
 namespace muster {
 
@@ -18,11 +18,11 @@ class BlobPermits {
  public:
   // What is passed by reference must outlive this object.
   BlobPermits(Engine& engine, const BlobStore& blobs, AfterFiles& after_files,
-              fs::path holdings_folder)
+              fs::path user_blobs_folder)
       : engine_(engine),
         blobs_(blobs),
         after_files_(after_files),
-        holdings_(std::move(holdings_folder), blobs) {}
+        user_blobs_(std::move(user_blobs_folder), blobs) {}
 
   // BLOB_NOT_FOUND, as for one that does not exist, unless the caller may read all of them.
   absl::Status Check(const Credential& caller, std::vector<std::string> digests);
@@ -36,7 +36,7 @@ class BlobPermits {
   void NoteEnd(const std::string& digest);
   bool MayResume(const Credential& caller, const std::string& digest) const;
 
-  Holdings& holdings() { return holdings_; }
+  UserBlobs& user_blobs() { return user_blobs_; }
 
  private:
   using Digests = absl::flat_hash_set<std::string>;
@@ -48,7 +48,7 @@ class BlobPermits {
   Engine& engine_;
   const BlobStore& blobs_;
   AfterFiles& after_files_;
-  Holdings holdings_;
+  UserBlobs user_blobs_;
   mutable absl::Mutex mutex_;
   // By attempt id.
   absl::flat_hash_map<std::string, std::shared_ptr<const Digests>> needs_ ABSL_GUARDED_BY(mutex_);

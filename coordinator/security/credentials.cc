@@ -20,8 +20,11 @@ std::string_view HeaderIn(const CallMetadata& metadata, const char* name) {
 }
 
 std::string_view TokenIn(const CallMetadata& metadata) {
+  return BearerToken(HeaderIn(metadata, "authorization"));
+}
+
+std::string_view BearerToken(std::string_view header) {
   constexpr std::string_view kScheme = "Bearer ";
-  const std::string_view header = HeaderIn(metadata, "authorization");
   return absl::StartsWithIgnoreCase(header, kScheme) ? header.substr(kScheme.size()) : "";
 }
 
@@ -33,19 +36,16 @@ void Credentials::Replace(const std::vector<Credential>& stored) {
 }
 
 std::optional<Credential> Credentials::Find(std::string_view token) const {
-  const std::string digest = DigestOf(token);
-  const absl::ReaderMutexLock lock(mutex_);
-  const auto entry = by_digest_.find(digest);
-  if (entry == by_digest_.end() || !IsInForce(entry->second)) return std::nullopt;
-  return entry->second;
+  std::optional<Credential> found = FindAny(token);
+  if (found && !IsInForce(*found)) found.reset();
+  return found;
 }
 
-std::optional<Credential> Credentials::FindSuspended(std::string_view token) const {
+std::optional<Credential> Credentials::FindAny(std::string_view token) const {
   const std::string digest = DigestOf(token);
   const absl::ReaderMutexLock lock(mutex_);
   const auto entry = by_digest_.find(digest);
-  if (entry == by_digest_.end() || !entry->second.is_suspended) return std::nullopt;
-  return entry->second;
+  return entry != by_digest_.end() ? std::optional(entry->second) : std::nullopt;
 }
 
 Credential Credentials::CallerOf(const grpc::ServerContextBase& call) const {
@@ -76,8 +76,7 @@ void Credentials::Add(const Credential& credential, Store& store) {
 size_t Credentials::Remove(const Filter& unwanted, Store& store) {
   const absl::MutexLock lock(mutex_);
   return absl::erase_if(by_digest_, [&](const auto& entry) {
-    const bool goes = unwanted(entry.second);
-    if (!goes) return false;
+    if (!unwanted(entry.second)) return false;
     ++revocations_;
     store.DeleteCredential(entry.first);
     return true;

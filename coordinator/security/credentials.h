@@ -21,6 +21,12 @@ using CallMetadata = std::multimap<grpc::string_ref, grpc::string_ref>;
 // Both are empty if there is none.
 std::string_view HeaderIn(const CallMetadata& metadata, const char* name);
 std::string_view TokenIn(const CallMetadata& metadata);
+// The token in the value of an Authorization header; else empty.
+std::string_view BearerToken(std::string_view header);
+
+inline bool HasTokenLength(std::string_view token) {
+  return token.size() >= 32 && token.size() <= 256;
+}
 
 // Thread-safe.
 class Credentials {
@@ -32,7 +38,8 @@ class Credentials {
   void Replace(const std::vector<Credential>& stored);
   // Nothing for a token that has expired or is suspended.
   std::optional<Credential> Find(std::string_view token) const;
-  std::optional<Credential> FindSuspended(std::string_view token) const;
+  // Also one that has expired or is suspended.
+  std::optional<Credential> FindAny(std::string_view token) const;
   // The holder of a call's token. It has no role or name if the token has just been revoked.
   Credential CallerOf(const grpc::ServerContextBase& call) const;
   bool IsValid(const Credential& credential) const;

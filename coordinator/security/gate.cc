@@ -11,20 +11,20 @@ namespace {
 constexpr std::chrono::seconds kBurst(5);
 
 bool IsLimited(const Credential& caller) {
-  return caller.role == kUserRole || caller.role == kViewerRole;
+  return caller.role == Role::kUser || caller.role == Role::kViewer;
 }
 
 grpc::Status WrongRole(const Credential& caller) {
   return {grpc::PERMISSION_DENIED,
           absl::StrCat(
-              "a token with the role `", caller.role, "` may not make this call; ",
+              "a token with the role `", Name(caller.role), "` may not make this call; ",
               IsLimited(caller) ? "ask an admin" : "clients use admin.yaml and agents join.yaml")};
 }
 
 // An agent waits this out, and so keeps its jobs.
 grpc::Status Suspended(const Credential& holder) {
   return {
-      holder.role == kJoinRole ? grpc::UNAVAILABLE : grpc::PERMISSION_DENIED,
+      holder.role == Role::kJoin ? grpc::UNAVAILABLE : grpc::PERMISSION_DENIED,
       absl::StrCat("this token is suspended since the cluster was restored; with the admin.yaml "
                    "in the coordinator's state folder, run `muster user confirm ",
                    holder.name, "`")};
@@ -101,14 +101,16 @@ grpc::Status Gate::Admit(const CallMetadata& metadata) {
   if (!lease_.Check().ok()) return {grpc::UNAVAILABLE, "this coordinator no longer leads"};
   const std::optional<Credential> caller = credentials_.Find(TokenIn(metadata));
   if (!caller) {
-    if (const auto held = credentials_.FindSuspended(TokenIn(metadata))) return Suspended(*held);
+    const std::optional<Credential> held = credentials_.FindAny(TokenIn(metadata));
+    if (held && held->is_suspended) return Suspended(*held);
     return {grpc::UNAUTHENTICATED, "the token is missing, expired, revoked or another cluster's"};
   }
   if (!MayCall(caller->role, HeaderIn(metadata, ":path"))) return WrongRole(*caller);
   return IsLimited(*caller) ? Charge(caller->name) : grpc::Status::OK;
 }
 
-// UNAVAILABLE, which every client waits out.
+// UNAVAILABLE, which every client waits out. gRPC lets no ErrorInfo through from here, so clients
+// tell these from an outage by their first words, which must stay.
 grpc::Status Gate::Charge(const std::string& user) {
   const auto now = std::chrono::steady_clock::now();
   const absl::MutexLock lock(mutex_);
@@ -130,7 +132,7 @@ bool Gate::Opened(grpc::ServerContextBase* call) {
   const absl::MutexLock lock(mutex_);
   // Under the lock, so that no revocation falls between this look and the entry.
   Credential caller = credentials_.CallerOf(*call);
-  if (caller.role.empty()) return false;
+  if (caller.role == Role::kNone) return false;
   if (IsLimited(caller)) {
     // Streams that arrive together all pass Charge.
     int& streams = loads_[caller.name].streams;

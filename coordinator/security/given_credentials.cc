@@ -6,6 +6,7 @@
 #include "common/config/connection.h"
 #include "common/status/macros.h"
 #include "common/text/units.h"
+#include "coordinator/security/credentials.h"
 
 namespace muster {
 namespace {
@@ -16,7 +17,7 @@ absl::Status WrongCredentials(std::string_view problem) {
 
 absl::StatusOr<std::string> GivenToken(const fs::path& file, std::string_view authority) {
   ASSIGN_OR_RETURN(const Connection connection, LoadConnection(file));
-  if (connection.token.size() < 32 || connection.token.size() > 256) {
+  if (!HasTokenLength(connection.token)) {
     return WrongCredentials(absl::StrCat(file.native(), " needs a token of 32 to 256 bytes"));
   }
   if (!absl::StrContains(authority, absl::StripAsciiWhitespace(connection.ca))) {

@@ -146,13 +146,13 @@ class AgentService final
     const int64_t size_before = FileSize(log);
     if (request->offset() > size_before - std::ssize(request->data())) {
       const absl::Status room = shares.CheckJobsLog(part->owner);
-      if (!room.ok()) return ToGrpc(shares.HoldBack(part->job_id, room));
+      if (!room.ok()) return ToGrpc(shares.NoteIfDiskFull(part->job_id, room));
     }
     const absl::StatusOr<int64_t> size = LogStore::Append(log, request->offset(), request->data());
     if (size.ok()) shares.usage().NoteLog({part->owner, part->job_id}, *size - size_before);
     if (!request->events()) backend_.signals.LogGrew(part->job_id);
     response->set_size_bytes(size.value_or(0));
-    return ToGrpc(shares.HoldBack(part->job_id, WithDiskFull(size.status())));
+    return ToGrpc(shares.NoteIfDiskFull(part->job_id, WithDiskFull(size.status())));
   }
 
   grpc::Status GetSupplies(grpc::ServerContext* call, const v1::GetSuppliesRequest* request,
@@ -176,7 +176,7 @@ class AgentService final
 
  private:
   absl::StatusOr<NodesPart> PartOf(const grpc::ServerContext& call,
-                                       const std::string& attempt_id) const {
+                                   const std::string& attempt_id) const {
     const std::string node = backend_.credentials.CallerOf(call).name;
     return backend_.engine.Read([&](EngineState& state) -> absl::StatusOr<NodesPart> {
       if (const LiveNode::Part* part = state.cluster.nodes().FindPart(node, attempt_id)) {
@@ -208,7 +208,7 @@ class AgentService final
         part->set_folder_tree(tree);
         part->clear_has_unstored_files();
         changed_job = job->id();
-        state.cluster.FindJob(job->id()) ? state.cluster.Amend(*job) : state.store.PutJob(*job);
+        state.Amend(*job);
       }
       response.set_is_wanted(LacksFiles(*part));
       response.set_is_stored(!response.is_wanted());
@@ -231,8 +231,10 @@ class AgentService final
 
   // A later user of the same name may have set secrets of the same names.
   absl::Status CheckOwnerIsStillThere(const JobRecord& job) const {
-    const auto owns = [&](const Credential& c) { return c.role != kAgentRole && IsOwner(c, job); };
-    if (job.owner() == kAdminRole || !backend_.credentials.Select(owns).empty()) {
+    const auto owns = [&](const Credential& c) {
+      return c.role != Role::kAgent && IsOwner(c, job);
+    };
+    if (job.owner() == kAdminName || !backend_.credentials.Select(owns).empty()) {
       return absl::OkStatus();
     }
     return ApiError(v1::ERROR_REASON_SECRET_NOT_FOUND,
@@ -266,31 +268,28 @@ class AgentService final
 
   absl::Status Register(const v1::JoinRequest& request, EngineState& state, absl::Time now) const {
     const std::optional<Credential> known = backend_.credentials.Find(request.token());
-    if (known && known->role == kAgentRole && known->name == request.name()) {
+    if (known && known->role == Role::kAgent && known->name == request.name()) {
       return absl::OkStatus();
     }
     if (!IsValidName(request.name())) {
       return InvalidRequest(absl::StrCat("a node's name must be ", kNameRule));
     }
-    if (known || request.token().size() < 32 || request.token().size() > 256) {
+    if (known || !HasTokenLength(request.token())) {
       return InvalidRequest("a node needs a token of its own, of 32 to 256 bytes");
     }
     const auto holds_name = [&](const Credential& c) {
-      return c.role == kAgentRole && c.name == request.name();
+      return c.role == Role::kAgent && c.name == request.name();
     };
     const bool is_held = !backend_.credentials.Select(holds_name).empty();
-    RETURN_IF_ERROR(CheckJoin(request, state.cluster.nodes().Find(request.name()), is_held, state.cluster.options()));
-    const Credential added = {DigestOf(request.token()), std::string(kAgentRole), request.name()};
+    RETURN_IF_ERROR(CheckJoin(request, state.cluster.nodes().Find(request.name()), is_held,
+                              state.cluster.options()));
+    const Credential added = {DigestOf(request.token()), Role::kAgent, request.name()};
     // An expired token is still in the store.
-    const auto has_token = [&](const Credential& c) {
-      return c.token_digest == added.token_digest;
-    };
-    if (!backend_.credentials.Select(has_token).empty())
-      return InvalidRequest("the token is in use");
+    if (backend_.credentials.FindAny(request.token())) return InvalidRequest("the token is in use");
     backend_.credentials.Remove(holds_name, state.store);
     backend_.credentials.Add(added, state.store);
-    state.store.Audit({now, std::string(kJoinRole), "node.join", added.name,
-                       is_held ? "in place of an earlier agent" : ""});
+    state.store.Audit(
+        {now, kJoinName, "node.join", added.name, is_held ? "in place of an earlier agent" : ""});
     return absl::OkStatus();
   }
 

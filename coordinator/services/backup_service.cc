@@ -1,5 +1,3 @@
-#include "coordinator/services/backup_service.h"
-
 #include <atomic>
 
 #include "absl/cleanup/cleanup.h"
@@ -9,6 +7,7 @@
 #include "common/status/macros.h"
 #include "common/text/units.h"
 #include "coordinator/blobs/disk_space.h"
+#include "coordinator/services/services.h"
 #include "coordinator/store/backup/restore.h"
 #include "muster/v1/backup.grpc.pb.h"
 
@@ -37,18 +36,18 @@ void ReportLosses(const std::vector<std::string>& losses, grpc::ServerContext& c
 
 class BackupService final : public v1::BackupService::Service {
  public:
-  BackupService(BackupSource source, const Backend& backend, Collector& collector)
+  BackupService(BackupSource source, const Backend& backend, DeletionGuard& deletions)
       : source_(std::move(source)),
         engine_(backend.engine),
         credentials_(backend.credentials),
         gate_(backend.gate),
         after_files_(backend.after_files),
-        collector_(collector) {}
+        deletions_(deletions) {}
 
   grpc::Status ReadBackup(grpc::ServerContext* call, const v1::ReadBackupRequest* request,
                           grpc::ServerWriter<v1::ReadBackupResponse>* writer) override {
     AuditBackup(credentials_.CallerOf(*call).name);
-    const Collector::Pause pause(collector_);
+    const DeletionGuard::Pause pause(deletions_);
     const int64_t restores = restores_;
     BackupSource source = source_;
     if (request->without_secret_key()) source.secret_key.clear();
@@ -97,7 +96,7 @@ class BackupService final : public v1::BackupService::Service {
     ASSIGN_OR_RETURN(Restore restore, Restore::Check(backup));
     RETURN_IF_ERROR(CheckIsSame(restore, kAuthorityEntry, source_.folder.authority()));
     RETURN_IF_ERROR(CheckIsSame(restore, kSecretKeyEntry, source_.secret_key));
-    const Collector::Pause pause(collector_);
+    const DeletionGuard::Pause pause(deletions_);
     RETURN_IF_ERROR(restore.Unpack(source_.blobs, scratch));
     if (call.IsCancelled()) return absl::CancelledError();
     gate_.Closed(&call);  // The restore may undo this very token, but the caller gets its answer.
@@ -130,7 +129,7 @@ class BackupService final : public v1::BackupService::Service {
   const Credentials& credentials_;
   Gate& gate_;
   AfterFiles& after_files_;
-  Collector& collector_;
+  DeletionGuard& deletions_;
   std::atomic<bool> is_restoring_ = false;
   std::atomic<int64_t> restores_ = 0;
 };
@@ -138,8 +137,8 @@ class BackupService final : public v1::BackupService::Service {
 }  // namespace
 
 std::unique_ptr<grpc::Service> MakeBackupService(BackupSource source, const Backend& backend,
-                                                 Collector& collector) {
-  return std::make_unique<BackupService>(std::move(source), backend, collector);
+                                                 DeletionGuard& deletions) {
+  return std::make_unique<BackupService>(std::move(source), backend, deletions);
 }
 
 }  // namespace muster

@@ -44,17 +44,17 @@ class BlobService final : public v1::BlobService::Service {
     const absl::StatusOr<Uploader> uploader = UploaderOf(*call);
     if (!uploader.ok()) return ToGrpc(uploader.status());
     const Credential& caller = uploader->caller;
-    if (caller.role != kAgentRole) shares_.usage().NoteClient(caller.name);
+    if (caller.role != Role::kAgent) shares_.usage().NoteClient(caller.name);
     // A user shows that it has a file by sending it, even if another has sent the same.
-    const bool trusts_digests = caller.role == kAdminRole || caller.role == kAgentRole;
+    const bool trusts_digests = caller.role == Role::kAdmin || caller.role == Role::kAgent;
     std::vector<std::string> claimed;
     for (const std::string& digest : request->digests()) {
       const bool may_have = trusts_digests || permits_.Check(caller, std::vector{digest}).ok();
       if (may_have) claimed.push_back(digest);
     }
     // Also those that are missing, which may be written straight into a shared blob folder.
-    caller.role == kAgentRole ? blobs_.claims().AddForNode(caller.name, claimed)
-                              : blobs_.claims().AddForClient(claimed);
+    caller.role == Role::kAgent ? blobs_.claims().AddForNode(caller.name, claimed)
+                                : blobs_.claims().AddForClient(claimed);
     const absl::flat_hash_set<std::string_view> permitted(claimed.begin(), claimed.end());
     for (const std::string& digest : request->digests()) {
       if (permitted.contains(digest) && blobs_.Touch(digest)) continue;
@@ -63,8 +63,8 @@ class BlobService final : public v1::BlobService::Service {
       if (partial > 0) (*response->mutable_partial_bytes())[digest] = partial;
     }
     // With a shared blob folder, this is the only call that comes before an agent's writes.
-    if (caller.role != kAgentRole || response->digests().empty()) return grpc::Status::OK;
-    return ToGrpc(shares_.HoldBack(uploader->payer.job_id, CheckRoomFor(*uploader)));
+    if (caller.role != Role::kAgent || response->digests().empty()) return grpc::Status::OK;
+    return ToGrpc(shares_.NoteIfDiskFull(uploader->payer.job_id, CheckRoomFor(*uploader)));
   }
 
   grpc::Status UploadBlobs(grpc::ServerContext* call,
@@ -73,13 +73,13 @@ class BlobService final : public v1::BlobService::Service {
     const absl::StatusOr<Uploader> uploader = UploaderOf(*call);
     if (!uploader.ok()) return ToGrpc(uploader.status());
     const Credential& caller = uploader->caller;
-    Holdings::Sizes arrived;
+    UserBlobs::Sizes arrived;
     absl::Status status = Receive(*uploader, *reader, arrived);
-    if (caller.role == kUserRole) status.Update(permits_.holdings().Add(caller.name, arrived));
+    if (caller.role == Role::kUser) status.Update(permits_.user_blobs().Add(caller.name, arrived));
     for (const auto& [digest, size] : arrived) {
       if (status.ok()) permits_.NoteEnd(digest);
     }
-    return ToGrpc(shares_.HoldBack(uploader->payer.job_id, WithDiskFull(status)));
+    return ToGrpc(shares_.NoteIfDiskFull(uploader->payer.job_id, WithDiskFull(status)));
   }
 
   grpc::Status DownloadBlobs(grpc::ServerContext* call, const v1::DownloadBlobsRequest* request,
@@ -103,7 +103,7 @@ class BlobService final : public v1::BlobService::Service {
                                const v1::DescribeStorageRequest* /*request*/,
                                v1::DescribeStorageResponse* response) override {
     *response = blobs_.shared_storage();
-    if (credentials_.CallerOf(*call).role == kUserRole) response->clear_blob_folder();
+    if (credentials_.CallerOf(*call).role == Role::kUser) response->clear_blob_folder();
     return grpc::Status::OK;
   }
 
@@ -111,8 +111,8 @@ class BlobService final : public v1::BlobService::Service {
   absl::StatusOr<Uploader> UploaderOf(const grpc::ServerContext& call) const {
     Uploader uploader = {credentials_.CallerOf(call)};
     const std::string_view attempt_id = HeaderIn(call.client_metadata(), kAttemptHeader);
-    if (uploader.caller.role != kAgentRole) uploader.payer.user = uploader.caller.name;
-    if (uploader.caller.role != kAgentRole || attempt_id.empty()) return uploader;
+    if (uploader.caller.role != Role::kAgent) uploader.payer.user = uploader.caller.name;
+    if (uploader.caller.role != Role::kAgent || attempt_id.empty()) return uploader;
     const auto take = [&](const JobRecord& job) {
       uploader.payer = {job.owner(), job.id()};
       uploader.is_late =
@@ -131,7 +131,7 @@ class BlobService final : public v1::BlobService::Service {
   }
 
   absl::Status CheckRoomFor(const Uploader& uploader) const {
-    if (uploader.caller.role != kAgentRole) return shares_.CheckUpload(uploader.payer.user);
+    if (uploader.caller.role != Role::kAgent) return shares_.CheckUpload(uploader.payer.user);
     const absl::Status room = shares_.CheckJobsFiles(uploader.payer.user);
     // An agent would wait DISK_FULL out, and meanwhile deliver nobody else's files.
     return room.ok() || !uploader.is_late
@@ -140,7 +140,7 @@ class BlobService final : public v1::BlobService::Service {
   }
 
   absl::Status Receive(const Uploader& uploader, grpc::ServerReader<v1::UploadBlobsRequest>& reader,
-                       Holdings::Sizes& arrived) const {
+                       UserBlobs::Sizes& arrived) const {
     const Credential& caller = uploader.caller;
     BlobUpload upload(blobs_);
     int64_t bytes = 0;
@@ -160,7 +160,7 @@ class BlobService final : public v1::BlobService::Service {
       if (is_first && IsDigest(chunk.digest())) {
         permits_.NoteStart(caller, chunk.digest());
         // An agent has claimed it by asking whether it is missing.
-        if (caller.role != kAgentRole) blobs_.claims().AddForClient({chunk.digest()});
+        if (caller.role != Role::kAgent) blobs_.claims().AddForClient({chunk.digest()});
       }
       if (absl::Status accepted = upload.Accept(chunk); !accepted.ok()) {
         const bool was_discarded = IsDigest(chunk.digest()) && !blobs_.Find(chunk.digest()).ok() &&
@@ -175,18 +175,18 @@ class BlobService final : public v1::BlobService::Service {
   }
 
   absl::Status CheckAllowance(const Credential& caller, int64_t more_bytes) const {
-    if (caller.role != kUserRole) return absl::OkStatus();
+    if (caller.role != Role::kUser) return absl::OkStatus();
     const int64_t limit = gate_.limits().upload_bytes;
-    Holdings& holdings = permits_.holdings();
-    if (holdings.Bytes(caller.name) + more_bytes <= limit ||
-        holdings.Recount(caller.name) + more_bytes <= limit) {
+    UserBlobs& user_blobs = permits_.user_blobs();
+    if (user_blobs.Bytes(caller.name) + more_bytes <= limit ||
+        user_blobs.Recount(caller.name) + more_bytes <= limit) {
       return absl::OkStatus();
     }
     return ApiError(
         v1::ERROR_REASON_LIMIT_REACHED,
         absl::StrCat(
             "a user may keep ", FormatBytes(limit), " of uploads, and you have ",
-            FormatBytes(holdings.Bytes(caller.name)),
+            FormatBytes(user_blobs.Bytes(caller.name)),
             "; send less, use `mounts`, or ask the operator to raise `limits.upload_size`"));
   }
 
@@ -196,7 +196,7 @@ class BlobService final : public v1::BlobService::Service {
     v1::BlobChunk& chunk = *response.mutable_chunk();
     chunk.set_digest(digest);
     return blobs_.Read(digest, start, [&](std::string piece, bool is_last) {
-      if (caller.role != kAgentRole) blobs_.claims().NoteDownload();
+      if (caller.role != Role::kAgent) blobs_.claims().NoteDownload();
       chunk.set_data(std::move(piece));
       chunk.set_last(is_last);
       return writer.Write(response) ? absl::OkStatus() : absl::CancelledError();

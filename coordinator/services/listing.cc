@@ -19,6 +19,8 @@ constexpr int kDefaultPageSize = 100;
 constexpr int kMaxPageSize = 1000;
 constexpr size_t kFullPageBytes = 2 * kMiB;  // Clients take 4 MiB by default.
 constexpr int kMaxFilters = 64;
+// No index knows a job's queue, and other calls wait for the engine meanwhile.
+constexpr int kMaxSkippedPerPage = 1000;
 
 absl::Status InvalidToken() {
   return InvalidRequest("page_token must be the next_page_token of an earlier call to this method");
@@ -44,6 +46,11 @@ class Page {
   int room() const { return bytes_ < kFullPageBytes ? room_ : 0; }
   std::string NextToken() const { return absl::WebSafeBase64Escape(prefix_ + last_); }
 
+  void Skip(std::string key) {
+    last_ = std::move(key);
+    if (++skipped_ == kMaxSkippedPerPage) room_ = 0;
+  }
+
   void Add(std::string key, const google::protobuf::MessageLite& item) {
     last_ = std::move(key);
     bytes_ += item.ByteSizeLong();
@@ -54,6 +61,7 @@ class Page {
   std::string prefix_;
   std::string last_;
   int room_ = 0;
+  int skipped_ = 0;
   size_t bytes_ = 0;
 };
 
@@ -93,8 +101,11 @@ absl::Status ListJobs(EngineState& state, const Credential& caller,
       response.set_next_page_token(page.NextToken());
       return false;
     }
-    const JobRecord* live = state.cluster.FindJob(stored.id());
-    v1::Job& job = *response.add_jobs() = viewer.Brief(live != nullptr ? *live : stored);
+    if (!request.queue().empty() && QueueOf(stored.spec()) != request.queue()) {
+      page.Skip(absl::StrCat(stored.sequence()));
+      return true;
+    }
+    v1::Job& job = *response.add_jobs() = viewer.Brief(state.Latest(stored));
     HidePrivateParts(caller, stored, job);
     page.Add(absl::StrCat(stored.sequence()), job);
     return true;

@@ -3,12 +3,16 @@
 
 #include <memory>
 
+#include "coordinator/blobs/retention/deletion_guard.h"
 #include "coordinator/services/backend.h"
+#include "coordinator/store/backup/backup.h"
 #include "grpcpp/impl/service_type.h"
 
 namespace muster {
 
 std::unique_ptr<grpc::Service> MakeAgentService(const Backend& backend);
+std::unique_ptr<grpc::Service> MakeBackupService(BackupSource source, const Backend& backend,
+                                                 DeletionGuard& deletions);
 std::unique_ptr<grpc::Service> MakeBlobService(const Backend& backend);
 std::unique_ptr<grpc::Service> MakeJobService(const Backend& backend);
 std::unique_ptr<grpc::Service> MakeNodeService(const Backend& backend);

@@ -5,9 +5,9 @@
 #include "common/rpc/time.h"
 #include "common/text/printable.h"
 #include "common/text/words.h"
-#include "coordinator/core/jobs/accounting.h"
-#include "coordinator/core/describe/simulator_files.h"
 #include "coordinator/core/describe/shares.h"
+#include "coordinator/core/describe/simulator_files.h"
+#include "coordinator/core/jobs/accounting.h"
 #include "coordinator/scheduler/sharing/membership.h"
 #include "coordinator/services/services.h"
 #include "muster/v1/sharing.grpc.pb.h"
@@ -126,9 +126,9 @@ class SharingService final : public v1::SharingService::Service {
     const Credential caller = credentials_.CallerOf(*call);
     const absl::Status status = engine_.Read([&](EngineState& state) {
       *response = DescribeShares(state.cluster);
-      if (caller.role != kViewerRole) {
-        response->set_default_queue(
-            DefaultQueueOf(state.cluster.options().policy, caller.name, caller.role == kAdminRole));
+      if (caller.role != Role::kViewer) {
+        response->set_default_queue(DefaultQueueOf(state.cluster.options().policy, caller.name,
+                                                   caller.role == Role::kAdmin));
       }
       return absl::OkStatus();
     });

@@ -8,16 +8,16 @@
 #include "common/text/printable.h"
 #include "common/text/units.h"
 #include "common/text/words.h"
+#include "coordinator/core/describe/plans.h"
 #include "coordinator/core/jobs/adaptation.h"
+#include "coordinator/core/nodes/bad_node_detector.h"
 #include "coordinator/core/scheduling/admission.h"
 #include "coordinator/core/scheduling/hardware.h"
+#include "coordinator/core/scheduling/ticket.h"
 #include "coordinator/core/spec/job_file.h"
 #include "coordinator/core/spec/sweep.h"
 #include "coordinator/core/spec/trainer.h"
-#include "coordinator/core/scheduling/ticket.h"
-#include "coordinator/core/nodes/bad_node_detector.h"
 #include "coordinator/services/earlier_jobs.h"
-#include "coordinator/core/describe/plans.h"
 
 namespace muster {
 namespace {
@@ -54,7 +54,9 @@ void AwaitAnswersAboutPaths(Engine& engine, const v1::JobSpec& spec) {
     return absl::OkStatus();
   };
   engine.Write(ask).IgnoreError();
-  const auto is_answered = [&](EngineState& state) { return state.cluster.paths().HasAnswersFor(paths); };
+  const auto is_answered = [&](EngineState& state) {
+    return state.cluster.paths().HasAnswersFor(paths);
+  };
   for (int waited_ms = 0; waited_ms < kPathPatienceMs && !engine.Read(is_answered);
        waited_ms += 2) {
     absl::SleepFor(absl::Milliseconds(2));
@@ -123,12 +125,12 @@ absl::StatusOr<NewJobs> AdmitAll(EngineState& state, const Vault& vault, const C
   for (const std::string& name : spec.secrets()) {
     RETURN_IF_ERROR(RevealSecret(state.store, vault, caller.name, name).status());
   }
-  if (caller.role != kAdminRole) RETURN_IF_ERROR(CheckLimits(state.cluster, caller.name, spec));
+  if (caller.role != Role::kAdmin) RETURN_IF_ERROR(CheckLimits(state.cluster, caller.name, spec));
   JobRecord common;
   common.set_owner(caller.name);
   common.set_owners_first_job(caller.first_job);
   common.set_account(caller.account);
-  common.set_by_plain_user(caller.role != kAdminRole);
+  common.set_by_plain_user(caller.role != Role::kAdmin);
   *common.mutable_spec() = spec;
   ASSIGN_OR_RETURN(const std::vector<std::string> notes, ChooseQueue(common, options.policy));
   RETURN_IF_ERROR(ResolveAfter(state, caller, common));
@@ -151,8 +153,8 @@ absl::StatusOr<NewJobs> AdmitAll(EngineState& state, const Vault& vault, const C
     if (const auto problem = ApplyTrustedModels(options.trusted_models, point.spec)) {
       return InvalidField(*problem);
     }
-    ASSIGN_OR_RETURN(Admitted admitted, Admit(std::move(point.spec), state.cluster.nodes().fleet(), options,
-                                              wait_for_hardware));
+    ASSIGN_OR_RETURN(Admitted admitted, Admit(std::move(point.spec), state.cluster.nodes().fleet(),
+                                              options, wait_for_hardware));
     result.notes.insert(admitted.notes.begin(), admitted.notes.end());
     if (i > 0 && keep == Keep::kFirst) continue;
     JobRecord& job = result.jobs.emplace_back(common);
@@ -214,7 +216,7 @@ absl::StatusOr<v1::ParseJobResponse> ParseJob(const Backend& backend, const Cred
   if (request.base_job().empty()) return ParseJobFile(request);
   ASSIGN_OR_RETURN(const JobRecord job, backend.FindOwnJob(caller, request.base_job(), "resubmit"));
   ASSIGN_OR_RETURN(const v1::JobSpec base, SpecToRepeat(job, request.resume()));
-  if (caller.role == kUserRole) GrantFilesOf(backend, caller, base);
+  if (caller.role == Role::kUser) GrantFilesOf(backend, caller, base);
   ASSIGN_OR_RETURN(v1::ParseJobResponse parsed, ParseJobFile(request, base));
   DropStaleFindings(base, *parsed.mutable_spec());
   return parsed;

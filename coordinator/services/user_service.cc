@@ -17,8 +17,8 @@ namespace {
 constexpr size_t kMaxUsers = 10'000;
 constexpr int64_t kLongestLifetimeSeconds = int64_t{100} * 366 * 24 * 3600;
 
-bool IsPersonRole(std::string_view role) {
-  return role == kAdminRole || role == kUserRole || role == kViewerRole;
+bool IsPersonRole(Role role) {
+  return role == Role::kAdmin || role == Role::kUser || role == Role::kViewer;
 }
 
 bool IsAccount(std::string_view account) {
@@ -36,11 +36,11 @@ absl::Status CheckNewUser(const v1::AddUserRequest& request) {
   if (!IsValidName(request.name())) {
     return InvalidRequest(absl::StrCat("a user's name must be ", kNameRule));
   }
-  if (request.name() == kAdminRole || request.name() == kJoinRole) {
+  if (request.name() == kAdminName || request.name() == kJoinName) {
     return InvalidRequest(absl::StrCat("the name `", request.name(), "` belongs to ",
                                        request.name(), ".yaml; choose another"));
   }
-  if (!request.role().empty() && !IsPersonRole(request.role())) {
+  if (!request.role().empty() && !IsPersonRole(FromName<Role>(request.role()))) {
     return InvalidRequest(absl::StrCat("a role must be admin, user or viewer, not ",
                                        Quoted(request.role()),
                                        "; an agent gets its own by joining"));
@@ -49,7 +49,7 @@ absl::Status CheckNewUser(const v1::AddUserRequest& request) {
     return InvalidRequest("an account must be a Unix user's name of up to 128 bytes, or UID:GID");
   }
   const std::string& token = request.token();
-  if (token.size() < 32 || token.size() > 256 || !std::ranges::all_of(token, absl::ascii_isgraph)) {
+  if (!HasTokenLength(token) || !std::ranges::all_of(token, absl::ascii_isgraph)) {
     return InvalidRequest("a token must have 32 to 256 visible ASCII characters");
   }
   const int64_t seconds = request.lifetime().seconds();
@@ -68,11 +68,12 @@ absl::StatusOr<Credential> CredentialFor(const v1::AddUserRequest& request, cons
           : Credential{.name = request.name(), .account = request.name(), .first_job = next_job};
   added.token_digest = DigestOf(request.token());
   added.is_suspended = false;
-  if (!request.role().empty()) added.role = request.role();
+  if (!request.role().empty()) added.role = FromName<Role>(request.role());
   if (!request.account().empty()) added.account = request.account();
   if (request.never_expires()) added.expires = absl::InfiniteFuture();
   if (request.has_lifetime()) added.expires = absl::Now() + FromProto(request.lifetime());
-  if (added.role.empty()) return InvalidRequest("a new user needs --role admin, user or viewer");
+  if (added.role == Role::kNone)
+    return InvalidRequest("a new user needs --role admin, user or viewer");
   if (added.expires <= absl::Now()) {
     return InvalidRequest(absl::StrCat("the token of ", added.name,
                                        " has expired; give the new one --expires 90d, or never"));
@@ -88,9 +89,9 @@ absl::Status NoSuchUser(const std::string& name) {
 v1::User ViewUser(const Credential& credential) {
   v1::User user;
   user.set_name(credential.name);
-  user.set_role(credential.role);
+  user.set_role(Name(credential.role));
   user.set_suspended(credential.is_suspended);
-  if (credential.role != kViewerRole) {
+  if (credential.role != Role::kViewer) {
     user.set_account(credential.account.empty() ? kDefaultAccount : credential.account);
   }
   if (credential.expires != absl::InfiniteFuture()) {
@@ -107,7 +108,7 @@ class UserService final : public v1::UserService::Service {
                          v1::GetCallerResponse* response) override {
     const Credential caller = backend_.credentials.CallerOf(*call);
     response->set_name(caller.name);
-    response->set_role(caller.role);
+    response->set_role(Name(caller.role));
     return grpc::Status::OK;
   }
 
@@ -178,16 +179,12 @@ class UserService final : public v1::UserService::Service {
 
   absl::Status Add(const v1::AddUserRequest& request, EngineState& state, AuditEntry& entry,
                    v1::User& user) const {
-    const std::string digest = DigestOf(request.token());
-    const std::vector<Credential> same_token =
-        backend_.credentials.Select([&](const Credential& c) { return c.token_digest == digest; });
-    if (!same_token.empty()) {
-      const Credential& known = same_token.front();
-      if (known.name != request.name() || !IsPersonRole(known.role) ||
-          (!request.role().empty() && known.role != request.role())) {
+    if (const std::optional<Credential> known = backend_.credentials.FindAny(request.token())) {
+      if (known->name != request.name() || !IsPersonRole(known->role) ||
+          (!request.role().empty() && Name(known->role) != request.role())) {
         return InvalidRequest("the token is in use; make a new one");
       }
-      user = ViewUser(same_token.front());
+      user = ViewUser(*known);
       return absl::OkStatus();
     }
     const std::vector<Credential> people = People();
@@ -201,9 +198,10 @@ class UserService final : public v1::UserService::Service {
     if (!exists && people.size() >= kMaxUsers) {
       return InvalidRequest("a cluster may have 10,000 users; remove some with `muster user rm`");
     }
-    ASSIGN_OR_RETURN(const Credential added, CredentialFor(request, exists ? &*old : nullptr,
-                                                           state.cluster.jobs().last_sequence() + 1));
-    if (!exists) backend_.permits.holdings().Forget(added.name);
+    ASSIGN_OR_RETURN(
+        const Credential added,
+        CredentialFor(request, exists ? &*old : nullptr, state.cluster.jobs().last_sequence() + 1));
+    if (!exists) backend_.permits.user_blobs().Forget(added.name);
     backend_.credentials.Remove(
         [&](const Credential& c) { return IsPersonRole(c.role) && c.name == added.name; },
         state.store);
@@ -212,7 +210,7 @@ class UserService final : public v1::UserService::Service {
       backend_.changes.AskForRecount();
     entry.action = exists ? "user.replace" : "user.add";
     entry.subject = added.name;
-    entry.detail = absl::StrCat("role ", added.role, ", account ", added.account);
+    entry.detail = absl::StrCat("role ", Name(added.role), ", account ", added.account);
     user = ViewUser(added);
     return absl::OkStatus();
   }
@@ -221,7 +219,7 @@ class UserService final : public v1::UserService::Service {
                        v1::ConfirmUsersResponse& response) const {
     const std::set<std::string> names(request.names().begin(), request.names().end());
     std::vector<Credential> meant = backend_.credentials.Select([&](const Credential& c) {
-      return c.role != kAgentRole && (names.empty() || names.contains(c.name));
+      return c.role != Role::kAgent && (names.empty() || names.contains(c.name));
     });
     std::set<std::string> unknown = names;
     for (const Credential& credential : meant) unknown.erase(credential.name);
@@ -249,16 +247,16 @@ class UserService final : public v1::UserService::Service {
                       AuditEntry& entry) const {
     const std::string& name = request.name();
     if (backend_.has_given_credentials && !request.node() &&
-        (name == kAdminRole || name == kJoinRole)) {
+        (name == kAdminName || name == kJoinName)) {
       return InvalidRequest(absl::StrCat("this token comes from --credentials; change it in ", name,
                                          ".yaml there, and restart the coordinator"));
     }
     SecretTimes secrets;
-    if (!request.node() && name != kAdminRole) {  // That one only gets a new token.
+    if (!request.node() && name != kAdminName) {  // That one only gets a new token.
       ASSIGN_OR_RETURN(secrets, state.store.ListSecrets(name));
     }
     const auto is_meant = [&](const Credential& c) {
-      return c.name == name && (c.role == kAgentRole) == request.node();
+      return c.name == name && (c.role == Role::kAgent) == request.node();
     };
     if (backend_.credentials.Remove(is_meant, state.store) == 0) {
       return request.node()

@@ -25,7 +25,7 @@ struct LeaseOptions {
   std::function<absl::Status()> check_health;
 };
 
-// Connects, refuses a newer schema, and makes the tables of the lease and the roster.
+// Connects, refuses a newer schema, and makes the tables of the lease and the registry.
 absl::StatusOr<std::unique_ptr<sql::Database>> OpenElection(const LeaseOptions& options);
 
 // The right to lead for one term. Once lost, it stays lost. Thread-safe.

@@ -7,8 +7,9 @@
 namespace muster {
 namespace {
 
-// Entry i takes a store from version i to version i + 1. A released entry is never edited. One
-// only adds tables, indexes and columns that may be left out, so that an older backup still fits.
+// The first entry makes a store of kFirstSchemaVersion, and each further one adds a version. A
+// released entry is never edited. One only adds tables, indexes and columns that may be left out,
+// so that an older backup still fits.
 constexpr std::string_view kMigrations[] = {R"sql(
   CREATE TABLE epoch (value INTEGER NOT NULL);
   INSERT INTO epoch VALUES (0);
@@ -20,9 +21,15 @@ constexpr std::string_view kMigrations[] = {R"sql(
     name TEXT NOT NULL,
     state INTEGER NOT NULL,
     record BLOB NOT NULL,  -- muster.store.v1.JobRecord
+    sweep_id TEXT,
+    sweep_name TEXT,
     UNIQUE (owner, request_id));
-  CREATE INDEX jobs_by_name ON jobs (name);
-  CREATE INDEX jobs_by_state ON jobs (state);
+  CREATE INDEX jobs_by_name ON jobs (name, sequence);
+  CREATE INDEX jobs_by_state ON jobs (state, sequence);
+  CREATE INDEX jobs_by_owner ON jobs (owner, sequence);
+  CREATE INDEX jobs_by_owners_name ON jobs (owner, name, sequence);
+  CREATE INDEX jobs_by_sweep_id ON jobs (sweep_id) WHERE sweep_id IS NOT NULL;
+  CREATE INDEX jobs_by_sweep_name ON jobs (sweep_name) WHERE sweep_name IS NOT NULL;
   CREATE TABLE job_tags (
     key TEXT NOT NULL,
     value TEXT NOT NULL,
@@ -34,21 +41,15 @@ constexpr std::string_view kMigrations[] = {R"sql(
   CREATE TABLE credentials (
     token_digest TEXT PRIMARY KEY,
     role TEXT NOT NULL,
-    name TEXT NOT NULL) WITHOUT ROWID;
-)sql",
-                                            R"sql(
-  ALTER TABLE jobs ADD COLUMN sweep_id TEXT;
-  ALTER TABLE jobs ADD COLUMN sweep_name TEXT;
-  CREATE INDEX jobs_by_sweep_id ON jobs (sweep_id) WHERE sweep_id IS NOT NULL;
-  CREATE INDEX jobs_by_sweep_name ON jobs (sweep_name) WHERE sweep_name IS NOT NULL;
+    name TEXT NOT NULL,
+    account TEXT,
+    expire_micros INTEGER) WITHOUT ROWID;
   CREATE TABLE secrets (
     owner TEXT NOT NULL,
     name TEXT NOT NULL,
     sealed BLOB NOT NULL,
     update_micros INTEGER NOT NULL,
     PRIMARY KEY (owner, name));
-)sql",
-                                            R"sql(
   CREATE TABLE gpu_time (
     hour INTEGER NOT NULL,
     owner TEXT NOT NULL,
@@ -58,18 +59,6 @@ constexpr std::string_view kMigrations[] = {R"sql(
     gpu_millis INTEGER NOT NULL,
     weighted_millis INTEGER NOT NULL,
     PRIMARY KEY (hour, owner, queue, model, precision_name)) WITHOUT ROWID;
-)sql",
-                                            R"sql(
-  DROP INDEX IF EXISTS jobs_by_name;
-  DROP INDEX IF EXISTS jobs_by_state;
-  CREATE INDEX jobs_by_name ON jobs (name, sequence);
-  CREATE INDEX jobs_by_state ON jobs (state, sequence);
-)sql",
-                                            R"sql(
-  ALTER TABLE credentials ADD COLUMN account TEXT;
-  ALTER TABLE credentials ADD COLUMN expire_micros INTEGER;
-  CREATE INDEX jobs_by_owner ON jobs (owner, sequence);
-  CREATE INDEX jobs_by_owners_name ON jobs (owner, name, sequence);
   CREATE TABLE audit (
     sequence INTEGER PRIMARY KEY,
     micros INTEGER NOT NULL,
@@ -78,7 +67,8 @@ constexpr std::string_view kMigrations[] = {R"sql(
     subject TEXT NOT NULL,
     detail TEXT NOT NULL);
   CREATE INDEX audit_by_actor ON audit (actor, sequence);
-)sql", R"sql(
+)sql",
+                                            R"sql(
   CREATE TABLE job_parts (
     sequence INTEGER NOT NULL,
     part INTEGER NOT NULL,  -- 0 for the JobSpec, and else the number of an AttemptRecord
@@ -91,24 +81,29 @@ constexpr std::string_view kMigrations[] = {R"sql(
   ALTER TABLE credentials ADD COLUMN first_job INTEGER;
   ALTER TABLE credentials ADD COLUMN suspended INTEGER;
 )sql"};
-static_assert(std::size(kMigrations) == kSchemaVersion);
+static_assert(std::size(kMigrations) == kSchemaVersion - kFirstSchemaVersion + 1);
 
 }  // namespace
 
 absl::StatusOr<int64_t> CheckSchema(sql::Database& database) {
   ASSIGN_OR_RETURN(const int64_t version, database.SchemaVersion());
-  if (version >= 0 && version <= kSchemaVersion) return version;
+  if (version == 0 || (version >= kFirstSchemaVersion && version <= kSchemaVersion)) return version;
   return absl::FailedPreconditionError(absl::StrCat(
       "the store ", database.name(), " has schema version ", version,
-      ", and this coordinator knows versions up to ", kSchemaVersion, "; run a newer Muster"));
+      version > 0 && version < kFirstSchemaVersion
+          ? ", from before the first release; start Muster 0.1.0 on it once, or use a new store"
+          : absl::StrCat(", and this coordinator knows versions up to ", kSchemaVersion,
+                         "; run a newer Muster")));
 }
 
 absl::Status MigrateSchema(sql::Database& database, int64_t target) {
-  ASSIGN_OR_RETURN(int64_t version, CheckSchema(database));
+  ASSIGN_OR_RETURN(const int64_t version, CheckSchema(database));
   RETURN_IF_ERROR(database.PrepareToWrite());
   if (version >= target) return absl::OkStatus();
   std::string script;
-  for (; version < target; ++version) script += kMigrations[version];
+  for (int64_t next = std::max<int64_t>(version + 1, kFirstSchemaVersion); next <= target; ++next) {
+    script += kMigrations[next - kFirstSchemaVersion];
+  }
   return database.Migrate(script, target);
 }
 

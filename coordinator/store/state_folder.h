@@ -17,7 +17,7 @@ struct StateFolder {
     return chosen.empty() ? root / "secrets.key" : chosen;
   }
   fs::path blobs() const { return root / "blobs"; }
-  fs::path holdings() const { return root / "holdings"; }
+  fs::path user_blobs() const { return root / "holdings"; }
   fs::path logs() const { return root / "logs"; }
   // Holds the store's id, a mark of the latest term, and what standbys ask the leader to find.
   fs::path postgres() const { return root / "postgres"; }

@@ -93,7 +93,7 @@ absl::StatusOr<std::vector<Credential>> Store::LoadCredentials() {
       "SELECT token_digest, role, name, account, expire_micros, first_job, suspended "
       "FROM credentials",
       {}, [&](const Row& row) {
-        credentials.push_back({std::string(row.Bytes(0)), std::string(row.Bytes(1)),
+        credentials.push_back({std::string(row.Bytes(0)), FromName<Role>(row.Bytes(1)),
                                std::string(row.Bytes(2)), std::string(row.Bytes(3))});
         if (row.Integer(4) != 0) credentials.back().expires = absl::FromUnixMicros(row.Integer(4));
         credentials.back().first_job = row.Integer(5);
@@ -126,10 +126,11 @@ void Store::AddUsage(const UsageRecord& usage) {
 
 void Store::PutCredential(const Credential& credential) {
   const bool expires = credential.expires != absl::InfiniteFuture();
-  database_->Change("INSERT INTO credentials VALUES (?, ?, ?, ?, ?, ?, ?)",
-                    {credential.token_digest, credential.role, credential.name, credential.account,
-                     expires ? absl::ToUnixMicros(credential.expires) : int64_t{0},
-                     credential.first_job, int64_t{credential.is_suspended}});
+  database_->Change(
+      "INSERT INTO credentials VALUES (?, ?, ?, ?, ?, ?, ?)",
+      {credential.token_digest, Name(credential.role), credential.name, credential.account,
+       expires ? absl::ToUnixMicros(credential.expires) : int64_t{0}, credential.first_job,
+       int64_t{credential.is_suspended}});
 }
 
 void Store::DeleteCredential(std::string_view token_digest) {

@@ -16,9 +16,15 @@
 
 namespace muster {
 
+// Stored by name.
+enum class Role { kNone, kAdmin, kUser, kViewer, kJoin, kAgent };
+template <>
+inline constexpr auto kApiWords<Role> =
+    std::to_array<std::string_view>({"admin", "user", "viewer", "join", "agent"});
+
 struct Credential {
   std::string token_digest;
-  std::string role;
+  Role role = Role::kNone;
   std::string name;
   std::string account;  // Empty means kDefaultAccount.
   absl::Time expires = absl::InfiniteFuture();
@@ -28,11 +34,9 @@ struct Credential {
 
 inline constexpr char kDefaultAccount[] = "nobody";
 
-inline constexpr std::string_view kAdminRole = "admin";
-inline constexpr std::string_view kUserRole = "user";
-inline constexpr std::string_view kViewerRole = "viewer";
-inline constexpr std::string_view kJoinRole = "join";
-inline constexpr std::string_view kAgentRole = "agent";
+// The holders of the tokens in admin.yaml and join.yaml.
+inline constexpr char kAdminName[] = "admin";
+inline constexpr char kJoinName[] = "join";
 
 // Who changed what. The fields are those of v1::AuditEvent.
 struct AuditEntry {

@@ -123,7 +123,7 @@ absl::Status Dashboard::Listen(const DashboardOptions& options) {
 
   std::vector<std::string>& names = surroundings_.names;
   address.port = server_->port();
-  if (address.host == "0.0.0.0" || address.host == "::") {
+  if (IsEveryInterface(address.host)) {
     address.host = options.hosts.empty() ? names.front() : options.hosts.front();
   }
   names.push_back(address.host);

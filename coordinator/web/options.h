@@ -9,6 +9,8 @@
 
 namespace muster {
 
+inline bool IsEveryInterface(const std::string& host) { return host == "0.0.0.0" || host == "::"; }
+
 struct DashboardOptions {
   std::optional<HostPort> listen = HostPort{"127.0.0.1", 7421};  // Nothing for `off`.
   bool is_chosen = false;          // By the operator, so no other port will do.

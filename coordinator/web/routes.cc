@@ -98,19 +98,19 @@ http::Response AnswerSignIn(const Visit& visit) {
   if (const grpc::Status status = ReadBody(visit.request, request); !status.ok()) {
     return RefusalFor(status);
   }
-  const std::optional<Sessions::Pass> pass =
+  const std::optional<Sessions::Keys> keys =
       visit.site.sessions.SignIn(request.code(), visit.site.open_channel, absl::Now());
-  if (!pass) {
+  if (!keys) {
     return Refusal(401, grpc::UNAUTHENTICATED,
                    "this link has been used or has expired; `muster dashboard` prints a new one");
   }
   v1::SignedIn response;
-  response.set_key(pass->key);
-  return WithCookie(AsJson(response), visit, pass->cookie, Sessions::kSessionLifetime);
+  response.set_key(keys->key);
+  return WithCookie(AsJson(response), visit, keys->cookie, Sessions::kSessionLifetime);
 }
 
 http::Response AnswerSignOut(const Visit& visit) {
-  visit.site.sessions.SignOut(PassIn(visit.request));
+  visit.site.sessions.SignOut(SessionKeysIn(visit.request));
   return WithCookie(AsJson(google::protobuf::Struct()), visit, "", absl::ZeroDuration());
 }
 
@@ -183,7 +183,7 @@ const std::vector<Route>& Routes() {
   return routes;
 }
 
-Sessions::Pass PassIn(const http::Request& request) {
+Sessions::Keys SessionKeysIn(const http::Request& request) {
   const std::string start = CookieName(request) + "=";
   const std::string cookies = request.Header("cookie");
   for (std::string_view cookie : absl::StrSplit(cookies, "; ")) {

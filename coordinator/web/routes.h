@@ -44,7 +44,7 @@ struct Route {
 
 const std::vector<Route>& Routes();
 
-Sessions::Pass PassIn(const http::Request& request);
+Sessions::Keys SessionKeysIn(const http::Request& request);
 // As JSON, with gRPC's name for the code.
 http::Response Refusal(int http_status, grpc::StatusCode code, const std::string& message);
 

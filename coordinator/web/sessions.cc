@@ -7,8 +7,8 @@ namespace {
 
 constexpr int kMaxEntriesPerToken = 16;
 
-std::string DigestOfPass(const Sessions::Pass& pass) {
-  return DigestOf(pass.cookie) + DigestOf(pass.key);
+std::string DigestOfKeys(const Sessions::Keys& keys) {
+  return DigestOf(keys.cookie) + DigestOf(keys.key);
 }
 
 }  // namespace
@@ -32,7 +32,7 @@ std::string Sessions::NewCode(const std::string& token, absl::Time now) {
   return code;
 }
 
-std::optional<Sessions::Pass> Sessions::SignIn(std::string_view code, const OpenChannelAs& open,
+std::optional<Sessions::Keys> Sessions::SignIn(std::string_view code, const OpenChannelAs& open,
                                                absl::Time now) {
   const absl::MutexLock lock(mutex_);
   const auto used = codes_.extract(DigestOf(code));
@@ -43,21 +43,21 @@ std::optional<Sessions::Pass> Sessions::SignIn(std::string_view code, const Open
     if (other.token == session.token) session.channel = other.channel;
   }
   if (session.channel == nullptr) session.channel = open(session.token);
-  Pass pass = {RandomHex(32), RandomHex(32)};
-  sessions_[DigestOfPass(pass)] = std::move(session);
-  return pass;
+  Keys keys = {RandomHex(32), RandomHex(32)};
+  sessions_[DigestOfKeys(keys)] = std::move(session);
+  return keys;
 }
 
-std::shared_ptr<grpc::Channel> Sessions::Find(const Pass& pass, absl::Time now) {
-  const std::string digest = DigestOfPass(pass);
+std::shared_ptr<grpc::Channel> Sessions::Find(const Keys& keys, absl::Time now) {
+  const std::string digest = DigestOfKeys(keys);
   const absl::MutexLock lock(mutex_);
   const auto found = sessions_.find(digest);
   return found != sessions_.end() && now < found->second.expires ? found->second.channel : nullptr;
 }
 
-void Sessions::SignOut(const Pass& pass) {
+void Sessions::SignOut(const Keys& keys) {
   const absl::MutexLock lock(mutex_);
-  sessions_.erase(DigestOfPass(pass));
+  sessions_.erase(DigestOfKeys(keys));
 }
 
 }  // namespace muster

@@ -24,17 +24,17 @@ class Sessions {
 
   // A request needs both. Browsers send a cookie to every port of its host, where a user's job may
   // be listening; but only the dashboard's own pages can read where it keeps the key.
-  struct Pass {
+  struct Keys {
     std::string cookie;
     std::string key;
   };
 
   std::string NewCode(const std::string& token, absl::Time now);
   // Nothing if the code is unknown, used or too old.
-  std::optional<Pass> SignIn(std::string_view code, const OpenChannelAs& open, absl::Time now);
+  std::optional<Keys> SignIn(std::string_view code, const OpenChannelAs& open, absl::Time now);
   // Null without such a session.
-  std::shared_ptr<grpc::Channel> Find(const Pass& pass, absl::Time now);
-  void SignOut(const Pass& pass);
+  std::shared_ptr<grpc::Channel> Find(const Keys& keys, absl::Time now);
+  void SignOut(const Keys& keys);
 
  private:
   struct Entry {

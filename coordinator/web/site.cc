@@ -4,6 +4,7 @@
 #include "absl/strings/match.h"
 #include "absl/time/clock.h"
 #include "common/text/printable.h"
+#include "coordinator/security/credentials.h"
 
 namespace muster {
 namespace {
@@ -37,10 +38,7 @@ bool IsFromAnotherSite(const http::Request& request) {
 
 // Empty unless it could be one: gRPC takes only printable headers.
 std::string BearerTokenIn(const http::Request& request) {
-  constexpr std::string_view kScheme = "Bearer ";
-  const std::string header = request.Header("authorization");
-  if (!absl::StartsWithIgnoreCase(header, kScheme)) return "";
-  std::string token = header.substr(kScheme.size());
+  const std::string token(BearerToken(request.Header("authorization")));
   const bool is_plausible =
       token.size() <= kMaxTokenBytes &&
       std::ranges::all_of(token, [](char c) { return absl::ascii_isgraph(c); });
@@ -92,7 +90,7 @@ http::Response AnswerRequest(const SiteContext& site, const http::Request& reque
     return Refusal(415, grpc::INVALID_ARGUMENT, "the Content-Type must be application/json");
   }
   if (route->needs == kSession) {
-    visit.channel = site.sessions.Find(PassIn(request), absl::Now());
+    visit.channel = site.sessions.Find(SessionKeysIn(request), absl::Now());
     if (visit.channel == nullptr) {
       return Refusal(401, grpc::UNAUTHENTICATED, "sign in with a link from `muster dashboard`");
     }

@@ -1,33 +1,35 @@
-// A blob goes once no job holds it and nobody claims it. A round looks only at what jobs and claims
-// have let go of since the one before. The jobs that still have files are read only at the start
-// and after a pause, and the blobs are listed daily, for strays.
-//
-// Between a client's upload and its submit, or an agent's upload and its report, only a claim keeps
-// a blob. A client's lasts a day, unless a job that held the blob has ended since, and so has made
-// use of it. An agent's lasts for as long as its upload may.
 #include "coordinator/blobs/retention/collector.h"
 
+#include <malloc.h>
+
 #include "absl/log/log.h"
-#include "common/files/retention.h"
 #include "common/rpc/time.h"
 #include "common/status/macros.h"
-#include "common/text/words.h"
 #include "coordinator/blobs/disk_space.h"
+#include "coordinator/blobs/retention/job_scan.h"
 
 namespace muster {
 namespace {
 
 constexpr absl::Duration kRoomCheckInterval = absl::Milliseconds(250);
 constexpr absl::Duration kRoundInterval = absl::Seconds(10);
-// While there is room, a blob stays for this long, for whoever has just read a record that held it.
-constexpr absl::Duration kGrace = absl::Seconds(30);
 // An agent may begin an upload this long before the coordinator knows of it.
 constexpr absl::Duration kReportDelay = absl::Seconds(30);
 // While room is short, collecting takes this share of a core at most.
 constexpr int kIdleTimesWork = 10;
 constexpr absl::Duration kListingInterval = absl::Hours(24);
-// A client that is between its upload and its submit is heard from at least this often.
-constexpr absl::Duration kClientPause = absl::Seconds(5);
+
+// When work that began at `start`, and has just ended, may be done again while room is short.
+absl::Time AfterRest(absl::Time start) {
+  const absl::Time end = absl::Now();
+  return end + kRoundInterval + kIdleTimesWork * (end - start);
+}
+
+int64_t LogBytes(const fs::path& folder) {
+  int64_t bytes = 0;
+  for (const fs::path& log : ListFolder(folder)) bytes += FileSize(log);
+  return bytes;
+}
 
 }  // namespace
 
@@ -37,38 +39,17 @@ Collector::Collector(const Surroundings& surroundings, const StateFolder& folder
       changes_(surroundings.changes),
       credentials_(surroundings.credentials),
       blobs_(surroundings.blobs),
-      shares_(surroundings.shares),
-      usage_(shares_.usage()),
+      usage_(surroundings.shares.usage()),
       log_folder_(folder.logs()),
       lifetimes_(lifetimes),
-      clock_(engine_, folder.root / "retention-clock"),
-      held_(blobs_),
+      expiry_({engine_, changes_, credentials_, surroundings.shares, guard_,
+               [this] { return CatchUp(); }},
+              lifetimes, folder.root / "retention-clock"),
       thread_(&Collector::Run, this) {}
 
 Collector::~Collector() {
-  stopping_.Notify();
+  guard_.stopping().Notify();
   thread_.join();
-}
-
-Collector::Pause::Pause(Collector& collector) : collector_(collector) {
-  const absl::MutexLock lock(collector_.mutex_);
-  ++collector_.pauses_;
-  collector_.round_was_paused_ = true;
-}
-
-Collector::Pause::~Pause() {
-  const absl::MutexLock lock(collector_.mutex_);
-  --collector_.pauses_;
-}
-
-void Collector::Delete(const std::function<void()>& remove) {
-  const absl::MutexLock lock(mutex_);
-  if (!round_was_paused_ && engine_.CheckLeading().ok()) remove();
-}
-
-bool Collector::WasPaused() {
-  const absl::MutexLock lock(mutex_);
-  return round_was_paused_;
 }
 
 void Collector::Run() {
@@ -81,22 +62,16 @@ void Collector::Run() {
     if (changes_.TakeUrgency()) hurries_until_ = start + 2 * kClientPause;
     absl::Duration interval = std::min(kRoundInterval, CollectionInterval(lifetimes_.Least()));
     if (is_short || start < hurries_until_) interval = std::min(interval, rest);
-    if (start >= last_round && start < last_round + interval) {
-      continue;
-    }
-    {
-      const absl::MutexLock lock(mutex_);
-      needs_reading_ |= round_was_paused_;
-      round_was_paused_ = pauses_ > 0;
-      if (round_was_paused_) continue;
-    }
+    if (start >= last_round && start < last_round + interval) continue;
+    needs_reading_ |= guard_.BeginRound();
+    if (guard_.WasPaused()) continue;
     const absl::Status status = RunRound(is_short);
     LOG_IF(WARNING, std::exchange(last_status, status) != status && !status.ok() &&
                         !absl::IsCancelled(status))
         << "old files are not being deleted: " << status.message();
     last_round = absl::Now();
     rest = kIdleTimesWork * (last_round - start);
-  } while (!stopping_.WaitForNotificationWithTimeout(kRoomCheckInterval));
+  } while (!guard_.stopping().WaitForNotificationWithTimeout(kRoomCheckInterval));
 }
 
 absl::Status Collector::RunRound(bool is_short) {
@@ -104,69 +79,155 @@ absl::Status Collector::RunRound(bool is_short) {
   const absl::Time start = absl::Now();
   const bool is_full = is_short && !CheckRoom(blobs_.folders().front().root, Writer::kNewWork).ok();
   if (needs_reading_) RETURN_IF_ERROR(ReadAllJobs());
-  RETURN_IF_ERROR(CatchUp());
+  RETURN_IF_ERROR(CatchUp().status());
   const absl::Duration shortest = std::min(lifetimes_.Least(), lifetimes_.history);
   const bool is_ageing = start >= next_ageing_;
-  absl::Status collected;
+  absl::Status expired;
   if (is_ageing) {
     next_ageing_ = start + CollectionInterval(shortest);
     // On a full disk the store may take no change, and blobs must go all the more.
-    collected = DeleteWhatIsOld();
-    RETURN_IF_ERROR(CatchUp());
-    Delete([&] { blobs_.claims().Compact(); });
+    expired = expiry_.ExpireWhatIsOld();
+    RETURN_IF_ERROR(CatchUp().status());
+    guard_.Delete([&] { blobs_.claims().Compact(); });
     const absl::Time oldest_claim = start - kClaimLifetime;
     std::erase_if(deliveries_, [&](const auto& item) { return item.second < oldest_claim; });
-    for (const std::string& digest : usage_.UploadsBefore(oldest_claim)) NoteUnheld(digest);
+    for (const std::string& digest : usage_.UploadsBefore(oldest_claim))
+      sweeper_.NoteUnheld(digest);
     needs_reading_ |= !held_.IsExact();
   }
   const bool lists = start >= next_listing_ || (is_full && start >= next_listing_if_full_);
   if (lists) {
     const absl::Time listing_start = absl::Now();
     RETURN_IF_ERROR(held_.Heal());
-    RETURN_IF_ERROR(ListUnheldBlobs());
-    const absl::Time end = absl::Now();
-    next_listing_ = end + std::min(shortest / 4, kListingInterval);
-    next_listing_if_full_ = end + kRoundInterval + kIdleTimesWork * (end - listing_start);
+    RETURN_IF_ERROR(sweeper_.NoteAllUnheld());
+    next_listing_ = absl::Now() + std::min(shortest / 4, kListingInterval);
+    next_listing_if_full_ = AfterRest(listing_start);
   }
-  if (lists || is_ageing) {
-    for (const BlobFolder& folder : blobs_.folders()) SweepPartialUploads(folder, is_full);
-  }
-  DeleteUnheldBlobs(is_short, is_full);
+  if (lists || is_ageing) sweeper_.SweepPartialUploads(is_full);
+  const auto sweep = [&] {
+    sweeper_.Sweep({is_short, is_full, absl::Now() < hurries_until_, oldest_upload_});
+  };
+  sweep();
   if (!lifetimes_.retention && start >= next_search_for_room_) {
     const absl::Time search_start = absl::Now();
-    collected.Update(MakeRoom(is_full));
-    const absl::Time end = absl::Now();
+    expired.Update(expiry_.MakeRoom(is_full));
     // Some file systems take a while to show what has been freed.
-    next_search_for_room_ = end + kRoundInterval + kIdleTimesWork * (end - search_start);
-    DeleteUnheldBlobs(is_short, is_full);
+    next_search_for_room_ = AfterRest(search_start);
+    sweep();
   }
-  return collected;
+  return expired;
 }
 
-absl::Time Collector::ByOwnClock(absl::Time time) const {
-  return time + (absl::Now() - engine_.Now());
-}
-
-absl::Status Collector::ListUnheldBlobs() {
-  const auto look_at = [&](const fs::path& path) {
-    const std::string digest = path.stem();
-    if (!IsDigest(digest)) return;
-    const bool is_held = held_.Contains(KeyOf(digest));
-    if (!path.has_extension() && !is_held) unheld_.try_emplace(digest, absl::Now());
-    // While it is a job's only copy, its owner may want to rescue what is left.
-    if (path.extension() == kDamagedSuffix && (!is_held || blobs_.Find(digest).ok())) {
-      Delete([&] { ::unlink(path.c_str()); });
-    }
+absl::Status Collector::ReadAllJobs() {
+  RETURN_IF_ERROR(DeleteLeftoverLogs());
+  changes_.MoveInto(backlog_);
+  backlog_.wants_recount = false;
+  first_jobs_.clear();
+  const auto is_person = [](const Credential& c) { return c.role != Role::kAgent; };
+  for (const Credential& c : credentials_.Select(is_person)) first_jobs_[c.name] = c.first_job;
+  held_.Clear();
+  const auto take = [&](const JobRecord& job) -> absl::Status {
+    return job.collected() ? absl::OkStatus() : TakeJob(job.id(), JobTrees::Of(job)).status();
   };
-  for (const BlobFolder& folder : blobs_.folders()) {
-    for (const fs::path& shard : ListFolder(folder.root)) {
-      if (stopping_.HasBeenNotified()) return absl::CancelledError();
-      std::error_code ignored;
-      if (shard.filename().native().size() != 2 || fs::is_symlink(shard, ignored)) continue;
-      std::ranges::for_each(ListFolder(shard), look_at);
-    }
+  // In this order, so that a job which ends meanwhile is not missed.
+  RETURN_IF_ERROR(ForEachUnfinishedJob(engine_, guard_, take));
+  RETURN_IF_ERROR(ForEachEndedJob(engine_, guard_, absl::InfiniteFuture(), take));
+  usage_.ForgetJobsNotIn(held_);
+  // After a restore they are void. The store has all that they say, but for whose claims are over.
+  std::erase_if(backlog_.jobs, [&](const auto& job) {
+    return !job.second.is_collected || held_.HasJob(job.first);
+  });
+  needs_reading_ = false;
+  next_ageing_ = next_listing_ = absl::InfinitePast();
+  ::malloc_trim(0);
+  return absl::OkStatus();
+}
+
+// Of jobs that were marked just before a crash or a pause.
+absl::Status Collector::DeleteLeftoverLogs() {
+  for (const fs::path& logs : ListFolder(log_folder_)) {
+    if (!guard_.GoesOn()) return absl::CancelledError();
+    const std::string id = logs.filename();
+    ASSIGN_OR_RETURN(const int64_t collected, engine_.Read([&](EngineState& state) {
+      return state.store.database().Integer("SELECT collected FROM jobs WHERE id = ?", {id});
+    }));
+    if (collected != 0) guard_.Delete([&] { RemoveAll(logs); });
   }
   return absl::OkStatus();
+}
+
+absl::StatusOr<int64_t> Collector::CatchUp() {
+  const absl::Time now = absl::Now();
+  std::map<std::string, absl::Time> upload_starts;
+  // As of one moment, so that an upload is either under way or in a record.
+  RETURN_IF_ERROR(engine_.Read([&](EngineState& state) {
+    changes_.MoveInto(backlog_);
+    oldest_upload_ = absl::InfiniteFuture();
+    for (const auto& [name, node] : state.cluster.nodes().not_lost()) {
+      const absl::Time start = UploadStartOn(*node);
+      oldest_upload_ = std::min(oldest_upload_, start);
+      if (start < now) upload_starts[name] = start;
+    }
+    return absl::OkStatus();
+  }));
+  needs_reading_ |= backlog_.wants_recount;
+  const auto is_collected = [](const auto& job) { return job.second.is_collected; };
+  // The job that goes may be the one whose upload brought another's lost listing back.
+  if (std::ranges::any_of(backlog_.jobs, is_collected)) RETURN_IF_ERROR(held_.Heal());
+  int64_t freed_bytes = 0;
+  for (auto job = backlog_.jobs.begin(); job != backlog_.jobs.end();) {
+    ASSIGN_OR_RETURN(const int64_t bytes, TakeJob(job->first, job->second));
+    freed_bytes += bytes;
+    job = backlog_.jobs.erase(job);
+  }
+  const std::vector<std::string> unclaimed =
+      blobs_.claims().EndForNodes([&](const std::string& node) {
+        BlobClaims::NodeUploads uploads = {upload_starts.try_emplace(node, now).first->second,
+                                           std::move(backlog_.reported[node])};
+        std::erase_if(uploads.trees, [&](const std::string& tree) { return held_.IsLost(tree); });
+        return uploads;
+      });
+  backlog_.reported.clear();
+  for (const std::string& digest : unclaimed) sweeper_.NoteUnheld(digest);
+  for (const std::string& digest : held_.TakeReleased()) sweeper_.NoteUnheld(digest);
+  usage_.SetHeld(held_);
+  for (const auto& [user, refusal] : usage_.TakeRefusals()) {
+    for (const std::string& digest : refusal.digests) {
+      sweeper_.NoteReleased(digest, {refusal.time, user});
+    }
+  }
+  return freed_bytes;
+}
+
+absl::StatusOr<int64_t> Collector::TakeJob(const std::string& id, const JobTrees& job) {
+  // The next holder of a name cannot delete the last one's jobs, and so is not charged for them.
+  const auto first = first_jobs_.find(job.owner);
+  const bool is_orphan = first != first_jobs_.end() && job.sequence < first->second;
+  const std::string owner = is_orphan ? job.owner + " (removed)" : job.owner;
+  ASSIGN_OR_RETURN(const HeldBlobs::JobBytes files, held_.Update(id, owner, job.trees));
+  const int64_t log_bytes = LogBytes(log_folder_ / id);
+  usage_.SetJob(id, {owner, job.name, job.sweep_id, job.end_time != absl::InfiniteFuture(), files,
+                     log_bytes});
+  if (job.was_delivered) deliveries_[id] = absl::Now();
+  if (!job.is_collected) return 0;
+  const int64_t held_before = held_.bytes();
+  LetGo(id, job);
+  return held_before - held_.bytes() + log_bytes;
+}
+
+void Collector::LetGo(const std::string& id, const JobTrees& job) {
+  guard_.Delete([&] { RemoveAll(log_folder_ / id); });
+  for (const std::string& digest : held_.TakeReleased()) sweeper_.NoteUnheld(digest);
+  held_.Remove(id);
+  // A blob that several of the owner's jobs held was claimed for each, and goes with the last.
+  absl::Time& last_use = last_uses_[job.owner];
+  last_use = std::max(last_use, ByOwnClock(job.end_time));
+  if (const auto delivery = deliveries_.extract(id)) {
+    last_use = std::max(last_use, delivery.mapped());
+  }
+  const BlobSweeper::Release release = {last_use, job.is_on_request ? job.owner : ""};
+  for (const std::string& digest : held_.TakeReleased()) sweeper_.NoteReleased(digest, release);
+  for (const std::string& digest : usage_.ForgetJob(id)) sweeper_.NoteReleased(digest, release);
 }
 
 absl::Time Collector::UploadStartOn(const LiveNode& node) const {
@@ -187,139 +248,6 @@ absl::Time Collector::UploadStartOn(const LiveNode& node) const {
     }
   }
   return start;
-}
-
-absl::Status Collector::CatchUp() {
-  const absl::Time now = absl::Now();
-  std::map<std::string, absl::Time> upload_starts;
-  // As of one moment, so that an upload is either under way or in a record.
-  RETURN_IF_ERROR(engine_.Read([&](EngineState& state) {
-    changes_.MoveInto(backlog_);
-    oldest_upload_ = absl::InfiniteFuture();
-    for (const auto& [name, node] : state.cluster.nodes().not_lost()) {
-      const absl::Time start = UploadStartOn(*node);
-      oldest_upload_ = std::min(oldest_upload_, start);
-      if (start < now) upload_starts[name] = start;
-    }
-    return absl::OkStatus();
-  }));
-  needs_reading_ |= backlog_.wants_recount;
-  const auto is_collected = [](const auto& job) { return job.second.is_collected; };
-  // The job that goes may be the one whose upload brought another's lost listing back.
-  if (std::ranges::any_of(backlog_.jobs, is_collected)) RETURN_IF_ERROR(held_.Heal());
-  for (auto job = backlog_.jobs.begin(); job != backlog_.jobs.end();) {
-    RETURN_IF_ERROR(TakeJob(job->first, job->second));
-    job = backlog_.jobs.erase(job);
-  }
-  const std::vector<std::string> unclaimed =
-      blobs_.claims().EndForNodes([&](const std::string& node) {
-        BlobClaims::NodeUploads uploads = {upload_starts.try_emplace(node, now).first->second,
-                                           std::move(backlog_.reported[node])};
-        std::erase_if(uploads.trees, [&](const std::string& tree) { return held_.IsLost(tree); });
-        return uploads;
-      });
-  backlog_.reported.clear();
-  for (const std::string& digest : unclaimed) NoteUnheld(digest);
-  for (const std::string& digest : held_.TakeReleased()) NoteUnheld(digest);
-  usage_.SetHeld(held_);
-  for (const auto& [user, refusal] : usage_.TakeRefusals()) {
-    for (const std::string& digest : refusal.digests) NoteReleased(digest, {refusal.time, user});
-  }
-  return absl::OkStatus();
-}
-
-void Collector::NoteUnheld(const std::string& digest) {
-  if (held_.Contains(KeyOf(digest))) return;
-  unheld_[digest] = absl::Now() + std::min(kGrace, CollectionInterval(lifetimes_.Least()));
-}
-
-void Collector::NoteReleased(const std::string& digest, const Release& release) {
-  if (held_.Contains(KeyOf(digest))) return;
-  NoteUnheld(digest);
-  if (!release.requester.empty() || release.claims_since > absl::Now() - kClaimLifetime) {
-    released_[KeyOf(digest)] = release;
-  }
-}
-
-void Collector::DeleteUnheldBlobs(bool is_short, bool is_full) {
-  if (unheld_.empty()) return;
-  const absl::Time now = absl::Now();
-  const absl::Time oldest_claim = now - kClaimLifetime;
-  const absl::Duration retention = lifetimes_.Least();
-  // Whoever is uploading may have claimed a released blob before its last job ended.
-  const bool is_quiet = !released_.empty() && blobs_.LastActivity() < now - retention;
-  const auto is_gone = [&](const std::string& digest, absl::Time due) {
-    const auto found = released_.find(KeyOf(digest));
-    const Release* release = found == released_.end() ? nullptr : &found->second;
-    const bool is_requested = release != nullptr && !release->requester.empty();
-    const bool is_urgent = is_short || (is_requested && now < hurries_until_);
-    if ((due > now && !is_urgent) || stopping_.HasBeenNotified()) return false;
-    BlobClaims::Terms terms = {oldest_claim, oldest_upload_,
-                               /*honours_downloads=*/!is_full && !is_requested};
-    const bool has_no_client =
-        is_requested ? usage_.LastClientOf(release->requester) < now - kClientPause : is_quiet;
-    if (release != nullptr && has_no_client) {
-      terms.clients_since = std::max(oldest_claim, release->claims_since);
-    }
-    for (const BlobFolder& folder : blobs_.folders()) {
-      const fs::path blob = folder.PathOf(digest);
-      if (std::error_code ignored; fs::is_symlink(blob.parent_path(), ignored)) continue;
-      std::optional<int64_t> freed;
-      Delete([&] { freed = blobs_.claims().DeleteUnlessClaimed(blob, terms); });
-      deleted_.count += freed ? 1 : 0;
-      deleted_.bytes += freed.value_or(0);
-    }
-    if (blobs_.Find(digest).ok()) return false;
-    if (blobs_.PartialBytes(digest) == 0) {
-      usage_.ForgetUpload(digest);
-    } else if (is_short || is_requested) {
-      if (blobs_.claims().IsClaimedByNode(digest)) return false;
-      DeletePartialUpload(blobs_.folders().front().PartialOf(digest));
-    }
-    return true;
-  };
-  absl::erase_if(unheld_, [&](const auto& item) {
-    const BlobKey key = KeyOf(item.first);
-    if (!held_.Contains(key) && !is_gone(item.first, item.second)) return false;
-    released_.erase(key);
-    return true;
-  });
-  for (auto& [digest, due] : unheld_) {
-    if (due <= now) due = now + std::min(kGrace, CollectionInterval(retention));
-  }
-  if (deleted_.count == 0 || now < deleted_.logged + CollectionInterval(retention)) return;
-  LOG(INFO) << "deleted " << Count(deleted_.count, "blob") << " (" << FormatBytes(deleted_.bytes)
-            << ") that no job holds";
-  deleted_ = {.logged = now};
-}
-
-void Collector::DeletePartialUpload(const fs::path& partial) {
-  if (std::error_code ignored; fs::is_symlink(partial.parent_path(), ignored)) return;
-  const Fd lock = TryLockPartialFile(partial);
-  if (!lock.valid()) return;
-  Delete([&] {
-    ::unlink(partial.c_str());
-    const std::string name = partial.filename();
-    if (IsDigest(name) && !blobs_.Find(name).ok()) usage_.ForgetUpload(name);
-  });
-}
-
-void Collector::SweepPartialUploads(const BlobFolder& folder, bool is_full) {
-  const absl::Time oldest = absl::Now() - kClaimLifetime;
-  std::error_code ignored;
-  if (fs::is_symlink(folder.incoming(), ignored)) return;
-  for (const fs::path& partial : ListFolder(folder.incoming())) {
-    const FileStamp stamp = StampOf(partial);
-    const std::string name = partial.filename();
-    // The others are copies, which nobody takes up again, or are of blobs that have arrived.
-    const bool is_resumable = IsDigest(name) && !blobs_.Find(name).ok();
-    absl::Time kept_since = is_resumable ? oldest : absl::Now() - absl::Hours(1);
-    // A client that was refused for lack of room has given up, but an agent tries again.
-    if (is_full && !(is_resumable && blobs_.claims().IsClaimedByNode(name))) {
-      kept_since = absl::Now() - kGrace;
-    }
-    if (absl::FromUnixNanos(stamp.modified_nanos) < kept_since) DeletePartialUpload(partial);
-  }
 }
 
 }  // namespace muster

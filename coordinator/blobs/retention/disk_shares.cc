@@ -23,13 +23,11 @@ dev_t DeviceOf(const fs::path& folder) {
 
 // The collector hears of a job, and of its end, only in its next round.
 void BringUpToDate(DiskUsage::LargeJob& job, EngineState& state) {
-  const auto take = [&](const JobRecord& record) {
-    job.name = record.spec().name();
-    job.has_ended = IsFinal(record);
-  };
   if (job.has_ended) return;
-  if (const JobRecord* live = state.cluster.FindJob(job.id)) return take(*live);
-  if (const absl::StatusOr<JobRecord> stored = state.FindJob(job.id); stored.ok()) take(*stored);
+  const absl::StatusOr<JobRecord> record = state.FindJob(job.id);
+  if (!record.ok()) return;
+  job.name = record->spec().name();
+  job.has_ended = IsFinal(*record);
 }
 
 std::string HowToFreeRoom(const std::vector<DiskUsage::LargeJob>& largest) {
@@ -74,7 +72,7 @@ std::optional<DiskShares::Excess> DiskShares::FindExcess(const std::string& user
   // Whoever keeps less than the margin has not filled the disk.
   if (kept <= room.margin || kept / times <= room.free - room.margin) return std::nullopt;
   const auto is_another_user = [&](const Credential& other) {
-    return (other.role == kAdminRole || other.role == kUserRole) && other.name != user;
+    return (other.role == Role::kAdmin || other.role == Role::kUser) && other.name != user;
   };
   if (credentials_.Select(is_another_user).empty()) return std::nullopt;
   return Excess{kept, room.free};
@@ -115,7 +113,7 @@ absl::Status DiskShares::CheckJobsLog(const std::string& owner) {
   return Check(owner, log_folder_, Writer::kRunningJob);
 }
 
-absl::Status DiskShares::HoldBack(const std::string& job_id, absl::Status status) const {
+absl::Status DiskShares::NoteIfDiskFull(const std::string& job_id, absl::Status status) const {
   if (job_id.empty() || !IsDiskFull(status)) return status;
   engine_.Post([job_id, why = std::string(status.message())](EngineState& state, absl::Time now) {
     state.cluster.NoteNoRoom(job_id, why, now);

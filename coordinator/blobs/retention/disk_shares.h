@@ -29,7 +29,7 @@ class DiskShares {
   absl::Status CheckJobsFiles(const std::string& owner);
   absl::Status CheckJobsLog(const std::string& owner);
   // Returns `status`. If that is DISK_FULL, the job is shown to wait, and is not given up.
-  absl::Status HoldBack(const std::string& job_id, absl::Status status) const;
+  absl::Status NoteIfDiskFull(const std::string& job_id, absl::Status status) const;
 
   // Those whose new work is refused for their share.
   std::set<std::string> UsersOverShare() const;

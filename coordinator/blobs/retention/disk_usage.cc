@@ -140,12 +140,10 @@ std::vector<std::string> DiskUsage::ForgetJob(const std::string& job_id) {
 
 void DiskUsage::ForgetJobsNotIn(const HeldBlobs& held) {
   const absl::MutexLock lock(mutex_);
-  for (auto job = jobs_.begin(); job != jobs_.end();) {
-    const auto current = job++;
-    if (held.HasJob(current->first)) continue;
-    DropJob(current->second);
-    jobs_.erase(current);
+  for (const auto& [id, job] : jobs_) {
+    if (!held.HasJob(id)) DropJob(job);
   }
+  absl::erase_if(jobs_, [&](const auto& job) { return !held.HasJob(job.first); });
 }
 
 void DiskUsage::SetHeld(const HeldBlobs& held) {

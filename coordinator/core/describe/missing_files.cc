@@ -11,6 +11,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "common/files/workdir/left_out.h"
+#include "common/jobs/states.h"
 
 namespace muster {
 namespace {
@@ -18,7 +19,7 @@ namespace {
 using Entry = std::pair<std::string, std::string>;
 
 // The other kinds have a cause of their own, whatever paths they name.
-constexpr std::string_view kPlainKinds[] = {"exception", "exit", "start"};
+constexpr CauseKind kPlainKinds[] = {CauseKind::kException, CauseKind::kExit, CauseKind::kStart};
 constexpr std::string_view kSignsOfAbsence[] = {
     "no such",        "not found",       "notfound",           "not exist",
     "n't exist",      "missing",         "not find",           "n't find",
@@ -216,7 +217,7 @@ class Search {
 }  // namespace
 
 void ExplainMissingFile(const v1::JobSpec& spec, std::string_view job_id, v1::RootCause& cause) {
-  if (spec.workdir().left_out().empty() || std::ranges::count(kPlainKinds, cause.kind()) == 0)
+  if (spec.workdir().left_out().empty() || std::ranges::count(kPlainKinds, KindOf(cause)) == 0)
     return;
   const std::optional<Entry> found = Search(spec, job_id, cause).Run();
   if (!found) return;

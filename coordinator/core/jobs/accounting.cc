@@ -14,13 +14,8 @@ constexpr absl::Duration kLongestBackoff = absl::Minutes(5);
 // So that a clock that was far off at the start cannot fill the store.
 constexpr absl::Duration kLongestBooking = absl::Hours(2 * 365 * 24);
 
-// Stored times may come from another machine's clock.
-absl::Duration Between(absl::Time from, absl::Time until) {
-  return std::max(until - from, absl::ZeroDuration());
-}
-
 bool FailedAtOnce(const AttemptRecord& attempt) {
-  return attempt.has_failure() && !attempt.has_checkpoint_time() && !IsMisfit(attempt) &&
+  return attempt.has_failure() && !attempt.has_checkpoint_time() && !IsUnsuited(attempt) &&
          std::ranges::none_of(attempt.parts(), &PartRecord::abandoned) &&
          FromProto(attempt.stop_time()) - FromProto(attempt.start_time()) < kAtOnce;
 }
@@ -45,25 +40,29 @@ absl::Time KeptUntil(const AttemptRecord& attempt, absl::Time now) {
                                        : start;
 }
 
-absl::Duration UsefulTime(const AttemptRecord& attempt, absl::Time now) {
-  if (!attempt.has_run_time()) return absl::ZeroDuration();
+RankSeconds RankSecondsOf(const AttemptRecord& attempt, absl::Time now) {
+  const absl::Duration held = HeldUntil(attempt, now) - FromProto(attempt.start_time());
   const auto& from = attempt.has_first_step_time() ? attempt.first_step_time() : attempt.run_time();
-  return Between(FromProto(from), KeptUntil(attempt, now));
+  // Stored times may come from another machine's clock.
+  const absl::Duration useful =
+      attempt.has_run_time()
+          ? std::clamp(KeptUntil(attempt, now) - FromProto(from), absl::ZeroDuration(), held)
+          : absl::ZeroDuration();
+  const int ranks = attempt.placement().world_size();
+  return {ranks * absl::ToDoubleSeconds(held), ranks * absl::ToDoubleSeconds(useful)};
 }
 
 v1::Goodput GoodputOf(const JobRecord& job, absl::Time now) {
-  double useful = 0;
-  double allocated = 0;
+  RankSeconds total;
   for (const AttemptRecord& attempt : job.attempts()) {
-    const int ranks = attempt.placement().world_size();
-    const absl::Duration held = HeldUntil(attempt, now) - FromProto(attempt.start_time());
-    allocated += ranks * absl::ToDoubleSeconds(held);
-    useful += ranks * absl::ToDoubleSeconds(std::min(UsefulTime(attempt, now), held));
+    const RankSeconds seconds = RankSecondsOf(attempt, now);
+    total.allocated += seconds.allocated;
+    total.useful += seconds.useful;
   }
   v1::Goodput goodput;
-  goodput.set_useful_rank_seconds(useful);
-  goodput.set_allocated_rank_seconds(allocated);
-  goodput.set_ratio(allocated > 0 ? useful / allocated : 0);
+  goodput.set_useful_rank_seconds(total.useful);
+  goodput.set_allocated_rank_seconds(total.allocated);
+  goodput.set_ratio(total.allocated > 0 ? total.useful / total.allocated : 0);
   return goodput;
 }
 

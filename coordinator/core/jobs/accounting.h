@@ -17,8 +17,11 @@ absl::Time HeldUntil(const AttemptRecord& attempt, absl::Time now);
 // expected to keep all of it.
 absl::Time KeptUntil(const AttemptRecord& attempt, absl::Time now);
 
-// The part of the time up to KeptUntil that was not spent on starting.
-absl::Duration UsefulTime(const AttemptRecord& attempt, absl::Time now);
+struct RankSeconds {
+  double allocated = 0;
+  double useful = 0;  // The part up to KeptUntil that was not spent on starting.
+};
+RankSeconds RankSecondsOf(const AttemptRecord& attempt, absl::Time now);
 
 v1::Goodput GoodputOf(const JobRecord& job, absl::Time now);
 

@@ -34,7 +34,7 @@ bool RecordFailure(AttemptRecord& attempt, int node_index, const v1::Failure& fa
                    std::string_view in_short, absl::Time now) {
   const bool is_first = attempt.stop() == v1::STOP_MODE_UNSPECIFIED;
   const bool outranks = attempt.has_failure() && failure.interrupted() &&
-                        !attempt.failure().interrupted() && !IsMisfit(attempt);
+                        !attempt.failure().interrupted() && !IsUnsuited(attempt);
   if (!is_first && !outranks) return false;
   if (is_first) attempt.clear_stall();
   *attempt.mutable_failure() = failure;
@@ -74,7 +74,7 @@ bool ApplyEnding(AttemptRecord& attempt, int node_index, const v1::AttemptReport
 // the failures that come with it.
 bool ApplyFinding(JobRecord& job, const v1::AttemptReport& report, absl::Time now) {
   AttemptRecord& attempt = LastAttempt(job);
-  if (IsMisfit(attempt)) return false;
+  if (IsUnsuited(attempt)) return false;
   v1::Finding found;
   if (report.has_finding()) {
     found.set_kind(report.finding().kind());

@@ -33,7 +33,7 @@ std::string Line(const std::string& text) { return Printable(text.substr(0, 1000
 // Its end, from a whole character on.
 std::string Tail(const std::string& text) {
   size_t start = text.size() - std::min(text.size(), kMaxOutputBytes);
-  while (start < text.size() && (text[start] & 0xC0) == 0x80) ++start;
+  while (start < text.size() && ContinuesCharacter(text[start])) ++start;
   return text.substr(start);
 }
 
@@ -72,7 +72,7 @@ v1::RootCause EarlyExit(const AttemptRecord& attempt) {
 
 bool TakeCause(AttemptRecord& attempt, int node_index, const v1::AttemptReport& report) {
   if (!attempt.has_failure() || attempt.failure().interrupted() || !attempt.stall().empty() ||
-      IsMisfit(attempt) || !report.has_cause() || report.failure().interrupted()) {
+      IsUnsuited(attempt) || !report.has_cause() || report.failure().interrupted()) {
     return false;
   }
   const std::string& node = NodeOf(attempt, node_index);

@@ -52,7 +52,7 @@ int ExplainEnd(JobRecord& job) {
   AttemptRecord& attempt = LastAttempt(job);
   if (attempt.outcome() == attempt.displaced()) {
     attempt.set_reason(attempt.displaced_reason());
-  } else if (const v1::Finding& found = attempt.finding(); IsMisfit(attempt)) {
+  } else if (const v1::Finding& found = attempt.finding(); IsUnsuited(attempt)) {
     if (found.action().empty())
       attempt.mutable_root_cause()->set_next_step(AdviceOn(job.spec(), found));
     attempt.set_reason(absl::StrCat(attempt.root_cause().message(), "; ", found.action(),
@@ -160,7 +160,7 @@ bool JudgeIfComplete(JobRecord& job, CouldRun could_run, absl::Time now) {
   }
   if (attempt.overflowed()) attempt.mutable_finding()->set_kind(finding::kOverflow);
   const bool is_suited =
-      !IsMisfit(attempt) || Adapt(*job.mutable_spec(), *attempt.mutable_finding(), could_run);
+      !IsUnsuited(attempt) || Adapt(*job.mutable_spec(), *attempt.mutable_finding(), could_run);
   if (!is_suited && !attempt.overflowed()) attempt.set_outcome(records::OUTCOME_FAILED);
   const int exit_code = ExplainEnd(job);
   // The reason tells it, and a root cause would read as if the job had failed.

@@ -27,6 +27,12 @@ namespace {
 using scheduler::Fleet;
 using scheduler::FleetView;
 
+// On the known nodes, or on those that a pool could add.
+bool CouldEverRun(const scheduler::Shape& shape, const Fleet& fleet,
+                  const std::vector<scheduler::NodePool>& pools) {
+  return FindPlacement(FleetView::Idle(fleet), shape) || FindPool(pools, shape) != nullptr;
+}
+
 void SetPrecision(v1::JobSpec& spec, const std::vector<std::string>& names) {
   spec.mutable_precision()->Assign(names.begin(), names.end());
 }
@@ -177,11 +183,6 @@ absl::Status CheckRules(const v1::JobSpec& spec, const scheduler::Shape& shape, 
 }
 
 }  // namespace
-
-bool CouldEverRun(const scheduler::Shape& shape, const Fleet& fleet,
-                  const std::vector<scheduler::NodePool>& pools) {
-  return FindPlacement(FleetView::Idle(fleet), shape) || FindPool(pools, shape) != nullptr;
-}
 
 bool MayEverRun(const v1::JobSpec& spec, const Fleet& fleet, const ClusterOptions& options) {
   const scheduler::Shape shape = ShapeOf(spec);

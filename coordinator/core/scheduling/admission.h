@@ -24,11 +24,8 @@ absl::Status CheckSpec(const v1::JobSpec& spec);
 // The script that a valid spec's command runs, or else its program.
 std::string DefaultName(const v1::JobSpec& spec);
 
-// On the known nodes, or on those that a pool could add.
-bool CouldEverRun(const scheduler::Shape& shape, const scheduler::Fleet& fleet,
-                  const std::vector<scheduler::NodePool>& pools);
-
-// The same for a spec that has its defaults, and only as far as its queue's rules allow.
+// For a spec that has its defaults: on the known nodes or those that a pool could add, and as far
+// as its queue's rules allow.
 bool MayEverRun(const v1::JobSpec& spec, const scheduler::Fleet& fleet,
                 const ClusterOptions& options);
 

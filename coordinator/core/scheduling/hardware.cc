@@ -198,8 +198,4 @@ v1::Explanation Describe(const scheduler::Explanation& explanation) {
   return described;
 }
 
-v1::Explanation ExplainWait(const scheduler::Shape& shape, const scheduler::Fleet& fleet) {
-  return Describe(Explain(scheduler::FleetView::AsItIs(fleet), shape));
-}
-
 }  // namespace muster

@@ -24,7 +24,4 @@ v1::Placement Describe(const scheduler::Placement& placement, const scheduler::S
                        const scheduler::Fleet& fleet);
 v1::Explanation Describe(const scheduler::Explanation& explanation);
 
-// Why a job of this shape does not start now.
-v1::Explanation ExplainWait(const scheduler::Shape& shape, const scheduler::Fleet& fleet);
-
 }  // namespace muster

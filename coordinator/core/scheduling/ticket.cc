@@ -63,7 +63,7 @@ scheduler::Ticket TicketOf(const JobRecord& job, absl::Time now) {
                                       ? held_until
                                       : std::min(KeptUntil(attempt, now), held_until);
     // Muster's own wrong choice must not cost the job its place.
-    if (!IsMisfit(attempt)) ticket.waiting_since = FromProto(attempt.end_time());
+    if (!IsUnsuited(attempt)) ticket.waiting_since = FromProto(attempt.end_time());
     ticket.ran += kept_until - FromProto(attempt.start_time());
     if (attempt.displaced() == records::OUTCOME_UNSPECIFIED) continue;
     ticket.interruptions += attempt.displaced() == records::OUTCOME_PREEMPTED ? 1 : 0;

@@ -14,7 +14,7 @@ auto IdentityOf(const AuditEntry& entry) {
 // `later` are the entries that the backup lacks.
 void DeleteSecretsOfRemovedUsers(const std::vector<const AuditEntry*>& later, Store& store) {
   for (const AuditEntry* entry : later) {
-    if (entry->action != "user.remove" || entry->subject == kAdminRole) continue;
+    if (entry->action != "user.remove" || entry->subject == kAdminName) continue;
     store.database().Change("DELETE FROM secrets WHERE owner = ? AND update_micros <= ?",
                             {entry->subject, absl::ToUnixMicros(entry->time)});
   }
@@ -29,7 +29,7 @@ std::vector<Credential> SuspendUnknown(std::vector<Credential> restored,
   for (Credential& credential : restored) {
     // Without the nodes, their jobs would be lost.
     credential.is_suspended |=
-        credential.role != kAgentRole && !valid.contains(credential.token_digest);
+        credential.role != Role::kAgent && !valid.contains(credential.token_digest);
   }
   return restored;
 }
@@ -64,7 +64,7 @@ absl::StatusOr<int64_t> CarryAccessOver(const AccessHistory& before, Store& stor
   const std::vector<Credential> credentials =
       continues ? before.credentials : SuspendUnknown(restored.credentials, before.credentials);
   const auto is_shared = [](const Credential& c) {
-    return c.role != kAgentRole && !c.is_suspended;
+    return c.role != Role::kAgent && !c.is_suspended;
   };
   if (later.size() < before.audit.size() || std::ranges::any_of(credentials, is_shared)) {
     for (const AuditEntry* entry : later) store.Audit(*entry);

@@ -88,8 +88,8 @@ TEST_P(EitherStore, KeepsWhatWasCommittedAndNothingElse) {
 TEST_P(EitherStore, DropsAllOfACommitThatFailsAndGoesOn) {
   Store store = Open();
   store.PutJob(Job(1));
-  store.PutCredential({"twice", "admin", "ada"});
-  store.PutCredential({"twice", "admin", "bob"});
+  store.PutCredential({"twice", Role::kAdmin, "ada"});
+  store.PutCredential({"twice", Role::kAdmin, "bob"});
   store.FindJob("j-1").IgnoreError();
   store.PutJob(Job(2));
   EXPECT_TRUE(absl::IsInternal(store.Commit()));
@@ -178,7 +178,7 @@ TEST_P(EitherStore, WritesOnlyThePartsOfAJobThatHaveChanged) {
 TEST_P(EitherStore, WritesAgainThePartsOfACommitThatFailed) {
   Store store = Open();
   store.PutJob(LargeJob(1, 3));
-  for (int twice = 0; twice < 2; ++twice) store.PutCredential({"twice", "admin", "ada"});
+  for (int twice = 0; twice < 2; ++twice) store.PutCredential({"twice", Role::kAdmin, "ada"});
   ASSERT_FALSE(store.Commit().ok());
   store.PutJob(LargeJob(1, 3));
   ASSERT_TRUE(store.Commit().ok());
@@ -210,27 +210,10 @@ TEST_P(EitherStore, ReadsAndThenSplitsAJobOfVersion5) {
   EXPECT_EQ(ended_before(1001), 1);
 }
 
-TEST_P(EitherStore, MigratesVersion1) {
+TEST_P(EitherStore, MigratesVersion5Whole) {
   {
     const auto old = *sql::Open(location_);
-    ASSERT_TRUE(MigrateSchema(*old, 1).ok());
-    ASSERT_TRUE(old->Run("INSERT INTO jobs VALUES (1, 'j-1', '', NULL, '', 1, ?)",
-                         {sql::Blob{Job(1).SerializeAsString()}})
-                    .ok());
-  }
-  Store store = Open();
-  JobRecord member = Job(2);
-  member.mutable_sweep()->set_id("s-1");
-  store.PutJob(member);
-  EXPECT_EQ(store.BeginEpoch(absl::UnixEpoch())->unfinished_jobs.size(), 2);
-  EXPECT_EQ(*store.FindSweep("s-1"), "s-1");
-  EXPECT_EQ(*store.database().SchemaVersion(), kSchemaVersion);
-}
-
-TEST_P(EitherStore, MigratesVersion2Whole) {
-  {
-    const auto old = *sql::Open(location_);
-    ASSERT_TRUE(MigrateSchema(*old, 2).ok());
+    ASSERT_TRUE(MigrateSchema(*old, 5).ok());
     old->Change("UPDATE epoch SET value = 41");
     old->Change("INSERT INTO jobs VALUES (1, 'j-1', 'ada', 'once', 'x', 1, ?, 's-1', 'scan')",
                 {sql::Blob{Job(1).SerializeAsString()}});
@@ -238,7 +221,7 @@ TEST_P(EitherStore, MigratesVersion2Whole) {
     NodeRecord node;
     node.mutable_node()->set_name("a");
     old->Change("INSERT INTO nodes VALUES ('a', ?)", {sql::Blob{node.SerializeAsString()}});
-    old->Change("INSERT INTO credentials VALUES ('digest', 'admin', 'ada')");
+    old->Change("INSERT INTO credentials VALUES ('digest', 'admin', 'ada', NULL, NULL)");
     old->Change("INSERT INTO secrets VALUES ('ada', 'KEY', ?, 0)", {sql::Blob{kOddBytes}});
     ASSERT_EQ(old->Commit(), absl::OkStatus());
   }
@@ -254,24 +237,28 @@ TEST_P(EitherStore, MigratesVersion2Whole) {
   EXPECT_TRUE(store.FindRequest("ada", "once")->has_value());
   EXPECT_EQ(*store.FindSweep("scan"), "s-1");
   EXPECT_EQ(store.LoadCredentials()->at(0).token_digest, "digest");
+  EXPECT_EQ(store.LoadCredentials()->at(0).role, Role::kAdmin);
   EXPECT_EQ(store.LoadCredentials()->at(0).expires, absl::InfiniteFuture());
   EXPECT_EQ(*store.FindSecret("ada", "KEY"), kOddBytes);
 }
 
 TEST_P(EitherStore, StaysAtItsVersionIfAMigrationFails) {
   const auto old = *sql::Open(location_);
-  ASSERT_TRUE(MigrateSchema(*old, 1).ok());
-  ASSERT_TRUE(old->RunScript("CREATE TABLE gpu_time (in_the_way INTEGER)").ok());
+  ASSERT_TRUE(MigrateSchema(*old, 5).ok());
+  ASSERT_TRUE(old->RunScript("CREATE INDEX jobs_by_end ON jobs (state)").ok());
   EXPECT_FALSE(Store::Open(location_).ok());
-  EXPECT_EQ(*old->SchemaVersion(), 1);
-  ASSERT_TRUE(old->RunScript("DROP TABLE gpu_time").ok());
+  EXPECT_EQ(*old->SchemaVersion(), 5);
+  ASSERT_TRUE(old->RunScript("DROP INDEX jobs_by_end").ok());
   EXPECT_EQ(Store::Open(location_).status(), absl::OkStatus());
 }
 
-TEST_P(EitherStore, LeavesANewerSchemaAlone) {
-  ASSERT_TRUE(Open().database().Migrate("DROP TABLE secrets;", 999).ok());
-  EXPECT_THAT(Store::Open(location_).status().message(), HasSubstr("newer"));
-  EXPECT_EQ(*(*sql::Open(location_))->SchemaVersion(), 999);
+TEST_P(EitherStore, LeavesANewerOrUnreleasedSchemaAlone) {
+  Store store = Open();
+  for (const auto& [version, advice] : {std::pair(999, "newer"), std::pair(4, "0.1.0")}) {
+    ASSERT_TRUE(store.database().Migrate("DROP TABLE IF EXISTS secrets;", version).ok());
+    EXPECT_THAT(Store::Open(location_).status().message(), HasSubstr(advice));
+    EXPECT_EQ(*(*sql::Open(location_))->SchemaVersion(), version);
+  }
 }
 
 TEST_P(EitherStore, IsBackedUpAsOfOneMomentAndRestoredUnderAHigherEpoch) {

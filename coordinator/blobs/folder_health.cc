@@ -1,4 +1,4 @@
-#include "coordinator/blobs/folder_watch.h"
+#include "coordinator/blobs/folder_health.h"
 
 #include <sys/stat.h>
 
@@ -30,7 +30,7 @@ int ErrorOfTouching(const fs::path& folder) {
 
 }  // namespace
 
-struct FolderWatch::Probe {
+struct FolderHealthCheck::Probe {
   void Run(const std::vector<fs::path>& folders, absl::Duration interval) {
     size_t next = 0;
     do {
@@ -60,16 +60,16 @@ struct FolderWatch::Probe {
   int error ABSL_GUARDED_BY(mutex) = 0;
 };
 
-FolderWatch::FolderWatch(std::vector<fs::path> folders, absl::Duration patience)
+FolderHealthCheck::FolderHealthCheck(std::vector<fs::path> folders, absl::Duration patience)
     : patience_(patience), probe_(std::make_shared<Probe>()) {
   std::thread([probe = probe_, folders = std::move(folders), patience] {
     probe->Run(folders, patience / kProbesWithinPatience);
   }).detach();
 }
 
-FolderWatch::~FolderWatch() { probe_->is_over.Notify(); }
+FolderHealthCheck::~FolderHealthCheck() { probe_->is_over.Notify(); }
 
-absl::Status FolderWatch::Check() const {
+absl::Status FolderHealthCheck::Check() const {
   const absl::MutexLock lock(probe_->mutex);
   const std::optional<Clock::time_point> since = probe_->failing_since;
   if (!since || absl::FromChrono(Clock::now() - *since) < patience_) return absl::OkStatus();

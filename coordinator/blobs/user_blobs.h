@@ -14,12 +14,12 @@
 
 namespace muster {
 
-class Holdings {
+class UserBlobs {
  public:
   using Sizes = absl::flat_hash_map<std::string, int64_t>;  // By digest.
 
   // `blobs` must outlive this object.
-  Holdings(fs::path folder, const BlobStore& blobs) : folder_(std::move(folder)), blobs_(blobs) {}
+  UserBlobs(fs::path folder, const BlobStore& blobs) : folder_(std::move(folder)), blobs_(blobs) {}
 
   // Those of the digests that the user does not hold.
   std::vector<std::string> Lacking(const std::string& user, std::vector<std::string> digests);

@@ -1,4 +1,4 @@
-#include "coordinator/services/after_files.h"
+#include "coordinator/engine/after_files.h"
 
 #include "absl/strings/str_join.h"
 #include "common/files/digest.h"
@@ -17,9 +17,7 @@ void AddListing(const std::string& folder, const Tree& tree, AfterFiles::Files& 
   const std::string digest = DigestOf(bytes);
   files.listings.push_back({folder, digest, std::move(bytes)});
   files.digests.push_back(digest);
-  for (const auto& [path, entry] : tree) {
-    if (entry.has_digest()) files.digests.push_back(entry.digest());
-  }
+  std::ranges::move(ContentOf(tree), std::back_inserter(files.digests));
 }
 
 }  // namespace

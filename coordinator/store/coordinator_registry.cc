@@ -1,4 +1,4 @@
-#include "coordinator/store/roster.h"
+#include "coordinator/store/coordinator_registry.h"
 
 #include "absl/strings/str_cat.h"
 #include "common/config/addresses.h"
@@ -18,15 +18,15 @@ constexpr int64_t kWeekMillis = kMinuteMillis * 60 * 24 * 7;
 
 }  // namespace
 
-Roster::Roster(sql::Database& election, StateFolder folder, Member self)
+CoordinatorRegistry::CoordinatorRegistry(sql::Database& election, StateFolder folder, Member self)
     : election_(election),
       folder_(std::move(folder)),
       self_(std::move(self)),
       challenge_("standby-" + RandomHex(16)) {}
 
-Roster::~Roster() { RemoveAll(folder_.postgres() / challenge_); }
+CoordinatorRegistry::~CoordinatorRegistry() { RemoveAll(folder_.postgres() / challenge_); }
 
-absl::Status Roster::Enter() {
+absl::Status CoordinatorRegistry::Enter() {
   RETURN_IF_ERROR(MakeFolders(folder_.postgres(), 0700));
   RETURN_IF_ERROR(OpenFile(folder_.postgres() / challenge_, O_WRONLY | O_CREAT).status());
   RETURN_IF_ERROR(election_.Run(
@@ -37,13 +37,13 @@ absl::Status Roster::Enter() {
       {self_.seat, self_.address, challenge_, self_.storage_digest, int64_t{kUnjudged}});
 }
 
-absl::Status Roster::StayListed() {
+absl::Status CoordinatorRegistry::StayListed() {
   return election_.Run(absl::StrCat("UPDATE coordinators SET seen_millis = ", kNowMillis,
                                     " WHERE seat = ? AND seen_millis + ? < ", kNowMillis),
                        {self_.seat, kMinuteMillis});
 }
 
-absl::StatusOr<bool> Roster::IsAccepted() {
+absl::StatusOr<bool> CoordinatorRegistry::IsAccepted() {
   RETURN_IF_ERROR(StayListed());
   ASSIGN_OR_RETURN(
       const int64_t verdict,
@@ -62,7 +62,7 @@ absl::StatusOr<bool> Roster::IsAccepted() {
   return verdict == kAccepted;
 }
 
-absl::StatusOr<std::vector<std::string>> Roster::Review() {
+absl::StatusOr<std::vector<std::string>> CoordinatorRegistry::Review() {
   RETURN_IF_ERROR(StayListed());
   std::set<std::string> addresses = {self_.address};
   std::map<std::string, Verdict> verdicts;  // By challenge.

@@ -6,7 +6,7 @@
 
 namespace muster {
 
-class Roster {
+class CoordinatorRegistry {
  public:
   struct Member {
     std::string seat;
@@ -15,9 +15,9 @@ class Roster {
   };
 
   // `election`, from OpenElection, must outlive this object.
-  Roster(sql::Database& election, StateFolder folder, Member self);
-  Roster(const Roster&) = delete;
-  ~Roster();
+  CoordinatorRegistry(sql::Database& election, StateFolder folder, Member self);
+  CoordinatorRegistry(const CoordinatorRegistry&) = delete;
+  ~CoordinatorRegistry();
 
   absl::Status Enter();
   // For a standby. False until the leader has looked; FAILED_PRECONDITION if it refuses this one.

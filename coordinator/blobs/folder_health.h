@@ -11,12 +11,12 @@
 
 namespace muster {
 
-class FolderWatch {
+class FolderHealthCheck {
  public:
   // A folder that is missing or full passes: those have their own messages.
-  FolderWatch(std::vector<fs::path> folders, absl::Duration patience);
+  FolderHealthCheck(std::vector<fs::path> folders, absl::Duration patience);
   // Does not wait for a call that hangs.
-  ~FolderWatch();
+  ~FolderHealthCheck();
 
   // UNAVAILABLE, naming the folder, while one has hung or failed for longer than `patience`.
   absl::Status Check() const;

@@ -1,4 +1,4 @@
-#include "coordinator/blobs/holdings.h"
+#include "coordinator/blobs/user_blobs.h"
 
 #include <fstream>
 
@@ -10,9 +10,9 @@
 namespace muster {
 namespace {
 
-constexpr std::string_view kHoldingsHeading = "muster holdings 1\n";
+constexpr std::string_view kUserBlobsHeading = "muster holdings 1\n";
 
-std::string HoldingLines(const Holdings::Sizes& sizes) {
+std::string SizeLines(const UserBlobs::Sizes& sizes) {
   std::string text;
   for (const auto& [digest, size] : sizes) absl::StrAppend(&text, digest, " ", size, "\n");
   return text;
@@ -20,7 +20,7 @@ std::string HoldingLines(const Holdings::Sizes& sizes) {
 
 }  // namespace
 
-Holdings::OfUser& Holdings::Of(const std::string& user) {
+UserBlobs::OfUser& UserBlobs::Of(const std::string& user) {
   const absl::MutexLock lock(mutex_);
   const auto [entry, is_new] = users_.try_emplace(user);
   // Names that differ in case must stay apart on any file system.
@@ -29,7 +29,7 @@ Holdings::OfUser& Holdings::Of(const std::string& user) {
 }
 
 // A line that is lost or torn costs only an upload.
-void Holdings::Load(OfUser& held) const {
+void UserBlobs::Load(OfUser& held) const {
   if (std::exchange(held.is_loaded, true)) return;
   std::ifstream file(held.file);
   for (std::string line; std::getline(file, line);) {
@@ -42,18 +42,18 @@ void Holdings::Load(OfUser& held) const {
   Prune(held);
 }
 
-void Holdings::Prune(OfUser& held) const {
+void UserBlobs::Prune(OfUser& held) const {
   const auto is_gone = [&](const auto& entry) { return !blobs_.Find(entry.first).ok(); };
   if (blobs_.CheckFoldersAreThere().ok() && absl::erase_if(held.sizes, is_gone) > 0) {
-    WritePrivateFile(held.file, absl::StrCat(kHoldingsHeading, HoldingLines(held.sizes)))
+    WritePrivateFile(held.file, absl::StrCat(kUserBlobsHeading, SizeLines(held.sizes)))
         .IgnoreError();
   }
   held.bytes = 0;
   for (const auto& [digest, size] : held.sizes) held.bytes += size;
 }
 
-std::vector<std::string> Holdings::Lacking(const std::string& user,
-                                           std::vector<std::string> digests) {
+std::vector<std::string> UserBlobs::Lacking(const std::string& user,
+                                            std::vector<std::string> digests) {
   OfUser& held = Of(user);
   const absl::MutexLock lock(held.mutex);
   Load(held);
@@ -61,7 +61,7 @@ std::vector<std::string> Holdings::Lacking(const std::string& user,
   return digests;
 }
 
-absl::Status Holdings::Add(const std::string& user, const Sizes& sizes) {
+absl::Status UserBlobs::Add(const std::string& user, const Sizes& sizes) {
   OfUser& held = Of(user);
   const absl::MutexLock lock(held.mutex);
   Load(held);
@@ -74,15 +74,15 @@ absl::Status Holdings::Add(const std::string& user, const Sizes& sizes) {
   if (added.empty()) return absl::OkStatus();
   if (FileSize(held.file) == 0) {
     RETURN_IF_ERROR(MakeFolders(folder_, 0700));
-    RETURN_IF_ERROR(WritePrivateFile(held.file, kHoldingsHeading));
+    RETURN_IF_ERROR(WritePrivateFile(held.file, kUserBlobsHeading));
   }
   ASSIGN_OR_RETURN(const Fd file, OpenFile(held.file, O_WRONLY | O_APPEND));
   // The empty line ends one that a crash tore.
-  RETURN_IF_ERROR(WriteAll(file, "\n" + HoldingLines(added), held.file));
+  RETURN_IF_ERROR(WriteAll(file, "\n" + SizeLines(added), held.file));
   return ::fdatasync(file.get()) == 0 ? absl::OkStatus() : FileError("write", held.file);
 }
 
-void Holdings::Forget(const std::string& user) {
+void UserBlobs::Forget(const std::string& user) {
   OfUser& held = Of(user);
   const absl::MutexLock lock(held.mutex);
   held.sizes.clear();
@@ -90,14 +90,14 @@ void Holdings::Forget(const std::string& user) {
   if (::unlink(held.file.c_str()) == 0) SyncPath(folder_).IgnoreError();
 }
 
-int64_t Holdings::Bytes(const std::string& user) {
+int64_t UserBlobs::Bytes(const std::string& user) {
   OfUser& held = Of(user);
   const absl::MutexLock lock(held.mutex);
   Load(held);
   return held.bytes;
 }
 
-int64_t Holdings::Recount(const std::string& user) {
+int64_t UserBlobs::Recount(const std::string& user) {
   OfUser& held = Of(user);
   const absl::MutexLock lock(held.mutex);
   Load(held);
