@@ -43,7 +43,7 @@ class Canvas {
     }
   }
 
-  std::string TableRow(int row) const {
+  std::string Row(int row) const {
     std::string text;
     for (int column = 0; column < columns_; ++column) {
       const uint8_t dots = cells_[row * columns_ + column];
@@ -154,7 +154,7 @@ std::string Plot::Render(std::string_view name, int columns, bool may_use_unicod
   Draw(line.spans, whole, canvas);
   for (int row = kRows - 1; row >= 0; --row) {
     const char* axis = !may_use_unicode ? "|" : labels[row].empty() ? "│" : "┤";
-    absl::StrAppendFormat(&text, "%*s %s%s\n", margin, labels[row], axis, canvas.TableRow(row));
+    absl::StrAppendFormat(&text, "%*s %s%s\n", margin, labels[row], axis, canvas.Row(row));
   }
   absl::StrAppendFormat(&text, "%*s %s", margin, "", may_use_unicode ? "└" : "+");
   for (int i = 0; i < width; ++i) text += may_use_unicode ? "─" : "-";

@@ -11,11 +11,11 @@
 namespace muster::cli {
 namespace {
 
-constexpr int kJobsOffered = 200;
+constexpr int kJobsSuggested = 200;
 constexpr absl::Duration kClusterPatience = absl::Seconds(2);
 
 // Words, with what they mean.
-using Offers = std::map<std::string, std::string>;
+using Suggestions = std::map<std::string, std::string>;
 
 // Where the cursor stands.
 struct Cursor {
@@ -79,27 +79,28 @@ void Advance(const std::string& word, Cursor& cursor) {
   if (taker != nullptr && taker->names == "--config") cursor.config = Unquoted(value);
 }
 
-absl::Status OfferJobs(const Client& client, Completion kind, bool with_ids, Offers& offers) {
+absl::Status SuggestJobs(const Client& client, Completion kind, bool with_ids,
+                         Suggestions& suggestions) {
   v1::ListJobsRequest filter;
   if (kind == Completion::kUnfinishedJobsAndSweeps) filter.add_states(Name(JobState::kPending));
   if (kind == Completion::kUnfinishedJobsAndSweeps || kind == Completion::kRunningJobs) {
     filter.add_states(Name(JobState::kRunning));
   }
-  ASSIGN_OR_RETURN(const v1::ListJobsResponse list, client.ListJobs(filter, kJobsOffered));
+  ASSIGN_OR_RETURN(const v1::ListJobsResponse list, client.ListJobs(filter, kJobsSuggested));
   for (const v1::Job& job : list.jobs()) {
     if (kind != Completion::kSweeps) {
-      offers.try_emplace(job.name(), job.state());
-      if (with_ids) offers[job.id()] = job.name() + ", " + job.state();
+      suggestions.try_emplace(job.name(), job.state());
+      if (with_ids) suggestions[job.id()] = job.name() + ", " + job.state();
     }
     if (!job.has_sweep() || kind == Completion::kJobs || kind == Completion::kRunningJobs) continue;
-    offers.try_emplace(job.sweep().name(), "a sweep");
-    if (with_ids) offers[job.sweep().id()] = "the sweep " + job.sweep().name();
+    suggestions.try_emplace(job.sweep().name(), "a sweep");
+    if (with_ids) suggestions[job.sweep().id()] = "the sweep " + job.sweep().name();
   }
   return absl::OkStatus();
 }
 
-absl::Status OfferFromCluster(const Cursor& cursor, Completion kind, bool with_ids,
-                              Offers& offers) {
+absl::Status SuggestFromCluster(const Cursor& cursor, Completion kind, bool with_ids,
+                                Suggestions& suggestions) {
   // A shell must not hang on a cluster that does not answer.
   std::thread([] {
     absl::SleepFor(kClusterPatience);
@@ -109,36 +110,37 @@ absl::Status OfferFromCluster(const Cursor& cursor, Completion kind, bool with_i
                    Client::FromConfig(cursor.config, {.connect_patience = absl::ZeroDuration()}));
   if (kind == Completion::kNodes) {
     ASSIGN_OR_RETURN(const v1::ListNodesResponse list, client.ListNodes());
-    for (const v1::Node& node : list.nodes()) offers[node.name()] = node.state();
+    for (const v1::Node& node : list.nodes()) suggestions[node.name()] = node.state();
   } else if (kind == Completion::kQueues) {
     ASSIGN_OR_RETURN(const v1::ListQueuesResponse list, client.ListQueues());
-    for (const v1::Queue& queue : list.queues()) offers[queue.name()] = "a queue";
+    for (const v1::Queue& queue : list.queues()) suggestions[queue.name()] = "a queue";
   } else if (kind == Completion::kSecrets) {
     ASSIGN_OR_RETURN(const v1::ListSecretsResponse list, client.ListSecrets());
-    for (const v1::Secret& secret : list.secrets()) offers[secret.name()] = "a secret";
+    for (const v1::Secret& secret : list.secrets()) suggestions[secret.name()] = "a secret";
   } else if (kind == Completion::kMetrics) {
     ASSIGN_OR_RETURN(const v1::Job job, client.Get(cursor.first_word));
-    for (const auto& [name, value] : job.progress().metrics()) offers[name] = absl::StrCat(value);
+    for (const auto& [name, value] : job.progress().metrics())
+      suggestions[name] = absl::StrCat(value);
   } else {
-    return OfferJobs(client, kind, with_ids, offers);
+    return SuggestJobs(client, kind, with_ids, suggestions);
   }
   return absl::OkStatus();
 }
 
-Offers OfferFlagsOrCommands(const Command& command, bool wants_flags) {
-  Offers offers;
+Suggestions SuggestFlagsOrCommands(const Command& command, bool wants_flags) {
+  Suggestions suggestions;
   if (!wants_flags) {
     for (const Command& inner : command.subcommands) {
-      if (!inner.summary.empty()) offers[inner.name] = inner.summary;
+      if (!inner.summary.empty()) suggestions[inner.name] = inner.summary;
     }
-    return offers;
+    return suggestions;
   }
-  offers["--help"] = "Describe this command";
+  suggestions["--help"] = "Describe this command";
   for (const Parameter& parameter : command.parameters) {
     if (!parameter.IsFlag() || parameter.help.empty()) continue;
-    for (const std::string& name : NamesOf(parameter)) offers[name] = parameter.help;
+    for (const std::string& name : NamesOf(parameter)) suggestions[name] = parameter.help;
   }
-  return offers;
+  return suggestions;
 }
 
 Result Complete(const std::vector<std::string>& words, const ClusterConfig& /*cluster*/) {
@@ -163,20 +165,20 @@ Result Complete(const std::vector<std::string>& words, const ClusterConfig& /*cl
     return Print("files\n");
   }
 
-  Offers offers;
+  Suggestions suggestions;
   if (parameter == nullptr) {
-    offers = OfferFlagsOrCommands(*cursor.command, wants_flags);
+    suggestions = SuggestFlagsOrCommands(*cursor.command, wants_flags);
   } else if (parameter->completion != Completion::kNothing) {
     // Ids would crowd out the names until one is begun.
-    OfferFromCluster(cursor, parameter->completion, !typed.empty(), offers).IgnoreError();
+    SuggestFromCluster(cursor, parameter->completion, !typed.empty(), suggestions).IgnoreError();
   } else {
     if (parameter->value_name == "A,B" && typed.find(',') != std::string::npos) {
       settle_through(typed.rfind(','));
     }
-    for (const std::string& choice : parameter->choices) offers[choice] = "";
+    for (const std::string& choice : parameter->choices) suggestions[choice] = "";
   }
   std::string answer = "words\n";
-  for (const auto& [word, meaning] : offers) {
+  for (const auto& [word, meaning] : suggestions) {
     if (!word.starts_with(typed) || Printable(word) != word) continue;
     absl::StrAppend(&answer, settled, word, meaning.empty() ? "" : "\t", Printable(meaning), "\n");
   }
