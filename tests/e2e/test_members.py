@@ -142,3 +142,16 @@ def test_a_sweep_is_held_to_the_size_limit_as_filled_in(site):
     site.write("sweep.yaml", {"command": ["echo", "$A$A$A"], "sweep": {"A": ["x", "y" * 900]}})
     refused = site.muster("plan", *site.add_user("ann"), "sweep.yaml", code=None)
     assert "limits.spec_size" in refused.stderr
+
+
+def test_the_limit_counts_only_the_jobs_of_the_queue(site):
+    configure(site, queues={"default": {}, "other": {}})
+    old, new, _ = (
+        site.submit("true", "--queue", queue) for queue in ("default", "default", "other")
+    )
+    listed = site.json("jobs", "--queue", "default")["jobs"]
+    assert [job["id"] for job in listed] == [new, old]
+    for limit, ids in ((1, [new]), (2, [new, old])):
+        shown = site.muster("jobs", "--queue", "default", "--limit", limit)
+        assert [line.split()[0] for line in shown.stdout.splitlines()[1:]] == ids
+        assert ("these are the newest" in shown.stderr) == (limit == 1)
