@@ -3,7 +3,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "common/os/daemon/json_logs.h"
+#include "common/os/daemon/logs.h"
 #include "common/os/network.h"
 #include "common/text/names.h"
 #include "common/text/printable.h"

@@ -11,13 +11,12 @@
 #include "agent/flags.h"
 #include "agent/hardware/inventory.h"
 #include "agent/storage/cache_collector.h"
-#include "agent/uplink/shutdown.h"
 #include "agent/uplink/uplink.h"
 #include "common/files/digest.h"
 #include "common/os/daemon/daemon.h"
-#include "common/os/daemon/json_logs.h"
+#include "common/os/daemon/logs.h"
 #include "common/os/daemon/status_file.h"
-#include "common/os/daemon/text_logs.h"
+#include "common/os/run_program.h"
 #include "common/rpc/channel.h"
 #include "common/status/macros.h"
 #include "common/text/printable.h"
@@ -27,6 +26,17 @@ namespace muster {
 namespace {
 
 constexpr absl::Duration kStatusInterval = absl::Milliseconds(250);
+
+// Whether systemd is stopping the whole machine, and not only the agent. False without systemd.
+bool IsMachineShuttingDown() {
+  // As sd_booted(3) tells.
+  if (::access("/run/systemd/system", F_OK) != 0) return false;
+  const std::optional<fs::path> systemctl = FindProgram("systemctl", {{"PATH", "/usr/bin:/bin"}});
+  if (!systemctl) return false;
+  const absl::StatusOr<ProgramResult> state =
+      RunProgram({.command = {*systemctl, "is-system-running"}, .timeout = absl::Seconds(5)});
+  return state.ok() && state->output.starts_with("stopping");
+}
 
 // Asks the attempts, so that the file goes stale if they are stuck, but never the coordinator.
 Daemon::Stop AwaitStop(const AgentOptions& options, Daemon& daemon, Attempts& attempts,
@@ -77,8 +87,7 @@ bool IsForOneUser(const AgentOptions& options, const Confiner& confiner) {
   FileCache files(accounts.AttemptsFolder().parent_path(), options.cache_bytes);
   files.Trim(absl::InfinitePast());  // So that its size is known.
   hardware.SetDiskCache({[&] { return files.size_bytes(); }, [&] { files.Clear(); }});
-  const CacheCollector collector({options.hardware.cache_folder, options.retention}, files,
-                                 accounts);
+  const CacheCollector collector(options.hardware.cache_folder, options.retention, files, accounts);
   UsageRegistry usage;
   MemoryGuard memory(usage);
   const DiskGuard disk(usage, options.state_folder, [&] { collector.MakeRoom(); });
@@ -174,6 +183,7 @@ absl::StatusOr<ConfinementOptions> ConfinementOf(const AgentOptions& options,
         "the path to the jobs' accounts with chmod");
   }
   confinement.hidden.push_back(accounts.view());
+  confinement.hidden.push_back(fs::absolute(options.hardware.cache_folder));
   const char* config = std::getenv("MUSTER_CONFIG");
   for (const char* file : {options.join_file.c_str(), config}) {
     std::error_code ignored;
@@ -202,7 +212,7 @@ void TellOfConfinement(const AgentOptions& options, const Confiner& confiner) {
 absl::Status RunAgent(AgentOptions options) {
   ::mallopt(M_ARENA_MAX, 1);  // An arena for each thread costs more memory than it saves time.
   Daemon daemon(options.has_lifeline);
-  options.json_logs ? UseJsonLogs(options.has_lifeline) : UseTextLogs();
+  UseLogFormat(options.json_logs, options.has_lifeline);
   ASSIGN_OR_RETURN(const Connection join, LoadConnection(options.join_file));
   CloseToOthers(options.join_file);
   ASSIGN_OR_RETURN(const Fd lock, LockStateFolder(options.state_folder, "agent"));

@@ -13,5 +13,5 @@ target_link_libraries(muster_common
 set_source_files_properties(version.cc PROPERTIES
     COMPILE_DEFINITIONS MUSTER_VERSION="${PROJECT_VERSION}" SKIP_PRECOMPILE_HEADERS ON)
 
-muster_library(muster_json_logs os/daemon/json_logs.cc)
+muster_library(muster_json_logs os/daemon/logs.cc)
 target_link_libraries(muster_json_logs PUBLIC muster_common PRIVATE nlohmann_json::nlohmann_json)

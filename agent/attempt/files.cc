@@ -44,10 +44,7 @@ absl::Status PlaceInputs(const v1::JobSpec& spec, const fs::path& workdir, const
     std::error_code error;
     if (fs::equivalent(link, input.source(), error)) continue;
     RETURN_IF_ERROR(MakeFolders(link.parent_path()));
-    const FolderEntry place = EntryAt(link);
-    if (::symlinkat(input.source().c_str(), place.folder.get(), place.name.c_str()) != 0) {
-      return FileError("link the input", link);
-    }
+    if (!MakeLink(input.source(), link)) return FileError("link the input", link);
   }
   return absl::OkStatus();
 }

@@ -33,8 +33,7 @@ std::optional<Values> ReadFromRanks(const v1::JobSpec& spec, const AttemptFolder
   std::set<std::string> found;
   std::set<std::string> values;
   for (const pid_t id : supervisor::WithRankMark(folder.mark())) {
-    const std::string environment = supervisor::ReadProcFile(id, "environ");
-    for (const std::string_view entry : absl::StrSplit(environment, '\0')) {
+    for (const std::string& entry : supervisor::ReadProcList(id, "environ")) {
       const std::pair<std::string, std::string> variable =
           absl::StrSplit(entry, absl::MaxSplits('=', 1));
       if (!names.contains(variable.first) || variable.second.empty()) continue;

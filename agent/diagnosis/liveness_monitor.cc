@@ -77,7 +77,7 @@ LivenessMonitor::Sample LivenessMonitor::TakeSample(absl::Time now,
                                                     const std::vector<Process>& processes) const {
   Sample sample = {now, {}, FingerprintOfWrites(processes, folder_)};
   for (const Process& process : processes) {
-    sample.used[process.id] = {process.cpu_seconds, process.moved_bytes};
+    sample.used[process.id] = {process.cpu_seconds(), process.moved_bytes};
   }
   return sample;
 }

@@ -3,18 +3,12 @@
 #include <sys/stat.h>
 
 #include "absl/hash/hash.h"
-#include "agent/supervisor/process_tree.h"
 
 namespace muster {
 namespace {
 
 // For each folder and each process, so that a look stays cheap.
 constexpr int kMostFiles = 2000;
-
-int64_t FieldOf(const std::string& text, std::string_view label) {
-  const size_t start = text.find(label);
-  return start == std::string::npos ? 0 : std::strtoll(&text[start + label.size()], nullptr, 10);
-}
 
 bool HasBlockedThread(pid_t id) {
   return std::ranges::any_of(ListFolder(absl::StrCat("/proc/", id, "/task")), [&](auto& thread) {
@@ -26,17 +20,9 @@ bool HasBlockedThread(pid_t id) {
 std::optional<Process> ReadProcess(pid_t id) {
   const std::optional<supervisor::ProcessStat> stat = supervisor::ReadStat(id);
   if (!stat || stat->state == 'Z') return std::nullopt;
-  const std::string io = supervisor::ReadProcFile(id, "io");
-  return Process{.id = id,
-                 .parent = stat->parent,
-                 .name = stat->name,
-                 .state = stat->state,
-                 .is_blocked = HasBlockedThread(id),
-                 .start_ticks = stat->start_ticks,
-                 .cpu_seconds = static_cast<double>(stat->cpu_ticks) /
-                                static_cast<double>(::sysconf(_SC_CLK_TCK)),
-                 .moved_bytes = FieldOf(io, "rchar: ") + FieldOf(io, "wchar: "),
-                 .stored_bytes = FieldOf(io, "\nwrite_bytes: ")};
+  return Process{
+      *stat, id, HasBlockedThread(id), supervisor::BytesMovedBy(id),
+      supervisor::NumberAfter(supervisor::ReadProcFile(id, "io"), "\nwrite_bytes:").value_or(0)};
 }
 
 // From what the kernel remembers, since the server of a dead mount would never answer.

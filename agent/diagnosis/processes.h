@@ -7,20 +7,19 @@
 #include <vector>
 
 #include "agent/attempt/folder.h"
+#include "agent/supervisor/process_tree.h"
 
 namespace muster {
 
-struct Process {
+struct Process : supervisor::ProcessStat {
   pid_t id = 0;
-  pid_t parent = 0;
-  std::string name;
-  char state = '?';         // Of its first thread, as `ps` shows it.
-  bool is_blocked = false;  // Some thread is in an uninterruptible wait.
-  int64_t start_ticks = 0;
-  double cpu_seconds = 0;
+  bool is_blocked = false;   // Some thread is in an uninterruptible wait.
   int64_t moved_bytes = 0;   // Read or written, wherever.
   int64_t stored_bytes = 0;  // Written to disks.
 
+  double cpu_seconds() const {
+    return static_cast<double>(cpu_ticks) / static_cast<double>(::sysconf(_SC_CLK_TCK));
+  }
   bool IsStopped() const { return state == 'T' || state == 't'; }
 };
 

@@ -57,8 +57,7 @@ struct ProcessDump {
 };
 
 std::optional<int> NumberInEnvironment(pid_t id, std::string_view prefix) {
-  const std::string environment = supervisor::ReadProcFile(id, "environ");
-  for (const std::string_view entry : absl::StrSplit(environment, '\0')) {
+  for (const std::string& entry : supervisor::ReadProcList(id, "environ")) {
     int number = 0;
     if (entry.starts_with(prefix) && absl::SimpleAtoi(entry.substr(prefix.size()), &number)) {
       return number;
@@ -87,11 +86,9 @@ std::map<int, std::vector<ProcessDump>> ByRank(const std::vector<Process>& proce
 
 // Without a handler the signal would kill it.
 bool CatchesDumpSignal(pid_t id) {
-  const std::string status = supervisor::ReadProcFile(id, "status");
-  const size_t label = status.find("SigCgt:\t");
-  uint64_t caught = 0;
-  return label != std::string::npos && absl::SimpleHexAtoi(status.substr(label + 8, 16), &caught) &&
-         (caught >> (kDumpSignal - 1) & 1) != 0;
+  const auto caught =
+      supervisor::NumberAfter(supervisor::ReadProcFile(id, "status"), "SigCgt:\t", 16);
+  return (caught.value_or(0) >> (kDumpSignal - 1) & 1) != 0;
 }
 
 // Forks, such as data-loader workers, share their parent's file and are passed over.
@@ -286,7 +283,7 @@ StackDump DumpStacks(const AttemptFolder& folder, const v1::NodeShare& share, Du
       const Process& process = target.process;
       const Process& before = earlier[process.id];
       target.is_idle = process.state == 'S' && before.state == 'S' &&
-                       process.cpu_seconds - before.cpu_seconds <= kIdleCpuSeconds;
+                       process.cpu_seconds() - before.cpu_seconds() <= kIdleCpuSeconds;
       target.dump = OpenDump(process.id, taken);
       if (!target.dump.valid() || (scope == DumpScope::kOnlyIdle && !target.is_idle)) continue;
       (process.IsStopped() ? stopped : running).push_back(&target);

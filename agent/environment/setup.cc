@@ -7,13 +7,13 @@
 #include <set>
 
 #include "absl/strings/strip.h"
-#include "agent/environment/confinement/owner.h"
-#include "agent/environment/unpinned.h"
+#include "agent/environment/confinement/sandbox.h"
 #include "common/files/digest.h"
 #include "common/files/scan.h"
 #include "common/jobs/launch.h"
 #include "common/os/path_jail.h"
 #include "common/status/macros.h"
+#include "re2/re2.h"
 
 namespace muster {
 namespace {
@@ -42,6 +42,33 @@ Snapshot TakeSnapshot(const fs::path& workdir, const v1::JobSpec& spec) {
     }
   }
   return snapshot;
+}
+
+// Whether a script or a list of requirements takes code from a repository's branch, which may have
+// moved by the next job. A commit, or a tag that looks like a version, is taken to stay.
+bool FetchesFromBranch(std::string_view text) {
+  static const LazyRE2 kComment = {R"((?m)(^|\s)#.*$)"};
+  static const LazyRE2 kUrl = {R"re((\b(?:git|hg)\+\w+://[^\s"'#]+))re"};
+  static const LazyRE2 kPinnedUrl = {R"(@([0-9a-f]{7,64}|v?\d+(\.\d+)+([-.]?(a|b|rc|post)\d+)?)$)"};
+  static const LazyRE2 kArchiveOfBranch = {
+      R"(https?://\S+/(refs/heads/|(archive|zipball|tarball|raw)/(main|master)\b))"
+      R"(|raw\.githubusercontent\.com/[^/\s]+/[^/\s]+/(main|master)/)"};
+  static const LazyRE2 kClone = {R"(\bgit\s+(-[cC]\s+\S+\s+)*(clone|pull|fetch)\b)"};
+  static const LazyRE2 kPin = {
+      R"re(\s(checkout|switch|reset|--branch|-b|--revision)[\s=]+(-\S+\s+)*["']?(tags/)?)re"
+      R"re(([0-9a-f]{7,64}|v?\d+(\.\d+)+([-.]?(a|b|rc|post)\d+)?)([\s"';&)]|$))re"};
+  std::string code(text);
+  RE2::GlobalReplace(&code, *kComment, "");
+  std::string url;
+  for (std::string_view rest = code; RE2::FindAndConsume(&rest, *kUrl, &url);) {
+    if (!RE2::PartialMatch(url, *kPinnedUrl)) return true;
+  }
+  const auto count = [&](const RE2& pattern) {
+    int matches = 0;
+    for (std::string_view rest = code; RE2::FindAndConsume(&rest, pattern);) ++matches;
+    return matches;
+  };
+  return count(*kArchiveOfBranch) > 0 || count(*kClone) > count(*kPin);
 }
 
 // Hashes the script, the variables and files that it names, and what those files name in turn:
@@ -194,12 +221,8 @@ absl::Status Replay(const std::vector<std::string>& paths, const fs::path& from,
     if (NormalizedPath(path) != path || !IsInJail((from / path).parent_path())) continue;
     RemoveAll(to / path);
     if (fs::is_directory(status)) RETURN_IF_ERROR(MakeFolders(to / path));
-    if (fs::is_symlink(status)) {
-      const FolderEntry link = EntryAt(to / path);
-      const fs::path target = fs::read_symlink(from / path, error);
-      if (::symlinkat(target.c_str(), link.folder.get(), link.name.c_str()) != 0) {
-        return FileError("write", to / path);
-      }
+    if (fs::is_symlink(status) && !MakeLink(fs::read_symlink(from / path, error), to / path)) {
+      return FileError("write", to / path);
     }
     if (fs::is_regular_file(status)) {
       RETURN_IF_ERROR(CopyFile(from / path, to / path));

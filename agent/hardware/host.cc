@@ -6,9 +6,9 @@
 #include <algorithm>
 #include <vector>
 
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
-#include "agent/hardware/trainer_support.h"
 #include "common/devices/device.h"
 #include "common/os/process.h"
 #include "common/precision/cpu.h"
@@ -60,6 +60,19 @@ int UsableCpus() {
 }
 
 }  // namespace
+
+std::vector<std::string> VendorsTrainerLacks(const fs::path& trainer) {
+  const absl::StatusOr<Fd> file = OpenFile(trainer, O_RDONLY);
+  if (!file.ok()) return {"cpu", "nvidia", "amd", "intel"};
+  // The names are in the dynamic string table, near the start.
+  const std::string start = ReadAt(*file, 0, kMiB, trainer).value_or("");
+  std::vector<std::string> vendors = {"intel"};
+  if (!absl::StrContains(start, "libtorch_cpu.so"))
+    return vendors;  // A wrapper, which may do more.
+  if (!absl::StrContains(start, "libtorch_cuda.so")) vendors.emplace_back("nvidia");
+  if (!absl::StrContains(start, "libtorch_hip.so")) vendors.emplace_back("amd");
+  return vendors;
+}
 
 v1::Node DescribeHost(MachineShare share) {
   const CpuDescription cpu = DescribeHostCpu();

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
+#include <vector>
 
 #include "common/os/files.h"
 #include "muster/v1/nodes.pb.h"
@@ -19,6 +21,10 @@ struct MachineShare {
     return MachineShare{index + 1, count}.FirstOf(total) - FirstOf(total);
   }
 };
+
+// The vendors whose devices this muster-trainer cannot train on, `cpu` too if it is missing. It is
+// told by the libraries that the file names, since starting it takes seconds.
+std::vector<std::string> VendorsTrainerLacks(const fs::path& trainer);
 
 // Its cores, its memory, its CPU device, and what its trainer cannot use.
 v1::Node DescribeHost(MachineShare share = {});

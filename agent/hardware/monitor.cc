@@ -3,7 +3,6 @@
 #include "absl/log/log.h"
 #include "agent/environment/python/inspect.h"
 #include "agent/hardware/masks.h"
-#include "agent/hardware/trainer_support.h"
 #include "common/devices/device.h"
 #include "common/devices/problems.h"
 #include "common/os/steady_clock.h"

@@ -44,9 +44,10 @@ void DeleteOldSetups(const fs::path& folder, absl::Time oldest) {
 
 }  // namespace
 
-CacheCollector::CacheCollector(CacheCollectorOptions options, FileCache& files,
+CacheCollector::CacheCollector(fs::path cache_folder, absl::Duration retention, FileCache& files,
                                const Accounts& accounts)
-    : options_(std::move(options)),
+    : cache_folder_(std::move(cache_folder)),
+      retention_(retention),
       files_(files),
       accounts_(accounts),
       thread_(absl::ZeroDuration(), [this] { return DeleteUnused(); }),
@@ -64,7 +65,7 @@ absl::Duration CacheCollector::WatchDisk() {
 }
 
 void CacheCollector::DeleteSetups(absl::Time oldest) const {
-  DeleteOldSetups(options_.cache_folder / "setups", oldest);
+  DeleteOldSetups(cache_folder_ / "setups", oldest);
   for (const fs::path& folder : ListFolder(accounts_.view() / "users")) {
     const std::optional<UnixIds> ids = accounts_.OwnerOf(folder);
     const Impersonation owner(ids);
@@ -91,11 +92,11 @@ void CacheCollector::MakeRoom() const {
 }
 
 absl::Duration CacheCollector::DeleteUnused() {
-  const absl::Time oldest = absl::Now() - options_.retention;
+  const absl::Time oldest = absl::Now() - retention_;
   files_.Trim(oldest);
   DeleteSetups(oldest);
   ::malloc_trim(0);
-  return CollectionInterval(options_.retention);
+  return CollectionInterval(retention_);
 }
 
 }  // namespace muster

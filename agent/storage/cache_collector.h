@@ -7,17 +7,13 @@
 
 namespace muster {
 
-struct CacheCollectorOptions {
-  fs::path cache_folder;
-  absl::Duration retention = kDefaultRetention;
-};
-
 // Deletes, on a thread of its own, what a node has not used within the retention: cached content,
 // and what `setup` scripts have built. On another, it shrinks the cache as the disk fills.
 class CacheCollector {
  public:
   // `files` and `accounts` must outlive this object.
-  CacheCollector(CacheCollectorOptions options, FileCache& files, const Accounts& accounts);
+  CacheCollector(fs::path cache_folder, absl::Duration retention, FileCache& files,
+                 const Accounts& accounts);
 
   // For a disk that is nearly full: deletes whatever can be made again and no job uses.
   // Thread-safe.
@@ -28,7 +24,8 @@ class CacheCollector {
   absl::Duration WatchDisk();
   void DeleteSetups(absl::Time oldest) const;
 
-  const CacheCollectorOptions options_;
+  const fs::path cache_folder_;
+  const absl::Duration retention_;
   FileCache& files_;
   const Accounts& accounts_;
   int64_t free_before_ = 0;  // WatchDisk's.

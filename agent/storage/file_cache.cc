@@ -127,7 +127,6 @@ absl::Status FileCache::PlaceInput(const Tree& tree, const fs::path& folder, con
 absl::Status FileCache::PlaceEach(const Tree& tree, const fs::path& folder,
                                   const Transfer& transfer,
                                   const std::function<Use(const v1::FileEntry&)>& use_of) {
-  if (folder_.empty()) return transfer.Download(tree, folder);
   Unpacker unpacker(tree, folder);
   RETURN_IF_ERROR(unpacker.Start());
   const Sizes needed = unpacker.Missing();

@@ -20,8 +20,6 @@ class FileCache {
 
   static constexpr int64_t kDefaultCapacityBytes = 100 * kGiB;
 
-  // Keeps nothing.
-  FileCache() = default;
   FileCache(const fs::path& state_folder, int64_t capacity_bytes)
       : folder_(state_folder / "files-v1"), capacity_bytes_(capacity_bytes) {}
 

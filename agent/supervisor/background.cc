@@ -58,7 +58,7 @@ bool IsPython(std::string_view name) { return name.starts_with("python") || name
 // Masked first, or the cut could leave half of a secret.
 std::string CommandOf(const ProcessFacts& facts, const std::vector<std::string>& secrets) {
   std::string command;
-  for (const std::string& word : ArgumentsOf(facts.id)) command += word + " ";
+  for (const std::string& word : ReadProcList(facts.id, "cmdline")) command += word + " ";
   Masker masker(secrets);
   command = masker.Add(command.empty() ? facts.name + " " : command);
   command += masker.Flush();
@@ -237,7 +237,7 @@ void Background::Update(Process& process, const ProcessFacts& facts, double seco
   process.has_framework = process.has_framework || HasFramework(facts.id);
   process.sockets = sockets.UseBy(facts.id);
   // A process that is just ending has neither any more.
-  if (!ArgumentsOf(facts.id).empty()) process.command = CommandOf(facts, plan_.secrets);
+  if (!ReadProcList(facts.id, "cmdline").empty()) process.command = CommandOf(facts, plan_.secrets);
   if (std::string file = ErrorFileOf(facts.id); !file.empty()) process.error_file = std::move(file);
   work = std::min(work, seconds) * (process.IsServer() ? kServerWeight : 1);
   process.work_seconds += work;

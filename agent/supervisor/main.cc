@@ -24,7 +24,6 @@
 #include "agent/supervisor/children.h"
 #include "agent/supervisor/confinement/confinement.h"
 #include "agent/supervisor/folder_watch.h"
-#include "agent/supervisor/more_time.h"
 #include "agent/supervisor/output.h"
 #include "agent/supervisor/process_tree.h"
 #include "agent/supervisor/shell.h"
@@ -345,7 +344,7 @@ class Supervisor {
     if (!deadline_ || is_killing_) return;
     const bool is_outside = place_ == Place::kOutside;
     if (is_outside) for_inside_ += kGiveMoreTime;
-    const Clock::time_point end = Clock::now() + kMoreTime;
+    const Clock::time_point end = Clock::now() + std::chrono::seconds(kMoreTimeSeconds);
     deadline_ = std::max(*deadline_, is_outside ? end + kTeardownTime : end);
   }
 

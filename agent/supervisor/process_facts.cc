@@ -54,19 +54,6 @@ std::optional<ProcessFacts> ReadFacts(pid_t process) {
       .age_seconds = uptime - static_cast<double>(stat->start_ticks) / tick_rate};
 }
 
-std::vector<std::string> ArgumentsOf(pid_t process) {
-  std::istringstream text(ReadProcFile(process, "cmdline"));
-  std::vector<std::string> arguments;
-  for (std::string word; std::getline(text, word, '\0');) arguments.push_back(word);
-  return arguments;
-}
-
-int64_t BytesMovedBy(pid_t process) {
-  // "rchar: 1\nwchar: 2\n..."
-  const std::vector<std::string> words = WordsOf(ReadProcFile(process, "io"));
-  return words.size() < 4 ? 0 : NumberIn(words[1]) + NumberIn(words[3]);
-}
-
 bool HasFramework(pid_t process) {
   constexpr std::string_view kLibraries[] = {"/libtorch", "/jaxlib/", "/libtensorflow"};
   const std::string maps = ReadProcFile(process, "maps");
@@ -81,7 +68,7 @@ std::string ErrorFileOf(pid_t process) {
 }
 
 std::optional<double> SleepOf(pid_t process) {
-  const std::vector<std::string> words = ArgumentsOf(process);
+  const std::vector<std::string> words = ReadProcList(process, "cmdline");
   if (words.size() != 2 || fs::path(words[0]).filename() != "sleep") return std::nullopt;
   char* unit = nullptr;
   const double number = std::strtod(words[1].c_str(), &unit);

@@ -27,11 +27,6 @@ struct ProcessFacts {
 // A zombie has these too. Nothing if the process has gone.
 std::optional<ProcessFacts> ReadFacts(pid_t process);
 
-std::vector<std::string> ArgumentsOf(pid_t process);
-
-// Read or written, wherever.
-int64_t BytesMovedBy(pid_t process);
-
 // Whether it has loaded PyTorch, JAX or TensorFlow.
 bool HasFramework(pid_t process);
 

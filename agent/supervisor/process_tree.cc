@@ -14,6 +14,7 @@
 #include <cstdlib>
 #include <iterator>
 #include <map>
+#include <sstream>
 #include <string_view>
 
 #include "common/os/fd.h"
@@ -117,6 +118,24 @@ std::string ReadProcFile(pid_t process, const char* name) {
     content.append(buffer, size);
   }
   return content;
+}
+
+std::vector<std::string> ReadProcList(pid_t process, const char* name) {
+  std::istringstream text(ReadProcFile(process, name));
+  std::vector<std::string> items;
+  for (std::string item; std::getline(text, item, '\0');) items.push_back(item);
+  return items;
+}
+
+std::optional<int64_t> NumberAfter(const std::string& text, std::string_view label, int base) {
+  const size_t start = text.find(label);
+  if (start == std::string::npos) return std::nullopt;
+  return static_cast<int64_t>(std::strtoull(&text[start + label.size()], nullptr, base));
+}
+
+int64_t BytesMovedBy(pid_t process) {
+  const std::string io = ReadProcFile(process, "io");
+  return NumberAfter(io, "rchar:").value_or(0) + NumberAfter(io, "wchar:").value_or(0);
 }
 
 std::string ProgramOf(pid_t process) {
@@ -224,11 +243,8 @@ void MarkWithRankNumber(int rank) {
 }
 
 std::optional<int> RankNumberOf(pid_t process) {
-  constexpr std::string_view kLabel = "Max realtime timeout";
-  const std::string limits = ReadProcFile(process, "limits");
-  const size_t start = limits.find(kLabel);
-  if (start == std::string::npos) return std::nullopt;
-  const rlim_t limit = std::strtoull(&limits[start + kLabel.size()], nullptr, 10);
+  const rlim_t limit =
+      NumberAfter(ReadProcFile(process, "limits"), "Max realtime timeout").value_or(0);
   if (limit < kRankNumberBase || limit > kRankNumberBase + INT_MAX) return std::nullopt;
   return static_cast<int>(limit - kRankNumberBase);
 }

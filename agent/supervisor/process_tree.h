@@ -66,6 +66,13 @@ class Termination {
 // Empty if the process has gone, or is closed to this user.
 std::string ReadProcFile(pid_t process, const char* name);
 
+// Its "cmdline" or its "environ".
+std::vector<std::string> ReadProcList(pid_t process, const char* name);
+// For such a file's "Label: 123".
+std::optional<int64_t> NumberAfter(const std::string& text, std::string_view label, int base = 10);
+// Read or written, wherever.
+int64_t BytesMovedBy(pid_t process);
+
 // Sends the signal if `is_meant` holds, and never to a later process with the same pid.
 bool SignalIf(pid_t process, int signal, const std::function<bool()>& is_meant);
 

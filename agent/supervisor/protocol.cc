@@ -39,33 +39,67 @@ class Fields {
     return value;
   }
 
-  std::vector<std::string> List() {
-    std::vector<std::string> items;
-    for (int count = Number(); count > 0 && ok_; --count) items.push_back(Text());
-    return items;
-  }
-
  private:
   std::string_view rest_;
   char terminator_;
   bool ok_ = true;
 };
 
-struct Encoder {
-  Encoder& Add(std::string_view field) {
-    bytes.append(field).push_back('\0');
+// Writes values as fields that each end with a NUL, or reads them back. One list of a struct's
+// members serves both ways.
+class Codec {
+ public:
+  Codec() = default;
+  explicit Codec(std::string_view bytes) : input_(std::in_place, bytes, '\0') {}
+
+  Codec& Code(auto&... values) {
+    (Field(values), ...);
     return *this;
   }
+  bool ok() const { return !input_ || input_->ok(); }
+  const std::string& output() const { return output_; }
 
-  Encoder& Add(int64_t number) { return Add(std::to_string(number)); }
-
-  Encoder& Add(const std::vector<std::string>& items) {
-    Add(std::ssize(items));
-    for (const std::string& item : items) Add(item);
-    return *this;
+ private:
+  void Field(std::string& text) {
+    if (!input_) return output_.append(text).push_back('\0');
+    text = input_->Text();
+  }
+  template <typename Scalar>
+    requires std::is_scalar_v<Scalar>
+  void Field(Scalar& number) {
+    if (!input_)
+      return output_.append(std::to_string(static_cast<int64_t>(number))).push_back('\0');
+    number = static_cast<Scalar>(input_->Number<int64_t>());
+  }
+  template <typename Item>
+  void Field(std::vector<Item>& items) {
+    int64_t count = std::ssize(items);
+    Field(count);
+    for (int64_t i = 0; i < count && ok(); ++i) Field(input_ ? items.emplace_back() : items[i]);
+  }
+  template <typename Item>
+  void Field(std::optional<Item>& item) {
+    bool is_set = item.has_value();
+    Field(is_set);
+    if (is_set) Field(item ? *item : item.emplace());
   }
 
-  std::string bytes;
+  void Field(Plan& plan) {
+    Code(plan.grace_ms, plan.lock_count, plan.workdir, plan.command, plan.environment, plan.ranks,
+         plan.search_first, plan.secrets, plan.log_limit_kib, plan.exec_socket,
+         plan.runtime_command, plan.runtime_environment, plan.log, plan.journal, plan.script,
+         plan.job_environment, plan.account, plan.exec_key, plan.confinement);
+  }
+  void Field(Plan::Rank& rank) { Code(rank.number, rank.environment, rank.cpus, rank.cgroups); }
+  void Field(UnixIds& ids) { Code(ids.uid, ids.gid, ids.groups); }
+  void Field(Confinement& c) {
+    Code(c.way, c.hidden, c.own, c.read_only, c.writable, c.has_peers, c.links);
+  }
+  void Field(Confinement::Link& link) { Code(link.path, link.inode); }
+  void Field(ExecStart& start) { Code(start.rank, start.size, start.term, start.command); }
+
+  std::optional<Fields> input_;
+  std::string output_;
 };
 
 bool ReadExactly(int fd, void* into, size_t size) {
@@ -121,74 +155,17 @@ void ApplyLine(const std::string& line, int64_t& time, std::set<int>& ended, Jou
 
 }  // namespace
 
-std::string EncodePlan(const Plan& plan) {
-  Encoder out;
-  out.Add(kPlanTag);
-  out.Add(plan.grace_ms).Add(plan.lock_count).Add(plan.workdir);
-  out.Add(plan.command).Add(plan.environment).Add(std::ssize(plan.ranks));
-  for (const Plan::Rank& rank : plan.ranks) {
-    out.Add(rank.number).Add(rank.environment).Add(std::ssize(rank.cpus));
-    for (const int cpu : rank.cpus) out.Add(cpu);
-    out.Add(rank.cgroups);
-  }
-  out.Add(plan.search_first).Add(plan.secrets).Add(plan.log_limit_kib).Add(plan.exec_socket);
-  out.Add(plan.runtime_command).Add(plan.runtime_environment).Add(plan.log).Add(plan.journal);
-  out.Add(plan.script).Add(plan.job_environment).Add(plan.account ? 1 : 0);
-  if (const std::optional<UnixIds>& ids = plan.account) {
-    out.Add(ids->uid).Add(ids->gid).Add(std::ssize(ids->groups));
-    for (const gid_t group : ids->groups) out.Add(group);
-  }
-  out.Add(plan.exec_key).Add(plan.confinement ? 1 : 0);
-  if (const std::optional<Confinement>& confinement = plan.confinement) {
-    out.Add(static_cast<int>(confinement->way)).Add(confinement->hidden).Add(confinement->own);
-    out.Add(confinement->read_only).Add(confinement->writable);
-    out.Add(confinement->has_peers ? 1 : 0).Add(std::ssize(confinement->links));
-    for (const auto& [path, inode] : confinement->links) out.Add(path).Add(std::to_string(inode));
-  }
-  return out.bytes;
+std::string EncodePlan(Plan plan) {
+  std::string tag(kPlanTag);
+  return Codec().Code(tag, plan).output();
 }
 
 std::optional<Plan> DecodePlan(std::string_view bytes) {
-  Fields fields(bytes, '\0');
-  if (fields.Text() != kPlanTag) return std::nullopt;
-  Plan plan = {fields.Number(), fields.Number(), fields.Text(), fields.List(), fields.List()};
-  for (int count = fields.Number(); count > 0 && fields.ok(); --count) {
-    plan.ranks.push_back({fields.Number(), fields.List()});
-    for (int cpus = fields.Number(); cpus > 0 && fields.ok(); --cpus) {
-      plan.ranks.back().cpus.push_back(fields.Number());
-    }
-    plan.ranks.back().cgroups = fields.List();
-  }
-  plan.search_first = fields.List();
-  plan.secrets = fields.List();
-  plan.log_limit_kib = fields.Number();
-  plan.exec_socket = fields.Text();
-  plan.runtime_command = fields.List();
-  plan.runtime_environment = fields.List();
-  plan.log = fields.Text();
-  plan.journal = fields.Text();
-  plan.script = fields.Text();
-  plan.job_environment = fields.List();
-  if (fields.Number() != 0) {
-    plan.account = UnixIds{fields.Number<uid_t>(), fields.Number<gid_t>()};
-    for (int count = fields.Number(); count > 0 && fields.ok(); --count) {
-      plan.account->groups.push_back(fields.Number<gid_t>());
-    }
-  }
-  plan.exec_key = fields.Text();
-  if (fields.Number() != 0) {
-    plan.confinement = {static_cast<Confinement::Way>(fields.Number()), fields.List(),
-                        fields.List()};
-    plan.confinement->read_only = fields.Text();
-    plan.confinement->writable = fields.List();
-    plan.confinement->has_peers = fields.Number() != 0;
-    for (int count = fields.Number(); count > 0 && fields.ok(); --count) {
-      plan.confinement->links.push_back({fields.Text(), fields.Number<uint64_t>()});
-    }
-  }
-  const bool runs_nothing = plan.command.empty() && plan.script.empty();
-  if (!fields.ok() || runs_nothing || plan.ranks.empty()) return std::nullopt;
-  return plan;
+  std::string tag;
+  Plan plan;
+  const bool is_whole = Codec(bytes).Code(tag, plan).ok() && tag == kPlanTag;
+  const bool runs_nothing = plan.ranks.empty() || (plan.command.empty() && plan.script.empty());
+  return is_whole && !runs_nothing ? std::optional(plan) : std::nullopt;
 }
 
 std::string EncodeExecFrame(const ExecFrame& frame) {
@@ -217,15 +194,11 @@ std::optional<ExecFrame> ReadExecFrame(int fd) {
   return frame;
 }
 
-std::string EncodeExecStart(const ExecStart& start) {
-  return Encoder().Add(start.rank).Add(start.size).Add(start.term).Add(start.command).bytes;
-}
+std::string EncodeExecStart(ExecStart start) { return Codec().Code(start).output(); }
 
 std::optional<ExecStart> DecodeExecStart(std::string_view bytes) {
-  Fields fields(bytes, '\0');
-  ExecStart start = {fields.Number(), fields.Text(), fields.Text(), fields.List()};
-  if (!fields.ok()) return std::nullopt;
-  return start;
+  ExecStart start;
+  return Codec(bytes).Code(start).ok() ? std::optional(start) : std::nullopt;
 }
 
 Fd OpenExecSocket(const std::string& path, int (*attach)(int, const sockaddr*, socklen_t)) {

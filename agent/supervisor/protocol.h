@@ -26,6 +26,9 @@ inline constexpr int kFirstLockFd = 6;
 inline constexpr char kTerminate = 't';
 inline constexpr char kKill = 'k';
 inline constexpr char kFlushAtEnd = 'f';  // The machine is about to go down.
+// Puts off SIGKILL for ranks that are saving, by so little that they end soon if the agent goes.
+inline constexpr char kGiveMoreTime = 'm';
+inline constexpr int kMoreTimeSeconds = 15;
 
 // When a rank fails on a lost connection, the rank at its other end may be just about to exit or to
 // print why. So SIGTERM waits this long.
@@ -103,7 +106,7 @@ struct Plan {
 };
 
 // No text in a plan may hold a NUL.
-std::string EncodePlan(const Plan& plan);
+std::string EncodePlan(Plan plan);
 std::optional<Plan> DecodePlan(std::string_view bytes);
 
 // One message on a supervisor's exec socket.
@@ -135,7 +138,7 @@ std::string EncodeExecFrame(const ExecFrame& frame);
 void WriteExecFrame(int socket, const ExecFrame& frame);
 std::optional<ExecFrame> ReadExecFrame(int fd);
 
-std::string EncodeExecStart(const ExecStart& start);
+std::string EncodeExecStart(ExecStart start);
 std::optional<ExecStart> DecodeExecStart(std::string_view bytes);
 
 // Binds or connects a socket at a path of any length. Invalid if that fails.

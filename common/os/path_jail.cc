@@ -136,6 +136,12 @@ FolderEntry EntryAt(const fs::path& path) {
   return {OpenWithoutLinks(real->parent_path(), O_PATH | O_DIRECTORY), real->filename()};
 }
 
+bool MakeLink(const fs::path& target, const fs::path& place) {
+  const FolderEntry link = EntryAt(place);
+  return link.folder.valid() &&
+         ::symlinkat(target.c_str(), link.folder.get(), link.name.c_str()) == 0;
+}
+
 Fd OpenInJail(const fs::path& path, int flags, mode_t mode) {
   // The job may have laid a FIFO, which must not hold the thread up.
   if ((flags & O_PATH) == 0) flags |= O_NONBLOCK | O_NOCTTY;

@@ -52,6 +52,8 @@ struct FolderEntry {
   std::string name;
 };
 FolderEntry EntryAt(const std::filesystem::path& path);
+// symlink(2), but only within the thread's jail.
+bool MakeLink(const std::filesystem::path& target, const std::filesystem::path& place);
 
 // For a thread that has a jail. They set errno, which is EACCES beyond the jail.
 Fd OpenInJail(const std::filesystem::path& path, int flags, mode_t mode);

@@ -3,7 +3,6 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 #include "agent/attempt/launch/hook_variables.h"
-#include "agent/environment/confinement/shared_inputs.h"
 #include "agent/environment/inherited.h"
 #include "agent/environment/resources/cgroups.h"
 #include "agent/hardware/masks.h"

@@ -12,7 +12,6 @@
 #include "agent/diagnosis/root_cause.h"
 #include "agent/hardware/host.h"
 #include "agent/supervisor/folder_watch.h"
-#include "agent/supervisor/more_time.h"
 #include "common/os/impersonation.h"
 #include "common/os/process.h"
 #include "common/os/signals.h"

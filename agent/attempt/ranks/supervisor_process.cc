@@ -3,7 +3,6 @@
 #include <csignal>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_split.h"
 #include "agent/supervisor/process_tree.h"
 #include "common/os/impersonation.h"
 
@@ -16,8 +15,7 @@ supervisor::ProcessStat StatOf(pid_t process) {
 
 // Empty unless the process is a supervisor.
 std::string FolderOf(pid_t process) {
-  const std::vector<std::string> words =
-      absl::StrSplit(supervisor::ReadProcFile(process, "cmdline"), '\0', absl::SkipEmpty());
+  const std::vector<std::string> words = supervisor::ReadProcList(process, "cmdline");
   return words.size() == 2 && words[0].ends_with("/muster-supervisor") ? words[1] : "";
 }
 

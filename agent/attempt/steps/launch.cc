@@ -1,11 +1,36 @@
 // The steps that end a preparation: with ranks of this agent's, of an earlier one's, or with none.
-#include "agent/attempt/launch/wrapper.h"
 #include "agent/attempt/recovery.h"
 #include "agent/attempt/secrets.h"
 #include "agent/attempt/steps/steps.h"
+#include "common/jobs/command_words.h"
+#include "common/jobs/findings.h"
 #include "common/status/macros.h"
 
 namespace muster::steps {
+namespace {
+
+// A finding, if the launch mode is still a guess and the command runs a script that names a
+// launcher. The copies would find that out too, but only after they had all done what comes first.
+std::optional<v1::Finding> FindWrapper(const v1::Assignment& assignment, const fs::path& workdir) {
+  const v1::JobSpec& spec = assignment.spec();
+  if (!spec.script_findings().default_launch() || LaunchModeOf(spec) != LaunchMode::kPerGpu ||
+      finding::LedTo(spec, spec.launch()) || assignment.world_size() == 1) {
+    return std::nullopt;
+  }
+  for (const std::string_view word : WordsOf(spec.command())) {
+    std::error_code ignored;
+    if (!word.ends_with(".sh") && !word.ends_with(".bash")) continue;
+    if (!fs::is_regular_file(workdir / word, ignored)) continue;
+    if (!NamesLauncher(ReadFile(workdir / word, kMiB).value_or(""))) continue;
+    v1::Finding found;
+    found.set_kind(finding::kWrapper);
+    found.set_evidence(absl::StrCat(Printable(word), " starts a launcher"));
+    return found;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
 
 absl::Status AwaitGang(Startup& start) {
   AttemptState& attempt = start.attempt;

@@ -4,7 +4,6 @@
 #include "absl/strings/str_join.h"
 #include "agent/attempt/steps/steps.h"
 #include "agent/environment/container/access.h"
-#include "agent/environment/container/image_pull.h"
 #include "agent/environment/python/inspect.h"
 #include "agent/environment/python/scripts.h"
 #include "agent/environment/setup.h"

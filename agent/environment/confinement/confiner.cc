@@ -2,7 +2,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "agent/environment/confinement/guest_home.h"
-#include "agent/environment/confinement/owner.h"
 #include "agent/supervisor/confinement/confinement.h"
 #include "agent/supervisor/confinement/landlock.h"
 #include "common/files/digest.h"
@@ -23,17 +22,11 @@ std::optional<int> Try(Way way, const fs::path& folder) {
   return abi >= 0 && abi < supervisor::kConfinedWithAbi ? std::optional(abi) : std::nullopt;
 }
 
-std::vector<fs::path> With(std::vector<fs::path> paths, const fs::path& another) {
-  paths.push_back(another);
-  return paths;
-}
-
 }  // namespace
 
 Confiner::Confiner(const ConfinementOptions& options, const fs::path& state_folder,
                    const fs::path& cache_folder)
-    : cache_folder_(cache_folder),
-      private_paths_(state_folder, With(options.hidden, cache_folder)) {
+    : cache_folder_(cache_folder), private_paths_(state_folder, options.hidden) {
   if (!options.confines) return;
   for (const Way way : {Way::kMountNamespace, Way::kUserNamespace, Way::kAllowList}) {
     if (const std::optional<int> abi = Try(way, state_folder)) {

@@ -15,8 +15,8 @@ namespace muster {
 
 struct ConfinementOptions {
   bool confines = true;
-  bool mixes_users = false;  // Even if it does not confine.
-  std::vector<fs::path> hidden;
+  bool mixes_users = false;      // Even if it does not confine.
+  std::vector<fs::path> hidden;  // With the agent's cache folder.
 };
 
 // Thread-safe.

@@ -95,9 +95,8 @@ void Share(const fs::path& original, const fs::path& place, const fs::path& own_
   if (!MakeFolders(place.parent_path(), 0700).ok()) return;
   if (!text.empty()) {
     WriteToFile(place, text, O_EXCL).IgnoreError();
-  } else if (const FolderEntry link = EntryAt(place); link.folder.valid()) {
-    [[maybe_unused]] const int is_there =
-        ::symlinkat(original.c_str(), link.folder.get(), link.name.c_str());
+  } else {
+    MakeLink(original, place);
   }
 }
 

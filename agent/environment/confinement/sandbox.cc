@@ -1,5 +1,7 @@
 #include "agent/environment/confinement/sandbox.h"
 
+#include <sys/stat.h>
+
 #include <algorithm>
 
 #include "absl/strings/match.h"
@@ -75,14 +77,18 @@ void Mirror(const Sandbox& sandbox, const fs::path& folder, const fs::path& copy
     if (std::ranges::count(sandbox.hidden, path.native()) > 0) continue;
     if (std::ranges::any_of(sandbox.hidden, is_below)) {
       Mirror(sandbox, path, copy / path.filename());
-    } else if (const FolderEntry link = EntryAt(copy / path.filename()); link.folder.valid()) {
-      [[maybe_unused]] const int is_there =
-          ::symlinkat(path.c_str(), link.folder.get(), link.name.c_str());
+    } else {
+      MakeLink(path, copy / path.filename());
     }
   }
 }
 
 }  // namespace
+
+std::string OwnerKeyOf(const v1::Assignment& assignment) {
+  if (assignment.owners_first_job() == 0) return assignment.owner();
+  return absl::StrCat(assignment.owner(), "/", assignment.owners_first_job());
+}
 
 std::string RealPathOf(const fs::path& path) {
   std::error_code ignored;
@@ -122,6 +128,33 @@ void ProtectAccountsHome(const Sandbox& sandbox, const v1::JobSpec& spec,
     if (IsUnder(real, sandbox.read_only_home.native())) confinement.writable.push_back(real);
   }
   confinement.read_only = sandbox.read_only_home;
+}
+
+void ProtectSharedInputs(const v1::JobSpec& spec, const Environment& inherited,
+                         supervisor::Confinement& confinement) {
+  std::vector<std::string> written = confinement.own;
+  written.insert(written.end(), spec.mounts().begin(), spec.mounts().end());
+  written.insert(written.end(), {spec.workdir().path(), spec.checkpoint_dir()});
+  for (const char* name : {"HOME", "HF_HOME"}) {
+    if (inherited.contains(name)) written.push_back(inherited.at(name));
+  }
+  for (const v1::Input& input : spec.inputs()) {
+    if (input.source().empty()) continue;
+    const std::string source = RealPathOf(input.source());
+    const auto is_within = [&](const std::string& path) {
+      return path.starts_with('/') && IsUnder(RealPathOf(path), source);
+    };
+    const auto covers = [&](const std::string& path) { return IsUnder(source, RealPathOf(path)); };
+    if (std::ranges::any_of(written, is_within) || std::ranges::any_of(spec.mounts(), covers)) {
+      continue;
+    }
+    // The dot has autofs mount a folder first.
+    struct stat info = {};
+    if (::stat((source + "/.").c_str(), &info) == 0 ||
+        (::stat(source.c_str(), &info) == 0 && S_ISREG(info.st_mode))) {
+      confinement.links.push_back({source, info.st_ino});
+    }
+  }
 }
 
 Environment EnvironmentIn(const Sandbox& sandbox, Environment inherited, const fs::path& scratch) {

@@ -24,6 +24,9 @@ struct Sandbox {
   bool protects_links() const { return way != supervisor::Confinement::Way::kAllowList; }
 };
 
+// For what a node keeps for a job's owner. It differs for the next holder of a removed user's name.
+std::string OwnerKeyOf(const v1::Assignment& assignment);
+
 // With its links resolved as far as it exists, and no final slash.
 std::string RealPathOf(const fs::path& path);
 
@@ -32,6 +35,11 @@ absl::Status CheckNothingIsHidden(const Sandbox& sandbox, const v1::JobSpec& spe
 
 // Makes a guest's job unable to write to the account's home, but for the paths that it names.
 void ProtectAccountsHome(const Sandbox& sandbox, const v1::JobSpec& spec,
+                         supervisor::Confinement& confinement);
+
+// Has the sources of the job's linked inputs mounted read-only. One stays writable if `mounts`
+// covers it, or if it holds a place that the job must write to, such as its `checkpoint_dir`.
+void ProtectSharedInputs(const v1::JobSpec& spec, const Environment& inherited,
                          supervisor::Confinement& confinement);
 
 // Replaces a guest's HOME, and a HOME or a TMPDIR that the job could not write to. The thread's

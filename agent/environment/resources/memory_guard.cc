@@ -16,27 +16,21 @@ constexpr absl::Duration kMemoryInterval = absl::Seconds(1);
 constexpr absl::Duration kLately = absl::Seconds(10);
 constexpr int kPausesPerMemoryLook = 50;  // So that looking takes 2% of a core at most.
 
-std::optional<int64_t> BytesAfter(const std::string& text, std::string_view label) {
-  const size_t start = text.find(label);
-  if (start == std::string::npos) return std::nullopt;
-  return std::strtoll(&text[start + label.size()], nullptr, 10) * kKiB;
-}
-
 // Without mapped files, which the kernel can drop. A page that forked workers share counts for each
 // of them, unless `divides`, which makes the kernel walk the page tables.
 int64_t BytesHeldBy(const std::vector<pid_t>& processes, bool divides) {
-  int64_t bytes = 0;
+  int64_t kib = 0;
   for (const pid_t process : processes) {
     const std::string rollup = divides ? supervisor::ReadProcFile(process, "smaps_rollup") : "";
-    if (const std::optional<int64_t> own = BytesAfter(rollup, "\nPss_Anon:")) {
-      bytes += *own + BytesAfter(rollup, "\nPss_Shmem:").value_or(0);
+    if (const std::optional<int64_t> own = supervisor::NumberAfter(rollup, "\nPss_Anon:")) {
+      kib += *own + supervisor::NumberAfter(rollup, "\nPss_Shmem:").value_or(0);
       continue;
     }
     const std::string status = supervisor::ReadProcFile(process, "status");
-    bytes += BytesAfter(status, "\nRssAnon:").value_or(0) +
-             BytesAfter(status, "\nRssShmem:").value_or(0);
+    kib += supervisor::NumberAfter(status, "\nRssAnon:").value_or(0) +
+           supervisor::NumberAfter(status, "\nRssShmem:").value_or(0);
   }
-  return bytes;
+  return kib * kKiB;
 }
 
 }  // namespace

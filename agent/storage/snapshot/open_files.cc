@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
-#include <cstdlib>
 #include <functional>
 
 #include "absl/strings/str_cat.h"
@@ -15,12 +14,9 @@ namespace muster {
 namespace {
 
 bool IsUsefulWhileOpen(pid_t id, const fs::path& link) {
-  constexpr std::string_view kLabel = "flags:";
   const std::string descriptor = link.filename();
   const std::string info = supervisor::ReadProcFile(id, ("fdinfo/" + descriptor).c_str());
-  const size_t place = info.find(kLabel);
-  const int64_t flags =
-      place == std::string::npos ? 0 : std::strtol(&info[place + kLabel.size()], nullptr, 8);
+  const int64_t flags = supervisor::NumberAfter(info, "flags:", 8).value_or(0);
   std::error_code ignored;
   const std::string path = fs::read_symlink(link, ignored);
   // Writers of archives read back too.
