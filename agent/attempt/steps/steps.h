@@ -1,10 +1,8 @@
 // The life of an attempt on a node. runner.cc runs these steps in this order, on one thread:
 //
-//   Admit -> LockDevices ... AwaitGang -> Launch -> MonitorRanks -> EndRanks -> Save ->
-//   AwaitDismissal
-//     |        any of which may fail        |          ^                                   |
-//     +--------------> Abandon <------------+        Adopt                                 v
-//                         +--------------------------------------> ScrubOwnFiles -> DisposeOfFolder
+//   Admit, LockDevices, ..., Launch --+--> MonitorRanks, ..., AwaitDismissal --+--> ScrubOwnFiles,
+//     |                       Adopt --+                                        |    DisposeOfFolder
+//     +-- if one fails --> Abandon --------------------------------------------+
 //
 // Between the first step and the last, the thread and those that it starts impersonate the job's
 // account, or are jailed to what the job may see. The agent may exit at any moment, and loses no

@@ -108,6 +108,18 @@ v1::Device& AddDevice(v1::Device device, v1::Node& node) {
   return *node.add_devices() = std::move(device);
 }
 
+v1::Device DescribeCapturedAmdGpu(std::string_view pci_id, const std::string& target,
+                                  const std::string& model, const std::string& pci_address) {
+  GpuFacts facts = {.vendor = Vendor::kAmd,
+                    .pci_id = ParseHex(pci_id).value_or(0) & 0xFFFF,
+                    .model = model.starts_with("0x") ? "" : model,
+                    .pci_address = pci_address};
+  // The id is the safer source: some versions print gfx90a as "gfx9010".
+  if (!AmdChip(facts.pci_id)) facts.arch = absl::AsciiStrToLower(target);
+  if (facts.arch == "gfx9010") facts.arch = "gfx90a";
+  return DescribeGpu(facts);
+}
+
 void AddCapturedAmdDevice(v1::Device device, std::string_view fix, v1::Node& node) {
   device.set_index(node.devices_size());
   if (device.arch().empty()) {

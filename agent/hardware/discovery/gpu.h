@@ -42,6 +42,10 @@ std::string Label(std::string_view text);
 // Adds the device, with a suffix on its id if another has that id already.
 v1::Device& AddDevice(v1::Device device, v1::Node& node);
 
+// For what amd-smi and rocm-smi say of a card, with their faults mended.
+v1::Device DescribeCapturedAmdGpu(std::string_view pci_id, const std::string& target,
+                                  const std::string& model, const std::string& pci_address);
+
 // Adds the next AMD card of a capture. `fix` is the advice if the capture leaves its target open.
 void AddCapturedAmdDevice(v1::Device device, std::string_view fix, v1::Node& node);
 

@@ -6,7 +6,6 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
-#include "agent/hardware/discovery/chips.h"
 #include "agent/hardware/discovery/formats/formats.h"
 #include "agent/hardware/discovery/formats/text.h"
 #include "agent/hardware/discovery/gpu.h"
@@ -109,17 +108,9 @@ absl::StatusOr<int64_t> MemoryOf(const Card& card) {
 }
 
 absl::StatusOr<v1::Device> ReadCard(const Card& card) {
-  GpuFacts facts = {.vendor = Vendor::kAmd,
-                    .pci_id = ParseHex(Get(card, {"asic.deviceid"})).value_or(0) & 0xFFFF,
-                    .model = Get(card, {"asic.marketname"}),
-                    .pci_address = Get(card, {"bus.bdf"})};
-  // The id is the safer source: some versions print gfx90a as "gfx9010".
-  if (!AmdChip(facts.pci_id)) {
-    facts.arch = absl::AsciiStrToLower(Get(card, {"asic.targetgraphicsversion"}));
-  }
-  if (facts.arch == "gfx9010") facts.arch = "gfx90a";
-  if (facts.model.starts_with("0x")) facts.model.clear();
-  v1::Device device = DescribeGpu(facts);
+  v1::Device device = DescribeCapturedAmdGpu(
+      Get(card, {"asic.deviceid"}), Get(card, {"asic.targetgraphicsversion"}),
+      Get(card, {"asic.marketname"}), Get(card, {"bus.bdf"}));
   ASSIGN_OR_RETURN(const int64_t memory, MemoryOf(card));
   device.set_memory_bytes(memory);
   return device;

@@ -17,6 +17,9 @@ inline constexpr int kMaxCapturedDevices = 256;
 
 inline constexpr std::string_view kAmdSmiCaptureFix =
     "on that machine, run `amd-smi static > gpus.txt` and copy all of it";
+inline constexpr std::string_view kRocmSmiCaptureFix =
+    "on that machine, run `rocm-smi -a --showmeminfo vram --json > gpus.json`";
+inline constexpr std::string_view kLspciCaptureFix = "on that machine, run `lspci -nn > pci.txt`";
 
 absl::StatusOr<v1::Node> ReadNvidiaXml(std::string_view text);   // nvidia-smi -q -x
 absl::StatusOr<v1::Node> ReadNvidiaCsv(std::string_view text);   // nvidia-smi --query-gpu

@@ -9,8 +9,6 @@
 namespace muster::discovery {
 namespace {
 
-constexpr std::string_view kListAgain = "on that machine, run `lspci -nn > pci.txt`";
-
 struct Function {
   uint32_t pci_class = 0;
   uint32_t vendor = 0;
@@ -59,7 +57,7 @@ absl::StatusOr<v1::Node> ReadLspci(std::string_view text) {
           absl::StrCat("line ", number,
                        " shows no PCI ids: the capture is cut off, or was made "
                        "without -nn; ",
-                       kListAgain));
+                       kLspciCaptureFix));
     }
     const auto vendor = GpuVendor(function->vendor, function->id, function->pci_class);
     if (!vendor) continue;

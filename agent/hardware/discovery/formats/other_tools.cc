@@ -7,9 +7,6 @@
 namespace muster::discovery {
 
 absl::StatusOr<v1::Node> RefuseOtherTools(std::string_view text) {
-  constexpr std::string_view kListPci = "on that machine, run `lspci -nn > pci.txt`";
-  constexpr std::string_view kRocmSmiFix =
-      "on that machine, run `rocm-smi -a --showmeminfo vram --json > gpus.json`";
   struct Mark {
     std::string_view words;
     std::string_view what;
@@ -22,11 +19,11 @@ absl::StatusOr<v1::Node> RefuseOtherTools(std::string_view text) {
       {"| AMD-SMI ", "amd-smi's table", kAmdSmiCaptureFix},
       {"KFD_ID:", "the output of `amd-smi list`", kAmdSmiCaptureFix},
       {"GFX_ACTIVITY:", "the output of `amd-smi metric`", kAmdSmiCaptureFix},
-      {"ROCm System Management Interface", "rocm-smi's report for people", kRocmSmiFix},
-      {"\ncard0,", "rocm-smi's CSV", kRocmSmiFix},
+      {"ROCm System Management Interface", "rocm-smi's report for people", kRocmSmiCaptureFix},
+      {"\ncard0,", "rocm-smi's CSV", kRocmSmiCaptureFix},
       {"HSA System Attributes", "the output of rocminfo", kAmdSmiCaptureFix},
-      {"SOC UUID", "the output of xpu-smi", kListPci},
-      {"Device ID,Device Name", "the output of xpu-smi", kListPci},
+      {"SOC UUID", "the output of xpu-smi", kLspciCaptureFix},
+      {"Device ID,Device Name", "the output of xpu-smi", kLspciCaptureFix},
   };
   const std::string_view start = text.substr(0, 64 * kKiB);
   for (const auto& [words, what, fix] : kMarks) {

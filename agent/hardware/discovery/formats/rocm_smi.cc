@@ -6,16 +6,12 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "agent/hardware/discovery/chips.h"
 #include "agent/hardware/discovery/formats/formats.h"
 #include "agent/hardware/discovery/formats/text.h"
 #include "agent/hardware/discovery/gpu.h"
 
 namespace muster::discovery {
 namespace {
-
-constexpr std::string_view kReportAgain =
-    "on that machine, run `rocm-smi -a --showmeminfo vram --json > gpus.json`";
 
 // The first of these keys that has a value.
 std::string Get(const nlohmann::json& object, std::initializer_list<std::string_view> keys) {
@@ -54,15 +50,9 @@ void SetReadings(const nlohmann::json& card, v1::Device& device) {
 }
 
 v1::Device ReadCard(const nlohmann::json& card) {
-  GpuFacts facts = {.vendor = Vendor::kAmd,
-                    .pci_id = ParseHex(Get(card, {"Device ID", "GPU ID"})).value_or(0) & 0xFFFF,
-                    .model = Get(card, {"Card Series", "Device Name"}),
-                    .pci_address = Get(card, {"PCI Bus"})};
-  // The id is the safer source: some versions print gfx90a as "gfx9010".
-  if (!AmdChip(facts.pci_id)) facts.arch = absl::AsciiStrToLower(Get(card, {"GFX Version"}));
-  if (facts.arch == "gfx9010") facts.arch = "gfx90a";
-  if (facts.model.starts_with("0x")) facts.model.clear();
-  v1::Device device = DescribeGpu(facts);
+  v1::Device device =
+      DescribeCapturedAmdGpu(Get(card, {"Device ID", "GPU ID"}), Get(card, {"GFX Version"}),
+                             Get(card, {"Card Series", "Device Name"}), Get(card, {"PCI Bus"}));
   SetReadings(card, device);
   return device;
 }
@@ -81,7 +71,7 @@ absl::StatusOr<v1::Node> ReadRocmSmiJson(std::string_view text) {
   const nlohmann::json json = nlohmann::json::parse(object, nullptr, /*allow_exceptions=*/false);
   if (!json.is_object()) {
     return absl::InvalidArgumentError(
-        absl::StrCat("the JSON is cut off or malformed; ", kReportAgain));
+        absl::StrCat("the JSON is cut off or malformed; ", kRocmSmiCaptureFix));
   }
   v1::Node node;
   std::map<int, const nlohmann::json*> cards;
@@ -94,7 +84,7 @@ absl::StatusOr<v1::Node> ReadRocmSmiJson(std::string_view text) {
   if (cards.empty()) return OtherFormat();
   if (cards.size() > kMaxCapturedDevices) return TooManyDevices();
   for (const auto& [number, card] : cards) {
-    AddCapturedAmdDevice(ReadCard(*card), kReportAgain, node);
+    AddCapturedAmdDevice(ReadCard(*card), kRocmSmiCaptureFix, node);
   }
   return node;
 }
