@@ -112,7 +112,7 @@ def test_counters_count_each_thing_once(fleet):
     }
     assert metrics['muster_queue_wait_seconds_count{queue="default"}'] == 2
     assert metrics['muster_rpc_duration_seconds_count{method="JobService/SubmitJob"}'] == 1
-    assert metrics['muster_rpcs_total{code="NOT_FOUND",method="JobService/GetJob"}'] >= 1
+    assert metrics['muster_rpcs_total{code="NOT_FOUND",method="JobService/ShowStatus"}'] >= 1
     assert metrics["muster_store_commit_duration_seconds_sum"] > 0
     assert not re.search(f"a-name|{job['id']}|t4|admin", " ".join(metrics))
 
