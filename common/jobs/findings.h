@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <string_view>
 
+#include "common/jobs/states.h"
 #include "muster/v1/job.pb.h"
 
 namespace muster::finding {
@@ -40,8 +41,9 @@ inline bool LedTo(const v1::JobSpec& spec, std::string_view launch) {
 }
 
 // The kind of the root cause of an attempt that ends for such a finding.
-inline std::string_view CauseOf(std::string_view kind) {
-  return kind == kOverflow ? "overflow" : kind == kNeedsBf16 ? "precision" : "launch";
+inline CauseKind CauseOf(std::string_view kind) {
+  if (kind == kOverflow) return CauseKind::kOverflow;
+  return kind == kNeedsBf16 ? CauseKind::kPrecision : CauseKind::kLaunch;
 }
 
 }  // namespace muster::finding

@@ -94,7 +94,8 @@ TEST(FindPlacement, GivesMigSlicesOnlyToJobsOfOneRank) {
   for (int job = 1; job <= 3; ++job) queue.Add(ShapeOf(MakeSpec(1)), {0, job, "single"});
   const auto is_single = testing::Field(&Start::job_id, "single");
   EXPECT_THAT(Schedule(fleet, queue), ElementsAre(is_single, is_single, is_single));
-  const v1::Explanation why = ExplainWait(ShapeOf(MakeSpec(2)), fleet);
+  const v1::Explanation why =
+      Describe(Explain(scheduler::FleetView::AsItIs(fleet), ShapeOf(MakeSpec(2))));
   EXPECT_EQ(why.obstacles(0).cause(), "slice");
   EXPECT_EQ(why.obstacles(0).gpus(), 2);
 }
@@ -105,7 +106,8 @@ TEST(Explain, TellsACardOutOfServiceFromABusyOne) {
   for (Gpu& gpu : node.gpus) gpu.free = false;
   node.gpus[1].unavailable_reason = "is drained";
   fleet.Put(node);
-  const v1::Explanation why = ExplainWait(ShapeOf(MakeSpec(1)), fleet);
+  const v1::Explanation why =
+      Describe(Explain(scheduler::FleetView::AsItIs(fleet), ShapeOf(MakeSpec(1))));
   ASSERT_EQ(why.obstacles_size(), 2);
   EXPECT_EQ(why.obstacles(0).cause(), "busy");
   EXPECT_EQ(why.obstacles(1).cause(), "unavailable");

@@ -97,7 +97,7 @@ def test_counters_count_each_thing_once(fleet):
     fleet.muster("drain", "a100")
     line = f"{emit(precision='bf16')}; [ $MUSTER_ATTEMPT = 2 ]"
     job = fleet.finish(fleet.submit(line, "--gpus", 1, "--restarts", 1, "--name", "a-name"))
-    fleet.muster("status", "no-such-job", code=None)
+    fleet.muster("stop", "no-such-job", code=None)
     metrics = Site(fleet).metrics()
     counted = {name: value for name, value in metrics.items() if "_total" in name and value}
     goodput = job["goodput"]
@@ -112,7 +112,7 @@ def test_counters_count_each_thing_once(fleet):
     }
     assert metrics['muster_queue_wait_seconds_count{queue="default"}'] == 2
     assert metrics['muster_rpc_duration_seconds_count{method="JobService/SubmitJob"}'] == 1
-    assert metrics['muster_rpcs_total{code="NOT_FOUND",method="JobService/ShowStatus"}'] >= 1
+    assert metrics['muster_rpcs_total{code="NOT_FOUND",method="JobService/StopJob"}'] >= 1
     assert metrics["muster_store_commit_duration_seconds_sum"] > 0
     assert not re.search(f"a-name|{job['id']}|t4|admin", " ".join(metrics))
 

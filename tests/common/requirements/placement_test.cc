@@ -4,8 +4,8 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
-#include "coordinator/core/admission.h"
-#include "coordinator/core/hardware.h"
+#include "coordinator/core/scheduling/admission.h"
+#include "coordinator/core/scheduling/hardware.h"
 #include "coordinator/core/spec/job_file.h"
 #include "tests/coordinator/nodes.h"
 
@@ -68,7 +68,10 @@ std::string Outcome(std::vector<Machine> machines, std::string_view file) {
   const auto job = parsed.ok() ? Admit(parsed->spec(), fleet, {}, false) : parsed.status();
   if (!job.ok()) return std::string(job.status().message());
   const auto placement = FindPlacement(FleetView::AsItIs(fleet), ShapeOf(job->spec));
-  if (!placement) return "waits: " + ExplainWait(ShapeOf(job->spec), fleet).obstacles(0).reason();
+  if (!placement) {
+    const auto why = Describe(Explain(scheduler::FleetView::AsItIs(fleet), ShapeOf(job->spec)));
+    return "waits: " + why.obstacles(0).reason();
+  }
   const scheduler::Share& share = placement->shares.front();
   return absl::StrCat("n", share.node, ":", absl::StrJoin(share.gpus, ","));
 }
@@ -239,7 +242,7 @@ TEST(Requirements, MistakesInAFileGetTheirLine) {
       {"requires: [torch]", "takes cuda, rocm and python"},
       {"requires: {python: " + std::string(257, 'a') + "}", "at most 256 bytes"},
       {"python_env: /opt/a:b/python", "line 1: `python_env`"},
-      {"python_env: a\ntrainer: {data: a.txt}", "uses no Python"},
+      {"python_env: a\ntrainer: {data: a.txt}", "`python_env` is for commands"},
       {"resources: {gpus: 1, arch: 8.0}", "is given per vendor"},
       {"resources:\n  gpus: 1\n  arch:\n    amd: 8.0", "line 4: `resources.arch.amd` must bound"},
       {"resources: {gpus: 1, arch: {intel: xe}}", "is not nvidia or amd"},

@@ -1,4 +1,4 @@
-#include "coordinator/services/printouts.h"
+#include "coordinator/services/jobs/printouts.h"
 
 #include <algorithm>
 
@@ -8,7 +8,7 @@
 #include "common/rpc/time.h"
 #include "common/text/units.h"
 #include "coordinator/blobs/job_files.h"
-#include "coordinator/services/job_streams.h"
+#include "coordinator/services/jobs/job_streams.h"
 #include "coordinator/services/listing.h"
 #include "coordinator/views/narrator.h"
 #include "coordinator/views/phrases.h"

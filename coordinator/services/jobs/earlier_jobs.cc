@@ -1,4 +1,4 @@
-#include "coordinator/services/earlier_jobs.h"
+#include "coordinator/services/jobs/earlier_jobs.h"
 
 #include "absl/strings/str_cat.h"
 #include "common/rpc/errors.h"

@@ -1,8 +1,8 @@
-#include "coordinator/services/job_deletion.h"
+#include "coordinator/services/jobs/job_deletion.h"
 
 #include "absl/strings/str_cat.h"
 #include "common/rpc/errors.h"
-#include "coordinator/services/job_names.h"
+#include "coordinator/services/jobs/job_names.h"
 
 namespace muster {
 namespace {

@@ -1,4 +1,4 @@
-#include "coordinator/services/job_streams.h"
+#include "coordinator/services/jobs/job_streams.h"
 
 #include <fcntl.h>
 #include "absl/strings/str_cat.h"

@@ -1,4 +1,4 @@
-#include "coordinator/services/submit.h"
+#include "coordinator/services/jobs/submit.h"
 
 #include "absl/strings/str_cat.h"
 #include "common/files/digest.h"
@@ -17,7 +17,7 @@
 #include "coordinator/core/spec/job_file.h"
 #include "coordinator/core/spec/sweep.h"
 #include "coordinator/core/spec/trainer.h"
-#include "coordinator/services/earlier_jobs.h"
+#include "coordinator/services/jobs/earlier_jobs.h"
 
 namespace muster {
 namespace {

@@ -1,4 +1,4 @@
-#include "coordinator/services/job_names.h"
+#include "coordinator/services/jobs/job_names.h"
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
