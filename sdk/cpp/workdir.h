@@ -9,7 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "common/files/transfer.h"
-#include "common/files/workdir_scan.h"
+#include "common/files/workdir/workdir_scan.h"
 #include "sdk/cpp/client.h"
 
 namespace muster {

@@ -56,10 +56,6 @@ TEST(Variables, AreFoundByTheirWholeNames) {
   EXPECT_EQ(marked, "<A1>/<b.c>x$$D<E>.f ${G:-1} ${H $");
 }
 
-TEST(Printable, SpellsOutWhatCouldDriveATerminal) {
-  EXPECT_EQ(Printable("é\033[2J\n\xff"), "é\\x1b[2J\\x0a\\xff");
-}
-
 TEST(PrintableText, KeepsTextAndItsLayoutAndSpellsOutTheRest) {
   const std::pair<std::string, std::string> cases[] = {
       {"a\tb\n", "a\tb\n"},

@@ -1,5 +1,5 @@
 // An ignore file, then a path.
-#include "common/files/ignore.h"
+#include "common/files/workdir/ignore.h"
 #include "tests/fuzz/fuzz.h"
 
 namespace muster::fuzz {
