@@ -89,7 +89,7 @@ double TimeCycle(const OwnedState& world, absl::Time now, Decisions& decisions) 
 bool Enact(OwnedState& world, const Decisions& decisions, absl::Time now) {
   world.Apply(decisions, now);
   const absl::btree_set<int64_t> leaving = world.running.leaving();
-  for (const int64_t job : leaving) world.Requeue(job, now, world.running.Find(job)->ticket.saves);
+  for (const int64_t job : leaving) world.Requeue(job, now, world.running.Find(job)->info.saves);
   return !decisions.preemptions.empty();
 }
 

@@ -24,7 +24,7 @@ struct Value {
   bool is_template = false;
 };
 
-// Accepts UTF-8 with or without a byte order mark, UTF-16 with one, and any line ends. Merge keys
+// Accepts what DecodeText does, with any line ends. Merge keys
 // (`<<`) are applied.
 // INVALID_ARGUMENT, with the line, for a syntax error, a repeated key or a second document.
 absl::StatusOr<Value> ParseYaml(std::string_view text, std::string_view file_name);

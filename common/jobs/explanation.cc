@@ -11,7 +11,7 @@ namespace muster {
 bool LeadsWithReason(const v1::Explanation& explanation) {
   if (explanation.reason().empty()) return false;
   return explanation.summary().empty() || !explanation.blocking_job_ids().empty() ||
-         (explanation.wait() != "busy" && explanation.wait() != "hardware");
+         (WaitOf(explanation) != Wait::kBusy && WaitOf(explanation) != Wait::kHardware);
 }
 
 std::string FormatExplanation(const v1::Explanation& explanation) {

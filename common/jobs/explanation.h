@@ -2,9 +2,14 @@
 
 #include <string>
 
+#include "common/jobs/wait.h"
 #include "muster/v1/errors.pb.h"
 
 namespace muster {
+
+inline Wait WaitOf(const v1::Explanation& explanation) {
+  return FromName<Wait>(explanation.wait());
+}
 
 // Whether the job waits for something else than devices, so that its `reason` says the most.
 bool LeadsWithReason(const v1::Explanation& explanation);

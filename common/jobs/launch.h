@@ -27,6 +27,12 @@ inline GuardMode GuardModeOf(const v1::JobSpec& spec) {
   return FromName<GuardMode>(spec.precision_guard());
 }
 
+enum class Repick { kUnset, kNever, kOnRestart, kWhenBetter };
+template <>
+inline constexpr auto kApiWords<Repick> =
+    std::to_array<std::string_view>({"never", "on_restart", "when_better"});
+inline Repick RepickOf(const v1::JobSpec& spec) { return FromName<Repick>(spec.repick()); }
+
 // Whether Muster starts every rank itself, and not just one process on each node.
 inline bool StartsEachRank(const v1::JobSpec& spec) {
   return LaunchModeOf(spec) != LaunchMode::kPerNode && LaunchModeOf(spec) != LaunchMode::kSingle;

@@ -1,35 +1,11 @@
-// Enums for what the API spells as strings. Programs compare the enums, and spell a value only
-// where it enters a message: `job.set_state(Name(JobState::kFailed))`.
-//
-// The first value of each enum stands for an empty string, or for a word that this version does not
-// know. kApiWords lists the words of the other values, in order.
+// The states and outcomes of jobs, attempts and nodes.
 #pragma once
 
-#include <algorithm>
-#include <array>
-#include <string_view>
-
+#include "common/text/api_enum.h"
 #include "muster/v1/job.pb.h"
 #include "muster/v1/nodes.pb.h"
 
 namespace muster {
-
-template <typename Enum>
-inline constexpr std::array<std::string_view, 0> kApiWords;
-
-template <typename Enum>
-concept ApiEnum = !kApiWords<Enum>.empty();
-
-template <ApiEnum Enum>
-constexpr std::string_view Name(Enum value) {
-  return value == Enum() ? "" : kApiWords<Enum>[static_cast<size_t>(value) - 1];
-}
-
-template <ApiEnum Enum>
-constexpr Enum FromName(std::string_view word) {
-  const auto found = std::ranges::find(kApiWords<Enum>, word);
-  return found == kApiWords<Enum>.end() ? Enum() : Enum(found - kApiWords<Enum>.begin() + 1);
-}
 
 // Numbered like the stored JobState.
 enum class JobState { kUnknown, kPending, kRunning, kSucceeded, kFailed, kStopped };
@@ -112,9 +88,6 @@ inline constexpr auto kApiWords<NodeState> =
 
 inline JobState StateOf(const v1::Job& job) { return FromName<JobState>(job.state()); }
 inline NodeState StateOf(const v1::Node& node) { return FromName<NodeState>(node.state()); }
-inline AttemptPhase PhaseOf(const v1::Attempt& attempt) {
-  return FromName<AttemptPhase>(attempt.phase());
-}
 inline AttemptOutcome OutcomeOf(const v1::Attempt& attempt) {
   return FromName<AttemptOutcome>(attempt.outcome());
 }

@@ -92,7 +92,7 @@ void MeasureShares(const Cluster& cluster, prometheus::Registry& registry) {
   for (const auto& [owner, lines] : waiting.by_owner()) {
     prometheus::Gauge& longest = oldest.Add({{"queue", QueueLabel(owner.queue, cluster)}});
     for (const auto& [kind, line] : lines) {
-      const absl::Time since = waiting.Find(line.begin()->second)->ticket.waiting_since;
+      const absl::Time since = waiting.Find(line.begin()->second)->info.waiting_since;
       longest.Set(std::max(longest.Value(), absl::ToDoubleSeconds(cluster.now() - since)));
     }
   }

@@ -39,14 +39,14 @@ void ReportStarts(Draft& draft) {
   const bool others_wait = draft.queue.size() > draft.started().size();
   const absl::Duration min_run = draft.policy.min_run;
   for (const RunningJob& job : draft.started()) {
-    const Ticket& ticket = job.ticket;
+    const JobInfo& info = job.info;
     const absl::Time unprotected = ProtectedUntil(job, draft.policy);
-    if (ticket.MayBeVictim() && others_wait && !draft.policy.queues.empty()) {
+    if (info.MayBeVictim() && others_wait && !draft.policy.queues.empty()) {
       draft.WakeAt(draft.now + absl::Seconds(1));
-    } else if (ticket.moves || (ticket.preemptible && others_wait)) {
-      draft.WakeAt(unprotected + (ticket.StopsCheaply() ? min_run : absl::Seconds(1)));
+    } else if (info.moves || (info.preemptible && others_wait)) {
+      draft.WakeAt(unprotected + (info.StopsCheaply() ? min_run : absl::Seconds(1)));
     }
-    if (job.shape->gpus < ticket.most_gpus) draft.WakeAt(unprotected + min_run);
+    if (job.shape->gpus < info.most_gpus) draft.WakeAt(unprotected + min_run);
     draft.WakeAt(job.start.deadline);
     draft.decisions.starts.push_back(job.start);
   }
@@ -61,7 +61,7 @@ Decisions Cycle::Run(size_t depth) {
   backfill.RecallEarlier(nominees);
   size_t blocked = 0;
   ServeInOrder(draft, demands, depth, [&](const Job& job, Demand& demand) {
-    if (nominees.contains(job.ticket.sequence)) return TurnResult::kServed;
+    if (nominees.contains(job.info.sequence)) return TurnResult::kServed;
     const bool is_served = backfill.WhileYielding(
         {draft, job, demand}, [&](const Waiter& waiter) { return StartOrMakeRoom(*this, waiter); });
     if (is_served) return TurnResult::kServed;

@@ -41,7 +41,7 @@ bool Demands::MarkHopeless() {
 
 bool Demands::IsBf16Wanted(const Job& job, const Option& option) {
   // No cards need be kept back from a job that can be taken off them at little cost.
-  const bool gives_way = job.ticket.preemptible && job.ticket.StopsCheaply() && job.ticket.moves;
+  const bool gives_way = job.info.preemptible && job.info.StopsCheaply() && job.info.moves;
   return (!gives_way && Bf16IsScarce(draft_.view, option.classes)) ||
          std::ranges::any_of(option.classes, [&](ClassId id) { return IsAwaitedForBf16(id); });
 }

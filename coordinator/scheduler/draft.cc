@@ -21,14 +21,14 @@ double& Draft::UsageOf(std::string_view user) {
 void Draft::Charge(const Job& job, const Placement& placement, int change) {
   view.Change(job, placement, change);
   const ClassCounts classes = ClassesOf(fleet, placement);
-  QuotaOf(job.ticket.queue).Hold(job.ticket, classes, change);
-  double& usage = UsageOf(job.ticket.user);
+  QuotaOf(job.info.queue).Hold(job.info, classes, change);
+  double& usage = UsageOf(job.info.user);
   for (const auto& [id, gpus] : classes) usage += change * gpus * fleet.speed(id) * kSecondsAhead;
   usage += change * CpuWeightOf(fleet, *job.shape, placement) * kSecondsAhead;
 }
 
 void Draft::Begin(const Job& job, Start start) {
-  has_elastic_start_ |= job.ticket.most_gpus > job.shape->gpus;
+  has_elastic_start_ |= job.info.most_gpus > job.shape->gpus;
   Charge(job, start.placement, 1);
   Job sized = Resized(job, GpusOf(start.placement));
   RunningJob& added =

@@ -22,7 +22,7 @@ class Draft : public State {
   // What the user's fair share is judged by. The reference stays valid, and up to date.
   double& UsageOf(std::string_view user);
   bool IsLeaving(const RunningJob& job) const {
-    return job.leaving || (!stopped_.empty() && stopped_.contains(job.ticket.sequence));
+    return job.leaving || (!stopped_.empty() && stopped_.contains(job.info.sequence));
   }
   bool IsAnyLeaving() const { return !running.leaving().empty() || !stopped_.empty(); }
 
@@ -30,7 +30,7 @@ class Draft : public State {
   void Charge(const Job& job, const Placement& placement, int change);
   // Likewise counts a job's GPUs as about to be free.
   void MarkLeaving(const RunningJob& job, int change) {
-    QuotaOf(job.ticket.queue).Add(job.ticket.user, job.classes, {.leaving = change});
+    QuotaOf(job.info.queue).Add(job.info.user, job.classes, {.leaving = change});
   }
 
   void Begin(const Job& job, Start start);

@@ -40,7 +40,7 @@ void OwnedState::End(int64_t sequence, absl::Time now) {
 void OwnedState::Requeue(int64_t sequence, absl::Time now, bool saved) {
   const RunningJob& job = *running.Find(sequence);
   Mark(fleet, job, job.start.placement, /*busy=*/false);
-  queue.Add(*Resized(job, job.LeastGpus()).shape, TicketAfter(job, now, saved));
+  queue.Add(*Resized(job, job.LeastGpus()).shape, JobInfoAfter(job, now, saved));
   running.Remove(sequence, now);
 }
 

@@ -6,47 +6,47 @@
 namespace muster::scheduler {
 
 Queue::Kind Queue::KindOf(const Job& job) {
-  const Ticket& ticket = job.ticket;
+  const JobInfo& info = job.info;
   const bool has_clocks =
-      ticket.fallback_after > absl::ZeroDuration() || ticket.time_limit < absl::InfiniteDuration();
+      info.fallback_after > absl::ZeroDuration() || info.time_limit < absl::InfiniteDuration();
   return {.shape = job.shape.get(),
-          .preemptible = ticket.preemptible,
-          .may_borrow_reserved = ticket.MayBorrowReserved(),
+          .preemptible = info.preemptible,
+          .may_borrow_reserved = info.MayBorrowReserved(),
           .attained_service = AttainedService(job),
-          .fallback_after = ticket.fallback_after,
-          .time_limit = ticket.time_limit,
-          .only_job = has_clocks && ticket.ran > absl::ZeroDuration() ? ticket.sequence : -1};
+          .fallback_after = info.fallback_after,
+          .time_limit = info.time_limit,
+          .only_job = has_clocks && info.ran > absl::ZeroDuration() ? info.sequence : -1};
 }
 
 Job Resized(Job job, int gpus) {
   if (gpus == job.shape->gpus) return job;
   Shape shape = *job.shape;
   shape.gpus = gpus;
-  return {std::make_shared<const Shape>(std::move(shape)), std::move(job.ticket)};
+  return {std::make_shared<const Shape>(std::move(shape)), std::move(job.info)};
 }
 
 absl::Duration AttainedService(const Job& job) {
-  const absl::Duration served = job.ticket.ran * job.shape->gpus;
+  const absl::Duration served = job.info.ran * job.shape->gpus;
   if (served <= absl::ZeroDuration()) return absl::ZeroDuration();
   const uint64_t minutes = std::min<int64_t>(absl::ToInt64Minutes(served), int64_t{1} << 40);
   return absl::Minutes(static_cast<int64_t>(std::bit_ceil(minutes + 1)));
 }
 
 Queue::Owner Queue::OwnerOf(const Job& job) {
-  return {job.ticket.queue, job.ticket.user, job.ticket.priority, job.ticket.by_plain_user};
+  return {job.info.queue, job.info.user, job.info.priority, job.info.by_plain_user};
 }
 
 Queue::Place Queue::PlaceOf(const Job& job) {
-  return {job.ticket.waiting_since + job.ticket.ran * job.shape->gpus, job.ticket.sequence};
+  return {job.info.waiting_since + job.info.ran * job.shape->gpus, job.info.sequence};
 }
 
-void Queue::Add(const Shape& shape, Ticket ticket) {
-  const int64_t sequence = ticket.sequence;
+void Queue::Add(const Shape& shape, JobInfo info) {
+  const int64_t sequence = info.sequence;
   OfShape& of_shape = shapes_[shape];
   if (of_shape.shape == nullptr) of_shape.shape = std::make_shared<const Shape>(shape);
   ++of_shape.jobs;  // First, so that the removal cannot take this entry with it.
   Remove(sequence);
-  const Job& job = jobs_[sequence] = {of_shape.shape, std::move(ticket)};
+  const Job& job = jobs_[sequence] = {of_shape.shape, std::move(info)};
   const Owner owner = OwnerOf(job);
   Line& line = by_owner_[owner][KindOf(job)];
   Heads& heads = heads_[owner];

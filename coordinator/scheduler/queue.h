@@ -18,7 +18,7 @@ namespace muster::scheduler {
 inline constexpr char kDefaultQueue[] = "default";
 
 // All that the policy knows of a job besides its shape.
-struct Ticket {
+struct JobInfo {
   int priority = 0;
   int64_t sequence = 0;  // Unique; rises with submission. It names the job in every index.
   std::string job_id;
@@ -35,7 +35,7 @@ struct Ticket {
   // An elastic job waits as the least, and gets up to the most. Both are 0 for any other.
   int least_gpus = 0;
   int most_gpus = 0;
-  // Its earlier attempts, as TicketAfter counts them.
+  // Its earlier attempts, as JobInfoAfter counts them.
   int interruptions = 0;
   absl::Duration ran;          // Whose work was kept.
   absl::Duration lost;         // Whose work was not.
@@ -52,9 +52,9 @@ struct Ticket {
 
 struct Job {
   std::shared_ptr<const Shape> shape;
-  Ticket ticket;
+  JobInfo info;
 
-  int LeastGpus() const { return ticket.least_gpus > 0 ? ticket.least_gpus : shape->gpus; }
+  int LeastGpus() const { return info.least_gpus > 0 ? info.least_gpus : shape->gpus; }
 };
 
 // The job with another number of GPUs.
@@ -98,7 +98,7 @@ class Queue {
   };
 
   // Replaces any job of the same sequence.
-  void Add(const Shape& shape, Ticket ticket);
+  void Add(const Shape& shape, JobInfo info);
   void Remove(int64_t sequence);
 
   // Null if it does not wait. Valid until it is removed.

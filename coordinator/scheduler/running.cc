@@ -32,28 +32,28 @@ const typename Map::mapped_type& FindOrEmpty(const Map& map, std::string_view ke
 
 }  // namespace
 
-Ticket TicketAfter(const RunningJob& job, absl::Time now, bool saved_on_signal) {
-  Ticket ticket = job.ticket;
+JobInfo JobInfoAfter(const RunningJob& job, absl::Time now, bool saved_on_signal) {
+  JobInfo info = job.info;
   const absl::Time kept_until = saved_on_signal ? now : job.saved_at;
-  ticket.waiting_since = now;
-  ticket.saves = saved_on_signal;
-  ticket.ran += kept_until - job.started_at;
-  ticket.lost += now - kept_until;
-  ++ticket.interruptions;
-  return ticket;
+  info.waiting_since = now;
+  info.saves = saved_on_signal;
+  info.ran += kept_until - job.started_at;
+  info.lost += now - kept_until;
+  ++info.interruptions;
+  return info;
 }
 
 Running::Peers Running::Peers::Of(const Job& job) {
-  const Ticket& ticket = job.ticket;
-  return {ticket.queue,   ticket.priority,    job.shape->gpus,     ticket.StopsCheaply(),
-          ticket.resumes, ticket.preemptible, ticket.by_plain_user};
+  const JobInfo& info = job.info;
+  return {info.queue,   info.priority,    job.shape->gpus,   info.StopsCheaply(),
+          info.resumes, info.preemptible, info.by_plain_user};
 }
 
 void Running::Add(Job job, Start start, const Fleet& fleet, absl::Time now) {
-  const int64_t sequence = job.ticket.sequence;
+  const int64_t sequence = job.info.sequence;
   Remove(sequence, now);
   DropNomination(sequence);
-  if (job.ticket.most_gpus > 0) job = Resized(std::move(job), GpusOf(start.placement));
+  if (job.info.most_gpus > 0) job = Resized(std::move(job), GpusOf(start.placement));
   RunningJob& added = jobs_[sequence] = {std::move(job), std::move(start), now, now};
   added.classes = ClassesOf(fleet, added.start.placement);
   std::ranges::sort(added.classes, {}, [&](auto c) { return std::pair(fleet.speed(c.first), c); });
@@ -61,10 +61,10 @@ void Running::Add(Job job, Start start, const Fleet& fleet, absl::Time now) {
   on_node_.resize(fleet.nodes().size());
   classes_.resize(fleet.class_count());
   for (const Share& share : added.start.placement.shares) on_node_[share.node].push_back(sequence);
-  usage_.Hold(added.ticket.user, added.speed, now);
+  usage_.Hold(added.info.user, added.speed, now);
   added.cpu_weight = CpuWeightOf(fleet, *added.shape, added.start.placement);
-  usage_.HoldCpus(added.ticket.user, added.cpu_weight, now);
-  of_user_[added.ticket.user].insert(sequence);
+  usage_.HoldCpus(added.info.user, added.cpu_weight, now);
+  of_user_[added.info.user].insert(sequence);
   Index(added, /*adds=*/true);
 }
 
@@ -79,12 +79,12 @@ void Running::Update(int64_t sequence, absl::FunctionRef<void(RunningJob&)> chan
 void Running::NoteSave(int64_t sequence, absl::Time now, bool on_signal) {
   Update(sequence, [&](RunningJob& job) {
     job.saved_at = now;
-    job.ticket.saves = on_signal;
+    job.info.saves = on_signal;
   });
 }
 
 void Running::NoteResumes(int64_t sequence, bool resumes) {
-  Update(sequence, [&](RunningJob& job) { job.ticket.resumes = resumes; });
+  Update(sequence, [&](RunningJob& job) { job.info.resumes = resumes; });
 }
 
 void Running::Leave(int64_t sequence) {
@@ -96,9 +96,9 @@ void Running::Remove(int64_t sequence, absl::Time now) {
   if (found == jobs_.end()) return;
   const RunningJob& job = found->second;
   Index(job, /*adds=*/false);
-  usage_.Hold(job.ticket.user, -job.speed, now);
-  usage_.HoldCpus(job.ticket.user, -job.cpu_weight, now);
-  of_user_[job.ticket.user].erase(sequence);
+  usage_.Hold(job.info.user, -job.speed, now);
+  usage_.HoldCpus(job.info.user, -job.cpu_weight, now);
+  of_user_[job.info.user].erase(sequence);
   for (const Share& share : job.start.placement.shares) std::erase(on_node_[share.node], sequence);
   jobs_.erase(found);
 }
@@ -120,39 +120,39 @@ void Running::Apply(const Decisions& decisions, const Queue& queue) {
 }
 
 void Running::Index(const RunningJob& job, bool adds) {
-  const Ticket& ticket = job.ticket;
-  std::vector<Held>& held = held_[ticket.queue];
+  const JobInfo& info = job.info;
+  std::vector<Held>& held = held_[info.queue];
   held.resize(classes_.size());
-  Held& of_user = held_by_user_[ticket.queue][ticket.user];
+  Held& of_user = held_by_user_[info.queue][info.user];
   for (const auto& [id, gpus] : job.classes) {
     const int change = adds ? gpus : -gpus;
     for (Held* count : {&held[id], &of_user}) {
       count->all += change;
       if (job.leaving) count->leaving += change;
-      if (!ticket.preemptible) count->fixed += change;
+      if (!info.preemptible) count->fixed += change;
     }
   }
-  if (job.leaving) return Toggle(leaving_, ticket.sequence, adds);
+  if (job.leaving) return Toggle(leaving_, info.sequence, adds);
   // Of those that save, the one that has run longest; of the others, the one that loses least.
-  const absl::Time order = ticket.StopsCheaply()
-                               ? job.started_at - ticket.ran
+  const absl::Time order = info.StopsCheaply()
+                               ? job.started_at - info.ran
                                : absl::UnixEpoch() - (job.KeptUntil() - absl::UnixEpoch());
   for (const auto& [id, gpus] : job.classes) {
-    if (ticket.MayBeVictim()) {
-      ToggleIn(classes_[id].preemptible, Peers::Of(job), order, ticket.sequence, adds);
+    if (info.MayBeVictim()) {
+      ToggleIn(classes_[id].preemptible, Peers::Of(job), order, info.sequence, adds);
     }
     if (job.start.deadline < absl::InfiniteFuture()) {
-      Toggle(classes_[id].deadlines, {job.start.deadline, ticket.sequence}, adds);
+      Toggle(classes_[id].deadlines, {job.start.deadline, info.sequence}, adds);
     }
   }
   if (job.start.backfills != kNoJob) {
-    Toggle(backfills_, {job.start.backfills, ticket.sequence}, adds);
+    Toggle(backfills_, {job.start.backfills, info.sequence}, adds);
   }
-  if (ticket.resumes && job.shape->gpus < ticket.most_gpus) Toggle(growers_, ticket.sequence, adds);
-  if (ticket.moves && ticket.StopsCheaply() && !job.classes.empty()) {
+  if (info.resumes && job.shape->gpus < info.most_gpus) Toggle(growers_, info.sequence, adds);
+  if (info.moves && info.StopsCheaply() && !job.classes.empty()) {
     const auto movers = movers_.try_emplace(*job.shape).first;
     ToggleIn(movers->second, {job.start.placement.precision, job.classes.front().first},
-             job.started_at, ticket.sequence, adds);
+             job.started_at, info.sequence, adds);
     if (movers->second.empty()) movers_.erase(movers);
   }
 }

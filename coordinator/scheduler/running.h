@@ -28,11 +28,11 @@ struct RunningJob : Job {
   double cpu_weight = 0;
 
   // Where it would go on from, if it saved no more.
-  absl::Time KeptUntil() const { return ticket.resumes ? saved_at : started_at; }
+  absl::Time KeptUntil() const { return info.resumes ? saved_at : started_at; }
 };
 
-// The ticket with which a job that was preempted or moved waits again.
-Ticket TicketAfter(const RunningJob& job, absl::Time now, bool saved_on_signal);
+// What the policy knows of a preempted or moved job once it waits again.
+JobInfo JobInfoAfter(const RunningJob& job, absl::Time now, bool saved_on_signal);
 
 // The outcome of a Preemption: devices that are kept for a job while its victims leave.
 struct Nomination {

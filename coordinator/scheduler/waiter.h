@@ -14,10 +14,10 @@ struct Waiter {
   Draft& draft;
   const Job& job;
   Demand& demand;
-  const Ticket& ticket = job.ticket;
+  const JobInfo& info = job.info;
   const Shape& shape = *job.shape;
   Placer& placer = demand.placer;
-  QueueQuota& quota = draft.QuotaOf(ticket.queue);
+  QueueQuota& quota = draft.QuotaOf(info.queue);
   bool is_yielding = false;  // The last cycle's reservations of some other jobs are kept from it.
 
   Limit LimitOn(const Option& option) const;
@@ -36,11 +36,11 @@ struct Waiter {
 
   // If it started now.
   absl::Time Deadline() const {
-    const absl::Duration limit = std::min(ticket.time_limit, quota.rules().time_limit);
-    return draft.now + std::max(limit - ticket.ran, absl::Seconds(1));
+    const absl::Duration limit = std::min(info.time_limit, quota.rules().time_limit);
+    return draft.now + std::max(limit - info.ran, absl::Seconds(1));
   }
   Start StartOn(Placement placement, int64_t backfills = kNoJob) const {
-    return {ticket.job_id, std::move(placement), ticket.sequence, Deadline(), backfills};
+    return {info.job_id, std::move(placement), info.sequence, Deadline(), backfills};
   }
 };
 

@@ -56,7 +56,7 @@ absl::Status GetUsage(Engine& engine, const v1::GetUsageRequest& request,
   RETURN_IF_ERROR(engine.Read([&](EngineState& state) {
     const scheduler::Running& all = state.cluster.scheduler_state().running;
     for (const auto& [sequence, running] : all.jobs()) {
-      const JobRecord& job = *state.cluster.FindJob(running.ticket.job_id);
+      const JobRecord& job = *state.cluster.FindJob(running.info.job_id);
       std::ranges::for_each(UnbookedUsage(job, state.cluster.now()), add);
     }
     return state.store.VisitUsage(first_hour, end_hour, add);

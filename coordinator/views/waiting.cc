@@ -12,7 +12,9 @@
 namespace muster::views {
 namespace {
 
-bool IsPreempting(const v1::Explanation& explanation) { return explanation.wait() == "evicting"; }
+bool IsPreempting(const v1::Explanation& explanation) {
+  return WaitOf(explanation) == Wait::kEvicting;
+}
 
 // With what the scheduler foresees before the hint. No final line end.
 std::string DescribeWait(v1::Explanation explanation, const v1::Audience& audience,

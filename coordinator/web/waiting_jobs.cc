@@ -47,7 +47,7 @@ absl::Status ListWaitingJobs(EngineState& state, v1::ListWaitingJobsResponse& re
   }
   JobViewer viewer(state.cluster);
   for (const auto& [priority, place] : first) {
-    AddWaiting(*state.cluster.FindJob(queue.Find(place.second)->ticket.job_id), viewer, response);
+    AddWaiting(*state.cluster.FindJob(queue.Find(place.second)->info.job_id), viewer, response);
   }
   const auto has_room = [&] { return std::cmp_less(response.jobs_size(), kMaxWaitingJobs); };
   if (!has_room()) return absl::OkStatus();

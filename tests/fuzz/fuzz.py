@@ -83,11 +83,7 @@ def write_ninja_file(tree: Path, folder: Path) -> None:
     compiler += ["-fclang-abi-compat=17", "-DNDEBUG", "-DNDEBUG_SANITIZER", "-DPROTOBUF_USE_DLLS"]
     linker = [*clang, f"-fsanitize=fuzzer,{SANITIZERS}", "-fuse-ld=mold", "-Wl,--as-needed"]
     linker += [f"-L{toolchain / 'lib'}", f"-Wl,-rpath,{toolchain / 'lib'}"]
-    archives = [
-        path
-        for part in ("agent", "common", "coordinator", "proto", "simulator")
-        for path in sorted(tree.glob(f"{part}/**/libmuster_*.a"))
-    ]
+    archives = sorted(tree.glob("**/libmuster_*.a"))
     libraries = [str(path) for path in toolchain.glob("lib/libabsl_*.so")]
     libraries += [f"-l{name}" for name in LIBRARIES.split()]
     lines = [

@@ -116,10 +116,10 @@ v1::ListQueuesResponse DescribeShares(const Cluster& cluster) {
     }
   }
   for (const auto& [sequence, job] : state.running.jobs()) {
-    v1::Queue& queue = queues[job.ticket.queue];
+    v1::Queue& queue = queues[job.info.queue];
     queue.set_running_jobs(queue.running_jobs() + 1);
     if (!job.shape->wants_gpus()) continue;
-    v1::UserShare& user = users[job.ticket.user];
+    v1::UserShare& user = users[job.info.user];
     user.set_used_gpus(user.used_gpus() + job.shape->gpus);
   }
   double all_hours = 0;

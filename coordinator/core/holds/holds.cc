@@ -1,12 +1,13 @@
 #include "coordinator/core/holds/holds.h"
 
 #include "absl/strings/str_cat.h"
+#include "common/jobs/wait.h"
 #include "common/rpc/time.h"
 #include "common/text/units.h"
 #include "common/text/words.h"
 #include "coordinator/core/jobs/accounting.h"
 #include "coordinator/core/jobs/verdict.h"
-#include "coordinator/core/scheduling/ticket.h"
+#include "coordinator/core/scheduling/job_info.h"
 
 namespace muster {
 namespace {
@@ -33,9 +34,9 @@ absl::Duration PatienceWithLostNodes(const JobRecord& job) {
   return ran < absl::Minutes(1) ? absl::ZeroDuration() : std::min(ran / 10, kLongest);
 }
 
-v1::Explanation HoldFor(std::string_view wait, std::string_view summary) {
+v1::Explanation HoldFor(Wait wait, std::string_view summary) {
   v1::Explanation hold;
-  hold.set_wait(wait);
+  hold.set_wait(Name(wait));
   hold.set_summary(summary);
   return hold;
 }
@@ -90,21 +91,23 @@ void Holds::Release(absl::Time now, Reconciler reconcile) {
 }
 
 std::optional<v1::Explanation> Holds::Explain(const JobRecord& job, absl::Time now) const {
-  if (!job.awaited_job_ids().empty()) return HoldFor("after", dependencies_.Describe(job));
+  if (!job.awaited_job_ids().empty()) return HoldFor(Wait::kAfter, dependencies_.Describe(job));
   if (sweeps_.IsWaiting(SweepGroup(job), job)) {
-    return HoldFor("sweep", absl::StrCat("its sweep runs ", Count(job.sweep().max_running(), "job"),
-                                         " at a time"));
+    return HoldFor(
+        Wait::kSweep,
+        absl::StrCat("its sweep runs ", Count(job.sweep().max_running(), "job"), " at a time"));
   }
   if (const auto other = checkpoint_dirs_.AdmittedInstead(CheckpointDirGroup(job), job)) {
-    return HoldFor("after", absl::StrCat("job ", *other,
-                                         " has the same `checkpoint_dir`, so it comes after that "
-                                         "one; to run beside it, give it a folder of its own"));
+    return HoldFor(Wait::kAfter,
+                   absl::StrCat("job ", *other,
+                                " has the same `checkpoint_dir`, so it comes after that "
+                                "one; to run beside it, give it a folder of its own"));
   }
   const auto end = backoff_ends_.find(job.id());
   if (end == backoff_ends_.end() || end->second <= now) return std::nullopt;
   const absl::Duration backoff = BackoffOf(job);
   v1::Explanation hold =
-      HoldFor("backoff",
+      HoldFor(Wait::kBackoff,
               backoff > absl::ZeroDuration()
                   ? absl::StrCat("it keeps failing at once, so it waits ", FormatElapsed(backoff),
                                  " before it restarts")

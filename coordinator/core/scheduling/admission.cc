@@ -59,7 +59,7 @@ void FillInDefaults(Admitted& job, const Fleet& fleet,
   v1::JobSpec& spec = job.spec;
   spec.set_queue(std::string(QueueOf(spec)));
   if (spec.name().empty()) spec.set_name(DefaultName(spec));
-  if (spec.repick().empty() && spec.has_trainer()) spec.set_repick("on_restart");
+  if (spec.repick().empty() && spec.has_trainer()) spec.set_repick(Name(Repick::kOnRestart));
   FillInKeyDefaults(spec);
   spec.set_checkpoint_dir(NormalizedCheckpointDir(spec.checkpoint_dir()).value_or(""));
   v1::Resources& resources = *spec.mutable_resources();
@@ -155,10 +155,10 @@ absl::Status CheckQueue(Admitted& job, const scheduler::Policy& policy) {
 
 bool QueueAllows(const v1::JobSpec& spec, const scheduler::Shape& shape, bool preemptible,
                  const Fleet& fleet, const ClusterOptions& options) {
-  const scheduler::Ticket ticket = {.queue = spec.queue(), .preemptible = preemptible};
-  return options.policy.queues.empty() || RulesAllow(fleet, options.policy, shape, ticket) ||
+  const scheduler::JobInfo info = {.queue = spec.queue(), .preemptible = preemptible};
+  return options.policy.queues.empty() || RulesAllow(fleet, options.policy, shape, info) ||
          std::ranges::any_of(options.pools, [&](const scheduler::NodePool& pool) {
-           return RulesAllow(*pool.fleet, options.policy, WithoutSoftware(shape), ticket);
+           return RulesAllow(*pool.fleet, options.policy, WithoutSoftware(shape), info);
          });
 }
 

@@ -8,7 +8,7 @@
 #include "coordinator/core/nodes/bad_node_detector.h"
 #include "coordinator/core/scheduling/admission.h"
 #include "coordinator/core/scheduling/hardware.h"
-#include "coordinator/core/scheduling/ticket.h"
+#include "coordinator/core/scheduling/job_info.h"
 #include "coordinator/scheduler/sharing/queue_quota.h"
 
 namespace muster {
@@ -54,7 +54,7 @@ void Dispatcher::DropNomination(const JobRecord& job) {
 void Dispatcher::AddToQueue(const JobRecord& job, absl::Time now) {
   scheduler::Job waiting = AsWaiting(job, now);
   paths_.Want(waiting.shape->software.paths, now);
-  queue_.Add(*waiting.shape, std::move(waiting.ticket));
+  queue_.Add(*waiting.shape, std::move(waiting.info));
   changes_.needs_scheduling = true;
 }
 
@@ -71,7 +71,7 @@ void Dispatcher::AvoidSuspect(const JobRecord& job) {
   const auto elsewhere = FindPlacement(view, shape);
   if (!elsewhere || Name(elsewhere->precision) != attempt.placement().precision()) return;
   DropNomination(job);
-  queue_.Add(shape, queued.ticket);
+  queue_.Add(shape, queued.info);
   avoiding_.insert(job.id());
 }
 
@@ -88,14 +88,14 @@ std::shared_ptr<const scheduler::Shape> Dispatcher::UpdateRunning(JobRecord& job
     running_.Leave(sequence);
     changes_.needs_scheduling = true;
   }
-  if (const bool resumes = Resumes(job); resumes != running.ticket.resumes) {
+  if (const bool resumes = Resumes(job); resumes != running.info.resumes) {
     running_.NoteResumes(sequence, resumes);
     changes_.needs_scheduling = true;
   }
   if (const absl::Time saved = FromProto(attempt.checkpoint_time());
       attempt.has_checkpoint_time() &&
       std::exchange(noted_checkpoints_[sequence], saved) != saved) {
-    running_.NoteSave(sequence, now, running.ticket.saves);
+    running_.NoteSave(sequence, now, running.info.saves);
     changes_.needs_scheduling = true;
   }
   return running.shape;
@@ -104,7 +104,7 @@ std::shared_ptr<const scheduler::Shape> Dispatcher::UpdateRunning(JobRecord& job
 void Dispatcher::Relocate(const LiveNode& node, absl::Time now) {
   const std::span<const int64_t> here = running_.On(node.id);
   for (const int64_t sequence : std::vector(here.begin(), here.end())) {
-    JobRecord& job = jobs_.At(running_.Find(sequence)->ticket.job_id).record;
+    JobRecord& job = jobs_.At(running_.Find(sequence)->info.job_id).record;
     running_.Remove(sequence, now);
     UpdateRunning(job, now);
   }
@@ -133,7 +133,7 @@ void Dispatcher::AddToRunning(const JobRecord& job, absl::Time now) {
   const absl::Time saved = noted_checkpoints_[job.sequence()] =
       FromProto(attempt.checkpoint_time());
   running_.NoteSave(job.sequence(), std::min(saved, now),
-                    running_.Find(job.sequence())->ticket.saves);
+                    running_.Find(job.sequence())->info.saves);
 }
 
 void Dispatcher::FreeDevices(JobRecord& job, absl::Time now) {
@@ -170,7 +170,7 @@ void Dispatcher::RunCycle(absl::Time now, Reconciler reconcile) {
   wake_at_ = decisions.is_partial ? std::min(decisions.wake_at, full_cycle_due) : decisions.wake_at;
   running_.Apply(decisions, queue_);
   for (const int64_t sequence : decisions.timed_out) {
-    LiveJob& job = jobs_.At(running_.Find(sequence)->ticket.job_id);
+    LiveJob& job = jobs_.At(running_.Find(sequence)->info.job_id);
     EndAtTimeLimit(job.record, now);
     reconcile(job);
   }
@@ -252,13 +252,13 @@ bool Dispatcher::MayRetakeDevices(const JobRecord& job) const {
 
 scheduler::Job Dispatcher::AsWaiting(const JobRecord& job, absl::Time now) const {
   scheduler::Shape shape = ShapeOf(job);
-  scheduler::Ticket ticket = TicketOf(job, now);
-  if (ticket.fallback_after > absl::ZeroDuration()) {
+  scheduler::JobInfo info = JobInfoOf(job, now);
+  if (info.fallback_after > absl::ZeroDuration()) {
     scheduler::Shape strict = shape;
     strict.precisions.resize(1);
-    ticket.awaits_pool = FindPool(options_.pools, strict) != nullptr;
+    info.awaits_pool = FindPool(options_.pools, strict) != nullptr;
   }
-  return {std::make_shared<const scheduler::Shape>(std::move(shape)), std::move(ticket)};
+  return {std::make_shared<const scheduler::Shape>(std::move(shape)), std::move(info)};
 }
 
 v1::Placement Dispatcher::WithDevices(const scheduler::Placement& placement,

@@ -138,7 +138,7 @@ scheduler::Shape ShapeOf(const v1::JobSpec& spec) {
 scheduler::Shape ShapeOf(const JobRecord& job) {
   scheduler::Shape shape = ShapeOf(job.spec());
   if (job.fp16_overflowed()) RuleOutFp16(shape);
-  if (job.spec().repick() != "never") return shape;
+  if (RepickOf(job.spec()) != Repick::kNever) return shape;
   // The precision is fixed by the last attempt whose ranks may have computed in it.
   for (const AttemptRecord& attempt : job.attempts() | std::views::reverse) {
     const bool kept_nothing =

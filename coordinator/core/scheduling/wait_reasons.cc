@@ -15,7 +15,7 @@ constexpr size_t kMaxNodesCountedAfresh = 256;
 constexpr absl::Duration kSummaryLifetimePerNode = absl::Milliseconds(2);
 
 bool LacksDevices(const scheduler::Forecast& forecast) {
-  return forecast.wait == scheduler::Wait::kHardware || forecast.wait == scheduler::Wait::kBusy;
+  return forecast.wait == Wait::kHardware || forecast.wait == Wait::kBusy;
 }
 
 }  // namespace
@@ -24,16 +24,16 @@ void WaitReasons::SetWait(const scheduler::Shape& shape, const scheduler::Foreca
                           v1::Explanation& explanation) const {
   explanation.set_wait(Name(forecast.wait));
   explanation.set_reason(forecast.reason);
-  if (forecast.wait != scheduler::Wait::kHardware) return;
+  if (forecast.wait != Wait::kHardware) return;
   if (const scheduler::NodePool* pool = FindPool(options_.pools, shape)) {
-    explanation.set_wait("pool");
+    explanation.set_wait(Name(Wait::kPool));
     explanation.set_reason(absl::StrCat("it waits for pool ", pool->name, " to grow"));
   }
 }
 
 v1::Explanation WaitReasons::Explain(const scheduler::Shape& shape,
                                      const scheduler::Forecast& forecast) const {
-  const bool lacks_hardware = forecast.wait == scheduler::Wait::kHardware;
+  const bool lacks_hardware = forecast.wait == Wait::kHardware;
   scheduler::FleetView view = scheduler::FleetView::AsItIs(fleet_);
   view.SeeAs(forecast.user);
   scheduler::Explanation counted =

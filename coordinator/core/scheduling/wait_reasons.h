@@ -29,7 +29,7 @@ class WaitReasons {
 
   const scheduler::Fleet& fleet_;
   const ClusterOptions& options_;
-  mutable std::map<std::pair<scheduler::Shape, scheduler::Wait>, std::string> summaries_;
+  mutable std::map<std::pair<scheduler::Shape, Wait>, std::string> summaries_;
   mutable absl::Time summaries_since_;
 };
 

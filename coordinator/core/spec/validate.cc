@@ -77,9 +77,10 @@ class RelationChecker {
   }
 
   void CheckLaunch() {
-    Require(spec_.launch() != "single" || (resources_.nodes() <= 1 && resources_.procs() <= 1),
+    Require(LaunchModeOf(spec_) != LaunchMode::kSingle ||
+                (resources_.nodes() <= 1 && resources_.procs() <= 1),
             "launch", "is `single`, one process on one node; remove `resources.nodes` and `procs`");
-    Require(spec_.launch() != "per-node" || !resources_.uneven(), "resources.uneven",
+    Require(LaunchModeOf(spec_) != LaunchMode::kPerNode || !resources_.uneven(), "resources.uneven",
             "does not go with `launch: per-node`, since launchers need equal nodes");
   }
 
@@ -98,7 +99,7 @@ class RelationChecker {
     if (min == 0) return;
     Require(min > 0 && min <= max, "resources.gpus",
             absl::StrCat("has a `min` of ", min, ", which must be from 1 to its `max` of ", max));
-    Require(spec_.launch() != "single" || min == max, "launch",
+    Require(LaunchModeOf(spec_) != LaunchMode::kSingle || min == max, "launch",
             "is `single`, one process that cannot change its size; give `resources.gpus` as one "
             "number");
     Require(

@@ -39,7 +39,7 @@ std::vector<Share> SharesButForOthers(const FleetView& view, Placer& placer, con
 std::vector<std::string> IdsOf(const Running& running, const std::set<int64_t>& sequences) {
   std::vector<std::string> ids;
   ids.reserve(sequences.size());
-  for (const int64_t sequence : sequences) ids.push_back(running.Find(sequence)->ticket.job_id);
+  for (const int64_t sequence : sequences) ids.push_back(running.Find(sequence)->info.job_id);
   return ids;
 }
 
@@ -52,7 +52,7 @@ std::optional<Blockers> OtherUsers(const State& state, const std::string& user,
     if (!node.tenants.HasOtherThan(user, /*counts_saving=*/true)) continue;
     nodes.push_back(node.name);
     for (const int64_t sequence : state.running.On(share.node)) {
-      if (state.running.Find(sequence)->ticket.user != user) jobs.insert(sequence);
+      if (state.running.Find(sequence)->info.user != user) jobs.insert(sequence);
     }
   }
   if (nodes.empty()) return std::nullopt;
@@ -97,7 +97,7 @@ std::optional<Blockers> FindBlockers(const State& state, const Job& job, Placer&
   if (!job.shape->wants_host() && !state.fleet.has_one_user_nodes()) return std::nullopt;
   const std::vector<Share> shares =
       SharesButForOthers(FleetView::AsItIs(state.fleet), placer, option);
-  if (auto others = OtherUsers(state, job.ticket.user, shares)) return others;
+  if (auto others = OtherUsers(state, job.info.user, shares)) return others;
   return Holders(state, *job.shape, shares);
 }
 

@@ -43,7 +43,7 @@ std::optional<absl::Time> EstimateStart(const State& state, Decisions decisions,
       if (job.start.deadline <= now) {
         world.End(leaver, now);
       } else {
-        world.Requeue(leaver, now, job.ticket.saves);
+        world.Requeue(leaver, now, job.info.saves);
       }
     }
     if (leaving.empty()) now = decisions.wake_at;
@@ -65,11 +65,11 @@ int PlaceInLine(const State& state, const Job& job, const Decisions& decisions, 
   absl::flat_hash_set<int64_t> starting;
   for (const Start& start : decisions.starts) starting.insert(start.sequence);
   const Standing standing = StandingOf(draft, own, Queue::OwnerOf(job), Queue::PlaceOf(job));
-  const QueueRules& rules = state.policy.RulesOf(job.ticket.queue);
-  const int own_priority = rules.PriorityOf(job.ticket.priority, job.ticket.by_plain_user).own;
+  const QueueRules& rules = state.policy.RulesOf(job.info.queue);
+  const int own_priority = rules.PriorityOf(job.info.priority, job.info.by_plain_user).own;
   int place = 1;
   for (const auto& [owner, lines] : state.queue.by_owner()) {
-    const bool is_own = owner.user == job.ticket.user && owner.queue == job.ticket.queue;
+    const bool is_own = owner.user == job.info.user && owner.queue == job.info.queue;
     const int lead =
         is_own ? rules.PriorityOf(owner.priority, owner.by_plain_user).own - own_priority : 0;
     for (const auto& [kind, line] : lines) {
@@ -111,8 +111,8 @@ const Job* FindHolder(const Cycle& cycle, const Waiter& waiter) {
 }
 
 std::pair<Wait, std::string> Diagnose(const Cycle& cycle, const Waiter& waiter) {
-  const Ticket& ticket = waiter.ticket;
-  waiter.draft.view.SeeAs(ticket.user);
+  const JobInfo& info = waiter.info;
+  waiter.draft.view.SeeAs(info.user);
   const int gpus = waiter.shape.gpus;
   Placer& placer = waiter.placer;
   bool is_possible = false;
@@ -122,18 +122,18 @@ std::pair<Wait, std::string> Diagnose(const Cycle& cycle, const Waiter& waiter) 
   for (const Option& option : placer.options()) {
     if (!placer.IsPossible(option)) continue;
     is_possible = true;
-    if (!waiter.quota.EverAllows(option.classes, gpus, ticket.preemptible)) continue;
+    if (!waiter.quota.EverAllows(option.classes, gpus, info.preemptible)) continue;
     is_allowed = true;
     const Limit limit = waiter.LimitOn(option);
     furthest = std::max(furthest, std::optional(limit));
     if (!of_free && placer.Place(waiter.draft.view, option)) of_free = limit;
   }
-  const std::string queue = "queue " + ticket.queue;
+  const std::string queue = "queue " + info.queue;
   if (!is_possible) return {Wait::kHardware, "no known nodes could run it"};
   if (!is_allowed) {
     return {Wait::kRules,
             absl::StrCat(queue, " does not allow ", Count(gpus, "GPU"), " of a model that suits it",
-                         ticket.preemptible ? "" : " to a job that is not preemptible")};
+                         info.preemptible ? "" : " to a job that is not preemptible")};
   }
   switch (of_free.value_or(*furthest)) {
     case Limit::kOptOut:
@@ -142,12 +142,12 @@ std::pair<Wait, std::string> Diagnose(const Cycle& cycle, const Waiter& waiter) 
       return {Wait::kQuota, absl::StrCat(queue, " holds ", Count(waiter.quota.total().all, "GPU"),
                                          ", and ", gpus, " more would pass a maximum")};
     case Limit::kUserMaximum:
-      return {Wait::kQuota, absl::StrCat(ticket.user, " holds ",
-                                         Count(waiter.quota.HeldBy(ticket.user).all, "GPU"), " in ",
-                                         queue, ", and ", gpus, " more would pass its maximum of ",
-                                         waiter.quota.rules().max_per_user, " for one user")};
+      return {Wait::kQuota,
+              absl::StrCat(info.user, " holds ", Count(waiter.quota.HeldBy(info.user).all, "GPU"),
+                           " in ", queue, ", and ", gpus, " more would pass its maximum of ",
+                           waiter.quota.rules().max_per_user, " for one user")};
     case Limit::kFallback: {
-      const absl::Duration left = ticket.waiting_since + ticket.fallback_after - waiter.draft.now;
+      const absl::Duration left = info.waiting_since + info.fallback_after - waiter.draft.now;
       return {Wait::kFirstChoice,
               absl::StrCat("it waits for ", Name(waiter.shape.precisions.front()),
                            left < absl::InfiniteDuration()
@@ -158,8 +158,8 @@ std::pair<Wait, std::string> Diagnose(const Cycle& cycle, const Waiter& waiter) 
       break;
   }
   const Job* holder = FindHolder(cycle, waiter);
-  if (holder != nullptr && holder->ticket.sequence != ticket.sequence) {
-    return {Wait::kHeld, "the free devices that suit it are kept for job " + holder->ticket.job_id};
+  if (holder != nullptr && holder->info.sequence != info.sequence) {
+    return {Wait::kHeld, "the free devices that suit it are kept for job " + holder->info.job_id};
   }
   return {Wait::kBusy, "too few devices that suit it are free"};
 }
@@ -177,7 +177,7 @@ void NameBlockers(const Waiter& waiter, Forecast& forecast) {
 
 std::string MildestChange(Cycle& cycle, const Job& job, const Decisions& decisions) {
   Draft& draft = cycle.draft;
-  cycle.backfill.Unreserve(job.ticket.sequence);
+  cycle.backfill.Unreserve(job.info.sequence);
   const auto place = [&](const Job& changed) -> std::optional<Placement> {
     Demand demand(draft.fleet, *changed.shape);
     std::optional<Start> start = cycle.backfill.FindStart({draft, changed, demand});
@@ -186,44 +186,36 @@ std::string MildestChange(Cycle& cycle, const Job& job, const Decisions& decisio
   std::vector<std::pair<std::string, Job>> changes;
   const auto add_time_limit = [&](absl::Duration limit) {
     const int64_t minutes = absl::ToInt64Minutes(limit);
-    changes.emplace_back(absl::StrCat("`time_limit: ", minutes, "m`"), job)
-        .second.ticket.time_limit = absl::Minutes(minutes);
+    changes.emplace_back(absl::StrCat("`time_limit: ", minutes, "m`"), job).second.info.time_limit =
+        absl::Minutes(minutes);
   };
-  changes.emplace_back("`fallback_after: 0s`", job).second.ticket.fallback_after = {};
+  changes.emplace_back("`fallback_after: 0s`", job).second.info.fallback_after = {};
   for (const BackfillReservation& reservation : decisions.reservations) {
     const absl::Duration gap = absl::Floor(reservation.start - draft.now, absl::Minutes(1));
     if (gap < absl::Minutes(1) || gap == absl::InfiniteDuration()) continue;
-    add_time_limit(gap + job.ticket.ran);
+    add_time_limit(gap + job.info.ran);
   }
-  changes.emplace_back("`preemptible: true`", job).second.ticket.preemptible = true;
-  if (!job.ticket.resumes) {
+  changes.emplace_back("`preemptible: true`", job).second.info.preemptible = true;
+  if (!job.info.resumes) {
     changes.emplace_back("`checkpoint_dir` or `resume_command`, if the script can resume,", job)
-        .second.ticket.resumes = true;
+        .second.info.resumes = true;
   }
   if (draft.policy.min_run >= absl::Minutes(1)) add_time_limit(draft.policy.min_run);
   for (const auto& [description, changed] : changes) {
     if (place(changed)) return description + " would start it now";
   }
   return Hint(draft.view, *job.shape, [&](const Shape& shape) {
-    return place({std::make_shared<const Shape>(shape), job.ticket});
+    return place({std::make_shared<const Shape>(shape), job.info});
   });
 }
 
 }  // namespace
 
-std::string_view Name(Wait wait) {
-  constexpr std::string_view kNames[] = {"none",  "evicting",     "hardware", "rules", "opt_out",
-                                         "quota", "first_choice", "held",     "busy"};
-  static_assert(std::size(kNames) == static_cast<size_t>(Wait::kBusy) + 1);
-  return kNames[static_cast<int>(wait)];
-}
-
-bool RulesAllow(const Fleet& fleet, const Policy& policy, const Shape& shape,
-                const Ticket& ticket) {
-  const QueueQuota quota(fleet, policy, ticket.queue);
+bool RulesAllow(const Fleet& fleet, const Policy& policy, const Shape& shape, const JobInfo& info) {
+  const QueueQuota quota(fleet, policy, info.queue);
   Placer placer(fleet, shape);
   return placer.AnyOption([&](const Option& option) {
-    return quota.EverAllows(option.classes, shape.gpus, ticket.preemptible) &&
+    return quota.EverAllows(option.classes, shape.gpus, info.preemptible) &&
            placer.IsPossible(option);
   });
 }
@@ -262,9 +254,9 @@ Forecast ForecastFor(const State& state, int64_t sequence, absl::Time now) {
   if (const Start* start = StartIn(decisions, sequence)) {
     return {.placement = start->placement, .place = 1, .start = now};
   }
-  Forecast forecast = {.user = job.ticket.user};
+  Forecast forecast = {.user = job.info.user};
   for (const auto& [holder, placement] : KeptDevices(cycle)) {
-    if (holder->ticket.sequence == sequence) forecast.placement = *placement;
+    if (holder->info.sequence == sequence) forecast.placement = *placement;
   }
   if (forecast.placement &&
       std::ranges::count(decisions.reservations, sequence, &BackfillReservation::sequence) == 0) {
@@ -288,10 +280,10 @@ Forecast ForecastFor(const State& state, int64_t sequence, absl::Time now) {
   return forecast;
 }
 
-Forecast Preview(const State& state, const Shape& shape, const Ticket& ticket, absl::Time now) {
+Forecast Preview(const State& state, const Shape& shape, const JobInfo& info, absl::Time now) {
   Queue queue = state.queue;
-  queue.Add(shape, ticket);
-  return ForecastFor({state.fleet, queue, state.running, state.policy}, ticket.sequence, now);
+  queue.Add(shape, info);
+  return ForecastFor({state.fleet, queue, state.running, state.policy}, info.sequence, now);
 }
 
 }  // namespace muster::scheduler

@@ -6,24 +6,11 @@
 #include <string>
 #include <vector>
 
+#include "common/jobs/wait.h"
 #include "coordinator/scheduler/explain/blockers.h"
 #include "coordinator/scheduler/schedule.h"
 
 namespace muster::scheduler {
-
-enum class Wait {
-  kNone,         // It starts now.
-  kEvicting,     // Devices are kept for it, and the jobs on them are saving.
-  kHardware,     // No known nodes could run it.
-  kRules,        // Its queue's rules would never let it start.
-  kOptOut,       // It is not preemptible, and its queue's guarantee is used up.
-  kQuota,        // Its queue, or its user there, is at a maximum.
-  kFirstChoice,  // It could fall back, but `fallback_after` has yet to pass.
-  kHeld,         // The devices that it could use are kept for a job ahead of it.
-  kBusy,
-};
-
-std::string_view Name(Wait wait);
 
 struct Forecast {
   Wait wait = Wait::kNone;
@@ -41,7 +28,7 @@ struct Forecast {
 };
 
 // Whether a queue's rules would ever let the job start on one of the fleet's models that suit it.
-bool RulesAllow(const Fleet& fleet, const Policy& policy, const Shape& shape, const Ticket& ticket);
+bool RulesAllow(const Fleet& fleet, const Policy& policy, const Shape& shape, const JobInfo& info);
 
 struct Cycle;
 
@@ -64,6 +51,6 @@ class QuickForecaster {
 Forecast ForecastFor(const State& state, int64_t sequence, absl::Time now);
 
 // For a job that would be submitted now, with the next sequence. It takes a copy of the queue.
-Forecast Preview(const State& state, const Shape& shape, const Ticket& ticket, absl::Time now);
+Forecast Preview(const State& state, const Shape& shape, const JobInfo& info, absl::Time now);
 
 }  // namespace muster::scheduler

@@ -59,7 +59,7 @@ ClassSet ClassSetOf(const Fleet& fleet, const Placement& placement) {
 
 void Occupy(Occupancy& occupancy, const Node& node, const Job& job, const Share& share,
             int change) {
-  if (node.one_user_at_a_time) occupancy.tenants.Add(job.ticket.user, change, 0);
+  if (node.one_user_at_a_time) occupancy.tenants.Add(job.info.user, change, 0);
   const HostResources held = HostResourcesOf(*job.shape, share.ranks, node.total);
   occupancy.free -= {held.cpus * change, held.memory_bytes * change, held.disk_bytes * change};
   for (const int gpu : share.gpus) {

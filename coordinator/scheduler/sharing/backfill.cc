@@ -23,7 +23,7 @@ std::optional<int64_t> MayBackfill(const Waiter& waiter, const Reserved& reserve
   Draft& draft = waiter.draft;
   const absl::Time deadline = waiter.Deadline();
   if (reserved.start < absl::InfiniteFuture() && deadline <= reserved.start) return kNoJob;
-  if (waiter.ticket.MayBorrowReserved()) return reserved.sequence;
+  if (waiter.info.MayBorrowReserved()) return reserved.sequence;
   if (reserved.start == absl::InfiniteFuture() && deadline < reserved.start) {
     // A job with no limit is taken to go on for as long as it has run already.
     const absl::Duration limit = deadline - draft.now;
@@ -31,7 +31,7 @@ std::optional<int64_t> MayBackfill(const Waiter& waiter, const Reserved& reserve
     if (limit <= draft.policy.min_run || from <= draft.now) return kNoJob;
     draft.WakeAt(from);
   }
-  if (reserved.is_stalled && waiter.ticket.user != reserved.job->ticket.user) return kNoJob;
+  if (reserved.is_stalled && waiter.info.user != reserved.job->info.user) return kNoJob;
   return std::nullopt;
 }
 
@@ -42,11 +42,11 @@ bool HasOverstayed(const Waiter& waiter, const RunningJob& job, absl::Time ready
   Draft& draft = waiter.draft;
   const absl::Duration patience = draft.policy.reserve_for;
   if (patience == absl::InfiniteDuration() || ready <= draft.now + kHorizon) return false;
-  const absl::Duration queue_limit = draft.QuotaOf(job.ticket.queue).rules().time_limit;
+  const absl::Duration queue_limit = draft.QuotaOf(job.info.queue).rules().time_limit;
   if (ready < absl::InfiniteFuture() && queue_limit < absl::InfiniteDuration()) return false;
   // Else a user could idle the cluster with one small job and one wide one.
-  if (job.ticket.user == waiter.ticket.user) return true;
-  const absl::Time since = waiter.ticket.waiting_since;
+  if (job.info.user == waiter.info.user) return true;
+  const absl::Time since = waiter.info.waiting_since;
   return draft.IsDue(std::max(since, job.started_at) + std::max(patience, job.started_at - since));
 }
 
@@ -58,7 +58,7 @@ std::optional<VictimSet> FindDevicesToReserve(const Waiter& waiter, const Option
   Draft& draft = waiter.draft;
   const Running& running = draft.running;
   Shortlist shortlist(draft.view, waiter.placer, option);
-  for (const int64_t sequence : running.BackfillsOf(waiter.ticket.sequence)) {
+  for (const int64_t sequence : running.BackfillsOf(waiter.info.sequence)) {
     shortlist.AddAll(*running.Find(sequence));
   }
   shortlist.AddEmptiest();
@@ -77,7 +77,7 @@ std::optional<VictimSet> FindDevicesToReserve(const Waiter& waiter, const Option
     if (draft.IsLeaving(job)) return {.ready = draft.now, .regret = ranks};
     const absl::Time ready = std::min(job.start.deadline, EligibilityOf(job, waiter, option).from);
     if (ready <= draft.now) {
-      return {.ready = draft.now, .work = job.ticket.resumes ? 0 : ranks, .regret = ranks};
+      return {.ready = draft.now, .work = job.info.resumes ? 0 : ranks, .regret = ranks};
     }
     const bool overstays = several_users_wait && HasOverstayed(waiter, job, ready);
     return {.ready = ready, .forfeited = overstays ? 1.0 : 0, .work = ranks};
@@ -107,7 +107,7 @@ void Backfill::Unreserve(int64_t sequence) {
 
 std::optional<Start> Backfill::FindStart(const Waiter& waiter) {
   FleetView& view = draft_.view;
-  view.SeeAs(waiter.ticket.user);
+  view.SeeAs(waiter.info.user);
   auto placement = waiter.Best(demands_, [&](const Option& o) { return waiter.PlaceOnFree(o); });
   if (placement) return waiter.StartOn(*std::move(placement));
   for (const Reserved& reserved : reserved_) {
@@ -135,7 +135,7 @@ bool Backfill::TryStart(const Waiter& waiter) {
 
 bool Backfill::Reserve(const Waiter& waiter) {
   const absl::Duration delay = draft_.policy.reserve_after;
-  if (delay > absl::ZeroDuration() && !draft_.IsDue(waiter.ticket.waiting_since + delay))
+  if (delay > absl::ZeroDuration() && !draft_.IsDue(waiter.info.waiting_since + delay))
     return false;
   if (TryReserve(waiter)) return false;
   std::vector<Reserved> yielding;
@@ -177,8 +177,8 @@ bool Backfill::TryReserve(const Waiter& waiter) {
   }
   if (!best) return false;
   for (const ClassId id : chosen->classes) is_reserved_[id] = true;
-  BackfillReservation reservation = {.job_id = waiter.ticket.job_id,
-                                     .sequence = waiter.ticket.sequence,
+  BackfillReservation reservation = {.job_id = waiter.info.job_id,
+                                     .sequence = waiter.info.sequence,
                                      .placement = std::move(best->placement),
                                      .start = std::max(best->cost.ready, draft_.now),
                                      .is_stalled = best->cost.forfeited > 0};
@@ -194,7 +194,7 @@ bool Backfill::TryReserve(const Waiter& waiter) {
 // user's. That costs it too little for the fair share to stop a stream of them, so at equal
 // priority it yields to the reservation of a job that came first.
 bool Backfill::YieldsTo(const Job& job, const Job& holder, const Placement& reserved) {
-  const bool is_same_user = job.ticket.user == holder.ticket.user;
+  const bool is_same_user = job.info.user == holder.info.user;
   const bool competes =
       (!job.shape->wants_gpus() && holder.shape->wants_gpus() && holder.shape->wants_host()) ||
       (!is_same_user && HasOneUserNode(draft_.fleet, reserved));
@@ -202,7 +202,7 @@ bool Backfill::YieldsTo(const Job& job, const Job& holder, const Placement& rese
   const auto precedence = [&](const Job& of) {
     const Standing standing =
         StandingOf(draft_, demands_.Of(of.shape.get()), Queue::OwnerOf(of), {});
-    const int own = is_same_user ? draft_.QuotaOf(of.ticket.queue).PriorityOf(of.ticket).own : 0;
+    const int own = is_same_user ? draft_.QuotaOf(of.info.queue).PriorityOf(of.info).own : 0;
     return std::tuple(standing.borrows, standing.minus_priority, -own);
   };
   return precedence(holder) <= precedence(job);
@@ -246,7 +246,7 @@ void Backfill::Report() {
     const auto own = std::ranges::find(reserved_, job, &Reserved::job);
     if (own != reserved_.end()) draft_.view.Release(*job, own->placement);
     Demand afresh(draft_.fleet, *job->shape);
-    draft_.view.SeeAs(job->ticket.user);
+    draft_.view.SeeAs(job->info.user);
     const bool fits = Waiter{draft_, *job, afresh}.FitsIn(draft_.view);
     if (own != reserved_.end()) draft_.view.Take(*job, own->placement);
     if (fits) return draft_.WakeAt(draft_.now + absl::Seconds(1));

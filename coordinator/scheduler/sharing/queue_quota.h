@@ -22,8 +22,8 @@ class QueueQuota {
              const Running& running);
 
   const QueueRules& rules() const { return *rules_; }
-  Priority PriorityOf(const Ticket& ticket) const {
-    return rules_->PriorityOf(ticket.priority, ticket.by_plain_user);
+  Priority PriorityOf(const JobInfo& info) const {
+    return rules_->PriorityOf(info.priority, info.by_plain_user);
   }
   const Held& total() const { return total_; }
   // Kept up only if the queue has a `max_per_user`.
@@ -32,8 +32,8 @@ class QueueQuota {
   // Adds `change`, times each class's count.
   void Add(const std::string& user, const ClassCounts& classes, Held change);
   // Counts a job's GPUs as held for a `change` of 1, and takes that back for -1.
-  void Hold(const Ticket& ticket, const ClassCounts& classes, int change) {
-    Add(ticket.user, classes, {.all = change, .fixed = ticket.preemptible ? 0 : change});
+  void Hold(const JobInfo& info, const ClassCounts& classes, int change) {
+    Add(info.user, classes, {.all = change, .fixed = info.preemptible ? 0 : change});
   }
 
   // By how many GPUs this many more would pass a maximum: now, or once the leaving jobs are gone.

@@ -29,18 +29,18 @@ std::optional<Placement> FindWider(Draft& draft, const Demands& demands, const R
   }
   // One model that holds fewer is no reason to mix.
   if (shape.mix_models == MixModels::kIfNeeded && !is_mixed) shape.mix_models = MixModels::kNever;
-  const QueueQuota& quota = draft.QuotaOf(job.ticket.queue);
+  const QueueQuota& quota = draft.QuotaOf(job.info.queue);
   const auto is_open = [&](const Option& o) {
     return !is_running || !demands.IsAnyAwaited(o.classes);
   };
   const auto over_maximum = [&](const Option& option, int gpus) {
-    return quota.OverMaximum(job.ticket.user, option.classes, gpus, /*once_left=*/false);
+    return quota.OverMaximum(job.info.user, option.classes, gpus, /*once_left=*/false);
   };
 
-  draft.view.SeeAs(job.ticket.user);
+  draft.view.SeeAs(job.info.user);
   draft.Charge(job, job.start.placement, -1);
   int most = 0;
-  shape.gpus = job.ticket.most_gpus;
+  shape.gpus = job.info.most_gpus;
   for (const Placer placer(fleet, shape); const Option& option : placer.options()) {
     const int free = std::min(draft.view.FreeDevicesOf(option.classes), shape.gpus);
     if (is_open(option)) most = std::max(most, free - over_maximum(option, free));
@@ -48,12 +48,11 @@ std::optional<Placement> FindWider(Draft& draft, const Demands& demands, const R
   std::optional<Placement> wider;
   const int least = std::max(job.shape->gpus + 1, most - kSizesTried);
   for (shape.gpus = most; shape.gpus >= least && !wider; --shape.gpus) {
-    const double gain = is_running && shape.gpus < job.ticket.most_gpus ? kLeastSpeedup : 1;
+    const double gain = is_running && shape.gpus < job.info.most_gpus ? kLeastSpeedup : 1;
     Placer placer(fleet, shape);
     wider = placer.Best([&](const Option& option) {
-      const bool is_allowed =
-          over_maximum(option, shape.gpus) == 0 && is_open(option) &&
-          (job.ticket.preemptible || quota.MayOptOut(option.classes, shape.gpus));
+      const bool is_allowed = over_maximum(option, shape.gpus) == 0 && is_open(option) &&
+                              (job.info.preemptible || quota.MayOptOut(option.classes, shape.gpus));
       const bool is_faster = option.speed * shape.gpus >= gain * slowest * job.shape->gpus;
       return is_allowed && is_faster ? placer.Place(draft.view, option) : std::nullopt;
     });
@@ -64,7 +63,7 @@ std::optional<Placement> FindWider(Draft& draft, const Demands& demands, const R
 
 void WidenStarts(Draft& draft, const Demands& demands) {
   for (RunningJob& job : draft.started()) {
-    if (job.shape->gpus >= job.ticket.most_gpus) continue;
+    if (job.shape->gpus >= job.info.most_gpus) continue;
     std::optional<Placement> wider = FindWider(draft, demands, job, /*is_running=*/false);
     if (!wider) continue;
     draft.Charge(job, job.start.placement, -1);
@@ -81,15 +80,14 @@ void GrowJobs(Draft& draft, const Demands& demands) {
     if (draft.IsLeaving(job) || job.classes.empty()) continue;
     const bool has_just_saved =
         job.saved_at > job.started_at && draft.now - job.saved_at <= kFreshCheckpoint;
-    if (!has_just_saved && !job.ticket.saves) continue;
+    if (!has_just_saved && !job.info.saves) continue;
     const absl::Duration extra = has_just_saved ? absl::ZeroDuration() : draft.policy.min_run;
     if (!draft.IsDue(ProtectedUntil(job, draft.policy) + extra)) continue;
     std::optional<Placement> wider = FindWider(draft, demands, job, /*is_running=*/true);
     if (!wider) continue;
     Start start = job.start;
     start.placement = *std::move(wider);
-    draft.Preempt(job,
-                  {std::move(start), {{job.ticket.job_id, sequence, PreemptionReason::kGrow}}});
+    draft.Preempt(job, {std::move(start), {{job.info.job_id, sequence, PreemptionReason::kGrow}}});
   }
 }
 
@@ -122,17 +120,17 @@ void MoveGroup(Draft& draft, Demands& demands, const MoverGroup& group, Demand& 
     const RunningJob& job = *draft.running.Find(sequence);
     if (draft.IsLeaving(job)) continue;
     const Waiter waiter = {draft, job, demand};
-    waiter.quota.Hold(job.ticket, job.classes, -1);
-    draft.view.SeeAs(job.ticket.user);
+    waiter.quota.Hold(job.info, job.classes, -1);
+    draft.view.SeeAs(job.info.user);
     std::optional<Placement> placement = demand.placer.Best([&](const Option& option) {
       const bool is_allowed = is_open(option) && waiter.LimitOn(option) == Limit::kNone &&
                               !(option.wastes_bf16 && demands.IsBf16Wanted(job, option));
       return is_allowed ? waiter.PlaceOnFree(option) : std::nullopt;
     });
-    waiter.quota.Hold(job.ticket, job.classes, 1);
+    waiter.quota.Hold(job.info, job.classes, 1);
     if (placement && draft.IsDue(ProtectedUntil(job, draft.policy) + draft.policy.min_run)) {
       draft.Preempt(job, {waiter.StartOn(*std::move(placement)),
-                          {{job.ticket.job_id, sequence, PreemptionReason::kMove}}});
+                          {{job.info.job_id, sequence, PreemptionReason::kMove}}});
     } else {
       --looks;
     }

@@ -90,7 +90,7 @@ class Replayer {
                                               : 1;
       progress.speed = std::min(progress.speed, fleet_.speed(id) / slowdown);
     }
-    const bool restarts = running.ticket.interruptions > 0;
+    const bool restarts = running.info.interruptions > 0;
     progress.working_from = now_ + absl::Seconds(restarts ? assumptions_.restart_seconds : 0);
     progress.useful_seconds = std::max(job.work - progress.done, 0.0) / progress.speed;
     progress.end = progress.working_from + absl::Seconds(progress.useful_seconds);

@@ -13,7 +13,7 @@
 #include "coordinator/core/nodes/bad_node_detector.h"
 #include "coordinator/core/scheduling/admission.h"
 #include "coordinator/core/scheduling/hardware.h"
-#include "coordinator/core/scheduling/ticket.h"
+#include "coordinator/core/scheduling/job_info.h"
 #include "coordinator/core/spec/job_file.h"
 #include "coordinator/core/spec/sweep.h"
 #include "coordinator/core/spec/trainer.h"

@@ -41,7 +41,7 @@ inline Shape Either(int gpus) {
 inline Shape Cores(int cores) { return {.precisions = {Precision::kFp32}, .cpus = cores}; }
 
 // As a plain user's job is by default.
-inline Ticket By(const char* user, int priority = 0, const char* queue = kDefaultQueue) {
+inline JobInfo By(const char* user, int priority = 0, const char* queue = kDefaultQueue) {
   return {.priority = priority,
           .queue = queue,
           .user = user,
@@ -50,10 +50,10 @@ inline Ticket By(const char* user, int priority = 0, const char* queue = kDefaul
           .by_plain_user = true};
 }
 
-inline Ticket ByAdmin(int priority, const char* queue = kDefaultQueue) {
-  Ticket ticket = By("admin", priority, queue);
-  ticket.by_plain_user = false;
-  return ticket;
+inline JobInfo ByAdmin(int priority, const char* queue = kDefaultQueue) {
+  JobInfo info = By("admin", priority, queue);
+  info.by_plain_user = false;
+  return info;
 }
 
 inline absl::StatusOr<Policy> Read(std::string_view text) {
@@ -77,16 +77,16 @@ class PolicyTest : public testing::Test {
     for (; count > 0; --count) AddNode(world_.fleet, std::vector(gpus, model), labels);
   }
 
-  int64_t Enqueue(const Shape& shape, Ticket ticket = {}) {
-    ticket.sequence = next_;
-    ticket.job_id = absl::StrCat("j", next_);
-    ticket.waiting_since = now_;
-    world_.queue.Add(shape, ticket);
+  int64_t Enqueue(const Shape& shape, JobInfo info = {}) {
+    info.sequence = next_;
+    info.job_id = absl::StrCat("j", next_);
+    info.waiting_since = now_;
+    world_.queue.Add(shape, info);
     return next_++;
   }
 
-  int64_t Submit(const Shape& shape, const Ticket& ticket = {}) {
-    const int64_t job = Enqueue(shape, ticket);
+  int64_t Submit(const Shape& shape, const JobInfo& info = {}) {
+    const int64_t job = Enqueue(shape, info);
     Step();
     return job;
   }
@@ -109,7 +109,7 @@ class PolicyTest : public testing::Test {
 
   void LetVictimsGo() {
     for (const int64_t job : Leaving()) {
-      world_.Requeue(job, now_, world_.running.Find(job)->ticket.saves);
+      world_.Requeue(job, now_, world_.running.Find(job)->info.saves);
     }
     Step();
   }

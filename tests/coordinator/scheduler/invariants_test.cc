@@ -86,7 +86,7 @@ class History {
 
   void SubmitAsPreviewed() {
     const Shape shape = RandomShape();
-    Ticket ticket = {
+    JobInfo info = {
         .priority = OneIn(4) ? Below(3) : 0,
         .sequence = std::ssize(jobs_),
         .queue = OneIn(8)   ? "unknown"
@@ -100,19 +100,19 @@ class History {
         .resumes = !OneIn(4),
         .saves = OneIn(2),
         .moves = OneIn(2)};
-    ticket.by_plain_user = ticket.user != "0";
+    info.by_plain_user = info.user != "0";
     if (shape.wants_gpus() && shape.nodes == 0 && OneIn(5)) {
-      ticket.least_gpus = shape.gpus;
-      ticket.most_gpus = shape.gpus + 1 + Below(8);
+      info.least_gpus = shape.gpus;
+      info.most_gpus = shape.gpus + 1 + Below(8);
     }
     jobs_.push_back({absl::Minutes(1 + Below(OneIn(3) ? 600 : 60))});
     next_arrival_ = now_ + absl::Minutes(Below(15));
-    const Forecast forecast = Preview(world_.state(), shape, ticket, now_);
-    world_.queue.Add(shape, ticket);
+    const Forecast forecast = Preview(world_.state(), shape, info, now_);
+    world_.queue.Add(shape, info);
     Step();
-    const RunningJob* running = world_.running.Find(ticket.sequence);
+    const RunningJob* running = world_.running.Find(info.sequence);
     ASSERT_EQ(running != nullptr, forecast.wait == Wait::kNone);
-    ASSERT_EQ(world_.running.nominations().contains(ticket.sequence),
+    ASSERT_EQ(world_.running.nominations().contains(info.sequence),
               forecast.wait == Wait::kEvicting);
     ASSERT_TRUE(running == nullptr || running->start.placement == forecast.placement);
     const bool is_possible = FindPlacement(FleetView::Idle(world_.fleet), shape).has_value();
@@ -139,7 +139,7 @@ class History {
   void EndAttempt(int64_t sequence) {
     ends_.erase(sequence);
     if (jobs_[sequence].is_over) return world_.End(sequence, now_);
-    world_.Requeue(sequence, now_, world_.running.Find(sequence)->ticket.saves);
+    world_.Requeue(sequence, now_, world_.running.Find(sequence)->info.saves);
     ++interruptions_;
   }
 
@@ -154,7 +154,7 @@ class History {
     for (const Start& start : decisions.starts) CheckStart(start);
     world_.Apply(decisions, now_);
     for (const Start& start : decisions.starts) {
-      const absl::Duration ran = world_.running.Find(start.sequence)->ticket.ran;
+      const absl::Duration ran = world_.running.Find(start.sequence)->info.ran;
       jobs_[start.sequence].is_over = true;
       ends_[start.sequence] = now_ + jobs_[start.sequence].work - ran;
     }
@@ -175,7 +175,7 @@ class History {
     const Shape& shape = *job.shape;
     const Placement& placement = start.placement;
     ASSERT_EQ(std::ranges::count(shape.precisions, placement.precision), 1);
-    ASSERT_TRUE(job.ticket.resumes || start.backfills == kNoJob);
+    ASSERT_TRUE(job.info.resumes || start.backfills == kNoJob);
     int ranks = 0;
     std::set<std::string> models;
     for (const Share& share : placement.shares) {
@@ -192,7 +192,7 @@ class History {
       }
     }
     ASSERT_GE(ranks, shape.ranks());
-    ASSERT_LE(ranks, std::max(shape.ranks(), job.ticket.most_gpus));
+    ASSERT_LE(ranks, std::max(shape.ranks(), job.info.most_gpus));
     ASSERT_TRUE(shape.nodes == 0 || std::ssize(placement.shares) == shape.nodes);
     if (models.size() < 2 || shape.mix_models == MixModels::kAlways) return;
     Shape alone = shape;
@@ -204,16 +204,16 @@ class History {
   }
 
   bool HasFirmOptOut(const Job& job) const {
-    return !job.ticket.by_plain_user ||
-           (world_.policy.queues.contains(job.ticket.queue) && job.shape->wants_gpus());
+    return !job.info.by_plain_user ||
+           (world_.policy.queues.contains(job.info.queue) && job.shape->wants_gpus());
   }
 
   // Whether a user's job has more than its GPUs' share of a node that another queue's job is to
   // get.
   bool HoldsTooMuchFor(const RunningJob& job, const Start& start) const {
     const Job* winner = world_.queue.Find(start.sequence);
-    if (winner == nullptr || winner->ticket.queue == job.ticket.queue) return false;
-    return job.ticket.by_plain_user &&
+    if (winner == nullptr || winner->info.queue == job.info.queue) return false;
+    return job.info.by_plain_user &&
            std::ranges::any_of(job.start.placement.shares, [&](const Share& share) {
              const Node& node = world_.fleet.nodes()[share.node];
              const int64_t gpus = std::ssize(node.gpus);
@@ -226,27 +226,27 @@ class History {
   void CheckEviction(const Preemption& preemption) const {
     for (const Victim& victim : preemption.victims) {
       const RunningJob& job = *world_.running.Find(victim.sequence);
-      const Ticket& ticket = job.ticket;
+      const JobInfo& info = job.info;
       ASSERT_FALSE(job.leaving);
       const bool may_stop =
-          ticket.preemptible || !HasFirmOptOut(job) ||
+          info.preemptible || !HasFirmOptOut(job) ||
           (victim.reason == PreemptionReason::kReclaim && HoldsTooMuchFor(job, preemption.start));
-      ASSERT_TRUE(victim.reason == PreemptionReason::kMove   ? ticket.moves
-                  : victim.reason == PreemptionReason::kGrow ? job.shape->gpus < ticket.most_gpus
+      ASSERT_TRUE(victim.reason == PreemptionReason::kMove   ? info.moves
+                  : victim.reason == PreemptionReason::kGrow ? job.shape->gpus < info.most_gpus
                                                              : may_stop);
       if (victim.reason == PreemptionReason::kPriority) {
-        const Ticket& winner = world_.queue.Find(preemption.start.sequence)->ticket;
+        const JobInfo& winner = world_.queue.Find(preemption.start.sequence)->info;
         const bool may_outrank_others =
             !winner.by_plain_user || world_.policy.RulesOf(winner.queue).max_priority < kUnlimited;
-        ASSERT_TRUE(may_outrank_others || (winner.user == ticket.user && ticket.preemptible));
+        ASSERT_TRUE(may_outrank_others || (winner.user == info.user && info.preemptible));
       }
-      ASSERT_TRUE(ticket.resumes || victim.reason == PreemptionReason::kPriority ||
+      ASSERT_TRUE(info.resumes || victim.reason == PreemptionReason::kPriority ||
                   victim.reason == PreemptionReason::kReclaim);
       if (victim.reason == PreemptionReason::kBackfill) {
         ASSERT_EQ(job.start.backfills, preemption.start.sequence);
       } else {
         ASSERT_GE(now_ - job.started_at,
-                  ticket.interruptions * world_.policy.min_run + 2 * ticket.lost);
+                  info.interruptions * world_.policy.min_run + 2 * info.lost);
       }
       const auto shares_a_node = [&](const Share& share) {
         return std::ranges::count(preemption.start.placement.shares, share.node, &Share::node) > 0;
@@ -255,7 +255,7 @@ class History {
       ASSERT_TRUE(victim.sequence == preemption.start.sequence ||
                   std::ranges::any_of(job.start.placement.shares, shares_a_node) ||
                   (!world_.policy.queues.empty() &&
-                   ticket.queue == world_.queue.Find(preemption.start.sequence)->ticket.queue));
+                   info.queue == world_.queue.Find(preemption.start.sequence)->info.queue));
     }
   }
 
@@ -274,17 +274,16 @@ class History {
         ASSERT_LE(memory[share.node] += share.ranks * job.shape->memory_bytes,
                   node.total.memory_bytes);
         if (node.one_user_at_a_time) {
-          ASSERT_EQ(tenants.try_emplace(share.node, job.ticket.user).first->second,
-                    job.ticket.user);
+          ASSERT_EQ(tenants.try_emplace(share.node, job.info.user).first->second, job.info.user);
         }
         for (const int gpu : share.gpus) {
           ASSERT_TRUE(taken.emplace(share.node, gpu).second);
-          const std::string& queue = job.ticket.queue;
+          const std::string& queue = job.info.queue;
           ++all[queue];
-          const int users_gpus = ++of_user[{queue, job.ticket.user}];
+          const int users_gpus = ++of_user[{queue, job.info.user}];
           ASSERT_LE(users_gpus, world_.policy.RulesOf(queue).max_per_user);
           a100s[queue] += world_.fleet.device_class(node.gpus[gpu].device_class) == kA100 ? 1 : 0;
-          fixed[queue] += job.ticket.preemptible ? 0 : 1;
+          fixed[queue] += job.info.preemptible ? 0 : 1;
         }
       }
     }

@@ -57,7 +57,7 @@ TEST_F(Neighbours, OnlyAsManyCpuJobsGoAsMustEvenAmongThousandsElsewhere) {
 TEST_F(Neighbours, AGuaranteeIsReclaimedFromAnyCpuJobOfAnotherQueue) {
   Nodes(1, 8, kT4);
   world_.policy = *Read("queues: {a: {guaranteed: 4, max_priority: 9}, b: {guaranteed: 4}}");
-  Ticket fixed = By("ann", 9, "a");
+  JobInfo fixed = By("ann", 9, "a");
   fixed.preemptible = false;
   const int64_t hog = Submit(Cores(16), fixed);
   Submit(With(Fp16(5), &Shape::cpus, 1), By("bob", 0, "b"));
@@ -97,7 +97,7 @@ TEST_F(Neighbours, AStreamOfSmallJobsDoesNotStarveOneThatNeedsTheirNode) {
         Nodes(1, 4, kT4);
         if (c.is_one_user_node) KeepToOneUser(world_.fleet, 0);
         world_.running.usage().Charge("bob", 1e9, now_);
-        Ticket streamed = By("ann");
+        JobInfo streamed = By("ann");
         streamed.resumes = resumes;
         int64_t oldest = next_;
         for (int i = 0; i < 2 + backlog; ++i) Submit(c.small, streamed);

@@ -39,17 +39,17 @@ class OverMaximum : public PolicyTest {
     return preemptions;
   }
 
-  const Ticket in_a_ = By("ann", 0, "a");
-  const Ticket in_b_ = By("bob", 0, "b");
+  const JobInfo in_a_ = By("ann", 0, "a");
+  const JobInfo in_b_ = By("bob", 0, "b");
 };
 
 TEST_F(OverMaximum, OfAnyResourceGivesWayToAnotherQueuesGuaranteeDespiteAnOptOut) {
   for (const Shape& shape : {Asking(1, 64), Asking(1, 0, 16), Asking(1, 0, 0, 100), Asking(1, 9)}) {
     for (const bool preemptible : {true, false}) {
       Reset();
-      Ticket ticket = in_a_;
-      ticket.preemptible = preemptible;
-      const int64_t hog = Submit(shape, ticket);
+      JobInfo info = in_a_;
+      info.preemptible = preemptible;
+      const int64_t hog = Submit(shape, info);
       const int64_t owner = Submit(Asking(7, 8, 2, 12), in_b_);
       ASSERT_THAT(Leaving(), ElementsAre(hog));
       EXPECT_EQ(last_.preemptions.at(0).victims.at(0).reason, PreemptionReason::kReclaim);
@@ -82,7 +82,7 @@ TEST_F(OverMaximum, IsKeptUnlessItIsWhatHoldsUpAGuaranteedJob) {
 }
 
 TEST_F(OverMaximum, IsKeptByAnAdminsOptOutAndAgainstItsOwnQueue) {
-  Ticket fixed = ByAdmin(0, "a");
+  JobInfo fixed = ByAdmin(0, "a");
   fixed.preemptible = false;
   Submit(Asking(1, 64), fixed);
   Submit(Asking(7, 1), in_b_);
@@ -126,7 +126,7 @@ TEST_F(OverMaximum, SeveralHoldersAndABorrowerGoTogetherAndNoOtherJob) {
 }
 
 TEST_F(OverMaximum, IsProtectedAfterAnInterruptionAsABorrowerIs) {
-  Ticket interrupted = in_a_;
+  JobInfo interrupted = in_a_;
   interrupted.interruptions = 1;
   const int64_t hog = Submit(Asking(1, 64), interrupted);
   const int64_t owner = Submit(Asking(7, 1), in_b_);
@@ -137,7 +137,7 @@ TEST_F(OverMaximum, IsProtectedAfterAnInterruptionAsABorrowerIs) {
 }
 
 TEST_F(OverMaximum, ThatStartsInThePassThatBlocksTheOwnerIsLookedAtAgain) {
-  Ticket fixed = in_a_;
+  JobInfo fixed = in_a_;
   fixed.preemptible = false;
   const int64_t hog = Enqueue(Asking(1, 64), fixed);
   Submit(Asking(7, 1), in_b_);

@@ -9,12 +9,12 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::IsEmpty;
 
-const Ticket kYielding = {.preemptible = true};
-const Ticket kSaving = {.preemptible = true, .saves = true};
+const JobInfo kYielding = {.preemptible = true};
+const JobInfo kSaving = {.preemptible = true, .saves = true};
 // It saves too, but never loads that.
-const Ticket kStartingOver = {.preemptible = true, .resumes = false, .saves = true};
+const JobInfo kStartingOver = {.preemptible = true, .resumes = false, .saves = true};
 
-Ticket In(const char* queue, int priority = 0) {
+JobInfo In(const char* queue, int priority = 0) {
   return {.priority = priority, .queue = queue, .preemptible = true};
 }
 
@@ -237,18 +237,18 @@ TEST_F(Preempting, AnUnevenGangSparesAJobThatCannotResume) {
 }
 
 TEST_F(Preempting, AJobTakesTurnsMovesAndGrowsOnlyOnceItResumes) {
-  Ticket moving = kStartingOver;
+  JobInfo moving = kStartingOver;
   moving.moves = true;
-  Ticket elastic = kStartingOver;
+  JobInfo elastic = kStartingOver;
   elastic.least_gpus = 1;
   elastic.most_gpus = 2;
-  const std::pair<Ticket, PreemptionReason> cases[] = {{kStartingOver, PreemptionReason::kTurn},
-                                                       {moving, PreemptionReason::kMove},
-                                                       {elastic, PreemptionReason::kGrow}};
-  for (const auto& [ticket, reason] : cases) {
+  const std::pair<JobInfo, PreemptionReason> cases[] = {{kStartingOver, PreemptionReason::kTurn},
+                                                        {moving, PreemptionReason::kMove},
+                                                        {elastic, PreemptionReason::kGrow}};
+  for (const auto& [info, reason] : cases) {
     world_ = {};
     Nodes(1, 1, kT4);
-    const int64_t job = Submit(Either(1), ticket);
+    const int64_t job = Submit(Either(1), info);
     if (reason == PreemptionReason::kTurn) {
       Submit(Fp16(1), kSaving);
     } else {
@@ -268,7 +268,7 @@ TEST_F(Reserving, AJobThatCannotResumeBackfillsOnlyWithinItsLimit) {
   Submit(Bf16(4));
   EXPECT_EQ(Where(Submit(Bf16(1), kStartingOver)), "waits");
   EXPECT_EQ(Where(Submit(Bf16(1), kYielding)), "bf16 0:1");
-  Ticket brief = kStartingOver;
+  JobInfo brief = kStartingOver;
   brief.time_limit = absl::Hours(1);
   EXPECT_EQ(Where(Submit(Bf16(1), brief)), "bf16 0:1");
 }
@@ -310,7 +310,7 @@ TEST_F(Reserving, OnlyJobsThatCannotDelayAWideOneBackfill) {
 }
 
 TEST_F(Reserving, AStreamOfSmallJobsDoesNotStarveAWideOne) {
-  for (const Ticket& small : {Ticket(), kYielding, kSaving, kStartingOver}) {
+  for (const JobInfo& small : {JobInfo(), kYielding, kSaving, kStartingOver}) {
     world_ = {};
     Nodes(3, 4, kT4);
     const int64_t oldest = next_;

@@ -73,7 +73,7 @@ TEST_F(Users, AQueueGrantsPriorityOverOthersAndAdminsHaveIt) {
 }
 
 TEST_F(Users, AnOptOutWithoutAGuaranteeGivesWayToAnAdmin) {
-  Ticket fixed = By("ann", 5);
+  JobInfo fixed = By("ann", 5);
   fixed.preemptible = false;
   for (const bool is_guaranteed : {false, true}) {
     world_ = {.policy = *Read(is_guaranteed ? "queues: {default: {guaranteed: 1}}" : "{}")};
@@ -90,7 +90,7 @@ TEST_F(Users, AnOptOutWithoutAGuaranteeGivesWayToAnAdmin) {
 TEST_F(Users, AJobLeftInAnUnlistedQueueStartsButHoldsUpNoGuarantee) {
   Nodes(1, 1, kT4);
   world_.policy = *Read("queues: {lab: {guaranteed: 1}}");
-  Ticket fixed = By("ann");
+  JobInfo fixed = By("ann");
   fixed.preemptible = false;
   const int64_t left = Submit(Fp16(1), fixed);
   EXPECT_EQ(Where(left), "fp16 0:1");
@@ -102,7 +102,7 @@ TEST_F(Users, AMaximumBindsStartsAndGrowthAndHoldsUpNoOtherUser) {
   Nodes(1, 8, kT4);
   world_.policy = *Read("queues: {default: {max_per_user: 3}}");
   const int64_t first = Submit(Fp16(1), By("ann"));
-  Ticket elastic = By("ann", 1);
+  JobInfo elastic = By("ann", 1);
   elastic.resumes = elastic.saves = true;
   elastic.least_gpus = 1;
   elastic.most_gpus = 8;
@@ -127,7 +127,7 @@ TEST_F(Users, OneAtItsMaximumPreemptsOnlyItsOwnAndCanStillMove) {
   const int64_t own = Submit(Fp16(1), By("ann", 1));
   Advance(absl::Hours(1));
   Submit(Fp16(1), By("bob"));
-  Ticket moving = By("ann", 2);
+  JobInfo moving = By("ann", 2);
   moving.resumes = moving.saves = moving.moves = true;
   const int64_t mover = Submit(Either(1), moving);
   EXPECT_THAT(Leaving(), ElementsAre(own));

@@ -8,7 +8,7 @@
 
 namespace muster::discovery {
 
-// UTF-8 or UTF-16 with any line ends, as UTF-8 with "\n" and without a byte order mark.
+// As UTF-8 with "\n", without what terminals and archivers add.
 std::string CaptureText(std::string_view bytes);
 
 struct Line {

@@ -57,10 +57,10 @@ absl::flat_hash_set<int64_t> SettleNominations(Draft& draft) {
     const Job& job = waiting != nullptr ? *waiting : kept.job;
     const ClassSet classes = ClassSetOf(draft.fleet, placement);
     const auto is_over_maximum = [&](bool once_left) {
-      const QueueQuota& quota = draft.QuotaOf(job.ticket.queue);
-      return quota.OverMaximum(job.ticket.user, classes, GpusOf(placement), once_left) > 0;
+      const QueueQuota& quota = draft.QuotaOf(job.info.queue);
+      return quota.OverMaximum(job.info.user, classes, GpusOf(placement), once_left) > 0;
     };
-    draft.view.SeeAs(job.ticket.user);
+    draft.view.SeeAs(job.info.user);
     if (HasLapsed(draft, job, placement) || is_over_maximum(/*once_left=*/true)) {
       draft.decisions.lapsed_nominations.push_back(sequence);
       continue;

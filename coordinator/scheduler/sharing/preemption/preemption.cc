@@ -11,8 +11,8 @@ namespace {
 
 // Whether `later`, of the same shape, can preempt no job that `earlier` could not.
 bool IsNoStronger(const Job& later, const Job& earlier) {
-  const Ticket& a = later.ticket;
-  const Ticket& b = earlier.ticket;
+  const JobInfo& a = later.info;
+  const JobInfo& b = earlier.info;
   return a.priority <= b.priority && a.by_plain_user == b.by_plain_user &&
          a.preemptible == b.preemptible && a.lost >= b.lost && (b.resumes || !a.resumes) &&
          a.time_limit >= b.time_limit && b.fallback_after == absl::ZeroDuration() &&
@@ -56,7 +56,7 @@ std::optional<Preemption> FindPreemption(const Waiter& waiter, Demands& demands,
     if (waiter.draft.IsLeaving(*job)) continue;
     const PreemptionReason reason =
         for_overuse ? PreemptionReason::kReclaim : EligibilityOf(*job, waiter, *chosen).reason;
-    preemption.victims.push_back({job->ticket.job_id, job->ticket.sequence, reason});
+    preemption.victims.push_back({job->info.job_id, job->info.sequence, reason});
   }
   return preemption;
 }
@@ -66,14 +66,14 @@ bool PreemptRunningJobs(const Waiter& waiter, Demands& demands,
   Draft& draft = waiter.draft;
   std::vector<const Job*>& failed = waiter.demand.failed_preemptors;
   const auto is_as_strong = [&](const Job* other) { return IsNoStronger(waiter.job, *other); };
-  if (draft.running.BackfillsOf(waiter.ticket.sequence).empty() &&
+  if (draft.running.BackfillsOf(waiter.info.sequence).empty() &&
       std::ranges::any_of(failed, is_as_strong)) {
     return false;
   }
   std::optional<Preemption> preemption = FindPreemption(waiter, demands);
   for (const Reserved& borrowed : reserved) {
     // A time limit is no promise here, since nobody knows when its victims will have left.
-    if (preemption || !waiter.ticket.MayBorrowReserved()) break;
+    if (preemption || !waiter.info.MayBorrowReserved()) break;
     draft.view.Release(*borrowed.job, borrowed.placement);
     preemption = FindPreemption(waiter, demands, &borrowed);
     draft.view.Take(*borrowed.job, borrowed.placement);

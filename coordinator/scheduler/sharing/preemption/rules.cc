@@ -18,7 +18,7 @@ std::optional<PreemptionReason> ReasonToPreempt(const Running::Peers& peers, Cla
   const Policy& policy = waiter.draft.policy;
   const int gpus = waiter.shape.gpus;
   const bool has_queues = !policy.queues.empty();
-  const bool is_foreign = has_queues && peers.queue != waiter.ticket.queue;
+  const bool is_foreign = has_queues && peers.queue != waiter.info.queue;
   const QueueQuota& quota = is_foreign ? waiter.draft.QuotaOf(peers.queue) : waiter.quota;
   // A plain user's opt-out is only as good as the guarantee that an operator has put behind it.
   const bool is_backed = has_queues && peers.gpus > 0 && !quota.rules().is_unlisted;
@@ -28,10 +28,10 @@ std::optional<PreemptionReason> ReasonToPreempt(const Running::Peers& peers, Cla
     if (peers.gpus > 0 && quota.Borrowed(device_class) == 0) return std::nullopt;
     if (gpus > 0 && waiter.quota.Guarantees(option.classes, gpus)) return kReclaim;
   }
-  const Priority mine = waiter.quota.PriorityOf(waiter.ticket);
+  const Priority mine = waiter.quota.PriorityOf(waiter.info);
   const Priority theirs = quota.rules().PriorityOf(peers.priority, peers.by_plain_user);
   int lead = mine.shared - theirs.shared;
-  if (!peers.preemptible && (waiter.ticket.by_plain_user || lead <= 0)) return std::nullopt;
+  if (!peers.preemptible && (waiter.info.by_plain_user || lead <= 0)) return std::nullopt;
   if (lead == 0 && is_same_user) lead = mine.own - theirs.own;
   if (lead > 0) return kPriority;
   const bool takes_turns = policy.turn < absl::InfiniteDuration();
@@ -41,8 +41,8 @@ std::optional<PreemptionReason> ReasonToPreempt(const Running::Peers& peers, Cla
 
 Eligibility EligibilityOf(const RunningJob& job, const Waiter& waiter, const Option& option) {
   Draft& draft = waiter.draft;
-  const Ticket& mine = waiter.ticket;
-  const Ticket& theirs = job.ticket;
+  const JobInfo& mine = waiter.info;
+  const JobInfo& theirs = job.info;
   if (!theirs.MayBeVictim() || job.classes.empty()) return {};
   // One that has turned out not to resume keeps what it was lent.
   if (theirs.resumes && job.start.backfills == mine.sequence &&
@@ -69,11 +69,10 @@ Cost CostOfPreempting(const RunningJob& job, const Draft& draft) {
   const absl::Time now = draft.now;
   if (draft.IsLeaving(job)) return {now};
   const double size = job.shape->ranks();
-  const double unsaved =
-      job.ticket.StopsCheaply() ? 0 : absl::ToDoubleSeconds(now - job.KeptUntil());
-  const double ran = absl::ToDoubleSeconds(job.ticket.ran + (now - job.started_at));
+  const double unsaved = job.info.StopsCheaply() ? 0 : absl::ToDoubleSeconds(now - job.KeptUntil());
+  const double ran = absl::ToDoubleSeconds(job.info.ran + (now - job.started_at));
   const double work = size * (kRestartSeconds + std::max(unsaved, 0.0));
-  return {now, job.ticket.resumes ? 0 : work, work, 1 / std::max(size * ran, 1.0)};
+  return {now, job.info.resumes ? 0 : work, work, 1 / std::max(size * ran, 1.0)};
 }
 
 bool MayReclaimOveruse(const Waiter& waiter, const ClassSet& classes) {
@@ -82,7 +81,7 @@ bool MayReclaimOveruse(const Waiter& waiter, const ClassSet& classes) {
 }
 
 bool OwesOveruse(const Job& job, const Placement& placement, const Waiter& waiter) {
-  return job.ticket.MayBeVictim() && job.ticket.queue != waiter.ticket.queue &&
+  return job.info.MayBeVictim() && job.info.queue != waiter.info.queue &&
          Overuses(waiter.draft.fleet, *job.shape, placement, waiter.shape);
 }
 

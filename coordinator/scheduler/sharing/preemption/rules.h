@@ -10,7 +10,7 @@ namespace muster::scheduler {
 
 // A job that has been preempted before runs undisturbed until then.
 inline absl::Time ProtectedUntil(const RunningJob& job, const Policy& policy) {
-  return job.started_at + job.ticket.interruptions * policy.min_run + 2 * job.ticket.lost;
+  return job.started_at + job.info.interruptions * policy.min_run + 2 * job.info.lost;
 }
 
 // Least attained service: the GPU time after which a job that saves gives way to this one.

@@ -59,11 +59,11 @@ class VictimSearch {
   // The jobs that could be made to leave now, cheapest first: on the option's devices, beside them,
   // and among the user's own.
   void FindCandidates() {
-    const Ticket& ticket = waiter_.ticket;
+    const JobInfo& info = waiter_.info;
     const auto next_kind = [&] {
       if (candidate_nodes_) candidate_nodes_->Extend();
     };
-    for (const int64_t sequence : running_.BackfillsOf(ticket.sequence)) {
+    for (const int64_t sequence : running_.BackfillsOf(info.sequence)) {
       const RunningJob& job = *running_.Find(sequence);
       if (Judge(job).reason == PreemptionReason::kBackfill) AddCandidate(job);
     }
@@ -78,9 +78,9 @@ class VictimSearch {
       ConsiderJobsBesideFreeGpus();
     }
     next_kind();
-    const Priority priority = waiter_.quota.PriorityOf(ticket);
+    const Priority priority = waiter_.quota.PriorityOf(info);
     if (priority.own > priority.shared || IsOverUserMaximum()) {
-      const auto newest_first = running_.JobsOf(ticket.user) | std::views::reverse;
+      const auto newest_first = running_.JobsOf(info.user) | std::views::reverse;
       for (const int64_t sequence : newest_first | std::views::take(most_looks_)) {
         if (Consider(sequence)) break;
       }
@@ -169,7 +169,7 @@ class VictimSearch {
   }
 
   bool IsOverUserMaximum() const {
-    return waiter_.quota.OverUserMaximum(waiter_.ticket.user, waiter_.shape.gpus, true) > 0;
+    return waiter_.quota.OverUserMaximum(waiter_.info.user, waiter_.shape.gpus, true) > 0;
   }
 
   // A user or a queue at a maximum must stop some of its own jobs, whatever is free. Returns
@@ -179,7 +179,7 @@ class VictimSearch {
       for (const Occupant& candidate : candidates_) {
         if (!is_over()) break;
         const RunningJob& job = *candidate.job;
-        if (job.ticket.queue == waiter_.ticket.queue && job.shape->wants_gpus() && helps(job) &&
+        if (job.info.queue == waiter_.info.queue && job.shape->wants_gpus() && helps(job) &&
             !Includes(own_victims_, &job)) {
           own_victims_.push_back(candidate);
           draft_.MarkLeaving(job, 1);
@@ -187,7 +187,7 @@ class VictimSearch {
       }
       return !is_over();
     };
-    const auto is_own = [&](const Job& job) { return job.ticket.user == waiter_.ticket.user; };
+    const auto is_own = [&](const Job& job) { return job.info.user == waiter_.info.user; };
     const auto is_on_option = [&](const RunningJob& job) {
       return std::ranges::any_of(job.classes, [&](auto held) { return option_.Has(held.first); });
     };
@@ -228,7 +228,7 @@ class VictimSearch {
       const RunningJob& job = *running_.Find(sequence);
       if (draft_.IsLeaving(job) || Includes(own_victims_, &job)) {
         occupants.push_back({&job, {draft_.now}});
-      } else if (!only_resuming || job.ticket.resumes) {
+      } else if (!only_resuming || job.info.resumes) {
         const bool may_go = !borrowers_ || borrowers_->contains(&job) || !job.shape->wants_gpus();
         if (may_go && draft_.IsDue(Judge(job).from)) {
           occupants.push_back({&job, CostOfPreempting(job, draft_)});
@@ -256,7 +256,7 @@ class VictimSearch {
   bool TakesOnlyBorrowed(const Occupants& victims) {
     std::vector<const RunningJob*> others;
     for (const auto& [job, cost, for_overuse] : victims) {
-      if (!draft_.IsLeaving(*job) && !for_overuse && job->ticket.queue != waiter_.ticket.queue &&
+      if (!draft_.IsLeaving(*job) && !for_overuse && job->info.queue != waiter_.info.queue &&
           Judge(*job).reason != PreemptionReason::kBackfill) {
         others.push_back(job);
       }
@@ -276,10 +276,10 @@ class VictimSearch {
     borrowers_.emplace();
     for (const auto& [job, cost, for_overuse] : candidates_) {
       if (Judge(*job).from > draft_.now || !borrowers_->insert(job).second) continue;
-      if (job->ticket.queue != waiter_.ticket.queue) draft_.MarkLeaving(*job, 1);
+      if (job->info.queue != waiter_.info.queue) draft_.MarkLeaving(*job, 1);
     }
     for (const RunningJob* job : *borrowers_) {
-      if (job->ticket.queue != waiter_.ticket.queue) draft_.MarkLeaving(*job, -1);
+      if (job->info.queue != waiter_.info.queue) draft_.MarkLeaving(*job, -1);
     }
   }
 

@@ -15,7 +15,7 @@ const Share& ShareOn(const RunningJob& job, NodeId node) {
 
 void SortCheapestFirst(Occupants& occupants) {
   std::ranges::sort(occupants, {},
-                    [](const Occupant& o) { return std::pair(o.cost, o.job->ticket.sequence); });
+                    [](const Occupant& o) { return std::pair(o.cost, o.job->info.sequence); });
 }
 
 struct NodeVictims {

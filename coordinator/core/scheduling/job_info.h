@@ -16,7 +16,7 @@ bool Resumes(const JobRecord& job);
 std::string ResumeNote(const JobRecord& job);
 
 // An attempt that is under way counts only towards `resumes`.
-scheduler::Ticket TicketOf(const JobRecord& job, absl::Time now);
+scheduler::JobInfo JobInfoOf(const JobRecord& job, absl::Time now);
 
 // Why a victim stops, for its owner.
 std::string WhyDisplaced(scheduler::PreemptionReason grounds, const std::string& for_job,

@@ -1,4 +1,4 @@
-#include "coordinator/core/scheduling/ticket.h"
+#include "coordinator/core/scheduling/job_info.h"
 
 #include <ranges>
 
@@ -33,10 +33,10 @@ std::string ResumeNote(const JobRecord& job) {
                       "loads what it saved; `--checkpoint-dir` or `--resume-command` says how");
 }
 
-scheduler::Ticket TicketOf(const JobRecord& job, absl::Time now) {
+scheduler::JobInfo JobInfoOf(const JobRecord& job, absl::Time now) {
   const v1::JobSpec& spec = job.spec();
-  const bool moves = spec.repick() == "when_better";
-  scheduler::Ticket ticket = {
+  const bool moves = RepickOf(spec) == Repick::kWhenBetter;
+  scheduler::JobInfo info = {
       .priority = spec.priority(),
       .sequence = job.sequence(),
       .job_id = job.id(),
@@ -53,8 +53,8 @@ scheduler::Ticket TicketOf(const JobRecord& job, absl::Time now) {
       .moves = moves,
       .by_plain_user = job.by_plain_user()};
   if (spec.resources().min_gpus() > 0) {
-    ticket.least_gpus = spec.resources().min_gpus();
-    ticket.most_gpus = spec.resources().gpus();
+    info.least_gpus = spec.resources().min_gpus();
+    info.most_gpus = spec.resources().gpus();
   }
   for (const AttemptRecord& attempt : job.attempts()) {
     if (attempt.outcome() == records::OUTCOME_UNSPECIFIED) break;
@@ -63,17 +63,17 @@ scheduler::Ticket TicketOf(const JobRecord& job, absl::Time now) {
                                       ? held_until
                                       : std::min(KeptUntil(attempt, now), held_until);
     // Muster's own wrong choice must not cost the job its place.
-    if (!IsUnsuited(attempt)) ticket.waiting_since = FromProto(attempt.end_time());
-    ticket.ran += kept_until - FromProto(attempt.start_time());
+    if (!IsUnsuited(attempt)) info.waiting_since = FromProto(attempt.end_time());
+    info.ran += kept_until - FromProto(attempt.start_time());
     if (attempt.displaced() == records::OUTCOME_UNSPECIFIED) continue;
-    ticket.interruptions += attempt.displaced() == records::OUTCOME_PREEMPTED ? 1 : 0;
+    info.interruptions += attempt.displaced() == records::OUTCOME_PREEMPTED ? 1 : 0;
     if (!attempt.has_run_time()) continue;
     // The trainer has nothing to save before its first step.
-    ticket.saves = attempt.saved_on_signal() || spec.has_trainer();
-    if (!attempt.saved_on_signal()) ticket.lost += held_until - kept_until;
+    info.saves = attempt.saved_on_signal() || spec.has_trainer();
+    if (!attempt.saved_on_signal()) info.lost += held_until - kept_until;
   }
-  ticket.waiting_since = std::min(ticket.waiting_since, now);
-  return ticket;
+  info.waiting_since = std::min(info.waiting_since, now);
+  return info;
 }
 
 std::string WhyDisplaced(scheduler::PreemptionReason grounds, const std::string& for_job,
