@@ -9,9 +9,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "common/os/is_under.h"
 #include "common/text/units.h"
 #include "muster/v1/files.pb.h"
-#include "common/os/is_under.h"
 
 namespace muster {
 

@@ -101,8 +101,7 @@ absl::StatusOr<std::shared_ptr<const v1::GetFleetResponse>> FleetSummary::Get() 
   for (size_t count = kNodesPerPage; count == kNodesPerPage;) {
     RETURN_IF_ERROR(engine_.Read([&](EngineState& state) {
       const absl::Time start = engine_.Now();
-      const std::vector<v1::Node> page =
-          state.cluster.nodes().List(after, kNodesPerPage);
+      const std::vector<v1::Node> page = state.cluster.nodes().List(after, kNodesPerPage);
       for (const v1::Node& node : page) summarizer.Add(node, state.cluster);
       count = page.size();
       if (count > 0) after = page.back().name();

@@ -3,10 +3,10 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "common/files/path_within.h"
 #include "common/files/workdir/credentials.h"
 #include "common/files/workdir/digest_cache.h"
 #include "common/files/workdir/left_out.h"
-#include "common/files/path_within.h"
 #include "common/status/macros.h"
 #include "common/text/printable.h"
 

@@ -3,8 +3,8 @@
 #include <gmock/gmock.h>
 
 #include "common/files/digest.h"
-#include "tests/coordinator/nodes.h"
 #include "coordinator/core/describe/plans.h"
+#include "tests/coordinator/nodes.h"
 
 namespace muster {
 namespace {

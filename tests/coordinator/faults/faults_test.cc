@@ -193,7 +193,8 @@ class World {
         stream.is_closed = !stream.is_accepted;
         if (stream.is_accepted) accepted_[name] = session;
       }
-      if (accepted_[name] == session && !stream.is_closed && cluster_->nodes().At(name).is_connected()) {
+      if (accepted_[name] == session && !stream.is_closed &&
+          cluster_->nodes().At(name).is_connected()) {
         machine.silence = absl::ZeroDuration();
       }
     }

@@ -1,8 +1,8 @@
 // The coordinator's store, which holds every commit against the truth.
 #pragma once
 
-#include "coordinator/core/jobs/attempt.h"
 #include "coordinator/core/cluster.h"
+#include "coordinator/core/jobs/attempt.h"
 #include "tests/coordinator/faults/model_node.h"
 
 namespace muster::faults {
@@ -48,8 +48,9 @@ class JudgedStore {
       const bool is_awaited = IsRunning(job) && attempt.id() == LastAttempt(job).id() &&
                               !Reached(record, v1::ATTEMPT_PHASE_ENDED);
       truth_.Require(is_awaited || record.abandoned(), "ranks that run are awaited or given up");
-      truth_.Require((cluster.nodes().FindPart(node.description().name(), id) != nullptr) == is_awaited,
-                     "only awaited ranks may send logs");
+      truth_.Require(
+          (cluster.nodes().FindPart(node.description().name(), id) != nullptr) == is_awaited,
+          "only awaited ranks may send logs");
     }
   }
 
