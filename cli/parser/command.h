@@ -71,7 +71,7 @@ struct Command {
 // `arguments` is what the command's parameters write to.
 template <typename Arguments>
 Command::Run Bind(Result (*run)(const Arguments&, const ClusterConfig&),
-                  std::shared_ptr<Arguments> arguments) {
+                  const std::shared_ptr<Arguments>& arguments) {
   return [run, arguments](const ClusterConfig& cluster) { return run(*arguments, cluster); };
 }
 

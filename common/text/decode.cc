@@ -14,11 +14,8 @@ DecodedText TextDecoder::Decode(std::string_view block, bool is_last) {
   if (converter_ == nullptr) {
     int32_t mark = 0;
     // The mark of UTF-7 is "+/v8", with which a base64 secret may start.
-    const char* encoding =
-        block.empty() || block.starts_with('+')
-            ? nullptr
-            : ucnv_detectUnicodeSignature(block.data(), std::min<size_t>(block.size(), 4), &mark,
-                                          &status);
+    const std::string head(block.substr(0, block.starts_with('+') ? 0 : 4));
+    const char* encoding = ucnv_detectUnicodeSignature(head.data(), head.size(), &mark, &status);
     converter_.reset(ucnv_open(encoding != nullptr ? encoding : "UTF-8", &status), ucnv_close);
     ucnv_setToUCallBack(converter_.get(), UCNV_TO_U_CALLBACK_STOP, nullptr, nullptr, nullptr,
                         &status);

@@ -45,6 +45,7 @@ struct EngineState {
                                                   std::string_view owner = "");
   // The cluster's copy if it has one, since that has the latest progress.
   const JobRecord& Latest(const JobRecord& stored) const;
+  void Latest(const JobRecord&& stored) const = delete;
   // Replaces a job's record with one that differs only in its files.
   void Amend(const JobRecord& job);
 };

@@ -24,7 +24,7 @@ void ToggleIn(Map& map, const typename Map::key_type& key, absl::Time time, int6
 }
 
 template <typename Map>
-const typename Map::mapped_type& FindOrEmpty(const Map& map, std::string_view key) {
+const Map::mapped_type& FindOrEmpty(const Map& map, std::string_view key) {
   static const typename Map::mapped_type kEmpty;
   const auto found = map.find(key);
   return found != map.end() ? found->second : kEmpty;

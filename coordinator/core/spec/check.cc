@@ -247,7 +247,7 @@ ValueProblem ProblemWithAmount(const SpecKey& key, double amount) {
   if (key.rules.range().empty()) return std::nullopt;
   const auto [least, most] = key.Range();
   if (AmountOf(key, least) <= amount && amount <= AmountOf(key, most)) return std::nullopt;
-  const std::string problem = "must be from " + key.rules.range();
+  std::string problem = "must be from " + key.rules.range();
   if (key.rules.format() == v1::KEY_FORMAT_DURATION_OR_NEVER) return problem + ", or `never`";
   if (key.IsDuration() || key.rules.format() == v1::KEY_FORMAT_SIZE) return problem;
   return absl::StrFormat("%s, not %.15g", problem, amount);

@@ -39,7 +39,7 @@ Texts ReadItems(const Field& value) {
 
 // Cuts each item of a list at `separator`, and lets `add` take the pieces.
 template <typename Separator>
-Texts ReadPieces(const Field& value, Separator separator,
+Texts ReadPieces(const Field& value, const Separator& separator,
                  absl::FunctionRef<void(const Field& item, std::string_view piece, Texts&)> add) {
   Texts texts;
   for (const Field& item : value.Items()) {

@@ -229,9 +229,8 @@ class Preparation {
         read,
         [&](Piece& piece) {
           AtLine(piece.line, [&] {
-            piece.example =
-                columns->Encode(piece.row.is_null() ? ParseRow(piece.text) : std::move(piece.row),
-                                encoder_, options_.sequence_length + 1);
+            const Json row = piece.row.is_null() ? ParseRow(piece.text) : std::move(piece.row);
+            piece.example = columns->Encode(row, encoder_, options_.sequence_length + 1);
           });
         },
         [&](Piece& piece) { packer.Add(std::move(piece.example), piece.line); });
