@@ -33,10 +33,18 @@ absl::Status ExplainLoss(const grpc::Status& ending, std::string_view consequenc
 }
 
 v1::Audience ThisUser() {
-  const absl::TimeZone::CivilInfo now = absl::LocalTimeZone().At(absl::Now());
+  constexpr absl::Duration kYear = absl::Hours(365 * 24);
+  const absl::TimeZone zone = absl::LocalTimeZone();
+  const absl::Time now = absl::Now();
   v1::Audience audience;
-  audience.set_utc_offset_seconds(now.offset);
-  audience.set_time_zone(Printable(now.zone_abbr));
+  absl::TimeZone::CivilTransition next;
+  for (absl::Time start = now - 5 * kYear; start < now + kYear; start = zone.At(next.to).trans) {
+    v1::UtcOffset& offset = *audience.add_time_zone();
+    offset.set_start(absl::ToUnixSeconds(start));
+    offset.set_seconds(zone.At(start).offset);
+    offset.set_name(Printable(zone.At(start).zone_abbr));
+    if (!zone.NextTransition(start, &next)) break;
+  }
   return audience;
 }
 

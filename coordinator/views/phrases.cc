@@ -20,6 +20,7 @@ namespace muster::views {
 namespace {
 
 constexpr int kNodesNamed = 4;
+constexpr int kMostUtcOffsets = 100;
 constexpr int kJobsNamed = 8;
 
 std::string HardwareOf(const v1::NodeShare& share) {
@@ -57,10 +58,14 @@ bool IsOneProcess(const v1::Job& job) {
 
 std::string TimeFor(const v1::Audience& audience, const google::protobuf::Timestamp& time,
                     std::string_view format) {
+  const v1::UtcOffset* offset = &v1::UtcOffset::default_instance();
+  for (int i = 0; i < std::min(audience.time_zone_size(), kMostUtcOffsets); ++i) {
+    if (i == 0 || audience.time_zone(i).start() <= time.seconds()) offset = &audience.time_zone(i);
+  }
   const bool names_zone = absl::ConsumeSuffix(&format, "%Z");
-  const absl::Time shifted = FromProto(time) + absl::Seconds(audience.utc_offset_seconds());
+  const absl::Time shifted = FromProto(time) + absl::Seconds(offset->seconds());
   const std::string text = absl::FormatTime(format, shifted, absl::UTCTimeZone());
-  return names_zone ? text + audience.time_zone() : text;
+  return names_zone ? text + (audience.time_zone().empty() ? "UTC" : offset->name()) : text;
 }
 
 std::string RunTime(const v1::Job& job, absl::Time now) {

@@ -6,11 +6,14 @@ import pty
 import re
 import select
 import signal
+import struct
 import subprocess
 import sys
+import time
+from datetime import datetime, timedelta
 
 import pytest
-from harness import ROOT, TIMEOUT
+from harness import ROOT, TIMEOUT, wait_until
 
 PATH = {"PYTHONPATH": ROOT / "sdk" / "python" / "src"}
 
@@ -82,6 +85,26 @@ def test_both_print_the_same_for_the_same_cluster(one_node):
     assert "is a sweep" in said_by_both(one_node, "why", "grid", code=2)[1]
     assert "failed" in said_by_both(one_node, "stop", "x", "--no-wait")[1]
     assert "grid-2" in said_by_both(one_node, "stop", "grid")[0]
+
+
+def test_both_show_a_time_as_the_clock_stood_then(one_node, tmp_path):
+    job = one_node.submit("true")
+    submitted = datetime.fromisoformat(one_node.status(job)["submit_time"][:19] + "Z")
+    change = int(submitted.timestamp()) + 1
+    # A zone file in which the clocks go from UTC+1 to UTC+2 just after that.
+    header = struct.pack(">4s16x6I", b"TZif", 0, 0, 0, 1, 2, 8)
+    periods = struct.pack(">iBiBBiBB8s", change, 1, 3600, 0, 0, 7200, 1, 4, b"OLD\0NEW\0")
+    (tmp_path / "zone").write_bytes(header + periods)
+    wait_until(lambda: time.time() > change)
+    for run in (one_node.muster, functools.partial(module, one_node)):
+        status = run("status", job, env={"TZ": str(tmp_path / "zone")}).stdout
+        assert f"{submitted + timedelta(hours=1):%F %T} OLD\n" in status
+
+
+def test_both_refuse_to_stop_a_name_that_two_jobs_have(one_node):
+    for _ in range(2):
+        one_node.submit("true", "--name", "twin", "--gpus", 1, "--wait-for-hardware")
+    assert "twin" in said_by_both(one_node, "stop", "twin", code=1)[1]
 
 
 def test_submit_stop_and_dashboard(one_node):

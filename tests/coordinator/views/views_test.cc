@@ -215,9 +215,11 @@ TEST(Progress, EstimatesFromThePaceThatItHasSeen) {
 }
 
 TEST(Status, GoesByTheReadersClock) {
-  const auto audience = From<v1::Audience>("utc_offset_seconds: 19800 time_zone: 'IST'");
+  const auto audience = From<v1::Audience>(
+      "time_zone {start: 30 seconds: 19800 name: 'IST'} time_zone {start: 60 seconds: 3600}"
+      "time_zone {start: 61}");
   EXPECT_THAT(TextOf(JobStatus(From<v1::Job>("timeline {time {seconds: 60}}"), audience, {})),
-              AllOf(HasSubstr("1970-01-01 05:30:00 IST\n"), HasSubstr("\n01-01 05:31:00.0 ")));
+              AllOf(HasSubstr("1970-01-01 05:30:00 IST\n"), HasSubstr("\n01-01 01:01:00.0 ")));
 }
 
 TEST(JobTable, HasColumnsForQueuesAndUsersOnlyWhereTheyTellSomething) {

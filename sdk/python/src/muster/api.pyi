@@ -337,8 +337,12 @@ class Progress(Message):
 
 class Audience(Message):
     program: str
-    utc_offset_seconds: int
-    time_zone: str
+    time_zone: MutableSequence[UtcOffset]
+
+class UtcOffset(Message):
+    start: int
+    seconds: int
+    name: str
 
 class Printout(Message):
     spans: MutableSequence[Span]

@@ -22,7 +22,8 @@ _Handler = TypeVar("_Handler", bound=Callable[..., int])
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise InvalidRequest(f"{printable(message)}; see `{self.prog} --help`")
+        more = "; the `muster` program has more commands" * (self is _root)
+        raise InvalidRequest(f"{printable(message)}; see `{self.prog} --help`{more}")
 
 
 def flag(names: str, metavar: str, summary: str, **options: Any) -> Flag:
@@ -165,7 +166,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     arguments, stray = _root.parse_known_args(words[:dashes], argparse.Namespace(config=None))
     arguments.command = list(words[dashes + 1 :])
     if stray:
-        hint = "; a command goes after `--`" * arguments.takes_job
+        hint = "; a command goes after `--`" * (arguments.takes_job and stray[0][:1] != "-")
         arguments.parser.error(f"not expected: {' '.join(stray)}{hint}")
     if arguments.command and not arguments.takes_job:
         arguments.parser.error("this command takes nothing after `--`")

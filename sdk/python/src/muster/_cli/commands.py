@@ -9,7 +9,6 @@ import contextlib
 import dataclasses
 import logging
 import re
-import time
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -22,6 +21,7 @@ from ..jobs import Job, Sweep, follow, member_folder
 from .arguments import NEW_JOB, PROGRAM, command, flag, key_and_value, number, parse, path, utf8
 from .display import Display
 from .follow import Follower
+from .time_zone import utc_offsets
 
 _FOLLOWER_PATIENCE = 3600
 _USAGE = f"give a job file, or a command after `--`, as in: {PROGRAM} run -- python train.py"
@@ -55,7 +55,7 @@ def _report(error: errors.MusterError) -> int:
     _display.say(str(error), label="error:")
     if isinstance(error, errors.DiskFull):
         _display.say(_DISK_FULL, label="hint:")
-    if isinstance(error, errors.InvalidRequest):
+    if isinstance(error, errors.InvalidRequest) and error.reason != "AMBIGUOUS_NAME":
         return 2
     if isinstance(error, errors.NoCapableNode):
         return 3
@@ -67,8 +67,7 @@ def _connect(arguments: Namespace, patience: float = 300) -> Client:
 
 
 def _audience() -> api.Audience:
-    now = time.localtime()
-    return api.Audience(program=PROGRAM, utc_offset_seconds=now.tm_gmtoff, time_zone=now.tm_zone)
+    return api.Audience(program=PROGRAM, time_zone=utc_offsets())
 
 
 def _find(client: Client, name: str) -> Job | Sweep:
