@@ -200,9 +200,10 @@ void HardwareMonitor::Publish() {
   }
   // The trainer's package may be installed while the agent runs.
   const fs::path trainer = SiblingProgram("muster-trainer");
-  if (const FileStamp stamp = StampOf(trainer);
-      !options_.simulated && std::exchange(trainer_stamp_, stamp) != stamp) {
-    const std::vector<std::string> lacks = VendorsTrainerLacks(trainer);
+  if (const FileStamp stamp = StampOf(trainer); std::exchange(trainer_stamp_, stamp) != stamp) {
+    std::vector<std::string> lacks = VendorsTrainerLacks(trainer);
+    // Simulated cards compute on the CPU, so any build serves them.
+    if (options_.simulated && std::ranges::count(lacks, "cpu") == 0) lacks.clear();
     host_.mutable_trainer_lacks()->Assign(lacks.begin(), lacks.end());
   }
   Hardware next = {.node = survey_.node(), .mask_by_uuid = survey_.mask_by_uuid()};

@@ -29,17 +29,11 @@ def job_file(cluster):
     return cluster.write("job.yaml", {"trainer": {**trainer, "data": "notes.txt"}})
 
 
-def test_submit_names_the_package_until_it_is_installed(cluster, programs):
-    start_agent(cluster, programs)
+@pytest.mark.parametrize("flags", [[], ["--inventory", A100]], ids=["real", "simulated"])
+def test_submit_names_the_package_until_it_is_installed(cluster, programs, flags):
+    start_agent(cluster, programs, *flags)
     assert ADVICE in cluster.muster("submit", job_file(cluster), code=3).stderr
 
     (programs / "muster-trainer").symlink_to(BIN / "muster-trainer")
     wait_until(lambda: "cpu" not in cluster.nodes()["a"]["trainer_lacks"])
     cluster.finish(cluster.muster("submit", job_file(cluster)).stdout.strip())
-
-
-def test_a_job_that_is_placed_all_the_same_names_the_package(cluster, programs):
-    # A simulated node reports its inventory, and not what is installed.
-    start_agent(cluster, programs, "--inventory", A100)
-    job = cluster.muster("submit", job_file(cluster), "--gpus", 1).stdout.strip()
-    assert ADVICE in cluster.finish(job, code=1)["root_cause"]["message"]
