@@ -179,7 +179,11 @@ class Bundler:
 
 def add_manual(target: Path) -> None:
     """The docs and what they refer to, laid out as in the checkout so that their links work."""
-    files = {f"share/muster/{name}": ROOT / name for name in ("README.md", "CHANGELOG.md")}
-    for folder in ("docs", "examples", "proto/muster/v1", "deploy/monitoring"):
-        files |= files_under(folder, f"share/muster/{folder}")
+    names = {"README.md", "docs", "examples", "proto/muster/v1", "deploy/monitoring"}
+    for page in (ROOT / "README.md", *ROOT.glob("docs/*/*.md")):
+        links = re.findall(r"\]\(([^):#]+)[)#]", page.read_text())
+        names.update(os.path.relpath(page.parent / link, ROOT) for link in links)
+    files = {f"share/muster/{name}": ROOT / name for name in names if (ROOT / name).is_file()}
+    for name in names:
+        files |= files_under(name, f"share/muster/{name}")
     copy_files(target, files)

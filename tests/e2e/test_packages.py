@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -75,6 +76,9 @@ def test_the_tarballs_run_anywhere_and_the_trainer_is_apart(packages, machine, p
     for name in ("README.md", "examples/tiny/job.yaml", "deploy/monitoring/alerts.yml"):
         assert (folder / "share/muster" / name).read_bytes() == (ROOT / name).read_bytes()
     assert len(list(folder.glob("share/muster/docs/*/*.md"))) == len(list(ROOT.glob("docs/*/*.md")))
+    for page in [folder / "share/muster/README.md", *folder.glob("share/muster/docs/*/*.md")]:
+        for link in re.findall(r"\]\(([^):#]+)[)#]", page.read_text()):
+            assert (page.parent / link).exists(), (page, link)
     protos = [path.name for path in folder.glob("share/muster/proto/muster/v1/*.proto")]
     protoc = [TOOLCHAIN / "bin/protoc", "-I", folder / "share/muster/proto", "--java_out", prefix]
     subprocess.run([*protoc, *(f"muster/v1/{name}" for name in protos)], check=True)
