@@ -169,6 +169,8 @@ absl::StatusOr<std::string> RunCommand(std::span<const std::string> arguments) {
     // Any other flag takes the word that follows it.
     return absl::InvalidArgumentError(Printable(arguments.back()) +
                                       " needs a value; `--help` says which");
+  } catch (const CLI::ConversionError&) {
+    return absl::InvalidArgumentError("--compare, --no-preemption and --no-moves take no value");
   } catch (const CLI::ParseError& error) {
     return absl::InvalidArgumentError(Printable(error.what()));
   }

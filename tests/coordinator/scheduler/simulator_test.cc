@@ -187,6 +187,7 @@ TEST(Command, ReportsOrSaysWhatIsWrong) {
   EXPECT_THAT(run({"--polcy", "blind"}), HasSubstr("did you mean --policy?"));
   EXPECT_THAT(run({"--policy", "blind", "--no-moves"}), HasSubstr("never preempt or move"));
   EXPECT_THAT(run({"--seed"}), HasSubstr("needs a value"));
+  EXPECT_THAT(run({"--compare=x"}), HasSubstr("take no value"));
   EXPECT_THAT(run({"--trace", trace + "x"}), HasSubstr("trace.csvx"));
 }
 
