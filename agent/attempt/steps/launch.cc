@@ -5,6 +5,7 @@
 #include "common/jobs/command_words.h"
 #include "common/jobs/findings.h"
 #include "common/status/macros.h"
+#include "common/text/printable.h"
 
 namespace muster::steps {
 namespace {
