@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "common/jobs/obstacle.h"
 #include "common/text/words.h"
 
 namespace muster {
@@ -48,7 +49,8 @@ std::string SummarizeExplanation(const v1::Explanation& explanation) {
   if (LeadsWithReason(explanation)) return explanation.reason();
   // Devices that the job is waiting for say more than those that it can never use.
   const auto is_temporary = [](const v1::Obstacle& row) {
-    return row.cause() == "busy" || row.cause() == "unavailable";
+    const auto kind = FromName<ObstacleKind>(row.cause());
+    return kind == ObstacleKind::kBusy || kind == ObstacleKind::kUnavailable;
   };
   const auto& rows = explanation.obstacles();
   auto row = std::ranges::find_if(rows, is_temporary);

@@ -50,7 +50,7 @@ bool Demands::IsAwaitedForBf16(ClassId id) {
   for (auto& at = bf16_cursors_[id]; at != draft_.queue.shapes().end(); ++at) {
     const Shape& shape = at->first;
     if (shape.precisions.empty() || shape.precisions[0] != Precision::kBf16 ||
-        JudgeClass(draft_.fleet.device_class(id), shape, Precision::kBf16) != Cause::kFits) {
+        JudgeClass(draft_.fleet.device_class(id), shape, Precision::kBf16) != ObstacleKind::kFits) {
       continue;
     }
     Demand& demand = Of(at->second.shape.get());

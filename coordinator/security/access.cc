@@ -101,8 +101,8 @@ void HidePrivateParts(const Credential& caller, const JobRecord& record, v1::Exp
   why.set_summary(PrivateWaitNotice(record));
   why.clear_hint();
   for (v1::Obstacle& obstacle : *why.mutable_obstacles()) {
-    const auto is = [&](scheduler::Cause cause) { return obstacle.cause() == Name(cause); };
-    using enum scheduler::Cause;
+    const auto is = [&](ObstacleKind cause) { return obstacle.cause() == Name(cause); };
+    using enum ObstacleKind;
     if (is(kSoftware) || is(kGpuMemory)) obstacle.set_reason("does not suit the job");
     if (is(kUnavailable)) obstacle.set_reason("is not available");
   }

@@ -13,6 +13,7 @@
 #include "common/text/printable.h"
 #include "common/text/units.h"
 #include "common/text/words.h"
+#include "common/training/options.h"
 #include "coordinator/core/jobs/adaptation.h"
 #include "coordinator/core/scheduling/hardware.h"
 #include "coordinator/core/scheduling/software.h"
@@ -108,15 +109,16 @@ absl::Status Refusal(const v1::JobSpec& spec, bool has_own_precision, const Flee
   v1::Explanation& explanation = *info.mutable_explanation();
   explanation = Describe(Explain(FleetView::Idle(fleet), shape));
   if (spec.has_trainer() && shape.gpu_memory_bytes == 0 &&
-      std::ranges::count(explanation.obstacles(), Name(scheduler::Cause::kGpuMemory),
+      std::ranges::count(explanation.obstacles(), Name(ObstacleKind::kGpuMemory),
                          &v1::Obstacle::cause) > 0) {
     const v1::TrainerSpec& trainer = spec.trainer();
     const bool is_bound = trainer.has_memory() || trainer.has_micro_batch_size() ||
                           trainer.has_gradient_checkpointing() || trainer.has_shard_optimizer() ||
                           trainer.has_offload_optimizer();
+    const bool is_qlora = trainer.method() == Name(Method::kQlora);
     explanation.set_hint(absl::StrCat("it would take less memory with ",
                                       is_bound ? "the memory options left to `memory: auto`, " : "",
-                                      trainer.method() == "qlora" ? "" : "`method: qlora`, ",
+                                      is_qlora ? "" : "`method: qlora`, ",
                                       "a shorter `sequence_length` or a smaller model"));
   }
   if (explanation.hint().empty()) {

@@ -105,9 +105,7 @@ scheduler::Shape ShapeOf(const v1::JobSpec& spec) {
       .procs = resources.procs(),
       .nodes = resources.nodes(),
       .uneven = resources.uneven(),
-      .mix_models = resources.mix_models() == "always"  ? scheduler::MixModels::kAlways
-                    : resources.mix_models() == "never" ? scheduler::MixModels::kNever
-                                                        : scheduler::MixModels::kIfNeeded,
+      .mix_models = FromName<MixModels>(resources.mix_models()),
       .gpu_memory_bytes = resources.gpu_memory_bytes(),
       .cpus = resources.cpus(),
       .memory_bytes = resources.memory_bytes(),

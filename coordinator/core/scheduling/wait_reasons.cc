@@ -42,7 +42,7 @@ v1::Explanation WaitReasons::Explain(const scheduler::Shape& shape,
   if (!lacks_hardware) counted.hint = forecast.hint;
   for (auto& obstacle : counted.obstacles) {
     // Devices that fit are not what stands in its way, and would read as if they were.
-    if (obstacle.cause == scheduler::Cause::kFits && !LacksDevices(forecast)) {
+    if (obstacle.cause == ObstacleKind::kFits && !LacksDevices(forecast)) {
       obstacle.reason = "is free, and would suit it";
     }
   }

@@ -15,7 +15,7 @@ namespace muster::scheduler {
 namespace {
 
 struct Finding {
-  Cause cause;
+  ObstacleKind cause;
   std::string reason;
   std::optional<int64_t> bytes_found;  // Kept apart from the reason, so that nodes share a row.
 };
@@ -106,20 +106,21 @@ std::string WhyTooSmall(const DeviceClass& model, const Shape& shape) {
 }
 
 Finding JudgeModel(const DeviceClass& model, const Shape& shape) {
-  const Cause cause = JudgeClass(model, shape);
-  if (cause == Cause::kVendor) {
+  const ObstacleKind cause = JudgeClass(model, shape);
+  if (cause == ObstacleKind::kVendor) {
     return {cause, absl::StrCat("is made by ", muster::Name(model.vendor), ", not ",
                                 AnyOf(shape.vendors))};
   }
-  if (cause == Cause::kModel) return {cause, WhyNotThisModel(model, shape)};
-  if (cause == Cause::kArch) {
+  if (cause == ObstacleKind::kModel) return {cause, WhyNotThisModel(model, shape)};
+  if (cause == ObstacleKind::kArch) {
     return {cause, absl::StrCat("has architecture ", model.arch.empty() ? "unknown" : model.arch,
                                 ", and the job needs ", shape.arch.at(model.vendor).text())};
   }
-  if (cause == Cause::kSlice) return {cause, "is a MIG slice, which takes only jobs of one rank"};
-  if (cause == Cause::kFp8) return {cause, "has no native fp8"};
-  if (cause == Cause::kGpuMemory) return {cause, WhyTooSmall(model, shape)};
-  if (cause == Cause::kFits) return {cause, ""};
+  if (cause == ObstacleKind::kSlice)
+    return {cause, "is a MIG slice, which takes only jobs of one rank"};
+  if (cause == ObstacleKind::kFp8) return {cause, "has no native fp8"};
+  if (cause == ObstacleKind::kGpuMemory) return {cause, WhyTooSmall(model, shape)};
+  if (cause == ObstacleKind::kFits) return {cause, ""};
   if (shape.needs_bf16 && !model.Runs(Precision::kBf16)) {
     return {cause, model.Reason(Precision::kBf16)};
   }
@@ -135,36 +136,37 @@ Finding JudgeModel(const DeviceClass& model, const Shape& shape) {
 Finding JudgeHost(const FleetView& view, NodeId id, const Shape& shape, const Gpu& device,
                   bool is_free, const Objection* objection) {
   const Node& node = view.node(id);
-  if (!HasLabels(node, shape)) return {Cause::kLabels, "is not labelled " + Labels(shape)};
+  if (!HasLabels(node, shape)) return {ObstacleKind::kLabels, "is not labelled " + Labels(shape)};
   if (objection != nullptr && objection->kind != Objection::Kind::kPending) {
-    return {Cause::kSoftware, objection->reason};
+    return {ObstacleKind::kSoftware, objection->reason};
   }
   if (node.total.cpus < shape.cpus) {
-    return {Cause::kCpus, "is on a node with only " + Count(node.total.cpus, "core")};
+    return {ObstacleKind::kCpus, "is on a node with only " + Count(node.total.cpus, "core")};
   }
   if (node.total.memory_bytes < shape.memory_bytes) {
-    return {Cause::kMemory, "is on a node with too little memory", node.total.memory_bytes};
+    return {ObstacleKind::kMemory, "is on a node with too little memory", node.total.memory_bytes};
   }
   if (node.total.disk_bytes < shape.disk_bytes) {
-    return {Cause::kDisk, "is on a node with too little free disk", node.total.disk_bytes};
+    return {ObstacleKind::kDisk, "is on a node with too little free disk", node.total.disk_bytes};
   }
   if (!view.idle() && !node.unavailable_reason.empty()) {
-    return {Cause::kUnavailable, "is on a node that " + node.unavailable_reason};
+    return {ObstacleKind::kUnavailable, "is on a node that " + node.unavailable_reason};
   }
   if (!is_free) {
-    if (device.unavailable_reason.empty()) return {Cause::kBusy, "is busy"};
-    return {Cause::kUnavailable, device.unavailable_reason};
+    if (device.unavailable_reason.empty()) return {ObstacleKind::kBusy, "is busy"};
+    return {ObstacleKind::kUnavailable, device.unavailable_reason};
   }
-  if (objection != nullptr) return {Cause::kUnavailable, objection->reason};
+  if (objection != nullptr) return {ObstacleKind::kUnavailable, objection->reason};
   if (view.IsClosed(view.occupancy(id))) {
-    return {Cause::kBusy, "is on a node that runs one user's jobs at a time, and has another's"};
+    return {ObstacleKind::kBusy,
+            "is on a node that runs one user's jobs at a time, and has another's"};
   }
   HostResources left = view.occupancy(id).free;
   left -= HostResourcesOf(shape, 1, node.total);
   if (left.cpus < 0 || left.memory_bytes < 0 || left.disk_bytes < 0) {
-    return {Cause::kBusy, "is on a node whose cores, memory or disk are busy"};
+    return {ObstacleKind::kBusy, "is on a node whose cores, memory or disk are busy"};
   }
-  return {Cause::kFits, ""};
+  return {ObstacleKind::kFits, ""};
 }
 
 // Why the devices that fit one by one do not make a gang.
@@ -199,7 +201,7 @@ std::vector<Obstacle> Tally(const FleetView& view, const Shape& shape) {
     std::vector<NodeId> nodes;
     std::optional<int64_t> most_bytes;
   };
-  std::map<std::tuple<std::string, Cause, std::string>, Counted> counts;
+  std::map<std::tuple<std::string, ObstacleKind, std::string>, Counted> counts;
   int fitting = 0;
   SoftwareJudge software(view.fleet(), shape, view.idle());
   for (ClassId id = 0; id < view.fleet().class_count(); ++id) {
@@ -215,7 +217,7 @@ std::vector<Obstacle> Tally(const FleetView& view, const Shape& shape) {
       const Occupancy& occupancy = view.occupancy(node_id);
       const auto count = [&](const Gpu& device, bool is_free, int devices) {
         const Finding finding =
-            of_model.cause == Cause::kFits
+            of_model.cause == ObstacleKind::kFits
                 ? JudgeHost(view, node_id, shape, device, is_free, software.Against(node, id))
                 : of_model;
         if (row == counts.end() ||
@@ -226,7 +228,7 @@ std::vector<Obstacle> Tally(const FleetView& view, const Shape& shape) {
         counted.devices += devices;
         counted.most_bytes = std::max(counted.most_bytes, finding.bytes_found);
         counted.nodes.push_back(node_id);
-        fitting += finding.cause == Cause::kFits ? devices : 0;
+        fitting += finding.cause == ObstacleKind::kFits ? devices : 0;
       };
       if (!shape.wants_gpus()) count({}, occupancy.free.cpus > 0, 1);
       const auto condition = [&](int i) {
@@ -245,9 +247,9 @@ std::vector<Obstacle> Tally(const FleetView& view, const Shape& shape) {
     std::ranges::sort(counted.nodes);
     counted.nodes.erase(std::ranges::unique(counted.nodes).begin(), counted.nodes.end());
     const auto& [hardware, cause, reason] = key;
-    obstacles.push_back({hardware, shape.wants_gpus() ? counted.devices : 0,
-                         static_cast<int>(counted.nodes.size()), cause,
-                         cause == Cause::kFits ? WhyNotEnough(view, shape, fitting) : reason});
+    obstacles.push_back(
+        {hardware, shape.wants_gpus() ? counted.devices : 0, static_cast<int>(counted.nodes.size()),
+         cause, cause == ObstacleKind::kFits ? WhyNotEnough(view, shape, fitting) : reason});
     if (counted.most_bytes) {
       absl::StrAppend(&obstacles.back().reason, counted.nodes.size() > 1 ? ": at most " : ": ",
                       FormatBytes(*counted.most_bytes));
@@ -274,15 +276,6 @@ Explanation ExplainBriefly(const FleetView& view, const Shape& shape) {
     explanation.summary += ", and no node has a GPU";
   }
   return explanation;
-}
-
-std::string_view Name(Cause cause) {
-  // The API counts an architecture as a matter of the model, and fp8 as one of precision.
-  constexpr std::string_view kNames[] = {
-      "vendor",   "model", "model",  "slice", "precision",   "precision", "gpu_memory", "labels",
-      "software", "cpus",  "memory", "disk",  "unavailable", "busy",      "fits"};
-  static_assert(std::size(kNames) == static_cast<size_t>(Cause::kFits) + 1);
-  return kNames[static_cast<int>(cause)];
 }
 
 }  // namespace muster::scheduler

@@ -13,7 +13,7 @@ struct Obstacle {
   std::string hardware;
   int gpus = 0;
   int nodes = 0;
-  Cause cause = Cause::kFits;
+  ObstacleKind cause = ObstacleKind::kFits;
   std::string reason;
 };
 
@@ -27,7 +27,5 @@ struct Explanation {
 Explanation Explain(const FleetView& view, const Shape& shape);
 // The same without the hint, which costs the most.
 Explanation ExplainBriefly(const FleetView& view, const Shape& shape);
-
-std::string_view Name(Cause cause);
 
 }  // namespace muster::scheduler

@@ -38,7 +38,7 @@ void Placer::AddOptions(int choice) {
   const Precision precision = shape_.precisions[choice];
   ClassSet usable;
   for (ClassId id = 0; id < fleet_.class_count(); ++id) {
-    if (JudgeClass(fleet_.device_class(id), shape_, precision) == Cause::kFits)
+    if (JudgeClass(fleet_.device_class(id), shape_, precision) == ObstacleKind::kFits)
       usable.push_back(id);
   }
   // Adds the classes that `key` finds equal to `first`, if it is the first of them.

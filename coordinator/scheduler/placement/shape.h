@@ -10,9 +10,10 @@
 
 #include "common/precision/precision.h"
 #include "common/requirements/architecture.h"
+#include "common/text/api_enum.h"
 #include "coordinator/scheduler/placement/software.h"
 
-namespace muster::scheduler {
+namespace muster {
 
 // Whether a gang may have GPUs of several models. It then runs at the pace of the slowest.
 enum class MixModels {
@@ -20,6 +21,12 @@ enum class MixModels {
   kAlways,    // Rather than wait.
   kNever,
 };
+template <>
+inline constexpr auto kApiWords<MixModels> = std::to_array<std::string_view>({"always", "never"});
+
+}  // namespace muster
+
+namespace muster::scheduler {
 
 struct Shape {
   std::vector<Precision> precisions;  // Best first.

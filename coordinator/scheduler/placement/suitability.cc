@@ -17,30 +17,31 @@ bool IsWantedModel(const DeviceClass& gpu, const Shape& shape) {
 
 }  // namespace
 
-Cause JudgeClass(const DeviceClass& device_class, const Shape& shape, Precision precision) {
+ObstacleKind JudgeClass(const DeviceClass& device_class, const Shape& shape, Precision precision) {
   const Vendor vendor = device_class.vendor;
-  if ((vendor != Vendor::kCpu) != shape.wants_gpus()) return Cause::kVendor;
+  if ((vendor != Vendor::kCpu) != shape.wants_gpus()) return ObstacleKind::kVendor;
   const bool is_native =
       device_class.Runs(precision) && (!shape.needs_bf16 || device_class.Runs(Precision::kBf16));
-  if (!shape.wants_gpus()) return is_native ? Cause::kFits : Cause::kPrecision;
+  if (!shape.wants_gpus()) return is_native ? ObstacleKind::kFits : ObstacleKind::kPrecision;
   if (!shape.vendors.empty() && std::ranges::count(shape.vendors, vendor) == 0) {
-    return Cause::kVendor;
+    return ObstacleKind::kVendor;
   }
-  if (!IsWantedModel(device_class, shape)) return Cause::kModel;
+  if (!IsWantedModel(device_class, shape)) return ObstacleKind::kModel;
   const auto bound = shape.arch.find(vendor);
-  if (bound != shape.arch.end() && !bound->second.Allows(device_class.arch)) return Cause::kArch;
-  if (device_class.is_slice && shape.ranks() > 1) return Cause::kSlice;
-  if (!is_native) return Cause::kPrecision;
-  if (shape.fp8 && !device_class.fp8) return Cause::kFp8;
+  if (bound != shape.arch.end() && !bound->second.Allows(device_class.arch))
+    return ObstacleKind::kArch;
+  if (device_class.is_slice && shape.ranks() > 1) return ObstacleKind::kSlice;
+  if (!is_native) return ObstacleKind::kPrecision;
+  if (shape.fp8 && !device_class.fp8) return ObstacleKind::kFp8;
   // An estimate is no reason to refuse a card that does not tell its size.
   const int64_t needed =
       device_class.memory_bytes > 0 ? shape.GpuMemoryIn(precision) : shape.gpu_memory_bytes;
-  if (device_class.memory_bytes < needed) return Cause::kGpuMemory;
-  return Cause::kFits;
+  if (device_class.memory_bytes < needed) return ObstacleKind::kGpuMemory;
+  return ObstacleKind::kFits;
 }
 
-Cause JudgeClass(const DeviceClass& device_class, const Shape& shape) {
-  Cause cause = Cause::kVendor;
+ObstacleKind JudgeClass(const DeviceClass& device_class, const Shape& shape) {
+  ObstacleKind cause = ObstacleKind::kVendor;
   for (const Precision precision : shape.precisions) {
     cause = std::max(cause, JudgeClass(device_class, shape, precision));
   }
@@ -74,7 +75,7 @@ const std::optional<Objection>& SoftwareJudge::Judged(const Node& node, ClassId 
 bool SoftwareJudge::AnyGpuHasItsTorch() {
   for (ClassId id = 0; id < fleet_.class_count(); ++id) {
     const DeviceClass& gpu = fleet_.device_class(id);
-    if (JudgeClass(gpu, shape_) != Cause::kFits) continue;
+    if (JudgeClass(gpu, shape_) != ObstacleKind::kFits) continue;
     for (const NodeId node_id : fleet_.NodesWith(id)) {
       const Node& node = fleet_.nodes()[node_id];
       const Python* python = node.software->FindPython(shape_.software.python_env);

@@ -5,34 +5,16 @@
 #include <utility>
 
 #include "absl/container/node_hash_map.h"
+#include "common/jobs/obstacle.h"
 #include "coordinator/scheduler/placement/fleet.h"
 #include "coordinator/scheduler/placement/shape.h"
 
 namespace muster::scheduler {
 
-// Why devices cannot serve a shape, or kFits. The first that applies counts.
-enum class Cause {
-  kVendor,
-  kModel,
-  kArch,
-  kSlice,
-  kPrecision,
-  kFp8,
-  kGpuMemory,
-  kLabels,
-  kSoftware,
-  kCpus,
-  kMemory,
-  kDisk,
-  kUnavailable,
-  kBusy,
-  kFits,
-};
-
 // A cause up to kGpuMemory, or kFits.
-Cause JudgeClass(const DeviceClass& device_class, const Shape& shape, Precision precision);
+ObstacleKind JudgeClass(const DeviceClass& device_class, const Shape& shape, Precision precision);
 // In the precision that gets furthest, which shows the real obstacle.
-Cause JudgeClass(const DeviceClass& device_class, const Shape& shape);
+ObstacleKind JudgeClass(const DeviceClass& device_class, const Shape& shape);
 
 bool HasLabels(const Node& node, const Shape& shape);
 

@@ -140,7 +140,7 @@ void Submitter::Submit(int index, absl::Time now, scheduler::OwnedState& world) 
   scheduler::Shape shape = job.shape;
   if (strategy_.policy == Policy::kBlind) {
     shape.precisions = {Precision::kBf16};
-    if (strategy_.mixes_models) shape.mix_models = scheduler::MixModels::kAlways;
+    if (strategy_.mixes_models) shape.mix_models = MixModels::kAlways;
   } else if (strategy_.policy == Policy::kPinned) {
     // A job that no one model could hold stays unpinned.
     if (const std::vector<ClassId> models = ModelsFor(cluster_, job); !models.empty()) {

@@ -19,7 +19,8 @@ bool HasLapsed(Draft& draft, const Job& job, const Placement& placement) {
   for (const Share& share : placement.shares) {
     const Node& node = view.node(share.node);
     const auto suits = [&](ClassId id) {
-      return JudgeClass(draft.fleet.device_class(id), shape, placement.precision) == Cause::kFits &&
+      return JudgeClass(draft.fleet.device_class(id), shape, placement.precision) ==
+                 ObstacleKind::kFits &&
              software.Against(node, id) == nullptr;
     };
     const auto gpu_suits = [&](int gpu) {
