@@ -7,6 +7,7 @@
 #include "coordinator/engine/restore_command.h"
 #include "coordinator/engine/service_manager.h"
 #include "coordinator/engine/settings.h"
+#include "muster/v1/job.pb.h"
 
 namespace muster {
 namespace {
@@ -36,6 +37,9 @@ int Main(int argc, char** argv) {
     const bool may_pass = HasServiceManager() && NamesMissingPath(options);
     return *exit_code == kWrongSetting && may_pass ? kWorthRetrying : *exit_code;
   }
+  // Builds the job file's declarations now. ThreadSanitizer cannot see the lock that guards their
+  // first use.
+  v1::JobSpec::descriptor();
   Daemon daemon(has_lifeline);
   UseLogFormat(options.json_logs, has_lifeline);
   const absl::Status status = RunCoordinator(std::move(options), daemon);
