@@ -49,7 +49,8 @@ constexpr std::string_view kFish = R"sh(function __muster_complete
     set -l program (string replace -r '^~' $HOME -- $words[1])
     set -l answer ($program complete -- $words[2..] "$current" 2>/dev/null)
     if test "$answer[1]" = files
-        __fish_complete_path (string replace -r -- '^--[^=]*=' '' "$current")
+        set -l flag (string match -r -- '^--[^=]*=' "$current")
+        string join \n -- "$flag"(__fish_complete_path (string replace -r -- '^--[^=]*=' '' "$current"))
     else
         string join \n -- $answer[2..]
     end
