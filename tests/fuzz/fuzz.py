@@ -39,7 +39,6 @@ TARGETS = {
     "fleet_file": [
         *YAML,
         "common/devices/inventory.cc",
-        "common/text/csv.cc",
         "coordinator/scheduler/simulator/fleet_file.cc",
         "coordinator/scheduler/simulator/machine_list.cc",
         "coordinator/scheduler/placement/described_node.cc",
@@ -83,7 +82,7 @@ def write_ninja_file(tree: Path, folder: Path) -> None:
     compiler += ["-fclang-abi-compat=17", "-DNDEBUG", "-DNDEBUG_SANITIZER", "-DPROTOBUF_USE_DLLS"]
     linker = [*clang, f"-fsanitize=fuzzer,{SANITIZERS}", "-fuse-ld=mold", "-Wl,--as-needed"]
     linker += [f"-L{toolchain / 'lib'}", f"-Wl,-rpath,{toolchain / 'lib'}"]
-    archives = sorted(tree.glob("**/libmuster_*.a"))
+    archives = sorted(path for path in tree.glob("**/libmuster_*.a") if folder not in path.parents)
     libraries = [str(path) for path in toolchain.glob("lib/libabsl_*.so")]
     libraries += [f"-l{name}" for name in LIBRARIES.split()]
     lines = [
