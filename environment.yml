@@ -32,6 +32,7 @@ dependencies:
   - libutf8proc 2.*
   - cpp-httplib 0.43.*
   - prometheus-cpp 1.3.*
+  - aws-sdk-cpp 1.11.*
   # Tests
   - python 3.12.*
   - pytorch 2.10.* cpu*
@@ -47,6 +48,8 @@ dependencies:
   - cuda-nvml-dev 12.9.*
   - jsonschema 4.*
   - postgresql 18.*
+  - seaweedfs 4.*
+  - boto3 1.*
   - compiler-rt22 22.1.*
   # The Python SDK, and the frameworks that jobs are tested with
   - grpcio 1.80.*
