@@ -41,6 +41,7 @@ PRECISION = "".join(
     for letter in r"(bf16|fp16|fp32|(torch\.)?(bfloat16|float16|float32|float|half))"
 )
 URL = {"pattern": "^[A-Za-z0-9+-]{1,32}://"}
+BUCKET_URL = matching("s3://[^/]+(/.*)?")
 DEFINITIONS = {
     "scalar": {"type": ["string", "number", "boolean"]},
     "duration": matching(f"[0-9.]+|{DURATION}"),
@@ -122,7 +123,8 @@ FORMATS: dict[str, tuple[str, Json]] = {
         {"anyOf": [ref("inner_path"), matching("/+[^/].*")]},
     ),
     "WORKDIR": ("a path", {"type": "string", "not": URL}),
-    "INPUT": ("a path", ref("path")),
+    "INPUT": ("a path or a bucket URL", {"anyOf": [ref("path"), BUCKET_URL]}),
+    "BUCKET_URL": ("a bucket URL", BUCKET_URL),
     "SWEEP": (
         "up to 16 settings, each a list of values of up to 1024 bytes; `max_running` up to 1000",
         block(

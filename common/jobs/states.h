@@ -58,12 +58,13 @@ enum class CauseKind {
   kPrecision,
   kHook,
   kStorage,
+  kBucket,
 };
 template <>
 inline constexpr auto kApiWords<CauseKind> = std::to_array<std::string_view>(
     {"exception", "exit",       "signal", "host_memory", "gpu_memory", "missing_kernel", "nccl",
      "peer_lost", "early_exit", "hang",   "overflow",    "disk_full",  "time_limit",     "node",
-     "start",     "supervisor", "launch", "precision",   "hook",       "storage"});
+     "start",     "supervisor", "launch", "precision",   "hook",       "storage",        "bucket"});
 
 enum class TimelineKind {
   kUnknown,

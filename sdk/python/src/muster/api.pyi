@@ -127,6 +127,7 @@ class JobSpec(Message):
     inputs: MutableSequence[Input]
     mounts: MutableSequence[str]
     outputs: MutableSequence[str]
+    outputs_to: str
     restarts: int
     checkpoint_dir: str
     resume_command: Command
@@ -160,6 +161,7 @@ class Input(Message):
     path: str
     tree: str
     source: str
+    url: str
 
 class Sweep(Message):
     axes: MutableSequence[SweepAxis]
@@ -266,6 +268,7 @@ class Job(Message):
     timeline: MutableSequence[TimelineEvent]
     goodput: Goodput
     ending: bool
+    delivered_to: str
 
 class RootCause(Message):
     kind: str
