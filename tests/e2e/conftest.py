@@ -6,6 +6,7 @@ import pytest
 from harness import A100, T4, Cluster, Machine
 from kubernetes_cluster import package
 from postgres_server import PostgresServer
+from s3_server import S3Server
 
 
 @pytest.fixture
@@ -18,6 +19,12 @@ def machine(tmp_path):
 @pytest.fixture(scope="session")
 def postgres():
     with closing(PostgresServer()) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def s3():
+    with closing(S3Server()) as server:
         yield server
 
 

@@ -74,15 +74,18 @@ class BlobChunk(Message):
 
 class UploadBlobsRequest(Message):
     chunk: BlobChunk
+    more_chunks: MutableSequence[BlobChunk]
 
 class UploadBlobsResponse(Message): ...
 
 class DownloadBlobsRequest(Message):
     digests: MutableSequence[str]
     offsets: MutableMapping[str, int]
+    takes_more_chunks: bool
 
 class DownloadBlobsResponse(Message):
     chunk: BlobChunk
+    more_chunks: MutableSequence[BlobChunk]
 
 class DescribeStorageRequest(Message): ...
 
@@ -90,6 +93,12 @@ class DescribeStorageResponse(Message):
     shared_folders: MutableSequence[str]
     blob_folder: str
     marker_file: str
+    direct_access: DirectAccess
+
+class DirectAccess(Message):
+    min_bytes: int
+    max_upload_bytes: int
+    part_bytes: int
 
 class FileTree(Message):
     entries: MutableSequence[FileEntry]
