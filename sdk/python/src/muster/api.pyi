@@ -65,6 +65,7 @@ class FindMissingBlobsRequest(Message):
 class FindMissingBlobsResponse(Message):
     digests: MutableSequence[str]
     partial_bytes: MutableMapping[str, int]
+    takes_more_chunks: bool
 
 class BlobChunk(Message):
     digest: str
@@ -82,6 +83,7 @@ class DownloadBlobsRequest(Message):
     digests: MutableSequence[str]
     offsets: MutableMapping[str, int]
     takes_more_chunks: bool
+    is_checked_by_caller: bool
 
 class DownloadBlobsResponse(Message):
     chunk: BlobChunk
