@@ -42,6 +42,7 @@ find_package(yaml-cpp CONFIG REQUIRED)
 find_package(CLI11 CONFIG REQUIRED)
 find_package(pugixml CONFIG REQUIRED)
 find_package(LibArchive REQUIRED)
+find_package(AWSSDK CONFIG REQUIRED COMPONENTS s3)
 
 add_subdirectory(proto)
 

@@ -15,3 +15,8 @@ set_source_files_properties(version.cc PROPERTIES
 
 muster_library(muster_json_logs os/daemon/logs.cc)
 target_link_libraries(muster_json_logs PUBLIC muster_common PRIVATE nlohmann_json::nlohmann_json)
+
+# Only the programs that talk to S3 link it, since it costs start-up time and memory.
+muster_library(muster_s3 s3/*.cc)
+target_compile_options(muster_s3 PRIVATE -fPIC)  # For the coordinator's module.
+target_link_libraries(muster_s3 PUBLIC absl::strings aws-cpp-sdk-s3 aws-cpp-sdk-core)
