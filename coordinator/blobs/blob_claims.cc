@@ -2,9 +2,6 @@
 // microseconds since 1970.
 #include "coordinator/blobs/blob_claims.h"
 
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <charconv>
 #include <fstream>
 
@@ -64,6 +61,7 @@ void BlobClaims::Save() {
 
 void BlobClaims::AddForClient(const std::vector<std::string>& digests) {
   const absl::MutexLock lock(mutex_);
+  AwaitDeletionOf(digests);
   const absl::Time now = absl::Now();
   std::string lines;
   for (const std::string& digest : digests) {
@@ -92,6 +90,7 @@ void BlobClaims::AddForNode(const std::string& node, std::vector<std::string> di
   if (digests.empty()) return;
   const size_t hash = absl::HashOf(digests);
   const absl::MutexLock lock(mutex_);
+  AwaitDeletionOf(digests);
   Question& question = questions_[node][hash];
   question.time = absl::Now();
   if (!question.digests.empty()) return;
@@ -168,29 +167,48 @@ void BlobClaims::DistrustPast() {
   Save();
 }
 
-std::optional<int64_t> BlobClaims::DeleteUnlessClaimed(const fs::path& blob, const Terms& terms) {
-  const BlobKey key = KeyOf(blob.filename().native());
-  // Freeing a large file takes a while. Held open, that happens after the lock is released.
-  const Fd held(::open(blob.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC));
-  const absl::MutexLock lock(mutex_);
+bool BlobClaims::IsClaimed(const Candidate& blob, absl::Time now) const {
+  const BlobKey key = KeyOf(blob.digest);
+  const Terms& terms = blob.terms;
   const auto has_claim = [&](const auto& claims, absl::Time since) {
     const auto claim = claims.find(key);
     return claim != claims.end() && claim->second >= since;
   };
-  const absl::Time now = absl::Now();
+  const auto may_be_touched = [&](absl::Time from, absl::Time until) {
+    return from < until && blob.info.touched_until >= from && blob.info.touched_from < until;
+  };
   const bool is_downloading = terms.honours_downloads && last_download_ >= now - kDownloadPause;
-  struct stat info = {};
-  if (question_counts_.contains(key) || has_claim(clients_, terms.clients_since) ||
-      (is_downloading && has_claim(downloads_, now - kLongestDownload)) ||
-      ::lstat(blob.c_str(), &info) != 0) {
-    return std::nullopt;
+  return question_counts_.contains(key) || has_claim(clients_, terms.clients_since) ||
+         (is_downloading && has_claim(downloads_, now - kLongestDownload)) ||
+         may_be_touched(terms.clients_since, known_since_) ||
+         may_be_touched(terms.nodes_since, started_);
+}
+
+void BlobClaims::DeleteUnclaimed(std::span<const Candidate> candidates,
+                                 absl::FunctionRef<void(BlobPlace::Digests)> remove) {
+  std::vector<std::string> unclaimed;
+  {
+    const absl::MutexLock lock(mutex_);
+    const absl::Time now = absl::Now();
+    for (const Candidate& blob : candidates) {
+      if (IsClaimed(blob, now)) continue;
+      being_deleted_.insert(KeyOf(blob.digest));
+      unclaimed.push_back(blob.digest);
+    }
   }
-  const absl::Time touched = absl::TimeFromTimespec(info.st_mtim);
-  if ((touched >= terms.clients_since && touched < known_since_) ||
-      (touched >= terms.nodes_since && touched < started_) || ::unlink(blob.c_str()) != 0) {
-    return std::nullopt;
+  if (unclaimed.empty()) return;
+  remove(unclaimed);
+  const absl::MutexLock lock(mutex_);
+  for (const std::string& digest : unclaimed) being_deleted_.erase(KeyOf(digest));
+  deleted_.SignalAll();
+}
+
+void BlobClaims::AwaitDeletionOf(const std::vector<std::string>& digests) {
+  for (size_t i = 0; i < digests.size() && !being_deleted_.empty();) {
+    if (!being_deleted_.contains(KeyOf(digests[i++]))) continue;
+    deleted_.Wait(&mutex_);
+    i = 0;  // The next deletion may have begun.
   }
-  return info.st_size;
 }
 
 }  // namespace muster

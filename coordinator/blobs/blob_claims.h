@@ -9,9 +9,10 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
-#include "common/os/files.h"
+#include "coordinator/blobs/blob_place.h"
 
 namespace muster {
 
@@ -57,8 +58,14 @@ class BlobClaims {
     absl::Time nodes_since = absl::InfiniteFuture();
     bool honours_downloads = true;
   };
-  // Returns the size of what it deleted.
-  std::optional<int64_t> DeleteUnlessClaimed(const fs::path& blob, const Terms& terms);
+  struct Candidate {
+    std::string digest;
+    BlobInfo info;
+    Terms terms;
+  };
+  // Has `remove` delete those that nobody claims. A new claim on one of them waits for that.
+  void DeleteUnclaimed(std::span<const Candidate> candidates,
+                       absl::FunctionRef<void(BlobPlace::Digests)> remove);
 
  private:
   struct Question {
@@ -70,6 +77,9 @@ class BlobClaims {
     absl::Time end;
   };
 
+  bool IsClaimed(const Candidate& blob, absl::Time now) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void AwaitDeletionOf(const std::vector<std::string>& digests)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Load() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Save() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
@@ -85,6 +95,8 @@ class BlobClaims {
   std::map<std::string, std::map<size_t, Question>> questions_ ABSL_GUARDED_BY(mutex_);
   absl::flat_hash_map<BlobKey, int> question_counts_ ABSL_GUARDED_BY(mutex_);
   std::map<std::string, Delivery> deliveries_ ABSL_GUARDED_BY(mutex_);
+  absl::flat_hash_set<BlobKey> being_deleted_ ABSL_GUARDED_BY(mutex_);
+  absl::CondVar deleted_;
 };
 
 }  // namespace muster

@@ -43,8 +43,15 @@ void UserBlobs::Load(OfUser& held) const {
 }
 
 void UserBlobs::Prune(OfUser& held) const {
-  const auto is_gone = [&](const auto& entry) { return !blobs_.Find(entry.first).ok(); };
-  if (blobs_.CheckFoldersAreThere().ok() && absl::erase_if(held.sizes, is_gone) > 0) {
+  std::vector<std::string> digests;
+  for (const auto& [digest, size] : held.sizes) digests.push_back(digest);
+  const absl::StatusOr<BlobPlace::Found> found = blobs_.place().Find(digests);
+  if (found.ok() && blobs_.place().CheckIsThere().ok()) {
+    for (size_t i = 0; i < digests.size(); ++i) {
+      if (!(*found)[i]) held.sizes.erase(digests[i]);
+    }
+  }
+  if (held.sizes.size() < digests.size()) {
     WritePrivateFile(held.file, absl::StrCat(kUserBlobsHeading, SizeLines(held.sizes)))
         .IgnoreError();
   }

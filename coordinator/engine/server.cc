@@ -277,7 +277,7 @@ absl::Status RunServer(ServerOptions& options, Lease& lease, const WhileServing&
   Engine engine(options.cluster, std::move(store), std::move(stored), now,
                 {lease, signals, credentials, changes});
   DiskUsage usage;
-  DiskShares shares(engine, credentials, usage, blobs.folders().front().root, folder.logs());
+  DiskShares shares(engine, credentials, usage, blobs.place().disk(), folder.logs());
   Lifetimes lifetimes = {.history = options.history};
   if (options.retention != absl::ZeroDuration()) lifetimes.retention = options.retention;
   Collector collector({engine, changes, credentials, blobs, shares}, folder, lifetimes);

@@ -254,7 +254,8 @@ class AgentService final
     for (const AfterFiles::Listing& listing : earlier->listings) {
       (*supplies.mutable_after_trees())[listing.folder] = listing.digest;
       backend_.blobs.claims().AddForClient({listing.digest});
-      if (backend_.blobs.Touch(listing.digest)) continue;
+      ASSIGN_OR_RETURN(const BlobPlace::Found found, backend_.blobs.Touch({&listing.digest, 1}));
+      if (found.front()) continue;
       v1::BlobChunk whole;
       whole.set_digest(listing.digest);
       whole.set_data(listing.bytes);

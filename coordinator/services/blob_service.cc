@@ -55,11 +55,17 @@ class BlobService final : public v1::BlobService::Service {
     // Also those that are missing, which may be written straight into a shared blob folder.
     caller.role == Role::kAgent ? blobs_.claims().AddForNode(caller.name, claimed)
                                 : blobs_.claims().AddForClient(claimed);
-    const absl::flat_hash_set<std::string_view> permitted(claimed.begin(), claimed.end());
+    const absl::StatusOr<BlobPlace::Found> found = blobs_.Touch(claimed);
+    if (!found.ok()) return ToGrpc(found.status());
+    absl::flat_hash_set<std::string_view> present;
+    for (size_t i = 0; i < claimed.size(); ++i) {
+      if ((*found)[i]) present.insert(claimed[i]);
+    }
     for (const std::string& digest : request->digests()) {
-      if (permitted.contains(digest) && blobs_.Touch(digest)) continue;
+      if (present.contains(digest)) continue;
       response->add_digests(digest);
-      const int64_t partial = permits_.MayResume(caller, digest) ? blobs_.PartialBytes(digest) : 0;
+      const int64_t partial =
+          permits_.MayResume(caller, digest) ? blobs_.place().PartialBytes(digest) : 0;
       if (partial > 0) (*response->mutable_partial_bytes())[digest] = partial;
     }
     // With a shared blob folder, this is the only call that comes before an agent's writes.
@@ -90,13 +96,7 @@ class BlobService final : public v1::BlobService::Service {
       status =
           permits_.Check(caller, std::vector(request->digests().begin(), request->digests().end()));
     }
-    for (const std::string& digest : request->digests()) {
-      const auto offset = request->offsets().find(digest);
-      if (!status.ok()) break;
-      status = SendBlob(caller, digest, offset != request->offsets().end() ? offset->second : 0,
-                        *writer);
-    }
-    return ToGrpc(status);
+    return ToGrpc(status.ok() ? SendBlobs(caller, *request, *writer) : status);
   }
 
   grpc::Status DescribeStorage(grpc::ServerContext* call,
@@ -163,8 +163,9 @@ class BlobService final : public v1::BlobService::Service {
         if (caller.role != Role::kAgent) blobs_.claims().AddForClient({chunk.digest()});
       }
       if (absl::Status accepted = upload.Accept(chunk); !accepted.ok()) {
-        const bool was_discarded = IsDigest(chunk.digest()) && !blobs_.Find(chunk.digest()).ok() &&
-                                   blobs_.PartialBytes(chunk.digest()) == 0;
+        const bool was_discarded = IsDigest(chunk.digest()) &&
+                                   blobs_.IsKnownToLack(chunk.digest()) &&
+                                   blobs_.place().PartialBytes(chunk.digest()) == 0;
         if (was_discarded) shares_.usage().ForgetUpload(chunk.digest());
         return accepted;
       }
@@ -190,17 +191,23 @@ class BlobService final : public v1::BlobService::Service {
             "; send less, use `mounts`, or ask the operator to raise `limits.upload_size`"));
   }
 
-  absl::Status SendBlob(const Credential& caller, const std::string& digest, int64_t start,
-                        grpc::ServerWriter<v1::DownloadBlobsResponse>& writer) const {
+  absl::Status SendBlobs(const Credential& caller, const v1::DownloadBlobsRequest& request,
+                         grpc::ServerWriter<v1::DownloadBlobsResponse>& writer) const {
+    std::vector<BlobRange> ranges;
+    for (const std::string& digest : request.digests()) {
+      const auto offset = request.offsets().find(digest);
+      ranges.push_back({digest, offset != request.offsets().end() ? offset->second : 0});
+    }
     v1::DownloadBlobsResponse response;
     v1::BlobChunk& chunk = *response.mutable_chunk();
-    chunk.set_digest(digest);
-    return blobs_.Read(digest, start, [&](std::string piece, bool is_last) {
-      if (caller.role != Role::kAgent) blobs_.claims().NoteDownload();
-      chunk.set_data(std::move(piece));
-      chunk.set_last(is_last);
-      return writer.Write(response) ? absl::OkStatus() : absl::CancelledError();
-    });
+    return blobs_.place().Read(
+        ranges, [&](const std::string& digest, std::string piece, bool is_last) {
+          if (caller.role != Role::kAgent) blobs_.claims().NoteDownload();
+          chunk.set_digest(digest);
+          chunk.set_data(std::move(piece));
+          chunk.set_last(is_last);
+          return writer.Write(response) ? absl::OkStatus() : absl::CancelledError();
+        });
   }
 
   Engine& engine_;

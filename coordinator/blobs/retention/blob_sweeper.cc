@@ -2,6 +2,7 @@
 
 #include "absl/log/log.h"
 #include "common/files/retention.h"
+#include "common/status/macros.h"
 #include "common/text/units.h"
 #include "common/text/words.h"
 
@@ -10,11 +11,7 @@ namespace {
 
 // While there is room, a blob stays for this long, for whoever has just read a record that held it.
 constexpr absl::Duration kLongestGrace = absl::Seconds(30);
-
-bool IsSymlink(const fs::path& path) {
-  std::error_code ignored;
-  return fs::is_symlink(path, ignored);
-}
+constexpr size_t kBlobsPerDeletion = 1000;
 
 }  // namespace
 
@@ -35,22 +32,16 @@ void BlobSweeper::NoteReleased(const std::string& digest, const Release& release
 }
 
 absl::Status BlobSweeper::NoteAllUnheld() {
-  const auto look_at = [&](const fs::path& path) {
-    const std::string digest = path.stem();
-    if (!IsDigest(digest)) return;
-    const bool is_held = held_.Contains(KeyOf(digest));
-    if (!path.has_extension() && !is_held) unheld_.try_emplace(digest, absl::Now());
+  BlobPlace& place = blobs_.place();
+  RETURN_IF_ERROR(place.List([&](const std::string& digest) {
+    if (!held_.Contains(KeyOf(digest))) unheld_.try_emplace(digest, absl::Now());
+    return guard_.stopping().HasBeenNotified() ? absl::CancelledError() : absl::OkStatus();
+  }));
+  for (const std::string& digest : place.ListDamaged()) {
+    ASSIGN_OR_RETURN(const BlobPlace::Found intact, place.Find({&digest, 1}));
     // While it is a job's only copy, its owner may want to rescue what is left.
-    if (path.extension() == kDamagedSuffix && (!is_held || blobs_.Find(digest).ok())) {
-      guard_.Delete([&] { ::unlink(path.c_str()); });
-    }
-  };
-  for (const BlobFolder& folder : blobs_.folders()) {
-    for (const fs::path& shard : ListFolder(folder.root)) {
-      if (guard_.stopping().HasBeenNotified()) return absl::CancelledError();
-      if (shard.filename().native().size() != 2 || IsSymlink(shard)) continue;
-      std::ranges::for_each(ListFolder(shard), look_at);
-    }
+    if (held_.Contains(KeyOf(digest)) && !intact.front()) continue;
+    guard_.Delete([&] { place.RemoveDamaged(digest); });
   }
   return absl::OkStatus();
 }
@@ -60,13 +51,25 @@ void BlobSweeper::Sweep(const Conditions& conditions) {
   const absl::Time now = absl::Now();
   // Whoever is uploading may have claimed a released blob before its last job ended.
   const bool is_quiet = !released_.empty() && blobs_.LastActivity() < now - retention_;
+  std::vector<std::string> ripe;
   absl::erase_if(unheld_, [&](const auto& item) {
-    const BlobKey key = KeyOf(item.first);
-    const bool is_settled =
-        held_.Contains(key) || TryToDelete(item.first, item.second, conditions, is_quiet, now);
-    if (is_settled) released_.erase(key);
-    return is_settled;
+    const auto& [digest, due] = item;
+    if (held_.Contains(KeyOf(digest))) {
+      released_.erase(KeyOf(digest));
+      return true;
+    }
+    const bool is_urgent = conditions.is_short || (conditions.hurries && IsRequested(digest));
+    if (due <= now || is_urgent) ripe.push_back(digest);
+    return false;
   });
+  for (BlobPlace::Digests rest = ripe; !rest.empty() && guard_.GoesOn();) {
+    const BlobPlace::Digests batch = rest.first(std::min(rest.size(), kBlobsPerDeletion));
+    rest = rest.subspan(batch.size());
+    const absl::Status status = DeleteUnclaimed(batch, conditions, is_quiet, now);
+    if (status.ok()) continue;
+    LOG(WARNING) << "blobs that no job holds are not being deleted: " << status.message();
+    break;
+  }
   for (auto& [digest, due] : unheld_) {
     if (due <= now) due = now + Grace();
   }
@@ -76,65 +79,83 @@ void BlobSweeper::Sweep(const Conditions& conditions) {
   deleted_ = {.logged = now};
 }
 
-bool BlobSweeper::TryToDelete(const std::string& digest, absl::Time due,
-                              const Conditions& conditions, bool is_quiet, absl::Time now) {
+const BlobSweeper::Release* BlobSweeper::ReleaseOf(const std::string& digest) const {
   const auto found = released_.find(KeyOf(digest));
-  const Release* release = found == released_.end() ? nullptr : &found->second;
-  const bool is_requested = release != nullptr && !release->requester.empty();
-  const bool is_urgent = conditions.is_short || (is_requested && conditions.hurries);
-  if ((due > now && !is_urgent) || guard_.stopping().HasBeenNotified()) return false;
+  return found == released_.end() ? nullptr : &found->second;
+}
+
+bool BlobSweeper::IsRequested(const std::string& digest) const {
+  const Release* release = ReleaseOf(digest);
+  return release != nullptr && !release->requester.empty();
+}
+
+BlobClaims::Terms BlobSweeper::TermsFor(const std::string& digest, const Conditions& conditions,
+                                        bool is_quiet, absl::Time now) const {
+  const Release* release = ReleaseOf(digest);
+  const bool is_requested = IsRequested(digest);
   BlobClaims::Terms terms = {now - kClaimLifetime, conditions.oldest_upload,
                              /*honours_downloads=*/!conditions.is_full && !is_requested};
+  if (release == nullptr) return terms;
   const bool has_no_client =
       is_requested ? usage_.LastClientOf(release->requester) < now - kClientPause : is_quiet;
-  if (release != nullptr && has_no_client) {
-    terms.clients_since = std::max(terms.clients_since, release->claims_since);
+  if (has_no_client) terms.clients_since = std::max(terms.clients_since, release->claims_since);
+  return terms;
+}
+
+absl::Status BlobSweeper::DeleteUnclaimed(BlobPlace::Digests digests, const Conditions& conditions,
+                                          bool is_quiet, absl::Time now) {
+  BlobPlace& place = blobs_.place();
+  ASSIGN_OR_RETURN(const BlobPlace::Found before, place.Find(digests));
+  std::vector<BlobClaims::Candidate> candidates;
+  for (size_t i = 0; i < digests.size(); ++i) {
+    if (!before[i]) continue;
+    candidates.push_back({digests[i], *before[i], TermsFor(digests[i], conditions, is_quiet, now)});
   }
-  for (const BlobFolder& folder : blobs_.folders()) {
-    const fs::path blob = folder.PathOf(digest);
-    if (IsSymlink(blob.parent_path())) continue;
-    std::optional<int64_t> freed;
-    guard_.Delete([&] { freed = blobs_.claims().DeleteUnlessClaimed(blob, terms); });
-    deleted_.count += freed ? 1 : 0;
-    deleted_.bytes += freed.value_or(0);
+  absl::Status removed;
+  guard_.Delete([&] {
+    blobs_.claims().DeleteUnclaimed(
+        candidates, [&](BlobPlace::Digests unclaimed) { removed = place.Remove(unclaimed); });
+  });
+  RETURN_IF_ERROR(removed);
+  ASSIGN_OR_RETURN(const BlobPlace::Found after, place.Find(digests));
+  for (size_t i = 0; i < digests.size(); ++i) {
+    if (after[i]) continue;
+    deleted_.count += before[i] ? 1 : 0;
+    deleted_.bytes += before[i].value_or(BlobInfo()).size;
+    if (!ClearUpAfter(digests[i], conditions)) continue;
+    released_.erase(KeyOf(digests[i]));
+    unheld_.erase(digests[i]);
   }
-  if (blobs_.Find(digest).ok()) return false;
-  if (blobs_.PartialBytes(digest) == 0) {
+  return absl::OkStatus();
+}
+
+bool BlobSweeper::ClearUpAfter(const std::string& digest, const Conditions& conditions) {
+  if (blobs_.place().PartialBytes(digest) == 0) {
     usage_.ForgetUpload(digest);
-  } else if (conditions.is_short || is_requested) {
+  } else if (conditions.is_short || IsRequested(digest)) {
     if (blobs_.claims().IsClaimedByNode(digest)) return false;
-    DeletePartialUpload(blobs_.folders().front().PartialOf(digest));
+    DeletePartialUpload(digest);
   }
   return true;
 }
 
-void BlobSweeper::DeletePartialUpload(const fs::path& partial) {
-  if (IsSymlink(partial.parent_path())) return;
-  const Fd lock = TryLockPartialFile(partial);
-  if (!lock.valid()) return;
+void BlobSweeper::DeletePartialUpload(const std::string& name) {
   guard_.Delete([&] {
-    ::unlink(partial.c_str());
-    const std::string name = partial.filename();
-    if (IsDigest(name) && !blobs_.Find(name).ok()) usage_.ForgetUpload(name);
+    if (!blobs_.place().RemovePartialUpload(name)) return;
+    if (IsDigest(name) && blobs_.IsKnownToLack(name)) usage_.ForgetUpload(name);
   });
 }
 
 void BlobSweeper::SweepPartialUploads(bool is_full) {
-  for (const BlobFolder& folder : blobs_.folders()) {
-    if (IsSymlink(folder.incoming())) continue;
-    for (const fs::path& partial : ListFolder(folder.incoming())) {
-      const std::string name = partial.filename();
-      // The others are copies, which nobody takes up again, or are of blobs that have arrived.
-      const bool is_resumable = IsDigest(name) && !blobs_.Find(name).ok();
-      absl::Duration lifetime = is_resumable ? kClaimLifetime : absl::Hours(1);
-      // A client that was refused for lack of room has given up, but an agent tries again.
-      if (is_full && !(is_resumable && blobs_.claims().IsClaimedByNode(name))) {
-        lifetime = kLongestGrace;
-      }
-      if (absl::FromUnixNanos(StampOf(partial).modified_nanos) < absl::Now() - lifetime) {
-        DeletePartialUpload(partial);
-      }
+  for (const auto& [name, modified] : blobs_.place().ListPartialUploads()) {
+    // The others are copies, which nobody takes up again, or are of blobs that have arrived.
+    const bool is_resumable = IsDigest(name) && blobs_.IsKnownToLack(name);
+    absl::Duration lifetime = is_resumable ? kClaimLifetime : absl::Hours(1);
+    // A client that was refused for lack of room has given up, but an agent tries again.
+    if (is_full && !(is_resumable && blobs_.claims().IsClaimedByNode(name))) {
+      lifetime = kLongestGrace;
     }
+    if (modified < absl::Now() - lifetime) DeletePartialUpload(name);
   }
 }
 

@@ -41,7 +41,7 @@ class BlobSweeper {
   // These name the blobs that may be of no use any more. Sweep looks at no others.
   void NoteUnheld(const std::string& digest);
   void NoteReleased(const std::string& digest, const Release& release);
-  // Lists the folders, for strays.
+  // Lists the place, for strays.
   absl::Status NoteAllUnheld();
 
   void Sweep(const Conditions& conditions);
@@ -49,10 +49,15 @@ class BlobSweeper {
 
  private:
   absl::Duration Grace() const;
-  // Returns whether nothing is left of the blob that needs another look.
-  bool TryToDelete(const std::string& digest, absl::Time due, const Conditions& conditions,
-                   bool is_quiet, absl::Time now);
-  void DeletePartialUpload(const fs::path& partial);
+  const Release* ReleaseOf(const std::string& digest) const;
+  bool IsRequested(const std::string& digest) const;
+  BlobClaims::Terms TermsFor(const std::string& digest, const Conditions& conditions, bool is_quiet,
+                             absl::Time now) const;
+  absl::Status DeleteUnclaimed(BlobPlace::Digests digests, const Conditions& conditions,
+                               bool is_quiet, absl::Time now);
+  // For a blob that is gone. Returns whether nothing is left of it that needs another look.
+  bool ClearUpAfter(const std::string& digest, const Conditions& conditions);
+  void DeletePartialUpload(const std::string& name);
 
   const BlobStore& blobs_;
   const HeldBlobs& held_;

@@ -58,7 +58,7 @@ void Collector::Run() {
   absl::Status last_status;
   do {
     const absl::Time start = absl::Now();
-    const bool is_short = IsRoomShort(blobs_.folders().front().root);
+    const bool is_short = IsRoomShort(blobs_.place().disk());
     if (changes_.TakeUrgency()) hurries_until_ = start + 2 * kClientPause;
     absl::Duration interval = std::min(kRoundInterval, CollectionInterval(lifetimes_.Least()));
     if (is_short || start < hurries_until_) interval = std::min(interval, rest);
@@ -75,9 +75,9 @@ void Collector::Run() {
 }
 
 absl::Status Collector::RunRound(bool is_short) {
-  RETURN_IF_ERROR(blobs_.CheckFoldersAreThere());
+  RETURN_IF_ERROR(blobs_.place().CheckIsThere());
   const absl::Time start = absl::Now();
-  const bool is_full = is_short && !CheckRoom(blobs_.folders().front().root, Writer::kNewWork).ok();
+  const bool is_full = is_short && !CheckRoom(blobs_.place().disk(), Writer::kNewWork).ok();
   if (needs_reading_) RETURN_IF_ERROR(ReadAllJobs());
   RETURN_IF_ERROR(CatchUp().status());
   const absl::Duration shortest = std::min(lifetimes_.Least(), lifetimes_.history);

@@ -6,13 +6,8 @@
 namespace muster {
 namespace {
 
-// From the disk, since a listing says whatever its sender likes.
-uint32_t BlocksOf(const std::string& digest, const BlobStore& blobs) {
-  for (const BlobFolder& folder : blobs.folders()) {
-    const int64_t bytes = FileSize(folder.PathOf(digest));
-    if (bytes > 0) return std::min<int64_t>(RoomFor(bytes) / kDiskBlockBytes, UINT32_MAX);
-  }
-  return 0;
+uint32_t BlocksOf(const std::optional<BlobInfo>& blob) {
+  return blob ? std::min<int64_t>(RoomFor(blob->size) / kDiskBlockBytes, UINT32_MAX) : 0;
 }
 
 std::set<std::string_view> DigestsOf(const Tree& files) {
@@ -23,16 +18,28 @@ std::set<std::string_view> DigestsOf(const Tree& files) {
 
 }  // namespace
 
-void HeldBlobs::Hold(Owner& owner, const std::string& digest, Content& content) {
-  Blob& blob = owner.blobs[KeyOf(digest)];
-  if (blob.tree_count++ == 0) {
-    ++owner_counts_[KeyOf(digest)];
-    blob.blocks = BlocksOf(digest, blobs_);
-    for (int64_t* sum : {&bytes_, &owner.bytes, &content.added_bytes}) {
-      *sum += blob.blocks * kDiskBlockBytes;
-    }
+absl::Status HeldBlobs::Hold(Owner& owner, const std::vector<std::string>& digests,
+                             Content& content) {
+  std::vector<std::string> added;
+  for (const std::string& digest : digests) {
+    if (!owner.blobs.contains(KeyOf(digest))) added.push_back(digest);
   }
-  content.bytes += blob.blocks * kDiskBlockBytes;
+  // From the place, since a listing says whatever its sender likes.
+  ASSIGN_OR_RETURN(const BlobPlace::Found found, blobs_.place().Find(added));
+  for (size_t i = 0; i < added.size(); ++i) {
+    owner.blobs[KeyOf(added[i])].blocks = BlocksOf(found[i]);
+  }
+  for (const std::string& digest : digests) {
+    Blob& blob = owner.blobs[KeyOf(digest)];
+    if (blob.tree_count++ == 0) {
+      ++owner_counts_[KeyOf(digest)];
+      for (int64_t* sum : {&bytes_, &owner.bytes, &content.added_bytes}) {
+        *sum += blob.blocks * kDiskBlockBytes;
+      }
+    }
+    content.bytes += blob.blocks * kDiskBlockBytes;
+  }
+  return absl::OkStatus();
 }
 
 void HeldBlobs::Release(Owner& owner, const std::string& digest) {
@@ -48,13 +55,14 @@ void HeldBlobs::Release(Owner& owner, const std::string& digest) {
 absl::Status HeldBlobs::HoldFiles(Owner& owner, const HeldTree& tree, Content& content) {
   const absl::StatusOr<Tree> files = LoadHeldFiles(tree, blobs_);
   if (IsLostTree(files.status())) {
-    RETURN_IF_ERROR(blobs_.CheckFoldersAreThere());
+    RETURN_IF_ERROR(blobs_.place().CheckIsThere());
     lost_.emplace(tree, &owner);
     return absl::OkStatus();
   }
   RETURN_IF_ERROR(files.status());
+  const std::set<std::string_view> digests = DigestsOf(*files);
+  RETURN_IF_ERROR(Hold(owner, std::vector<std::string>(digests.begin(), digests.end()), content));
   lost_.erase({tree, &owner});
-  for (const std::string_view digest : DigestsOf(*files)) Hold(owner, std::string(digest), content);
   return absl::OkStatus();
 }
 
@@ -83,8 +91,11 @@ absl::StatusOr<HeldBlobs::JobBytes> HeldBlobs::Update(const std::string& job_id,
     auto known = owner.trees.find(tree);
     if (known == owner.trees.end()) {
       Content content;
-      RETURN_IF_ERROR(HoldFiles(owner, tree, content));
-      Hold(owner, tree.digest, content);
+      RETURN_IF_ERROR(Hold(owner, {tree.digest}, content));
+      if (absl::Status held = HoldFiles(owner, tree, content); !held.ok()) {
+        Release(owner, tree.digest);
+        return held;
+      }
       known = owner.trees.emplace(tree, content).first;
     } else if (lost_.contains({tree, &owner})) {
       RETURN_IF_ERROR(HoldFiles(owner, tree, known->second));

@@ -68,7 +68,8 @@ class HeldBlobs {
 
   // Holds the tree's files, or else notes that it is lost.
   absl::Status HoldFiles(Owner& owner, const HeldTree& tree, Content& content);
-  void Hold(Owner& owner, const std::string& digest, Content& content);
+  // Holds all of them, or none.
+  absl::Status Hold(Owner& owner, const std::vector<std::string>& digests, Content& content);
   void Release(Owner& owner, Contents::iterator tree);
   void Release(Owner& owner, const std::string& digest);
 

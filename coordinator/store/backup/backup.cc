@@ -13,6 +13,7 @@
 #include "coordinator/blobs/held_trees.h"
 #include "coordinator/core/records.h"
 #include "coordinator/store/job_rows.h"
+#include "coordinator/store/list_all.h"
 #include "coordinator/store/schema.h"
 
 namespace muster {
@@ -93,28 +94,19 @@ absl::Status AddFile(const std::string& name, const fs::path& path, BackupWriter
   return absl::OkStatus();
 }
 
-// Unlike ListFolder, it fails where a backup would silently lack files. A missing folder has none.
-absl::StatusOr<std::vector<fs::path>> ListAll(const fs::path& folder) {
-  std::vector<fs::path> entries;
-  std::error_code error;
-  for (fs::directory_iterator it(folder, error), end; it != end; it.increment(error)) {
-    entries.push_back(it->path());
-  }
-  if (!error || error == std::errc::no_such_file_or_directory) return entries;
-  return FileError("read", folder, error);
-}
-
 // False if it is damaged or gone. A restore passes over what has been written of it.
 absl::StatusOr<bool> AddBlob(const std::string& digest, const BlobStore& blobs,
                              BackupWriter& writer) {
   RETURN_IF_ERROR(writer.Add(EntryKind::kFile, {"blobs/" + digest}));
   absl::Status written;
   std::vector<std::string> data(1);
-  absl::Status read = blobs.Read(digest, 0, [&](std::string piece, bool /*is_last*/) {
+  const auto take = [&](const std::string& /*digest*/, std::string piece, bool /*is_last*/) {
     data[0] = std::move(piece);
     if (!data[0].empty()) written = writer.Add(EntryKind::kData, data);
     return written;
-  });
+  };
+  const BlobRange whole = {digest};
+  absl::Status read = blobs.place().Read({&whole, 1}, take);
   RETURN_IF_ERROR(written);
   if (!read.ok() && !absl::IsDataLoss(read) && !absl::IsNotFound(read)) return read;
   return read.ok();
@@ -124,20 +116,11 @@ absl::StatusOr<bool> AddBlob(const std::string& digest, const BlobStore& blobs,
 absl::StatusOr<absl::flat_hash_set<BlobKey>> AddBlobs(const BlobStore& blobs,
                                                       BackupWriter& writer) {
   absl::flat_hash_set<BlobKey> intact;
-  RETURN_IF_ERROR(blobs.CheckFoldersAreThere());
-  for (const BlobFolder& folder : blobs.folders()) {
-    for (int shard = 0; shard < 256; ++shard) {
-      ASSIGN_OR_RETURN(const std::vector<fs::path> paths,
-                       ListAll(folder.root / absl::StrCat(absl::Hex(shard, absl::kZeroPad2))));
-      for (const fs::path& path : paths) {
-        const std::string digest = path.filename();
-        // Find passes over links, and over a second copy.
-        if (!IsDigest(digest) || blobs.Find(digest).value_or("") != path) continue;
-        ASSIGN_OR_RETURN(const bool is_intact, AddBlob(digest, blobs, writer));
-        if (is_intact) intact.insert(KeyOf(digest));
-      }
-    }
-  }
+  RETURN_IF_ERROR(blobs.place().List([&](const std::string& digest) -> absl::Status {
+    ASSIGN_OR_RETURN(const bool is_intact, AddBlob(digest, blobs, writer));
+    if (is_intact) intact.insert(KeyOf(digest));
+    return absl::OkStatus();
+  }));
   return intact;
 }
 

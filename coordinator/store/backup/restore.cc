@@ -111,12 +111,12 @@ absl::Status UnpackLog(Cursor& cursor, const fs::path& path) {
   return cursor.ReadFileInto([&](std::string_view data) { return WriteAll(file, data, path); });
 }
 
-absl::Status UnpackBlob(Cursor& cursor, const std::string& digest, BlobWriter& writer) {
-  ASSIGN_OR_RETURN(PartialFile content, writer.Start(digest, /*keep=*/0));
+absl::Status UnpackBlob(Cursor& cursor, const std::string& digest, BlobPlace::Writer& writer) {
+  RETURN_IF_ERROR(writer.Begin(digest, /*offset=*/0).status());
   absl::Status status =
-      cursor.ReadFileInto([&](std::string_view data) { return content.Append(data); });
-  if (status.ok()) return writer.Add(digest, std::move(content));
-  content.Discard();
+      cursor.ReadFileInto([&](std::string_view data) { return writer.Append(data); });
+  if (status.ok()) return writer.End();
+  writer.Discard();
   return status;
 }
 
@@ -150,7 +150,7 @@ absl::StatusOr<Restore> Restore::Check(const fs::path& backup) {
 absl::Status Restore::Unpack(const BlobStore& blobs, const RestoreScratch& scratch) {
   ASSIGN_OR_RETURN(Cursor cursor, Cursor::Open(backup_));
   RETURN_IF_ERROR(MakeFolders(scratch.path() / "logs", 0700));
-  BlobWriter writer(blobs.folders().front());
+  const std::unique_ptr<BlobPlace::Writer> writer = blobs.place().NewWriter();
   while (!cursor.At(EntryKind::kEnd)) {
     const std::string name = cursor.At(EntryKind::kFile) ? cursor.name() : "";
     if (name.starts_with(kLogPrefix)) {
@@ -158,14 +158,14 @@ absl::Status Restore::Unpack(const BlobStore& blobs, const RestoreScratch& scrat
     } else if (name.starts_with(kBlobPrefix)) {
       // Also one that is there, which may be what has been damaged. One that already was when the
       // backup was made must not keep the rest from being restored.
-      absl::Status status = UnpackBlob(cursor, name.substr(kBlobPrefix.size()), writer);
+      absl::Status status = UnpackBlob(cursor, name.substr(kBlobPrefix.size()), *writer);
       if (!status.ok() && !absl::IsDataLoss(status)) return status;
       damaged_blobs_ += status.ok() ? 0 : 1;
     } else {
       RETURN_IF_ERROR(cursor.Advance());
     }
   }
-  RETURN_IF_ERROR(writer.Flush());
+  RETURN_IF_ERROR(writer->Flush());
   ASSIGN_OR_RETURN(const Fd folder, OpenFile(scratch.path(), O_RDONLY));
   return ::syncfs(folder.get()) == 0 ? absl::OkStatus() : FileError("flush", scratch.path());
 }

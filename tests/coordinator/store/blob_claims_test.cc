@@ -13,19 +13,23 @@ class BlobClaimsTest : public testing::Test {
   // As if it had been written or asked for `age` ago.
   std::string Blob(std::string_view content, absl::Duration age = -absl::Seconds(1)) {
     std::string digest = DigestOf(content);
-    fs::last_write_time(folder_.Append(digest, content),
-                        fs::file_time_type::clock::now() - absl::ToChronoSeconds(age));
+    const absl::Time touched = absl::Now() - age;
+    blobs_[digest] = {std::ssize(content), touched, touched};
     return digest;
   }
 
   bool Deletes(const std::string& digest) {
-    return claims_->DeleteUnlessClaimed(folder_.path() / digest, terms_).has_value();
+    const BlobClaims::Candidate candidate = {digest, blobs_.at(digest), terms_};
+    claims_->DeleteUnclaimed(
+        {&candidate, 1}, [&](BlobPlace::Digests unclaimed) { blobs_.erase(unclaimed.front()); });
+    return !blobs_.contains(digest);
   }
 
   void EndUploads(absl::Time since, const std::set<std::string>& trees = {}) {
     claims_->EndForNodes([&](const std::string&) { return BlobClaims::NodeUploads{since, trees}; });
   }
 
+  std::map<std::string, BlobInfo> blobs_;
   const ScratchFolder folder_;
   const fs::path journal_ = folder_.path() / "claims";
   std::optional<BlobClaims> claims_{std::in_place, journal_};
@@ -75,6 +79,16 @@ TEST_F(BlobClaimsTest, ARestartKeepsWhatClientsAndUploadsUnderWayHaveAskedFor) {
 TEST_F(BlobClaimsTest, WhatIsOlderThanTheJournalStaysForADay) {
   EXPECT_FALSE(Deletes(Blob("recent", absl::Hours(23))));
   EXPECT_TRUE(Deletes(Blob("old", absl::Hours(25))));
+}
+
+TEST_F(BlobClaimsTest, WithoutARecordOfTouchesAnyBlobMayHaveBeenAskedFor) {
+  const std::string old = Blob("old", absl::Hours(25));
+  const std::string fresh = Blob("fresh");
+  for (auto& [digest, info] : blobs_) info.touched_until = absl::InfiniteFuture();
+  EXPECT_TRUE(Deletes(fresh));
+  EXPECT_FALSE(Deletes(old));
+  terms_.clients_since = absl::Now() + absl::Seconds(1);
+  EXPECT_TRUE(Deletes(old));
 }
 
 TEST_F(BlobClaimsTest, ADownloadGivesWayToAFullDisk) {

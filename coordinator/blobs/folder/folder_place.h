@@ -1,0 +1,11 @@
+// Keeps blobs in folders, one file each.
+#pragma once
+
+#include "coordinator/blobs/blob_place.h"
+#include "coordinator/blobs/folder/storage_record.h"
+
+namespace muster {
+
+std::unique_ptr<BlobPlace> MakeFolderPlace(BlobFolders folders);
+
+}  // namespace muster
