@@ -21,10 +21,11 @@ int64_t JustBefore(absl::Time time) { return absl::ToUnixNanos(time - absl::Seco
 void Stamp(const std::string& path, const fs::path& workdir, LaunchRecord& launch) {
   store::v1::StampedFile& stamped = *launch.add_workdir();
   stamped.set_path(path);
+  const std::string location = absl::StrCat(workdir.native(), "/", path);
   struct stat info = {};
   std::error_code ignored;
-  if (::lstat((workdir / path).c_str(), &info) != 0) return;
-  if (S_ISLNK(info.st_mode)) stamped.set_content(fs::read_symlink(workdir / path, ignored));
+  if (::lstat(location.c_str(), &info) != 0) return;
+  if (S_ISLNK(info.st_mode)) stamped.set_content(fs::read_symlink(location, ignored));
   if (!S_ISREG(info.st_mode)) return;
   stamped.set_inode(info.st_ino);
   stamped.set_size_bytes(info.st_size);
@@ -32,21 +33,11 @@ void Stamp(const std::string& path, const fs::path& workdir, LaunchRecord& launc
   stamped.set_mode(info.st_mode & 0777);
 }
 
-absl::Status PlaceInputs(const v1::JobSpec& spec, const fs::path& workdir, const Transfer& transfer,
-                         FileCache& cache, FileCache::Links* links) {
-  for (const v1::Input& input : spec.inputs()) {
-    if (!input.tree().empty()) {
-      ASSIGN_OR_RETURN(const Tree tree, transfer.LoadTree(input.tree()));
-      RETURN_IF_ERROR(cache.PlaceInput(tree, workdir, workdir / input.path(), transfer, links));
-      continue;
-    }
-    const fs::path link = workdir / input.path();
-    std::error_code error;
-    if (fs::equivalent(link, input.source(), error)) continue;
-    RETURN_IF_ERROR(MakeFolders(link.parent_path()));
-    if (!MakeLink(input.source(), link)) return FileError("link the input", link);
-  }
-  return absl::OkStatus();
+absl::Status LinkSharedInput(const v1::Input& input, const fs::path& workdir) {
+  const fs::path link = workdir / input.path();
+  if (std::error_code error; fs::equivalent(link, input.source(), error)) return absl::OkStatus();
+  RETURN_IF_ERROR(MakeFolders(link.parent_path()));
+  return MakeLink(input.source(), link) ? absl::OkStatus() : FileError("link the input", link);
 }
 
 // Removes the submitted files that an earlier attempt has deleted or replaced.
@@ -69,7 +60,7 @@ absl::StatusOr<Tree> MoveIn(const Tree& wanted, const LocalFiles& left_behind,
                             const fs::path& root) {
   Tree rest = wanted;
   if (left_behind.empty()) return rest;
-  RETURN_IF_ERROR(Unpacker(wanted, root).Start());
+  RETURN_IF_ERROR(MakeFoldersAndLinks(wanted, root));
   std::erase_if(rest, [&](const auto& item) {
     const auto& [path, entry] = item;
     const auto found = left_behind.find(path);
@@ -86,17 +77,16 @@ absl::StatusOr<Tree> MoveIn(const Tree& wanted, const LocalFiles& left_behind,
 }
 
 // A download goes on past a damaged file, so those that are missing after it are the damaged ones.
-absl::StatusOr<SnapshotReader::Resumed> Restore(const v1::Assignment& assignment,
-                                                const fs::path& root, const Transfer& transfer,
-                                                const LocalFiles& left_behind,
-                                                const std::function<absl::Status()>& fill) {
+absl::StatusOr<SnapshotReader::Resumed> Restore(
+    const v1::Assignment& assignment, const fs::path& root, const Transfer& transfer,
+    const LocalFiles& left_behind, const std::function<absl::Status(const Tree&)>& fill) {
   SnapshotReader reader(assignment.spec(),
                         [&](const std::string& digest) { return transfer.LoadTree(digest); });
   reader.ReadAs(assignment.node_index(), assignment.node_count());
   std::set<std::string> lost;
   for (;;) {
-    RETURN_IF_ERROR(fill());
     ASSIGN_OR_RETURN(SnapshotReader::Resumed resumed, reader.Resume(assignment.resume(), lost));
+    RETURN_IF_ERROR(fill(resumed.files));
     MakeWayFor(resumed.files, root);
     ASSIGN_OR_RETURN(const Tree lacked, MoveIn(resumed.files, left_behind, root));
     absl::Status status = transfer.Download(lacked, root);
@@ -134,22 +124,34 @@ void RecordRestored(Tree& restored, const fs::path& root, LaunchRecord& launch) 
 
 }  // namespace
 
-absl::StatusOr<Tree> FillWorkdir(const v1::JobSpec& spec, const fs::path& workdir,
-                                 const Transfer& transfer, FileCache& cache, absl::Time submitted,
-                                 FileCache::Links* links) {
+absl::StatusOr<std::vector<std::string>> FillWorkdir(const v1::JobSpec& spec,
+                                                     const fs::path& workdir,
+                                                     const Transfer& transfer, FileCache& cache,
+                                                     absl::Time submitted, FileCache::Links* links,
+                                                     const Tree& restored) {
   const std::string& digest = spec.workdir().tree();
+  const bool is_in_place = !spec.workdir().path().empty();
   ASSIGN_OR_RETURN(Tree code, digest.empty() ? Tree() : transfer.LoadTree(digest));
   std::erase_if(code, [&](const auto& entry) { return IsInInputs(spec, entry.first); });
-  if (spec.workdir().path().empty()) {
-    RETURN_IF_ERROR(cache.Place(code, workdir, transfer));
-    const int64_t time = JustBefore(std::min(submitted, absl::Now()));
-    for (const auto& [path, entry] : code) {
-      if (entry.has_digest()) SetModifiedTime(workdir / path, time);
-    }
+  if (!is_in_place) {
+    RETURN_IF_ERROR(
+        cache.Place(code, workdir, JustBefore(std::min(submitted, absl::Now())), transfer));
+    cache.NoteCached(digest, code);
   }
-  RETURN_IF_ERROR(
-      PlaceInputs(spec, workdir, transfer, cache, spec.workdir().path().empty() ? links : nullptr));
-  return code;
+  std::vector<std::string> paths;
+  for (const auto& [path, entry] : code) paths.push_back(path);
+  for (const v1::Input& input : spec.inputs()) {
+    if (input.tree().empty()) {
+      RETURN_IF_ERROR(LinkSharedInput(input, workdir));
+      continue;
+    }
+    const bool may_mount = !Collides(restored, job_folder::InWorkdir(input.path()));
+    ASSIGN_OR_RETURN(
+        std::vector<std::string> made,
+        cache.PlaceInput(input, workdir, transfer, is_in_place ? nullptr : links, may_mount));
+    std::ranges::move(made, std::back_inserter(paths));
+  }
+  return paths;
 }
 
 absl::StatusOr<FilledFolder> FillJobFolder(const v1::Assignment& assignment,
@@ -158,20 +160,16 @@ absl::StatusOr<FilledFolder> FillJobFolder(const v1::Assignment& assignment,
                                            FileCache::Links* links) {
   const v1::JobSpec& spec = assignment.spec();
   LaunchRecord launch;
-  const auto fill = [&]() -> absl::Status {
+  const auto fill = [&](const Tree& restored) -> absl::Status {
     launch.Clear();
     if (links != nullptr) links->clear();
     // In every attempt, what was submitted is older than what the job has written.
     const absl::Time submitted =
         assignment.has_submit_time() ? FromProto(assignment.submit_time()) : absl::Now();
-    ASSIGN_OR_RETURN(const Tree code,
-                     FillWorkdir(spec, folder.workdir(), transfer, cache, submitted, links));
-    for (const auto& [path, entry] : code) Stamp(path, folder.workdir(), launch);
-    for (const v1::Input& input : spec.inputs()) {
-      if (input.tree().empty()) continue;
-      ASSIGN_OR_RETURN(const Tree tree, transfer.LoadTree(input.tree()));
-      for (const auto& [path, entry] : tree) Stamp(path, folder.workdir(), launch);
-    }
+    const fs::path workdir = folder.workdir();
+    ASSIGN_OR_RETURN(const std::vector<std::string> paths,
+                     FillWorkdir(spec, workdir, transfer, cache, submitted, links, restored));
+    for (const std::string& path : paths) Stamp(path, workdir, launch);
     return absl::OkStatus();
   };
   ASSIGN_OR_RETURN(SnapshotReader::Resumed resumed,

@@ -14,11 +14,13 @@ namespace muster {
 
 using store::v1::LaunchRecord;
 
-// Puts the job's code and inputs in a folder, and returns the former. `links` is as in
-// FileCache::PlaceInput.
-absl::StatusOr<Tree> FillWorkdir(const v1::JobSpec& spec, const fs::path& workdir,
-                                 const Transfer& transfer, FileCache& cache, absl::Time submitted,
-                                 FileCache::Links* links);
+// Puts the job's code and inputs in a folder, and returns the paths that it has made there. `links`
+// is as in FileCache::PlaceInput. No input is mounted over a file of the snapshot `restored`.
+absl::StatusOr<std::vector<std::string>> FillWorkdir(const v1::JobSpec& spec,
+                                                     const fs::path& workdir,
+                                                     const Transfer& transfer, FileCache& cache,
+                                                     absl::Time submitted, FileCache::Links* links,
+                                                     const Tree& restored = {});
 
 struct FilledFolder {
   LaunchRecord launch;     // With a record of what the folder holds.

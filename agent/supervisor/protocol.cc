@@ -95,7 +95,7 @@ class Codec {
   void Field(Confinement& c) {
     Code(c.way, c.hidden, c.own, c.read_only, c.writable, c.has_peers, c.links);
   }
-  void Field(Confinement::Link& link) { Code(link.path, link.inode); }
+  void Field(Confinement::Link& link) { Code(link.path, link.inode, link.source); }
   void Field(ExecStart& start) { Code(start.rank, start.size, start.term, start.command); }
 
   std::optional<Fields> input_;

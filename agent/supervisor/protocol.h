@@ -48,10 +48,11 @@ inline constexpr std::string_view kInsideFlag = "--inside";
 // How a job that runs as the agent is kept from the agent's files and from other jobs.
 struct Confinement {
   enum class Way { kMountNamespace, kUserNamespace, kAllowList };
-  // An input that is a hard link into the node's cache. Only a namespace can protect one.
+  // An input that the job shares with the node's cache. Only a namespace can protect one.
   struct Link {
     std::string path;
     uint64_t inode = 0;
+    std::string source;  // A folder that is mounted at `path`; empty if that holds hard links.
     bool operator==(const Link&) const = default;
   };
 

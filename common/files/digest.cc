@@ -15,10 +15,16 @@ namespace {
 [[maybe_unused]] const int kDeclinesCleanUp =
     ::OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
 
+// Looked up once, which OpenSSL would otherwise do for each digest.
+const EVP_MD* Sha256() {
+  static const EVP_MD* const kSha256 = EVP_MD_fetch(nullptr, "SHA256", nullptr);
+  return kSha256;
+}
+
 }  // namespace
 
 Hasher::Hasher() : context_(EVP_MD_CTX_new(), EVP_MD_CTX_free) {
-  CHECK(EVP_DigestInit_ex(context_.get(), EVP_sha256(), nullptr));
+  CHECK(EVP_DigestInit_ex(context_.get(), Sha256(), nullptr));
 }
 
 void Hasher::Update(std::string_view data) {
@@ -39,7 +45,25 @@ std::string DigestOf(std::string_view data) {
 }
 
 bool IsDigest(std::string_view text) {
-  return text.size() == 64 && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
+  int hexadecimal = 0;  // Counted without a branch, since digits and letters come at random.
+  for (const char c : text) {
+    hexadecimal += static_cast<int>(static_cast<unsigned char>(c - '0') < 10) +
+                   static_cast<int>(static_cast<unsigned char>(c - 'a') < 6);
+  }
+  return text.size() == 64 && hexadecimal == 64;
+}
+
+RawDigest ToRaw(std::string_view digest) {
+  const auto value = [](char digit) { return (digit & 15) + 9 * (digit >> 6); };
+  RawDigest raw = {};
+  for (size_t i = 0; i < std::min(raw.size(), digest.size() / 2); ++i) {
+    raw[i] = static_cast<char>(16 * value(digest[2 * i]) + value(digest[2 * i + 1]));
+  }
+  return raw;
+}
+
+std::string ToHex(const RawDigest& digest) {
+  return absl::BytesToHexString({digest.data(), digest.size()});
 }
 
 std::string RandomHex(int bytes) {

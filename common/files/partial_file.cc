@@ -66,6 +66,14 @@ absl::Status PartialFile::Append(std::string_view data) {
   return absl::OkStatus();
 }
 
+void PartialFile::WriteBack() {
+  constexpr int64_t kStep = 8 * kMiB;
+  if (size_ - written_back_ < kStep) return;
+  const int64_t end = size_ / kStep * kStep;
+  ::sync_file_range(file_.get(), written_back_, end - written_back_, SYNC_FILE_RANGE_WRITE);
+  written_back_ = end;
+}
+
 absl::Status PartialFile::AppendFrom(const fs::path& source, int64_t size,
                                      const ByteCounter& count) {
   ASSIGN_OR_RETURN(const Fd input, OpenFile(source, O_RDONLY | O_NONBLOCK));

@@ -22,11 +22,14 @@ class PartialFile {
   ~PartialFile();
 
   absl::Status Append(std::string_view data);
+  // Has the disk begin to write what has come, so that a flush at the end has little left to do.
+  void WriteBack();
   // Appends what `source` has from here up to `size`; by reflink where the file system can.
   absl::Status AppendFrom(const fs::path& source, int64_t size, const ByteCounter& count);
 
-  // Whether the content has this digest. Call it once, at the end.
-  bool Matches(std::string_view digest) { return hasher_.Finish() == digest; }
+  // Call one of these once, at the end.
+  std::string Digest() { return hasher_.Finish(); }
+  bool Matches(std::string_view digest) { return Digest() == digest; }
   absl::Status MoveTo(const fs::path& destination);
   void Discard();
 
@@ -46,6 +49,7 @@ class PartialFile {
   Fd file_;
   Hasher hasher_;
   int64_t size_ = 0;
+  int64_t written_back_ = 0;
   bool was_resumed_ = false;
 };
 

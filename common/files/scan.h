@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -29,12 +31,14 @@ FileStamp StampOf(const fs::path& path);
 
 // Never through a link. Best effort.
 void SetModifiedTime(const fs::path& path, int64_t nanos);
+void SetModifiedTime(const Fd& file, int64_t nanos);
 
 struct LocalFile {
   v1::FileEntry entry;  // A regular file's digest is empty until it is hashed.
   fs::path location;
   FileStamp stamp;
-  int64_t changed_nanos = 0;  // The ctime, which no program can set back.
+  int64_t changed_nanos = 0;                   // The ctime, which no program can set back.
+  std::shared_ptr<const std::string> content;  // If it has been read; `location` is then not.
 };
 
 // By path in the tree.
@@ -76,7 +80,14 @@ int64_t BytesToHash(const LocalFiles& files);
 
 // Fills in the file's digest.
 absl::Status HashFile(LocalFile& file, const ByteCounter& count = nullptr);
+// The same for each file that needs it, on several threads. `count` must be thread-safe, and so
+// must `on_hashed`, which hears of each few files that are done.
+using HashedListener = std::function<void(std::span<LocalFile* const>)>;
+absl::Status HashFiles(LocalFiles& files, const ByteCounter& count,
+                       const HashedListener& on_hashed = nullptr);
 
 Tree TreeOf(const LocalFiles& files);
+// As SerializeTree(TreeOf(files)), with no copy in between.
+std::string SerializeFiles(const LocalFiles& files);
 
 }  // namespace muster

@@ -5,8 +5,9 @@
 #include "absl/time/clock.h"
 #include "common/files/blob_folder.h"
 #include "common/files/digest.h"
-#include "common/files/unpack.h"
+#include "common/files/pack.h"
 #include "common/os/impersonation.h"
+#include "common/os/parallel.h"
 #include "common/rpc/attempt_header.h"
 #include "common/rpc/channel.h"
 #include "common/rpc/errors.h"
@@ -17,6 +18,8 @@ namespace muster {
 namespace {
 
 constexpr size_t kBlobsPerCall = 2000;
+constexpr BatchLimits kUploadedPerCall = {.count = kBlobsPerCall, .bytes = 64 * kMiB};
+constexpr int kChunksPerMessage = 500;
 constexpr absl::Duration kQueryTimeout = absl::Minutes(1);
 // The coordinator keeps what no job holds for a day, so a longer upload ends with another look.
 constexpr absl::Duration kLongUpload = absl::Hours(1);
@@ -30,10 +33,38 @@ absl::Status InBatches(const std::vector<Item>& items, const Handler& handle) {
   return absl::OkStatus();
 }
 
+// For work that may be tried again: each try counts from its start, and only what is new is passed
+// on.
+class RetriedCount {
+ public:
+  explicit RetriedCount(const ByteCounter& count) : count_(count) {}
+
+  ByteCounter StartTry(int64_t done_bytes) {
+    done_bytes_ = done_bytes;
+    return [this](int64_t bytes) {
+      done_bytes_ += bytes;
+      const int64_t added = std::max<int64_t>(done_bytes_ - counted_bytes_, 0);
+      counted_bytes_ += added;
+      return count_(added);
+    };
+  }
+
+ private:
+  const ByteCounter& count_;
+  int64_t done_bytes_ = 0;
+  int64_t counted_bytes_ = 0;
+};
+
 int64_t MissingBytes(const Unpacker& unpacker) {
   int64_t bytes = 0;
   for (const auto& [digest, size] : unpacker.Missing()) bytes += size;
   return bytes;
+}
+
+// Many small blobs go through the coordinator, which packs them.
+bool HasManySmall(const auto& blobs, const auto& size_of) {
+  const auto is_small = [&](const auto& blob) { return size_of(blob) <= kLargestSmallBlob; };
+  return std::cmp_greater_equal(std::ranges::count_if(blobs, is_small), kFewestBlobsWorthPacking);
 }
 
 absl::Status ChangedMeanwhile(const LocalFile& file) {
@@ -52,6 +83,39 @@ bool MayConcernOneBlob(const absl::Status& status, const v1::DownloadBlobsReques
 
 }  // namespace
 
+// Gathers small pieces into one message, where the coordinator takes that.
+class Transfer::ChunkWriter {
+ public:
+  ChunkWriter(grpc::ClientWriter<v1::UploadBlobsRequest>& writer, bool may_share)
+      : writer_(writer), may_share_(may_share) {}
+
+  // To be filled in, and then added.
+  v1::BlobChunk& Next() {
+    v1::BlobChunk& chunk = chunks_++ == 0 ? *request_.mutable_chunk() : *request_.add_more_chunks();
+    chunk.clear_offset();
+    return chunk;
+  }
+  absl::Status Add(const v1::BlobChunk& chunk) {
+    bytes_ += std::ssize(chunk.data());
+    const bool has_room = may_share_ && bytes_ < kBlobChunkBytes && chunks_ < kChunksPerMessage;
+    return has_room ? absl::OkStatus() : Flush();
+  }
+  absl::Status Flush() {
+    const bool is_written = chunks_ == 0 || writer_.Write(request_);
+    request_.clear_more_chunks();
+    chunks_ = 0;
+    bytes_ = 0;
+    return is_written ? absl::OkStatus() : absl::UnavailableError("the upload was cut off");
+  }
+
+ private:
+  grpc::ClientWriter<v1::UploadBlobsRequest>& writer_;
+  const bool may_share_;
+  v1::UploadBlobsRequest request_;
+  int chunks_ = 0;
+  int64_t bytes_ = 0;
+};
+
 absl::StatusOr<std::string> Transfer::Upload(LocalFiles& files) const {
   ASSIGN_OR_RETURN(const std::vector<std::string> digests, UploadAll({&files}));
   return digests.front();
@@ -68,17 +132,16 @@ absl::StatusOr<std::vector<std::string>> Transfer::UploadAll(
     seen.insert(sources.back().digest);
   };
   std::vector<std::string> tree_digests;
+  std::list<std::string> listings;
   for (LocalFiles* files : trees) {
-    const ByteCounter count = Meter("hashing", BytesToHash(*files));
-    for (auto& [path, file] : *files) {
-      if (NeedsHashing(file)) RETURN_IF_ERROR(HashFile(file, count));
+    RETURN_IF_ERROR(HashFiles(*files, Meter("hashing", BytesToHash(*files))));
+    for (const auto& [path, file] : *files) {
       if (file.entry.has_digest() && !file.location.empty()) {
         add({.digest = file.entry.digest(), .file = &file});
       }
     }
-    std::string listing = SerializeTree(TreeOf(*files));
-    tree_digests.push_back(DigestOf(listing));
-    add({.digest = tree_digests.back(), .bytes = std::move(listing)});
+    tree_digests.push_back(DigestOf(listings.emplace_back(SerializeFiles(*files))));
+    add({.digest = tree_digests.back(), .bytes = listings.back()});
   }
   const absl::Time start = absl::Now();
   RETURN_IF_ERROR(SendMissing(distinct));
@@ -95,13 +158,14 @@ absl::StatusOr<Tree> Transfer::LoadTree(const std::string& digest) const {
   }
   v1::DownloadBlobsRequest request;
   request.add_digests(digest);
+  const ByteCounter count = Meter("", 0);
   RETURN_IF_ERROR(Retrying([&] {
     listing.clear();
     return Receive(request, [&](const v1::BlobChunk& chunk) {
       listing += chunk.data();
       if (std::ssize(listing) > kMaxTreeBytes)
         return absl::OutOfRangeError("a file list is too long");
-      return options_.count ? options_.count(std::ssize(chunk.data())) : absl::OkStatus();
+      return count(std::ssize(chunk.data()));
     });
   }));
   if (DigestOf(listing) != digest) {
@@ -114,19 +178,15 @@ absl::Status Transfer::Download(const Tree& tree, const fs::path& folder) const 
   Unpacker unpacker(tree, folder);
   RETURN_IF_ERROR(unpacker.Start());
   RETURN_IF_ERROR(unpacker.KeepWhatIsRight(Meter("checking", unpacker.BytesToCheck())));
-  const std::map<std::string, int64_t> missing = unpacker.Missing();
-  if (missing.empty()) return absl::OkStatus();
-  const int64_t total_bytes = MissingBytes(unpacker);
-  ASSIGN_OR_RETURN(const fs::path shared, SharedBlobFolder(R_OK));
-  if (!shared.empty()) {
-    const ByteCounter count = Meter("fetching", total_bytes);
-    for (const auto& [digest, size] : missing) {
-      // What fails here is streamed, and fails there if the fault lasts.
-      const fs::path blob = BlobFolder{shared}.PathOf(digest);
-      if (!unpacker.AcceptFile(digest, blob, count).ok()) RETURN_IF_ERROR(CheckIsWanted());
-    }
-  }
-  RETURN_IF_ERROR(Retrying([&] { return ReceiveMissing(unpacker, total_bytes); }));
+  return Download(unpacker);
+}
+
+absl::Status Transfer::Download(Unpacker& unpacker) const {
+  const ByteCounter count = Meter("fetching", MissingBytes(unpacker));
+  std::vector<Unpacker> parts = unpacker.Split(kMostStreams);
+  RETURN_IF_ERROR(
+      ParallelFor(parts.size(), [&](size_t i) { return ReceiveMissing(parts[i], count); }));
+  for (Unpacker& part : parts) unpacker.AddLosses(part);
   return unpacker.Losses();
 }
 
@@ -150,22 +210,24 @@ ByteCounter Transfer::Meter(std::string_view activity, int64_t total_bytes,
                             int64_t done_bytes) const {
   const auto progress = std::make_shared<TransferProgress>(activity, done_bytes, total_bytes);
   return [this, progress](int64_t bytes) {
+    const absl::MutexLock lock(options_mutex_);
     progress->done_bytes = std::min(progress->done_bytes + bytes, progress->total_bytes);
-    if (options_.on_progress) options_.on_progress(*progress);
+    if (options_.on_progress && !progress->activity.empty()) options_.on_progress(*progress);
     return options_.count ? options_.count(bytes) : absl::OkStatus();
   };
 }
 
 absl::Status Transfer::CheckIsWanted() const {
+  const absl::MutexLock lock(options_mutex_);
   return options_.count ? options_.count(0) : absl::OkStatus();
 }
 
 absl::Status Transfer::Retrying(const std::function<absl::Status()>& attempt) const {
   for (;;) {
     absl::Status status = attempt();
-    if (!IsTransient(status) || !options_.should_retry || !options_.should_retry(status)) {
-      return status;
-    }
+    if (!IsTransient(status) || !options_.should_retry) return status;
+    const absl::MutexLock lock(options_mutex_);
+    if (!options_.should_retry(status)) return status;
   }
 }
 
@@ -192,7 +254,9 @@ absl::Status Transfer::SendMissing(Sources sources) const {
     if (std::exchange(must_ask, true)) RETURN_IF_ERROR(KeepMissing(sources));
     const ByteCounter count =
         Meter("uploading", total_bytes, total_bytes - bytes_left(/*from_offsets=*/true));
-    return InBatches(sources, [&](std::span<Source* const> batch) { return Send(batch, count); });
+    const auto batches = SplitIntoBatches(sources, kUploadedPerCall, std::mem_fn(&Source::size));
+    return ParallelFor(
+        batches.size(), [&](size_t i) { return Send(batches[i], count); }, kMostStreams);
   });
 }
 
@@ -206,11 +270,13 @@ absl::Status Transfer::KeepMissing(Sources& sources) const {
     SetTimeout(context, kQueryTimeout);
     if (!options_.attempt_id.empty()) context.AddMetadata(kAttemptHeader, options_.attempt_id);
     RETURN_IF_ERROR(FromGrpc(stub_->FindMissingBlobs(&context, request, &response)));
+    may_share_messages_ = response.takes_more_chunks();
     const absl::flat_hash_set<std::string_view> lacked(response.digests().begin(),
                                                        response.digests().end());
     for (Source* source : batch) {
       if (!lacked.contains(source->digest)) continue;
-      const int64_t partial = (*response.mutable_partial_bytes())[source->digest];
+      const auto found = response.partial_bytes().find(source->digest);
+      const int64_t partial = found == response.partial_bytes().end() ? 0 : found->second;
       source->offset = partial >= 0 && partial <= source->size() ? partial : 0;
       missing.push_back(source);
     }
@@ -225,12 +291,14 @@ void Transfer::WriteDirectly(const Sources& sources, const fs::path& folder,
   BlobWriter writer({folder});
   const auto write = [&](const Source& source) -> absl::Status {
     ASSIGN_OR_RETURN(PartialFile content, writer.Start(source.digest, source.offset, count));
-    RETURN_IF_ERROR(source.file != nullptr
-                        ? content.AppendFrom(source.file->location, source.size(), count)
-                        : content.Append(std::string_view(source.bytes).substr(content.size())));
+    RETURN_IF_ERROR(source.is_in_memory()
+                        ? content.Append(source.memory().substr(content.size()))
+                        : content.AppendFrom(source.file->location, source.size(), count));
     return writer.Add(source.digest, std::move(content));
   };
+  const bool streams_small = HasManySmall(sources, std::mem_fn(&Source::size));
   for (const Source* source : sources) {
+    if (streams_small && source->size() <= kLargestSmallBlob) continue;
     if (!write(*source).ok()) return;
   }
 }
@@ -240,74 +308,104 @@ absl::Status Transfer::Send(std::span<Source* const> sources, const ByteCounter&
   if (!options_.attempt_id.empty()) context.AddMetadata(kAttemptHeader, options_.attempt_id);
   v1::UploadBlobsResponse response;
   const auto writer = stub_->UploadBlobs(&context, &response);
+  ChunkWriter chunks(*writer, may_share_messages_);
   absl::Status sent;
   for (const Source* source : sources) {
-    if (sent.ok()) sent = SendBlob(*source, count, *writer);
+    if (sent.ok()) sent = SendBlob(*source, count, chunks);
   }
+  if (sent.ok()) sent = chunks.Flush();
   // When a write fails, only Finish tells why.
   const bool failed_here = !sent.ok() && !absl::IsUnavailable(sent);
   if (failed_here) context.TryCancel();
   writer->WritesDone();
   const absl::Status finished = FromGrpc(writer->Finish());
+  if (!failed_here && absl::IsDataLoss(finished)) RETURN_IF_ERROR(CheckAreUnchanged(sources));
   return failed_here || finished.ok() ? sent : finished;
 }
 
-absl::Status Transfer::SendBlob(const Source& source, const ByteCounter& count,
-                                grpc::ClientWriter<v1::UploadBlobsRequest>& writer) {
-  Fd input;
-  if (source.file != nullptr) {
-    ASSIGN_OR_RETURN(input, OpenFile(source.file->location, O_RDONLY));
+// The coordinator checks what it gets, so files are hashed again only once it has refused one.
+absl::Status Transfer::CheckAreUnchanged(std::span<Source* const> sources) {
+  const Source* suspect = nullptr;
+  for (const Source* source : sources) {
+    if (source->is_in_memory()) continue;
+    LocalFile now = *source->file;
+    RETURN_IF_ERROR(HashFile(now));
+    if (now.entry.digest() != source->digest) return ChangedMeanwhile(now);
+    if (StampOf(now.location) != now.stamp) suspect = source;
   }
-  v1::UploadBlobsRequest request;
-  v1::BlobChunk& chunk = *request.mutable_chunk();
-  chunk.set_digest(source.digest);
-  chunk.set_offset(source.offset);
-  Hasher hasher;
-  for (int64_t offset = source.offset; !chunk.last(); offset += kBlobChunkBytes) {
-    const int64_t length = std::min(kBlobChunkBytes, source.size() - offset);
-    chunk.set_last(offset + length == source.size());
-    if (input.valid()) {
-      ASSIGN_OR_RETURN(*chunk.mutable_data(), ReadAt(input, offset, length, source.file->location));
-      // A resumed blob that does not match is sent again from its start, and is caught then.
-      if (source.offset == 0) hasher.Update(chunk.data());
-      if (source.offset == 0 && chunk.last() && hasher.Finish() != source.digest) {
-        return ChangedMeanwhile(*source.file);
-      }
-    } else {
-      chunk.set_data(source.bytes.substr(offset, length));
-    }
-    if (!writer.Write(request)) return absl::UnavailableError("the upload was cut off");
-    chunk.clear_offset();
-    RETURN_IF_ERROR(count(length));
-  }
-  return absl::OkStatus();
+  return suspect != nullptr ? ChangedMeanwhile(*suspect->file) : absl::OkStatus();
 }
 
-absl::Status Transfer::ReceiveMissing(Unpacker& unpacker, int64_t total_bytes) const {
-  const ByteCounter count = Meter("fetching", total_bytes, total_bytes - MissingBytes(unpacker));
-  std::vector<std::string> digests;
-  for (const auto& [digest, size] : unpacker.Missing()) digests.push_back(digest);
-  return InBatches(digests, [&](std::span<const std::string> batch) {
-    return ReceiveBatch(batch, unpacker, count);
+absl::Status Transfer::SendBlob(const Source& source, const ByteCounter& count,
+                                ChunkWriter& writer) {
+  Fd input;
+  if (!source.is_in_memory()) {
+    ASSIGN_OR_RETURN(input, OpenFile(source.file->location, O_RDONLY));
+  }
+  for (int64_t offset = source.offset;; offset += kBlobChunkBytes) {
+    const int64_t length = std::min(kBlobChunkBytes, source.size() - offset);
+    const bool is_last = offset + length == source.size();
+    v1::BlobChunk& chunk = writer.Next();
+    chunk.set_digest(source.digest);
+    if (offset == source.offset) chunk.set_offset(offset);
+    chunk.set_last(is_last);
+    if (input.valid()) {
+      chunk.mutable_data()->resize(length);
+      ASSIGN_OR_RETURN(const size_t filled,
+                       ReadInto(input, offset, *chunk.mutable_data(), source.file->location));
+      if (std::cmp_less(filled, length)) return ChangedMeanwhile(*source.file);
+    } else {
+      chunk.set_data(source.memory().substr(offset, length));
+    }
+    RETURN_IF_ERROR(writer.Add(chunk));
+    RETURN_IF_ERROR(count(length));
+    if (is_last) return absl::OkStatus();
+  }
+}
+
+absl::Status Transfer::ReceiveMissing(Unpacker& unpacker, const ByteCounter& count) const {
+  const int64_t total_bytes = MissingBytes(unpacker);
+  RetriedCount retried(count);
+  ASSIGN_OR_RETURN(const fs::path shared, SharedBlobFolder(R_OK));
+  if (!shared.empty()) {
+    const ByteCounter count_now = retried.StartTry(0);
+    for (const auto& [digest, size] : unpacker.Missing()) {
+      // What fails here is streamed, and fails there if the fault lasts.
+      const fs::path blob = BlobFolder{shared}.PathOf(digest);
+      if (!unpacker.AcceptFile(digest, blob, count_now).ok()) RETURN_IF_ERROR(CheckIsWanted());
+    }
+  }
+  return Retrying([&] {
+    const ByteCounter count_now = retried.StartTry(total_bytes - MissingBytes(unpacker));
+    return InBatches(unpacker.Missing(), [&](std::span<const Unpacker::Wanted> batch) {
+      return ReceiveBatch(batch, unpacker, count_now);
+    });
   });
 }
 
-absl::Status Transfer::ReceiveBatch(std::span<const std::string> digests, Unpacker& unpacker,
+absl::Status Transfer::ReceiveBatch(std::span<const Unpacker::Wanted> blobs, Unpacker& unpacker,
                                     const ByteCounter& count) const {
   v1::DownloadBlobsRequest request;
-  for (const std::string& digest : digests) {
+  request.set_is_checked_by_caller(true);
+  for (const auto& [digest, size] : blobs) {
     if (!unpacker.IsMissing(digest)) continue;
     request.add_digests(digest);
     const int64_t offset = unpacker.ResumeOffset(digest);
     if (offset > 0) (*request.mutable_offsets())[digest] = offset;
   }
   if (request.digests().empty()) return absl::OkStatus();
+  absl::flat_hash_set<std::string> damaged;
   absl::Status status = Receive(request, [&](const v1::BlobChunk& chunk) {
+    if (damaged.contains(chunk.digest())) return absl::OkStatus();
     absl::Status accepted = unpacker.Accept(chunk, count);
     if (!absl::IsDataLoss(accepted)) return accepted;
     unpacker.GiveUp(chunk.digest(), accepted);
+    damaged.insert(chunk.digest());
     return absl::OkStatus();
   });
+  for (const Unpacker::Wanted& blob : blobs) {
+    if (damaged.contains(blob.digest)) ReportDamage(blob);
+  }
   if (!MayConcernOneBlob(status, request)) return status;
   if (request.digests_size() == 1) {
     unpacker.GiveUp(request.digests(0),
@@ -315,18 +413,29 @@ absl::Status Transfer::ReceiveBatch(std::span<const std::string> digests, Unpack
     return absl::OkStatus();
   }
   // The refusal does not say which blob it is about, so each half is asked for on its own.
-  RETURN_IF_ERROR(ReceiveBatch(digests.first(digests.size() / 2), unpacker, count));
-  return ReceiveBatch(digests.subspan(digests.size() / 2), unpacker, count);
+  RETURN_IF_ERROR(ReceiveBatch(blobs.first(blobs.size() / 2), unpacker, count));
+  return ReceiveBatch(blobs.subspan(blobs.size() / 2), unpacker, count);
 }
 
-absl::Status Transfer::Receive(const v1::DownloadBlobsRequest& request,
-                               const ChunkSink& sink) const {
+// Has the coordinator read the blob, with nothing left to send, and so set it aside.
+void Transfer::ReportDamage(const Unpacker::Wanted& blob) const {
+  v1::DownloadBlobsRequest request;
+  request.add_digests(blob.digest);
+  (*request.mutable_offsets())[blob.digest] = blob.size;
+  Receive(request, [](const v1::BlobChunk& /*chunk*/) { return absl::OkStatus(); }).IgnoreError();
+}
+
+absl::Status Transfer::Receive(v1::DownloadBlobsRequest request, const ChunkSink& sink) const {
+  request.set_takes_more_chunks(true);
   grpc::ClientContext context;
   const auto reader = stub_->DownloadBlobs(&context, request);
   absl::Status received;
   for (v1::DownloadBlobsResponse response; reader->Read(&response);) {
     if (!received.ok()) continue;
     received = sink(response.chunk());
+    for (const v1::BlobChunk& chunk : response.more_chunks()) {
+      if (received.ok()) received = sink(chunk);
+    }
     if (!received.ok()) context.TryCancel();
   }
   received.Update(FromGrpc(reader->Finish()));

@@ -1,6 +1,7 @@
 // Moves trees of files to and from the coordinator: in chunks, or through storage that both see.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -11,15 +12,16 @@
 #include "absl/synchronization/mutex.h"
 #include "common/files/scan.h"
 #include "common/files/tree.h"
+#include "common/files/unpack.h"
 #include "grpcpp/channel.h"
 #include "muster/v1/files.grpc.pb.h"
 
 namespace muster {
 
-class Unpacker;
-
 inline constexpr int kMaxDigestsPerCall = 10'000;
 inline constexpr int64_t kBlobChunkBytes = 256 * kKiB;
+// Each has a window of its own, which takes memory.
+inline constexpr size_t kMostStreams = 4;
 
 struct TransferProgress {
   std::string_view activity;  // "hashing", "uploading", "checking" or "fetching"
@@ -28,6 +30,7 @@ struct TransferProgress {
 };
 using ProgressListener = std::function<void(const TransferProgress&)>;
 
+// The functions are called from any thread, but one at a time.
 struct TransferOptions {
   // Called after a transient failure. It may wait; true tries again with what is still missing.
   std::function<bool(const absl::Status&)> should_retry;
@@ -37,7 +40,7 @@ struct TransferOptions {
 };
 
 // A transfer that is cut off goes on where it was, also within a file and in another process.
-// Thread-safe if its options are.
+// Thread-safe.
 class Transfer {
  public:
   Transfer(const std::shared_ptr<grpc::Channel>& channel, TransferOptions options)
@@ -53,6 +56,8 @@ class Transfer {
   // Writes the tree's files under `folder`, over any of the same path that differ. It goes on past
   // content that is damaged or missing, and then names those files with DATA_LOSS or NOT_FOUND.
   absl::Status Download(const Tree& tree, const fs::path& folder) const;
+  // The same for what an Unpacker that has been started is missing.
+  absl::Status Download(Unpacker& unpacker) const;
 
   // The storage that this machine shares with the cluster; empty if it does not see it.
   absl::StatusOr<v1::DescribeStorageResponse> SharedStorage() const;
@@ -67,12 +72,15 @@ class Transfer {
   struct Source {
     std::string digest;
     const LocalFile* file = nullptr;
-    std::string bytes;
+    std::string_view bytes;
     int64_t offset = 0;  // The coordinator has this much.
 
     int64_t size() const { return file != nullptr ? file->entry.size_bytes() : std::ssize(bytes); }
+    bool is_in_memory() const { return file == nullptr || file->content != nullptr; }
+    std::string_view memory() const { return file != nullptr ? *file->content : bytes; }
   };
   using Sources = std::vector<Source*>;
+  class ChunkWriter;
   using ChunkSink = std::function<absl::Status(const v1::BlobChunk&)>;
 
   absl::Status Retrying(const std::function<absl::Status()>& attempt) const;
@@ -84,16 +92,19 @@ class Transfer {
   static void WriteDirectly(const Sources& sources, const fs::path& folder,
                             const ByteCounter& count);
   absl::Status Send(std::span<Source* const> sources, const ByteCounter& count) const;
-  static absl::Status SendBlob(const Source& source, const ByteCounter& count,
-                               grpc::ClientWriter<v1::UploadBlobsRequest>& writer);
+  static absl::Status SendBlob(const Source& source, const ByteCounter& count, ChunkWriter& writer);
+  static absl::Status CheckAreUnchanged(std::span<Source* const> sources);
 
-  absl::Status ReceiveMissing(Unpacker& unpacker, int64_t total_bytes) const;
-  absl::Status ReceiveBatch(std::span<const std::string> digests, Unpacker& unpacker,
+  absl::Status ReceiveMissing(Unpacker& unpacker, const ByteCounter& count) const;
+  absl::Status ReceiveBatch(std::span<const Unpacker::Wanted> blobs, Unpacker& unpacker,
                             const ByteCounter& count) const;
-  absl::Status Receive(const v1::DownloadBlobsRequest& request, const ChunkSink& sink) const;
+  void ReportDamage(const Unpacker::Wanted& blob) const;
+  absl::Status Receive(v1::DownloadBlobsRequest request, const ChunkSink& sink) const;
 
   std::unique_ptr<v1::BlobService::Stub> stub_;
   TransferOptions options_;
+  mutable absl::Mutex options_mutex_;
+  mutable std::atomic<bool> may_share_messages_ = false;
   mutable absl::Mutex mutex_;
   mutable std::optional<v1::DescribeStorageResponse> storage_ ABSL_GUARDED_BY(mutex_);
 };

@@ -31,6 +31,26 @@ bool TryAdd(Tree& tree, const v1::FileEntry& entry) {
   return true;
 }
 
+// Whether the path follows the tree's last, in the same folder. It then collides with nothing.
+bool FollowsLast(const Tree& tree, std::string_view path) {
+  if (tree.empty()) return false;
+  const std::string_view last = tree.rbegin()->first;
+  return last < path && last.substr(0, last.rfind('/') + 1) == path.substr(0, path.rfind('/') + 1);
+}
+
+absl::Status AddChecked(Tree& tree, v1::FileEntry entry) {
+  const bool is_well_formed = IsWellFormed(entry);
+  if (is_well_formed && FollowsLast(tree, entry.path())) {
+    std::string path = entry.path();
+    tree.emplace_hint(tree.end(), std::move(path), std::move(entry));
+  } else if (!is_well_formed || !TryAdd(tree, entry)) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the file list's entry ", Quoted(entry.path()),
+                     " is malformed, collides with another, or leads out of its folder"));
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 bool IsSafePath(std::string_view path) {
@@ -76,13 +96,7 @@ bool Collides(const Tree& tree, std::string_view path) {
 
 absl::StatusOr<Tree> ToTree(const google::protobuf::RepeatedPtrField<v1::FileEntry>& entries) {
   Tree tree;
-  for (const v1::FileEntry& entry : entries) {
-    if (!IsWellFormed(entry) || !TryAdd(tree, entry)) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("the file list's entry ", Quoted(entry.path()),
-                       " is malformed, collides with another, or leads out of its folder"));
-    }
-  }
+  for (const v1::FileEntry& entry : entries) RETURN_IF_ERROR(AddChecked(tree, entry));
   return tree;
 }
 
@@ -92,13 +106,25 @@ absl::StatusOr<Tree> ParseTree(std::string_view serialized) {
     return absl::InvalidArgumentError(
         absl::StrCat("the blob is not a FileTree of at most ", kMaxTreeEntries, " entries"));
   }
-  return ToTree(message.entries());
+  Tree tree;
+  for (v1::FileEntry& entry : *message.mutable_entries()) {
+    RETURN_IF_ERROR(AddChecked(tree, std::move(entry)));
+  }
+  return tree;
 }
 
 std::string SerializeTree(const Tree& tree) {
-  v1::FileTree message;
-  for (const auto& [path, entry] : tree) *message.add_entries() = entry;
-  return message.SerializeAsString();
+  std::string serialized;
+  for (const auto& [path, entry] : tree) AppendSerialized(entry, serialized);
+  return serialized;
+}
+
+// Messages that follow each other read as one.
+void AppendSerialized(const v1::FileEntry& entry, std::string& serialized) {
+  thread_local v1::FileTree one;
+  one.Clear();
+  *one.add_entries() = entry;
+  one.AppendToString(&serialized);
 }
 
 Tree MovedUnder(const std::string& folder, const Tree& tree) {

@@ -15,8 +15,8 @@
 
 namespace muster {
 
-inline constexpr int64_t kMaxTreeEntries = 500'000;
-inline constexpr int64_t kMaxTreeBytes = 256 * kMiB;  // Serialized.
+inline constexpr int64_t kMaxTreeEntries = 2'000'000;
+inline constexpr int64_t kMaxTreeBytes = kGiB;  // Serialized.
 
 // A folder's entries by path.
 using Tree = std::map<std::string, v1::FileEntry, std::less<>>;
@@ -38,6 +38,8 @@ bool Collides(const Tree& tree, std::string_view path);
 absl::StatusOr<Tree> ToTree(const google::protobuf::RepeatedPtrField<v1::FileEntry>& entries);
 absl::StatusOr<Tree> ParseTree(std::string_view serialized);
 std::string SerializeTree(const Tree& tree);
+// Extends a serialized tree by an entry, which must come after all that it has.
+void AppendSerialized(const v1::FileEntry& entry, std::string& serialized);
 
 // The same entries, in a folder of this name.
 Tree MovedUnder(const std::string& folder, const Tree& tree);

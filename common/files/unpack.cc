@@ -2,9 +2,12 @@
 
 #include <sys/stat.h>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/strings/cord.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "common/files/file_kinds.h"
+#include "common/files/pack.h"
 #include "common/status/macros.h"
 #include "common/text/printable.h"
 #include "common/text/words.h"
@@ -13,6 +16,9 @@ namespace muster {
 namespace {
 
 constexpr size_t kMaxLossesNamed = 20;
+// Making a file takes as long as moving this much, and a thread is worth it for this much work.
+constexpr int64_t kCostOfFile = 32 * kKiB;
+constexpr int64_t kLeastCostOfPart = 16 * kMiB;
 constexpr std::string_view kLossPayload = "muster/loss-of-content";
 
 mode_t ModeOf(const v1::FileEntry& entry) { return (entry.mode() & 0777) | S_IRUSR; }
@@ -22,6 +28,38 @@ bool IsGone(const absl::Status& why) { return absl::IsDataLoss(why) || absl::IsN
 absl::Status MakeLink(const v1::FileEntry& entry, const fs::path& path) {
   if (::symlink(entry.link_target().c_str(), path.c_str()) == 0) return absl::OkStatus();
   return FileError("make a link in", path.parent_path());
+}
+
+absl::Status PutInPlace(const v1::FileEntry& entry, const fs::path& root,
+                        const std::string& temporary_name, const Unpacker::FileMaker& make) {
+  const fs::path destination = root / entry.path();
+  const fs::path temporary = destination.parent_path() / temporary_name;
+  absl::Status status = make(entry, temporary);
+  if (status.ok() && ::rename(temporary.c_str(), destination.c_str()) != 0) {
+    status = FileError("write", destination);
+  }
+  ::unlink(temporary.c_str());  // Also left by a rename between two names of one file.
+  return status;
+}
+
+// `real` holds the folders that are known to be there.
+absl::Status MakeRealFolder(const fs::path& root, std::string_view relative,
+                            absl::flat_hash_set<std::string_view>& real) {
+  if (relative.empty() || !real.insert(relative).second) return absl::OkStatus();
+  RETURN_IF_ERROR(MakeRealFolder(root, ParentOf(relative), real));
+  const fs::path folder = root / relative;
+  if (std::error_code ignored; fs::is_symlink(folder, ignored)) {
+    return absl::FailedPreconditionError(
+        absl::StrCat(Printable(folder.native()),
+                     " is a link, and files are never written through one; remove it, or choose "
+                     "another folder"));
+  }
+  return MakeFolders(folder);
+}
+
+absl::Status DamagedCopy(const v1::FileEntry& entry) {
+  return absl::DataLossError(absl::StrCat("the coordinator's copy of ", Quoted(entry.path()),
+                                          " is damaged: it does not match its digest"));
 }
 
 }  // namespace
@@ -35,37 +73,67 @@ bool IsLossOfContent(const absl::Status& status) {
   return status.GetPayload(kLossPayload).has_value();
 }
 
-absl::Status Unpacker::Start() {
-  RETURN_IF_ERROR(MakeFolders(root_));
-  fs::path last_made;
-  for (const auto& [path, entry] : tree_) {
+absl::Status MakeFoldersAndLinks(const Tree& tree, const fs::path& root) {
+  RETURN_IF_ERROR(MakeFolders(root));
+  absl::flat_hash_set<std::string_view> real;
+  for (const auto& [path, entry] : tree) {
     if (entry.deleted()) continue;
-    const fs::path folder = entry.folder() ? fs::path(path) : fs::path(path).parent_path();
-    if (folder != last_made) RETURN_IF_ERROR(MakeRealFolders(folder));
-    last_made = folder;
-    if (entry.has_digest()) missing_[entry.digest()].push_back(&entry);
+    RETURN_IF_ERROR(MakeRealFolder(root, entry.folder() ? path : ParentOf(path), real));
   }
   // Last, so that no folder is made through one where the file system takes "A" for "a".
-  for (const auto& [path, entry] : tree_) {
-    if (entry.has_link_target()) RETURN_IF_ERROR(PutInPlace(entry, MakeLink));
+  const std::string temporary_name = ".muster-" + RandomHex(6);
+  for (const auto& [path, entry] : tree) {
+    if (entry.has_link_target()) RETURN_IF_ERROR(PutInPlace(entry, root, temporary_name, MakeLink));
   }
   return absl::OkStatus();
 }
 
-int64_t Unpacker::BytesToCheck() const {
+Unpacker::Unpacker(std::span<const v1::FileEntry* const> files, Receiver receiver)
+    : receiver_(std::move(receiver)) {
+  for (const v1::FileEntry* entry : files) Want(*entry);
+}
+
+absl::Status Unpacker::Start() {
+  RETURN_IF_ERROR(MakeFoldersAndLinks(*tree_, root_));
+  for (const auto& [path, entry] : *tree_) {
+    if (entry.has_digest()) Want(entry);
+  }
+  return absl::OkStatus();
+}
+
+void Unpacker::Want(const v1::FileEntry& entry) {
+  Entries& entries = missing_[entry.digest()];
+  if (entries.empty()) order_.emplace_back(entry.digest());
+  entries.push_back(&entry);
+}
+
+int64_t Unpacker::BytesToCheck() {
   int64_t bytes = 0;
-  for (const auto& [path, entry] : tree_) bytes += MayBeRight(entry) ? entry.size_bytes() : 0;
+  std::optional<std::string_view> parent;
+  bool is_parent_empty = false;
+  for (const auto& [path, entry] : *tree_) {
+    if (!entry.has_digest()) continue;
+    if (std::error_code ignored; std::exchange(parent, ParentOf(path)) != ParentOf(path)) {
+      is_parent_empty = fs::is_empty(root_ / *parent, ignored);
+    }
+    struct stat info = {};
+    if (!is_parent_empty && ::lstat(absl::StrCat(root_.native(), "/", path).c_str(), &info) == 0 &&
+        S_ISREG(info.st_mode) && info.st_size == entry.size_bytes()) {
+      maybe_right_.insert(&entry);
+      bytes += entry.size_bytes();
+    }
+  }
   return bytes;
 }
 
 absl::Status Unpacker::KeepWhatIsRight(const ByteCounter& count) {
+  if (maybe_right_.empty()) return absl::OkStatus();
   absl::Status counted;
   const auto count_on = [&](int64_t bytes) { return counted = count(bytes); };
-  for (auto next = missing_.begin(); next != missing_.end();) {
-    auto& [digest, entries] = *next++;
+  for (const std::string_view digest : order_) {
     fs::path original;
-    std::erase_if(entries, [&](const v1::FileEntry* entry) {
-      if (!counted.ok() || !MayBeRight(*entry)) return false;
+    std::erase_if(missing_.at(digest), [&](const v1::FileEntry* entry) {
+      if (!counted.ok() || !maybe_right_.contains(entry)) return false;
       LocalFile file = {.entry = *entry, .location = root_ / entry->path()};
       if (!HashFile(file, count_on).ok() || file.entry.digest() != entry->digest()) return false;
       original = file.location;
@@ -78,16 +146,55 @@ absl::Status Unpacker::KeepWhatIsRight(const ByteCounter& count) {
   return absl::OkStatus();
 }
 
-std::map<std::string, int64_t> Unpacker::Missing() const {
-  std::map<std::string, int64_t> sizes;
-  for (const auto& [digest, entries] : missing_) {
-    sizes.emplace_hint(sizes.end(), digest, entries.front()->size_bytes());
+std::vector<Unpacker> Unpacker::Split(size_t most) {
+  const auto cost_of = [](const Entries& entries) {
+    return std::clamp<int64_t>(entries.front()->size_bytes(), kCostOfFile, 1024 * kGiB);
+  };
+  int64_t total = 0;
+  for (const auto& [digest, entries] : missing_) total += cost_of(entries);
+  const int64_t share = std::max(total / static_cast<int64_t>(most) + 1, kLeastCostOfPart);
+  std::vector<Unpacker> parts;
+  int64_t cost = 0;
+  for (const std::string_view digest : std::exchange(order_, {})) {
+    auto blob = missing_.extract(digest);
+    if (!blob) continue;
+    // By its middle, so that two large files of about the same size are apart.
+    const int64_t own = cost_of(blob.mapped());
+    if (parts.empty() || cost + own / 2 >= std::ssize(parts) * share) {
+      parts.push_back(Unpacker());
+      parts.back().root_ = root_;
+      parts.back().receiver_ = receiver_;
+    }
+    cost += own;
+    parts.back().order_.push_back(digest);
+    parts.back().missing_.insert(std::move(blob));
   }
-  return sizes;
+  return parts;
+}
+
+void Unpacker::AddLosses(Unpacker& part) {
+  lost_paths_.merge(part.lost_paths_);
+  if (loss_.ok() || (!part.loss_.ok() && !IsGone(part.loss_))) loss_ = part.loss_;
+}
+
+std::vector<Unpacker::Wanted> Unpacker::Missing() const {
+  std::vector<Wanted> wanted;
+  for (const std::string_view digest : order_) {
+    const auto found = missing_.find(digest);
+    if (found == missing_.end()) continue;
+    wanted.push_back({std::string(digest), found->second.front()->size_bytes()});
+  }
+  return wanted;
+}
+
+bool Unpacker::IsSmall(const std::string& digest) const {
+  return missing_.at(digest).front()->size_bytes() <= kLargestSmallBlob;
 }
 
 int64_t Unpacker::ResumeOffset(const std::string& digest) {
   arriving_.reset();
+  small_arriving_.clear();
+  if (IsSmall(digest)) return 0;
   offsets_.erase(digest);
   struct stat info = {};
   const bool is_usable = ::lstat(PartialOf(digest).c_str(), &info) == 0 && S_ISREG(info.st_mode) &&
@@ -103,6 +210,7 @@ absl::Status Unpacker::Accept(const v1::BlobChunk& chunk, const ByteCounter& cou
   if (!IsMissing(digest)) {
     return absl::InternalError("received a blob that was not asked for");
   }
+  if (IsSmall(digest)) return AcceptSmall(chunk, count);
   if (!arriving_) {
     const int64_t offset = offsets_.contains(digest) ? offsets_.at(digest) : 0;
     ASSIGN_OR_RETURN(PartialFile content, PartialFile::Open(PartialOf(digest), offset, count));
@@ -119,6 +227,14 @@ absl::Status Unpacker::Accept(const v1::BlobChunk& chunk, const ByteCounter& cou
 
 absl::Status Unpacker::AcceptFile(const std::string& digest, const fs::path& source,
                                   const ByteCounter& count) {
+  if (IsSmall(digest)) {
+    v1::BlobChunk whole;
+    whole.set_digest(digest);
+    whole.set_last(true);
+    ASSIGN_OR_RETURN(const Fd file, OpenFile(source, O_RDONLY | O_NONBLOCK));
+    ASSIGN_OR_RETURN(*whole.mutable_data(), ReadAt(file, 0, kLargestSmallBlob + 1, source));
+    return AcceptSmall(whole, count);
+  }
   ASSIGN_OR_RETURN(PartialFile content,
                    PartialFile::Open(PartialOf(digest), ResumeOffset(digest), count));
   RETURN_IF_ERROR(content.AppendFrom(source, FileSize(source), count));
@@ -126,7 +242,9 @@ absl::Status Unpacker::AcceptFile(const std::string& digest, const fs::path& sou
 }
 
 absl::Status Unpacker::Make(const std::string& digest, const FileMaker& make) {
-  for (const v1::FileEntry* entry : missing_.at(digest)) RETURN_IF_ERROR(PutInPlace(*entry, make));
+  for (const v1::FileEntry* entry : missing_.at(digest)) {
+    RETURN_IF_ERROR(PutInPlace(*entry, root_, temporary_name_, make));
+  }
   missing_.erase(digest);
   return absl::OkStatus();
 }
@@ -134,7 +252,8 @@ absl::Status Unpacker::Make(const std::string& digest, const FileMaker& make) {
 void Unpacker::GiveUp(const std::string& digest, const absl::Status& why) {
   if (!IsMissing(digest)) return;
   arriving_.reset();
-  if (IsGone(why)) ::unlink(PartialOf(digest).c_str());
+  small_arriving_.clear();
+  if (IsGone(why) && !IsSmall(digest)) ::unlink(PartialOf(digest).c_str());
   for (const v1::FileEntry* entry : missing_.at(digest)) lost_paths_.insert(entry->path());
   missing_.erase(digest);
   if (loss_.ok() || !IsGone(why)) loss_ = why;
@@ -166,26 +285,44 @@ absl::Status Unpacker::CopyAs(const v1::FileEntry& entry, const fs::path& from,
   return absl::OkStatus();
 }
 
-absl::Status Unpacker::MakeRealFolders(const fs::path& relative) {
-  fs::path folder = root_;
-  for (const fs::path& component : relative) {
-    folder /= component;
-    std::error_code ignored;
-    if (fs::is_symlink(folder, ignored)) {
-      return absl::FailedPreconditionError(
-          absl::StrCat(Printable(folder.native()),
-                       " is a link, and files are never written through one; remove it, or choose "
-                       "another folder"));
-    }
-    RETURN_IF_ERROR(MakeFolders(folder));
+absl::Status Unpacker::AcceptSmall(const v1::BlobChunk& chunk, const ByteCounter& count) {
+  const std::string& digest = chunk.digest();
+  const Entries& entries = missing_.at(digest);
+  small_arriving_ += chunk.data();
+  if (!chunk.last() && std::ssize(small_arriving_) <= kLargestSmallBlob) return absl::OkStatus();
+  std::string content = std::exchange(small_arriving_, {});
+  if (std::ssize(content) > kLargestSmallBlob || DigestOf(content) != digest) {
+    return DamagedCopy(*entries.front());
   }
+  if (count) RETURN_IF_ERROR(count(std::ssize(content)));
+  if (receiver_) {
+    receiver_(digest, std::move(content));
+  } else {
+    for (const v1::FileEntry* entry : entries) RETURN_IF_ERROR(WriteSmall(*entry, content));
+  }
+  missing_.erase(digest);
   return absl::OkStatus();
 }
 
-bool Unpacker::MayBeRight(const v1::FileEntry& entry) const {
-  struct stat info = {};
-  return entry.has_digest() && ::lstat((root_ / entry.path()).c_str(), &info) == 0 &&
-         S_ISREG(info.st_mode) && info.st_size == entry.size_bytes();
+absl::Status Unpacker::WriteSmall(const v1::FileEntry& entry, std::string_view content) {
+  const std::string_view parent = ParentOf(entry.path());
+  if (!open_folder_.valid() || parent != open_parent_) {
+    ASSIGN_OR_RETURN(open_folder_, OpenFile(root_ / parent, O_PATH | O_DIRECTORY));
+    open_parent_ = parent;
+  }
+  const int folder = open_folder_.get();
+  const char* temporary = temporary_name_.c_str();
+  const char* name = entry.path().c_str() + parent.size() + (parent.empty() ? 0 : 1);
+  const Fd file(::openat(folder, temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
+  const auto fail = [&] {
+    const std::error_code error(errno, std::generic_category());
+    if (file.valid()) ::unlinkat(folder, temporary, 0);
+    return FileError("write", root_ / entry.path(), error);
+  };
+  if (!file.valid() || !WriteAll(file, content, {}).ok()) return fail();
+  ::fchmod(file.get(), ModeOf(entry));
+  if (entry.modified_nanos() != 0) SetModifiedTime(file, entry.modified_nanos());
+  return ::renameat(folder, temporary, folder, name) == 0 ? absl::OkStatus() : fail();
 }
 
 absl::Status Unpacker::Complete(const std::string& digest, PartialFile content) {
@@ -197,8 +334,7 @@ absl::Status Unpacker::Complete(const std::string& digest, PartialFile content) 
       spoiled_.insert(digest);
       return absl::UnavailableError("a partly fetched file was damaged");
     }
-    return absl::DataLossError(absl::StrCat("the coordinator's copy of ", Quoted(first.path()),
-                                            " is damaged: it does not match its digest"));
+    return DamagedCopy(first);
   }
   const fs::path destination = root_ / first.path();
   ::fchmod(content.file().get(), ModeOf(first));
@@ -209,17 +345,6 @@ absl::Status Unpacker::Complete(const std::string& digest, PartialFile content) 
   if (first.modified_nanos() != 0) SetModifiedTime(destination, first.modified_nanos());
   entries.erase(entries.begin());
   return CopyToOthers(digest, destination);
-}
-
-absl::Status Unpacker::PutInPlace(const v1::FileEntry& entry, const FileMaker& make) {
-  const fs::path destination = root_ / entry.path();
-  const fs::path temporary = destination.parent_path() / temporary_name_;
-  absl::Status status = make(entry, temporary);
-  if (status.ok() && ::rename(temporary.c_str(), destination.c_str()) != 0) {
-    status = FileError("write", destination);
-  }
-  ::unlink(temporary.c_str());  // Also left by a rename between two names of one file.
-  return status;
 }
 
 absl::Status Unpacker::CopyToOthers(const std::string& digest, const fs::path& original) {

@@ -33,6 +33,13 @@ bool IsOpen(const fs::path& real) {
          std::ranges::none_of(current->closed, holds_it);
 }
 
+// Absolute, with no empty, "." or ".." name.
+bool IsPlain(std::string_view path) {
+  const auto has = [&](std::string_view text) { return path.find(text) != std::string_view::npos; };
+  return path.starts_with('/') && !has("//") && !has("/./") && !has("/../") &&
+         !path.ends_with("/.") && !path.ends_with("/..");
+}
+
 // Where the path leads, if that is open.
 std::optional<fs::path> Resolve(const fs::path& path, bool follows_last) {
   std::error_code error;
@@ -146,8 +153,7 @@ Fd OpenInJail(const fs::path& path, int flags, mode_t mode) {
   // The job may have laid a FIFO, which must not hold the thread up.
   if ((flags & O_PATH) == 0) flags |= O_NONBLOCK | O_NOCTTY;
   // Most paths hold no link, and need not be resolved.
-  const std::string& text = path.native();
-  if (path.is_absolute() && text == path.lexically_normal().native() && IsOpen(path)) {
+  if (IsPlain(path.native()) && IsOpen(path)) {
     Fd file = OpenWithoutLinks(path, flags, mode);
     if (file.valid() || (errno != ELOOP && errno != ENOTDIR)) return file;
   }

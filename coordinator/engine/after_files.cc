@@ -10,7 +10,6 @@ namespace {
 
 // Up to this, the jobs' files go into one list, which costs the node one download.
 constexpr size_t kMaxMergedEntries = 100'000;
-constexpr size_t kMaxKnownDigests = 200'000;
 
 void AddListing(const std::string& folder, const Tree& tree, AfterFiles::Files& files) {
   std::string bytes = SerializeTree(tree);
@@ -42,6 +41,7 @@ absl::StatusOr<AfterFiles::Files> AfterFiles::Gather(const v1::JobSpec& spec) co
     }
   }
   if (!merged.empty()) AddListing(".", merged, files);
+  std::ranges::sort(files.digests);
   return files;
 }
 
@@ -50,25 +50,19 @@ absl::StatusOr<std::shared_ptr<const AfterFiles::Files>> AfterFiles::Of(const Jo
   int64_t generation = 0;
   {
     const absl::MutexLock lock(mutex_);
-    if (const auto known = known_.find(key); known != known_.end()) return known->second;
+    if (std::shared_ptr<const Files> known = known_.Find(key)) return known;
     generation = generation_;
   }
   ASSIGN_OR_RETURN(Files gathered, Gather(job.spec()));
   auto files = std::make_shared<const Files>(std::move(gathered));
   const absl::MutexLock lock(mutex_);
-  if (generation != generation_) return files;
-  known_digests_ += files->digests.size() + 1;
-  if (known_digests_ > kMaxKnownDigests) {
-    known_.clear();
-    known_digests_ = files->digests.size();
-  }
-  return known_[key] = files;
+  if (generation == generation_) known_.Keep(key, files);
+  return files;
 }
 
 void AfterFiles::Forget() {
   const absl::MutexLock lock(mutex_);
-  known_.clear();
-  known_digests_ = 0;
+  known_.Clear();
   ++generation_;
 }
 

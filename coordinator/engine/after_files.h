@@ -1,13 +1,13 @@
 // The files that a job gets from those in its `after`. Thread-safe.
 #pragma once
 
-#include <map>
 #include <memory>
 #include <string>
 #include <vector>
 
 #include "coordinator/blobs/blob_store.h"
 #include "coordinator/engine/engine.h"
+#include "coordinator/engine/recently_used.h"
 
 namespace muster {
 
@@ -20,7 +20,7 @@ class AfterFiles {
   };
   struct Files {
     std::vector<Listing> listings;
-    std::vector<std::string> digests;  // Of the listings, and of all that they list.
+    std::vector<std::string> digests;  // Of the listings and all that they list, in order.
   };
 
   // Both must outlive this object.
@@ -36,9 +36,8 @@ class AfterFiles {
 
   Engine& engine_;
   const BlobStore& blobs_;
+  RecentlyUsed<Files> known_;
   absl::Mutex mutex_;
-  std::map<std::string, std::shared_ptr<const Files>> known_ ABSL_GUARDED_BY(mutex_);
-  size_t known_digests_ ABSL_GUARDED_BY(mutex_) = 0;
   int64_t generation_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 

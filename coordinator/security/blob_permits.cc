@@ -7,7 +7,6 @@
 namespace muster {
 namespace {
 
-constexpr size_t kMaxCachedDigests = 200'000;
 constexpr size_t kMaxUnfinishedUploads = 10'000;
 
 // The trees that its last attempt starts with, but for those of the jobs in `after`.
@@ -71,43 +70,37 @@ absl::StatusOr<std::vector<std::string>> BlobPermits::LackingOnNode(
   }
   absl::Status trouble;  // One job's lost files must not stop another.
   for (const JobRecord& job : jobs) {
-    if (digests.empty()) break;
-    const absl::StatusOr<std::shared_ptr<const Digests>> needs = NeedsOf(job);
-    trouble.Update(needs.status());
-    if (!needs.ok()) continue;
-    std::erase_if(digests, [&](const std::string& digest) { return (*needs)->contains(digest); });
+    for (const std::string& tree : StartingTreesOf(job)) {
+      if (digests.empty()) return digests;
+      const absl::StatusOr<std::shared_ptr<const Digests>> content = ContentOfTree(tree);
+      // The agent learns of a lost or damaged list when it asks for that.
+      if (!IsLostTree(content.status())) trouble.Update(content.status());
+      if (!content.ok()) continue;
+      std::erase_if(digests,
+                    [&](const std::string& digest) { return (*content)->contains(ToRaw(digest)); });
+    }
+    if (digests.empty()) return digests;
+    const auto earlier = after_files_.Of(job);
+    trouble.Update(earlier.status());
+    if (!earlier.ok()) continue;
+    std::erase_if(digests, [&](const std::string& digest) {
+      return std::ranges::binary_search((*earlier)->digests, digest);
+    });
   }
   if (!digests.empty()) RETURN_IF_ERROR(trouble);
   return digests;
 }
 
-absl::StatusOr<std::shared_ptr<const BlobPermits::Digests>> BlobPermits::NeedsOf(
-    const JobRecord& job) {
-  const std::string& attempt_id = LastAttempt(job).id();
-  {
-    const absl::MutexLock lock(mutex_);
-    if (const auto known = needs_.find(attempt_id); known != needs_.end()) return known->second;
+absl::StatusOr<std::shared_ptr<const BlobPermits::Digests>> BlobPermits::ContentOfTree(
+    const std::string& tree) {
+  if (std::shared_ptr<const Digests> known = contents_.Find(tree)) return known;
+  ASSIGN_OR_RETURN(const Tree files, blobs_.LoadTree(tree));
+  const auto digests = std::make_shared<Digests>();
+  for (const auto& [path, entry] : files) {
+    if (entry.has_digest()) digests->insert(ToRaw(entry.digest()));
   }
-  const auto needs = std::make_shared<Digests>();
-  const auto add = [&](const Tree& tree) {
-    for (std::string& digest : ContentOf(tree)) needs->insert(std::move(digest));
-  };
-  for (const std::string& listing : StartingTreesOf(job)) {
-    const absl::StatusOr<Tree> tree = blobs_.LoadTree(listing);
-    // The agent learns of a lost or damaged list when it asks for that.
-    if (IsLostTree(tree.status())) continue;
-    RETURN_IF_ERROR(tree.status());
-    add(*tree);
-  }
-  ASSIGN_OR_RETURN(const auto earlier, after_files_.Of(job));
-  needs->insert(earlier->digests.begin(), earlier->digests.end());
-  const absl::MutexLock lock(mutex_);
-  cached_digests_ += needs->size() + 1;
-  if (cached_digests_ > kMaxCachedDigests || needs_.size() >= 1000) {
-    needs_.clear();
-    cached_digests_ = needs->size();
-  }
-  return needs_[attempt_id] = needs;
+  contents_.Keep(tree, digests);
+  return digests;
 }
 
 void BlobPermits::NoteStart(const Credential& caller, const std::string& digest) {

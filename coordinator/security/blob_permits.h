@@ -11,6 +11,7 @@
 #include "coordinator/blobs/user_blobs.h"
 #include "coordinator/engine/after_files.h"
 #include "coordinator/engine/engine.h"
+#include "coordinator/engine/recently_used.h"
 
 namespace muster {
 
@@ -39,20 +40,18 @@ class BlobPermits {
   UserBlobs& user_blobs() { return user_blobs_; }
 
  private:
-  using Digests = absl::flat_hash_set<std::string>;
+  using Digests = absl::flat_hash_set<RawDigest>;
 
   absl::StatusOr<std::vector<std::string>> LackingOnNode(const std::string& node,
                                                          std::vector<std::string> digests);
-  absl::StatusOr<std::shared_ptr<const Digests>> NeedsOf(const JobRecord& job);
+  absl::StatusOr<std::shared_ptr<const Digests>> ContentOfTree(const std::string& tree);
 
   Engine& engine_;
   const BlobStore& blobs_;
   AfterFiles& after_files_;
   UserBlobs user_blobs_;
+  RecentlyUsed<Digests> contents_;  // By tree.
   mutable absl::Mutex mutex_;
-  // By attempt id.
-  absl::flat_hash_map<std::string, std::shared_ptr<const Digests>> needs_ ABSL_GUARDED_BY(mutex_);
-  size_t cached_digests_ ABSL_GUARDED_BY(mutex_) = 0;
   absl::flat_hash_map<std::string, std::string> starters_ ABSL_GUARDED_BY(mutex_);  // By digest.
 };
 

@@ -15,7 +15,7 @@ namespace muster {
 namespace {
 
 constexpr std::string_view kHeading = "muster fetched 1\n";
-constexpr int64_t kMaxRecordBytes = 256 * kMiB;
+constexpr int64_t kMaxRecordBytes = kGiB;
 constexpr auto kKeptUnused = std::chrono::days(90);
 constexpr size_t kMaxConflictsListed = 100;
 

@@ -76,7 +76,7 @@ std::string BasisOfSetup(const Startup& start) {
 
 // A link that is found again under another name would be open to writes.
 absl::Status CheckLinksStay(const FileCache::Links& links) {
-  for (const auto& [path, inode] : links) {
+  for (const auto& [path, inode, source] : links) {
     std::error_code ignored;
     if (StampOf(path).inode == inode && fs::canonical(path, ignored) == path) continue;
     return absl::FailedPreconditionError(absl::StrCat("`setup` moved the input ", Printable(path),

@@ -24,7 +24,7 @@ constexpr uid_t kOverflowId = 65534;
 constexpr char kViews[] = "/run/muster-jobs";
 constexpr std::string_view kOrRunAsSelf = ", or start the agent with `--run-as self`";
 // Each is closed, or holds nothing that is secret.
-constexpr std::string_view kAgentsFolders[] = {"attempts", "cache",   "files-v1",
+constexpr std::string_view kAgentsFolders[] = {"attempts", "cache",   "files-v1", "trees-v1",
                                                "records",  "unsaved", "users"};
 
 // What opening the folder would show to every account.
@@ -97,7 +97,7 @@ absl::Status Accounts::OpenStateFolder() const {
   if (::stat(state_folder_.c_str(), &info) != 0) return FileError("read", state_folder_);
   // A copy of the folder may have lost these modes.
   ::chmod((state_folder_ / "identity.yaml").c_str(), 0600);
-  ::chmod((state_folder_ / "files-v1").c_str(), 0700);
+  for (const char* name : {"files-v1", "trees-v1"}) ::chmod((state_folder_ / name).c_str(), 0700);
   const std::optional<fs::path> exposed = FindExposed(state_folder_);
   if (exposed && (info.st_mode & 011) != 011) {
     return absl::FailedPreconditionError(absl::StrCat(

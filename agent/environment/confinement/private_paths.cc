@@ -89,7 +89,7 @@ std::vector<std::string> PrivatePaths::List() {
   }
   paths.push_back(ReadableDiskOf(state_folder_));
   // Any of these may be a link to another disk.
-  for (const char* name : {"attempts", "files-v1", "unsaved"})
+  for (const char* name : {"attempts", "files-v1", "trees-v1", "unsaved"})
     paths.push_back(state_folder_ / name);
   if (const char* home = std::getenv("HOME")) {
     for (const char* name :

@@ -144,7 +144,10 @@ class FolderScanner::Walk {
 
   void LeaveOut(std::string_view path, std::string_view why) {
     left_out_.push_back(absl::StrCat(Shown(path), " (", why, ")"));
-    std::erase_if(folders_, [&](const auto& folder) { return IsUnder(folder.first, path); });
+    folders_.erase(std::string(path));
+    // "0" follows "/", so these bound what lies under it.
+    folders_.erase(folders_.lower_bound(absl::StrCat(path, "/")),
+                   folders_.lower_bound(absl::StrCat(path, "0")));
     if (why == kTooManyFiles && (scanner_.spec_.outputs().empty() || IsNamed(path))) {
       result_.error = absl::StrCat(Shown(path), " goes past the limit of ", kMaxTreeEntries,
                                    " files; unpack data in $MUSTER_SCRATCH_DIR, or name the folder "

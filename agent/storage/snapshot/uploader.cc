@@ -6,6 +6,7 @@
 #include "absl/time/clock.h"
 #include "agent/attempt/retry.h"
 #include "common/files/file_kinds.h"
+#include "common/files/pack.h"
 #include "common/os/path_jail.h"
 #include "common/status/macros.h"
 #include "common/text/printable.h"
@@ -17,6 +18,7 @@ namespace {
 // place, as it may well do with a small one that it has just written.
 constexpr int64_t kLargestCopy = 16 * kMiB;
 constexpr int64_t kAllCopiesBytes = 256 * kMiB;
+constexpr int64_t kAllReadBytes = 32 * kMiB;  // Small files are copied into memory.
 constexpr absl::Duration kJustWritten = absl::Seconds(30);
 constexpr size_t kDigestsRemembered = 4096;
 
@@ -34,6 +36,16 @@ bool IsAsScanned(const LocalFile& file) {
   const FileStamp stamp = StampOf(file.location);
   return stamp == file.stamp || (IsLog(file.entry.path(), /*is_appended=*/true) &&
                                  stamp.inode == file.stamp.inode && stamp.size >= file.stamp.size);
+}
+
+bool ReadContent(LocalFile& file) {
+  const absl::StatusOr<Fd> input = OpenFile(file.location, O_RDONLY);
+  std::string content(file.entry.size_bytes(), '\0');
+  if (!input.ok() || ReadInto(*input, 0, content, file.location).value_or(-1) != content.size()) {
+    return false;
+  }
+  file.content = std::make_shared<const std::string>(std::move(content));
+  return true;
 }
 
 // The job can write to the new name, so it must not be one of a file in the node's cache.
@@ -102,11 +114,22 @@ Paths Uploader::Freeze(LocalFiles& manifest) {
   const absl::Time now = absl::Now();
   Paths changed;
   int64_t copied_bytes = 0;
+  int64_t read_bytes = 0;
   int count = 0;
   for (auto& [path, file] : manifest) {
     if (!file.entry.has_digest() || !Differs(file, stored_)) continue;
-    const fs::path frozen = folder_.frozen() / absl::StrCat(++count);
+    if (AgeOf(file, now) < TickOf(file)) {
+      racy_.insert(path);
+    } else {
+      racy_.erase(path);
+    }
     const int64_t size = file.entry.size_bytes();
+    if (size <= kLargestSmallBlob && read_bytes < kAllReadBytes && ReadContent(file)) {
+      read_bytes += size;
+      if (!IsAsScanned(file)) changed.insert(path);
+      continue;
+    }
+    const fs::path frozen = folder_.frozen() / absl::StrCat(++count);
     const bool is_copied = size <= kLargestCopy && copied_bytes < kAllCopiesBytes &&
                            AgeOf(file, now) < kJustWritten && CopyFile(file.location, frozen).ok();
     if (!is_copied) {
@@ -117,10 +140,6 @@ Paths Uploader::Freeze(LocalFiles& manifest) {
     if (!IsAsScanned(file)) changed.insert(path);
     if (is_copied) file.location = frozen;
     copied_bytes += is_copied ? size : 0;
-    if (AgeOf(file, now) < TickOf(file))
-      racy_.insert(path);
-    else
-      racy_.erase(path);
   }
   return changed;
 }

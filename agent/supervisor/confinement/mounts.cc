@@ -150,11 +150,13 @@ void CopySshSettings() {
 }
 
 // An earlier step of the job may have moved the link, to write to it under another name.
-bool Protect(const Confinement::Link& link) {
+bool Protect(const Confinement::Link& link, const Fd& source) {
   struct stat info = {};
   if (::lstat(link.path.c_str(), &info) != 0) return false;
   errno = ESTALE;
-  return info.st_ino == link.inode && Bind(link.path, link.path) && MakeReadOnly(link.path);
+  return info.st_ino == link.inode &&
+         Bind(link.source.empty() ? link.path : PathOf(source), link.path) &&
+         MakeReadOnly(link.path);
 }
 
 }  // namespace
@@ -165,6 +167,11 @@ std::string HideByMounts(const Confinement& confinement) {
     return "make a namespace";
   }
   if (confinement.way == Confinement::Way::kUserNamespace && ::geteuid() != 0) CopySshSettings();
+  std::vector<Fd> sources;  // They are about to be hidden.
+  sources.reserve(confinement.links.size());
+  for (const Confinement::Link& link : confinement.links) {
+    sources.emplace_back(::open(link.source.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
+  }
   for (const std::string& path : confinement.hidden) {
     // Another daemon's folder may be going away.
     if (!Hide(path, confinement.own) && errno != ENOENT) return "hide " + path;
@@ -173,8 +180,10 @@ std::string HideByMounts(const Confinement& confinement) {
       !ProtectFolder(confinement.read_only, confinement.writable)) {
     return "protect " + confinement.read_only;
   }
-  for (const Confinement::Link& link : confinement.links) {
-    if (!Protect(link)) return "protect the input " + link.path + ", which must stay in its place";
+  for (size_t i = 0; i < sources.size(); ++i) {
+    const Confinement::Link& link = confinement.links[i];
+    if (Protect(link, sources[i])) continue;
+    return "protect the input " + link.path + ", which must stay in its place";
   }
   return "";
 }

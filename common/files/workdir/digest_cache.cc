@@ -4,6 +4,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
 #include "common/files/digest.h"
 #include "common/status/macros.h"
@@ -12,7 +13,7 @@ namespace muster {
 namespace {
 
 constexpr std::string_view kHeading = "muster digests 1\n";
-constexpr int64_t kMaxCacheBytes = 256 * kMiB;
+constexpr int64_t kMaxCacheBytes = 512 * kMiB;
 constexpr int64_t kFewestBytesWorthNoting = kMiB;
 constexpr int64_t kFewestBytesWorthWaiting = 16 * kMiB;
 constexpr absl::Duration kLongestTick = absl::Seconds(2);  // FAT's.
@@ -29,10 +30,10 @@ std::string LineOf(const LocalFile& file) {
 
 // File times move in ticks, and a second write within one leaves no trace. So only what is read
 // after its tick has passed can be noted.
-absl::Duration TimeUntilSettled(const LocalFile& file) {
+absl::Time SettlesAt(const LocalFile& file) {
   const bool is_coarse = file.changed_nanos % 1'000'000 == 0;
   return absl::FromUnixNanos(file.changed_nanos) +
-         (is_coarse ? kLongestTick : absl::Milliseconds(20)) - absl::Now();
+         (is_coarse ? kLongestTick : absl::Milliseconds(20));
 }
 
 void RemoveUnused(const fs::path& folder) {
@@ -68,17 +69,24 @@ void DigestCache::Recall(LocalFiles& files) const {
 
 absl::Status DigestCache::Hash(LocalFiles& files, const ByteCounter& count) const {
   const Fd notes = BytesToHash(files) >= kFewestBytesWorthNoting ? Rewrite(files) : Fd();
-  for (auto& [path, file] : files) {
-    if (!NeedsHashing(file)) continue;
-    const absl::Duration wait = TimeUntilSettled(file);
-    const bool waits = file.stamp.size >= kFewestBytesWorthWaiting && wait <= kLongestTick;
-    if (waits) absl::SleepFor(wait);
-    RETURN_IF_ERROR(HashFile(file, count));
-    if (notes.valid() && (waits || wait < absl::ZeroDuration())) {
-      WriteAll(notes, LineOf(file), path_).IgnoreError();
-    }
+  absl::Time settled = absl::Now();
+  for (const auto& [path, file] : files) {
+    const bool is_worth_waiting = NeedsHashing(file) &&
+                                  file.stamp.size >= kFewestBytesWorthWaiting &&
+                                  SettlesAt(file) <= absl::Now() + kLongestTick;
+    if (is_worth_waiting) settled = std::max(settled, SettlesAt(file));
   }
-  return absl::OkStatus();
+  absl::SleepFor(settled - absl::Now());
+  absl::Mutex writing;
+  return HashFiles(files, count, [&](std::span<LocalFile* const> hashed) {
+    if (!notes.valid()) return;
+    std::string lines;
+    for (const LocalFile* file : hashed) {
+      if (SettlesAt(*file) <= settled) lines += LineOf(*file);
+    }
+    const absl::MutexLock lock(writing);
+    WriteAll(notes, lines, path_).IgnoreError();
+  });
 }
 
 void DigestCache::Forget() const { ::unlink(path_.c_str()); }

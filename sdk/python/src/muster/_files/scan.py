@@ -17,7 +17,7 @@ from ..errors import FileError, InvalidJob
 from .paths import is_safe_link
 
 PIECE_BYTES = 256 << 10
-MAX_TREE_ENTRIES = 500_000
+MAX_TREE_ENTRIES = 2_000_000
 
 
 class Stamp(NamedTuple):
