@@ -14,6 +14,11 @@ constexpr size_t kBlobsPerFlush = 64;
 
 }  // namespace
 
+absl::Status DigestMismatch(std::string_view digest) {
+  return ApiError(v1::ERROR_REASON_DIGEST_MISMATCH,
+                  absl::StrCat("the content sent as ", digest, " has another SHA-256"));
+}
+
 BlobWriter::BlobWriter(BlobFolder folder) : folder_(std::move(folder)) {
   struct stat info = {};
   // Without the sticky bit, which would keep the coordinator from deleting others' blobs.
@@ -31,8 +36,7 @@ absl::StatusOr<PartialFile> BlobWriter::Start(std::string_view digest, int64_t k
 absl::Status BlobWriter::Add(const std::string& digest, PartialFile content) {
   if (!content.Matches(digest)) {
     content.Discard();
-    return ApiError(v1::ERROR_REASON_DIGEST_MISMATCH,
-                    absl::StrCat("the content sent as ", digest, " has another SHA-256"));
+    return DigestMismatch(digest);
   }
   whole_.emplace_back(digest, std::move(content));
   return whole_.size() < kBlobsPerFlush ? absl::OkStatus() : Flush();

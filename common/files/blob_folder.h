@@ -19,6 +19,9 @@ struct BlobFolder {
   fs::path PartialOf(std::string_view digest) const { return incoming() / digest; }
 };
 
+// DIGEST_MISMATCH, for content that has been sent under another's digest.
+absl::Status DigestMismatch(std::string_view digest);
+
 // Adds blobs, which get the folder's own permissions. None is in the folder before it is whole,
 // checked against its digest and on the disk. Any number of writers may be at work at once.
 class BlobWriter {

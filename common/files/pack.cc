@@ -1,8 +1,12 @@
-// A pack has a heading, the number of its blobs, an index, and then the content. An index entry is
+// A pack is named MICROSECONDS-RANDOM.pack, by the time of its writing.
+// It has a heading, the number of its blobs, an index, and then the content. An index entry is
 // a raw digest, an offset and a size. Numbers have 32 bits, the lowest byte first. The digest of a
 // blob that has been erased is all zeros.
 #include "common/files/pack.h"
 
+#include <bit>
+#include <charconv>
+#include <cstring>
 #include <set>
 
 #include "absl/cleanup/cleanup.h"
@@ -133,7 +137,10 @@ absl::StatusOr<std::set<uint32_t>> PackFolder::LoadPack(const fs::path& path) {
   }
   RETURN_IF_ERROR(index.status());
   const uint32_t number = numbers_[path.stem().native()] = ++last_pack_;
-  packs_[number] = {path, absl::TimeFromTimespec(info.st_mtim)};
+  const std::string name = path.stem();
+  int64_t written = 0;
+  std::from_chars(name.data(), name.data() + name.size(), written);
+  packs_[number] = {path, absl::FromUnixMicros(written), absl::TimeFromTimespec(info.st_mtim)};
   for (const IndexEntry& entry : *index) {
     if (entry.digest == RawDigest() || entry.size > kLargestSmallBlob) continue;
     const Place before = std::exchange(places_[entry.digest], {number, entry.offset, entry.size});
@@ -154,7 +161,7 @@ const PackFolder::Place* PackFolder::PlaceOf(std::string_view digest) {
 
 absl::Status PackFolder::Add(std::span<const SmallBlob> blobs) {
   if (blobs.empty()) return absl::OkStatus();
-  const std::string name = RandomHex(16);
+  const std::string name = absl::StrCat(absl::ToUnixMicros(absl::Now()), "-", RandomHex(8));
   const fs::path path = folder_ / absl::StrCat(name, kPackSuffix);
   const fs::path temporary = folder_ / absl::StrCat(name, ".new");
   {
@@ -188,7 +195,8 @@ std::optional<PackFolder::Info> PackFolder::Find(std::string_view digest) {
   const absl::MutexLock lock(mutex_);
   const Place* place = PlaceOf(digest);
   if (place == nullptr) return std::nullopt;
-  return Info{place->size, packs_.at(place->pack).touched};
+  const Pack& pack = packs_.at(place->pack);
+  return Info{place->size, pack.written, pack.touched + kTouchInterval};
 }
 
 bool PackFolder::Touch(std::string_view digest) {
@@ -246,16 +254,20 @@ absl::Status PackFolder::Erase(uint32_t number) {
   return absl::OkStatus();
 }
 
-std::vector<std::pair<RawDigest, PackFolder::Info>> PackFolder::List() {
-  const absl::MutexLock lock(mutex_);
-  Reload().IgnoreError();
-  std::vector<std::pair<RawDigest, Info>> blobs;
-  blobs.reserve(places_.size());
-  for (const auto& [digest, place] : places_) {
-    const auto pack = packs_.find(place.pack);
-    if (pack != packs_.end()) blobs.emplace_back(digest, Info{place.size, pack->second.touched});
+std::vector<RawDigest> PackFolder::List() {
+  std::vector<std::tuple<uint32_t, uint32_t, RawDigest>> blobs;
+  {
+    const absl::MutexLock lock(mutex_);
+    Reload().IgnoreError();
+    for (const auto& [digest, place] : places_) {
+      if (packs_.contains(place.pack)) blobs.emplace_back(place.pack, place.offset, digest);
+    }
   }
-  return blobs;
+  std::ranges::sort(blobs);
+  std::vector<RawDigest> digests;
+  digests.reserve(blobs.size());
+  for (const auto& [pack, offset, digest] : blobs) digests.push_back(digest);
+  return digests;
 }
 
 bool PackFolder::RemovePack(const fs::path& path) {

@@ -36,7 +36,8 @@ class PackFolder {
 
   struct Info {
     int64_t size = 0;
-    absl::Time touched;  // The last time that any blob of its pack was.
+    absl::Time written;
+    absl::Time touched_until;  // No blob of its pack has been touched since.
   };
 
   PackFolder(fs::path folder, Durability durability)
@@ -55,7 +56,8 @@ class PackFolder {
   bool Touch(std::string_view digest);
   // Erases the blobs' content, which takes no room on the disk.
   absl::Status Remove(std::span<const std::string> digests);
-  std::vector<std::pair<RawDigest, Info>> List();
+  // In the order in which they lie on the disk.
+  std::vector<RawDigest> List();
 
   // For a cache, which drops whole files of the folder. A pack's mtime is its last use.
   bool RemovePack(const fs::path& path);
@@ -80,6 +82,7 @@ class PackFolder {
  private:
   struct Pack {
     fs::path path;
+    absl::Time written;
     absl::Time touched;
   };
   struct Place {

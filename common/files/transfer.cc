@@ -19,7 +19,6 @@ namespace {
 
 constexpr size_t kBlobsPerCall = 2000;
 constexpr BatchLimits kUploadedPerCall = {.count = kBlobsPerCall, .bytes = 64 * kMiB};
-constexpr int kChunksPerMessage = 500;
 constexpr absl::Duration kQueryTimeout = absl::Minutes(1);
 // The coordinator keeps what no job holds for a day, so a longer upload ends with another look.
 constexpr absl::Duration kLongUpload = absl::Hours(1);
@@ -67,6 +66,8 @@ bool HasManySmall(const auto& blobs, const auto& size_of) {
   return std::cmp_greater_equal(std::ranges::count_if(blobs, is_small), kFewestBlobsWorthPacking);
 }
 
+absl::Status UploadCutOff() { return absl::UnavailableError("the upload was cut off"); }
+
 absl::Status ChangedMeanwhile(const LocalFile& file) {
   return absl::AbortedError(
       absl::StrCat(Quoted(file.entry.path()), " changed while it was being uploaded"));
@@ -82,39 +83,6 @@ bool MayConcernOneBlob(const absl::Status& status, const v1::DownloadBlobsReques
 }
 
 }  // namespace
-
-// Gathers small pieces into one message, where the coordinator takes that.
-class Transfer::ChunkWriter {
- public:
-  ChunkWriter(grpc::ClientWriter<v1::UploadBlobsRequest>& writer, bool may_share)
-      : writer_(writer), may_share_(may_share) {}
-
-  // To be filled in, and then added.
-  v1::BlobChunk& Next() {
-    v1::BlobChunk& chunk = chunks_++ == 0 ? *request_.mutable_chunk() : *request_.add_more_chunks();
-    chunk.clear_offset();
-    return chunk;
-  }
-  absl::Status Add(const v1::BlobChunk& chunk) {
-    bytes_ += std::ssize(chunk.data());
-    const bool has_room = may_share_ && bytes_ < kBlobChunkBytes && chunks_ < kChunksPerMessage;
-    return has_room ? absl::OkStatus() : Flush();
-  }
-  absl::Status Flush() {
-    const bool is_written = chunks_ == 0 || writer_.Write(request_);
-    request_.clear_more_chunks();
-    chunks_ = 0;
-    bytes_ = 0;
-    return is_written ? absl::OkStatus() : absl::UnavailableError("the upload was cut off");
-  }
-
- private:
-  grpc::ClientWriter<v1::UploadBlobsRequest>& writer_;
-  const bool may_share_;
-  v1::UploadBlobsRequest request_;
-  int chunks_ = 0;
-  int64_t bytes_ = 0;
-};
 
 absl::StatusOr<std::string> Transfer::Upload(LocalFiles& files) const {
   ASSIGN_OR_RETURN(const std::vector<std::string> digests, UploadAll({&files}));
@@ -308,12 +276,12 @@ absl::Status Transfer::Send(std::span<Source* const> sources, const ByteCounter&
   if (!options_.attempt_id.empty()) context.AddMetadata(kAttemptHeader, options_.attempt_id);
   v1::UploadBlobsResponse response;
   const auto writer = stub_->UploadBlobs(&context, &response);
-  ChunkWriter chunks(*writer, may_share_messages_);
+  ChunkWriter<v1::UploadBlobsRequest> chunks(*writer, may_share_messages_);
   absl::Status sent;
   for (const Source* source : sources) {
     if (sent.ok()) sent = SendBlob(*source, count, chunks);
   }
-  if (sent.ok()) sent = chunks.Flush();
+  if (sent.ok() && !chunks.Flush()) sent = UploadCutOff();
   // When a write fails, only Finish tells why.
   const bool failed_here = !sent.ok() && !absl::IsUnavailable(sent);
   if (failed_here) context.TryCancel();
@@ -337,7 +305,7 @@ absl::Status Transfer::CheckAreUnchanged(std::span<Source* const> sources) {
 }
 
 absl::Status Transfer::SendBlob(const Source& source, const ByteCounter& count,
-                                ChunkWriter& writer) {
+                                ChunkWriter<v1::UploadBlobsRequest>& writer) {
   Fd input;
   if (!source.is_in_memory()) {
     ASSIGN_OR_RETURN(input, OpenFile(source.file->location, O_RDONLY));
@@ -357,7 +325,7 @@ absl::Status Transfer::SendBlob(const Source& source, const ByteCounter& count,
     } else {
       chunk.set_data(source.memory().substr(offset, length));
     }
-    RETURN_IF_ERROR(writer.Add(chunk));
+    if (!writer.Add(chunk)) return UploadCutOff();
     RETURN_IF_ERROR(count(length));
     if (is_last) return absl::OkStatus();
   }

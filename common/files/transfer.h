@@ -10,6 +10,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
+#include "common/files/chunk_writer.h"
 #include "common/files/scan.h"
 #include "common/files/tree.h"
 #include "common/files/unpack.h"
@@ -19,7 +20,6 @@
 namespace muster {
 
 inline constexpr int kMaxDigestsPerCall = 10'000;
-inline constexpr int64_t kBlobChunkBytes = 256 * kKiB;
 // Each has a window of its own, which takes memory.
 inline constexpr size_t kMostStreams = 4;
 
@@ -80,7 +80,6 @@ class Transfer {
     std::string_view memory() const { return file != nullptr ? *file->content : bytes; }
   };
   using Sources = std::vector<Source*>;
-  class ChunkWriter;
   using ChunkSink = std::function<absl::Status(const v1::BlobChunk&)>;
 
   absl::Status Retrying(const std::function<absl::Status()>& attempt) const;
@@ -92,7 +91,8 @@ class Transfer {
   static void WriteDirectly(const Sources& sources, const fs::path& folder,
                             const ByteCounter& count);
   absl::Status Send(std::span<Source* const> sources, const ByteCounter& count) const;
-  static absl::Status SendBlob(const Source& source, const ByteCounter& count, ChunkWriter& writer);
+  static absl::Status SendBlob(const Source& source, const ByteCounter& count,
+                               ChunkWriter<v1::UploadBlobsRequest>& writer);
   static absl::Status CheckAreUnchanged(std::span<Source* const> sources);
 
   absl::Status ReceiveMissing(Unpacker& unpacker, const ByteCounter& count) const;

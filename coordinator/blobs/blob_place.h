@@ -30,6 +30,7 @@ struct BlobInfo {
 struct BlobRange {
   std::string digest;
   int64_t start = 0;
+  bool is_checked_by_reader = false;  // Damage may then go unnoticed by the place.
 };
 
 // What an upload that was cut off has left.
@@ -96,6 +97,7 @@ class BlobPlace {
 };
 
 absl::Status NoSuchBlob(std::string_view digest);
+absl::Status DamagedBlob(std::string_view digest);
 
 // One stored copy of a blob, as a place reads it.
 struct StoredCopy {

@@ -48,8 +48,12 @@ absl::StatusOr<Tree> BlobStore::LoadTree(const std::string& digest) const {
   return tree;
 }
 
-absl::StatusOr<Tree> BlobStore::ClaimTree(const std::string& digest) const {
-  ASSIGN_OR_RETURN(Tree tree, LoadTree(digest));
+absl::Status BlobStore::ClaimTree(const std::string& digest) const {
+  ASSIGN_OR_RETURN(const Tree tree, LoadTree(digest));
+  return ClaimTree(digest, tree);
+}
+
+absl::Status BlobStore::ClaimTree(const std::string& digest, const Tree& tree) const {
   std::vector<std::string> digests = ContentOf(tree);
   digests.push_back(digest);
   claims_->AddForClient(digests);
@@ -57,7 +61,7 @@ absl::StatusOr<Tree> BlobStore::ClaimTree(const std::string& digest) const {
   for (size_t i = 0; i < digests.size(); ++i) {
     if (!found[i]) return NoSuchBlob(digests[i]);
   }
-  return tree;
+  return absl::OkStatus();
 }
 
 absl::Time BlobStore::LastActivity() const {

@@ -39,8 +39,9 @@ class BlobStore {
   bool IsKnownToLack(const std::string& digest) const;
   // Fails as BlobPlace::Read does, and with INVALID_REQUEST if it is not a well-formed FileTree.
   absl::StatusOr<Tree> LoadTree(const std::string& digest) const;
-  // Also claims the tree and all of its content, as for a client.
-  absl::StatusOr<Tree> ClaimTree(const std::string& digest) const;
+  // Claims the tree and all of its content, as for a client. BLOB_NOT_FOUND unless all is there.
+  absl::Status ClaimTree(const std::string& digest) const;
+  absl::Status ClaimTree(const std::string& digest, const Tree& tree) const;
 
   const v1::DescribeStorageResponse& shared_storage() const { return shared_storage_; }
   // The latest sign of an upload or a submit; the store's opening counts as one.

@@ -192,7 +192,7 @@ class AgentService final
                             v1::DeliverFilesResponse& response) const {
     const std::string& tree = request.folder_tree();
     if (!tree.empty() && !IsDigest(tree)) return InvalidRequest("the tree is no digest");
-    if (!tree.empty()) RETURN_IF_ERROR(backend_.blobs.ClaimTree(tree).status());
+    if (!tree.empty()) RETURN_IF_ERROR(backend_.blobs.ClaimTree(tree));
     // Of two changes to an ended job in one commit, the second might not see the first.
     const absl::MutexLock lock(delivery_mutex_);
     std::string changed_job;

@@ -20,6 +20,13 @@ absl::Status CheckDigests(const google::protobuf::RepeatedPtrField<std::string>&
                                      " digests, each of 64 lower-case hexadecimal digits"));
 }
 
+std::vector<std::string> DigestsIn(const v1::UploadBlobsRequest& request) {
+  std::vector<std::string> digests = {request.chunk().digest()};
+  for (const v1::BlobChunk& chunk : request.more_chunks()) digests.push_back(chunk.digest());
+  std::erase_if(digests, std::not_fn(IsDigest));
+  return digests;
+}
+
 // Who is uploading, and whom that counts for.
 struct Uploader {
   Credential caller;
@@ -44,6 +51,7 @@ class BlobService final : public v1::BlobService::Service {
     const absl::StatusOr<Uploader> uploader = UploaderOf(*call);
     if (!uploader.ok()) return ToGrpc(uploader.status());
     const Credential& caller = uploader->caller;
+    response->set_takes_more_chunks(true);
     if (caller.role != Role::kAgent) shares_.usage().NoteClient(caller.name);
     // A user shows that it has a file by sending it, even if another has sent the same.
     const bool trusts_digests = caller.role == Role::kAdmin || caller.role == Role::kAgent;
@@ -145,22 +153,19 @@ class BlobService final : public v1::BlobService::Service {
     BlobUpload upload(blobs_);
     int64_t bytes = 0;
     std::optional<int64_t> blob_start;  // Within `bytes`, while a blob arrives.
-    for (v1::UploadBlobsRequest request; reader.Read(&request);) {
-      const v1::BlobChunk& chunk = request.chunk();
+    const auto take = [&](const v1::BlobChunk& chunk) -> absl::Status {
       const bool is_first = !blob_start;
       if (is_first && chunk.offset() > 0 && !permits_.MayResume(caller, chunk.digest())) {
         return absl::UnavailableError("that upload cannot go on; ask what is missing again");
       }
-      RETURN_IF_ERROR(CheckRoomFor(uploader));
       const int64_t skipped =
           is_first ? std::clamp<int64_t>(chunk.offset(), 0, int64_t{1} << 50) : 0;
       blob_start = blob_start.value_or(bytes);
       bytes += skipped + std::ssize(chunk.data());
       RETURN_IF_ERROR(CheckAllowance(caller, bytes));
-      if (is_first && IsDigest(chunk.digest())) {
+      // A blob that comes in one piece leaves nothing to go on with.
+      if (is_first && !chunk.last() && IsDigest(chunk.digest())) {
         permits_.NoteStart(caller, chunk.digest());
-        // An agent has claimed it by asking whether it is missing.
-        if (caller.role != Role::kAgent) blobs_.claims().AddForClient({chunk.digest()});
       }
       if (absl::Status accepted = upload.Accept(chunk); !accepted.ok()) {
         const bool was_discarded = IsDigest(chunk.digest()) &&
@@ -171,6 +176,14 @@ class BlobService final : public v1::BlobService::Service {
       }
       shares_.usage().NoteUpload(uploader.payer, chunk.digest(), bytes - *blob_start);
       if (chunk.last()) arrived[chunk.digest()] = bytes - *std::exchange(blob_start, std::nullopt);
+      return absl::OkStatus();
+    };
+    for (v1::UploadBlobsRequest request; reader.Read(&request);) {
+      RETURN_IF_ERROR(CheckRoomFor(uploader));
+      // An agent has claimed them by asking whether they are missing.
+      if (caller.role != Role::kAgent) blobs_.claims().AddForClient(DigestsIn(request));
+      RETURN_IF_ERROR(take(request.chunk()));
+      for (const v1::BlobChunk& chunk : request.more_chunks()) RETURN_IF_ERROR(take(chunk));
     }
     return upload.Finish();
   }
@@ -196,18 +209,21 @@ class BlobService final : public v1::BlobService::Service {
     std::vector<BlobRange> ranges;
     for (const std::string& digest : request.digests()) {
       const auto offset = request.offsets().find(digest);
-      ranges.push_back({digest, offset != request.offsets().end() ? offset->second : 0});
+      ranges.push_back({digest, offset != request.offsets().end() ? offset->second : 0,
+                        request.is_checked_by_caller()});
     }
-    v1::DownloadBlobsResponse response;
-    v1::BlobChunk& chunk = *response.mutable_chunk();
-    return blobs_.place().Read(
+    ChunkWriter<v1::DownloadBlobsResponse> chunks(writer, request.takes_more_chunks());
+    absl::Status status = blobs_.place().Read(
         ranges, [&](const std::string& digest, std::string piece, bool is_last) {
           if (caller.role != Role::kAgent) blobs_.claims().NoteDownload();
+          v1::BlobChunk& chunk = chunks.Next();
           chunk.set_digest(digest);
           chunk.set_data(std::move(piece));
           chunk.set_last(is_last);
-          return writer.Write(response) ? absl::OkStatus() : absl::CancelledError();
+          return chunks.Add(chunk) ? absl::OkStatus() : absl::CancelledError();
         });
+    if (!chunks.Flush()) status.Update(absl::CancelledError());
+    return status;
   }
 
   Engine& engine_;

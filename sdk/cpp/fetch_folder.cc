@@ -1,11 +1,11 @@
 #include "sdk/cpp/fetch_folder.h"
 
-#include <set>
-
+#include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "common/files/digest.h"
+#include "common/files/file_kinds.h"
 #include "common/files/unpack.h"
 #include "common/status/macros.h"
 #include "common/text/printable.h"
@@ -58,23 +58,27 @@ class FetchRecord {
 
  private:
   fs::path path_;
-  std::set<std::string> marks_;
+  absl::flat_hash_set<std::string> marks_;
 };
 
 class FolderUpdate {
  public:
   FolderUpdate(const fs::path& folder, const FetchOptions& options)
-      : folder_(folder), options_(options), record_(folder) {}
+      : folder_(folder), options_(options), record_(folder) {
+    std::error_code ignored;
+    is_new_ = fs::is_empty(folder, ignored);
+  }
 
   absl::StatusOr<Fetched> Run(const Tree& files, const TreeWriter& write) {
     for (const auto& [path, entry] : files) {
-      if (entry.has_digest()) checked_.total_bytes += FileSize(folder_ / path);
+      if (entry.has_digest() && !is_new_) checked_.total_bytes += FileSize(folder_ / path);
     }
+    std::string_view last_folder;
+    bool has_way = true;
     for (const auto& [path, entry] : files) {
-      if (!MakeWayForFolder(entry.folder() ? fs::path(path) : fs::path(path).parent_path()) ||
-          !Admit(entry)) {
-        continue;
-      }
+      const std::string_view folder = entry.folder() ? path : ParentOf(path);
+      if (folder != last_folder) has_way = MakeWayForFolder(last_folder = folder);
+      if (!has_way || !Admit(entry)) continue;
       ++fetched_.files;
       fetched_.bytes += entry.size_bytes();
     }
@@ -93,6 +97,7 @@ class FolderUpdate {
  private:
   fs::file_type TypeAt(const std::string& path) const {
     std::error_code ignored;
+    if (is_new_) return fs::file_type::not_found;
     return fs::symlink_status(folder_ / path, ignored).type();
   }
 
@@ -158,7 +163,7 @@ class FolderUpdate {
       replaced_.push_back(there);
     }
     if (!entry.folder()) record_.Add(entry);
-    to_write_.emplace(path, entry);
+    to_write_.emplace_hint(to_write_.end(), path, entry);
     return true;
   }
 
@@ -182,6 +187,7 @@ class FolderUpdate {
   const fs::path& folder_;
   const FetchOptions& options_;
   FetchRecord record_;
+  bool is_new_ = false;  // Nothing can be in the way.
   TransferProgress checked_ = {.activity = "checking"};
   Tree to_write_;
   std::map<std::string, const v1::FileEntry*> kept_;  // By digest.

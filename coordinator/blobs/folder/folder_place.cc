@@ -1,9 +1,13 @@
 #include "coordinator/blobs/folder/folder_place.h"
 
+#include <list>
+
+#include "absl/container/flat_hash_set.h"
 #include "absl/log/log.h"
 #include "absl/strings/str_cat.h"
 #include "common/status/macros.h"
 #include "common/text/printable.h"
+#include "coordinator/blobs/folder/folder_writer.h"
 #include "coordinator/store/list_all.h"
 
 namespace muster {
@@ -14,7 +18,7 @@ constexpr std::string_view kDamagedSuffix = ".damaged";
 constexpr int kShardCount = 256;
 
 // A link that another writer left there could lead to any of the coordinator's files.
-std::optional<struct stat> ReadableFile(const fs::path& path) {
+std::optional<struct stat> ReadableFile(const std::string& path) {
   struct stat info = {};
   const bool is_readable = ::lstat(path.c_str(), &info) == 0 && S_ISREG(info.st_mode) &&
                            ::access(path.c_str(), R_OK) == 0;
@@ -45,83 +49,79 @@ void SetFileAside(const Fd& file, const fs::path& path) {
   }
 }
 
-class FolderWriter final : public BlobPlace::Writer {
- public:
-  explicit FolderWriter(const BlobFolder& folder) : writer_(folder) {}
-
-  absl::StatusOr<bool> Begin(const std::string& digest, int64_t offset) override {
-    digest_ = digest;
-    ASSIGN_OR_RETURN(PartialFile content, writer_.Start(digest, offset));
-    if (content.size() == offset) arriving_.emplace(std::move(content));
-    return arriving_.has_value();
-  }
-
-  absl::Status Append(std::string_view data) override {
-    RETURN_IF_ERROR(arriving_->Append(data));
-    // Starts the flush early.
-    ::sync_file_range(arriving_->file().get(), 0, 0, SYNC_FILE_RANGE_WRITE);
-    return absl::OkStatus();
-  }
-
-  absl::Status End() override {
-    absl::Status added = writer_.Add(digest_, *std::move(arriving_));
-    arriving_.reset();
-    return added;
-  }
-
-  void Discard() override {
-    arriving_->Discard();
-    arriving_.reset();
-  }
-
-  absl::Status Flush() override { return writer_.Flush(); }
-
- private:
-  BlobWriter writer_;
-  std::string digest_;
-  std::optional<PartialFile> arriving_;
-};
-
 class FolderPlace final : public BlobPlace {
  public:
-  explicit FolderPlace(BlobFolders folders) : folders_(std::move(folders)) {}
+  explicit FolderPlace(BlobFolders folders) : folders_(std::move(folders)) {
+    for (const BlobFolder& folder : folders_.all) {
+      packs_.emplace_back(folder.root / "packs", PackFolder::Durability::kFlushed);
+    }
+  }
 
   absl::StatusOr<Found> Find(Digests digests) override {
+    RETURN_IF_ERROR(LoadPacks());
     Found found;
     for (const std::string& digest : digests) {
-      const std::optional<File> file = Locate(digest);
-      found.push_back(file ? std::optional(file->info) : std::nullopt);
+      if (found.emplace_back(FindPacked(digest, /*touches=*/false))) continue;
+      if (const std::optional<File> file = Locate(digest)) found.back() = file->info;
     }
     return found;
   }
 
   absl::StatusOr<Found> Touch(Digests digests) override {
+    RETURN_IF_ERROR(LoadPacks());
     Found found;
     for (const std::string& digest : digests) {
+      if (found.emplace_back(FindPacked(digest, /*touches=*/true))) continue;
       const std::optional<File> file = Locate(digest);
       const bool is_touched =
           file && ::utimensat(AT_FDCWD, file->path.c_str(), nullptr, AT_SYMLINK_NOFOLLOW) == 0;
-      found.push_back(is_touched ? std::optional(file->info) : std::nullopt);
+      if (is_touched) found.back() = file->info;
     }
     return found;
   }
 
   absl::Status Read(std::span<const BlobRange> blobs, PieceSink sink) override {
-    for (const BlobRange& blob : blobs) RETURN_IF_ERROR(ReadOne(blob, sink));
+    std::vector<PackFolder::Reader> readers(packs_.begin(), packs_.end());
+    for (const BlobRange& blob : blobs) {
+      absl::StatusOr<std::string> packed = ReadPacked(blob.digest, readers);
+      if (!packed.ok()) {
+        // A file of its own may have the same content.
+        const absl::Status status = ReadOne(blob, sink);
+        RETURN_IF_ERROR(absl::IsNotFound(status) ? packed.status() : status);
+        continue;
+      }
+      const auto read = [&](int64_t offset, int64_t length) -> absl::StatusOr<std::string> {
+        return packed->substr(offset, length);
+      };
+      const BlobRange checked = {blob.digest, blob.start, /*is_checked_by_reader=*/true};
+      RETURN_IF_ERROR(ReadAndCheck(checked, {std::ssize(*packed), read, [] {}}, sink));
+    }
     return absl::OkStatus();
   }
 
-  std::unique_ptr<Writer> NewWriter() override { return std::make_unique<FolderWriter>(current()); }
+  std::unique_ptr<Writer> NewWriter() override {
+    return MakeFolderWriter(current(), packs_.front());
+  }
 
   absl::Status List(absl::FunctionRef<absl::Status(const std::string&)> visit) override {
     RETURN_IF_ERROR(CheckIsThere());
+    RETURN_IF_ERROR(LoadPacks());
+    absl::flat_hash_set<RawDigest> packed;
+    for (PackFolder& packs : packs_) {
+      for (const RawDigest& digest : packs.List()) {
+        if (packed.insert(digest).second) RETURN_IF_ERROR(visit(ToHex(digest)));
+      }
+    }
     for (const BlobFolder& folder : folders_.all) {
       for (int shard = 0; shard < kShardCount; ++shard) {
         ASSIGN_OR_RETURN(const std::vector<fs::path> paths, ListAll(ShardOf(folder, shard)));
         for (const fs::path& path : paths) {
           const std::string digest = path.filename();
           // Locate passes over links, and over a second copy.
-          if (!IsDigest(digest) || Locate(digest).value_or(File()).path != path) continue;
+          if (!IsDigest(digest) || packed.contains(ToRaw(digest)) ||
+              Locate(digest).value_or(File()).path != path.native()) {
+            continue;
+          }
           RETURN_IF_ERROR(visit(digest));
         }
       }
@@ -133,11 +133,13 @@ class FolderPlace final : public BlobPlace {
     for (const BlobFolder& folder : folders_.all) {
       for (const std::string& digest : digests) UnlinkIn(folder.PathOf(digest));
     }
-    return absl::OkStatus();
+    absl::Status status;
+    for (PackFolder& packs : packs_) status.Update(packs.Remove(digests));
+    return status;
   }
 
   int64_t PartialBytes(const std::string& digest) override {
-    const std::optional<struct stat> info = ReadableFile(current().PartialOf(digest));
+    const std::optional<struct stat> info = ReadableFile(absl::StrCat(incoming_, digest));
     return info ? info->st_size : 0;
   }
 
@@ -200,13 +202,13 @@ class FolderPlace final : public BlobPlace {
 
  private:
   struct File {
-    fs::path path;
+    std::string path;
     BlobInfo info;
   };
 
   const BlobFolder& current() const { return folders_.all.front(); }
 
-  static std::optional<File> FileAt(const fs::path& path) {
+  static std::optional<File> FileAt(const std::string& path) {
     const std::optional<struct stat> info = ReadableFile(path);
     if (!info) return std::nullopt;
     const absl::Time touched = absl::TimeFromTimespec(info->st_mtim);
@@ -215,7 +217,10 @@ class FolderPlace final : public BlobPlace {
 
   std::optional<File> Locate(std::string_view digest) const {
     for (const BlobFolder& folder : folders_.all) {
-      if (std::optional<File> file = FileAt(folder.PathOf(digest))) return file;
+      // As BlobFolder::PathOf, in a fraction of the time.
+      const std::string path =
+          absl::StrCat(folder.root.native(), "/", digest.substr(0, 2), "/", digest);
+      if (std::optional<File> file = FileAt(path)) return file;
     }
     if (folders_.shared_storage.blob_folder().empty()) return std::nullopt;
     // NFS remembers that a name was missing until its folder is opened again.
@@ -223,6 +228,37 @@ class FolderPlace final : public BlobPlace {
     const bool is_reopened =
         OpenFile(current().root, O_RDONLY).ok() && OpenFile(path.parent_path(), O_RDONLY).ok();
     return is_reopened ? FileAt(path) : std::nullopt;
+  }
+
+  absl::Status LoadPacks() {
+    for (PackFolder& packs : packs_) RETURN_IF_ERROR(packs.Load());
+    return absl::OkStatus();
+  }
+
+  std::optional<BlobInfo> FindPacked(std::string_view digest, bool touches) {
+    for (PackFolder& packs : packs_) {
+      const std::optional<PackFolder::Info> info = packs.Find(digest);
+      if (!info || (touches && !packs.Touch(digest))) continue;
+      return BlobInfo{info->size, info->written, info->touched_until};
+    }
+    return std::nullopt;
+  }
+
+  absl::StatusOr<std::string> ReadPacked(const std::string& digest,
+                                         std::vector<PackFolder::Reader>& readers) const {
+    for (PackFolder::Reader& reader : readers) {
+      absl::StatusOr<std::string> content = reader.Read(digest);
+      if (absl::IsNotFound(content.status())) continue;
+      if (!absl::IsDataLoss(content.status())) return content;
+      const fs::path aside = absl::StrCat(current().PathOf(digest).native(), kDamagedSuffix);
+      if (!IsSymlink(aside.parent_path()) && MakeFolders(aside.parent_path(), 0700).ok()) {
+        WriteToFile(aside, reader.damaged(), O_EXCL).IgnoreError();
+      }
+      LOG(ERROR) << content.status().message() << ", which counts as missing until the same "
+                 << "content is uploaded again; check the disk";
+      return DamagedBlob(digest);
+    }
+    return NoSuchBlob(digest);
   }
 
   absl::Status ReadOne(const BlobRange& blob, PieceSink sink) const {
@@ -241,6 +277,8 @@ class FolderPlace final : public BlobPlace {
   }
 
   const BlobFolders folders_;
+  const std::string incoming_ = current().incoming() / "";
+  std::list<PackFolder> packs_;  // One for each folder.
 };
 
 }  // namespace

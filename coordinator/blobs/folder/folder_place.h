@@ -1,4 +1,4 @@
-// Keeps blobs in folders, one file each.
+// Keeps blobs in folders, small ones in packs, and the others in a file each.
 #pragma once
 
 #include "coordinator/blobs/blob_place.h"

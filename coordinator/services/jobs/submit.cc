@@ -36,7 +36,7 @@ absl::Status CheckIsUploaded(const Backend& backend, const Credential& caller,
   RETURN_IF_ERROR(backend.permits.Check(caller, std::vector{digest}));
   ASSIGN_OR_RETURN(const Tree tree, backend.blobs.LoadTree(digest));
   RETURN_IF_ERROR(backend.permits.Check(caller, tree));
-  RETURN_IF_ERROR(backend.blobs.ClaimTree(digest).status());
+  RETURN_IF_ERROR(backend.blobs.ClaimTree(digest, tree));
   for (const auto& [path, entry] : tree) {
     if (!IsUnder(path, under)) {
       return InvalidJob(absl::StrCat("the input ", Quoted(under), " holds ", Quoted(path)));

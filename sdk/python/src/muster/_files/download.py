@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import os
 import re
 import shutil
@@ -10,6 +11,8 @@ import stat
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+import grpc
 
 from .. import api
 from .._link import Link, Outage
@@ -19,9 +22,10 @@ from .fetch_folder import FolderUpdate, mode_of, set_time
 from .partial import PartialFile
 from .paths import is_plain_here, is_safe_link, is_safe_path, parents
 from .progress import Meter, ProgressCallback
-from .scan import file_errors
+from .scan import LARGEST_SMALL_BLOB, O_BINARY, file_error, file_errors
 
-_BLOBS_PER_CALL = 500
+_BLOBS_PER_CALL = 2000
+_DIGEST = re.compile("[0-9a-f]{64}")
 _MAX_LOSSES_NAMED = 20
 # A blob that has been cut short ends before the offset, which makes the request invalid.
 _ABOUT_ONE_BLOB = (
@@ -80,7 +84,8 @@ def _write(
         if entry.digest in blobs:
             blobs[entry.digest].twins.append(entry)
         else:
-            blobs[entry.digest] = _Blob(root, entry)
+            kind = _SmallBlob if entry.size_bytes <= LARGEST_SMALL_BLOB else _Blob
+            blobs[entry.digest] = kind(root, entry)
     meter = Meter(progress, "fetching", sum(blob.first.size_bytes for blob in blobs.values()))
     digests = list(blobs)
     for start in range(0, len(digests), _BLOBS_PER_CALL):
@@ -95,8 +100,8 @@ def _write(
 
 
 def _folders_of(entries: Sequence[api.FileEntry]) -> set[bytes]:
-    folders = {folder for entry in entries for folder in parents(entry.path)}
-    return folders | {entry.path for entry in entries if entry.folder}
+    inner = {entry.path if entry.folder else entry.path.rpartition(b"/")[0] for entry in entries}
+    return {above for folder in inner - {b""} for above in [folder, *parents(folder)]}
 
 
 def check_file_list(entries: Sequence[api.FileEntry]) -> None:
@@ -106,7 +111,7 @@ def check_file_list(entries: Sequence[api.FileEntry]) -> None:
         if entry.link_target:
             is_sound = is_safe_link(entry.path, entry.link_target)
         else:
-            is_sound = entry.folder or re.fullmatch("[0-9a-f]{64}", entry.digest) is not None
+            is_sound = entry.folder or _DIGEST.fullmatch(entry.digest) is not None
         collides = entry.path in seen or (not entry.folder and entry.path in folders)
         if collides or not is_sound or not is_safe_path(entry.path):
             raise DamagedFile(
@@ -208,29 +213,85 @@ class _Blob:
         return self._partial
 
 
+class _SmallBlob(_Blob):
+    """It waits in memory until it is whole, which spares it the upkeep of a partial file."""
+
+    _data = b""
+
+    @property
+    def received(self) -> int:
+        return len(self._data)
+
+    def take_up_earlier_part(self) -> None:
+        pass
+
+    def write(self, data: bytes) -> None:
+        self._data = (self._data + data)[: LARGEST_SMALL_BLOB + 1]
+
+    def finish(self) -> bool:
+        data, self._data = self._data, b""
+        self.is_lost = hashlib.sha256(data).hexdigest() != self.first.digest
+        for entry in () if self.is_lost else (self.first, *self.twins):
+            _write_whole(f"{self._root}/{os.fsdecode(entry.path)}", entry, data)
+        return True
+
+
+def _write_whole(destination: str, entry: api.FileEntry, data: bytes) -> None:
+    temporary = f"{destination.rpartition('/')[0]}/.muster-{os.urandom(6).hex()}"
+    try:
+        descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL | O_BINARY, 0o600)
+        try:
+            while data:
+                data = data[os.write(descriptor, data) :]
+        finally:
+            os.close(descriptor)
+        os.chmod(temporary, mode_of(entry))
+        set_time(entry, temporary)
+        os.replace(temporary, destination)
+    except BaseException as error:
+        with contextlib.suppress(OSError):
+            os.unlink(temporary)
+        if isinstance(error, OSError):
+            raise file_error("write", destination, error) from error
+        raise
+
+
+def _report_damage(link: Link, entry: api.FileEntry) -> None:
+    """Has the coordinator read the blob, with nothing left to send, and so set it aside."""
+    request = api.DownloadBlobsRequest(
+        digests=[entry.digest], offsets={entry.digest: entry.size_bytes}
+    )
+    with contextlib.suppress(grpc.RpcError):
+        for _ in link.stream_once(request, api.DownloadBlobsResponse):
+            pass
+
+
 def _download_batch(link: Link, missing: dict[str, _Blob], meter: Meter) -> None:
     outage = Outage(link)
 
     def receive(digests: Sequence[str]) -> None:
         asked = [digest for digest in digests if digest in missing]
         offsets = {digest: missing[digest].received for digest in asked if missing[digest].received}
-        request = api.DownloadBlobsRequest(digests=asked, offsets=offsets)
+        request = api.DownloadBlobsRequest(
+            digests=asked, offsets=offsets, takes_more_chunks=True, is_checked_by_caller=True
+        )
         awaited = set(asked)
         for response in link.stream_once(request, api.DownloadBlobsResponse):
             outage.end()
-            chunk, data = response.chunk, response.chunk.data
-            if chunk.digest not in awaited:
-                raise DamagedFile("received a blob that was not asked for")
-            blob = missing[chunk.digest]
-            blob.write(data)
-            meter.add(len(data))
-            if not chunk.last:
-                continue
-            awaited.remove(chunk.digest)
-            if blob.finish():
-                del missing[chunk.digest]
-            else:
-                meter.add(-blob.first.size_bytes)
+            for chunk in (response.chunk, *response.more_chunks):
+                digest, data = chunk.digest, chunk.data
+                if digest not in awaited:
+                    raise DamagedFile("received a blob that was not asked for")
+                blob = missing[digest]
+                blob.write(data)
+                meter.add(len(data))
+                if not chunk.last:
+                    continue
+                awaited.remove(digest)
+                if not blob.finish():
+                    meter.add(-blob.first.size_bytes)
+                elif missing.pop(digest).is_lost:
+                    _report_damage(link, blob.first)
         if awaited:
             raise DamagedFile("the coordinator ended a download early; fetch again")
 

@@ -26,10 +26,12 @@ def mode_of(entry: api.FileEntry) -> int:
     return entry.mode & 0o777 | stat.S_IRUSR
 
 
-def set_time(entry: api.FileEntry, path: Path) -> None:
+def set_time(entry: api.FileEntry, path: str | Path) -> None:
     if entry.modified_nanos:
-        with contextlib.suppress(OSError):
+        try:  # noqa: SIM105 (this runs for every file)
             os.utime(path, ns=(time.time_ns(), entry.modified_nanos))
+        except OSError:
+            pass
 
 
 def _mark(entry: api.FileEntry) -> str:
@@ -66,18 +68,22 @@ class FolderUpdate:
         self.admitted: list[api.FileEntry] = []
         self._root = root
         self._force = force
+        self._is_new = False  # Nothing can be in the way.
+        with contextlib.suppress(OSError), os.scandir(root) as listing:
+            self._is_new = next(listing, None) is None
         self._record = _Record(root)
         self._to_write: list[api.FileEntry] = []
         self._replaced: set[str] = set()
 
     def start(self, entries: Sequence[api.FileEntry]) -> list[api.FileEntry]:
         """Returns the entries that are to be written."""
+        has_way = {b"": True}
         for entry in entries:
-            folders = [
-                *reversed(list(parents(entry.path))),
-                *([entry.path] if entry.folder else []),
-            ]
-            if all(map(self._make_way_for_folder, folders)) and self._admit(entry):
+            folder = entry.path if entry.folder else entry.path.rpartition(b"/")[0]
+            if folder not in has_way:
+                above = reversed([folder, *parents(folder)])
+                has_way[folder] = all(map(self._make_way_for_folder, above))
+            if has_way[folder] and self._admit(entry):
                 self.admitted.append(entry)
         self._record.save()  # First, so that a fetch that is killed has noted what it wrote.
         return self._to_write
@@ -93,6 +99,8 @@ class FolderUpdate:
 
     def _look_at(self, path: bytes) -> api.FileEntry | None:
         """A file that cannot be read gets no digest."""
+        if self._is_new:
+            return None
         place = self._place(path)
         with file_errors("read", place):
             try:

@@ -20,6 +20,7 @@ _HEADING = b"muster digests 1\n"
 _LINE = re.compile(rb"([0-9a-f]{64}) ([-0-9 ]+)\n")
 _FEWEST_BYTES_WORTH_NOTING = 1 << 20
 _FEWEST_BYTES_WORTH_WAITING = 16 << 20
+_LINES_PER_WRITE = 1000
 _LONGEST_TICK_SECONDS = 2  # FAT's.
 
 
@@ -46,24 +47,29 @@ class DigestCache:
                     known = {m[2]: m[1].decode() for m in map(_LINE.fullmatch, notes) if m}
                 self._path.touch()
         for file in self._files:
-            file.digest = known.get(_key(file), "")
+            file.digest = known.get(_key(file), "") if known else ""
         return sum(file.size for file in self._files if not file.digest)
 
     def hash_the_rest(self, meter: Meter) -> None:
-        """Each is noted at once, so an interruption loses little."""
+        """Each large file is noted at once, so an interruption loses little."""
         unknown = [file for file in self._files if not file.digest]
         notes = None
         if self._path and sum(file.size for file in unknown) >= _FEWEST_BYTES_WORTH_NOTING:
             with contextlib.suppress(OSError):
                 notes = self._start_afresh(self._path)
+        lines = []
         try:
             _note(notes, _HEADING + b"".join(_line(file) for file in self._files if file.digest))
             for file in unknown:
                 is_settled = _wait_until_settled(file)
                 file.digest = digest_of(file.location, file.size, meter.add)
                 if is_settled:
-                    _note(notes, _line(file))
+                    lines.append(_line(file))
+                if file.size >= _FEWEST_BYTES_WORTH_NOTING or len(lines) >= _LINES_PER_WRITE:
+                    _note(notes, b"".join(lines))
+                    lines.clear()
         finally:
+            _note(notes, b"".join(lines))
             if notes is not None:
                 os.close(notes)
 
@@ -79,7 +85,7 @@ class DigestCache:
 
 
 def _key(file: LocalFile) -> bytes:
-    return " ".join(map(str, file.stamp or ())).encode()
+    return b"%d %d %d %d" % file.stamp if file.stamp else b""
 
 
 def _line(file: LocalFile) -> bytes:

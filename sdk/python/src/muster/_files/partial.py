@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 from typing import BinaryIO
 
-from .scan import PIECE_BYTES
+from .scan import O_BINARY, PIECE_BYTES
 
 if sys.platform != "win32":
     import fcntl
@@ -55,7 +55,7 @@ class PartialFile:
 
 
 def _open_and_lock(path: Path) -> BinaryIO | None:
-    flags = os.O_RDWR | os.O_CREAT | getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_BINARY", 0)
+    flags = os.O_RDWR | os.O_CREAT | getattr(os, "O_NOFOLLOW", 0) | O_BINARY
     try:
         descriptor = os.open(path, flags, 0o600)
     except OSError:

@@ -6,6 +6,7 @@ import contextlib
 import hashlib
 import os
 import stat
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +18,8 @@ from ..errors import FileError, InvalidJob
 from .paths import is_safe_link
 
 PIECE_BYTES = 256 << 10
+LARGEST_SMALL_BLOB = 32 << 10  # These are read and written in one piece.
+O_BINARY = getattr(os, "O_BINARY", 0)
 MAX_TREE_ENTRIES = 2_000_000
 
 
@@ -66,14 +69,16 @@ Tree = dict[bytes, LocalFile]
 
 def serialize(tree: Tree) -> bytes:
     listing = api.FileTree()
-    for path, file in sorted(tree.items()):
-        if file.is_regular:
-            entry = api.FileEntry(digest=file.digest, size_bytes=file.size, mode=file.mode)
+    for path in sorted(tree):
+        file = tree[path]
+        if file.stamp:
+            entry = api.FileEntry(
+                path=path, digest=file.digest, size_bytes=file.size, mode=file.mode
+            )
         elif file.link_target:
-            entry = api.FileEntry(link_target=file.link_target)
+            entry = api.FileEntry(path=path, link_target=file.link_target)
         else:
-            entry = api.FileEntry(folder=True)
-        entry.path = path
+            entry = api.FileEntry(path=path, folder=True)
         listing.entries.append(entry)
     return listing.SerializeToString()
 
@@ -83,7 +88,24 @@ def file_errors(action: str, path: str | Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise FileError(f"cannot {action} {printable(path)}: {error.strerror}") from error
+        raise file_error(action, path, error) from error
+
+
+def file_error(action: str, path: str | Path, error: OSError) -> FileError:
+    return FileError(f"cannot {action} {printable(path)}: {error.strerror}")
+
+
+def read_small(path: str | Path, size: int) -> bytes:
+    """As `read_pieces`, in a fraction of the time for each file."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY | O_BINARY)
+        try:
+            data = os.read(descriptor, size)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        raise file_error("read", path, error) from error
+    return data if len(data) == size else b"".join(read_pieces(path, 0, size))
 
 
 def read_pieces(path: str | Path, start: int, end: int) -> Iterator[bytes]:
@@ -100,6 +122,10 @@ def read_pieces(path: str | Path, start: int, end: int) -> Iterator[bytes]:
 
 def digest_of(path: str | Path, size: int, count: Callable[[int], object] = int) -> str:
     """`count` gets the size of each piece that is read."""
+    if size <= LARGEST_SMALL_BLOB:
+        digest = hashlib.sha256(read_small(path, size)).hexdigest()
+        count(size)
+        return digest
     hasher = hashlib.sha256()
     for piece in read_pieces(path, 0, size):
         hasher.update(piece)
@@ -119,6 +145,7 @@ class Scanner:
         self._root = root
         self._skips = skips
         self._fix = fix
+        self._uid = -1 if sys.platform == "win32" else os.geteuid()
 
     def scan(self) -> Scanner:
         # A stack, since folders may nest deeper than Python recurses.
@@ -126,11 +153,12 @@ class Scanner:
         while pending:
             path, location = pending.pop()
             before = len(self.files) + len(pending)
+            above, inside = path + b"/" * bool(path), os.path.join(location, "")
             with file_errors("read", location):
                 for name in sorted(os.listdir(location)):
-                    child = path + b"/" * bool(path) + os.fsencode(name)
-                    if self._visit(child, os.path.join(location, name)):
-                        pending.append((child, os.path.join(location, name)))
+                    child = above + os.fsencode(name)
+                    if self._visit(child, inside + name):
+                        pending.append((child, inside + name))
             if path and len(self.files) + len(pending) == before:
                 self._add(path, LocalFile())
         return self
@@ -145,7 +173,10 @@ class Scanner:
             return False
         if stat.S_ISLNK(info.st_mode):
             self._visit_link(path, location)
-        elif not os.access(location, os.R_OK):
+        elif not (
+            (info.st_uid == self._uid and info.st_mode & stat.S_IRUSR)
+            or os.access(location, os.R_OK)
+        ):
             self._leave_out(path, "not readable")
         elif stat.S_ISREG(info.st_mode):
             self._add(path, LocalFile.regular(location, info))

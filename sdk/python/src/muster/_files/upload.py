@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Union
 
 from .. import api
@@ -11,12 +11,22 @@ from .._link import Link, Outage
 from .._text import printable
 from ..errors import DamagedFile, FileError
 from .progress import Meter, ProgressCallback
-from .scan import PIECE_BYTES, LocalFile, Tree, read_pieces, serialize
+from .scan import (
+    LARGEST_SMALL_BLOB,
+    PIECE_BYTES,
+    LocalFile,
+    Tree,
+    read_pieces,
+    read_small,
+    serialize,
+)
 
 # Small enough that a broken connection loses little.
-_BLOBS_PER_CALL = 500
+_BLOBS_PER_CALL = 2000
+_CHUNKS_PER_MESSAGE = 500
 
 _Source = Union[LocalFile, bytes]
+_Missing = api.FindMissingBlobsResponse
 
 
 def upload(link: Link, trees: Sequence[Tree], progress: ProgressCallback | None) -> list[str]:
@@ -27,14 +37,16 @@ def upload(link: Link, trees: Sequence[Tree], progress: ProgressCallback | None)
     tree_digests = [hashlib.sha256(listing).hexdigest() for listing in listings]
     sources.update(zip(tree_digests, listings))
 
-    missing: list[str] = []
-    for batch in _batches(list(sources)):
-        query = api.FindMissingBlobsRequest(digests=batch)
-        missing += link.call(query, api.FindMissingBlobsResponse).digests
-    meter = Meter(progress, "uploading", sum(_size(sources[digest]) for digest in missing))
-    for batch in _batches(missing):
-        _Batch(link, {digest: sources[digest] for digest in batch}, meter).send()
+    answers = [_ask(link.call, batch) for batch in _batches(list(sources))]
+    missing = [{digest: sources[digest] for digest in answer.digests} for answer in answers]
+    meter = Meter(progress, "uploading", sum(sum(map(_size, batch.values())) for batch in missing))
+    for batch, answer in zip(missing, answers):
+        _Batch(link, batch, meter, answer).send()
     return tree_digests
+
+
+def _ask(call: Callable[..., _Missing], digests: list[str]) -> _Missing:
+    return call(api.FindMissingBlobsRequest(digests=digests), _Missing)
 
 
 def _batches(digests: list[str]) -> Iterator[list[str]]:
@@ -46,7 +58,10 @@ def _size(source: _Source) -> int:
 
 
 class _Batch:
-    def __init__(self, link: Link, sources: Mapping[str, _Source], meter: Meter) -> None:
+    def __init__(
+        self, link: Link, sources: Mapping[str, _Source], meter: Meter, answer: _Missing
+    ) -> None:
+        self._answer: _Missing | None = answer  # For the first try.
         self._link = link
         self._sources = sources
         self._meter = meter
@@ -67,8 +82,8 @@ class _Batch:
             raise
 
     def _send_missing(self) -> None:
-        query = api.FindMissingBlobsRequest(digests=list(self._sources))
-        found = self._link.call_once(query, api.FindMissingBlobsResponse)
+        found = self._answer or _ask(self._link.call_once, list(self._sources))
+        self._answer = None
         offsets = dict.fromkeys(found.digests, 0)
         for digest, offset in found.partial_bytes.items():
             if digest in offsets and offset <= _size(self._sources[digest]):
@@ -80,35 +95,47 @@ class _Batch:
         self._meter.add(self._meter_at_end - left - self._meter.done)
         try:
             if offsets:
-                self._link.upload_once(self._requests(offsets))
+                self._link.upload_once(self._requests(offsets, found.takes_more_chunks))
         finally:
             if self._failure:
                 raise self._failure from None
 
     # gRPC runs this on a thread of its own, where an exception would only be logged.
-    def _requests(self, offsets: Mapping[str, int]) -> Iterator[api.UploadBlobsRequest]:
+    def _requests(
+        self, offsets: Mapping[str, int], may_share: bool
+    ) -> Iterator[api.UploadBlobsRequest]:
         try:
-            for digest, offset in offsets.items():
-                for chunk in self._chunks(digest, offset):
-                    yield api.UploadBlobsRequest(chunk=chunk)
+            chunks, size = [], 0
+            for digest, start in offsets.items():
+                for offset, data, is_last in self._pieces(self._sources[digest], start):
+                    chunks.append(
+                        api.BlobChunk(digest=digest, data=data, offset=offset, last=is_last)
+                    )
+                    size += len(data)
+                    if not may_share or size >= PIECE_BYTES or len(chunks) == _CHUNKS_PER_MESSAGE:
+                        yield api.UploadBlobsRequest(chunk=chunks[0], more_chunks=chunks[1:])
+                        self._meter.add(size)
+                        chunks, size = [], 0
+            if chunks:
+                yield api.UploadBlobsRequest(chunk=chunks[0], more_chunks=chunks[1:])
+                self._meter.add(size)
         except Exception as error:
             self._failure = error
 
-    def _chunks(self, digest: str, offset: int) -> Iterator[api.BlobChunk]:
-        source = self._sources[digest]
+    @staticmethod
+    def _pieces(source: _Source, offset: int) -> Iterator[tuple[int, bytes, bool]]:
+        """Only the first has an offset."""
         size = _size(source)
         if offset == size:
-            yield api.BlobChunk(digest=digest, offset=offset, last=True)
-            return
-        if isinstance(source, bytes):
-            pieces: Iterator[bytes] = (
-                source[i : i + PIECE_BYTES] for i in range(offset, size, PIECE_BYTES)
-            )
+            pieces: Iterable[bytes] = [b""]
+        elif isinstance(source, bytes):
+            pieces = (source[i : i + PIECE_BYTES] for i in range(offset, size, PIECE_BYTES))
+        elif size <= LARGEST_SMALL_BLOB:
+            pieces = [read_small(source.location, size)[offset:]]
         else:
             pieces = read_pieces(source.location, offset, size)
         end = offset
         for piece in pieces:
             end += len(piece)
-            yield api.BlobChunk(digest=digest, data=piece, offset=offset, last=end == size)
-            self._meter.add(len(piece))
+            yield offset, piece, end == size
             offset = 0
