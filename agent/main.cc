@@ -136,8 +136,11 @@ bool IsForOneUser(const AgentOptions& options, const Confiner& confiner) {
   if (goes_down) attempts.FlushAtEnd();
   const bool awaits_coordinator = options.drains_on_signal && !was_refused;
   LOG_IF(INFO, awaits_coordinator || goes_down) << "draining; another signal kills the jobs";
-  if (awaits_coordinator || goes_down || options.has_lifeline)
+  if (awaits_coordinator || goes_down || options.has_lifeline) {
     Leave(daemon, attempts, unsaved, uplink, awaits_coordinator);
+  } else {
+    uplink.AnnounceRestart();
+  }
   std::_Exit(config::DaemonExitCode(was_refused ? refusal.get() : absl::OkStatus()));
 }
 

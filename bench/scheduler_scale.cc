@@ -16,6 +16,7 @@ namespace {
 constexpr int kQueues = 8;
 constexpr int kUsers = 200;
 constexpr int kEvents = 200;
+constexpr int kDatasets = 100;
 
 // Thirds of A100, V100 and T4, eight to a node, in racks of 32 nodes.
 OwnedState MakeCluster(int nodes) {
@@ -75,7 +76,18 @@ void Submit(OwnedState& world, int64_t sequence, absl::Time now, std::mt19937& r
                           .preemptible = random() % 10 > 0,
                           .resumes = sequence % 4 > 0,
                           .saves = random() % 2 == 0,
-                          .moves = random() % 4 == 0});
+                          .moves = random() % 4 == 0,
+                          .trees = {static_cast<TreeKey>(user % kDatasets)}});
+}
+
+// Each node has five of the datasets, and so each job finds its own on a twentieth of the nodes.
+void FillCaches(Fleet& fleet) {
+  std::mt19937 random(fleet.nodes().size());
+  for (NodeId id = 0; id < std::ssize(fleet.nodes()); ++id) {
+    std::map<TreeKey, int64_t> sizes;
+    while (sizes.size() < 5) sizes[random() % kDatasets] = kGiB;
+    fleet.SetCachedTrees(id, sizes);
+  }
 }
 
 // Returns the seconds that it took.
@@ -93,9 +105,10 @@ bool Enact(OwnedState& world, const Decisions& decisions, absl::Time now) {
   return !decisions.preemptions.empty();
 }
 
-void Measure(int nodes) {
+void Measure(int nodes, bool has_caches) {
   std::mt19937 random(nodes);
   OwnedState world = MakeCluster(nodes);
+  if (has_caches) FillCaches(world.fleet);
   absl::Time now = absl::UnixEpoch();
   int64_t submitted = 0;
   const auto fill_queue = [&] {
@@ -130,8 +143,9 @@ void Measure(int nodes) {
     Enact(world, decisions, now);
   }
   std::ranges::sort(passes);
-  absl::PrintF("| %d | %d | %d | %.0f | %.2f ms | %.2f ms |\n", nodes, 10 * nodes, placed,
-               placed / fills[1], 1e3 * passes[kEvents / 2], 1e3 * passes[kEvents * 99 / 100 - 1]);
+  absl::PrintF("| %d%s | %d | %d | %.0f | %.2f ms | %.2f ms |\n", nodes,
+               has_caches ? ", with cached inputs" : "", 10 * nodes, placed, placed / fills[1],
+               1e3 * passes[kEvents / 2], 1e3 * passes[kEvents * 99 / 100 - 1]);
 }
 
 // The median of five runs.
@@ -178,7 +192,9 @@ int main() {
   absl::PrintF(
       "| nodes | waiting jobs | placed in one pass | placements a second "
       "| pass after an event, median | 99th percentile |\n|--:|--:|--:|--:|--:|--:|\n");
-  for (const int nodes : {1000, 3000, 10000}) muster::scheduler::Measure(nodes);
+  for (const int nodes : {1000, 3000, 10000})
+    muster::scheduler::Measure(nodes, /*has_caches=*/false);
+  muster::scheduler::Measure(10000, /*has_caches=*/true);
   absl::PrintF("\nThe targets at 10,000 nodes are 20,000 placements a second, and 5 ms.\n");
   absl::PrintF(
       "\n| waiting shapes | pass after an event | full pass | reasons for 100 jobs | `why` |\n"

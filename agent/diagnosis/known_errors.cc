@@ -15,6 +15,9 @@ constexpr KnownError kDeviceAssert = {
     "look for an index out of range, such as a token id or a label that is too large; `--env "
     "CUDA_LAUNCH_BLOCKING=1` makes the traceback show where",
     true};
+constexpr KnownError kLostConnection = {
+    CauseKind::kPeerLost, "lost its connection to another rank",
+    "see how the other ranks' logs end; if none ended first, check the network between the nodes"};
 
 namespace {
 
@@ -43,9 +46,6 @@ constexpr KnownError kNccl = {
     "run it again with `--env NCCL_DEBUG=INFO`; the usual causes are a firewall or the wrong "
     "NCCL_SOCKET_IFNAME, too small a /dev/shm, and two ranks on one GPU",
     true};
-constexpr KnownError kLostConnection = {
-    CauseKind::kPeerLost, "lost its connection to another rank",
-    "see how the other ranks' logs end; if none ended first, check the network between the nodes"};
 constexpr KnownError kTimedOut = {
     CauseKind::kPeerLost, "gave up waiting for another rank",
     "check that every rank makes the same collective calls, and that the nodes reach each other"};

@@ -18,6 +18,7 @@ struct KnownError {
 extern const KnownError kHostMemory;
 extern const KnownError kDiskFull;
 extern const KnownError kDeviceAssert;
+extern const KnownError kLostConnection;
 
 struct ErrorSetting {
   bool has_peers = false;

@@ -34,6 +34,7 @@ struct Candidate {
   int64_t time;
   v1::RootCause cause;
   bool is_oom_kill = false;
+  bool has_lost_peer = false;
 };
 
 std::string Shortened(std::string_view headline) {
@@ -79,7 +80,8 @@ class RankAnalysis {
     if (!was_ended) cause_.set_exit_code(end_.exit.code);
     using enum Candidate::Weight;
     if (KindOf(cause_) == CauseKind::kPeerLost) {
-      return Candidate{end_.was_signalled ? kLateConsequence : kConsequence, time_, cause_};
+      return Candidate{end_.was_signalled ? kLateConsequence : kConsequence, time_, cause_,
+                       /*is_oom_kill=*/false, has_lost_peer_};
     }
     return Candidate{is_sure_ ? kFailure : kLikelyFailure, time_, cause_, is_oom_kill_};
   }
@@ -164,6 +166,7 @@ class RankAnalysis {
   }
 
   void Say(const KnownError& known, std::string_view headline) {
+    has_lost_peer_ = &known == &kLostConnection;
     cause_.set_kind(Name(known.kind));
     cause_.set_message(absl::StrCat(who_, " ", known.what,
                                     known.needs_headline ? ": " + Shortened(headline) : ""));
@@ -207,6 +210,7 @@ class RankAnalysis {
   int64_t survived_until_ = 0;  // Errors printed before then are not what ended it.
   bool is_sure_ = false;
   bool is_oom_kill_ = false;
+  bool has_lost_peer_ = false;
   v1::RootCause cause_;
 };
 
@@ -317,7 +321,7 @@ std::optional<Diagnosis> FindRootCause(const Evidence& given) {
   }
   if (candidates.empty()) return std::nullopt;
   const Candidate& first = FirstOf(candidates);
-  return Diagnosis{first.cause, first.is_oom_kill};
+  return Diagnosis{first.cause, first.is_oom_kill, first.has_lost_peer};
 }
 
 std::string DescribeExit(int code, int signal) {

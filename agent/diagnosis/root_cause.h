@@ -24,8 +24,9 @@ struct Evidence {
 };
 
 struct Diagnosis {
-  v1::RootCause cause;       // Without its node and device.
-  bool is_oom_kill = false;  // By the kernel, as opposed to a failed allocation.
+  v1::RootCause cause;         // Without its node and device.
+  bool is_oom_kill = false;    // By the kernel, as opposed to a failed allocation.
+  bool has_lost_peer = false;  // Another rank closed its connection, as opposed to falling silent.
 };
 
 // Nothing if the ranks only ended as they were told to.

@@ -4,6 +4,7 @@
 #include "absl/random/random.h"
 #include "absl/time/clock.h"
 #include "common/config/addresses.h"
+#include "common/os/steady_clock.h"
 #include "common/rpc/channel.h"
 #include "common/rpc/errors.h"
 #include "common/rpc/time.h"
@@ -17,6 +18,7 @@ constexpr absl::Duration kRetryInterval = absl::Milliseconds(200);
 constexpr absl::Duration kRefusalInterval = absl::Seconds(1);
 // Nothing announces the end of another agent's job, so its locks are looked at this often.
 constexpr absl::Duration kLockInterval = absl::Milliseconds(200);
+constexpr absl::Duration kFarewellTimeout = absl::Milliseconds(500);
 
 // A name that is taken now may belong to this agent's own predecessor, whose stream is not yet
 // known to be dead.
@@ -73,6 +75,13 @@ absl::Status Uplink::Run(bool awaits_name, const std::function<void()>& on_joine
   }
 }
 
+void Uplink::AnnounceRestart() {
+  is_restarting_ = true;
+  context_.changed.Notify();
+  const absl::Time deadline = SteadyNow() + kFarewellTimeout;
+  while (is_connected_ && SteadyNow() < deadline) absl::SleepFor(absl::Milliseconds(1));
+}
+
 absl::Status Uplink::FindOwnAddress() {
   LaunchSite& site = context_.site;
   absl::StatusOr<std::string> address = site.node.address();
@@ -110,6 +119,7 @@ absl::Status Uplink::RunStream(const std::function<void()>& on_answer) {
     epoch_ = response.epoch();
     heartbeat_ms_ = absl::ToInt64Milliseconds(FromProto(response.heartbeat_interval()));
     const bool is_first = !is_connected_.exchange(true);
+    prefetcher_.Follow(response);
     attempts_.Apply(response, is_first);
     paths_.Want({response.wanted_paths().begin(), response.wanted_paths().end()});
     execs_.Serve(response);
@@ -120,6 +130,7 @@ absl::Status Uplink::RunStream(const std::function<void()>& on_answer) {
     on_answer();
   }
   is_connected_ = false;
+  prefetcher_.Follow({});
   is_over = true;
   context_.changed.Notify();
   sender.join();
@@ -127,6 +138,7 @@ absl::Status Uplink::RunStream(const std::function<void()>& on_answer) {
 }
 
 void Uplink::SendReports(Stream& stream, const std::atomic<bool>& is_over) {
+  std::optional<std::map<std::string, int64_t>> sent_trees;
   for (int64_t sent_version = 0; !is_over; context_.changed.Clear()) {
     v1::SyncRequest report = attempts_.Report();
     // After the attempts, so that a GPU's fault is known no later than the end that it caused.
@@ -142,7 +154,16 @@ void Uplink::SendReports(Stream& stream, const std::atomic<bool>& is_over) {
     report.mutable_occupied_devices()->insert(hardware->occupied.begin(), hardware->occupied.end());
     for (const auto& [path, is_there] : paths_.Answers())
       (*report.mutable_paths())[path] = is_there;
+    if (auto trees = context_.files.CachedTrees(); trees != sent_trees) {
+      report.mutable_cached()->mutable_size_bytes()->insert(trees.begin(), trees.end());
+      sent_trees = std::move(trees);
+    }
+    report.set_is_restarting(is_restarting_);
     if (!stream.Write(report)) return;
+    if (report.is_restarting()) {
+      stream.WritesDone();  // The coordinator ends the stream once it has taken the report in.
+      return;
+    }
     const absl::Duration heartbeat = absl::Milliseconds(heartbeat_ms_.load());
     WaitForAny({context_.changed.fd()},
                report.locked_device_ids().empty() ? heartbeat : std::min(heartbeat, kLockInterval));

@@ -6,6 +6,7 @@
 #include "absl/status/status.h"
 #include "agent/uplink/attempts.h"
 #include "agent/uplink/identity.h"
+#include "agent/uplink/prefetcher.h"
 #include "agent/uplink/requests.h"
 #include "muster/v1/agent_service.grpc.pb.h"
 
@@ -22,6 +23,9 @@ class Uplink {
   absl::Status Run(bool awaits_name, const std::function<void()>& on_joined);
   // From any thread.
   bool IsConnected() const { return is_connected_; }
+  // From any thread, just before an exit that leaves the ranks running: tells the coordinator that
+  // the node is not dying. It waits only a moment for that to arrive.
+  void AnnounceRestart();
 
  private:
   using Stream = grpc::ClientReaderWriter<v1::SyncRequest, v1::SyncResponse>;
@@ -38,10 +42,12 @@ class Uplink {
   const uint64_t incarnation_;
   PathChecker paths_{context_.changed};
   ExecBridge execs_{context_.channel, context_.accounts};
+  Prefetcher prefetcher_{context_.files, context_.channel, context_.changed};
   int64_t epoch_ = 0;
   bool is_replaceable_ = false;
   std::atomic<int64_t> heartbeat_ms_ = 1000;
   std::atomic<bool> is_connected_ = false;
+  std::atomic<bool> is_restarting_ = false;
 };
 
 }  // namespace muster

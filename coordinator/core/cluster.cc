@@ -94,6 +94,7 @@ void Cluster::Reconcile(LiveJob& job, absl::Time now) {
     const auto held = dispatcher_.UpdateRunning(record, now);
     if (JudgeIfComplete(record, std::bind_front(&Dispatcher::MayEverRun, &dispatcher_), now)) {
       job.saving = {};
+      job.peer_loss = {};
       quarantine_.Weigh(record);
       TellSweep(record, now);
     }
@@ -193,6 +194,7 @@ void Cluster::TakeAttemptReport(LiveJob& job, const LiveNode& node, int node_ind
     objection = ObjectionToPython(job.record.spec(), report.python(), *node.idle.software,
                                   nodes_.fleet().device_class(device));
   }
+  job.peer_loss.TakeReport(node_index, report, now);
   job.saving.NoteBytes(node_index, report.saving_bytes(), now);
   Propagate(job, job.monitor.TakeReport(job.record, node_index, report, objection, now), now);
 }
@@ -268,6 +270,7 @@ void Cluster::Tick(absl::Time now) {
     Propagate(*job, job->monitor.Tick(job->record, now), now);
     Propagate(*job, job->saving.Tick(job->record, options_.save_timeout, absent, now), now);
   }
+  next_attempts_.Tick(now, [&](LiveJob& job) { Reconcile(job, now); });
 }
 
 v1::SyncResponse Cluster::MessageFor(const LiveNode& node) const {
@@ -278,6 +281,7 @@ v1::SyncResponse Cluster::MessageFor(const LiveNode& node) const {
   for (const auto& [job_id, part] : node.parts) {
     *message.add_assignments() = AssignmentFor(*part.job, part.node_index);
   }
+  message.mutable_prefetch_trees()->Assign(node.prefetch_trees.begin(), node.prefetch_trees.end());
   paths_.AddTo(message);
   execs_.AddTo(node.name(), message);
   return message;

@@ -23,6 +23,7 @@
 #include "coordinator/core/nodes/quarantine.h"
 #include "coordinator/core/options.h"
 #include "coordinator/core/scheduling/dispatcher.h"
+#include "coordinator/core/scheduling/next_attempts.h"
 #include "coordinator/core/scheduling/wait_reasons.h"
 
 namespace muster {
@@ -107,6 +108,7 @@ class Cluster {
   ExecOffers execs_{nodes_};
   Holds holds_{jobs_};
   Dispatcher dispatcher_{{jobs_, nodes_, paths_, changes_}, options_, epoch_};
+  NextAttempts next_attempts_{{jobs_, nodes_, failure_detector_, dispatcher_}};
   WaitReasons wait_reasons_{nodes_.fleet(), options_};
 };
 

@@ -75,6 +75,15 @@ Decisions Cycle::Run(size_t depth) {
   return std::move(draft.decisions);
 }
 
+void Cycle::KeepAsLastCycleLeft(const std::vector<BackfillReservation>& reservations) {
+  for (const auto& [sequence, kept] : draft.running.nominations()) {
+    draft.Nominate(kept.job, kept.start.placement);
+  }
+  for (const BackfillReservation& reservation : reservations) {
+    if (const Job* job = draft.queue.Find(reservation.sequence)) backfill.Keep({reservation, job});
+  }
+}
+
 Decisions Decide(const State& state, absl::Time now) { return Cycle(state, now).Run(); }
 
 Decisions DecideQuickly(const State& state, absl::Time now) {

@@ -12,6 +12,8 @@ struct Cycle {
 
   // Once only. It stops when it has looked at more shapes than `depth`.
   Decisions Run(size_t depth = kUnlimited);
+  // In place of Run: takes the devices that are nominated or reserved already.
+  void KeepAsLastCycleLeft(const std::vector<BackfillReservation>& reservations);
 
   Draft draft;
   Demands demands{draft};

@@ -6,9 +6,11 @@
 #include <memory>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/container/btree_map.h"
 #include "absl/container/btree_set.h"
+#include "absl/container/inlined_vector.h"
 #include "absl/container/node_hash_map.h"
 #include "absl/time/time.h"
 #include "coordinator/scheduler/placement/shape.h"
@@ -40,6 +42,9 @@ struct JobInfo {
   absl::Duration ran;          // Whose work was kept.
   absl::Duration lost;         // Whose work was not.
   bool by_plain_user = false;  // Not by an admin.
+  // Where its files are. They choose among equal places, so they are no part of its shape or kind.
+  std::vector<int> former_nodes;  // The ids of its last attempt's, in order.
+  absl::InlinedVector<TreeKey, 2> trees;
 
   // Whether stopping it costs only a restart.
   bool StopsCheaply() const { return resumes && saves; }

@@ -55,6 +55,10 @@ void Running::Add(Job job, Start start, const Fleet& fleet, absl::Time now) {
   DropNomination(sequence);
   if (job.info.most_gpus > 0) job = Resized(std::move(job), GpusOf(start.placement));
   RunningJob& added = jobs_[sequence] = {std::move(job), std::move(start), now, now};
+  added.info.former_nodes.clear();
+  for (const Share& share : added.start.placement.shares) {
+    added.info.former_nodes.push_back(share.node);
+  }
   added.classes = ClassesOf(fleet, added.start.placement);
   std::ranges::sort(added.classes, {}, [&](auto c) { return std::pair(fleet.speed(c.first), c); });
   for (const auto& [id, gpus] : added.classes) added.speed += gpus * fleet.speed(id);

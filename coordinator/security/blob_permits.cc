@@ -61,6 +61,12 @@ absl::StatusOr<std::vector<std::string>> BlobPermits::LackingOnNode(
       *job.mutable_spec() = part.job->spec();
       *job.add_attempts() = LastAttempt(*part.job);
     }
+    // What it is asked to prefetch counts as the inputs of one more job.
+    JobRecord& expected = jobs.emplace_back();
+    expected.add_attempts();
+    for (const std::string& tree : known->prefetch_trees) {
+      expected.mutable_spec()->add_inputs()->set_tree(tree);
+    }
     return jobs;
   };
   ASSIGN_OR_RETURN(const Jobs jobs, engine_.Read(jobs_there));

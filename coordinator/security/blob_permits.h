@@ -1,5 +1,5 @@
 // Which blobs a caller may read or build a job from. An admin has all, a user those that it holds,
-// and an agent those that the jobs on its node start with. Thread-safe.
+// and an agent those that the jobs on its node start with, or that it should prefetch. Thread-safe.
 #pragma once
 
 #include <memory>

@@ -90,8 +90,8 @@ class Session final : public SyncReactor,
   void OnCancel() override { Close(absl::CancelledError()); }
 
   void OnDone() override {
-    backend_.engine.Post([self = std::move(self_)](EngineState& state, absl::Time /*now*/) {
-      state.cluster.nodes().Disconnect(self->agent_.name, self->id_);
+    backend_.engine.Post([self = std::move(self_)](EngineState& state, absl::Time now) {
+      state.cluster.nodes().Disconnect(self->agent_.name, self->id_, now);
       state.links.erase(self->id_);
       return absl::OkStatus();
     });

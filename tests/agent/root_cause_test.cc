@@ -2,6 +2,8 @@
 
 #include <gmock/gmock.h>
 
+#include <csignal>
+
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "agent/supervisor/output.h"
@@ -49,10 +51,11 @@ class Story {
     return *this;
   }
 
-  v1::RootCause Cause() {
+  Diagnosis Diagnose() {
     evidence.journal = supervisor::ParseJournal(journal_);
-    return FindRootCause(evidence).value_or(Diagnosis()).cause;
+    return FindRootCause(evidence).value_or(Diagnosis());
   }
+  v1::RootCause Cause() { return Diagnose().cause; }
 
   Evidence evidence = {.ranks = 2, .has_peers = true, .has_gpus = true};
 
@@ -161,6 +164,17 @@ TEST(RootCause, GoesByTheFailureThatAShellOutlived) {
   story.Prints(0, Raised("KeyError: 7")).Prints(0, "muster: failed with code 1: python a.py");
   story.At(600).Prints(0, Raised("FileNotFoundError: model.pt")).Exits(0, 1);
   EXPECT_EQ(story.Cause().output(), Raised("KeyError: 7"));
+}
+
+TEST(RootCause, APeerIsLostOnlyIfItsConnectionClosedAndNothingHereFailedFirst) {
+  const auto raises = [](const char* error) {
+    return Story().Prints(0, Raised(error)).Exits(0, 1);
+  };
+  EXPECT_TRUE(raises(kPeerClosed).Diagnose().has_lost_peer);
+  EXPECT_FALSE(raises(kPeerClosed).Dies(1, SIGKILL).Diagnose().has_lost_peer);
+  EXPECT_FALSE(raises("RuntimeError: Timed out waiting 1800000ms for recv operation to complete")
+                   .Diagnose()
+                   .has_lost_peer);
 }
 
 TEST(RootCause, ARankThatIsSlowToExitOutranksThePeersThatItBroke) {

@@ -286,6 +286,7 @@ void RankMonitor::Report(const supervisor::Journal& journal, bool has_exited) {
 void RankMonitor::ReportFailure(const supervisor::Journal& journal) {
   v1::AttemptReport& report = attempt_.report;
   if (diagnosis_) *report.mutable_cause() = diagnosis_->cause;
+  report.set_has_lost_peer(diagnosis_ && diagnosis_->has_lost_peer);
   if (journal.failure) {
     v1::Failure& failure = *report.mutable_failure() = FailureOf(*journal.failure);
     if (!events_.hint().empty()) absl::StrAppend(failure.mutable_message(), ": ", events_.hint());

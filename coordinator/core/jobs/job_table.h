@@ -12,6 +12,7 @@
 #include "absl/container/node_hash_map.h"
 #include "absl/functional/function_ref.h"
 #include "coordinator/core/jobs/attempt_monitor.h"
+#include "coordinator/core/jobs/peer_loss.h"
 #include "coordinator/core/jobs/save_watchdog.h"
 #include "coordinator/core/records.h"
 
@@ -19,9 +20,10 @@ namespace muster {
 
 struct LiveJob {
   JobRecord record;
-  // Both are of its last attempt, and are never stored.
+  // These are of its last attempt, and are never stored.
   AttemptMonitor monitor;
   SaveWatchdog saving;
+  PeerLoss peer_loss;
 };
 
 // What a part of the cluster calls once it has changed a job's record.

@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -44,11 +46,16 @@ struct LiveNode {
   SessionId session = 0;
   uint64_t incarnation = 0;
   absl::Time last_heard;
+  // When its connection closed, unless the coordinator did that or its agent gave notice.
+  std::optional<absl::Time> closed_at;
+  bool is_restarting = false;  // That notice.
   bool leaving = false;
   bool is_in_doubt = false;                         // It is overdue, but so are most.
   std::map<std::string, std::string> held_devices;  // By others than its jobs, and in which way.
   google::protobuf::Map<std::string, v1::Telemetry> telemetry;
-  std::map<std::string, bool> paths;  // Its answers to PathProbes.
+  std::map<std::string, bool> paths;                   // Its answers to PathProbes.
+  std::map<scheduler::TreeKey, int64_t> cached_trees;  // The sizes of the large ones.
+  std::set<std::string> prefetch_trees;
   std::map<std::string, Part> parts;  // By job id.
 };
 

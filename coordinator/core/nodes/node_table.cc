@@ -6,10 +6,19 @@
 #include "common/rpc/errors.h"
 #include "common/rpc/time.h"
 #include "common/text/printable.h"
+#include "common/text/units.h"
 #include "coordinator/core/jobs/attempt.h"
 #include "coordinator/core/scheduling/hardware.h"
 
 namespace muster {
+namespace {
+
+// A smaller tree is fetched in a moment, so it has no say in where a job goes.
+constexpr int64_t kLargeTreeBytes = 16 * kMiB;
+constexpr int64_t kLargestTreeBytes = int64_t{1} << 50;
+constexpr size_t kMostCachedTrees = 64;
+
+}  // namespace
 
 NodeTable::NodeTable(const ClusterOptions& options, Changes& changes) : changes_(changes) {
   fleet_.SetTopologyLabels(options.policy.topology_labels);
@@ -37,6 +46,7 @@ LiveNode& NodeTable::OpenSession(const std::string& name, SessionId session,
   node.record.set_origin(IsDigest(hello.origin()) ? hello.origin() : "");
   node.record.set_replaceable(hello.replaceable());
   node.is_in_doubt = false;
+  node.closed_at.reset();
   Tell(name);
   return node;
 }
@@ -45,10 +55,11 @@ void NodeTable::CloseSession(LiveNode& node) {
   if (node.is_connected()) changes_.sessions_to_close.push_back(std::exchange(node.session, 0));
 }
 
-void NodeTable::Disconnect(const std::string& name, SessionId session) {
+void NodeTable::Disconnect(const std::string& name, SessionId session, absl::Time now) {
   LiveNode* node = Find(name);
   if (node == nullptr || node->session != session) return;
   node->session = 0;
+  if (!node->is_restarting) node->closed_at = now;
   node->telemetry.clear();
   Refresh(*node);
 }
@@ -66,6 +77,8 @@ bool NodeTable::Redescribe(LiveNode& node, const std::string& name, const v1::No
 
 void NodeTable::TakeHeartbeat(LiveNode& node, const v1::SyncRequest& report, absl::Time now) {
   node.last_heard = now;
+  node.is_restarting = report.is_restarting();
+  if (report.has_cached()) TakeCachedTrees(node, report.cached());
   // In place, since a fresh map would be most of a heartbeat's cost.
   for (const auto& [id, readings] : report.telemetry()) node.telemetry[id] = readings;
   if (node.telemetry.size() != report.telemetry().size()) node.telemetry = report.telemetry();
@@ -91,6 +104,32 @@ void NodeTable::SetPaths(LiveNode& node, std::map<std::string, bool> paths) {
   software.paths = node.paths = std::move(paths);
   node.idle.software = fleet_.AddSoftware(std::move(software));
   Refresh(node);
+}
+
+void NodeTable::SetPrefetchTrees(LiveNode& node, std::set<std::string> trees) {
+  if (trees == node.prefetch_trees) return;
+  node.prefetch_trees = std::move(trees);
+  IndexTrees(node);
+  Tell(node.name());
+}
+
+void NodeTable::TakeCachedTrees(LiveNode& node, const v1::CachedTrees& cached) {
+  node.cached_trees.clear();
+  if (cached.size_bytes().size() <= kMostCachedTrees) {
+    for (const auto& [digest, bytes] : cached.size_bytes()) {
+      if (bytes < kLargeTreeBytes) continue;
+      node.cached_trees[scheduler::KeyOfTree(digest)] = std::min(bytes, kLargestTreeBytes);
+    }
+  }
+  IndexTrees(node);
+}
+
+// What a node is still fetching counts for a little, so that the job does come there.
+void NodeTable::IndexTrees(const LiveNode& node) {
+  std::map<scheduler::TreeKey, int64_t> sizes = node.cached_trees;
+  for (const std::string& tree : node.prefetch_trees)
+    sizes.try_emplace(scheduler::KeyOfTree(tree), 1);
+  fleet_.SetCachedTrees(node.id, sizes);
 }
 
 void NodeTable::UpdateParts(const JobRecord& job,
@@ -151,6 +190,8 @@ void NodeTable::MarkLost(LiveNode& node, absl::Time now) {
   node.record.set_lost(true);
   *node.record.mutable_lost_time() = ToProto(now);
   node.telemetry.clear();
+  node.closed_at.reset();
+  TakeCachedTrees(node, {});
   Store(node);
   CloseSession(node);
   Refresh(node);

@@ -32,11 +32,12 @@ class NodeTable {
   LiveNode& OpenSession(const std::string& name, SessionId session, const v1::SyncRequest& hello);
   void CloseSession(LiveNode& node);
   // Ignored unless `session` is the node's current one.
-  void Disconnect(const std::string& name, SessionId session);
+  void Disconnect(const std::string& name, SessionId session, absl::Time now);
   // Takes a valid description. Returns whether its devices are others, or in another order.
   bool Redescribe(LiveNode& node, const std::string& name, const v1::Node& description);
   void TakeHeartbeat(LiveNode& node, const v1::SyncRequest& report, absl::Time now);
   void SetPaths(LiveNode& node, std::map<std::string, bool> paths);
+  void SetPrefetchTrees(LiveNode& node, std::set<std::string> trees);
   // For a job that runs or has just stopped running. `held` is as in LiveNode::Part.
   void UpdateParts(const JobRecord& job, const std::shared_ptr<const scheduler::Shape>& held);
   // NODE_NOT_FOUND or DEVICE_NOT_FOUND.
@@ -77,6 +78,9 @@ class NodeTable {
   const LiveNode::Part* FindPart(std::string_view name, std::string_view attempt_id) const;
 
  private:
+  void TakeCachedTrees(LiveNode& node, const v1::CachedTrees& cached);
+  void IndexTrees(const LiveNode& node);
+
   Changes& changes_;
   std::map<std::string, LiveNode, std::less<>> nodes_;
   std::map<std::string, LiveNode*> not_lost_;

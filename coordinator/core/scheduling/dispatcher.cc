@@ -1,5 +1,7 @@
 #include "coordinator/core/scheduling/dispatcher.h"
 
+#include <ranges>
+
 #include "common/rpc/time.h"
 #include "coordinator/core/jobs/accounting.h"
 #include "coordinator/core/jobs/adaptation.h"
@@ -253,6 +255,13 @@ bool Dispatcher::MayRetakeDevices(const JobRecord& job) const {
 scheduler::Job Dispatcher::AsWaiting(const JobRecord& job, absl::Time now) const {
   scheduler::Shape shape = ShapeOf(job);
   scheduler::JobInfo info = JobInfoOf(job, now);
+  for (const AttemptRecord& attempt : job.attempts() | std::views::reverse) {
+    if (!attempt.has_run_time()) continue;
+    for (const v1::NodeShare& share : attempt.placement().nodes()) {
+      if (const LiveNode* node = nodes_.Find(share.node())) info.former_nodes.push_back(node->id);
+    }
+    break;
+  }
   if (info.fallback_after > absl::ZeroDuration()) {
     scheduler::Shape strict = shape;
     strict.precisions.resize(1);

@@ -33,6 +33,13 @@ std::string ResumeNote(const JobRecord& job) {
                       "loads what it saved; `--checkpoint-dir` or `--resume-command` says how");
 }
 
+std::vector<std::string> CacheableTreesOf(const v1::JobSpec& spec) {
+  std::vector<std::string> trees = {spec.workdir().tree()};
+  for (const v1::Input& input : spec.inputs()) trees.push_back(input.tree());
+  std::erase(trees, "");
+  return trees;
+}
+
 scheduler::JobInfo JobInfoOf(const JobRecord& job, absl::Time now) {
   const v1::JobSpec& spec = job.spec();
   const bool moves = RepickOf(spec) == Repick::kWhenBetter;
@@ -55,6 +62,9 @@ scheduler::JobInfo JobInfoOf(const JobRecord& job, absl::Time now) {
   if (spec.resources().min_gpus() > 0) {
     info.least_gpus = spec.resources().min_gpus();
     info.most_gpus = spec.resources().gpus();
+  }
+  for (const std::string& tree : CacheableTreesOf(spec)) {
+    info.trees.push_back(scheduler::KeyOfTree(tree));
   }
   for (const AttemptRecord& attempt : job.attempts()) {
     if (attempt.outcome() == records::OUTCOME_UNSPECIFIED) break;

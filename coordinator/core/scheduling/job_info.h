@@ -15,6 +15,9 @@ bool Resumes(const JobRecord& job);
 // For a new job's owner, in one line: whether it resumes, and else how to make it.
 std::string ResumeNote(const JobRecord& job);
 
+// The digests of its workdir and inputs, which nodes keep in their caches.
+std::vector<std::string> CacheableTreesOf(const v1::JobSpec& spec);
+
 // An attempt that is under way counts only towards `resumes`.
 scheduler::JobInfo JobInfoOf(const JobRecord& job, absl::Time now);
 

@@ -224,13 +224,7 @@ QuickForecaster::QuickForecaster(const State& state,
                                  const std::vector<BackfillReservation>& reservations,
                                  absl::Time now)
     : cycle_(std::make_unique<Cycle>(state, now)) {
-  for (const auto& [sequence, kept] : state.running.nominations()) {
-    cycle_->draft.Nominate(kept.job, kept.start.placement);
-  }
-  for (const BackfillReservation& reservation : reservations) {
-    if (const Job* job = state.queue.Find(reservation.sequence))
-      cycle_->backfill.Keep({reservation, job});
-  }
+  cycle_->KeepAsLastCycleLeft(reservations);
 }
 
 QuickForecaster::~QuickForecaster() = default;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <tuple>
+#include <utility>
 
 #include "coordinator/scheduler/placement/speed.h"
 
@@ -83,6 +84,24 @@ void Fleet::SetTopologyLabels(std::vector<std::string> labels) {
   topology_labels_ = std::move(labels);
   largest_rack_ = 0;
   for (NodeId id = 0; id < std::ssize(nodes_); ++id) AssignRack(id);
+}
+
+void Fleet::SetCachedTrees(NodeId id, const std::map<TreeKey, int64_t>& sizes) {
+  for (const TreeKey tree : std::exchange(indexed_[id].trees, {})) {
+    const auto holders = holders_.find(tree);
+    holders->second.erase(id);
+    if (holders->second.empty()) holders_.erase(holders);
+  }
+  for (const auto& [tree, bytes] : sizes) {
+    holders_[tree][id] = bytes;
+    indexed_[id].trees.push_back(tree);
+  }
+}
+
+const Fleet::Holders& Fleet::HoldersOf(TreeKey tree) const {
+  static const Holders kNone;
+  const auto holders = holders_.find(tree);
+  return holders != holders_.end() ? holders->second : kNone;
 }
 
 void Fleet::Index(NodeId id, bool adds) {

@@ -10,10 +10,13 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/container/btree_map.h"
 #include "absl/container/btree_set.h"
+#include "absl/container/flat_hash_map.h"
 #include "absl/container/inlined_vector.h"
 #include "common/precision/precision.h"
 #include "coordinator/scheduler/placement/buckets.h"
+#include "coordinator/scheduler/placement/shape.h"
 #include "coordinator/scheduler/placement/software.h"
 
 namespace muster::scheduler {
@@ -124,6 +127,9 @@ struct Rack {
 
 class Fleet {
  public:
+  // The nodes that have a tree in their caches, and its size there.
+  using Holders = absl::btree_map<NodeId, int64_t>;
+
   // Returns the same id for equal classes.
   ClassId AddClass(const DeviceClass& device_class);
   // Returns the same object for equal software.
@@ -132,6 +138,8 @@ class Fleet {
   NodeId Put(Node node);
   // Widest first. They are `zone` and `rack` until this is called.
   void SetTopologyLabels(std::vector<std::string> labels);
+  // Replaces the sizes of the node's large trees. Put leaves them as they are.
+  void SetCachedTrees(NodeId id, const std::map<TreeKey, int64_t>& sizes);
 
   int class_count() const { return static_cast<int>(classes_.size()); }
   const DeviceClass& device_class(ClassId id) const { return classes_[id].facts; }
@@ -144,6 +152,7 @@ class Fleet {
   // The other classes that have been on a node with it, whose jobs use the same cores and memory.
   const absl::btree_set<ClassId>& Neighbours(ClassId id) const { return classes_[id].neighbours; }
   bool has_one_user_nodes() const { return one_user_nodes_ > 0; }
+  const Holders& HoldersOf(TreeKey tree) const;
 
   // As they are, or as they would be with every node up and `idle`. A node that takes no jobs is
   // in no bucket.
@@ -177,6 +186,7 @@ class Fleet {
     Occupancy idle;
     Occupancy current;
     int rack = -1;
+    std::vector<TreeKey> trees;
   };
 
   void Index(NodeId id, bool adds);
@@ -187,6 +197,7 @@ class Fleet {
   std::vector<Node> nodes_;
   std::vector<IndexedNode> indexed_;
   std::map<std::string, NodeId> node_ids_;
+  absl::flat_hash_map<TreeKey, Holders> holders_;  // With no empty entry.
   std::vector<std::string> topology_labels_ = {"zone", "rack"};
   std::vector<Rack> racks_;
   std::map<std::vector<std::string>, int> rack_ids_;

@@ -190,15 +190,16 @@ std::vector<Share> LayOut(const FleetView& view, const Shape& shape, const Class
                           absl::FunctionRef<int(NodeId)> capacity) {
   const Spreader spreader(view, shape, classes, capacity);
   std::vector<Share> shares = shape.uneven ? spreader.Unevenly() : spreader.Evenly();
-  const Fleet& fleet = view.fleet();
-  // Neighbouring ranks talk most, so a ring crosses between two racks only once.
-  if (shares.size() > 2 && fleet.has_topology()) {
-    std::ranges::stable_sort(shares, {}, [&](const Share& share) {
-      const int rack = fleet.rack_of(share.node);
-      return std::pair(fleet.rack(rack).zone, rack);
-    });
-  }
+  OrderByRack(view.fleet(), shares);
   return shares;
+}
+
+void OrderByRack(const Fleet& fleet, std::vector<Share>& shares) {
+  if (shares.size() <= 2 || !fleet.has_topology()) return;
+  std::ranges::stable_sort(shares, {}, [&](const Share& share) {
+    const int rack = fleet.rack_of(share.node);
+    return std::pair(fleet.rack(rack).zone, rack);
+  });
 }
 
 }  // namespace muster::scheduler

@@ -18,6 +18,9 @@ struct Candidate {
 std::vector<Share> LayOut(const FleetView& view, const Shape& shape, const ClassSet& classes,
                           absl::FunctionRef<int(NodeId)> capacity);
 
+// Neighbouring ranks talk most, so a ring should cross between two racks only once.
+void OrderByRack(const Fleet& fleet, std::vector<Share>& shares);
+
 // Fills the candidates in their order. None if they do not hold the job.
 std::vector<Share> SpreadUnevenly(const std::vector<Candidate>& candidates, const Shape& shape);
 

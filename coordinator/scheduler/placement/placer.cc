@@ -134,21 +134,32 @@ std::optional<Placement> Placer::Place(const FleetView& view, const Option& opti
   if (free < std::max(shape_.gpus, 1) || (option.is_mix && !MayMix(option))) return std::nullopt;
   std::vector<Share> shares = Shares(view, option);
   if (shares.empty()) return std::nullopt;
-  std::vector<int> gpus;
-  for (Share& share : shares) {
-    if (!shape_.wants_gpus()) break;
-    const Node& node = view.node(share.node);
-    const Occupancy& occupancy = view.occupancy(share.node);
-    gpus.clear();
-    for (int i = 0; i < std::ssize(node.gpus); ++i) {
-      if (occupancy.takers[i] <= 0 && CanUse(view, node, node.gpus[i].device_class, option)) {
-        gpus.push_back(i);
-      }
-    }
-    share.gpus = BestConnected(node, gpus, share.ranks);
-  }
+  for (Share& share : shares) share.gpus = ChooseGpus(view, option, share);
   return Placement{option.precision, fleet_.device_class(option.classes.front()).vendor,
                    std::move(shares)};
+}
+
+std::vector<int> Placer::ChooseGpus(const FleetView& view, const Option& option,
+                                    const Share& share) {
+  if (!shape_.wants_gpus()) return {};
+  const Node& node = view.node(share.node);
+  const Occupancy& occupancy = view.occupancy(share.node);
+  std::vector<int> gpus;
+  gpus.reserve(node.gpus.size());
+  for (int i = 0; i < std::ssize(node.gpus); ++i) {
+    if (occupancy.takers[i] <= 0 && CanUse(view, node, node.gpus[i].device_class, option)) {
+      gpus.push_back(i);
+    }
+  }
+  return BestConnected(node, gpus, share.ranks);
+}
+
+const Option& Placer::OptionOf(const Placement& placement) const {
+  const ClassSet classes = ClassSetOf(fleet_, placement);
+  return *std::ranges::find_if(options_, [&](const Option& option) {
+    return option.precision == placement.precision &&
+           std::ranges::includes(option.classes, classes);
+  });
 }
 
 std::optional<Placement> Placer::Best(PlaceOption place, Filter spared) const {

@@ -45,6 +45,10 @@ class Placer {
   int Capacity(const FleetView& view, NodeId id, const Occupancy& occupancy, const Option& option);
 
   std::optional<Placement> Place(const FleetView& view, const Option& option);
+  // For a share whose node has the capacity.
+  std::vector<int> ChooseGpus(const FleetView& view, const Option& option, const Share& share);
+  // The narrowest option that has all the devices of a placement which this placer has found.
+  const Option& OptionOf(const Placement& placement) const;
 
   // The best of the options, each of which is tried by `place`. Those to be `spared` come after
   // the others of their precision. Among equals it takes the fewest nodes and the smallest cards.

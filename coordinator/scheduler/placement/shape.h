@@ -28,6 +28,10 @@ inline constexpr auto kApiWords<MixModels> = std::to_array<std::string_view>({"a
 
 namespace muster::scheduler {
 
+// Stands for a workdir or an input. Two that are equal by chance only misplace a job.
+using TreeKey = size_t;
+inline TreeKey KeyOfTree(const std::string& digest) { return std::hash<std::string>()(digest); }
+
 struct Shape {
   std::vector<Precision> precisions;  // Best first.
   int gpus = 0;                       // 0 is a CPU job.

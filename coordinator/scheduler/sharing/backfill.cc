@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "coordinator/scheduler/placement/locality.h"
 #include "coordinator/scheduler/sharing/job_order.h"
 #include "coordinator/scheduler/sharing/preemption/rules.h"
 #include "coordinator/scheduler/sharing/preemption/shortlist.h"
@@ -109,7 +110,10 @@ std::optional<Start> Backfill::FindStart(const Waiter& waiter) {
   FleetView& view = draft_.view;
   view.SeeAs(waiter.info.user);
   auto placement = waiter.Best(demands_, [&](const Option& o) { return waiter.PlaceOnFree(o); });
-  if (placement) return waiter.StartOn(*std::move(placement));
+  if (placement) {
+    PreferWarmNodes(view, draft_.queue, waiter.placer, waiter.info, *placement);
+    return waiter.StartOn(*std::move(placement));
+  }
   for (const Reserved& reserved : reserved_) {
     // Unless the fleet itself has enough devices free, releasing the reservation cannot help.
     int free = 0;

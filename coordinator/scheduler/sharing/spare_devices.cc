@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "coordinator/scheduler/placement/locality.h"
 #include "coordinator/scheduler/sharing/preemption/rules.h"
 
 namespace muster::scheduler {
@@ -56,6 +57,7 @@ std::optional<Placement> FindWider(Draft& draft, const Demands& demands, const R
       const bool is_faster = option.speed * shape.gpus >= gain * slowest * job.shape->gpus;
       return is_allowed && is_faster ? placer.Place(draft.view, option) : std::nullopt;
     });
+    if (wider) PreferWarmNodes(draft.view, draft.queue, placer, job.info, *wider);
   }
   draft.Charge(job, job.start.placement, 1);
   return wider;
@@ -129,6 +131,7 @@ void MoveGroup(Draft& draft, Demands& demands, const MoverGroup& group, Demand& 
     });
     waiter.quota.Hold(job.info, job.classes, 1);
     if (placement && draft.IsDue(ProtectedUntil(job, draft.policy) + draft.policy.min_run)) {
+      PreferWarmNodes(draft.view, draft.queue, demand.placer, job.info, *placement);
       draft.Preempt(job, {waiter.StartOn(*std::move(placement)),
                           {{job.info.job_id, sequence, PreemptionReason::kMove}}});
     } else {

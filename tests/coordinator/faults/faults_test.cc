@@ -6,6 +6,7 @@
 #include <iostream>
 #include <list>
 
+#include "common/files/digest.h"
 #include "common/rpc/time.h"
 #include "tests/coordinator/faults/judged_store.h"
 #include "tests/coordinator/nodes.h"
@@ -30,7 +31,7 @@ class World {
     options_.policy.min_run = absl::Seconds(2);
     options_.policy.turn = absl::Seconds(4);
     options_.policy.queues["small"].total = {.guaranteed = 2, .max = kQueueMaximum};
-    for (int i = 0, count = 2 + truth_.Below(3); i < count; ++i) {
+    for (int i = 0, count = 2 + truth_.Below(4); i < count; ++i) {
       const std::vector gpus(2, i == 0 || truth_.OneIn(2) ? kA100 : kT4);
       machines_.push_back({ModelNode(MakeNode(absl::StrCat("n", i), gpus), truth_)});
     }
@@ -53,6 +54,8 @@ class World {
         ++tally[std::string(Name(OutcomeOf(attempt)))];
     }
     tally["readopted"] += readoptions_;
+    tally["found dead"] += early_losses_;
+    for (const Machine& machine : machines_) tally["prefetched"] += machine.node.prefetches();
     return truth_.violation;
   }
 
@@ -67,6 +70,8 @@ class World {
     absl::Time cut_off_until;
     absl::Duration silence;  // Since its last report came, while the coordinator ran.
     bool is_overdue = false;
+    // Once the coordinator has seen its connection close with no notice: how far its gangs were.
+    std::optional<std::map<std::string, int>> steps_at_closing;
   };
 
   // It keeps its order, but each end learns by itself that the other has gone.
@@ -78,6 +83,7 @@ class World {
     bool is_accepted = false;
     bool is_closed = false;  // By the coordinator, or with it.
     absl::Time delayed_until;
+    bool has_notice = false;  // Its agent has said that it restarts.
   };
 
   void Trace(std::string_view who, std::string_view verb, const google::protobuf::Message& what) {
@@ -98,6 +104,7 @@ class World {
       for (Machine& each : machines_) each.cut_off_until = Soon(20) + kNodeTimeout;
     } else if (dice < 9) {
       if (dice < 7) machine.node.Reboot();
+      if (dice == 8) GiveNotice(machine);
       ++machine.incarnation;
       machine.session = 0;
       machine.agent_away_until = Soon(12);
@@ -111,7 +118,15 @@ class World {
     }
   }
 
+  void GiveNotice(const Machine& machine) {
+    const auto stream = std::ranges::find(streams_, machine.session, &Stream::session);
+    if (stream == streams_.end()) return;
+    stream->up.emplace_back(machine.node.Report()).set_is_restarting(true);
+    stream->has_notice = true;
+  }
+
   void Crash() {
+    for (Machine& machine : machines_) machine.steps_at_closing.reset();
     cluster_.reset();
     for (Stream& stream : streams_) stream.is_closed = true;
   }
@@ -192,6 +207,7 @@ class World {
         stream.is_accepted = cluster_->Connect(name, session, report, now_).ok();
         stream.is_closed = !stream.is_accepted;
         if (stream.is_accepted) accepted_[name] = session;
+        if (stream.is_accepted) machine.steps_at_closing.reset();
       }
       if (accepted_[name] == session && !stream.is_closed &&
           cluster_->nodes().At(name).is_connected()) {
@@ -199,7 +215,11 @@ class World {
       }
     }
     if (machine.session == stream.session || truth_.OneIn(2)) return;
-    cluster_->nodes().Disconnect(name, stream.session);
+    if (!stream.is_closed && !stream.has_notice && accepted_[name] == stream.session) {
+      machine.steps_at_closing.emplace();
+      for (const auto& [id, gang] : truth_.gangs) (*machine.steps_at_closing)[id] = gang.step;
+    }
+    cluster_->nodes().Disconnect(name, stream.session, now_);
     stream.is_closed = true;
   }
 
@@ -231,6 +251,10 @@ class World {
     if (truth_.OneIn(2)) spec.set_queue("small");
     if (truth_.OneIn(8)) *spec.mutable_time_limit() = ToProto(absl::Seconds(6));
     if (spec.resources().gpus() > 1 && truth_.OneIn(3)) spec.mutable_resources()->set_min_gpus(1);
+    if (list > 0 && spec.resources().gpus() == 2 && spec.resources().min_gpus() == 0) {
+      spec.mutable_resources()->set_nodes(2);
+    }
+    spec.mutable_workdir()->set_tree(DigestOf(absl::StrCat(truth_.Below(6))));
     truth_.steps[job.id()] = 2 + truth_.Below(20);
     cluster_->Submit(job, now_);
     return job.id();
@@ -250,8 +274,33 @@ class World {
           stored->second.attempts_size() == job.attempts_size()) {
         ++readoptions_;
       }
+      if (stored != store_.jobs().end() && IsRunning(stored->second)) {
+        const AttemptRecord& before = LastAttempt(stored->second);
+        JudgeEarlyLosses(before, job.attempts(stored->second.attempts_size() - 1));
+      }
     }
     store_.Commit(effects);
+  }
+
+  // Of the nodes that an attempt gives up before their timeouts.
+  void JudgeEarlyLosses(const AttemptRecord& before, const AttemptRecord& after) {
+    for (int i = 0; i < after.parts_size(); ++i) {
+      const Machine& machine = machines_[NodeOf(after, i).back() - '0'];
+      if (before.parts(i).abandoned() || !after.parts(i).abandoned() || machine.is_overdue)
+        continue;
+      // It may have come back within the step.
+      if (machine.silence == absl::ZeroDuration()) continue;
+      ++early_losses_;
+      const Gang& gang = truth_.gangs.at(after.id());
+      truth_.Require(gang.is_broken, "a gang that could go on keeps its nodes for their timeout");
+      truth_.Require(after.parts_size() > 2 || !gang.running.contains(i),
+                     "a node whose ranks run is not dead");
+      truth_.Require(machine.steps_at_closing.has_value(),
+                     "a node that is silent, or said that it restarts, gets its timeout");
+      if (!machine.steps_at_closing || !gang.reports_steps()) continue;
+      truth_.Require(gang.step <= machine.steps_at_closing->at(after.id()) + 3,
+                     "a node whose ranks outlived its agent gets its timeout");
+    }
   }
 
   void Send(const Effects& effects) {
@@ -271,7 +320,9 @@ class World {
       truth_.Require(store_.jobs().contains(id), "no acknowledged job is lost");
     }
     return std::ranges::all_of(store_.jobs(), [](auto& job) { return IsFinal(job.second); }) &&
-           std::ranges::all_of(machines_, [](auto& each) { return each.node.parts().empty(); });
+           std::ranges::all_of(machines_, [](const Machine& each) {
+             return each.node.parts().empty() && each.node.hints().empty();
+           });
   }
 
   Truth truth_;
@@ -289,6 +340,7 @@ class World {
   std::map<std::string, bool> is_lost_;
   std::vector<std::string> acknowledged_;
   int readoptions_ = 0;
+  int early_losses_ = 0;
   std::ostream* trace_ = nullptr;
 };
 
@@ -307,7 +359,7 @@ TEST(Faults, BreakNoRule) {
   }
   // Or the histories are too calm to prove anything.
   for (const char* event : {"succeeded", "failed", "stopped", "interrupted", "preempted", "moved",
-                            "overflowed", "readopted"}) {
+                            "overflowed", "readopted", "found dead", "prefetched"}) {
     EXPECT_GT(tally[event], kSeeds / 50) << event;
   }
 }

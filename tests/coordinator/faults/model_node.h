@@ -25,6 +25,8 @@ struct Gang {
   std::set<int> finished;
   bool is_broken = false;  // Some of its ranks ended before the last step.
   bool has_crashed = false;
+
+  bool reports_steps() const { return last_step % 3 > 0; }
 };
 
 // Where a node's part of a snapshot came from.
@@ -83,6 +85,8 @@ class ModelNode {
 
   const v1::Node& description() const { return description_; }
   const std::map<std::string, Part>& parts() const { return parts_; }
+  const std::set<std::string>& hints() const { return hints_; }
+  int prefetches() const { return prefetches_; }
 
   v1::SyncRequest Report() const {
     v1::SyncRequest request;
@@ -90,10 +94,14 @@ class ModelNode {
       v1::AttemptReport& report = *request.add_attempts() = part.report;
       if (part.call) *report.add_checkpoints()->mutable_announcement() = *part.call;
     }
+    for (const std::string& tree : cached_) {
+      (*request.mutable_cached()->mutable_size_bytes())[tree] = int64_t{1} << 30;
+    }
     return request;
   }
 
   void Hear(const v1::SyncResponse& message) {
+    hints_ = {message.prefetch_trees().begin(), message.prefetch_trees().end()};
     const auto& told = message.assignments();
     for (auto part = parts_.begin(); part != parts_.end();) {
       if (std::ranges::count(told, part->first, &v1::Assignment::attempt_id) > 0) {
@@ -121,6 +129,9 @@ class ModelNode {
 
   // Ranks go on without their agent, but nothing else does.
   void Work(bool has_agent) {
+    if (has_agent && !hints_.empty() && truth_.OneIn(2)) {
+      prefetches_ += cached_.insert(*hints_.begin()).second ? 1 : 0;
+    }
     for (auto& [id, part] : parts_) {
       if (truth_.OneIn(5)) continue;
       if (has_agent) ServeSnapshot(part);
@@ -154,6 +165,7 @@ class ModelNode {
               .saved_step = step,
               .last_step = truth_.steps.at(told.job_id())};
     }
+    cached_.insert(told.spec().workdir().tree());
     gang.prepared.insert(told.node_index());
     part.called_step = gang.step;
     part.report.set_phase(v1::ATTEMPT_PHASE_PREPARED);
@@ -176,6 +188,7 @@ class ModelNode {
     const v1::Assignment& told = part.assignment;
     Gang& gang = GangOf(part);
     const bool is_first = told.node_index() == 0;
+    if (gang.reports_steps()) part.report.mutable_progress()->set_step(gang.step);
     if (gang.step >= gang.last_step) {
       gang.finished.insert(told.node_index());
       End(part);
@@ -184,6 +197,7 @@ class ModelNode {
       part.report.set_signalled(true);
       End(part);
     } else if (gang.is_broken) {
+      part.report.set_has_lost_peer(true);
       Fail(part, /*interrupted=*/false);
     } else if (!truth_.is_calm && truth_.OneIn(60)) {
       gang.has_crashed = true;
@@ -251,6 +265,9 @@ class ModelNode {
   v1::Node description_;
   Truth& truth_;
   std::map<std::string, Part> parts_;  // By attempt id. They are on the node's disk.
+  std::set<std::string> cached_;
+  std::set<std::string> hints_;
+  int prefetches_ = 0;
 };
 
 }  // namespace muster::faults
