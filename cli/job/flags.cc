@@ -3,6 +3,7 @@
 #include "absl/strings/str_split.h"
 #include "common/text/variables.h"
 #include "coordinator/core/spec/validate.h"
+#include "absl/strings/match.h"
 
 namespace muster::cli {
 namespace {
@@ -68,6 +69,7 @@ std::vector<Parameter> FieldFlags(JobArguments& job, std::vector<Parameter> own)
             "Where it saves: in the workdir, or on a shared disk", Completion::kFiles),
       field("--resume-command", "LINE", "resume_command",
             "What to run instead, once it has saved something"),
+      field("--outputs-to", "s3://BUCKET/PREFIX", "outputs_to", "Deliver its results there"),
       field("--secret", "NAME", "secrets.+", "Give the ranks this secret; may be repeated",
             Completion::kSecrets),
       field("--after", "JOB", "after.+", "Start once this has succeeded; may be repeated",
@@ -92,10 +94,18 @@ std::vector<Parameter> FieldFlags(JobArguments& job, std::vector<Parameter> own)
 }
 
 std::vector<Parameter> NewJobFlags(JobArguments& job, std::vector<Parameter> own) {
+  const auto add_input = [&job](Text text) {
+    // In a job file, a relative path would start at that file's folder.
+    const bool stays = text.empty() || text.starts_with('~') || absl::StrContains(text, "://");
+    return AddOverride(job, "--input", {"inputs", "+"}, stays ? text : fs::absolute(text).native());
+  };
+  const Parameter input = {"--input", "PATH|s3://BUCKET/PREFIX",
+                           "Large data that it reads; may be repeated", add_input,
+                           Completion::kFiles};
   for (Parameter added : {PathValue("JOB.yaml", "", job.file,
                                     "A job file, which the flags override; `-` is standard input"),
                           PathValue("--workdir", "DIR", job.workdir,
-                                    "The folder to send along (default: this one)")}) {
+                                    "The folder to send along (default: this one)"), input}) {
     own.emplace_back(std::move(added)).scope = Parameter::Scope::kJob;
   }
   return FieldFlags(job, std::move(own));

@@ -15,6 +15,7 @@
 #include "common/text/variables.h"
 #include "common/training/data_format.h"
 #include "coordinator/core/spec/sweep.h"
+#include "common/jobs/bucket_url.h"
 
 namespace muster::cli {
 namespace {
@@ -44,8 +45,8 @@ fs::path FirstOfType(fs::file_type type, const std::vector<fs::path>& places) {
   return {};
 }
 
-bool IsMounted(const std::string& path, const v1::JobSpec& spec) {
-  return std::ranges::any_of(
+bool IsOnNodes(const std::string& path, const v1::JobSpec& spec) {
+  return UrlInInputs(spec, path) || std::ranges::any_of(
       spec.mounts(), [&](const std::string& mount) { return PathWithin(path, mount).has_value(); });
 }
 
@@ -101,6 +102,14 @@ std::string ExpandedHere(std::string_view value) {
   return expanded;
 }
 
+// So that the check does not look on this machine for what is in a bucket.
+v1::TrainerSpec WithUrls(const v1::JobSpec& spec) {
+  v1::TrainerSpec trainer = spec.trainer();
+  if (const auto url = UrlInInputs(spec, trainer.data())) trainer.set_data(*url);
+  if (const auto url = UrlInInputs(spec, trainer.model())) trainer.set_model(*url);
+  return trainer;
+}
+
 // With the token that the ranks will have, as nearly as this machine can tell.
 absl::StatusOr<nlohmann::json> Check(const v1::JobSpec& spec, Runs runs) {
   Environment environment = CurrentEnvironment();
@@ -115,12 +124,12 @@ absl::StatusOr<nlohmann::json> Check(const v1::JobSpec& spec, Runs runs) {
   if (runs == Runs::kOnCluster && !has_secret && !spec.env().contains("HF_TOKEN")) {
     environment["HF_HUB_DISABLE_IMPLICIT_TOKEN"] = "1";
   }
-  ASSIGN_OR_RETURN(ProgramResult result, RunPreflight(spec.trainer(), environment));
+  ASSIGN_OR_RETURN(ProgramResult result, RunPreflight(WithUrls(spec), environment));
   if (has_secret && !environment.contains("HF_TOKEN") &&
       nlohmann::json::parse(result.output, nullptr, false).contains("needs_token")) {
     Say("the hub does not show the model to this machine, which lacks the job's HF_TOKEN");
     environment["HF_HUB_OFFLINE"] = "1";
-    ASSIGN_OR_RETURN(result, RunPreflight(spec.trainer(), environment));
+    ASSIGN_OR_RETURN(result, RunPreflight(WithUrls(spec), environment));
   }
   if (result.exit_code == 0) return nlohmann::json::parse(result.output);
   const std::string_view why =
@@ -136,7 +145,7 @@ absl::Status FindTrainerFiles(const fs::path& folder, JobInput& input) {
   JobFiles& files = input.files;
   v1::TrainerSpec& trainer = *input.spec.mutable_trainer();
   ASSIGN_OR_RETURN(const std::vector<LocatedInput> inputs, LocateInputs(files));
-  if (const std::string& data = trainer.data(); !IsMounted(data, input.spec)) {
+  if (const std::string& data = trainer.data(); !IsOnNodes(data, input.spec)) {
     files.trainer_data = FirstOfType(fs::file_type::regular, PlacesOf(data, files, inputs, folder));
     std::error_code ignored;
     const bool may_be_on_nodes = data.starts_with('/') && !fs::exists(data, ignored);
@@ -153,7 +162,7 @@ absl::Status FindTrainerFiles(const fs::path& folder, JobInput& input) {
     RETURN_IF_ERROR(CheckIsUtf8(files.trainer_data));
   }
   for (std::string* model : ModelsOf(input.spec)) {
-    if (*model == "tiny" || IsMounted(*model, input.spec)) continue;
+    if (*model == "tiny" || IsOnNodes(*model, input.spec)) continue;
     const fs::path found =
         FirstOfType(fs::file_type::directory, PlacesOf(*model, files, inputs, folder));
     RETURN_IF_ERROR(CheckIsUtf8(found));

@@ -22,17 +22,17 @@ inline std::optional<std::string> ProblemWithUrl(std::string_view field, std::st
   }
   std::string_view fix = "mount it on the nodes, and give the absolute path that it has there";
   if (field == "outputs") {
-    fix = "save in the workdir and use `muster fetch`, or have the command upload the results";
+    fix = "save in the workdir, and use `muster fetch` or `outputs_to: s3://BUCKET/PREFIX`";
   } else if (field == "checkpoint_dir") {
     fix =
         "give a folder in the workdir, which Muster stores, or one on a disk that the nodes share";
   } else if (field == "inputs") {
-    fix = "download it and give its path, or have `setup` or the command download it";
+    fix = "give s3://BUCKET/PREFIX, or download it and give its path";
   } else if (field == "workdir") {
     fix = "clone or download it, and give that folder";
   }
   return absl::StrCat("has a URL (", scheme,
-                      "://...) where a path belongs, and Muster neither reads nor writes URLs; ",
+                      "://...) where a path belongs; ",
                       fix);
 }
 

@@ -94,6 +94,12 @@ Tree LaidOut(Tree folder, int depth = 0) {
   return shown;
 }
 
+// Its files are the same results before, during and after an export, even one that fails.
+bool HasSucceeded(const JobRecord& job) {
+  return job.state() == records::JOB_STATE_SUCCEEDED ||
+         (!job.attempts().empty() && LastAttempt(job).has_export_record());
+}
+
 class Viewer {
  public:
   Viewer(const JobRecord& job, bool all, const BlobStore& blobs)
@@ -124,7 +130,7 @@ class Viewer {
   // A job may write to a checkpoint's path again without announcing it. If the job then succeeds,
   // that is its result; else it may be torn, and is set beside the committed one.
   absl::Status PutCommittedBack(Tree& folder) const {
-    const bool has_succeeded = job_.state() == records::JOB_STATE_SUCCEEDED;
+    const bool has_succeeded = HasSucceeded(job_);
     const std::string home = job_folder::CheckpointsOf(job_.spec());
     std::set<std::string> seen;
     for (const v1::Checkpoint& checkpoint : job_.checkpoints().committed() | std::views::reverse) {
@@ -172,7 +178,7 @@ class Viewer {
   }
 
   Tree Show(Tree folder) const {
-    if (!all_ && job_.state() == records::JOB_STATE_SUCCEEDED) {
+    if (!all_ && HasSucceeded(job_)) {
       EraseUnder(folder, job_folder::kAutosave);
     }
     if (!all_ && !job_.spec().outputs().empty()) Select(folder);

@@ -46,14 +46,31 @@ absl::StatusOr<AfterFiles::Files> AfterFiles::Gather(const v1::JobSpec& spec) co
 }
 
 absl::StatusOr<std::shared_ptr<const AfterFiles::Files>> AfterFiles::Of(const JobRecord& job) {
-  const std::string key = DigestOf(absl::StrJoin(job.spec().after(), " "));
+  return Remembered(DigestOf(absl::StrJoin(job.spec().after(), " ")),
+                    [&] { return Gather(job.spec()); });
+}
+
+absl::StatusOr<std::shared_ptr<const AfterFiles::Files>> AfterFiles::ResultsOf(
+    std::string_view job_id) {
+  return Remembered(std::string(job_id), [&]() -> absl::StatusOr<Files> {
+    ASSIGN_OR_RETURN(const JobRecord job,
+                     engine_.Read([&](EngineState& state) { return state.FindJob(job_id); }));
+    ASSIGN_OR_RETURN(const Tree tree, FilesOf(job, {}, blobs_));
+    Files files;
+    AddListing(".", tree, files);
+    return files;
+  });
+}
+
+absl::StatusOr<std::shared_ptr<const AfterFiles::Files>> AfterFiles::Remembered(
+    const std::string& key, absl::FunctionRef<absl::StatusOr<Files>()> gather) {
   int64_t generation = 0;
   {
     const absl::MutexLock lock(mutex_);
     if (std::shared_ptr<const Files> known = known_.Find(key)) return known;
     generation = generation_;
   }
-  ASSIGN_OR_RETURN(Files gathered, Gather(job.spec()));
+  ASSIGN_OR_RETURN(Files gathered, gather());
   auto files = std::make_shared<const Files>(std::move(gathered));
   const absl::MutexLock lock(mutex_);
   if (generation == generation_) known_.Keep(key, files);

@@ -1,10 +1,11 @@
-// The files that a job gets from those in its `after`. Thread-safe.
+// The files that a job gets from those in its `after`, and those that it exports. Thread-safe.
 #pragma once
 
 #include <memory>
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "coordinator/blobs/blob_store.h"
 #include "coordinator/engine/engine.h"
 #include "coordinator/engine/recently_used.h"
@@ -28,11 +29,15 @@ class AfterFiles {
 
   // The jobs of a sweep share one answer.
   absl::StatusOr<std::shared_ptr<const Files>> Of(const JobRecord& job);
+  // One listing, of what `muster fetch` would bring of a job whose export has begun.
+  absl::StatusOr<std::shared_ptr<const Files>> ResultsOf(std::string_view job_id);
   // For when an ended job's files have changed, as by a late delivery or a restore.
   void Forget();
 
  private:
   absl::StatusOr<Files> Gather(const v1::JobSpec& spec) const;
+  absl::StatusOr<std::shared_ptr<const Files>> Remembered(
+      const std::string& key, absl::FunctionRef<absl::StatusOr<Files>()> gather);
 
   Engine& engine_;
   const BlobStore& blobs_;

@@ -124,6 +124,7 @@ void HidePrivateParts(const Credential& caller, const JobRecord& record, v1::Job
   const bool is_public = StateOf(job) == JobState::kPending && !HasPrivateNeeds(record.spec());
   if (!is_public && !job.state_reason().empty()) job.set_state_reason(hidden);
   job.clear_checkpoint();
+  job.clear_delivered_to();
   for (v1::TimelineEvent& event : *job.mutable_timeline()) event.set_description(event.kind());
   for (v1::Attempt& attempt : *job.mutable_attempts()) {
     if (attempt.has_root_cause()) hide_cause(*attempt.mutable_root_cause());

@@ -11,6 +11,7 @@
 #include "coordinator/core/nodes/joining.h"
 #include "coordinator/services/services.h"
 #include "muster/v1/agent_service.grpc.pb.h"
+#include "coordinator/core/jobs/buckets.h"
 
 namespace muster {
 namespace {
@@ -161,7 +162,7 @@ class AgentService final
     if (!part.ok()) return ToGrpc(part.status());
     response->set_sealing_key(backend_.vault.KeyOfAttempt(request->attempt_id()));
     if (request->only_key()) return grpc::Status::OK;
-    return ToGrpc(WithDiskFull(Supply(part->job_id, *response)));
+    return ToGrpc(WithDiskFull(Supply(part->job_id, request->for_export(), *response)));
   }
 
   grpc::Status DeliverFiles(grpc::ServerContext* call, const v1::DeliverFilesRequest* request,
@@ -241,7 +242,7 @@ class AgentService final
                     "the job's secrets were deleted when its owner was removed");
   }
 
-  absl::Status Supply(const std::string& job_id, v1::GetSuppliesResponse& supplies) const {
+  absl::Status Supply(const std::string& job_id, bool for_export, v1::GetSuppliesResponse& supplies) const {
     ASSIGN_OR_RETURN(const JobRecord job, backend_.FindJob(job_id));
     if (!job.spec().secrets().empty()) RETURN_IF_ERROR(CheckOwnerIsStillThere(job));
     for (const std::string& name : job.spec().secrets()) {
@@ -250,9 +251,14 @@ class AgentService final
                          return RevealSecret(state.store, backend_.vault, job.owner(), name);
                        }));
     }
-    ASSIGN_OR_RETURN(const auto earlier, backend_.after_files.Of(job));
-    for (const AfterFiles::Listing& listing : earlier->listings) {
-      (*supplies.mutable_after_trees())[listing.folder] = listing.digest;
+    if (for_export && !IsExporting(LastAttempt(job))) {
+      return InvalidRequest("the job's results are not being exported");
+    }
+    AfterFiles& files = backend_.after_files;
+    ASSIGN_OR_RETURN(const auto given, for_export ? files.ResultsOf(job_id) : files.Of(job));
+    for (const AfterFiles::Listing& listing : given->listings) {
+      (for_export ? *supplies.mutable_results_tree()
+                  : (*supplies.mutable_after_trees())[listing.folder]) = listing.digest;
       backend_.blobs.claims().AddForClient({listing.digest});
       ASSIGN_OR_RETURN(const BlobPlace::Found found, backend_.blobs.Touch({&listing.digest, 1}));
       if (found.front()) continue;

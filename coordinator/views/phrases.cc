@@ -140,6 +140,7 @@ std::string DescribeEnding(const v1::Job& job) {
   std::string text = absl::StrCat(Title(job), " ", job.state());
   if (!job.attempts().empty()) text += " after " + RunTime(job, FromProto(job.end_time()));
   if (!job.state_reason().empty()) text += ": " + job.state_reason();
+  if (!job.delivered_to().empty()) text += "; its results are in " + job.delivered_to();
   return text;
 }
 

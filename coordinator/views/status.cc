@@ -150,6 +150,7 @@ v1::Printout JobStatus(const v1::Job& job, const v1::Audience& audience, absl::T
   add("metrics", {absl::StrJoin(std::map<std::string, double>(metrics.begin(), metrics.end()), ", ",
                                 absl::PairFormatter(" "))});
   add("checkpoint", {job.checkpoint()});
+  add("results", {job.delivered_to()});
   if (job.collected()) {
     add("collected",
         {"its logs, metrics and files have been deleted for their age or by `muster rm`"});

@@ -7,6 +7,7 @@
 #include "common/files/workdir/credentials.h"
 #include "common/files/workdir/digest_cache.h"
 #include "common/files/workdir/left_out.h"
+#include "common/jobs/bucket_url.h"
 #include "common/status/macros.h"
 #include "common/text/printable.h"
 
@@ -269,6 +270,13 @@ absl::Status HashAndUpload(const Transfer& transfer, std::vector<Bundle>& bundle
   return digests.status();
 }
 
+absl::Status AddBucketInput(const std::string& text, v1::JobSpec& spec) {
+  const absl::StatusOr<BucketUrl> url = ParseBucketUrl(text);
+  if (!url.ok()) return absl::InvalidArgumentError(absl::StrCat("an input ", url.status().message()));
+  if (std::ranges::count(spec.inputs(), text, &v1::Input::url) == 0) *spec.add_inputs() = InputAt(*url);
+  return absl::OkStatus();
+}
+
 absl::Status Attach(const Transfer& transfer, const JobFiles& files, v1::JobSpec& spec,
                     const AttachOptions& options) {
   ASSIGN_OR_RETURN(const std::vector<LocatedInput> inputs, LocateInputs(files));
@@ -282,7 +290,11 @@ absl::Status Attach(const Transfer& transfer, const JobFiles& files, v1::JobSpec
     bundles.push_back(
         {Resolved(files.workdir), std::move(workdir), spec.mutable_workdir()->mutable_tree()});
   }
-  if (!inputs.empty()) spec.clear_inputs();
+  if (!inputs.empty()) {
+    const auto is_local = [](const v1::Input& input) { return input.url().empty(); };
+    auto& given = *spec.mutable_inputs();
+    given.erase(std::remove_if(given.begin(), given.end(), is_local), given.end());
+  }
   for (const LocatedInput& input : inputs) {
     ASSIGN_OR_RETURN(const v1::DescribeStorageResponse storage, transfer.SharedStorage());
     if (const std::string source = SharedPath(input, storage); !source.empty()) {
@@ -323,8 +335,13 @@ absl::StatusOr<std::vector<LocatedInput>> LocateInputs(const JobFiles& files) {
 absl::Status AttachFiles(const Client& client, const JobFiles& files, v1::JobSpec& spec,
                          const AttachOptions& options) {
   v1::JobSpec attached = spec;
+  JobFiles local = files;
+  std::erase_if(local.inputs, [](const fs::path& path) { return IsBucketUrl(path.native()); });
+  for (const fs::path& path : files.inputs) {
+    if (IsBucketUrl(path.native())) RETURN_IF_ERROR(AddBucketInput(path.native(), attached));
+  }
   RETURN_IF_ERROR(client.WithTransfer(
-      [&](const Transfer& transfer) { return Attach(transfer, files, attached, options); },
+      [&](const Transfer& transfer) { return Attach(transfer, local, attached, options); },
       {.on_progress = options.on_progress}));
   spec = std::move(attached);
   return absl::OkStatus();

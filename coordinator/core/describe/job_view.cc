@@ -7,6 +7,7 @@
 #include "coordinator/core/describe/missing_files.h"
 #include "coordinator/core/describe/timeline.h"
 #include "coordinator/core/jobs/accounting.h"
+#include "coordinator/core/jobs/buckets.h"
 
 namespace muster {
 namespace {
@@ -44,6 +45,10 @@ v1::Attempt ViewAttempt(const AttemptRecord& attempt, int number) {
 // Empty unless the job waits for a node that was lost with its results.
 std::string AwaitedFiles(const AttemptRecord& attempt) {
   for (int i = 0; i < attempt.parts_size(); ++i) {
+    if (attempt.parts(i).lost() && IsLastExporter(attempt, i)) {
+      return absl::StrCat("waiting for node ", NodeOf(attempt, i),
+                          ", which was lost before the job's results were delivered");
+    }
     if (!attempt.parts(i).lost() || Reached(attempt.parts(i), v1::ATTEMPT_PHASE_SAVED)) continue;
     return absl::StrCat("waiting for node ", NodeOf(attempt, i),
                         ", which was lost before the job's files were stored");
@@ -86,6 +91,7 @@ v1::Job JobViewer::View(const JobRecord& job) {
   *view.mutable_spec()->mutable_grace() = ToProto(GraceOf(job.spec()));
   view.set_owner(job.owner());
   view.set_collected(job.collected());
+  view.set_delivered_to(DeliveredTo(job));
   if (job.has_sweep()) *view.mutable_sweep() = job.sweep();
   *view.mutable_submit_time() = job.submit_time();
   if (job.has_progress()) *view.mutable_progress() = job.progress();

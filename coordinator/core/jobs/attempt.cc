@@ -14,6 +14,8 @@
 #include "coordinator/core/jobs/verdict.h"
 #include "coordinator/core/scheduling/software.h"
 #include "coordinator/core/spec/keys.h"
+#include "common/jobs/bucket_url.h"
+#include "coordinator/core/jobs/buckets.h"
 
 namespace muster {
 namespace {
@@ -193,7 +195,7 @@ void BeginAttempt(JobRecord& job, v1::Placement placement,
   // With the epoch in it, a store that was set back in time cannot repeat an id.
   attempt.set_id(absl::StrCat(job.id(), ".", job.attempts_size(), ".", absl::Hex(epoch)));
   for (int i = 0; i < placement.nodes_size(); ++i) attempt.add_parts();
-  attempt.set_started(placement.nodes_size() == 1 && !AwaitsPythonCheck(job.spec()));
+  attempt.set_started(placement.nodes_size() == 1 && !AwaitsPythonCheck(job.spec()) && !HasBucketInputs(job.spec()));
   *attempt.mutable_placement() = std::move(placement);
   *attempt.mutable_start_time() = ToProto(now);
   HandFolderOn(job);
@@ -239,6 +241,7 @@ v1::Assignment AssignmentFor(const JobRecord& job, int node_index) {
   assignment.mutable_wanted_checkpoints()->Assign(wanted.begin(), wanted.end());
   assignment.set_stored_tree(attempt.parts(node_index).folder_tree());
   *assignment.mutable_submit_time() = job.submit_time();
+  AddBucketOrders(job, node_index, assignment);
   return assignment;
 }
 
@@ -276,6 +279,11 @@ JobChange ApplyReport(JobRecord& job, int node_index, const v1::AttemptReport& r
     shared_change |= ApplyPhase(attempt, node_index, report, now);
     own_change = true;
   }
+  if (const std::optional<v1::RootCause> cause = TakeInputVersions(job, node_index, report)) {
+    KillFor(attempt, *cause, now);
+    shared_change = true;
+  }
+  shared_change |= TakeExportReport(attempt, node_index, report);
   shared_change |= StartIfPrepared(attempt, now);
   if (shared_change || (own_change && !HoldsDevices(job))) return JobChange::kAssignments;
   return own_change ? JobChange::kRecord : JobChange::kNone;

@@ -5,6 +5,7 @@
 #include "common/rpc/time.h"
 #include "coordinator/core/jobs/diagnosis.h"
 #include "coordinator/core/jobs/job_folder.h"
+#include "coordinator/core/jobs/buckets.h"
 
 namespace muster {
 namespace {
@@ -69,6 +70,20 @@ int ExplainEnd(JobRecord& job) {
   return std::max(attempt.failure().exit_code(), 1);
 }
 
+// No attempt follows a failed export, since it would only do the same work again.
+void EndAfterSuccess(JobRecord& job, absl::Time now) {
+  AttemptRecord& attempt = LastAttempt(job);
+  attempt.clear_root_cause();  // It finished before the signal for its time limit came.
+  const std::optional<v1::RootCause> cause = FailureOfExport(job);
+  if (!cause) return EndJob(job, records::JOB_STATE_SUCCEEDED, 0, "", now);
+  const bool was_stopped = job.stop_requested();
+  attempt.set_outcome(was_stopped ? records::OUTCOME_STOPPED : records::OUTCOME_FAILED);
+  attempt.set_reason(cause->message());
+  *attempt.mutable_root_cause() = *cause;
+  EndJob(job, was_stopped ? records::JOB_STATE_STOPPED : records::JOB_STATE_FAILED, 1,
+         attempt.reason(), now);
+}
+
 }  // namespace
 
 void EndJob(JobRecord& job, records::JobState state, int exit_code, const std::string& reason,
@@ -123,7 +138,7 @@ bool MayTryAgain(const JobRecord& job) {
       DecideOutcome(job) == records::OUTCOME_FAILED) {
     ++failures;
   }
-  return !job.stop_requested() && !job.timed_out() && failures <= job.spec().restarts() &&
+  return !job.stop_requested() && !job.timed_out() && !job.input_changed() && failures <= job.spec().restarts() &&
          job.attempts_size() < kMaxAttempts;
 }
 
@@ -142,14 +157,14 @@ bool JudgeIfComplete(JobRecord& job, CouldRun could_run, absl::Time now) {
   if (!AllReached(attempt, v1::ATTEMPT_PHASE_SAVED) || !attempt.pending_checkpoints().empty()) {
     return false;
   }
+  if (DecideOutcome(job) == records::OUTCOME_SUCCEEDED && AwaitExport(job)) return false;
   attempt.set_saved_on_signal(SavedOnSignal(job));
   KeepLastSnapshot(job, now);
   attempt.clear_resume();
   *attempt.mutable_end_time() = ToProto(now);
   attempt.set_outcome(DecideOutcome(job));
   if (attempt.outcome() == records::OUTCOME_SUCCEEDED) {
-    attempt.clear_root_cause();  // It finished before the signal for its time limit came.
-    EndJob(job, records::JOB_STATE_SUCCEEDED, 0, "", now);
+    EndAfterSuccess(job, now);
     return true;
   }
   if (attempt.outcome() == records::OUTCOME_STOPPED) {

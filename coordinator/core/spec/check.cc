@@ -21,6 +21,7 @@
 #include "common/text/printable.h"
 #include "common/text/units.h"
 #include "common/text/words.h"
+#include "common/jobs/bucket_url.h"
 
 namespace muster {
 namespace {
@@ -129,6 +130,11 @@ ValueProblem ProblemIfFailed(const absl::Status& parsed, std::string_view lead) 
   return absl::StrCat(lead, ": ", parsed.message());
 }
 
+ValueProblem ProblemWithBucketUrl(std::string_view text) {
+  const absl::Status parsed = ParseBucketUrl(text).status();
+  return parsed.ok() ? std::nullopt : ValueProblem(parsed.message());
+}
+
 ValueProblem ProblemWithFormat(const SpecKey& key, std::string_view text) {
   switch (key.rules.format()) {
     case v1::KEY_FORMAT_NAME:
@@ -160,6 +166,8 @@ ValueProblem ProblemWithFormat(const SpecKey& key, std::string_view text) {
       return ProblemWithAbsolutePath(text);
     case v1::KEY_FORMAT_RELATIVE_PATH:
       return ProblemWithRelativePath(text);
+    case v1::KEY_FORMAT_BUCKET_URL:
+      return ProblemWithBucketUrl(text);
     case v1::KEY_FORMAT_CHECKPOINT_DIR:
       if (NormalizedCheckpointDir(text)) return std::nullopt;
       return "must be a folder inside the workdir, such as `out`, or the absolute path of one on a "
@@ -200,14 +208,19 @@ ValueProblem ProblemWithCommand(const v1::Command& command) {
 }
 
 ValueProblem ProblemWithInput(const SpecKey& key, const v1::Input& input) {
+  if (!input.url().empty()) {
+    if (auto problem = ProblemWithBucketUrl(input.url())) return problem;
+  }
   for (const std::string* path : {&input.path(), &input.source()}) {
     if (auto problem = ProblemWithUrl(key.name, *path)) return problem;
   }
   if (!IsSafePath(input.path())) {
     return "must appear inside the workdir, not at " + Quoted(input.path());
   }
-  if (input.source().empty() ? !IsDigest(input.tree()) : !input.tree().empty()) {
-    return "need either a tree's digest or a source";
+  const bool is_elsewhere = !input.source().empty() || !input.url().empty();
+  if ((is_elsewhere ? !input.tree().empty() : !IsDigest(input.tree())) ||
+      (!input.source().empty() && !input.url().empty())) {
+    return "need exactly one of a tree's digest, a source and a URL";
   }
   return input.source().empty() ? std::nullopt : ProblemWithAbsolutePath(input.source());
 }

@@ -17,6 +17,7 @@
 #include "coordinator/core/spec/check.h"
 #include "coordinator/core/spec/keys.h"
 #include "coordinator/core/spec/sweep.h"
+#include "common/jobs/bucket_url.h"
 
 namespace muster {
 namespace {
@@ -249,18 +250,29 @@ void ReadSweep(const Field& block, v1::Sweep& sweep) {
   }
 }
 
-// The client resolves these paths, so the spec never holds them as they were written.
+// The client resolves these paths, so the spec never holds them as they were written. It has only
+// the inputs in buckets.
 void ReadClientPaths(const Field& value, const SpecKey& key, v1::ParseJobResponse& job) {
   const bool is_workdir = key.rules.format() == v1::KEY_FORMAT_WORKDIR;
   const Texts paths = is_workdir ? Texts{value.Text()} : ReadItems(value);
   for (const std::string& path : paths) {
+    if (!is_workdir && IsBucketUrl(path)) continue;
     if (const auto problem = ProblemWithUrl(key.name, path)) value.Fail(*problem);
   }
   if (is_workdir) return job.set_workdir(paths.front());
   if (const auto problem = ProblemWithCount(key, std::ssize(paths))) value.Fail(*problem);
   if (std::ranges::count(paths, "") > 0) value.Fail("has an empty path; remove it");
   job.mutable_spec()->clear_inputs();
-  job.mutable_inputs()->Assign(paths.begin(), paths.end());
+  job.clear_inputs();
+  for (const std::string& path : paths) {
+    if (!IsBucketUrl(path)) {
+      job.add_inputs(path);
+    } else if (const absl::StatusOr<BucketUrl> url = ParseBucketUrl(path); url.ok()) {
+      *job.mutable_spec()->add_inputs() = InputAt(*url);
+    } else {
+      value.Fail(std::string(url.status().message()));
+    }
+  }
 }
 
 void ReadByType(const Field& value, const SpecKey& key, Message& block) {

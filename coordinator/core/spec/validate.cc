@@ -12,6 +12,7 @@
 #include "coordinator/core/spec/keys.h"
 #include "coordinator/core/spec/sweep.h"
 #include "coordinator/core/spec/trainer.h"
+#include "common/jobs/bucket_url.h"
 
 namespace muster {
 namespace {
@@ -35,6 +36,7 @@ class RelationChecker {
     CheckRanks();
     CheckElasticSize();
     CheckInputs();
+    CheckBucketKeys();
     for (const std::string& name : spec_.secrets()) {
       Require(!spec_.env().contains(name), "env." + name, "is in `secrets` too; keep one");
     }
@@ -128,6 +130,22 @@ class RelationChecker {
       }
       taken.push_back(path);
     }
+  }
+
+  // Else the job would fail only once it has waited its turn.
+  void CheckBucketKeys() {
+    const auto has = [&](const char* name) {
+      return spec_.env().contains(name) || std::ranges::count(spec_.secrets(), name) > 0;
+    };
+    const bool has_id = has("AWS_ACCESS_KEY_ID");
+    const bool has_secret = has("AWS_SECRET_ACCESS_KEY");
+    constexpr std::string_view kFix =
+        "store AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY with `muster secret set`, and list both "
+        "under `secrets`";
+    Require(spec_.outputs_to().empty() || (has_id && has_secret), "outputs_to",
+            absl::StrCat("needs your keys to the bucket; ", kFix));
+    Require(!HasBucketInputs(spec_) || has_id == has_secret, "inputs",
+            absl::StrCat("has a bucket, for which the job has only half a key; ", kFix));
   }
 
   const v1::JobSpec& spec_;

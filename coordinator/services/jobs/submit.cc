@@ -18,6 +18,7 @@
 #include "coordinator/core/spec/sweep.h"
 #include "coordinator/core/spec/trainer.h"
 #include "coordinator/services/jobs/earlier_jobs.h"
+#include "common/jobs/bucket_url.h"
 
 namespace muster {
 namespace {
@@ -40,6 +41,24 @@ absl::Status CheckIsUploaded(const Backend& backend, const Credential& caller,
   for (const auto& [path, entry] : tree) {
     if (!IsUnder(path, under)) {
       return InvalidJob(absl::StrCat("the input ", Quoted(under), " holds ", Quoted(path)));
+    }
+  }
+  return absl::OkStatus();
+}
+
+// The clients check the inputs that they send themselves.
+absl::Status CheckBucketInputsHaveRoom(const Backend& backend, const v1::JobSpec& spec) {
+  if (!HasBucketInputs(spec) || spec.workdir().tree().empty()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const Tree code, backend.blobs.LoadTree(spec.workdir().tree()));
+  const SweepGrid grid(spec);
+  for (int i = 0; i < grid.size(); ++i) {
+    const SweepPoint point = grid.At(i);
+    for (const v1::Input& input : point.spec.inputs()) {
+      if (input.url().empty() || !Collides(code, input.path())) continue;
+      return InvalidJob(absl::StrCat("the input ", input.url(), " would appear as ",
+                                     Quoted(input.path()),
+                                     " in the workdir, and collide with its own; rename that one, "
+                                     "or name it in .musterignore"));
     }
   }
   return absl::OkStatus();
@@ -254,6 +273,7 @@ absl::Status SubmitJob(const Backend& backend, const grpc::ServerContext& call,
   for (const v1::Input& input : spec.inputs()) {
     RETURN_IF_ERROR(CheckIsUploaded(backend, submitter, input.tree(), input.path()));
   }
+  RETURN_IF_ERROR(CheckBucketInputsHaveRoom(backend, spec));
   AwaitAnswersAboutPaths(backend.engine, spec);
   JobRecord job;
   job.set_owner(submitter.name);

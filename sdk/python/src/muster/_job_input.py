@@ -105,8 +105,8 @@ def _refuse_url(workdir: Path) -> None:
     """The coordinator never sees this path. Path has made one slash of a URL's two."""
     if url := re.match("([A-Za-z0-9+-]{1,32}):/", str(workdir)):
         raise InvalidJob(
-            f"the workdir is a URL ({url[1]}://...) where a path belongs, and Muster neither reads "
-            "nor writes URLs; clone or download it, and give that folder"
+            f"the workdir is a URL ({url[1]}://...) where a path belongs; "
+            "clone or download it, and give that folder"
         )
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 import os
+import posixpath
 import re
 import shutil
 import string
@@ -31,6 +32,15 @@ class _HubRefusal(InvalidJob):
     """The hub might show the model to a token."""
 
 
+def url_in_inputs(spec: api.JobSpec, path: str) -> str | None:
+    """Where a path in the workdir comes from, if it lies in an input from a bucket."""
+    plain = posixpath.normpath(path)
+    for given in spec.inputs:
+        if given.url and f"{plain}/".startswith(f"{given.path}/"):
+            return given.url.removesuffix("/") + plain[len(given.path) :]
+    return None
+
+
 def check_trainer_job(spec: api.JobSpec, data: Path | None) -> None:
     """Enters the findings in the spec. `data` is the file on this machine, if it has it."""
     if any(axis.name in ("trainer.model", "trainer.revision") for axis in spec.sweep.axes):
@@ -39,13 +49,17 @@ def check_trainer_job(spec: api.JobSpec, data: Path | None) -> None:
     options = {field.name: value for field, value in given}
     if data:
         options["data"] = data
+    for name in ("data", "model"):
+        if url := url_in_inputs(spec, getattr(spec.trainer, name)):
+            options[name] = url
+    model = str(options.get("model", ""))
     env = _hub_environment(spec)
     try:
         if (program := shutil.which("muster-preflight")) and not spec.HasField("sweep"):
             _run(program, options, env, spec.trainer_findings)
         elif spec.trainer.model.startswith("/") and os.path.isdir(spec.trainer.model):
             spec.trainer_findings.model_config = _read_config(Path(spec.trainer.model))
-        elif spec.trainer.model != "tiny" and _HUB_NAME.fullmatch(spec.trainer.model):
+        elif model != "tiny" and _HUB_NAME.fullmatch(model):
             _fetch_config(spec.trainer, env, spec.trainer_findings)
     except _HubRefusal as refusal:
         if "HF_TOKEN" not in spec.secrets or "HF_TOKEN" in env:

@@ -242,7 +242,7 @@ class Client:
         request = api.PlanJobRequest(
             spec=spec, wait_for_hardware=wait_for_hardware, check_only=check_only
         )
-        known = [given for given in spec.inputs if given.tree or given.source]
+        known = [given for given in spec.inputs if given.tree or given.source or given.url]
         del request.spec.inputs[:]  # Those that are yet to be uploaded have no digest.
         request.spec.inputs.extend(known)
         return self._link.call(request, api.PlanJobResponse)

@@ -80,6 +80,12 @@ def _any_field(text: str) -> tuple[list[str], str]:
     return field_path(field), value
 
 
+def _input(text: str) -> tuple[list[str], str]:
+    # In a job file, a relative path would start at that file's folder.
+    stays = not text or text.startswith("~") or "://" in text
+    return ["inputs", "+"], utf8(text if stays else os.path.join(os.getcwd(), text))
+
+
 def _secret(text: str) -> tuple[list[str], str]:
     # What is not a name may well be a value, so it is never repeated.
     if not re.fullmatch("[A-Za-z0-9_]+", text):
@@ -116,6 +122,8 @@ NEW_JOB = [
     _override("--time-limit", "DURATION", "stop it after running this long", "time_limit"),
     _override("--checkpoint-dir", "DIR", "where it saves its checkpoints", "checkpoint_dir"),
     _override("--resume-command", "LINE", "what to run once it has saved", "resume_command"),
+    _override("--input", "PATH|s3://BUCKET/PREFIX", "large data; may be repeated", _input),
+    _override("--outputs-to", "s3://BUCKET/PREFIX", "deliver its results there", "outputs_to"),
     _override("--secret", "NAME", "give the ranks this secret; may be repeated", _secret),
     _override("--after", "JOB", "start once this has succeeded; may be repeated", "after.+"),
     _override("--env", "NAME[=VALUE]", "a variable, by default yours; may be repeated", _variable),

@@ -9,6 +9,7 @@ from pathlib import Path
 from .. import api
 from .._text import is_utf8, printable, quoted
 from ..errors import InvalidJob
+from .._preflight import url_in_inputs
 from .inputs import Input, expanded, path_within, resolved
 
 _FORMATS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl", ".csv": "csv", ".tsv": "csv"}
@@ -53,8 +54,10 @@ def find_trainer_files(
         )
 
     trainer = spec.trainer
-    data = find(trainer.data, os.path.isfile)
-    if not data and (not trainer.data.startswith("/") or os.path.isdir(trainer.data)):
+    is_in_bucket = url_in_inputs(spec, trainer.data) is not None
+    data = None if is_in_bucket else find(trainer.data, os.path.isfile)
+    may_be_on_nodes = trainer.data.startswith("/") and not os.path.isdir(trainer.data)
+    if not (data or is_in_bucket or may_be_on_nodes):
         raise missing("data", trainer.data, "file")
     if data and trainer.data_format.lower() in ("", "auto"):
         # A link may lead to a file of another name.
@@ -64,6 +67,8 @@ def find_trainer_files(
     models: list[Path] = []
 
     def locate(model: str) -> str:
+        if url_in_inputs(spec, model):
+            return model
         if model != "tiny" and (found := find(model, os.path.isdir)):
             if not is_utf8(str(found)):
                 raise InvalidJob(f"{quoted(found)} is not UTF-8; rename it")
