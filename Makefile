@@ -9,7 +9,7 @@ PREFIX ?= $(HOME)/.local
 DEPS := $(CURDIR)/.deps/$(FLAVOR)
 TREE := build/$(FLAVOR)
 PROGRAMS := muster muster-coordinator muster-agent muster-marker muster-preflight \
-	muster-simulate muster-supervisor muster-survey muster-trainer
+	muster-s3 muster-simulate muster-supervisor muster-survey muster-trainer
 
 # Recipes name their tools through IN_DEPS, so that the search for a conda tool sees the user's PATH.
 IN_DEPS := env PATH="$(DEPS)/bin:$(PATH)" CONDA_PREFIX="$(DEPS)" \

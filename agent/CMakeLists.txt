@@ -37,11 +37,11 @@ target_include_directories(muster-survey SYSTEM PRIVATE ${HWLOC_INCLUDE_DIR})
 target_link_libraries(muster-survey PUBLIC
     muster_discovery muster_hardware ${HWLOC_LIBRARY} ${CMAKE_DL_LIBS})
 
-muster_library(muster_agent_core RECURSE attempt/*.cc diagnosis/*.cc environment/*.cc storage/*.cc
-    EXCEPT ^environment/python/)
+muster_library(muster_agent_core RECURSE attempt/*.cc buckets/*.cc diagnosis/*.cc environment/*.cc storage/*.cc
+    EXCEPT "^(buckets/program|environment/python)/")
 muster_use_api(muster_agent_core)
 target_link_libraries(muster_agent_core
-    PUBLIC muster_hardware muster_hook muster_supervision
+    PUBLIC muster_buckets_proto muster_hardware muster_hook muster_supervision
     PRIVATE nlohmann_json::nlohmann_json re2::re2)
 
 add_executable(muster-agent)
@@ -49,4 +49,10 @@ muster_sources(muster-agent *.cc uplink/*.cc)
 muster_use_api(muster-agent)
 target_link_libraries(muster-agent PUBLIC muster_agent_core muster_json_logs)
 
-install(TARGETS muster-agent muster-supervisor muster-survey)
+# Apart from the agent, which would else carry the AWS SDK and use it with its own rights.
+add_executable(muster-s3)
+muster_sources(muster-s3 buckets/program/*.cc)
+target_link_libraries(muster-s3 PRIVATE
+    muster_base muster_buckets_proto muster_s3 absl::random_random absl::synchronization)
+
+install(TARGETS muster-agent muster-s3 muster-supervisor muster-survey)

@@ -38,6 +38,13 @@ foreach(name backup dashboard users)
   set_target_properties(${library} PROPERTIES UNITY_BUILD ON)
 endforeach()
 
+# For muster-s3 too, which has no use for gRPC.
+add_library(muster_buckets_proto STATIC muster/store/v1/buckets.proto)
+protobuf_generate(TARGET muster_buckets_proto IMPORT_DIRS . PROTOC_OUT_DIR ${generated})
+target_include_directories(muster_buckets_proto SYSTEM PUBLIC ${generated})
+target_compile_options(muster_buckets_proto PRIVATE -w)
+target_link_libraries(muster_buckets_proto PUBLIC protobuf::libprotobuf)
+
 # An object library: nothing refers to it, so a linker would drop it from an archive.
 add_library(muster_health_descriptor OBJECT grpc/health/v1/health.proto)
 protobuf_generate(TARGET muster_health_descriptor IMPORT_DIRS . PROTOC_OUT_DIR ${generated})

@@ -73,6 +73,8 @@ void MaskReport(const std::vector<std::string>& secrets, v1::AttemptReport& repo
   for (std::string& warning : *report.mutable_warnings()) mask(&warning);
   mask(report.mutable_storage_error());
   mask(report.mutable_stall());
+  mask(report.mutable_activity());
+  if (report.has_export_report()) mask(report.mutable_export_report()->mutable_error());
   if (report.has_failure()) mask(report.mutable_failure()->mutable_message());
   if (report.has_cause()) {
     mask(report.mutable_cause()->mutable_message());

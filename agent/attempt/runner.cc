@@ -13,8 +13,8 @@ absl::StatusOr<SupervisorClient> Start(AttemptState& attempt) {
   const ScopedJail jail(attempt.sandbox ? JailWidenedBy(attempt.sandbox->owners_folder)
                                         : CurrentJail());
   Startup start = {.attempt = attempt, .assignment = *attempt.control.assignment()};
-  for (const auto step : {LockDevices, PrepareSite, CheckPaths, FetchSupplies, RestoreFolder,
-                          RefreshImage, RunSetup, PreparePython, AwaitGang}) {
+  for (const auto step : {LockDevices, PrepareSite, CheckPaths, FetchSupplies, OpenBuckets,
+                          RestoreFolder, RefreshImage, RunSetup, PreparePython, AwaitGang}) {
     RETURN_IF_ERROR(step(start));
   }
   return Launch(start);

@@ -44,14 +44,10 @@ std::optional<Values> ReadFromRanks(const v1::JobSpec& spec, const AttemptFolder
   return found == names ? std::optional(Values(values.begin(), values.end())) : std::nullopt;
 }
 
-}  // namespace
-
-absl::StatusOr<v1::GetSuppliesResponse> GetSupplies(const std::shared_ptr<grpc::Channel>& channel,
-                                                    const TransferOptions& options, bool only_key,
-                                                    const std::function<void()>& on_retry) {
-  v1::GetSuppliesRequest request;
+absl::StatusOr<v1::GetSuppliesResponse> AskForSupplies(
+    v1::GetSuppliesRequest request, const std::shared_ptr<grpc::Channel>& channel,
+    const TransferOptions& options, const std::function<void()>& on_retry) {
   request.set_attempt_id(options.attempt_id);
-  request.set_only_key(only_key);
   for (;; on_retry()) {
     grpc::ClientContext call;
     SetTimeout(call, absl::Minutes(1));
@@ -61,6 +57,23 @@ absl::StatusOr<v1::GetSuppliesResponse> GetSupplies(const std::shared_ptr<grpc::
     if (status.ok()) return response;
     if (!IsRetryable(status) || !options.should_retry(status)) return status;
   }
+}
+
+}  // namespace
+
+absl::StatusOr<v1::GetSuppliesResponse> GetSupplies(const std::shared_ptr<grpc::Channel>& channel,
+                                                    const TransferOptions& options, bool only_key,
+                                                    const std::function<void()>& on_retry) {
+  v1::GetSuppliesRequest request;
+  request.set_only_key(only_key);
+  return AskForSupplies(request, channel, options, on_retry);
+}
+
+absl::StatusOr<v1::GetSuppliesResponse> GetExportSupplies(
+    const std::shared_ptr<grpc::Channel>& channel, const TransferOptions& options) {
+  v1::GetSuppliesRequest request;
+  request.set_for_export(true);
+  return AskForSupplies(request, channel, options, [] {});
 }
 
 void SealSecrets(const Environment& secrets, const std::string& key,

@@ -19,6 +19,10 @@ absl::StatusOr<v1::GetSuppliesResponse> GetSupplies(
     const std::shared_ptr<grpc::Channel>& channel, const TransferOptions& options, bool only_key,
     const std::function<void()>& on_retry = [] {});
 
+// The same for the export of the job's results.
+absl::StatusOr<v1::GetSuppliesResponse> GetExportSupplies(
+    const std::shared_ptr<grpc::Channel>& channel, const TransferOptions& options);
+
 // The key stays with the coordinator, so the record alone tells nothing.
 void SealSecrets(const Environment& secrets, const std::string& key,
                  store::v1::LaunchRecord& launch);

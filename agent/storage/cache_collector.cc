@@ -6,6 +6,7 @@
 
 #include "absl/log/log.h"
 #include "absl/time/clock.h"
+#include "agent/buckets/index.h"
 #include "common/files/digest.h"
 #include "common/os/impersonation.h"
 
@@ -94,6 +95,7 @@ void CacheCollector::MakeRoom() const {
 absl::Duration CacheCollector::DeleteUnused() {
   const absl::Time oldest = absl::Now() - retention_;
   files_.Trim(oldest);
+  buckets::Index::Trim(files_, oldest);
   DeleteSetups(oldest);
   ::malloc_trim(0);
   return CollectionInterval(retention_);

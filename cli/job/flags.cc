@@ -1,9 +1,9 @@
 #include "cli/job/flags.h"
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 #include "common/text/variables.h"
 #include "coordinator/core/spec/validate.h"
-#include "absl/strings/match.h"
 
 namespace muster::cli {
 namespace {
@@ -102,10 +102,11 @@ std::vector<Parameter> NewJobFlags(JobArguments& job, std::vector<Parameter> own
   const Parameter input = {"--input", "PATH|s3://BUCKET/PREFIX",
                            "Large data that it reads; may be repeated", add_input,
                            Completion::kFiles};
-  for (Parameter added : {PathValue("JOB.yaml", "", job.file,
-                                    "A job file, which the flags override; `-` is standard input"),
-                          PathValue("--workdir", "DIR", job.workdir,
-                                    "The folder to send along (default: this one)"), input}) {
+  for (Parameter added :
+       {PathValue("JOB.yaml", "", job.file,
+                  "A job file, which the flags override; `-` is standard input"),
+        PathValue("--workdir", "DIR", job.workdir, "The folder to send along (default: this one)"),
+        input}) {
     own.emplace_back(std::move(added)).scope = Parameter::Scope::kJob;
   }
   return FieldFlags(job, std::move(own));

@@ -8,6 +8,7 @@
 #include "absl/strings/strip.h"
 #include "cli/terminal/terminal.h"
 #include "common/files/path_within.h"
+#include "common/jobs/bucket_url.h"
 #include "common/jobs/trainer_settings.h"
 #include "common/os/run_program.h"
 #include "common/status/macros.h"
@@ -15,7 +16,6 @@
 #include "common/text/variables.h"
 #include "common/training/data_format.h"
 #include "coordinator/core/spec/sweep.h"
-#include "common/jobs/bucket_url.h"
 
 namespace muster::cli {
 namespace {
@@ -46,8 +46,10 @@ fs::path FirstOfType(fs::file_type type, const std::vector<fs::path>& places) {
 }
 
 bool IsOnNodes(const std::string& path, const v1::JobSpec& spec) {
-  return UrlInInputs(spec, path) || std::ranges::any_of(
-      spec.mounts(), [&](const std::string& mount) { return PathWithin(path, mount).has_value(); });
+  return UrlInInputs(spec, path) ||
+         std::ranges::any_of(spec.mounts(), [&](const std::string& mount) {
+           return PathWithin(path, mount).has_value();
+         });
 }
 
 absl::Status NotFound(std::string_view option, const std::string& written, std::string_view kind,

@@ -26,7 +26,9 @@ std::string BucketUrl::ToString() const {
   return absl::StrCat(kBucketScheme, bucket, key.empty() ? "" : "/", key);
 }
 
-std::string BucketUrl::Folder() const { return key.empty() || key.ends_with('/') ? key : key + "/"; }
+std::string BucketUrl::Folder() const {
+  return key.empty() || key.ends_with('/') ? key : key + "/";
+}
 
 // No refusal repeats the text, which may hold a key or a signature.
 absl::StatusOr<BucketUrl> ParseBucketUrl(std::string_view text) {

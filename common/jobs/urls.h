@@ -31,9 +31,7 @@ inline std::optional<std::string> ProblemWithUrl(std::string_view field, std::st
   } else if (field == "workdir") {
     fix = "clone or download it, and give that folder";
   }
-  return absl::StrCat("has a URL (", scheme,
-                      "://...) where a path belongs; ",
-                      fix);
+  return absl::StrCat("has a URL (", scheme, "://...) where a path belongs; ", fix);
 }
 
 }  // namespace muster

@@ -5,10 +5,10 @@
 #include "common/rpc/time.h"
 #include "common/status/macros.h"
 #include "coordinator/core/jobs/attempt.h"
+#include "coordinator/core/jobs/buckets.h"
 #include "coordinator/core/jobs/verdict.h"
 #include "coordinator/core/nodes/joining.h"
 #include "coordinator/core/scheduling/software.h"
-#include "coordinator/core/jobs/buckets.h"
 
 namespace muster {
 namespace {
@@ -208,7 +208,8 @@ void Cluster::DeclareLost(LiveNode& node, absl::Time now) {
     attempt.mutable_parts(part.node_index)->set_lost(true);
     // It has the job's results, which are worth the save timeout.
     if ((attempt.parts(part.node_index).phase() == v1::ATTEMPT_PHASE_ENDED &&
-        attempt.stop() == v1::STOP_MODE_UNSPECIFIED) || IsLastExporter(attempt, part.node_index)) {
+         attempt.stop() == v1::STOP_MODE_UNSPECIFIED) ||
+        IsLastExporter(attempt, part.node_index)) {
       changes_.jobs_to_store.insert(job_id);
       continue;
     }

@@ -58,6 +58,7 @@ absl::StatusOr<std::shared_ptr<const AfterFiles::Files>> AfterFiles::ResultsOf(
     ASSIGN_OR_RETURN(const Tree tree, FilesOf(job, {}, blobs_));
     Files files;
     AddListing(".", tree, files);
+    std::ranges::sort(files.digests);
     return files;
   });
 }

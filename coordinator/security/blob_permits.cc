@@ -3,6 +3,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/status/macros.h"
 #include "coordinator/blobs/held_trees.h"
+#include "coordinator/core/jobs/buckets.h"
 
 namespace muster {
 namespace {
@@ -58,6 +59,7 @@ absl::StatusOr<std::vector<std::string>> BlobPermits::LackingOnNode(
     for (const auto& [id, part] : known->parts) {
       // Only what matters here, since a job may have thousands of attempts.
       JobRecord& job = jobs.emplace_back();
+      job.set_id(id);
       *job.mutable_spec() = part.job->spec();
       *job.add_attempts() = LastAttempt(*part.job);
     }
@@ -86,7 +88,8 @@ absl::StatusOr<std::vector<std::string>> BlobPermits::LackingOnNode(
                     [&](const std::string& digest) { return (*content)->contains(ToRaw(digest)); });
     }
     if (digests.empty()) return digests;
-    const auto earlier = after_files_.Of(job);
+    const auto earlier =
+        IsExporting(LastAttempt(job)) ? after_files_.ResultsOf(job.id()) : after_files_.Of(job);
     trouble.Update(earlier.status());
     if (!earlier.ok()) continue;
     std::erase_if(digests, [&](const std::string& digest) {

@@ -7,11 +7,11 @@
 #include "common/text/names.h"
 #include "coordinator/blobs/disk_space.h"
 #include "coordinator/core/jobs/attempt.h"
+#include "coordinator/core/jobs/buckets.h"
 #include "coordinator/core/jobs/job_folder.h"
 #include "coordinator/core/nodes/joining.h"
 #include "coordinator/services/services.h"
 #include "muster/v1/agent_service.grpc.pb.h"
-#include "coordinator/core/jobs/buckets.h"
 
 namespace muster {
 namespace {
@@ -242,7 +242,8 @@ class AgentService final
                     "the job's secrets were deleted when its owner was removed");
   }
 
-  absl::Status Supply(const std::string& job_id, bool for_export, v1::GetSuppliesResponse& supplies) const {
+  absl::Status Supply(const std::string& job_id, bool for_export,
+                      v1::GetSuppliesResponse& supplies) const {
     ASSIGN_OR_RETURN(const JobRecord job, backend_.FindJob(job_id));
     if (!job.spec().secrets().empty()) RETURN_IF_ERROR(CheckOwnerIsStillThere(job));
     for (const std::string& name : job.spec().secrets()) {

@@ -19,7 +19,14 @@ LIBRARY_FOLDER = "lib/muster"
 COORDINATOR = ("muster", "muster-coordinator", "muster-marker")
 CONTROL_PLANE = (
     *COORDINATOR,
-    *("muster-agent", "muster-preflight", "muster-simulate", "muster-supervisor", "muster-survey"),
+    *(
+        "muster-agent",
+        "muster-preflight",
+        "muster-s3",
+        "muster-simulate",
+        "muster-supervisor",
+        "muster-survey",
+    ),
 )
 TRAINER = ("muster-trainer",)
 

@@ -272,8 +272,10 @@ absl::Status HashAndUpload(const Transfer& transfer, std::vector<Bundle>& bundle
 
 absl::Status AddBucketInput(const std::string& text, v1::JobSpec& spec) {
   const absl::StatusOr<BucketUrl> url = ParseBucketUrl(text);
-  if (!url.ok()) return absl::InvalidArgumentError(absl::StrCat("an input ", url.status().message()));
-  if (std::ranges::count(spec.inputs(), text, &v1::Input::url) == 0) *spec.add_inputs() = InputAt(*url);
+  if (!url.ok())
+    return absl::InvalidArgumentError(absl::StrCat("an input ", url.status().message()));
+  if (std::ranges::count(spec.inputs(), text, &v1::Input::url) == 0)
+    *spec.add_inputs() = InputAt(*url);
   return absl::OkStatus();
 }
 

@@ -17,7 +17,7 @@ namespace muster {
 // Relative paths start at the current folder.
 struct JobFiles {
   fs::path workdir;
-  bool sends_workdir = true;  // Else it only decides where the inputs appear.
+  bool sends_workdir = true;     // Else it only decides where the inputs appear.
   std::vector<fs::path> inputs;  // Also as s3://BUCKET/KEY.
   // A file for `trainer.data`, which is sent along wherever it is.
   fs::path trainer_data;

@@ -33,6 +33,7 @@ void EndRanks(Execution& run) {
   attempt.log->Notify();
   run.supervisor.CleanUp();
   UnlinkInputs(attempt.launch->assignment().spec());
+  UnlinkBucketInputs(attempt);
   const supervisor::Journal journal = run.supervisor.ReadJournal();
   run.ranks.TakeLastEvents(journal);
   run.snapshots.End(EndingOf(journal, attempt.launch->assignment().spec()));
@@ -80,7 +81,10 @@ void Save(Execution& run) {
 }
 
 void AwaitDismissal(Execution& run) {
-  for (; !run.attempt.control.IsDismissed(); run.attempt.control.Wait()) ServeSnapshots(run);
+  for (; !run.attempt.control.IsDismissed(); run.attempt.control.Wait()) {
+    ServeSnapshots(run);
+    ExportResults(run);
+  }
 }
 
 }  // namespace muster::steps

@@ -2,6 +2,7 @@
 #include "agent/attempt/recovery.h"
 #include "agent/attempt/secrets.h"
 #include "agent/attempt/steps/steps.h"
+#include "agent/buckets/session.h"
 #include "common/jobs/command_words.h"
 #include "common/jobs/findings.h"
 #include "common/status/macros.h"
@@ -86,10 +87,15 @@ void Abandon(AttemptState& attempt, const absl::Status& why, bool is_admitted) {
   attempt.cgroups.Remove();
   attempt.temporary->Remove();
   // Not with the agent's rights for a job that was refused them.
-  if (is_admitted) UnlinkInputs(control.assignment()->spec());
+  if (is_admitted) {
+    UnlinkInputs(control.assignment()->spec());
+    UnlinkBucketInputs(attempt);
+  }
   attempt.report.clear_activity();
   if (control.CheckNotStopped().ok()) {
-    SetFailure(CauseOfNoStart(why.message()), absl::IsUnavailable(why), attempt.report);
+    v1::RootCause cause = CauseOfNoStart(why.message());
+    if (buckets::IsBucketError(why)) cause.set_kind(Name(CauseKind::kBucket));
+    SetFailure(std::move(cause), absl::IsUnavailable(why), attempt.report);
   } else {
     attempt.report.set_signalled(true);
   }

@@ -52,6 +52,7 @@ struct Startup {
   LaunchSite site;
   LaunchInputs inputs;
   std::map<std::string, std::string> after_trees;  // As in GetSuppliesResponse.
+  std::unique_ptr<BlobCache::Hold> bucket_content;
   FilledFolder filled;
   std::string image_id;  // For a tag that moves.
   std::optional<v1::Python> python;
@@ -70,6 +71,10 @@ absl::Status CheckPaths(Startup& start);
 // Leaves the job's secrets, which are masked from here on, and `after_trees`. It waits for a
 // coordinator that is away, as the next step does.
 absl::Status FetchSupplies(Startup& start);
+
+// Needs the secrets. Checks that `outputs_to` can be written, and brings the inputs in buckets into
+// the cache. In `assignment` they then look like the others, until AwaitGang replaces that.
+absl::Status OpenBuckets(Startup& start);
 
 // Leaves the folder as the job's last attempt left it, with the code, the inputs and the files of
 // the jobs in `after`; and in `filled`, a record of all that is not this attempt's work.
@@ -94,6 +99,9 @@ absl::Status AwaitGang(Startup& start);
 // only then starts the supervisor, which inherits the locks. Once the supervisor's journal exists,
 // a later agent adopts the attempt.
 absl::StatusOr<SupervisorClient> Launch(Startup& start);
+
+// Removes the links to inputs in buckets from a folder of the user's own.
+void UnlinkBucketInputs(const AttemptState& attempt);
 
 // After any of those has failed. Undoes them, reports ENDED, ships the log, reports SAVED, and
 // deletes the folder. Then it refuses the other nodes' snapshots until the attempt is dismissed.
@@ -133,6 +141,9 @@ void Save(Execution& run);
 
 // Serves the snapshots that another node may yet call for.
 void AwaitDismissal(Execution& run);
+
+// Part of that. If the node is told to, it writes the whole job's results to its `outputs_to`.
+void ExportResults(Execution& run);
 
 // ---- After the dismissal. The files count as stored if there never were ranks, or if all were
 // saved and the coordinator has heard so.

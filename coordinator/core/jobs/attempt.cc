@@ -2,20 +2,20 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/files/digest.h"
+#include "common/jobs/bucket_url.h"
 #include "common/jobs/findings.h"
 #include "common/jobs/root_cause.h"
 #include "common/os/network.h"
 #include "common/precision/precision.h"
 #include "common/rpc/time.h"
 #include "common/text/printable.h"
+#include "coordinator/core/jobs/buckets.h"
 #include "coordinator/core/jobs/checkpoints.h"
 #include "coordinator/core/jobs/diagnosis.h"
 #include "coordinator/core/jobs/job_folder.h"
 #include "coordinator/core/jobs/verdict.h"
 #include "coordinator/core/scheduling/software.h"
 #include "coordinator/core/spec/keys.h"
-#include "common/jobs/bucket_url.h"
-#include "coordinator/core/jobs/buckets.h"
 
 namespace muster {
 namespace {
@@ -195,7 +195,8 @@ void BeginAttempt(JobRecord& job, v1::Placement placement,
   // With the epoch in it, a store that was set back in time cannot repeat an id.
   attempt.set_id(absl::StrCat(job.id(), ".", job.attempts_size(), ".", absl::Hex(epoch)));
   for (int i = 0; i < placement.nodes_size(); ++i) attempt.add_parts();
-  attempt.set_started(placement.nodes_size() == 1 && !AwaitsPythonCheck(job.spec()) && !HasBucketInputs(job.spec()));
+  attempt.set_started(placement.nodes_size() == 1 && !AwaitsPythonCheck(job.spec()) &&
+                      !HasBucketInputs(job.spec()));
   *attempt.mutable_placement() = std::move(placement);
   *attempt.mutable_start_time() = ToProto(now);
   HandFolderOn(job);

@@ -95,10 +95,11 @@ std::optional<v1::RootCause> FailureOfExport(const JobRecord& job) {
   if (job.spec().outputs_to().empty() || !DeliveredTo(job).empty()) return std::nullopt;
   const AttemptRecord& attempt = LastAttempt(job);
   const records::ExportRecord& record = attempt.export_record();
-  const std::string why = record.has_report()    ? record.report().error()
-                          : job.stop_requested() ? "it was stopped"
-                                                 : absl::StrCat("node ", NodeOf(attempt, record.node_index()),
-                                                                " was lost, or made no progress");
+  const std::string why = record.has_report() ? record.report().error()
+                          : job.stop_requested()
+                              ? "it was stopped"
+                              : absl::StrCat("node ", NodeOf(attempt, record.node_index()),
+                                             " was lost, or made no progress");
   // It names no node, so that none is suspected.
   return MakeCause(CauseKind::kBucket,
                    absl::StrCat("its ranks succeeded, but its results were not delivered to ",

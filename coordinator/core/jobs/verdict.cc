@@ -3,9 +3,9 @@
 #include "absl/strings/str_cat.h"
 #include "common/jobs/findings.h"
 #include "common/rpc/time.h"
+#include "coordinator/core/jobs/buckets.h"
 #include "coordinator/core/jobs/diagnosis.h"
 #include "coordinator/core/jobs/job_folder.h"
-#include "coordinator/core/jobs/buckets.h"
 
 namespace muster {
 namespace {
@@ -138,8 +138,8 @@ bool MayTryAgain(const JobRecord& job) {
       DecideOutcome(job) == records::OUTCOME_FAILED) {
     ++failures;
   }
-  return !job.stop_requested() && !job.timed_out() && !job.input_changed() && failures <= job.spec().restarts() &&
-         job.attempts_size() < kMaxAttempts;
+  return !job.stop_requested() && !job.timed_out() && !job.input_changed() &&
+         failures <= job.spec().restarts() && job.attempts_size() < kMaxAttempts;
 }
 
 void TakeEarlierJobsEnd(JobRecord& job, const JobRecord& earlier, absl::Time now) {

@@ -75,7 +75,7 @@ std::string SuspectOf(const JobRecord& job) {
   // These come from what the job asks of a healthy node.
   using enum CauseKind;
   constexpr CauseKind kJobsOwn[] = {kGpuMemory, kHostMemory, kMissingKernel, kEarlyExit, kPeerLost,
-                                    kTimeLimit, kLaunch,     kPrecision,     kHook, kBucket};
+                                    kTimeLimit, kLaunch,     kPrecision,     kHook,      kBucket};
   const std::optional<v1::RootCause> cause = RootCauseOf(LastAttempt(job));
   if (LastAttempt(job).outcome() != records::OUTCOME_FAILED || !cause ||
       std::ranges::count(kJobsOwn, KindOf(*cause)) > 0) {

@@ -12,6 +12,7 @@
 #include "common/files/digest.h"
 #include "common/files/tree.h"
 #include "common/files/workdir/left_out.h"
+#include "common/jobs/bucket_url.h"
 #include "common/jobs/urls.h"
 #include "common/precision/precision.h"
 #include "common/requirements/architecture.h"
@@ -21,7 +22,6 @@
 #include "common/text/printable.h"
 #include "common/text/units.h"
 #include "common/text/words.h"
-#include "common/jobs/bucket_url.h"
 
 namespace muster {
 namespace {

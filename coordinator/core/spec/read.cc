@@ -8,6 +8,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "common/jobs/bucket_url.h"
 #include "common/jobs/urls.h"
 #include "common/precision/precision.h"
 #include "common/rpc/time.h"
@@ -17,7 +18,6 @@
 #include "coordinator/core/spec/check.h"
 #include "coordinator/core/spec/keys.h"
 #include "coordinator/core/spec/sweep.h"
-#include "common/jobs/bucket_url.h"
 
 namespace muster {
 namespace {

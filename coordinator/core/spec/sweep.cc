@@ -101,11 +101,12 @@ std::vector<std::string*> TextsToFillIn(v1::JobSpec& spec) {
   if (spec.has_resume_command()) AddArguments(*spec.mutable_resume_command(), texts);
   for (std::string& path : *spec.mutable_outputs()) texts.push_back(&path);
   for (v1::Input& input : *spec.mutable_inputs()) {
-    if (!input.url().empty()) texts.insert(texts.end(), {input.mutable_url(), input.mutable_path()});
+    if (!input.url().empty())
+      texts.insert(texts.end(), {input.mutable_url(), input.mutable_path()});
   }
   for (auto& [key, value] : *spec.mutable_tags()) texts.push_back(&value);
-  texts.insert(texts.end(),
-               {spec.mutable_checkpoint_dir(), spec.mutable_image(), spec.mutable_python_env(), spec.mutable_outputs_to()});
+  texts.insert(texts.end(), {spec.mutable_checkpoint_dir(), spec.mutable_image(),
+                             spec.mutable_python_env(), spec.mutable_outputs_to()});
   return texts;
 }
 

@@ -7,12 +7,12 @@
 #include "absl/strings/str_cat.h"
 #include "common/config/yaml.h"
 #include "common/files/tree.h"
+#include "common/jobs/bucket_url.h"
 #include "common/jobs/launch.h"
 #include "common/text/printable.h"
 #include "coordinator/core/spec/keys.h"
 #include "coordinator/core/spec/sweep.h"
 #include "coordinator/core/spec/trainer.h"
-#include "common/jobs/bucket_url.h"
 
 namespace muster {
 namespace {

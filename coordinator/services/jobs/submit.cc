@@ -2,6 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/files/digest.h"
+#include "common/jobs/bucket_url.h"
 #include "common/jobs/launch.h"
 #include "common/rpc/errors.h"
 #include "common/status/macros.h"
@@ -18,7 +19,6 @@
 #include "coordinator/core/spec/sweep.h"
 #include "coordinator/core/spec/trainer.h"
 #include "coordinator/services/jobs/earlier_jobs.h"
-#include "common/jobs/bucket_url.h"
 
 namespace muster {
 namespace {

@@ -18,7 +18,8 @@ constexpr int64_t kSampleBytes = 8 << 20;
 // An absolute path may exist on the nodes alone. The clients name what is in a bucket by its URL.
 bool IsElsewhere(const std::string& path) {
   std::error_code error;
-  return path.starts_with("s3://") || (path.starts_with('/') && !std::filesystem::exists(path, error));
+  return path.starts_with("s3://") ||
+         (path.starts_with('/') && !std::filesystem::exists(path, error));
 }
 
 // Resolves the options and gives the model's encoder, unless the model is out of reach.
