@@ -16,5 +16,5 @@ ln -sfn "$deps" "$folder/.deps/cpu"
 cd "$folder"
 cmake --preset cpu -DMUSTER_BUILD_TRAINER=OFF -DCMAKE_CXX_FLAGS_RELEASE='-O0 -DNDEBUG' >/dev/null
 cmake --build build/cpu --parallel "$jobs" --target muster muster-coordinator muster-agent \
-  muster-marker muster-s3 muster-supervisor muster-survey
+  muster-marker muster-supervisor muster-survey
 touch .built

@@ -292,6 +292,21 @@ TEST_F(SuspicionTest, ANodeWhoseOwnErrorsFailJobsIsOutUntilAnUndrain) {
   EXPECT_TRUE(IsRunning(jobs_[waiting]));
 }
 
+TEST_F(SuspicionTest, ABucketsErrorsSayNothingAgainstANode) {
+  v1::JobSpec spec = MakeSpec(1);
+  spec.set_restarts(1);
+  for (int i = 0; i < 5; ++i) {
+    const std::string id = Submit(spec);
+    ASSERT_EQ(NodeOf(LastAttempt(jobs_[id]), 0), "a");
+    ReportOf("a").mutable_cause()->set_kind("bucket");
+    Fail("a");
+    Pass(absl::Seconds(1));
+    Reach(NodeOf(LastAttempt(jobs_[id]), 0), v1::ATTEMPT_PHASE_SAVED);
+    ASSERT_EQ(jobs_[id].state(), records::JOB_STATE_SUCCEEDED);
+    EXPECT_THAT(nodes_["a"].suspicions(), testing::IsEmpty());
+  }
+}
+
 TEST_F(SuspicionTest, TheVerdictExpires) {
   Convict({"", "", ""});
   Pass(absl::Minutes(29));

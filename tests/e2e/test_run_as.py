@@ -12,6 +12,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from bucket_jobs import KEYS, Bucket, set_secrets
 from harness import BIN, SAMPLE_TEXT, kill, wait_until
 
 pytestmark = [
@@ -417,3 +418,27 @@ def test_a_join_file_or_a_state_folder_that_others_have_is_warned_of(site):
     warnings = site.start_agent("b").output()
     assert f"others can read {site.state}/join.yaml" in warnings
     assert f"others can change {site.folder}/b," in warnings
+
+
+def test_a_jobs_buckets_are_reached_as_its_account(site, s3):
+    agent = psutil.Process(site.start_agent("a").pid)
+    site.alice()
+    set_secrets(site, KEYS)
+    callers = set()
+
+    def note_caller(request):
+        callers.update(child.uids() for child in agent.children() if child.name() == "muster-s3")
+
+    with contextlib.closing(Bucket(s3)) as bucket:
+        bucket.write({"data/small": b"small", "data/large": bytes(100_000)})
+        bucket.interfere = note_caller
+        flags = (
+            *bucket.flags,
+            "--input",
+            f"{bucket.url}/data",
+            "--outputs-to",
+            f"{bucket.url}/out",
+        )
+        run(site, "! echo spoilt >> data/large && cat data/* > all", *flags)
+        assert list(bucket.read("out/").values()) == [bytes(100_000) + b"small"]
+    assert callers == {(ALICE, ALICE, ALICE)}

@@ -41,6 +41,8 @@ requires: {cuda: 11.8, rocm: ">=6.0", python: ["torch>=2.4"]}
 {env: {SEED: 1, EMPTY: }, secrets: [HF_TOKEN], tags: {team: nlp}}
 {after: train, resume_from: j-12ab, priority: -5, restarts: 1000, grace: 1h30m}
 grace: 90
+inputs: [s3://data/train, near]
+{outputs_to: s3://runs, secrets: [AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY]}
 {checkpoint_dir: /shared/run1/, resume_command: python train.py --resume, fresh_workdir: true}
 resume_command: [python, train.py, --resume]
 {queue: research, preemptible: false, time_limit: 12h, fallback_after: 0s, hang_timeout: 600}
@@ -103,6 +105,7 @@ checkpoint_dir: s3://bucket/run
 outputs: [gs://bucket/model]
 inputs: https://example.org/data.zip
 mounts: [s3://bucket]
+{outputs_to: gs://runs, secrets: [AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY]}
 workdir: https://example.org/code.git
 resume_command: []
 {trainer: {data: a.txt}, resume_command: x}

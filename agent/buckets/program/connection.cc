@@ -132,7 +132,7 @@ absl::Status Connection::Explain(const Purpose& purpose, const Aws::S3::S3Error&
         absl::StrCat(s3::CauseOf(error), purpose.key.empty() ? "" : " for " + Quoted(purpose.key),
                      attempts > 1 ? absl::StrCat(", in ", attempts, " tries") : "", "; ", fix));
   };
-  const std::string_view store = options_.endpoint.empty() ? "Amazon S3" : options_.endpoint;
+  const std::string store = options_.endpoint.empty() ? "Amazon S3" : options_.endpoint;
   if (s3::IsUnanswered(error) && !s3::IsTransient(error)) {
     return with(kFailedPrecondition, "set AWS_CA_BUNDLE to a file with its authority");
   }

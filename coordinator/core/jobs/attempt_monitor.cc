@@ -93,7 +93,7 @@ bool AttemptMonitor::WarnOfEarlyExit(AttemptRecord& attempt, absl::Time now) {
 
 std::string AttemptMonitor::Activity(const JobRecord& job) const {
   for (const auto& [node_index, activity] : activities_) {
-    if (activity.empty()) continue;
+    if (activity.empty() || LastAttempt(job).parts(node_index).abandoned()) continue;
     return absl::StrCat(NodeOf(LastAttempt(job), node_index), " is ", activity);
   }
   return "";

@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from .. import api
+from .._preflight import url_in_inputs
 from .._text import is_utf8, printable, quoted
 from ..errors import InvalidJob
-from .._preflight import url_in_inputs
 from .inputs import Input, expanded, path_within, resolved
 
 _FORMATS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl", ".csv": "csv", ".tsv": "csv"}
