@@ -126,8 +126,8 @@ absl::StatusOr<std::vector<Listed>> ListInput(Session& session, const BucketUrl&
   if (url.key != url.Folder()) {
     const absl::StatusOr<Listed> object = FindObject(session, url, path);
     const absl::Status& status = object.status();
-    if (!status.ok() && !absl::IsNotFound(status) && !absl::IsPermissionDenied(status))
-      return status;
+    const bool is_answer = absl::IsNotFound(status) || absl::IsPermissionDenied(status);
+    if (!status.ok() && !(IsBucketError(status) && (is_answer || has_files))) return status;
     if (object.ok() && object->size > 0 && has_files) {
       return BucketError(absl::StatusCode::kFailedPrecondition,
                          "it is both an object and a prefix; end it with `/` to mean the prefix");

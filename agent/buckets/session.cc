@@ -31,7 +31,7 @@ bool IsAboutNetwork(std::string_view name) {
 }  // namespace
 
 Environment SettingsOf(const v1::JobSpec& spec, const Environment& secrets,
-                       const Environment& inherited, const fs::path& workdir) {
+                       const Environment& inherited) {
   Environment given = inherited;
   std::erase_if(given, [](const auto& variable) { return !IsAboutNetwork(variable.first); });
   for (const auto& [name, value] : secrets) given[name] = value;
@@ -44,11 +44,6 @@ Environment SettingsOf(const v1::JobSpec& spec, const Environment& secrets,
   std::erase_if(settings, [](const auto& variable) {
     return !variable.first.starts_with("AWS_") && !IsAboutNetwork(variable.first);
   });
-  for (const char* name : {"AWS_CA_BUNDLE", "SSL_CERT_FILE"}) {
-    if (const auto path = settings.find(name); path != settings.end() && !path->second.empty()) {
-      path->second = workdir / path->second;
-    }
-  }
   return settings;
 }
 

@@ -16,7 +16,7 @@ namespace muster::buckets {
 // What muster-s3 gets: the job's own AWS settings, and from the node only its proxies and
 // certificates.
 Environment SettingsOf(const v1::JobSpec& spec, const Environment& secrets,
-                       const Environment& inherited, const fs::path& workdir);
+                       const Environment& inherited);
 
 // Marks an error that comes from a job's bucket or its settings, and says nothing against the node.
 absl::Status BucketError(absl::StatusCode code, std::string_view message);

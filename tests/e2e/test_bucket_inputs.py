@@ -5,6 +5,7 @@ import itertools
 import json
 import os
 import random
+import ssl
 import subprocess
 import sys
 import threading
@@ -297,6 +298,25 @@ def test_one_object_needs_no_listing_and_its_region_is_found(one_node, bucket):
     bucket.interfere = elsewhere
     seen = files_seen(one_node, *bucket.flags, "--input", f"{bucket.url}/model.bin")
     assert seen == digests({"model.bin": b"weights"})
+
+
+def test_a_stores_certificate_is_checked(one_node, bucket, tmp_path):
+    bucket.write({"data/large": bytes(PART + 1)})
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    request = (
+        "req -x509 -newkey rsa:2048 -nodes -subj /CN=store -addext subjectAltName=IP:127.0.0.1"
+    )
+    files = ("-keyout", key, "-out", certificate)
+    one_node.run(Path(sys.executable).with_name("openssl"), *request.split(), *files)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, key)
+    bucket.server.socket = context.wrap_socket(bucket.server.socket, server_side=True)
+    secure = f"AWS_ENDPOINT_URL={bucket.endpoint.replace('http', 'https')}"
+    flags = (*bucket.flags, "--env", secure, "--input", f"{bucket.url}/data")
+    assert "not trusted; set AWS_CA_BUNDLE" in cause_of_failure(one_node, *flags)
+    flags += ("--env", f"AWS_CA_BUNDLE={certificate}", "--outputs-to", f"{bucket.url}/out")
+    one_node.finish(one_node.submit("cp data/large copy", *flags))
+    assert list(bucket.read("out/").values()) == [bytes(PART + 1)]
 
 
 def test_an_object_that_changes_between_its_parts_is_never_mixed(one_node, bucket):

@@ -53,7 +53,8 @@ def test_all_nodes_and_attempts_deliver_what_fetch_brings(two_nodes, bucket):
 
 def test_outputs_choose_the_files_and_links_become_copies(one_node, bucket):
     line = """mkdir -p out/step-2 out/hollow; echo w > out/step-2/weights; echo no > other; cd out
-        ln -s step-2 latest; ln -s latest/weights best; ln -s nothing broken; ln -s x y; ln -s y x"""
+        ln -s step-2 latest; ln -s latest/weights best; ln -s nothing broken
+        ln -s x y; ln -s y x"""
     job = submit(one_node, bucket, line, "--set", "outputs=out")
     status = one_node.finish(job)
     copies = dict.fromkeys(["out/step-2/weights", "out/latest/weights", "out/best"], b"w\n")

@@ -36,7 +36,7 @@ class BucketActivity {
 buckets::Session::Options SessionOptionsOf(AttemptState& attempt, const Environment& secrets) {
   const RevertToSelf agent;
   return {.settings = buckets::SettingsOf(attempt.control.assignment()->spec(), secrets,
-                                          attempt.context.site.inherited, attempt.folder.workdir()),
+                                          attempt.context.site.inherited),
           .ids = OwnerOf(attempt),
           .on_trouble = [&attempt](std::string_view why) {
             attempt.report.set_activity(absl::StrCat("trying its bucket again, since ", why));
