@@ -115,7 +115,11 @@ absl::Status UploadResults(AttemptState& attempt, const LocalFiles& at_hand) {
 
   buckets::Session::Options options = SessionOptionsOf(attempt, secrets);
   options.patience = kPatienceAtEnd;
-  options.check = [&] { return transfers.count(0); };
+  options.check = [&] {
+    // An agent that only drains finishes the export first.
+    const bool is_killed = attempt.control.WantedStop() == v1::STOP_MODE_KILL;
+    return is_killed ? absl::CancelledError("its node was shut down") : transfers.count(0);
+  };
   ASSIGN_OR_RETURN(const auto session, buckets::Session::Start(std::move(options)));
   int64_t counted_bytes = 0;
   const auto on_progress = [&](int64_t done, int64_t total) {
