@@ -40,6 +40,8 @@ struct AttemptFolder {
   // NAME=VALUE, by which its processes are known.
   std::string mark() const { return "MUSTER_EVENTS=" + events().native(); }
   fs::path last_good() const { return own / "last-good"; }
+  // It appears when the gang has lost a rank.
+  fs::path lost_rank() const { return own / "lost-rank"; }
   fs::path error_file(int rank) const { return own / absl::StrCat("error-", rank, ".json"); }
 
   // The supervisor's.

@@ -55,6 +55,11 @@ void ReadHookEvent(std::string_view key, const Json& value, Event& event) {
     event.finding = {TextIn(value, "kind"), TextIn(value, "evidence"), Event::Condition(when)};
   } else if (key == "lone_training") {
     event.lone_training = {CountIn(value, "rank"), TextIn(value, "digest").substr(0, 64)};
+  } else if (key == "rescue") {
+    constexpr std::string_view kStates[] = {"none", "ready", "saving", "saved", "objection"};
+    const auto state = std::ranges::find(kStates, TextIn(value, "state")) - kStates;
+    event.rescue = {Event::Rescue::State(state), CountIn(value, "rank"), CountIn(value, "step"),
+                    TextIn(value, "text")};
   } else if (key == "launcher") {
     event.launcher_restarts = CountIn(value, "restarts");
   } else if (key == "fp16") {

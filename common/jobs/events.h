@@ -34,6 +34,16 @@ struct Event {
     std::string digest;
   };
 
+  // On the save that a surviving rank makes when its gang has lost another.
+  struct Rescue {
+    // kNone withdraws all that was said before. kReady: `rank` could save alone from now on.
+    enum class State { kNone, kReady, kSaving, kSaved, kObjection, kUnknown };
+    State state = State::kNone;
+    int rank = 0;
+    int64_t step = 0;
+    std::string text;  // The checkpoint's path, or the objection.
+  };
+
   std::optional<int64_t> step;
   std::optional<int64_t> total_steps;
   std::map<std::string, double> metrics;  // NaN where the value is not finite.
@@ -46,6 +56,7 @@ struct Event {
   // The hook's own.
   std::optional<Finding> finding;
   std::optional<LoneTraining> lone_training;
+  std::optional<Rescue> rescue;
   bool resumes = false;                  // It saves and resumes for the script.
   int64_t time_nanos = 0;                // Of `is_finite`, since 1970.
   std::optional<bool> is_finite;         // Whether the latest step in fp16 was.

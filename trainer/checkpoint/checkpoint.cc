@@ -20,6 +20,7 @@ namespace {
 
 constexpr int kFormatVersion = 2;
 constexpr std::string_view kNamePrefix = "step-";
+constexpr std::string_view kLonePartialPrefix = ".partial-of-";
 constexpr const char* kStateFile = "state.json";
 constexpr const char* kTensorsFile = "tensors.safetensors";
 constexpr const char* kSumsFile = "SHA256SUMS";
@@ -147,12 +148,8 @@ TrainingState ReadState(const fs::path& checkpoint, const std::string& identity)
   }
 }
 
-}  // namespace
-
-std::string SaveCheckpoint(const std::string& parent, const std::string& identity,
-                           const TrainingState& state, int64_t keep,
-                           const std::function<std::optional<std::string_view>()>& next_bytes) {
-  const fs::path partial = fs::path(parent) / ".partial";
+void WriteFolder(const fs::path& partial, const std::string& identity, const TrainingState& state,
+                 const TensorBytes& next_bytes) {
   fs::remove_all(partial);
   PrepareFolder(partial);
   const ReplacementFile tensors(partial / kTensorsFile);
@@ -165,15 +162,55 @@ std::string SaveCheckpoint(const std::string& parent, const std::string& identit
   ReplaceFile(partial / kStateFile, ToJson(state, identity).dump(2) + "\n");
   ReplaceFile(partial / kSumsFile,
               SumLine(partial / kStateFile) + SumLine(sum.Finish(), kTensorsFile));
+}
 
-  std::string name = std::string(kNamePrefix) + std::to_string(state.step);
+std::string NameOf(int64_t step) { return std::string(kNamePrefix) + std::to_string(step); }
+
+}  // namespace
+
+std::string SaveCheckpoint(const std::string& parent, const std::string& identity,
+                           const TrainingState& state, int64_t keep,
+                           const TensorBytes& next_bytes) {
+  const fs::path partial = fs::path(parent) / ".partial";
+  WriteFolder(partial, identity, state, next_bytes);
+  std::string name = NameOf(state.step);
   const fs::path checkpoint = fs::path(parent) / name;
   if (fs::exists(checkpoint)) Discard(checkpoint);
   fs::rename(partial, checkpoint);
   OrThrow(SyncPath(parent));
-  const std::vector<fs::path> earlier = CheckpointsBefore(parent, state.step);
-  for (int64_t i = keep - 1; i < std::ssize(earlier); ++i) Discard(earlier[i]);
+  DiscardOlderCheckpoints(parent, state.step, keep);
   return name;
+}
+
+std::string SaveCheckpointAlone(const std::string& parent, const std::string& identity,
+                                const TrainingState& state, int rank,
+                                const TensorBytes& next_bytes) {
+  const fs::path partial = fs::path(parent) / std::format("{}{}", kLonePartialPrefix, rank);
+  WriteFolder(partial, identity, state, next_bytes);
+  std::string name = NameOf(state.step);
+  const fs::path checkpoint = fs::path(parent) / name;
+  std::error_code is_taken;
+  fs::rename(partial, checkpoint, is_taken);
+  // Another rank's has the same bytes, and may have been announced.
+  if (is_taken &&
+      ReadFile(checkpoint / kSumsFile, kMiB).value_or("") != ReadSmallFile(partial / kSumsFile)) {
+    Discard(checkpoint);
+    fs::rename(partial, checkpoint);
+  }
+  fs::remove_all(partial);
+  OrThrow(SyncPath(parent));
+  return name;
+}
+
+void DiscardOlderCheckpoints(const std::string& parent, int64_t step, int64_t keep) {
+  const std::vector<fs::path> earlier = CheckpointsBefore(parent, step);
+  for (int64_t i = keep - 1; i < std::ssize(earlier); ++i) Discard(earlier[i]);
+}
+
+void DiscardAbandonedSaves(const std::string& parent) {
+  for (const fs::directory_entry& entry : fs::directory_iterator(parent)) {
+    if (entry.path().filename().string().starts_with(kLonePartialPrefix)) fs::remove_all(entry);
+  }
 }
 
 std::string SavedCommit(const std::string& path, const std::string& repository) {

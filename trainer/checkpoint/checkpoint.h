@@ -24,11 +24,23 @@ struct Checkpoint {
   TrainingState state;
 };
 
+// Gives the file of tensors piece by piece, and then nothing.
+using TensorBytes = std::function<std::optional<std::string_view>()>;
+
 // Writes `parent`/step-N, whole or not at all, keeps the `keep` checkpoints that end with it, and
-// returns its name. `next_bytes` gives the file of tensors piece by piece, and then nothing.
+// returns its name.
 std::string SaveCheckpoint(const std::string& parent, const std::string& identity,
-                           const TrainingState& state, int64_t keep,
-                           const std::function<std::optional<std::string_view>()>& next_bytes);
+                           const TrainingState& state, int64_t keep, const TensorBytes& next_bytes);
+
+// The same for a rank that cannot know whether another is saving there too. It keeps all others.
+std::string SaveCheckpointAlone(const std::string& parent, const std::string& identity,
+                                const TrainingState& state, int rank,
+                                const TensorBytes& next_bytes);
+
+// Keeps the `keep` checkpoints that end with `step`'s.
+void DiscardOlderCheckpoints(const std::string& parent, int64_t step, int64_t keep);
+// Removes what ranks that were killed in SaveCheckpointAlone have left.
+void DiscardAbandonedSaves(const std::string& parent);
 
 // The commit of `repository` that the run which wrote `path` began with; empty if there is none.
 std::string SavedCommit(const std::string& path, const std::string& repository);

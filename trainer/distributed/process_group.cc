@@ -97,9 +97,11 @@ ProcessGroup::~ProcessGroup() = default;
 std::function<void()> ProcessGroup::StartAllReduce(const at::Tensor& values) {
   if (size_ == 1) return [] {};
   std::vector<at::Tensor> tensors = {values};
-  return [this, work = connection_->group->allreduce(tensors)] {
+  c10::intrusive_ptr<c10d::Work> work;
+  Await([&] { work = connection_->group->allreduce(tensors); });
+  return [this, work] {
     const auto start = std::chrono::steady_clock::now();
-    work->wait();
+    Await([&] { work->wait(); });
     waited_ += std::chrono::steady_clock::now() - start;
   };
 }
@@ -108,6 +110,7 @@ std::vector<double> ProcessGroup::AllReduceSum(const std::vector<double>& values
   const at::Tensor on_device = Upload(values, device_);
   StartAllReduce(on_device)();
   const at::Tensor sums = on_device.cpu();
+  CheckNotAborted();
   return {sums.const_data_ptr<double>(), sums.const_data_ptr<double>() + sums.numel()};
 }
 
@@ -116,7 +119,7 @@ int64_t ProcessGroup::AllReduceMin(int64_t value) {
   std::vector<at::Tensor> tensors = {Upload(std::vector{value}, device_)};
   c10d::AllreduceOptions options;
   options.reduceOp = c10d::ReduceOp::MIN;
-  connection_->group->allreduce(tensors, options)->wait();
+  Await([&] { connection_->group->allreduce(tensors, options)->wait(); });
   return tensors[0].item<int64_t>();
 }
 
@@ -125,13 +128,32 @@ void ProcessGroup::Broadcast(const at::Tensor& values, int sender) {
   std::vector<at::Tensor> tensors = {values};
   c10d::BroadcastOptions options;
   options.rootRank = sender;
-  connection_->group->broadcast(tensors, options)->wait();
+  Await([&] { connection_->group->broadcast(tensors, options)->wait(); });
 }
 
 void ProcessGroup::Leave() {
   if (size_ == 1) return;
   AllReduceSum({0});
   connection_->group->shutdown();
+}
+
+void ProcessGroup::Abort() {
+  if (size_ == 1 || !device_.is_cuda()) return;
+  is_aborted_ = true;
+  connection_->group->abort();
+}
+
+void ProcessGroup::CheckNotAborted() const {
+  if (is_aborted_) throw std::runtime_error("NCCL communicator was aborted, as a rank is lost");
+}
+
+void ProcessGroup::Await(const std::function<void()>& collective) {
+  try {
+    collective();
+  } catch (const std::exception&) {
+    is_broken_ = true;
+    throw;
+  }
 }
 
 std::string ProcessGroup::backend() const { return device_.is_cuda() ? "NCCL" : "Gloo"; }

@@ -3,6 +3,7 @@
 
 #include <c10/core/Device.h>
 
+#include <atomic>
 #include <chrono>
 #include <cstdint>
 #include <functional>
@@ -39,6 +40,13 @@ class ProcessGroup {
   // Waits for all ranks to get here, then disconnects.
   void Leave();
 
+  // For any thread. Ends NCCL's waiting, which holds up all of a GPU's work, and leaves garbage in
+  // the collectives' results. Gloo holds up only its caller, and has no abort.
+  void Abort();
+  void CheckNotAborted() const;
+  // Whether a collective has failed, as it does when another rank has gone.
+  bool is_broken() const { return is_broken_ || is_aborted_; }
+
   int rank() const { return rank_; }
   int size() const { return size_; }
   std::string backend() const;
@@ -48,6 +56,11 @@ class ProcessGroup {
  private:
   struct Connection;  // Keeps c10d's slow headers out of other files.
 
+  // Calls it, and notes a failure.
+  void Await(const std::function<void()>& collective);
+
+  bool is_broken_ = false;
+  std::atomic<bool> is_aborted_ = false;
   int rank_;
   int size_;
   c10::Device device_;

@@ -18,6 +18,10 @@ Span SpanOf(const Weights::Trained& tensor) {
   return {tensor.offset, tensor.offset + tensor.spec.size()};
 }
 
+at::Tensor CopyToHost(const at::Tensor& values, const Weights::Trained& tensor) {
+  return at::empty(tensor.spec.shape, at::kFloat).copy_(values.view(tensor.spec.shape));
+}
+
 }  // namespace
 
 Span Span::Within(Span other) const {
@@ -81,12 +85,8 @@ void Optimizer::Load(State state, const TensorReader& read) {
 }
 
 at::Tensor Optimizer::Collect(State state, const Weights::Trained& tensor) {
+  if (!sharded_) return group_.rank() == 0 ? Copy(state, tensor) : at::Tensor();
   const Span span = SpanOf(tensor);
-  const auto copy_for_rank_0 = [&](const at::Tensor& values) {
-    if (group_.rank() != 0) return at::Tensor();
-    return at::empty(tensor.spec.shape, at::kFloat).copy_(values.view(tensor.spec.shape));
-  };
-  if (!sharded_) return copy_for_rank_0(span.Of(state_[state]));
 
   // The gradients are zero between steps, and a device that needs sharding has no other room.
   const at::Tensor whole = span.Of(weights_.gradients());
@@ -94,9 +94,13 @@ at::Tensor Optimizer::Collect(State state, const Weights::Trained& tensor) {
   for (int rank = 1; rank < group_.size(); ++rank) {
     group_.Broadcast(ShareOf(weights_, rank, group_.size()).Within(span).Of(whole), rank);
   }
-  at::Tensor copy = copy_for_rank_0(whole);
+  at::Tensor copy = group_.rank() == 0 ? CopyToHost(whole, tensor) : at::Tensor();
   whole.zero_();
   return copy;
+}
+
+at::Tensor Optimizer::Copy(State state, const Weights::Trained& tensor) const {
+  return CopyToHost(SpanOf(tensor).Of(state_[state]), tensor);
 }
 
 void Optimizer::Shrink(const MemorySettings& settings) {

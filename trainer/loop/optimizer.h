@@ -41,6 +41,10 @@ class Optimizer {
   // between steps.
   at::Tensor Collect(State state, const Weights::Trained& tensor);
 
+  // The same for any one rank, unless it is sharded.
+  at::Tensor Copy(State state, const Weights::Trained& tensor) const;
+  bool is_sharded() const { return sharded_; }
+
   // Starts to shard or to offload; neither can be undone.
   void Shrink(const MemorySettings& settings);
 

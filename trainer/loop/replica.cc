@@ -7,6 +7,7 @@
 #include <array>
 #include <cmath>
 #include <memory>
+#include <stdexcept>
 #include <string>
 
 #include "trainer/checkpoint/safetensors.h"
@@ -68,15 +69,17 @@ void Replica::Start(const std::optional<Checkpoint>& checkpoint) {
 }
 
 StepOutcome Replica::Step(int64_t step, double loss_scale,
-                          const std::function<Requests()>& requests) {
+                          const std::function<Requests()>& requests, const Updated& updated) {
   for (;; StepDown()) {
     work_timer_.Start();
-    if (const auto outcome = TryStep(TakeData(step), loss_scale, requests)) return *outcome;
+    if (const auto outcome = TryStep(TakeData(step), loss_scale, requests, updated))
+      return *outcome;
   }
 }
 
 void Replica::StepDown() {
   budget_.StepDown();
+  const std::unique_lock<std::mutex> hold = Hold();
   optimizer_->Shrink(budget_.settings());
   next_data_ = {};
 }
@@ -115,10 +118,11 @@ at::Tensor Replica::ComputeGradients(const StepData& data, double loss_scale) {
   return loss.div_(data.counts.targets);
 }
 
-// The device decides by itself whether to clip or to skip, so the whole step is queued before the
-// host waits for anything. Returns nothing if a rank ran out of memory; all have then skipped.
+// The host waits for the device once, just before the update: sums that an abort has cut short
+// must not reach the weights. Returns nothing if a rank ran out of memory; all have then skipped.
 std::optional<StepOutcome> Replica::TryStep(const StepData& data, double loss_scale,
-                                            const std::function<Requests()>& requests) {
+                                            const std::function<Requests()>& requests,
+                                            const Updated& updated) {
   at::Tensor loss;
   const bool fits = FitsInMemory([&] { loss = ComputeGradients(data, loss_scale); });
   work_timer_.Stop();
@@ -139,18 +143,23 @@ std::optional<StepOutcome> Replica::TryStep(const StepData& data, double loss_sc
       limit > 0 ? norm.div(limit).clamp_min(loss_scale) : norm.new_full({}, loss_scale);
   const at::Tensor skip =
       norm.add(totals[kLoss]).isfinite().logical_not().logical_or(totals[kOutOfMemory]);
+  const at::Tensor on_host = totals.cpu();
+
+  const std::unique_lock<std::mutex> hold = Hold();
+  group_.CheckNotAborted();
   optimizer_->Update(run_.schedule.LearningRate(data.step), divisor.to(at::kFloat),
                      skip.to(at::kFloat));
-
-  const at::Tensor on_host = totals.cpu();
   const double* total = on_host.const_data_ptr<double>();
   if (total[kOutOfMemory] > 0) return std::nullopt;
-  return StepOutcome{.tokens = data.counts.tokens,
-                     .loss = total[kLoss],
-                     .gradient_norm = std::sqrt(total[kSquaredNorm]) / loss_scale,
-                     .applied = std::isfinite(total[kLoss] + total[kSquaredNorm]),
-                     .requests = {.stop = total[kStop] > 0, .checkpoint = total[kCheckpoint] > 0},
-                     .work_seconds = work_timer_.Seconds()};
+  const StepOutcome outcome = {
+      .tokens = data.counts.tokens,
+      .loss = total[kLoss],
+      .gradient_norm = std::sqrt(total[kSquaredNorm]) / loss_scale,
+      .applied = std::isfinite(total[kLoss] + total[kSquaredNorm]),
+      .requests = {.stop = total[kStop] > 0, .checkpoint = total[kCheckpoint] > 0},
+      .work_seconds = work_timer_.Seconds()};
+  if (updated) updated(outcome);
+  return outcome;
 }
 
 std::optional<double> Replica::ValidationLoss() {
@@ -173,15 +182,32 @@ std::optional<double> Replica::ValidationLoss() {
   }
 }
 
+std::string Replica::TensorsHeader() const {
+  std::vector<StoredTensor> contents;
+  for (const char* prefix : kStatePrefixes) {
+    for (const auto& [spec, offset] : weights_.trained()) {
+      contents.push_back({prefix + spec.name, spec.shape});
+    }
+  }
+  return SafetensorsHeader(contents);
+}
+
+TensorBytes Replica::OwnTensors() const {
+  return [this, header = std::string(), copy = at::Tensor(),
+          next = size_t{0}]() mutable -> std::optional<std::string_view> {
+    if (header.empty()) return header = TensorsHeader();
+    const size_t count = weights_.trained().size();
+    if (next == kStates.size() * count) return std::nullopt;
+    copy = optimizer_->Copy(kStates[next / count], weights_.trained()[next % count]);
+    ++next;
+    if (!copy.isfinite().all().item<bool>()) throw std::runtime_error("some values are not finite");
+    return BytesOf(copy);
+  };
+}
+
 void Replica::SaveTensors(CheckpointWriter& writer) {
   if (group_.rank() == 0) {
-    std::vector<StoredTensor> contents;
-    for (const char* prefix : kStatePrefixes) {
-      for (const auto& [spec, offset] : weights_.trained()) {
-        contents.push_back({prefix + spec.name, spec.shape});
-      }
-    }
-    const auto header = std::make_shared<std::string>(SafetensorsHeader(contents));
+    const auto header = std::make_shared<std::string>(TensorsHeader());
     writer.Add(*header, header);
   }
   for (const Optimizer::State state : kStates) {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <future>
+#include <mutex>
 #include <optional>
 #include <vector>
 
@@ -47,14 +48,22 @@ class Replica {
   // Makes the optimizer, and gives the trained tensors their first values or the checkpoint's.
   void Start(const std::optional<Checkpoint>& checkpoint);
 
-  // `requests` is asked as late as can be.
-  StepOutcome Step(int64_t step, double loss_scale, const std::function<Requests()>& requests);
+  // `requests` is asked as late as can be. `updated` is called in one hold with the update.
+  using Updated = std::function<void(const StepOutcome&)>;
+  StepOutcome Step(int64_t step, double loss_scale, const std::function<Requests()>& requests,
+                   const Updated& updated = {});
 
   // The mean over the held-out targets, if there are any.
   std::optional<double> ValidationLoss();
 
   // Rank 0 adds a checkpoint's file of tensors to `writer`.
   void SaveTensors(CheckpointWriter& writer);
+
+  // For any thread: the optimizer's tensors stay as they are for as long as this is held.
+  std::unique_lock<std::mutex> Hold() { return std::unique_lock(mutex_); }
+  // The file of tensors from this rank alone, to be read in one hold. The optimizer must not be
+  // sharded. Reading throws at a value that is not finite.
+  TensorBytes OwnTensors() const;
 
   const Weights& weights() const { return weights_; }
   const Transformer& model() const { return model_; }
@@ -72,8 +81,10 @@ class Replica {
   StepData TakeData(int64_t step);
   at::Tensor ComputeGradients(const StepData& data, double loss_scale);
   std::optional<StepOutcome> TryStep(const StepData& data, double loss_scale,
-                                     const std::function<Requests()>& requests);
+                                     const std::function<Requests()>& requests,
+                                     const Updated& updated);
   void StepDown();
+  std::string TensorsHeader() const;
 
   const TrainingRun& run_;
   const Pretrained* base_;
@@ -84,6 +95,7 @@ class Replica {
   Transformer model_;
   GradientReducer reducer_;
   WorkTimer work_timer_;
+  std::mutex mutex_;
   std::optional<Optimizer> optimizer_;
   std::future<StepData> next_data_;
 };

@@ -108,6 +108,14 @@ void Reporter::Saved(const std::string& checkpoint_name) const {
   Emit({{"checkpoint", checkpoint_name}});
 }
 
+void Reporter::TellOfRescue(std::string_view state, const std::string& text, int64_t step) const {
+  const Json rescue = {
+      {"state", state}, {"rank", launch_.rank}, {"step", step}, {"text", PrintableText(text)}};
+  // An error of its own would hide the one that it tells of.
+  WriteToFile(launch_.events_file, Json{{"rescue", rescue}}.dump() + "\n", O_APPEND, 0666)
+      .IgnoreError();
+}
+
 void Reporter::Stopped(int64_t step) const {
   Say(std::format("stopped after step {}; checkpoints are in {}", step, launch_.checkpoint_dir));
 }

@@ -61,6 +61,8 @@ class Reporter {
   void Stepped(const StepReport& report);
   void Worked(double seconds);  // From every rank, for each step.
   void Saved(const std::string& checkpoint_name) const;
+  // From any rank and thread. As Event::Rescue.
+  void TellOfRescue(std::string_view state, const std::string& text = "", int64_t step = 0) const;
   void Stopped(int64_t step) const;
   void Overflowed(int64_t step) const;
   void Finished(const Summary& summary) const;

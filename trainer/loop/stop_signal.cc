@@ -27,14 +27,6 @@ void BlockStopSignal() { MaskStopSignal(SIG_BLOCK); }
 // Runs before the shared libraries' initialisers: LibTorch's take long, and may start threads.
 [[gnu::section(".preinit_array"), gnu::used]] void (*const kBlockEarly)() = BlockStopSignal;
 
-// Returns false if `token` cut the sleep short.
-bool Sleep(const std::stop_token& token, std::chrono::milliseconds duration) {
-  std::mutex mutex;
-  std::unique_lock lock(mutex);
-  std::condition_variable_any().wait_for(lock, token, duration, [] { return false; });
-  return !token.stop_requested();
-}
-
 void WatchStartUp(const std::stop_token& over) {
   while (!StopRequested()) {
     if (!Sleep(over, kPollInterval)) return;
@@ -45,6 +37,13 @@ void WatchStartUp(const std::stop_token& over) {
 }
 
 }  // namespace
+
+bool Sleep(const std::stop_token& token, std::chrono::milliseconds duration) {
+  std::mutex mutex;
+  std::unique_lock lock(mutex);
+  std::condition_variable_any().wait_for(lock, token, duration, [] { return false; });
+  return !token.stop_requested();
+}
 
 bool StopRequested() {
   sigset_t pending;

@@ -2,9 +2,13 @@
 // of the process, so it interrupts no system call in LibTorch and waits until it is asked about.
 #pragma once
 
+#include <chrono>
 #include <thread>
 
 namespace muster {
+
+// Returns false if `token` cut the sleep short.
+bool Sleep(const std::stop_token& token, std::chrono::milliseconds duration);
 
 bool StopRequested();
 

@@ -18,6 +18,7 @@
 #include "trainer/loop/hash.h"
 #include "trainer/loop/host_memory.h"
 #include "trainer/loop/replica.h"
+#include "trainer/loop/rescuer.h"
 #include "trainer/loop/stop_signal.h"
 
 namespace muster {
@@ -48,13 +49,25 @@ class Trainer {
     replica_.emplace(run_, base(), device_, *group_, *budget_);
     replica_->Start(checkpoint_);
     writer_.emplace(WriterSettings());
+    if (launch_.rank == 0) TidyCheckpoints();
+    rescuer_.emplace(launch_, run_.identity, *group_, *replica_, reporter_);
   }
 
   ExitCode Run() {
-    const ExitCode code = Loop();
-    writer_->Wait();
-    group_->Leave();  // A launcher ends all ranks when one exits, so wait for rank 0's files.
-    return code;
+    try {
+      const ExitCode code = Loop();
+      writer_->Wait();
+      group_->Leave();  // A launcher ends all ranks when one exits, so wait for rank 0's files.
+      rescuer_->Retire();
+      return code;
+    } catch (const std::exception& error) {
+      if (group_->is_broken()) {
+        rescuer_->Save();
+      } else if (dynamic_cast<const c10::Error*>(&error) != nullptr) {
+        rescuer_->Object("a rank met an error in LibTorch or in its device");
+      }
+      throw;
+    }
   }
 
  private:
@@ -69,11 +82,15 @@ class Trainer {
     std::optional<double> validation_loss;
     while (state.step < schedule.total_steps) {
       const int64_t step = ++state.step;
-      const StepOutcome outcome = replica_->Step(step, scaler.scale(), [&] {
+      const auto requests = [&] {
         return Requests{.stop = StopRequested(), .checkpoint = CheckpointDue(step)};
-      });
-      scaler.Update(outcome.applied);
-      state.scaler = scaler.state();
+      };
+      const auto updated = [&](const StepOutcome& done) {
+        scaler.Update(done.applied);
+        state.scaler = scaler.state();
+        rescuer_->NoteStep(state, std::isfinite(done.loss) && !scaler.Collapsed());
+      };
+      const StepOutcome outcome = replica_->Step(step, scaler.scale(), requests, updated);
       writer_->Check();
       reporter_.Worked(outcome.work_seconds);
 
@@ -114,6 +131,16 @@ class Trainer {
   void FindCheckpointUpTo(int64_t step) {
     checkpoint_ = FindCheckpoint(launch_.resume_from, run_.identity, step,
                                  [this](const std::string& warning) { reporter_.Warn(warning); });
+  }
+
+  // A survivor's save removes nothing, since only the next attempt knows whether it counts.
+  void TidyCheckpoints() const {
+    DiscardAbandonedSaves(launch_.checkpoint_dir);
+    if (!checkpoint_) return;
+    const fs::path parent = fs::path(checkpoint_->tensors_path).parent_path().parent_path();
+    if (fs::equivalent(parent, launch_.checkpoint_dir)) {
+      DiscardOlderCheckpoints(parent, checkpoint_->state.step, run_.options.keep_checkpoints);
+    }
   }
 
   void AgreeOnRun() {
@@ -224,6 +251,7 @@ class Trainer {
   std::optional<Pretrained> base_;
   std::optional<Replica> replica_;
   std::optional<CheckpointWriter> writer_;
+  std::optional<Rescuer> rescuer_;
   Clock::time_point last_save_time_;
 };
 

@@ -114,6 +114,7 @@ void EventReader::TakeHookEvent(const Event& event) {
     spoilt_since_ = absl::FromUnixNanos(event.time_nanos) - kFileClockLag;
     if (is_finite_) spoilt_since_.reset();
   }
+  if (event.rescue) TakeRescue(*event.rescue);
   if (event.launcher_restarts) launcher_restarts_ = event.launcher_restarts;
   if (event.lone_training && lone_trainings_.size() < kMaxWorkEvents) {
     lone_trainings_[event.lone_training->rank] = Printable(event.lone_training->digest);
@@ -129,17 +130,41 @@ void EventReader::TakeHookEvent(const Event& event) {
   overflow_ |= kind == finding::kOverflow && when == Condition::kAlways;
 }
 
+void EventReader::TakeRescue(const Event::Rescue& event) {
+  using enum Event::Rescue::State;
+  v1::Rescue& outcome = rescue_.outcome;
+  if (event.state == kNone) rescue_ = {};
+  rescue_.is_followed = true;
+  if (event.state == kReady && rescue_.keepers.size() < kMaxWorkEvents) {
+    rescue_.keepers.insert(event.rank);
+  }
+  if (event.state == kSaving) rescue_.saver = event.rank;
+  if (event.state == kObjection && outcome.objection().empty()) {
+    outcome.set_objection(Remark(Masked(event.text, secrets_)));
+  }
+  if (const auto located = event.state == kSaved ? Locate(event.text) : std::nullopt) {
+    outcome.set_path(located->path());
+    outcome.set_location(located->location());
+    outcome.set_step(event.step);
+  }
+}
+
 void EventReader::ReleaseHeldCheckpoint() {
   const std::optional<std::string> path = std::exchange(held_checkpoint_, std::nullopt);
   if (path && !overflow_) TakeCheckpoint(*path);
 }
 
 void EventReader::TakeCheckpoint(const std::string& path) {
-  std::optional<v1::Announcement> located = locate_(path);
-  if (!located || located->location().size() > kMaxCheckpointPathBytes) {
-    return Complain("announces a checkpoint outside the folders that outlast the attempt");
+  if (std::optional<v1::Announcement> located = Locate(path)) {
+    announced_ = {++announcements_, *std::move(located)};
   }
-  announced_ = {++announcements_, *std::move(located)};
+}
+
+std::optional<v1::Announcement> EventReader::Locate(const std::string& path) {
+  std::optional<v1::Announcement> located = locate_(path);
+  if (located && located->location().size() <= kMaxCheckpointPathBytes) return located;
+  Complain("announces a checkpoint outside the folders that outlast the attempt");
+  return std::nullopt;
 }
 
 void EventReader::Complain(std::string_view problem) {

@@ -5,6 +5,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -15,6 +16,16 @@
 #include "muster/v1/agent_service.pb.h"
 
 namespace muster {
+
+// What a node's ranks have said on saving after a failure.
+struct RescueEvents {
+  bool is_settled() const { return !outcome.path().empty() || !outcome.objection().empty(); }
+
+  bool is_followed = false;  // They have said anything at all.
+  std::set<int> keepers;     // The ranks that hold all that the training needs to go on.
+  std::optional<int> saver;
+  v1::Rescue outcome;
+};
 
 class EventReader {
  public:
@@ -55,6 +66,7 @@ class EventReader {
   std::optional<absl::Time> spoilt_since() const { return spoilt_since_; }
   // Whether the hook saves and resumes for the script.
   bool resumes() const { return resumes_; }
+  const RescueEvents& rescue() const { return rescue_; }
   // The first finding that holds on this condition; else null.
   const v1::Finding* FindingOn(Condition when) const;
   // By rank, as in RankReport.
@@ -69,7 +81,9 @@ class EventReader {
  private:
   void TakeLine(std::string_view line);
   void TakeHookEvent(const Event& event);
+  void TakeRescue(const Event::Rescue& event);
   void TakeCheckpoint(const std::string& path);
+  std::optional<v1::Announcement> Locate(const std::string& path);
   void Complain(std::string_view problem);
   void Warn(const std::string& warning);
 
@@ -87,6 +101,7 @@ class EventReader {
   int64_t announcements_ = 0;
   std::optional<Announced> announced_;
   std::optional<absl::Time> spoilt_since_;
+  RescueEvents rescue_;
   bool resumes_ = false;
   bool overflow_ = false;
   bool is_finite_ = true;

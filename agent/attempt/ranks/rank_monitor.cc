@@ -70,6 +70,7 @@ RankMonitor::RankMonitor(AttemptState& attempt, SupervisorClient& supervisor,
       events_(attempt.folder.events(),
               std::bind_front(LocateCheckpoint, attempt.folder, std::cref(spec_)), attempt.secrets),
       liveness_(assigned_, attempt.folder, attempt.is_adopted, SteadyNow()),
+      rescue_(spec_, attempt.folder),
       stopper_(spec_, attempt.folder, supervisor, snapshots, liveness_),
       work_(assigned_.share().first_rank(), assigned_.share().ranks()),
       memory_kills_(attempt.cgroups),
@@ -89,8 +90,14 @@ absl::Duration RankMonitor::Poll() {
   CheckForHook(now);
   // What a job saved from a broken GPU, or in a way that does not suit it, could not be trusted.
   const bool must_kill = !device_fault_.empty() || finding_ || is_ended_for_hook();
-  const bool is_ending =
-      stopper_.Poll(must_kill ? v1::STOP_MODE_KILL : wanted, assignment->is_broken(), journal, now);
+  const bool has_lost_rank =
+      !must_kill && !attempt_.control.IsDismissed() &&
+      (assignment->has_lost_rank() || (journal.failure && wanted != v1::STOP_MODE_KILL));
+  const RankStopper::Gang gang = {
+      .is_broken = assignment->is_broken(),
+      .awaits_rescue = rescue_.Poll(has_lost_rank, events_.rescue(), journal, now),
+      .is_rescued = !rescued().empty()};
+  const bool is_ending = stopper_.Poll(must_kill ? v1::STOP_MODE_KILL : wanted, gang, journal, now);
 
   if (!may_have_more) {
     if (journal.failure) TakeFinding(Condition::kOnFailure);
@@ -262,6 +269,7 @@ void RankMonitor::Report(const supervisor::Journal& journal, bool has_exited) {
   if (events_.resumes()) report.set_resumption(v1::RESUMPTION_AUTOMATIC);
   snapshots_.Report(report);
   report.set_overflow(events_.overflow());
+  *report.mutable_rescue() = events_.rescue().outcome;
   report.mutable_warnings()->Assign(attempt_.warnings.begin(), attempt_.warnings.end());
   report.mutable_warnings()->Add(events_.warnings().begin(), events_.warnings().end());
   if (!quiet_warning_.empty()) report.add_warnings(quiet_warning_);
@@ -317,6 +325,9 @@ void RankMonitor::ReportFailure(const supervisor::Journal& journal) {
   }
   if (!device_fault_.empty() && (journal.failure || journal.signalled)) {
     SetFailure(MakeCause(CauseKind::kNode, device_fault_), /*interrupted=*/true, report);
+    if (events_.rescue().is_followed) {
+      report.mutable_rescue()->set_objection("a faulty GPU may have spoilt what the ranks held");
+    }
   }
 }
 

@@ -5,6 +5,7 @@
 
 #include "agent/attempt/ranks/events.h"
 #include "agent/attempt/ranks/hook_watch.h"
+#include "agent/attempt/ranks/rescue_watch.h"
 #include "agent/attempt/ranks/stopper.h"
 #include "agent/attempt/ranks/supervisor_exit.h"
 #include "agent/diagnosis/root_cause.h"
@@ -22,6 +23,9 @@ class RankMonitor {
 
   // Takes in what has happened, and passes on a stop. Returns how soon to poll again at the latest.
   absl::Duration Poll();
+
+  // The location of the checkpoint that a survivor has saved here; else empty.
+  const std::string& rescued() const { return events_.rescue().outcome.location(); }
 
   // After the supervisor's exit, in this order.
   void TakeLastEvents(const supervisor::Journal& journal);
@@ -56,6 +60,7 @@ class RankMonitor {
   const SupervisorExit exit_;
   EventReader events_;
   LivenessMonitor liveness_;
+  RescueWatch rescue_;
   RankStopper stopper_;
   WorkTimes work_;
   MemoryKills memory_kills_;

@@ -23,11 +23,11 @@ RankStopper::RankStopper(const v1::JobSpec& spec, const AttemptFolder& folder,
       liveness_(liveness),
       extension_(GraceOf(spec), LongestGraceOf(spec)) {}
 
-bool RankStopper::Poll(v1::StopMode wanted, bool is_broken, const supervisor::Journal& journal,
+bool RankStopper::Poll(v1::StopMode wanted, Gang gang, const supervisor::Journal& journal,
                        absl::Time now) {
-  const v1::StopMode to_send = StopToSend(wanted, is_broken, journal, now);
-  const bool is_ending =
-      to_send != v1::STOP_MODE_UNSPECIFIED || journal.failure || journal.shut_down;
+  const v1::StopMode to_send = StopToSend(wanted, gang, journal, now);
+  const bool is_ending = to_send != v1::STOP_MODE_UNSPECIFIED || journal.failure ||
+                         journal.shut_down || gang.awaits_rescue;
   // A file that is open when its writer is killed is half written.
   if (std::exchange(last_stop_, to_send) < to_send || (is_ending && noting_open_files_.IsDue())) {
     noting_open_files_.Run([&] { snapshots_.NoteOpenFiles(); });
@@ -37,29 +37,33 @@ bool RankStopper::Poll(v1::StopMode wanted, bool is_broken, const supervisor::Jo
   return is_ending;
 }
 
-v1::StopMode RankStopper::StopToSend(v1::StopMode wanted, bool is_broken,
+v1::StopMode RankStopper::StopToSend(v1::StopMode wanted, Gang gang,
                                      const supervisor::Journal& journal, absl::Time now) {
-  if (wanted == v1::STOP_MODE_KILL || IsTrainerBeyondSaving(journal.failure) ||
-      IsExtensionOver(journal, now)) {
+  if (wanted == v1::STOP_MODE_KILL) return gang.awaits_rescue ? last_stop_ : wanted;
+  if (IsTrainerBeyondSaving(journal.failure, gang) || IsExtensionOver(journal, now)) {
     return v1::STOP_MODE_KILL;
   }
   if (supervisor_.IsJournalDeleted()) return v1::STOP_MODE_TERMINATE;
   if (journal.shut_down) return wanted;
-  if (!journal.failure && !(is_broken && wanted == v1::STOP_MODE_TERMINATE)) return wanted;
+  if (!journal.failure && !(gang.is_broken && wanted == v1::STOP_MODE_TERMINATE)) return wanted;
   if (!broken_at_) broken_at_ = now;
   if (now - *broken_at_ < absl::Milliseconds(supervisor::kSettleMs))
     return v1::STOP_MODE_UNSPECIFIED;
-  return liveness_.TimeWithoutSaving(now) < kQuietGrace ? v1::STOP_MODE_TERMINATE
-                                                        : v1::STOP_MODE_KILL;
+  const bool may_be_saving = liveness_.TimeWithoutSaving(now) < kQuietGrace || gang.awaits_rescue;
+  return may_be_saving ? v1::STOP_MODE_TERMINATE : v1::STOP_MODE_KILL;
 }
 
-// No rank of the built-in trainer can save without the others, and a signal leaves no error to
-// print. Only a checkpoint that rank 0 is still writing out is worth a wait.
-bool RankStopper::IsTrainerBeyondSaving(const std::optional<supervisor::RankExit>& failure) const {
-  if (!spec_.has_trainer() || !failure || failure->signal == 0 || failure->signal == SIGABRT)
+// A signal leaves the built-in trainer no error to print. Only a survivor's save is worth a wait,
+// or else a checkpoint that rank 0 is still writing out.
+bool RankStopper::IsTrainerBeyondSaving(const std::optional<supervisor::RankExit>& failure,
+                                        Gang gang) const {
+  if (!spec_.has_trainer() || gang.awaits_rescue || !failure || failure->signal == 0 ||
+      failure->signal == SIGABRT) {
     return false;
+  }
   std::error_code ignored;
-  return failure->rank == 0 || !fs::exists(folder_.checkpoints() / ".partial", ignored);
+  return gang.is_rescued || failure->rank == 0 ||
+         !fs::exists(folder_.checkpoints() / ".partial", ignored);
 }
 
 bool RankStopper::IsExtensionOver(const supervisor::Journal& journal, absl::Time now) {

@@ -17,14 +17,19 @@ class RankStopper {
   RankStopper(const v1::JobSpec& spec, const AttemptFolder& folder, SupervisorClient& supervisor,
               Snapshotter& snapshots, LivenessMonitor& liveness);
 
-  // Sends what is due. `is_broken` is as in the assignment. Returns whether the ranks are ending.
-  bool Poll(v1::StopMode wanted, bool is_broken, const supervisor::Journal& journal,
-            absl::Time now);
+  struct Gang {
+    bool is_broken = false;      // As in the assignment.
+    bool awaits_rescue = false;  // A survivor here is about to save, or is saving.
+    bool is_rescued = false;     // Or it has.
+  };
+
+  // Sends what is due. Returns whether the ranks are ending.
+  bool Poll(v1::StopMode wanted, Gang gang, const supervisor::Journal& journal, absl::Time now);
 
  private:
-  v1::StopMode StopToSend(v1::StopMode wanted, bool is_broken, const supervisor::Journal& journal,
+  v1::StopMode StopToSend(v1::StopMode wanted, Gang gang, const supervisor::Journal& journal,
                           absl::Time now);
-  bool IsTrainerBeyondSaving(const std::optional<supervisor::RankExit>& failure) const;
+  bool IsTrainerBeyondSaving(const std::optional<supervisor::RankExit>& failure, Gang gang) const;
   // Has the supervisor wait for a save. Returns whether that wait is over.
   bool IsExtensionOver(const supervisor::Journal& journal, absl::Time now);
 

@@ -36,7 +36,9 @@ void EndRanks(Execution& run) {
   UnlinkBucketInputs(attempt);
   const supervisor::Journal journal = run.supervisor.ReadJournal();
   run.ranks.TakeLastEvents(journal);
-  run.snapshots.End(EndingOf(journal, attempt.launch->assignment().spec()));
+  Ending ending = EndingOf(journal, attempt.launch->assignment().spec());
+  ending.rescued = run.ranks.rescued();
+  run.snapshots.End(std::move(ending));
   run.ranks.DiagnoseEnd(journal);
   attempt.cgroups.Remove();
   // So that the next attempt is not placed on a disk that this one has filled.

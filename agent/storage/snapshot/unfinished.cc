@@ -121,11 +121,14 @@ std::string SetUnfinishedAside(const Ending& ending, std::string_view announced,
                                LocalFiles& scan) {
   Paths torn = ending.is_clean ? Paths() : TornFiles(ending, scan, stored);
   // Unless it was rewritten since, the script has said that it is whole.
-  std::erase_if(torn, [&](const std::string& path) { return IsIn(path, announced); });
+  const auto is_vouched_for = [&](const std::string& path) {
+    return IsIn(path, announced) || IsIn(path, ending.rescued);
+  };
+  std::erase_if(torn, is_vouched_for);
   Paths aside = torn;
   if (ending.spoilt_since) aside.merge(WrittenSince(*ending.spoilt_since, scan, stored, announced));
   aside = WholeSaves(aside, scan, stored);
-  std::erase_if(aside, [&](const std::string& path) { return IsIn(path, announced); });
+  std::erase_if(aside, is_vouched_for);
   LocalFiles moved;
   for (const std::string& path : aside) {
     const std::string place = absl::StrCat(job_folder::kUnfinished, "/", path);

@@ -20,6 +20,7 @@ struct Ending {
   OpenFiles open;                                // At the last look before.
   std::optional<absl::Time> out_of_grace_since;  // When SIGTERM came, if SIGKILL had to follow.
   std::optional<absl::Time> spoilt_since;        // When an overflow began.
+  std::string rescued;  // The location of a survivor's checkpoint, which is known to be whole.
 };
 
 // The changed paths that were written from that time on, but for logs and what was `announced`.

@@ -13,6 +13,7 @@
 #include "coordinator/core/jobs/checkpoints.h"
 #include "coordinator/core/jobs/diagnosis.h"
 #include "coordinator/core/jobs/job_folder.h"
+#include "coordinator/core/jobs/rescue.h"
 #include "coordinator/core/jobs/verdict.h"
 #include "coordinator/core/scheduling/software.h"
 #include "coordinator/core/spec/keys.h"
@@ -227,6 +228,7 @@ v1::Assignment AssignmentFor(const JobRecord& job, int node_index) {
   assignment.set_examine(!attempt.stall().empty());
   assignment.set_is_broken(attempt.has_failure() ||
                            std::ranges::any_of(attempt.parts(), &PartRecord::abandoned));
+  assignment.set_has_lost_rank(HasLostRank(job));
   *assignment.mutable_resume() = attempt.resume();
   *assignment.mutable_native_precisions() = attempt.placement().native_precisions();
   *assignment.mutable_node_addresses() = attempt.node_addresses();
@@ -264,6 +266,7 @@ JobChange ApplyReport(JobRecord& job, int node_index, const v1::AttemptReport& r
   shared_change |= ApplyEnding(attempt, node_index, report, now);
   own_change |= TakeCause(attempt, node_index, report);
   own_change |= ApplyFinishedRanks(attempt, report);
+  own_change |= ApplyRescue(*attempt.mutable_parts(node_index), report);
   // Until the start, an agent that was restarted may choose another port.
   if (node_index == 0 && !attempt.started() && report.master_port() != 0 &&
       report.master_port() != attempt.master_port()) {
@@ -277,7 +280,9 @@ JobChange ApplyReport(JobRecord& job, int node_index, const v1::AttemptReport& r
                          (report.phase() > v1::ATTEMPT_PHASE_RUNNING && attempt.started() &&
                           attempt.stop() == v1::STOP_MODE_UNSPECIFIED);
     if (has_run && !attempt.has_run_time()) *attempt.mutable_run_time() = ToProto(now);
+    const bool had_lost_rank = HasLostRank(job);
     shared_change |= ApplyPhase(attempt, node_index, report, now);
+    shared_change |= HasLostRank(job) != had_lost_rank;
     own_change = true;
   }
   if (const std::optional<v1::RootCause> cause = TakeInputVersions(job, node_index, report)) {

@@ -74,19 +74,11 @@ void Commit(JobRecord& job, const PendingCheckpoint& pending) {
         job, [&](int i) { return pending.trees().at(i); }, !pending.saving_nodes().empty());
   }
   if (pending.announcement().path().empty()) return;
-  auto& committed = *job.mutable_checkpoints()->mutable_committed();
-  v1::Checkpoint& checkpoint = *committed.Add();
+  v1::Checkpoint checkpoint;
   checkpoint.set_path(pending.announcement().path());
   checkpoint.set_location(pending.announcement().location());
   for (int i = 0; i < attempt.parts_size(); ++i) checkpoint.add_trees(pending.trees().at(i));
-  attempt.set_checkpoint(checkpoint.path());
-  // It makes up for any earlier one that the script rotated away too soon.
-  auto& warnings = *attempt.mutable_warnings();
-  const auto moot = std::exchange(*attempt.mutable_unsaved_checkpoint_warnings(), {});
-  const auto is_moot = [&](const std::string& text) { return std::ranges::count(moot, text) > 0; };
-  warnings.erase(std::remove_if(warnings.begin(), warnings.end(), is_moot), warnings.end());
-  *attempt.mutable_checkpoint_time() = pending.time();
-  if (committed.size() > kCommittedKept) committed.erase(committed.begin());
+  AddCheckpoint(job, std::move(checkpoint), FromProto(pending.time()));
 }
 
 bool ApplyCall(AttemptRecord& attempt, int node_index, const v1::Announcement& call,
@@ -165,6 +157,20 @@ bool ApplyCheckpointParts(JobRecord& job, int node_index, const v1::AttemptRepor
     changed |= ApplyPart(job, node_index, part);
   }
   return changed;
+}
+
+void AddCheckpoint(JobRecord& job, v1::Checkpoint checkpoint, absl::Time time) {
+  AttemptRecord& attempt = LastAttempt(job);
+  attempt.set_checkpoint(checkpoint.path());
+  *attempt.mutable_checkpoint_time() = ToProto(time);
+  // It makes up for any earlier one that the script rotated away too soon.
+  auto& warnings = *attempt.mutable_warnings();
+  const auto moot = std::exchange(*attempt.mutable_unsaved_checkpoint_warnings(), {});
+  const auto is_moot = [&](const std::string& text) { return std::ranges::count(moot, text) > 0; };
+  warnings.erase(std::remove_if(warnings.begin(), warnings.end(), is_moot), warnings.end());
+  auto& committed = *job.mutable_checkpoints()->mutable_committed();
+  committed.Add(std::move(checkpoint));
+  if (committed.size() > kCommittedKept) committed.erase(committed.begin());
 }
 
 std::vector<v1::Announcement> WantedOf(const AttemptRecord& attempt, int node_index) {

@@ -10,6 +10,9 @@ namespace muster {
 bool ApplyCheckpointParts(JobRecord& job, int node_index, const v1::AttemptReport& report,
                           absl::Time now);
 
+// Makes it the checkpoint that the job goes on from.
+void AddCheckpoint(JobRecord& job, v1::Checkpoint checkpoint, absl::Time time);
+
 // Gives up the snapshots that still wait for this node.
 void DropCheckpointsAwaiting(AttemptRecord& attempt, int node_index);
 

@@ -6,6 +6,7 @@
 #include "coordinator/core/jobs/buckets.h"
 #include "coordinator/core/jobs/diagnosis.h"
 #include "coordinator/core/jobs/job_folder.h"
+#include "coordinator/core/jobs/rescue.h"
 
 namespace muster {
 namespace {
@@ -160,6 +161,7 @@ bool JudgeIfComplete(JobRecord& job, CouldRun could_run, absl::Time now) {
   if (DecideOutcome(job) == records::OUTCOME_SUCCEEDED && AwaitExport(job)) return false;
   attempt.set_saved_on_signal(SavedOnSignal(job));
   KeepLastSnapshot(job, now);
+  CommitRescue(job, now);
   attempt.clear_resume();
   *attempt.mutable_end_time() = ToProto(now);
   attempt.set_outcome(DecideOutcome(job));
