@@ -39,6 +39,31 @@ if rank == 0:
     os.wait()
     print(seconds)"""
 
+# Each rank sends its state to the keepers at each step. Part of that cost grows with the number of
+# tensors, so this has as many as GPT-2.
+TRAINER = """
+import os, statistics, tempfile, time, torch
+from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainerCallback, TrainingArguments
+store = torch.distributed.TCPStore("127.0.0.1", 0, is_master=True)
+port = store.port
+del store
+rank = int(os.fork() == 0)
+os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE="2", LOCAL_WORLD_SIZE="2")
+os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port))
+times = []
+class Clock(TrainerCallback):
+    def on_step_end(self, *args, **kwargs):
+        times.append(time.perf_counter())
+model = GPT2LMHeadModel(GPT2Config(vocab_size=64, n_positions=8, n_embd=8, n_head=1))
+rows = [{"input_ids": row, "labels": row} for row in torch.randint(64, (4096, 8))]
+with tempfile.TemporaryDirectory() as folder:
+    args = TrainingArguments(folder, max_steps=200, save_strategy="no", use_cpu=True)
+    args.disable_tqdm = True
+    Trainer(model, args, train_dataset=rows, callbacks=[Clock()]).train()
+if rank == 0:
+    os.wait()
+    print(statistics.median(after - before for before, after in zip(times, times[1:])))"""
+
 
 def last_number(source: str, env: dict[str, str]) -> float:
     return float(subprocess.check_output([sys.executable, "-c", source], env=env).split()[-1])
@@ -76,6 +101,9 @@ def main() -> None:
         for dtype in ("bfloat16", "float16"):
             step = functools.partial(last_number, STEP.replace("DTYPE", f"torch.{dtype}"))
             compare(f"a step in {dtype} runs", step, 5, plain, hooked)
+        saving = hooked | {"MUSTER_AUTO_CHECKPOINT": "1", "MUSTER_JOB_DIR": folder}
+        step = functools.partial(last_number, TRAINER)
+        compare("a step of Trainer on two ranks runs", step, 3, plain, saving)
         print(f"two ranks agree whether to stop in {last_number(AGREEMENT, hooked) * 1e6:.0f} us")
 
 

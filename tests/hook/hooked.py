@@ -121,6 +121,6 @@ class ForkingPython:
             re.sub(r"\[Gloo\].*\n", "", output),
             [json.loads(line) for n in nodes for line in (n / "events").read_text().splitlines()],
         )
-        assert result.codes == [code] * ranks, result.output
+        assert result.codes == (code if isinstance(code, list) else [code] * ranks), result.output
         assert not [text for text in result.all("warning") if "hook could not" in text]
         return result

@@ -11,7 +11,7 @@ constexpr absl::Duration kTimeToBegin = absl::Seconds(2);
 }  // namespace
 
 RescueWatch::RescueWatch(const v1::JobSpec& spec, const AttemptFolder& folder)
-    : folder_(folder), longest_save_(LongestGraceOf(spec)) {}
+    : folder_(folder), extension_(GraceOf(spec), LongestGraceOf(spec)) {}
 
 bool RescueWatch::Poll(bool has_lost_rank, const RescueEvents& events,
                        const supervisor::Journal& journal, absl::Time now) {
@@ -26,8 +26,12 @@ bool RescueWatch::Poll(bool has_lost_rank, const RescueEvents& events,
     lost_at_ = now;
     WriteToFile(folder_.lost_rank(), "").IgnoreError();
   }
-  const bool is_saving = events.saver && !has_ended(*events.saver);
-  return now - *lost_at_ < (is_saving ? longest_save_ : kTimeToBegin);
+  const absl::Duration waited = now - *lost_at_;
+  if (!events.saver) return waited < kTimeToBegin;
+  const auto look = [&] { return GraceExtension::Signs{ListOpenSaves(folder_.mark())}; };
+  return !has_ended(*events.saver) &&
+         extension_.Judge(waited, look) != GraceExtension::Verdict::kKill &&
+         waited < extension_.limit();
 }
 
 }  // namespace muster

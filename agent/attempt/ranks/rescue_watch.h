@@ -4,6 +4,7 @@
 
 #include "agent/attempt/folder.h"
 #include "agent/attempt/ranks/events.h"
+#include "agent/storage/snapshot/grace_extension.h"
 #include "agent/supervisor/protocol.h"
 
 namespace muster {
@@ -20,7 +21,7 @@ class RescueWatch {
 
  private:
   const AttemptFolder& folder_;
-  const absl::Duration longest_save_;
+  GraceExtension extension_;
   std::optional<absl::Time> lost_at_;
 };
 

@@ -6,6 +6,7 @@ import contextlib
 import importlib
 from collections.abc import Iterator
 from types import ModuleType
+from typing import Any
 
 from .training._events import warn
 
@@ -17,6 +18,19 @@ def optional(what: str) -> Iterator[None]:
         yield
     except Exception as error:
         warn(f"Muster's Python hook could not {what}: {type(error).__name__}: {error}")
+
+
+@contextlib.contextmanager
+def changed(owner: Any, **values: Any) -> Iterator[None]:
+    """Gives one object other attributes for a while."""
+    before = {name: vars(owner)[name] for name in values if name in vars(owner)}
+    vars(owner).update(values)
+    try:
+        yield
+    finally:
+        for name in values:
+            del vars(owner)[name]
+        vars(owner).update(before)
 
 
 def apply(patch: str, module: ModuleType) -> None:

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import dataclasses
 import os
 import shutil
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from . import resume
+from . import optional, resume
 from .identity import Identity
 from .training import _ranks
 from .training._events import emit, say, warn
@@ -24,6 +25,7 @@ _SECONDS_BETWEEN_SAVES = 600
 _TRAINING_PER_SAVE = 60
 _FINISHED_KEPT = 4
 _DUE, _STOP = 1, 2
+_RESCUED = "checkpoint-{}-rescued-by-{}"
 
 # The folders of this process's finished trainings. A later attempt would repeat one without a save.
 _finished: list[Path] = []
@@ -73,6 +75,10 @@ def _tidy_up(folder: Path, owner: int) -> None:
             folder.parent.rmdir()
 
 
+def _listing(path: Path, files: dict[str, list[int]], notes: dict[str, Any]) -> dict[str, Any]:
+    return {"path": resume.portable(path), "files": files, "job_dir": str(job_dir()), **notes}
+
+
 class Autosave:
     """For one call of `train` or `fit`. Every rank makes one, and makes the same calls."""
 
@@ -111,13 +117,23 @@ class Autosave:
         self._interval = float(os.environ.get("MUSTER_AUTOSAVE_SECONDS") or _SECONDS_BETWEEN_SAVES)
         self._saved_at = time.monotonic()
         self._cost = 0.0
+        # What the ranks have agreed on in this step's exchange, which spares `poll` a collective.
+        self.agreed_wish: int | None = None
+        if self._tidies and any(self._folder.glob(_RESCUED.format("*", "*"))):
+            self._prune(2)
         if _ranks.is_first():
             emit({"resumption": "automatic"})
 
+    def wish(self) -> int:
+        """This rank's. The highest of all ranks' counts."""
+        is_due = self._can_afford() and time.monotonic() - self._saved_at >= self._interval
+        return _STOP if SIGNAL.received else _DUE if is_due and self._leads else 0
+
     def poll(self) -> tuple[bool, bool]:
         """Whether to stop, and whether a save is due."""
-        is_due = self._can_afford() and time.monotonic() - self._saved_at >= self._interval
-        wish = _ranks.highest(_STOP if SIGNAL.received else _DUE if is_due and self._leads else 0)
+        wish, self.agreed_wish = self.agreed_wish, None
+        if wish is None:
+            wish = _ranks.highest(self.wish())
         return wish == _STOP, wish == _DUE
 
     def save(self, name: str, write: Callable[[Path], None], **notes: Any) -> bool:
@@ -140,6 +156,30 @@ class Autosave:
         self._saved_at = time.monotonic()
         self._cost = self._saved_at - start
         return not has_failed
+
+    def save_alone(self, step: int, rank: int, write: Callable[[Path], None], **notes: Any) -> Path:
+        """For a survivor. Its folder brings the record along, since rank 0's node may be lost."""
+        path: Path = self._folder / _RESCUED.format(step, rank)
+        partial = path.with_suffix(".partial")
+        for old in (path, partial):
+            _remove(old)
+        try:
+            partial.mkdir(parents=True)
+            write(partial)
+            record = dataclasses.replace(self._record, last_step=None)
+            record.add(_listing(path, resume.stamps(partial), {"is_rescue": True, **notes}))
+            record.write_in(partial)
+            partial.rename(path)
+        finally:
+            _remove(partial)
+        return path
+
+    @contextlib.contextmanager
+    def rescuing(self) -> Iterator[None]:
+        """A survivor's save would train one batch twice without its replay."""
+        what = "prepare for the loss of a rank"
+        with contextlib.nullcontext() if self.resumed.get("is_rescue") else optional(what):
+            yield
 
     def stop(self, step: int, name: str, write: Callable[[Path], None], **notes: Any) -> None:
         exit_stopped(step, has_saved=self.save(name, write, **notes))
@@ -172,8 +212,7 @@ class Autosave:
         files: dict[str, list[int]] = {}
         for part in reversed(_ranks.gather(resume.stamps(path) if self._tidies else {})):
             files.update(part)  # As in a snapshot, the lowest rank's file keeps a path.
-        save = {"path": resume.portable(path), "files": files, "job_dir": str(job_dir()), **notes}
-        self._record.add(save)
+        self._record.add(_listing(path, files, notes))
         if self._leads:
             self._record.store()
         announce_checkpoint(path.absolute())

@@ -6,16 +6,16 @@ import contextlib
 import inspect
 import json
 import os
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from transformers import TrainerCallback
 from transformers.trainer_utils import get_last_checkpoint
 
-from . import optional
+from . import changed, optional
 from .autosave import Autosave, moved, warn_unless_lasting
 from .identity import Identity, identify, numbers_in
+from .rescue.huggingface import TrainerRescue
 from .training._events import warn
 from .training._job import job_dir
 from .training._stop import SIGNAL
@@ -39,18 +39,6 @@ _SETTINGS = (
 )
 
 
-@contextlib.contextmanager
-def _changed(owner: Any, **values: Any) -> Iterator[None]:
-    before = {name: vars(owner)[name] for name in values if name in vars(owner)}
-    vars(owner).update(values)
-    try:
-        yield
-    finally:
-        for name in values:
-            del vars(owner)[name]
-        vars(owner).update(before)
-
-
 def _identify(trainer: Any) -> Identity:
     args, config = trainer.args, getattr(trainer.model, "config", None)
     settings = {name: str(getattr(args, name, None)) for name in _SETTINGS}
@@ -70,7 +58,8 @@ class Saver(TrainerCallback):
     """Must be the last callback, to see what the others have asked for."""
 
     def __init__(self, trainer: Any, call: dict[str, Any], undo: contextlib.ExitStack) -> None:
-        self._trainer = trainer
+        self._trainer, self._undo = trainer, undo
+        self._rescue: TrainerRescue | None = None
         self._ignored_keys = call.get("ignore_keys_for_eval")
         self._autosave = Autosave(lambda: _identify(trainer), trainer.args.output_dir, _loadable)
         # What the script was about to do when the checkpoint was taken.
@@ -107,11 +96,14 @@ class Saver(TrainerCallback):
             trainer.control.should_training_stop = True
             return [], None
 
-        undo.enter_context(_changed(trainer, get_batch_samples=unless_finished))
+        undo.enter_context(changed(trainer, get_batch_samples=unless_finished))
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self._is_training = True
         SIGNAL.catch()
+        if self._rescue is None and state.max_steps > 0:
+            with self._autosave.rescuing():
+                self._rescue = TrainerRescue(self._trainer, self._autosave, self._undo)
         if self._autosave.checkpoint is None:
             return
         with optional("restore the best checkpoint and the callbacks"):
@@ -185,9 +177,9 @@ class Saver(TrainerCallback):
         """Apart from the script's checkpoints, so it is never rotated, pushed or the best."""
         trainer = self._trainer
         with contextlib.ExitStack() as undo:
-            undo.enter_context(_changed(trainer, _get_output_dir=lambda trial: str(path.parent)))
+            undo.enter_context(changed(trainer, _get_output_dir=lambda trial: str(path.parent)))
             undo.enter_context(
-                _changed(
+                changed(
                     trainer.args,
                     save_strategy=type(trainer.args.save_strategy)("no"),
                     save_only_model=False,

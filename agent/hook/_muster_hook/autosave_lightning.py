@@ -15,6 +15,7 @@ from typing import Any
 from . import optional
 from .autosave import Autosave, moved, spans_group, warn_unless_lasting
 from .identity import Identity, identify, numbers_in
+from .rescue.lightning import CHECKPOINT, LightningRescue, take_own_loaders
 from .training import _ranks
 from .training._job import as_number, checkpoint_dir, emit_progress, job_dir
 from .training.lightning import Checkpoints
@@ -43,8 +44,8 @@ def _set_random_state(state: dict[str, Any]) -> None:
 
 
 def _loadable(path: Path) -> Path | None:
-    """Release 0.1.0 put each in a folder."""
-    file = path if path.suffix == ".ckpt" else path / "last.ckpt"
+    """A survivor puts each in a folder, as release 0.1.0 did."""
+    file = path if path.suffix == ".ckpt" else path / CHECKPOINT
     return file if file.exists() else None
 
 
@@ -70,6 +71,7 @@ class Saver(Checkpoints):
         super().__init__()
         self._folder = folder
         self._autosave: Any = None
+        self._rescue: LightningRescue | None = None
         self._epochs_random: dict[str, Any] | None = None
         self._saved_random: Any = None
         self._is_resumed = False
@@ -98,12 +100,15 @@ class Saver(Checkpoints):
         del connector._restore_modules_and_callbacks
         # The job wrote it, and its hyperparameters may be any objects.
         takes_flag = "weights_only" in inspect.signature(restore).parameters
-        restore(str(self._autosave.checkpoint), **({"weights_only": False} if takes_flag else {}))
+        file = _loadable(self._autosave.checkpoint) or self._autosave.checkpoint
+        restore(str(file), **({"weights_only": False} if takes_flag else {}))
 
     def on_load_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
         """ModelCheckpoint forgets its best when its folder moves, as with each logger's version."""
         if not self._is_resumed:
             return
+        if self._autosave.resumed.get("is_rescue"):
+            take_own_loaders(self._autosave.checkpoint, checkpoint)
         with optional("restore the best checkpoint and the random numbers"):
             old, new = self._autosave.resumed.get("job_dir", str(job_dir())), job_dir()
             if "muster_checkpoint_dir" in checkpoint:  # Of release 0.1.0.
@@ -129,7 +134,9 @@ class Saver(Checkpoints):
         if self.is_active:
             loop = trainer.fit_loop
             loop.on_advance_end = functools.partial(self._end_epoch, trainer, loop.on_advance_end)
-        if not self._is_resumed:
+            with self._autosave.rescuing():
+                self._rescue = LightningRescue(trainer, self._autosave, self._note_epochs_random)
+        if not self._is_resumed or self._autosave.resumed.get("is_rescue"):
             return
         if trainer.global_step == self._autosave.last_step:
             trainer.should_stop = True  # It may have stopped early.
@@ -138,7 +145,10 @@ class Saver(Checkpoints):
 
     def on_train_epoch_start(self, trainer: Any, pl_module: Any) -> None:
         if self.is_active and not (self._is_resumed and trainer.fit_loop.epoch_loop.restarting):
-            self._epochs_random = _random_state()
+            self._note_epochs_random()
+
+    def _note_epochs_random(self) -> None:
+        self._epochs_random = _random_state()
 
     def _skip_seen_batches(self, loop: Any) -> None:
         """Lightning resumes an epoch's count, but reads its data from the start again."""
@@ -152,6 +162,8 @@ class Saver(Checkpoints):
         at_epoch, at_save = self._saved_random or (None, None)
         self._epochs_random = (at_epoch if seen else at_save) or _random_state()
         _set_random_state(self._epochs_random)
+        if self._rescue is not None:
+            self._rescue.note_random("iterator")
         loaders = loop._combined_loader.flattened
         if not any(hasattr(loader, "load_state_dict") for loader in loaders):
             # Workers have already begun to read, in the order of epoch 0.
@@ -169,6 +181,7 @@ class Saver(Checkpoints):
         # After an epoch's last batch, a resumed Lightning would skip the validation.
         if not trainer.is_last_batch:
             self._save_if_wanted(trainer)
+        self._autosave.agreed_wish = None
 
     def _end_epoch(self, trainer: Any, end: Any) -> None:
         """No callback is called once the schedulers and ModelCheckpoint have had their turn."""
@@ -183,6 +196,15 @@ class Saver(Checkpoints):
         elif is_due:
             self._autosave.save(self._name(trainer), write, **_notes(trainer))
 
+    def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
+        self._end_rescue(exception)
+        super().on_exception(trainer, pl_module, exception)
+
+    def _end_rescue(self, error: BaseException | None) -> None:
+        rescue, self._rescue = self._rescue, None
+        if rescue is not None:
+            rescue.end(error)
+
     def release(self, trainer: Any) -> None:
         vars(trainer.fit_loop).pop("on_advance_end", None)
         super().release(trainer)
@@ -195,6 +217,7 @@ class Saver(Checkpoints):
             self._has_ended = True
             self._autosave.finish(trainer.global_step)
         super().on_train_end(trainer, pl_module)
+        self._end_rescue(None)
 
     def on_fit_end(self, trainer: Any, pl_module: Any) -> None:
         if self._is_resumed:

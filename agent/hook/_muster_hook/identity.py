@@ -10,7 +10,7 @@ import re
 import signal
 import sys
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -55,11 +55,32 @@ def _plain(value: Any) -> Any:
     return value if isinstance(value, (int, float)) else None
 
 
+def ask_child(read: Callable[[], str]) -> bytes:
+    """Reads in a child, as a loader's worker would, since a data set may open files on first use.
+
+    Returns its short answer, which is empty if it failed.
+    """
+    reader, writer = os.pipe()
+    with open(reader, "rb", buffering=0) as pipe:
+        try:
+            if (child := os.fork()) == 0:
+                try:
+                    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+                    signal.alarm(_SECONDS_TO_READ)
+                    sys.modules["torch"].set_num_threads(1)
+                    os.write(writer, read().encode())
+                finally:
+                    os._exit(0)
+        finally:
+            os.close(writer)
+        answer = pipe.read(_VALUES_READ)
+    with contextlib.suppress(ChildProcessError):
+        os.waitpid(child, 0)
+    return answer
+
+
 def _read_items(dataset: Any, size: int) -> str:
-    signal.signal(signal.SIGALRM, signal.SIG_DFL)
-    signal.alarm(_SECONDS_TO_READ)
     torch = sys.modules["torch"]
-    torch.set_num_threads(1)
     # It may augment its items at random.
     random.seed(0)
     torch.default_generator.manual_seed(0)
@@ -70,29 +91,14 @@ def _read_items(dataset: Any, size: int) -> str:
 
 
 def _sample(dataset: Any) -> Any:
-    """Reads in a child, as a loader's worker would, since a data set may open files on first use.
-
-    A stream is not read, since that could use it up.
-    """
+    """A stream is not read, since that could use it up."""
     if isinstance(dataset, sys.modules["torch"].utils.data.IterableDataset):
         return None
     try:
         size = len(dataset)
-        reader, writer = os.pipe()
-        child = os.fork()
+        return size, ask_child(lambda: _read_items(dataset, size))
     except (TypeError, NotImplementedError, OSError):
         return None
-    if child == 0:
-        try:
-            os.write(writer, _read_items(dataset, size).encode())
-        finally:
-            os._exit(0)
-    os.close(writer)
-    with open(reader, "rb", buffering=0) as pipe:
-        items = pipe.read(_VALUES_READ)
-    with contextlib.suppress(ChildProcessError):
-        os.waitpid(child, 0)
-    return size, items
 
 
 def numbers_in(values: Mapping[str, Any]) -> dict[str, Any]:

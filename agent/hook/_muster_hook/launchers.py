@@ -12,14 +12,21 @@ import math
 import os
 import signal
 import sys
+import time
 from typing import Any
 
 from . import gang, ranks
+from .rescue import agent as rescue
 from .training._events import emit, warn
 from .training._job import precision
 
 RANKS_FIX = "the job's `resources` set the ranks"
 _RENDEZVOUS_FIX = "Muster sets the rendezvous"
+# As kTimeToBegin in the agent's rescue_watch.cc.
+_SECONDS_TO_BEGIN = 2
+
+# To the ranks that torchrun has started last.
+_listener: rescue.Listener | None = None
 
 
 class _Placement:
@@ -100,6 +107,14 @@ def _number_workers() -> None:
     start = agent.start_processes
 
     def start_processes(*args: Any, **kwargs: Any) -> Any:
+        global _listener
+        # It restarts them itself, so the coordinator has had no say.
+        told = _listener.read() if _listener else {}
+        if "objection" in told:
+            warn(f"the steps since the last checkpoint are lost, because {told['objection']}")
+        elif "saved" in told:
+            os.environ["MUSTER_RESUME_FROM"] = told["saved"]
+        _listener = rescue.Listener()
         for env in kwargs["envs"].values():
             env["MUSTER_RANK"] = env["RANK"]
             count = int(env["TORCHELASTIC_RESTART_COUNT"]) + int(os.environ["MUSTER_RESTART_COUNT"])
@@ -107,6 +122,23 @@ def _number_workers() -> None:
         return start(*args, **kwargs)
 
     agent.start_processes = start_processes
+
+
+def _await_rescue(workers: Any, grace: float) -> None:
+    """The agent does not see a rank fail until its launcher has ended."""
+    handlers = getattr(workers, "subprocess_handlers", {}).values()
+    codes = [handler.proc.poll() for handler in handlers]
+    if _listener is None or not any(codes) or "ready" not in _listener.read():
+        return
+    with contextlib.suppress(OSError):
+        rescue.lost_rank_mark().touch()
+    start = time.monotonic()
+    while any(handler.proc.poll() is None for handler in handlers):
+        told = _listener.read()
+        limit = grace if "saving" in told else _SECONDS_TO_BEGIN
+        if "saved" in told or "objection" in told or time.monotonic() - start > limit:
+            return
+        time.sleep(0.02)
 
 
 @functools.lru_cache(maxsize=None)  # noqa: UP033 - functools.cache needs Python 3.9
@@ -117,7 +149,8 @@ def _let_workers_save() -> None:
     grace = math.ceil(float(os.environ.get("MUSTER_GRACE_SECONDS", "30")))
 
     def close_in_grace(self: Any, death_sig: Any = None, *args: Any, **kwargs: Any) -> None:
-        if death_sig is None:  # A rank has failed, so the others cannot save.
+        if death_sig is None:  # A rank has failed, so the others cannot save together.
+            _await_rescue(self, grace)
             close_all(self, death_sig, *args, **kwargs)
         else:
             close_all(self, death_sig, timeout=grace)

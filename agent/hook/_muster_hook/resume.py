@@ -69,27 +69,57 @@ class Record:
     run: str = ""  # The attempt that took it up last.
     last_step: int | None = None  # Once it has finished.
     saves: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+    generation: int = 0  # Rises with each attempt that takes it up.
 
     def add(self, save: dict[str, Any]) -> None:
         self.saves = [*self.saves, save][-_SAVES_LISTED:]
 
+    def write_in(self, folder: Path) -> None:
+        file = folder / _RECORD
+        folder.mkdir(parents=True, exist_ok=True)
+        file.with_suffix(".log").write_text(json.dumps(dataclasses.asdict(self)) + "\n")
+        file.with_suffix(".log").replace(file)
+
     def store(self) -> None:
-        file = job_dir() / AUTOSAVE / self.name / _RECORD
         try:
-            file.parent.mkdir(parents=True, exist_ok=True)
-            file.with_suffix(".log").write_text(json.dumps(dataclasses.asdict(self)) + "\n")
-            file.with_suffix(".log").replace(file)
+            self.write_in(job_dir() / AUTOSAVE / self.name)
         except OSError as error:
             warn(f"the training may not resume, since its record cannot be written: {error}")
 
 
+def _record_in(folder: Path) -> Record | None:
+    try:
+        fields = json.loads((folder / _RECORD).read_text())
+        return Record(**{**fields, "identity": Identity(**fields["identity"])})
+    except (OSError, ValueError, TypeError, KeyError):
+        return None
+
+
 def _records() -> list[Record]:
-    records = []
-    for file in (job_dir() / AUTOSAVE).glob(f"*/{_RECORD}"):
-        with contextlib.suppress(OSError, ValueError, TypeError, KeyError):
-            fields = json.loads(file.read_text())
-            records.append(Record(**{**fields, "identity": Identity(**fields["identity"])}))
+    records = filter(None, map(_record_in, (job_dir() / AUTOSAVE).glob("*")))
     return sorted(records, key=lambda record: record.number)
+
+
+def _take_in_rescue() -> None:
+    """A survivor's save counts only if the coordinator has committed it, as nobody objected."""
+    newest = resume_from()
+    brought = _record_in(Path(newest)) if newest else None
+    if brought is None:
+        return
+    stored = _record_in(job_dir() / AUTOSAVE / brought.name)
+    if stored is not None and stored.generation > brought.generation:
+        return
+    listed = [save["path"] for save in stored.saves] if stored else []
+    for save in brought.saves[-2:-1]:
+        is_scripts = not Path(save["path"]).parent.name.startswith("training-")
+        if is_scripts and save["path"] not in listed and not _is_intact(save):
+            warn(
+                f"the steps since the last stored checkpoint are lost, because a node took "
+                f"{Path(save['path']).name} with it, which the training must save again"
+            )
+            brought.saves = stored.saves if stored else []
+    brought.generation += 1
+    brought.store()
 
 
 def was_trained_in(folder: str) -> bool:
@@ -167,6 +197,7 @@ def take_up(
 
     `find` returns what the framework can load of a checkpoint that no record lists.
     """
+    _take_in_rescue()
     records = _records()
     earlier = _earlier_record(identity, records)
     record = earlier or _new_record(identity)
@@ -198,5 +229,6 @@ def take_up(
         )
     record.identity, record.folder, record.run = identity, portable(folder), _this_run()
     record.job = os.environ.get("MUSTER_JOB_ID", "")
+    record.generation += 1
     record.store()
     return record, earlier is not None

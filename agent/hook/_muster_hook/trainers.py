@@ -84,6 +84,16 @@ def patch_training_arguments(module: Any) -> None:
 
 def patch_huggingface(module: Any) -> None:
     _wrap(module.Trainer, "train", _prepare_huggingface)
+    if in_job() and hasattr(module, "skip_first_batches"):
+        module.skip_first_batches = functools.partial(_skip_in_epoch, module.skip_first_batches)
+
+
+def _skip_in_epoch(skip: Any, loader: Any, *args: Any, **kwargs: Any) -> Any:
+    """transformers 4 would shuffle the rest of a resumed epoch as it did the first."""
+    rest = skip(loader, *args, **kwargs)
+    if hasattr(loader, "iteration") and hasattr(rest, "set_epoch"):
+        rest.set_epoch(loader.iteration)
+    return rest
 
 
 def _prepare_huggingface(trainer: Any, call: dict[str, Any], undo: contextlib.ExitStack) -> None:

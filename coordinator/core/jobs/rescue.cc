@@ -40,14 +40,14 @@ void CommitUnlessObjected(JobRecord& job, absl::Time now) {
 bool HasLostRank(const JobRecord& job) {
   const AttemptRecord& attempt = LastAttempt(job);
   const bool is_killed = attempt.stop() == v1::STOP_MODE_KILL;
-  if (!attempt.has_failure() || attempt.has_finding() || (is_killed && job.stop_requested())) {
-    return false;
-  }
+  if (attempt.has_finding() || (is_killed && job.stop_requested())) return false;
+  if (std::ranges::any_of(attempt.parts(), &PartRecord::abandoned)) return true;
   // The ranks of a node that is being shut down live on, and save together with the others.
-  return !attempt.failure().interrupted() ||
-         std::ranges::any_of(attempt.parts(), [](const PartRecord& part) {
-           return part.abandoned() || part.phase() >= v1::ATTEMPT_PHASE_ENDED;
-         });
+  const auto has_ended = [](const PartRecord& part) {
+    return part.phase() >= v1::ATTEMPT_PHASE_ENDED;
+  };
+  return attempt.has_failure() &&
+         (!attempt.failure().interrupted() || std::ranges::any_of(attempt.parts(), has_ended));
 }
 
 bool ApplyRescue(PartRecord& part, const v1::AttemptReport& report) {

@@ -79,7 +79,7 @@ def job_dir() -> Path:
     return Path(os.environ["MUSTER_JOB_DIR"]).resolve()
 
 
-def _in_lasting_folder(path: str | os.PathLike[str]) -> Path | None:
+def in_lasting_folder(path: str | os.PathLike[str]) -> Path | None:
     """The path as the agent spells it, or None if it would not outlive the attempt."""
     place = Path(path).resolve()
     scratch = os.environ.get("MUSTER_SCRATCH_DIR")
@@ -94,7 +94,7 @@ def _in_lasting_folder(path: str | os.PathLike[str]) -> Path | None:
 
 
 def is_lasting(path: str | os.PathLike[str]) -> bool:
-    return _in_lasting_folder(path) is not None
+    return in_lasting_folder(path) is not None
 
 
 def announce_checkpoint(path: str | os.PathLike[str]) -> None:
@@ -106,7 +106,7 @@ def announce_checkpoint(path: str | os.PathLike[str]) -> None:
     if not _events.in_job() or not _ranks.is_first():
         return
     given, joined = Path(path), checkpoint_dir() / path
-    place = _in_lasting_folder(joined if joined.exists() or not given.exists() else given)
+    place = in_lasting_folder(joined if joined.exists() or not given.exists() else given)
     if place is None:
         _events.warn(
             f"a checkpoint in {given.parent} is not stored, because that folder does not outlive "
