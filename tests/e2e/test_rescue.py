@@ -139,7 +139,10 @@ def test_the_built_in_trainer(cluster, flags, rank, how):
             signal.SIGKILL if how == "killed" else signal.SIGSTOP
         )
     first = cluster.finish(job)["attempts"][0]
-    assert how == "with its node" or first["root_cause"]["rank"] == rank
+    if how == "with its node":
+        assert first["outcome"] == "interrupted"
+    else:
+        assert first["root_cause"]["rank"] == rank
     assert int(re.search(r"resuming after step (\d+)", cluster.logs(job))[1]) >= step
     assert cluster.fetch(job)["model.safetensors"] == cluster.fetch(whole)["model.safetensors"]
 

@@ -11,6 +11,7 @@ import functools
 import math
 import os
 import signal
+import socket
 import sys
 import time
 from typing import Any
@@ -114,14 +115,23 @@ def _number_workers() -> None:
             warn(f"the steps since the last checkpoint are lost, because {told['objection']}")
         elif "saved" in told:
             os.environ["MUSTER_RESUME_FROM"] = told["saved"]
+        # torchrun's store still has the addresses of the ranks before, so new ones get their own.
+        store = _own_store() if _listener else {}
         _listener = rescue.Listener()
         for env in kwargs["envs"].values():
+            env.update(store)
             env["MUSTER_RANK"] = env["RANK"]
             count = int(env["TORCHELASTIC_RESTART_COUNT"]) + int(os.environ["MUSTER_RESTART_COUNT"])
             env["TORCHELASTIC_RESTART_COUNT"] = str(count)
         return start(*args, **kwargs)
 
     agent.start_processes = start_processes
+
+
+def _own_store() -> dict[str, str]:
+    with socket.socket() as probe:
+        probe.bind(("", 0))
+        return {"TORCHELASTIC_USE_AGENT_STORE": "False", "MASTER_PORT": str(probe.getsockname()[1])}
 
 
 def _await_rescue(workers: Any, grace: float) -> None:
