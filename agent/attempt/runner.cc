@@ -35,7 +35,8 @@ void RunAll(AttemptState& attempt) {
   {
     const std::optional<UnixIds> ids = OwnerOf(attempt);
     const Impersonation owner(ids);
-    attempt.temporary.emplace(attempt.folder.own, attempt.context.site.inherited);
+    attempt.temporary.emplace(attempt.folder.root, attempt.folder.own,
+                              attempt.context.site.inherited);
     if (admitted.ok()) RegisterUsage(attempt, ids);
     const ScopedJail jail(JailOf(attempt));
     attempt.log.emplace(attempt.context.channel, attempt.folder.log(), LogShipper::Kind::kOutput,

@@ -9,6 +9,7 @@
 #include "agent/attempt/control.h"
 #include "agent/attempt/file_watcher.h"
 #include "agent/attempt/launch/launch_plan.h"
+#include "agent/attempt/launch/standby.h"
 #include "agent/attempt/log_shipper.h"
 #include "agent/environment/accounts/accounts.h"
 #include "agent/environment/confinement/confiner.h"
@@ -43,6 +44,7 @@ struct Handover {
   absl::Notification is_vacated;  // The job's folder has been moved out of the way.
   LocalFiles files;               // From then on: those that are stored, and may be taken.
   std::shared_ptr<const void> keeps_files;
+  std::unique_ptr<Standby> standby;  // May be null. It too may be taken then.
 };
 using Handovers = std::vector<std::shared_ptr<Handover>>;
 

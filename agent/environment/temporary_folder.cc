@@ -43,8 +43,9 @@ void RemoveDeadLinks(const fs::path& folder) {
 
 }  // namespace
 
-TemporaryFolder::TemporaryFolder(const fs::path& attempt_folder, const Environment& inherited)
-    : in_attempt_(attempt_folder / "tmp"), name_(DigestOf(attempt_folder.native()).substr(0, 10)) {
+TemporaryFolder::TemporaryFolder(const fs::path& job_folder, const fs::path& attempt_folder,
+                                 const Environment& inherited)
+    : in_attempt_(attempt_folder / "tmp"), name_(DigestOf(job_folder.native()).substr(0, 10)) {
   for (const fs::path& base : {BaseOf(inherited), fs::path("/tmp"), fs::path("/var/tmp")}) {
     if (std::ranges::count(places_, PlaceIn(base)) == 0) places_.push_back(PlaceIn(base));
   }

@@ -1,4 +1,5 @@
-// An attempt's private TMPDIR. Its path follows from the attempt's, so a later agent finds it.
+// An attempt's private TMPDIR. Its path follows from the job's, so a later agent finds it, and
+// what a standby interpreter has derived from it holds for the next attempt too.
 #pragma once
 
 #include <optional>
@@ -11,7 +12,8 @@ namespace muster {
 class TemporaryFolder {
  public:
   // `inherited` is the agent's, whose TMPDIR is where the operator wants such files.
-  TemporaryFolder(const fs::path& attempt_folder, const Environment& inherited);
+  TemporaryFolder(const fs::path& job_folder, const fs::path& attempt_folder,
+                  const Environment& inherited);
 
   struct Made {
     fs::path folder;  // Canonical. Its parent holds those of the account's other attempts.

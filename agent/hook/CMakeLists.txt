@@ -1,5 +1,6 @@
 # Every process of a job loads this. It names no library, so that it fits any container image.
-add_library(muster_preload MODULE preload/masks.cc preload/python.cc preload/renames.cc)
+add_library(muster_preload MODULE preload/masks.cc preload/python.cc preload/renames.cc
+    preload/standby.cc)
 target_compile_options(muster_preload PRIVATE -fPIC -fvisibility=hidden -fno-exceptions
     -fno-sanitize=all -fno-stack-protector -U_FORTIFY_SOURCE)
 target_link_options(muster_preload PRIVATE -nostdlib -fno-sanitize=all -s LINKER:--as-needed)

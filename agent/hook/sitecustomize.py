@@ -19,6 +19,7 @@ _MASKS = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK")
 _PATCHES = {
     "torch": ["guard.install", "ranks.install", "copies.install"],
     "torch.nn.parallel.distributed": ["pace.install"],
+    "torch.distributed.rendezvous": ["rendezvous.patch"],
     "torch.distributed.fsdp.sharded_grad_scaler": ["overflow.patch_sharded_scaler"],
     "torch.distributed.launcher.api": ["launchers.patch_torchrun"],
     "accelerate.accelerator": ["settings.patch_accelerator", "ranks.patch_accelerator"],
@@ -82,6 +83,10 @@ class MusterFinder:
                 return spec
         return None
 
+    def offer_stacks(self, events: str) -> None:
+        """For a standby's fork, which belongs to another attempt."""
+        _offer_stacks(events)
+
 
 class _Loader:
     def __init__(self, loader: "Any") -> None:
@@ -124,8 +129,12 @@ def _record_reads() -> None:
     def __getitem__(self: "Any", name: "Any") -> "Any":
         value = read(self, name)
         frame: Any = sys._getframe().f_back
-        while frame and frame.f_code.co_name in ("get", "getenv") and frame.f_back:
-            if frame.f_globals.get("__name__") not in ("os", "collections.abc"):
+        while frame and frame.f_code.co_name in ("get", "getenv", "__getitem__") and frame.f_back:
+            if frame.f_globals.get("__name__") not in (
+                "os",
+                "collections.abc",
+                "_muster_standby.watch",
+            ):
                 break
             frame = frame.f_back
         if frame and self is os.environ:

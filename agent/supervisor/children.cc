@@ -216,6 +216,16 @@ bool Impersonate(const UnixIds& account) {
          ::setegid(account.gid) == 0 && ::seteuid(account.uid) == 0;
 }
 
+void JoinCgroups(const Plan::Rank& rank, pid_t process) {
+  const std::string number = std::to_string(process);
+  for (const std::string& group : rank.cgroups) {
+    const Fd members(::open((group + "/cgroup.procs").c_str(), O_WRONLY | O_CLOEXEC));
+    if (::write(members.get(), number.data(), number.size()) < 0) {
+      ::dprintf(STDERR_FILENO, "muster: running without the limits of %s: %m\n", group.c_str());
+    }
+  }
+}
+
 void Become(const Plan& plan, const Plan::Rank& rank, std::array<int, 3> streams, pid_t parent) {
   DieWith(parent);
   ::setpgid(0, 0);  // A script's `kill 0` must not reach the supervisor.
@@ -226,12 +236,7 @@ void Become(const Plan& plan, const Plan::Rank& rank, std::array<int, 3> streams
   }
   if (plan.account && ::seteuid(0) != 0) ::_exit(126);
   SetOomScore(::getpid(), RanksOomScore());
-  for (const std::string& group : rank.cgroups) {
-    const Fd members(::open((group + "/cgroup.procs").c_str(), O_WRONLY | O_CLOEXEC));
-    if (::write(members.get(), "0", 1) != 1) {
-      ::dprintf(STDERR_FILENO, "muster: running without the limits of %s: %m\n", group.c_str());
-    }
-  }
+  JoinCgroups(rank, 0);
   if (plan.account) {
     if (!GiveUpRoot(*plan.account)) {
       ::dprintf(STDERR_FILENO, "muster: cannot run as uid %u: %m\n", plan.account->uid);
@@ -250,6 +255,8 @@ void Become(const Plan& plan, const Plan::Rank& rank, std::array<int, 3> streams
     ::_exit(126);
   }
   SetEnvironment(plan, rank);
+  // The hook notes the imports of a Python whose parent this is.
+  if (plan.standby) ::setenv("MUSTER_SUPERVISOR", std::to_string(parent).c_str(), 1);
 }
 
 void Execute(std::vector<std::string> command) {

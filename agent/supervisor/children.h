@@ -14,6 +14,9 @@ namespace muster::supervisor {
 // signal or trace it, and so that its children can join their cgroups.
 bool Impersonate(const UnixIds& account);
 
+// Says so on the standard error if it cannot. 0 is the calling process.
+void JoinCgroups(const Plan::Rank& rank, pid_t process);
+
 // In a child of `parent`: takes on that rank's account, limits, folder and variables, and these
 // standard streams. Exits if it cannot.
 void Become(const Plan& plan, const Plan::Rank& rank, std::array<int, 3> streams, pid_t parent);

@@ -18,16 +18,20 @@
 #include <chrono>
 #include <csignal>
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
+#include <span>
 
 #include "agent/supervisor/background.h"
 #include "agent/supervisor/children.h"
 #include "agent/supervisor/confinement/confinement.h"
+#include "agent/supervisor/confinement/mounts.h"
 #include "agent/supervisor/folder_watch.h"
 #include "agent/supervisor/output.h"
 #include "agent/supervisor/process_tree.h"
 #include "agent/supervisor/shell.h"
 #include "agent/supervisor/shutdown.h"
+#include "agent/supervisor/standby/standbys.h"
 #include "common/jobs/log_frame.h"
 
 namespace muster::supervisor {
@@ -78,11 +82,14 @@ class Supervisor {
   enum class Place { kHost, kOutside, kInside };
 
   // In a container, the supervisor outside watches the folder.
-  Supervisor(Plan plan, Place place, std::optional<FolderWatch> folder = std::nullopt)
+  Supervisor(Plan plan, Place place, Standbys& standbys,
+             std::optional<FolderWatch> folder = std::nullopt)
       : plan_(place == Place::kOutside ? RuntimePlan(plan) : plan),
         place_(place),
         log_(kLogFd, int64_t{plan.log_limit_kib} * 1024),
+        standbys_(standbys),
         folder_(std::move(folder)) {
+    standbys_.Begin(plan_);
     for (const int fd : {kLogFd, kJournalFd}) ::fcntl(fd, F_SETFD, FD_CLOEXEC);
     // Reserved now, so that the end can be recorded on a disk that the job has filled.
     ::fallocate(kJournalFd, FALLOC_FL_KEEP_SIZE, 0, 4096 + 64 * std::ssize(plan.ranks));
@@ -106,7 +113,8 @@ class Supervisor {
     for_inside_ = EncodeExecFrame({ExecFrame::kStart, EncodePlan(plan)});
   }
 
-  void Run() {
+  // Returns whether it stays for the job's next attempt.
+  bool Run() {
     if (place_ != Place::kInside) Record(kStartedLine);
     if (place_ != Place::kOutside) WriteShellFiles(plan_);
     for (const Plan::Rank& rank : plan_.ranks) {
@@ -117,13 +125,15 @@ class Supervisor {
       const auto linger_ms = static_cast<int>(shutdown_.TimeToLinger().count());
       if (has_processes ? deadline_ && Clock::now() >= *deadline_ : linger_ms == 0) break;
       log_.WriteSamples(/*is_last=*/false);
-      const int usual_ms = background_.IsFollowing() ? background_.TimeoutMs() : kIdleMs;
+      const int usual_ms =
+          background_.IsFollowing() ? background_.TimeoutMs() : standbys_.TimeoutMs(kIdleMs);
       const int wait_ms = !has_processes             ? linger_ms
                           : deadline_ || settled_at_ ? kRecheckMs
                                                      : usual_ms;
       WaitForEvents(shutdown_.IsInDoubt() ? kRecheckMs : wait_ms);
       if (shutdown_.TakeConfirmation()) ShutDown();
       LookAtBackground();
+      KeepStandbys();
       if (settled_at_ && Clock::now() >= *settled_at_) Terminate();
       if (folder_ && folder_->IsLost()) Terminate();
       if (owes_sigterm_ && shutdown_.TakeDutyToSignal(grace())) SignalRanks();
@@ -131,6 +141,7 @@ class Supervisor {
     if (HasLiveRank()) Record(kKilledLine);
     listener_.Close();
     to_inside_.Close();
+    if (!deadline_ && !settled_at_) standbys_.EndAll();  // It has succeeded.
     while (ReapChildren() && KillDescendants()) WaitForEvents(kRecheckMs);
     for (Rank& rank : ranks_) {
       if (rank.is_in_background) Exited({rank.number, 128 + SIGKILL, SIGKILL});
@@ -143,8 +154,10 @@ class Supervisor {
     for (int i = 0; i < plan_.lock_count; ++i) ::close(kFirstLockFd + i);
     // After the next boot, only this word lets the job go on from what it has just saved.
     if (flushes_at_end_ && ::syncfs(kJournalFd) == 0) Record(kFlushedLine);
+    if (!standbys_.empty()) Record(kStaysLine);
     if (place_ != Place::kInside) Record(kDoneLine);
     if (flushes_at_end_) ::fdatasync(kJournalFd);
+    return !standbys_.empty();
   }
 
  private:
@@ -168,6 +181,7 @@ class Supervisor {
 
   void Start(const Plan::Rank& rank) {
     const Fd input = OpenInput();
+    standbys_.Offer(rank.number);
     int ends[2] = {-1, -1};
     const pid_t self = ::getpid();
     const pid_t child = ::pipe2(ends, O_CLOEXEC) == 0 ? ::fork() : -1;
@@ -176,7 +190,9 @@ class Supervisor {
       // A runtime would pass it on to all in its container, and so to what `muster exec` runs.
       if (place_ != Place::kOutside) MarkWithRankNumber(rank.number);
       Become(plan_, rank, {input.get(), ends[1], ends[1]}, self);
-      Execute(place_ == Place::kOutside ? plan_.command : PrepareCommand(plan_));
+      const auto command = place_ == Place::kOutside ? plan_.command : PrepareCommand(plan_);
+      standbys_.Ask(rank.number, command);
+      Execute(command);
     }
     if (child < 0) {
       log_.Write(rank.number,
@@ -187,6 +203,27 @@ class Supervisor {
     ::fcntl(ends[0], F_SETFL, O_NONBLOCK);
     background_.Started(rank.number, child);
     ranks_.push_back({rank.number, child, Fd(ends[0]), Masker(plan_.secrets)});
+  }
+
+  const Plan::Rank& PlanOf(const Rank& rank) const {
+    return *std::ranges::find(plan_.ranks, rank.number, &Plan::Rank::number);
+  }
+
+  void KeepStandbys() {
+    if (!plan_.standby || deadline_ || settled_at_) return;
+    for (const Rank& rank : ranks_) {
+      if (rank.process != 0) standbys_.Keep(PlanOf(rank), rank.process);
+    }
+  }
+
+  // For a rank whose first process has just been reaped. Returns whether a fork takes its place.
+  bool StartWarm(Rank& rank) {
+    const pid_t fork = standbys_.TakeFork(PlanOf(rank));
+    if (fork == 0) return false;
+    background_.Reaped(std::exchange(rank.process, fork));
+    background_.Started(rank.number, fork);
+    if (deadline_) termination_.Start({fork});
+    return true;
   }
 
   void AcceptExec() {
@@ -258,10 +295,14 @@ class Supervisor {
       const int signal = info.si_code == CLD_EXITED ? 0 : info.si_status;
       const int code = signal != 0 ? 128 + signal : info.si_status;
       const auto rank = std::ranges::find(ranks_, info.si_pid, &Rank::process);
-      if (rank == ranks_.end()) background_.NoteExit(info.si_pid, code, signal);
+      if (rank == ranks_.end() && !standbys_.Includes(info.si_pid)) {
+        background_.NoteExit(info.si_pid, code, signal);
+      }
       rusage used = {};
       ::wait4(info.si_pid, nullptr, 0, &used);
-      if (rank != ranks_.end()) CommandEnded(*rank, {rank->number, code, signal}, used);
+      standbys_.NoteExit(info.si_pid, signal);
+      if (rank == ranks_.end() || StartWarm(*rank)) continue;
+      CommandEnded(*rank, {rank->number, code, signal}, used);
     }
   }
 
@@ -319,6 +360,7 @@ class Supervisor {
   void SignalRanks() {
     if (ParseJournal(ReadWhole(kJournalFd)).delivered) {
       // By the agent, while this process was unresponsive. A second signal could break off a save.
+      standbys_.EndAll();
       termination_.Await(Descendants(::getpid()));
     } else {
       std::vector<pid_t> commands;
@@ -334,6 +376,7 @@ class Supervisor {
   void ShutDown() {
     RecordWithTime(std::string(kShutDownLine).append(kSignalledLine));
     flushes_at_end_ = true;
+    standbys_.EndAll();
     if (place_ == Place::kOutside) return Terminate();
     owes_sigterm_ = !deadline_;
     EndAt(Clock::now() + grace());
@@ -364,14 +407,15 @@ class Supervisor {
     deadline_ = std::min(deadline, deadline_.value_or(deadline));
   }
 
-  // False if only processes of another user are left, which waiting would not end.
-  static bool KillDescendants() {
+  // False if only standbys are left, or processes of another user, which waiting would not end.
+  bool KillDescendants() const {
     int killed = 0;
-    int refused = 0;
+    int spared = 0;
     for (const pid_t process : Descendants(::getpid())) {
-      ++(::kill(process, SIGKILL) != 0 && errno == EPERM ? refused : killed);
+      ++(standbys_.Includes(process) || (::kill(process, SIGKILL) != 0 && errno == EPERM) ? spared
+                                                                                          : killed);
     }
-    return killed > 0 || refused == 0;
+    return killed > 0 || spared == 0;
   }
 
   // Returns whether there may be more.
@@ -386,6 +430,7 @@ class Supervisor {
   const Plan plan_;
   const Place place_;
   LogWriter log_;
+  Standbys& standbys_;
   std::optional<FolderWatch> folder_;
   Fd signals_;
   Fd listener_;
@@ -417,27 +462,53 @@ int RunInside() {
   std::optional<Plan> plan = frame ? DecodePlan(frame->data) : std::nullopt;
   if (!plan || !OpenAs(kLogFd, plan->log) || !OpenAs(kJournalFd, plan->journal)) return 126;
   Confine(*plan);
-  Supervisor(*std::move(plan), Supervisor::Place::kInside).Run();
+  Standbys none;
+  Supervisor(*std::move(plan), Supervisor::Place::kInside, none).Run();
   return 0;
 }
 
-int RunOnHost() {
+std::optional<Plan> TakePlan() { return DecodePlan(ReadWhole(Fd(kPlanFd).get())); }
+
+// Agents know a supervisor by the folder in its command line, whose last two words `room` spans.
+void NameFolderOf(const Plan& plan, std::span<char> room) {
+  const std::string folder = plan.journal.substr(0, plan.journal.rfind('/')) + '\0';
+  std::ranges::fill(room, ' ');
+  folder.copy(room.data(), room.size());
+}
+
+int RunOnHost(std::span<char*> words) {
   using enum Supervisor::Place;
-  std::optional<Plan> plan = DecodePlan(ReadWhole(Fd(kPlanFd).get()));
+  std::optional<Plan> plan = TakePlan();
   if (!plan) {
     std::fputs("muster-supervisor is started by muster-agent; use `muster run`\n", stderr);
     return 2;
   }
+  const int first_free = kFirstLockFd + plan->lock_count;
   if (plan->account || plan->confinement) {
     // Whatever the agent was itself started with is not for the job. Linux 5.9 has close_range.
     constexpr int kCloseRange = 436;
-    ::syscall(kCloseRange, kFirstLockFd + plan->lock_count, ~0U, 0);
+    ::syscall(kCloseRange, first_free + (plan->standby ? 1 : 0), ~0U, 0);
   }
   if (plan->account && !Impersonate(*plan->account)) return 126;
-  FolderWatch folder(plan->journal);  // While the agent's folder is still in sight.
+  std::optional<FolderWatch> folder(plan->journal);  // While the agent's folder is still in sight.
   if (plan->runtime_command.empty()) Confine(*plan);
-  Supervisor(*plan, plan->runtime_command.empty() ? kHost : kOutside, std::move(folder)).Run();
+  Standbys standbys(Fd(plan->standby ? first_free : -1));
+  const std::span room(words[std::min<size_t>(words.size() - 1, 1)],
+                       std::strchr(words.back(), '\0'));
+  const Supervisor::Place place = plan->runtime_command.empty() ? kHost : kOutside;
+  while (Supervisor(*plan, place, standbys, folder).Run()) {
+    plan = standbys.AwaitNextAttempt() ? TakePlan() : std::nullopt;
+    if (!plan) break;
+    NameFolderOf(*plan, room);
+    folder.emplace(plan->journal);
+  }
   return 0;
+}
+
+int RenewMountsOf(const char* process) {
+  const std::optional<Plan> plan = TakePlan();
+  const auto id = static_cast<pid_t>(std::strtol(process, nullptr, 10));
+  return plan && plan->confinement && RenewMounts(*plan->confinement, id) ? 0 : 1;
 }
 
 }  // namespace
@@ -447,6 +518,7 @@ int main(int argc, char** argv) {
   namespace supervisor = muster::supervisor;
   if (argc == 4 && argv[1] == supervisor::kTryFlag)
     return supervisor::TryConfinement(argv[2], argv[3]);
+  if (argc == 3 && argv[1] == supervisor::kRenewFlag) return supervisor::RenewMountsOf(argv[2]);
   const bool is_inside = argc == 2 && argv[1] == supervisor::kInsideFlag;
-  return is_inside ? supervisor::RunInside() : supervisor::RunOnHost();
+  return is_inside ? supervisor::RunInside() : supervisor::RunOnHost({argv, argv + argc});
 }

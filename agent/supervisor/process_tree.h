@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <limits>
 #include <map>
 #include <optional>
 #include <set>
@@ -84,6 +85,8 @@ inline constexpr std::string_view kMarkPrefix = "MUSTER_EVENTS=";
 void MarkAsRank(const std::vector<std::string>& environment);
 // Likewise puts the rank's number in the limit on real-time scheduling, far above any real one.
 void MarkWithRankNumber(int rank);
+// In place of a rank's, for a standby interpreter.
+inline constexpr int kStandbyNumber = std::numeric_limits<int>::max();
 std::optional<int> RankNumberOf(pid_t process);
 // `variable` is NAME=VALUE.
 bool HasRankMark(pid_t process, const std::string& variable);

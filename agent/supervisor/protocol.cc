@@ -88,9 +88,12 @@ class Codec {
     Code(plan.grace_ms, plan.lock_count, plan.workdir, plan.command, plan.environment, plan.ranks,
          plan.search_first, plan.secrets, plan.log_limit_kib, plan.exec_socket,
          plan.runtime_command, plan.runtime_environment, plan.log, plan.journal, plan.script,
-         plan.job_environment, plan.account, plan.exec_key, plan.confinement);
+         plan.job_environment, plan.account, plan.exec_key, plan.confinement, plan.standby);
   }
-  void Field(Plan::Rank& rank) { Code(rank.number, rank.environment, rank.cpus, rank.cgroups); }
+  void Field(Plan::Rank& rank) {
+    Code(rank.number, rank.environment, rank.cpus, rank.cgroups, rank.standby_cgroups);
+  }
+  void Field(Plan::Standby& standby) { Code(standby.delay_ms, standby.preload); }
   void Field(UnixIds& ids) { Code(ids.uid, ids.gid, ids.groups); }
   void Field(Confinement& c) {
     Code(c.way, c.hidden, c.own, c.read_only, c.writable, c.has_peers, c.links);
@@ -100,6 +103,15 @@ class Codec {
 
   std::optional<Fields> input_;
   std::string output_;
+};
+
+// Descriptors must go with at least a byte. It points into itself.
+struct DescriptorMessage {
+  char byte = 0;
+  iovec data = {&byte, 1};
+  alignas(cmsghdr) char control[CMSG_SPACE(kMostPassedFds * sizeof(int))] = {};
+  msghdr header = {
+      .msg_iov = &data, .msg_iovlen = 1, .msg_control = control, .msg_controllen = sizeof control};
 };
 
 bool ReadExactly(int fd, void* into, size_t size) {
@@ -133,6 +145,7 @@ void ApplyLine(const std::string& line, int64_t& time, std::set<int>& ended, Jou
   }
   journal.delivered |= line + '\n' == kDeliveredLine;
   journal.killed |= line + '\n' == kKilledLine;
+  journal.stays |= line + '\n' == kStaysLine;
   journal.done |= line + '\n' == kDoneLine;
   const std::string terminated = line + ' ';
   Fields words(terminated, ' ');
@@ -213,6 +226,29 @@ Fd OpenExecSocket(const std::string& path, int (*attach)(int, const sockaddr*, s
   if (attach(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0)
     socket.Close();
   return socket;
+}
+
+bool SendDescriptors(int socket, const std::vector<int>& fds) {
+  if (std::ssize(fds) > kMostPassedFds) return false;
+  const size_t bytes = fds.size() * sizeof(int);
+  DescriptorMessage message;
+  message.header.msg_controllen = CMSG_SPACE(bytes);
+  cmsghdr* rights = CMSG_FIRSTHDR(&message.header);
+  rights->cmsg_len = CMSG_LEN(bytes);
+  rights->cmsg_level = SOL_SOCKET;
+  rights->cmsg_type = SCM_RIGHTS;
+  std::memcpy(CMSG_DATA(rights), fds.data(), bytes);
+  return ::sendmsg(socket, &message.header, MSG_NOSIGNAL | MSG_DONTWAIT) == 1;
+}
+
+std::vector<Fd> ReceiveDescriptors(int socket) {
+  DescriptorMessage message;
+  if (TEMP_FAILURE_RETRY(::recvmsg(socket, &message.header, MSG_CMSG_CLOEXEC)) != 1) return {};
+  const cmsghdr* rights = CMSG_FIRSTHDR(&message.header);
+  if (rights == nullptr || rights->cmsg_type != SCM_RIGHTS) return {};
+  std::vector<int> numbers((rights->cmsg_len - CMSG_LEN(0)) / sizeof(int));
+  std::memcpy(numbers.data(), CMSG_DATA(rights), numbers.size() * sizeof(int));
+  return {numbers.begin(), numbers.end()};
 }
 
 std::string ExitLine(const RankExit& exit) {

@@ -21,6 +21,7 @@ inline constexpr int kPlanFd = 3;
 inline constexpr int kLogFd = 4;
 inline constexpr int kJournalFd = 5;
 inline constexpr int kFirstLockFd = 6;
+// With Plan::standby, a socket follows the locks. The next attempt's descriptors may come on it.
 
 // Commands on the control FIFO.
 inline constexpr char kTerminate = 't';
@@ -44,6 +45,10 @@ inline constexpr std::string_view kFailureNote = "muster: failed with code ";
 
 // Starts a supervisor in a container.
 inline constexpr std::string_view kInsideFlag = "--inside";
+// With the pid of a supervisor that waits: shows it the folders of the plan at kPlanFd, and exits.
+inline constexpr std::string_view kRenewFlag = "--renew-mounts";
+// Follows the folder in the command line of one that may have to name a later attempt's there.
+inline constexpr std::string_view kRoomInCommandLine = "                ";
 
 // How a job that runs as the agent is kept from the agent's files and from other jobs.
 struct Confinement {
@@ -73,7 +78,13 @@ struct Plan {
     std::vector<std::string> environment;  // NAME=VALUE, beside the shared ones.
     std::vector<int> cpus;                 // To bind it to; empty for none.
     std::vector<std::string> cgroups;      // The folders of those that it joins.
+    std::vector<std::string> standby_cgroups;
     bool operator==(const Rank&) const = default;
+  };
+  struct Standby {
+    int64_t delay_ms = 0;  // From the ranks' start.
+    std::string preload;   // The hook's library.
+    bool operator==(const Standby&) const = default;
   };
 
   int64_t grace_ms = 0;
@@ -101,6 +112,7 @@ struct Plan {
   std::optional<Confinement> confinement;
   // If there is one, a connection to the exec socket must start with it.
   std::string exec_key;
+  std::optional<Standby> standby;  // Nothing if the ranks get no standby interpreters.
   // Never sent. Set by a supervisor that must not run the job, to say why.
   std::string refusal;
   bool operator==(const Plan&) const = default;
@@ -145,6 +157,13 @@ std::optional<ExecStart> DecodeExecStart(std::string_view bytes);
 // Binds or connects a socket at a path of any length. Invalid if that fails.
 Fd OpenExecSocket(const std::string& path, int (*attach)(int, const sockaddr*, socklen_t));
 
+// One message of a Unix socket holds no more.
+inline constexpr int kMostPassedFds = 253;
+// Never blocks.
+bool SendDescriptors(int socket, const std::vector<int>& fds);
+// Blocks. Empty at the stream's end.
+std::vector<Fd> ReceiveDescriptors(int socket);
+
 struct RankExit {
   int rank = 0;
   int code = 0;    // 128 plus the signal, if one killed it.
@@ -174,6 +193,7 @@ struct Journal {
   std::string pid_namespace;            // As the agent saw it at the launch.
   bool shut_down = false;               // The supervisor was told to end, and not by Muster.
   bool flushed = false;                 // All that the ranks wrote has reached the disk.
+  bool stays = false;                   // Once done, the supervisor waits for the next attempt.
   bool done = false;  // No process is left, the log is complete and the locks are released.
 };
 
@@ -185,6 +205,7 @@ inline constexpr std::string_view kKilledLine = "killed\n";
 inline constexpr std::string_view kShutDownLine = "shut-down\n";
 inline constexpr std::string_view kFlushedLine = "flushed\n";
 inline constexpr std::string_view kPidNamespacePrefix = "pid-namespace ";
+inline constexpr std::string_view kStaysLine = "stays\n";
 inline constexpr std::string_view kDoneLine = "done\n";
 std::string TimeLine(int64_t time);  // It holds for the lines that follow.
 std::string ExitLine(const RankExit& exit);

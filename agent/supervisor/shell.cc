@@ -138,6 +138,11 @@ Words ForScript(const Plan& plan) {
   }
   const std::string bash = FindBash();
   if (bash.empty()) return {"/bin/sh", "-ec", plan.script};
+  // A standby's fork cannot be a shell's child, so no start of such a job is.
+  if (plan.standby && IsOnePythonCommand(plan.script)) {
+    OfferRules(plan, /*is_command=*/false);
+    return {bash, "--norc", "-c", "exec " + plan.script};
+  }
   if (!OfferRules(plan, /*is_command=*/true)) {
     return {bash, "--norc", "-eo", "pipefail", "-c", plan.script};
   }
@@ -146,6 +151,19 @@ Words ForScript(const Plan& plan) {
 }
 
 }  // namespace
+
+bool IsOnePythonCommand(std::string_view script) {
+  script = script.substr(0, script.find_last_not_of(" \n") + 1);
+  const std::string_view program = script.substr(0, script.find_first_of(" \t"));
+  for (size_t i = 1; i < script.size(); ++i) {
+    if (script[i] == '\n' && (script[i - 1] != '\\' || (i > 1 && script[i - 2] == '\\'))) {
+      return false;
+    }
+  }
+  // A pattern may match other files in the next attempt.
+  return NameOf(program).starts_with("python") && program.find('=') == std::string_view::npos &&
+         script.find_first_of(";&|<>()`#*?[") == std::string_view::npos;
+}
 
 void WriteShellFiles(const Plan& plan) {
   WriteWhole(RulesFile(plan), "_muster_folder=\"" + Escaped(FolderOf(plan)) +

@@ -14,4 +14,7 @@ void WriteShellFiles(const Plan& plan);
 // In a rank that has its folder and variables: adds those of the rules, and returns what to run.
 std::vector<std::string> PrepareCommand(const Plan& plan);
 
+// Whether a script only runs Python once, as `python train.py --to "$HOME"` does.
+bool IsOnePythonCommand(std::string_view script);
+
 }  // namespace muster::supervisor

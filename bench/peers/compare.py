@@ -1,6 +1,6 @@
 """Measures Muster, Slurm, torchrun and Ray in one run, and prints the ratios. run.sh starts it.
 
-Usage: compare.py BUILD_TREE PEERS_FOLDER [muster | slurm | launchers | ray]...
+Usage: compare.py BUILD_TREE PEERS_FOLDER [muster | slurm | launchers | restart | ray]...
 """
 
 import json
@@ -23,7 +23,12 @@ ROWS: list[tuple[str, str, str, Callable[[float, float], bool]]] = [
     ("cli", "submit to start, command (ms)", "slurm", lambda own, peer: own <= peer),
     ("jobs", "trivial jobs a second", "slurm", lambda own, peer: own >= 5 * peer),
     ("cold", "cold start to the first line (ms)", "torchrun", lambda own, peer: own <= peer / 5),
-    ("restart", "a kill to the next all-reduce (ms)", "hand", lambda own, peer: own <= peer + 100),
+    (
+        "restart",
+        "a kill to the next all-reduce (ms)",
+        "torchrun",
+        lambda own, peer: own <= peer / 5,
+    ),
     ("speed", "training steps a second", "hand", lambda own, peer: own >= 0.99 * peer),
     ("head", "idle coordinator (MiB)", "", lambda own, _: own <= 40),
     ("node", "idle agent (MiB)", "", lambda own, _: own <= 25),
@@ -40,6 +45,8 @@ def measure(part: str, folder: Path, tree: Path, peers: Path) -> dict[str, Figur
         return {part: {**figures, "sdk": figures["cli"]}}  # `srun` is its quickest way.
     if part == "launchers":
         return launcher_figures.measure(folder, tree)
+    if part == "restart":  # One row of `launchers`.
+        return launcher_figures.measure(folder, tree, only=part)
     said = call(peers / "ray/bin/python", Path(__file__).with_name("ray_figures.py"), folder)
     return {part: json.loads(said.splitlines()[-1])}
 

@@ -14,6 +14,8 @@ from timing import Figures, await_stamp, await_value, running
 
 SCRIPT = Path(__file__).with_name("ranks.py")
 ROUNDS = 7
+# A job that is younger than 5 s has no standby interpreter, which then takes a moment to import.
+SECONDS_BEFORE_KILL = 8
 
 
 class Launch:
@@ -61,7 +63,7 @@ def recovery_ms(launch: Launch) -> float:
         first = launch.latest("reduced")
         if launch.launcher == "hand":
             return (first - launch.start) * 1e3
-        time.sleep(0.5)
+        time.sleep(SECONDS_BEFORE_KILL)
         killed = time.time()
         os.kill(int(max(launch.marks.glob("reduced.*")).suffix[1:]), signal.SIGKILL)
         return (launch.latest("reduced", 4) - killed) * 1e3
@@ -72,10 +74,12 @@ def steps_per_second(launch: Launch) -> float:
         return launch.latest("trained")
 
 
-def measure(folder: Path, tree: Path) -> dict[str, Figures]:
+def measure(folder: Path, tree: Path, only: str | None = None) -> dict[str, Figures]:
     figures: dict[str, Figures] = {"hand": {}, "torchrun": {}, "muster": {}}
     tests = {"cold": first_line_ms, "restart": recovery_ms, "speed": steps_per_second}
     for name, test in tests.items():
+        if only not in (None, name):
+            continue
         values: dict[str, list[float]] = {launcher: [] for launcher in figures}
         for launcher in list(figures) * ROUNDS:
             time.sleep(0.3)

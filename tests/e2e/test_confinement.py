@@ -2,6 +2,7 @@
 
 import os
 import platform
+import signal
 import subprocess
 import sys
 import tempfile
@@ -11,6 +12,7 @@ from typing import NamedTuple
 
 import lesser_kernel
 import pytest
+import standby_jobs
 from harness import BIN, Cluster, kill, wait_until
 
 SECRET = "hf_only_for_ada"
@@ -360,6 +362,37 @@ def test_a_large_input_is_not_copied_and_a_write_to_it_says_why_it_fails(site):
         (data / f"part-{number}").write_bytes(bytes(9 * MIB))
     line = "stat -c %h data/part-0; chmod u+w data/part-0"
     assert int(site.output_of(line, *flags, code=1).split()[0]) > 1
+
+
+@on_each_kernel
+def test_a_warm_start_is_confined_like_the_cold_one_before_it(site):
+    site.start_confined("a")
+    (data := site.folder / "shared/data").mkdir()
+    (data / "large").write_bytes(bytes(17 * MIB))
+    tries = those_that_work(
+        [
+            "test -s data/large",
+            "echo > $TMPDIR/x && echo >> written",
+            "chmod u+w data/large",
+            f"cat {site.config}",
+            f"cat {site.folder}/a/lock",
+            f"cat /proc/{site.agents['a'].pid}/environ",
+        ]
+    )
+    script = f"import library, os\nos.system({tries!r})\nprint('tried')"
+    job = standby_jobs.submit_script(site, script, inputs=[str(data)])
+    rank = standby_jobs.ready_rank(site, job)
+    is_warm = site.kernel.has_namespaces
+    if is_warm:
+        standby_jobs.await_standbys(site)
+    os.kill(rank, signal.SIGKILL)
+    site.finish(job)
+    first, _, second = site.logs(job).partition(f"READY {rank}\n")
+    assert first.startswith("test -s data/large\necho > $TMPDIR")
+    assert "cat " not in first
+    assert second.startswith(standby_jobs.WARM) == is_warm
+    assert first in second
+    assert "cat " not in second
 
 
 @pytest.mark.parametrize("site", KERNELS[5:6], indirect=True)

@@ -4,6 +4,7 @@ import contextlib
 import os
 import pwd
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+import standby_jobs
 from bucket_jobs import KEYS, Bucket, set_secrets
 from harness import BIN, SAMPLE_TEXT, kill, wait_until
 
@@ -84,6 +86,27 @@ def has_reached_the_coordinator(site, text):
     files = [path for path in site.state.rglob("*") if path.is_file()]
     assert files
     return any(text.encode() in path.read_bytes() for path in files)
+
+
+def test_a_warm_start_has_the_ids_and_the_groups_of_a_cold_one(site, public):
+    site.start_agent("a")
+    site.alice()
+    (packages := public / "site-packages").mkdir()
+    (packages / "library.py").write_text("import os\nPID, VALUE = os.getpid(), 1")
+    line = "grep -E '^(Uid|Gid|Groups|Cap)' /proc/self/status; grep -c /muster- /proc/self/cgroup"
+    script = f"import library, os\nos.system({line!r})"
+    variables = {"PYTHONPATH": str(packages), "PATH": "/usr/bin:/bin"}
+    job = standby_jobs.submit_script(site, script, env=variables)
+    rank = standby_jobs.ready_rank(site, job)
+    supervisor = psutil.Process(rank).parent()
+    wait_until(lambda: any(map(standby_jobs.is_waiting, supervisor.children())))
+    os.kill(rank, signal.SIGKILL)
+    site.finish(job)
+    first, _, second = site.logs(job).partition(f"READY {rank}\n")
+    assert f"Uid:\t{ALICE}\t{ALICE}" in first
+    assert first in second
+    assert "imported in advance" in second
+    wait_until(lambda: not supervisor.is_running())
 
 
 def test_a_job_has_its_accounts_ids_and_nothing_of_roots(site):

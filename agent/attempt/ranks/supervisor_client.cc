@@ -9,6 +9,7 @@
 
 #include "absl/synchronization/notification.h"
 #include "absl/time/clock.h"
+#include "agent/attempt/launch/standby.h"
 #include "agent/diagnosis/root_cause.h"
 #include "agent/hardware/host.h"
 #include "agent/supervisor/folder_watch.h"
@@ -46,7 +47,7 @@ void ReapInTime(pid_t child) {
 
 absl::StatusOr<SupervisorClient> SupervisorClient::Start(const AttemptFolder& folder,
                                                          supervisor::Plan plan,
-                                                         std::vector<Fd> locks) {
+                                                         std::vector<Fd> locks, Standby* standby) {
   plan.lock_count = static_cast<int>(locks.size());
   plan.exec_socket = folder.exec_socket();
   plan.log = folder.log();
@@ -72,7 +73,9 @@ absl::StatusOr<SupervisorClient> SupervisorClient::Start(const AttemptFolder& fo
   options.descriptors[supervisor::kJournalFd] = client.journal_file_.get();
   for (const Fd& lock : locks) options.descriptors.push_back(lock.get());
   const RevertToSelf agent;  // The plan names the account.
-  ASSIGN_OR_RETURN(client.child_, Spawn(options));
+  client.standby_ = standby;
+  ASSIGN_OR_RETURN(client.child_,
+                   standby != nullptr ? standby->StartSupervisor(plan, options) : Spawn(options));
   client.process_.emplace(client.child_, folder.own);
   locks.clear();
   return client;
@@ -190,6 +193,7 @@ bool SupervisorClient::IsJournalDeleted() const {
 }
 
 void SupervisorClient::CleanUp() {
+  if (standby_ != nullptr && ReadJournal().stays) standby_->Keep(std::exchange(child_, 0));
   if (child_ != 0) ReapInTime(std::exchange(child_, 0));
   if (ReadJournal().done) return;
   const absl::Time deadline = SteadyNow() + absl::Seconds(10);

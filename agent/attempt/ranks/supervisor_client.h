@@ -15,11 +15,14 @@
 
 namespace muster {
 
+class Standby;
+
 class SupervisorClient {
  public:
-  // The locks pass to the supervisor and the ranks.
+  // The locks pass to the supervisor and the ranks. A plan with standbys needs `standby`, which
+  // must outlive the client.
   static absl::StatusOr<SupervisorClient> Start(const AttemptFolder& folder, supervisor::Plan plan,
-                                                std::vector<Fd> locks);
+                                                std::vector<Fd> locks, Standby* standby = nullptr);
   // One that an earlier agent started. It may have exited since.
   static SupervisorClient Adopt(const AttemptFolder& folder);
 
@@ -61,6 +64,7 @@ class SupervisorClient {
   mutable int64_t journal_bytes_ = 0;
   mutable supervisor::Journal journal_;
   pid_t child_ = 0;  // 0 if adopted.
+  Standby* standby_ = nullptr;
   std::optional<SupervisorProcess> process_;
   bool has_searched_ = false;
   v1::StopMode sent_ = v1::STOP_MODE_UNSPECIFIED;

@@ -16,7 +16,7 @@ supervisor::ProcessStat StatOf(pid_t process) {
 // Empty unless the process is a supervisor.
 std::string FolderOf(pid_t process) {
   const std::vector<std::string> words = supervisor::ReadProcList(process, "cmdline");
-  return words.size() == 2 && words[0].ends_with("/muster-supervisor") ? words[1] : "";
+  return words.size() >= 2 && words[0].ends_with("/muster-supervisor") ? words[1] : "";
 }
 
 }  // namespace
@@ -41,7 +41,10 @@ bool SupervisorProcess::IsStopped() const {
 
 std::vector<pid_t> SupervisorProcess::Descendants() const {
   std::vector<pid_t> found = supervisor::Descendants(id_);
-  std::erase_if(found, [](pid_t process) { return StatOf(process).state == 'Z'; });
+  std::erase_if(found, [](pid_t process) {
+    return StatOf(process).state == 'Z' ||
+           supervisor::RankNumberOf(process) == supervisor::kStandbyNumber;
+  });
   return found;
 }
 

@@ -32,12 +32,20 @@ std::optional<v1::Finding> FindWrapper(const v1::Assignment& assignment, const f
   return std::nullopt;
 }
 
+std::unique_ptr<Standby> NewStandby(const AttemptState& attempt, const v1::Assignment& assignment) {
+  return std::make_unique<Standby>(attempt.context.cgroups, attempt.folder, assignment);
+}
+
 }  // namespace
 
 absl::Status AwaitGang(Startup& start) {
   AttemptState& attempt = start.attempt;
   attempt.context.files.FreeSpace(start.spec().resources().disk_bytes() *
                                   start.assignment.share().ranks());
+  for (const std::shared_ptr<Handover>& earlier : attempt.earlier) {
+    std::unique_ptr<Standby> standby = std::move(earlier->standby);
+    if (standby && standby->Suits(start.assignment)) attempt.handover->standby = std::move(standby);
+  }
   attempt.earlier.clear();
   v1::AttemptReport& report = attempt.report;
   report.clear_activity();
@@ -74,11 +82,17 @@ absl::StatusOr<SupervisorClient> Launch(Startup& start) {
   SealSecrets(start.inputs.secrets, start.inputs.sealing_key, launch);
   supervisor::Plan plan = PlanLaunch(assignment, start.site, folder, start.inputs);
   if (!plan.exec_key.empty()) RETURN_IF_ERROR(WriteToFile(folder.exec_key(), plan.exec_key));
+  ASSIGN_OR_RETURN(plan.standby, PlanStandby(assignment, plan, start.inputs.hook_folder));
+  std::unique_ptr<Standby>& standby = attempt.handover->standby;
+  if (!plan.standby) standby.reset();
+  if (plan.standby && !standby) standby = NewStandby(attempt, assignment);
+  if (standby) standby->MakeCgroups(plan);
   attempt.cgroups.Make(plan);
   RemoveAll(folder.launch_record());  // `setup` may have left a link there.
   RETURN_IF_ERROR(KeepLaunchRecord(launch, folder, attempt.context.accounts));
   attempt.reads = ReadWatch(launch, folder);
-  return SupervisorClient::Start(folder, std::move(plan), std::move(start.held.locks));
+  return SupervisorClient::Start(folder, std::move(plan), std::move(start.held.locks),
+                                 standby.get());
 }
 
 void Abandon(AttemptState& attempt, const absl::Status& why, bool is_admitted) {
@@ -112,6 +126,8 @@ void Abandon(AttemptState& attempt, const absl::Status& why, bool is_admitted) {
 
 SupervisorClient Adopt(AttemptState& attempt) {
   SupervisorClient client = SupervisorClient::Adopt(attempt.folder);
+  // The standbys have ended with the earlier agent. This only sees to their cgroups.
+  attempt.handover->standby = NewStandby(attempt, attempt.launch->assignment());
   attempt.secrets = RecoverSecrets(*attempt.launch, attempt.folder, [&](bool only_key) {
     return GetSupplies(attempt.context.channel, attempt.control.MakeTransferOptions(), only_key,
                        [&] {

@@ -9,6 +9,7 @@
 #include <iterator>
 
 #include "agent/hook/preload/environment.h"
+#include "agent/hook/preload/standby.h"
 
 namespace muster::preload {
 namespace {
@@ -141,6 +142,14 @@ extern "C" {
 
 // The GPU's runtime reads its mask through this, whenever and however the program has changed it.
 [[gnu::visibility("default")]] char* getenv(const char* name) noexcept {
+  if (muster::preload::import_watch.see_file != nullptr) {
+    muster::preload::import_watch.NoteVariable(name);
+    // A standby must not take a card's memory, even for the moment until it finds that out.
+    static char none[] = "-1";
+    for (const char* mask : muster::preload::kMasks) {
+      if (std::strcmp(name, mask) == 0) return none;
+    }
+  }
   return muster::preload::Confine(name, muster::preload::ValueOf("", name));
 }
 

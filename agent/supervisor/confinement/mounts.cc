@@ -2,9 +2,11 @@
 
 #include <fcntl.h>
 #include <sched.h>
+#include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include <algorithm>
@@ -159,6 +161,20 @@ bool Protect(const Confinement::Link& link, const Fd& source) {
          MakeReadOnly(link.path);
 }
 
+// From linux/nsfs.h and linux/mount.h, which are missing or old where Muster is built.
+constexpr unsigned kGetOwner = 0xb701;
+constexpr int kOpenTree = 428;
+constexpr int kMoveMount = 429;
+constexpr int kCloneWholeTree = 1 | 0x8000;
+constexpr int kFromDescriptor = 4;
+
+bool IsOwnUserNamespace(const Fd& space) {
+  struct stat own = {};
+  struct stat other = {};
+  return ::stat("/proc/self/ns/user", &own) == 0 && ::fstat(space.get(), &other) == 0 &&
+         own.st_ino == other.st_ino;
+}
+
 }  // namespace
 
 std::string HideByMounts(const Confinement& confinement) {
@@ -186,6 +202,34 @@ std::string HideByMounts(const Confinement& confinement) {
     return "protect the input " + link.path + ", which must stay in its place";
   }
   return "";
+}
+
+bool RenewMounts(Confinement confinement, pid_t process) {
+  const std::string path = "/proc/" + std::to_string(process) + "/ns/mnt";
+  const Fd space(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  const Fd owner(::ioctl(space.get(), kGetOwner));
+  const Fd parent(::ioctl(owner.get(), kGetOwner));
+  const bool has_user_namespace = confinement.way == Confinement::Way::kUserNamespace;
+  // In a namespace that the job had made for itself, it could undo the mounts.
+  if (!IsOwnUserNamespace(has_user_namespace ? parent : owner) ||
+      (has_user_namespace && ::setns(owner.get(), CLONE_NEWUSER) != 0)) {
+    return false;
+  }
+  confinement.way = Confinement::Way::kMountNamespace;
+  if (!HideByMounts(confinement).empty()) return false;
+  std::map<std::string, Fd> trees;
+  for (const std::string& hidden : confinement.hidden) {
+    Fd tree(static_cast<int>(::syscall(kOpenTree, AT_FDCWD, hidden.c_str(), kCloneWholeTree)));
+    if (!tree.valid() && errno != ENOENT) return false;
+    if (tree.valid()) trees[hidden] = std::move(tree);
+  }
+  // Over the old ones, so that what they hide never shows.
+  return ::setns(space.get(), CLONE_NEWNS) == 0 && std::ranges::all_of(trees, [](const auto& each) {
+           const auto& [place, tree] = each;
+           return ::syscall(kMoveMount, tree.get(), "", AT_FDCWD, place.c_str(), kFromDescriptor) ==
+                      0 ||
+                  errno == ENOENT;
+         });
 }
 
 }  // namespace muster::supervisor

@@ -11,4 +11,8 @@ namespace muster::supervisor {
 // the process has given up CAP_SYS_ADMIN.
 std::string HideByMounts(const Confinement& confinement);
 
+// Mounts that view of the hidden paths over the one in the namespace of `process`, which an earlier
+// HideByMounts has made. The calling process is of no further use.
+bool RenewMounts(Confinement confinement, pid_t process);
+
 }  // namespace muster::supervisor
