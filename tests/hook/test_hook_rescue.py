@@ -17,6 +17,7 @@ from hooked import HOOK, ROOT, SCRIPTS, SDK, ForkingPython, environment
 
 slow = pytest.mark.slow
 FRAMEWORKS = ["mortal_trainer", "mortal_lightning"]
+MOSTLY_TRAINER = ["mortal_trainer", pytest.param("mortal_lightning", marks=slow)]
 START = """
 import os, torch, mortal, mortal_trainer, mortal_lightning
 from transformers import TrainerCallback
@@ -116,12 +117,12 @@ def deaths(framework, *cases):
     )
     + deaths(
         "mortal_lightning",
-        (0, "forward", 8),
+        (0, "forward", 8, slow),
         (1, "backward", 5),
-        (2, "optimizer", 3),
-        (0, "logging", 10),
+        (2, "optimizer", 3, slow),
+        (0, "logging", 10, slow),
         (1, "evaluation", 8),
-        (0, "save", 4),
+        (0, "save", 4, slow),
         (0, "forward", 2, slow),
         (1, "forward", 6, slow),
         (0, "optimizer", 4, slow),
@@ -138,6 +139,7 @@ def test_the_result_is_that_of_an_undisturbed_run(job, framework, rank, place, s
     job.assert_resumes(source, broken, steps.get(place, {step}))
 
 
+@slow
 @pytest.mark.parametrize("framework", FRAMEWORKS)
 def test_a_second_failure_and_one_during_the_replay(job, framework):
     source = f"{framework}.train()"
@@ -148,7 +150,7 @@ def test_a_second_failure_and_one_during_the_replay(job, framework):
     job.assert_resumes(source, second, {3})
 
 
-@pytest.mark.parametrize("framework", FRAMEWORKS)
+@pytest.mark.parametrize("framework", MOSTLY_TRAINER)
 def test_the_save_needs_nothing_from_rank_0s_node(job, framework):
     source = f"{framework}.train()"
     broken = job.run(source, die="0 backward 4 SIGKILL")
@@ -156,6 +158,7 @@ def test_the_save_needs_nothing_from_rank_0s_node(job, framework):
     job.assert_resumes(source, broken, {3})
 
 
+@slow
 def test_a_checkpoint_that_was_lost_with_its_node_is_made_again(job):
     source = "mortal_trainer.train()"
     broken = job.run(source, die="0 forward 9 SIGKILL")
@@ -166,7 +169,7 @@ def test_a_checkpoint_that_was_lost_with_its_node_is_made_again(job):
     assert resumed.witnessed("result") == job.undisturbed(source)
 
 
-@pytest.mark.parametrize("framework", FRAMEWORKS)
+@pytest.mark.parametrize("framework", MOSTLY_TRAINER)
 def test_a_keeper_saves_while_its_collective_waits_for_a_frozen_rank(job, framework):
     folder = job.folder / "1"
 
@@ -329,7 +332,21 @@ LORA = """
     trainer.model = peft.get_peft_model(trainer.model, peft.LoraConfig(target_modules=["3"]))
     trainer.model_wrapped, trainer.optimizer = trainer.model, None
     mortal_trainer.train(trainer)"""
+COLLECTION = """
+    import torchmetrics
+    class Collects(mortal_lightning.Net):
+        def __init__(self):
+            super().__init__()
+            self.scores = torchmetrics.MetricCollection(
+                [torchmetrics.ConfusionMatrix("multiclass", num_classes=300)])
+        def validation_step(self, batch):
+            super().validation_step(batch)
+            self.scores.update(torch.tensor([1]), torch.tensor([2]))
+        def on_validation_epoch_end(self):
+            self.scores.reset()
+    mortal_lightning.train(Collects)"""
 VARIANTS = {
+    "large metrics of the validation": COLLECTION,
     "LoRA": LORA,
     "a hook that sets each epoch up": SETS_UP,
     "stateful loader": STATEFUL,

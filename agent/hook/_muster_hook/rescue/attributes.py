@@ -29,6 +29,7 @@ _STEPS_TO_SET_UP = 2
 
 _SCALARS = (type(None), bool, int, str, bytes)
 _CODE = (type, types.FunctionType, types.BuiltinFunctionType, types.MethodType, functools.partial)
+_LIBRARIES_OF_MODELS = ("torch", "transformers", "peft")
 _PLAIN_PACKAGES = ("builtins", "collections", "datetime", "numpy", "pathlib", "random")
 
 
@@ -149,14 +150,20 @@ class Owner(NamedTuple):
 
 
 def modules_of(model: Any, ignored: set[str]) -> list[Owner]:
-    """The model, and those of its parts that may keep state outside their tensors."""
+    """The script's own, the model first. A library keeps only caches outside its tensors."""
     ignored = ignored | set(vars(sys.modules["torch"].nn.Module()))
+    is_own = callers.package_of(type(model).__module__) not in _LIBRARIES_OF_MODELS
     parts = [
         part
-        for part in itertools.islice(model.modules(), 1, None)
-        if _is_own_class(type(part)) or type(part).__module__.startswith("torchmetrics.")
+        for part in model.modules()
+        if (is_own if part is model else _is_own_class(type(part))) and not is_metric(part)
     ]
-    return [Owner(each, ignored) for each in [model, *parts[:_MOST_MODULES]]]
+    return [Owner(part, ignored) for part in parts[:_MOST_MODULES]]
+
+
+def is_metric(module: Any) -> bool:
+    """Of torchmetrics."""
+    return "_defaults" in vars(module) and "_update_count" in vars(module)
 
 
 class Attributes:

@@ -13,11 +13,12 @@ from typing import Any
 from .. import callers, changed
 from ..autosave import Autosave
 from . import Doubt
-from .attributes import Owner, modules_of, pack
+from .attributes import Owner, is_metric, modules_of, pack
 from .keeper import Rescue, saved_state
 
 CHECKPOINT = "last.ckpt"
 _FRAMEWORK = ("lightning", "pytorch_lightning", "muster", "_muster_hook")
+_OF_A_METRIC = ("_update_count", "_forward_cache")
 _OF_A_RESULT = ("value", "cumulated_batch_size", "_forward_cache")
 
 
@@ -44,6 +45,8 @@ class LightningRescue(Rescue):
         self._loops: Any = None
         self._positions = b""
         self._closure: Any = None
+        modules = trainer.lightning_module.named_modules()
+        self._metrics = {name: module for name, module in modules if is_metric(module)}
         self._has_iterator = autosave.checkpoint is not None
         self._undo, self._undo_replay = contextlib.ExitStack(), contextlib.ExitStack()
         optimizer = trainer.optimizers[0] if trainer.optimizers else None
@@ -188,6 +191,11 @@ class LightningRescue(Rescue):
                 key: {name: it for name, it in vars(result).items() if name in _OF_A_RESULT}
                 for key, result in results.items()
             },
+            "the metrics": {
+                key: {name: getattr(it, name) for name in (*it._defaults, *_OF_A_METRIC)}
+                for key, it in self._metrics.items()
+                if it._update_count > 0
+            },
             "callback_metrics": trainer._logger_connector._callback_metrics,
             "the loss": getattr(getattr(self._closure, "_result", None), "loss", None),
             "should_stop": trainer.should_stop,
@@ -198,6 +206,8 @@ class LightningRescue(Rescue):
         trainer = self._trainer
         for key, result in self._loop._results.items():
             vars(result).update(state["the logged values"].get(key, {}))
+        for key, metric in self._metrics.items():
+            vars(metric).update(state["the metrics"].get(key, {}))
         trainer._logger_connector._callback_metrics.update(state["callback_metrics"])
         if (result := getattr(self._closure, "_result", None)) is not None:
             result.loss = state["the loss"]
