@@ -18,13 +18,13 @@ IN_DEPS := env PATH="$(DEPS)/bin:$(PATH)" CONDA_PREFIX="$(DEPS)" \
 	CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime
 BUILD := $(IN_DEPS) cmake --build $(TREE) --parallel $(JOBS)
 
-.PHONY: build build-tests demo test test-all test-slow test-postgres test-asan test-tsan fuzz
+.PHONY: build build-tests demo test test-all test-slow test-postgres test-s3 test-asan test-tsan fuzz
 .PHONY: lint format bench install package clean deps cuda-trainer
 .NOTPARALLEL:
 
 build: deps $(TREE)/build.ninja
 	@$(BUILD) --target $(PROGRAMS)
-	@mkdir -p build/bin && ln -f $(addprefix $(TREE)/bin/,$(PROGRAMS)) build/bin/
+	@mkdir -p build/bin && ln -f $(addprefix $(TREE)/bin/,$(PROGRAMS) muster-s3-store.so) build/bin/
 
 demo: build
 	@$(IN_DEPS) python examples/demo/demo.py build/bin
@@ -36,7 +36,7 @@ test: build-tests
 	$(IN_DEPS) ctest --test-dir $(TREE) --output-on-failure --parallel $(JOBS)
 	$(IN_DEPS) MUSTER_BUILD_DIR=$(TREE) pytest -m "not slow"
 
-test-all: test test-slow test-postgres test-asan test-tsan fuzz
+test-all: test test-slow test-postgres test-s3 test-asan test-tsan fuzz
 	$(MAKE) cuda-trainer CUDA=1
 
 test-slow: build-tests
@@ -49,6 +49,9 @@ test-slow: build-tests
 
 test-postgres: build-tests
 	$(IN_DEPS) MUSTER_BUILD_DIR=$(TREE) MUSTER_TEST_STORE=postgres pytest -m "not slow" tests/e2e
+
+test-s3: build-tests
+	$(IN_DEPS) MUSTER_BUILD_DIR=$(TREE) MUSTER_TEST_BLOBS=s3 pytest -m "not slow" tests/e2e
 
 test-asan: build-tests
 	$(IN_DEPS) tests/sanitizers/run.sh address $(TREE) $(JOBS)

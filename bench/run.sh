@@ -7,8 +7,8 @@ cd "$(dirname "$0")/.." || exit
 tree=$1
 shift
 all=(peers control_plane fleet_scale dashboard files transfer snapshots output recovery rank_failure
-  buckets next_attempt goodput failover confinement python_hook trainer trainer_memory scheduler_scale
-  growth ${TRACES:+scheduling_traces} soak)
+  buckets object_store next_attempt goodput failover confinement python_hook trainer trainer_memory
+  scheduler_scale growth ${TRACES:+scheduling_traces} soak)
 (($# > 0)) || set -- "${all[@]}"
 
 missed=()

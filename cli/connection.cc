@@ -15,8 +15,9 @@ absl::StatusOr<Client> ClusterConfig::Connect(absl::Duration patience) const {
     if (now - last_seconds.exchange(now) < 5) return;
     Say("the coordinator is away; jobs go on, and this command waits for it");
   };
-  return Client::FromConfig(
-      file, {.reconnect_patience = patience, .on_connection_lost = say_once_in_a_while});
+  return Client::FromConfig(file, {.reconnect_patience = patience,
+                                   .on_connection_lost = say_once_in_a_while,
+                                   .warn = [](const std::string& text) { Say(text); }});
 }
 
 absl::StatusOr<Connection> ClusterConfig::CheckedConnection() const {

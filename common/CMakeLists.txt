@@ -4,12 +4,17 @@ target_link_libraries(muster_config PUBLIC muster_base PRIVATE yaml-cpp::yaml-cp
 muster_library(muster_requirements requirements/*.cc)
 target_link_libraries(muster_requirements PUBLIC muster_base PRIVATE re2::re2)
 
-muster_library(muster_common config/*.cc devices/*.cc files/*.cc files/workdir/*.cc jobs/*.cc os/*.cc os/daemon/daemon.cc rpc/*.cc version.cc
+muster_library(muster_common config/*.cc devices/*.cc files/*.cc files/direct/*.cc files/workdir/*.cc jobs/*.cc os/*.cc os/daemon/daemon.cc rpc/*.cc version.cc
     EXCEPT "^(config/(document|yaml)|devices/inventory|os/(files|impersonation|path_jail)).cc")
 muster_use_api(muster_common)
 target_link_libraries(muster_common
     PUBLIC muster_config
-    PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json OpenSSL::Crypto yaml-cpp::yaml-cpp)
+    PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json OpenSSL::SSL yaml-cpp::yaml-cpp)
+# Not its CMake package, which would turn on every compression library that it was built with.
+find_path(HTTPLIB_INCLUDE_DIR httplib.h REQUIRED)
+set_source_files_properties(files/direct/signed_http.cc PROPERTIES
+    COMPILE_OPTIONS "-idirafter;${HTTPLIB_INCLUDE_DIR}"
+    SKIP_UNITY_BUILD_INCLUSION ON SKIP_PRECOMPILE_HEADERS ON)
 set_source_files_properties(version.cc PROPERTIES
     COMPILE_DEFINITIONS MUSTER_VERSION="${PROJECT_VERSION}" SKIP_PRECOMPILE_HEADERS ON)
 

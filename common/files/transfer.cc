@@ -1,6 +1,7 @@
 #include "common/files/transfer.h"
 
 #include "absl/container/flat_hash_set.h"
+#include "absl/log/log.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "common/files/blob_folder.h"
@@ -67,11 +68,6 @@ bool HasManySmall(const auto& blobs, const auto& size_of) {
 }
 
 absl::Status UploadCutOff() { return absl::UnavailableError("the upload was cut off"); }
-
-absl::Status ChangedMeanwhile(const LocalFile& file) {
-  return absl::AbortedError(
-      absl::StrCat(Quoted(file.entry.path()), " changed while it was being uploaded"));
-}
 
 // Whether the coordinator's refusal of a download may be due to just one of its blobs.
 bool MayConcernOneBlob(const absl::Status& status, const v1::DownloadBlobsRequest& request) {
@@ -169,7 +165,11 @@ absl::StatusOr<v1::DescribeStorageResponse> Transfer::SharedStorage() const {
     SetTimeout(context, kQueryTimeout);
     return FromGrpc(stub_->DescribeStorage(&context, {}, &storage));
   }));
-  if (::access(storage.marker_file().c_str(), F_OK) != 0) storage.Clear();
+  if (::access(storage.marker_file().c_str(), F_OK) != 0) {
+    storage.clear_shared_folders();
+    storage.clear_blob_folder();
+    storage.clear_marker_file();
+  }
   const absl::MutexLock lock(mutex_);
   return storage_.emplace(std::move(storage));
 }
@@ -204,6 +204,31 @@ absl::StatusOr<fs::path> Transfer::SharedBlobFolder(int use) const {
   return MayAccess(storage.blob_folder(), use | X_OK) ? storage.blob_folder() : "";
 }
 
+absl::StatusOr<std::optional<DirectOptions>> Transfer::ObjectStore() const {
+  ASSIGN_OR_RETURN(const v1::DescribeStorageResponse storage, SharedStorage());
+  if (!storage.has_direct_access()) return std::nullopt;
+  const auto warn = [this](const std::string& text) {
+    const absl::MutexLock lock(options_mutex_);
+    LOG_IF(WARNING, !options_.warn) << text;
+    if (options_.warn) options_.warn(text);
+  };
+  return DirectOptions{*stub_, storage.direct_access(), options_.attempt_id, warn};
+}
+
+absl::StatusOr<bool> Transfer::SendToObjectStore(const Sources& sources,
+                                                 const ByteCounter& count) const {
+  ASSIGN_OR_RETURN(const std::optional<DirectOptions> store, ObjectStore());
+  if (!store) return false;
+  std::vector<OutgoingBlob> blobs;
+  for (const Source* source : sources) {
+    if (source->offset > 0) continue;  // It goes on the way that it began.
+    blobs.push_back(source->is_in_memory()
+                        ? OutgoingBlob{source->digest, source->size(), nullptr, source->memory()}
+                        : OutgoingBlob{source->digest, source->size(), source->file});
+  }
+  return UploadDirectly(*store, blobs, count);
+}
+
 absl::Status Transfer::SendMissing(Sources sources) const {
   RETURN_IF_ERROR(Retrying([&] { return KeepMissing(sources); }));
   if (sources.empty()) return absl::OkStatus();
@@ -218,10 +243,14 @@ absl::Status Transfer::SendMissing(Sources sources) const {
   if (!shared.empty()) WriteDirectly(sources, shared, Meter("uploading", total_bytes));
   // The coordinator says what has reached it, and the rest is streamed.
   bool must_ask = !shared.empty();
-  return Retrying([&] {
+  const auto meter = [&] {
+    return Meter("uploading", total_bytes, total_bytes - bytes_left(/*from_offsets=*/true));
+  };
+  return Retrying([&]() -> absl::Status {
     if (std::exchange(must_ask, true)) RETURN_IF_ERROR(KeepMissing(sources));
-    const ByteCounter count =
-        Meter("uploading", total_bytes, total_bytes - bytes_left(/*from_offsets=*/true));
+    ASSIGN_OR_RETURN(const bool may_have_arrived, SendToObjectStore(sources, meter()));
+    if (may_have_arrived) RETURN_IF_ERROR(KeepMissing(sources));
+    const ByteCounter count = meter();
     const auto batches = SplitIntoBatches(sources, kUploadedPerCall, std::mem_fn(&Source::size));
     return ParallelFor(
         batches.size(), [&](size_t i) { return Send(batches[i], count); }, kMostStreams);
@@ -343,8 +372,11 @@ absl::Status Transfer::ReceiveMissing(Unpacker& unpacker, const ByteCounter& cou
       if (!unpacker.AcceptFile(digest, blob, count_now).ok()) RETURN_IF_ERROR(CheckIsWanted());
     }
   }
+  ASSIGN_OR_RETURN(const std::optional<DirectOptions> store, ObjectStore());
+  const auto start_try = [&] { return retried.StartTry(total_bytes - MissingBytes(unpacker)); };
   return Retrying([&] {
-    const ByteCounter count_now = retried.StartTry(total_bytes - MissingBytes(unpacker));
+    if (store) RETURN_IF_ERROR(DownloadDirectly(*store, unpacker, start_try()));
+    const ByteCounter count_now = start_try();
     return InBatches(unpacker.Missing(), [&](std::span<const Unpacker::Wanted> batch) {
       return ReceiveBatch(batch, unpacker, count_now);
     });

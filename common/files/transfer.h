@@ -11,6 +11,7 @@
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "common/files/chunk_writer.h"
+#include "common/files/direct/direct_transfer.h"
 #include "common/files/scan.h"
 #include "common/files/tree.h"
 #include "common/files/unpack.h"
@@ -37,6 +38,8 @@ struct TransferOptions {
   ByteCounter count;
   ProgressListener on_progress;
   std::string attempt_id;  // An agent's uploads count for this attempt's owner.
+  // Hears of a detour that makes the transfer slower. By default that is logged.
+  std::function<void(const std::string&)> warn;
 };
 
 // A transfer that is cut off goes on where it was, also within a file and in another process.
@@ -85,11 +88,15 @@ class Transfer {
   absl::Status Retrying(const std::function<absl::Status()>& attempt) const;
   // Empty unless this machine may use the coordinator's blobs in this way: R_OK or W_OK.
   absl::StatusOr<fs::path> SharedBlobFolder(int use) const;
+  // Nothing unless the cluster has an object store.
+  absl::StatusOr<std::optional<DirectOptions>> ObjectStore() const;
 
   absl::Status SendMissing(Sources sources) const;
   absl::Status KeepMissing(Sources& sources) const;
   static void WriteDirectly(const Sources& sources, const fs::path& folder,
                             const ByteCounter& count);
+  // Returns whether any may have arrived.
+  absl::StatusOr<bool> SendToObjectStore(const Sources& sources, const ByteCounter& count) const;
   absl::Status Send(std::span<Source* const> sources, const ByteCounter& count) const;
   static absl::Status SendBlob(const Source& source, const ByteCounter& count,
                                ChunkWriter<v1::UploadBlobsRequest>& writer);

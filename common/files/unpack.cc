@@ -25,7 +25,7 @@ mode_t ModeOf(const v1::FileEntry& entry) { return (entry.mode() & 0777) | S_IRU
 
 bool IsGone(const absl::Status& why) { return absl::IsDataLoss(why) || absl::IsNotFound(why); }
 
-absl::Status MakeLink(const v1::FileEntry& entry, const fs::path& path) {
+absl::Status MakeLinkOfEntry(const v1::FileEntry& entry, const fs::path& path) {
   if (::symlink(entry.link_target().c_str(), path.c_str()) == 0) return absl::OkStatus();
   return FileError("make a link in", path.parent_path());
 }
@@ -83,7 +83,8 @@ absl::Status MakeFoldersAndLinks(const Tree& tree, const fs::path& root) {
   // Last, so that no folder is made through one where the file system takes "A" for "a".
   const std::string temporary_name = ".muster-" + RandomHex(6);
   for (const auto& [path, entry] : tree) {
-    if (entry.has_link_target()) RETURN_IF_ERROR(PutInPlace(entry, root, temporary_name, MakeLink));
+    if (entry.has_link_target())
+      RETURN_IF_ERROR(PutInPlace(entry, root, temporary_name, MakeLinkOfEntry));
   }
   return absl::OkStatus();
 }

@@ -2,13 +2,13 @@
 
 #include <aws/core/Aws.h>
 #include <aws/core/client/DefaultRetryStrategy.h>
-#include <unistd.h>
 
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
+#include "common/os/ca_file.h"
 
 namespace muster::s3 {
 namespace {
@@ -22,15 +22,6 @@ const Aws::SDKOptions& SdkOptions() {
     return options;
   }();
   return kOptions;
-}
-
-// libcurl's own default is a path on the machine that built it.
-std::string SystemCaFile() {
-  for (const char* path : {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt",
-                           "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}) {
-    if (::access(path, R_OK) == 0) return path;
-  }
-  return "";
 }
 
 // The SDK passes on libcurl's code only in its message. These two are about certificates.

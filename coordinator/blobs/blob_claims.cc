@@ -30,7 +30,8 @@ BlobKey KeyOf(std::string_view digest) {
   return key;
 }
 
-BlobClaims::BlobClaims(fs::path journal) : journal_(std::move(journal)) {
+BlobClaims::BlobClaims(fs::path journal, StateMirror& mirror)
+    : journal_(std::move(journal)), mirror_(mirror) {
   const absl::MutexLock lock(mutex_);
   Load();
 }
@@ -56,7 +57,7 @@ void BlobClaims::Load() {
 void BlobClaims::Save() {
   std::string text = absl::StrCat(kJournalHeading, "\n", absl::ToUnixMicros(known_since_), "\n");
   for (const auto& [key, time] : clients_) text += JournalLine(key, time);
-  WritePrivateFile(journal_, text).IgnoreError();
+  if (WritePrivateFile(journal_, text).ok()) mirror_.Save(journal_).IgnoreError();
 }
 
 void BlobClaims::AddForClient(const std::vector<std::string>& digests) {
@@ -74,17 +75,25 @@ void BlobClaims::AddForClient(const std::vector<std::string>& digests) {
   if (lines.empty()) return;
   // The empty line ends one that a crash tore.
   const absl::StatusOr<Fd> file = OpenFile(journal_, O_WRONLY | O_APPEND);
-  if (file.ok()) WriteAll(*file, "\n" + lines, journal_).IgnoreError();
+  if (!file.ok()) return;
+  lines.insert(0, "\n");
+  mirror_.Append(journal_, FileSize(journal_), lines).IgnoreError();
+  WriteAll(*file, lines, journal_).IgnoreError();
 }
 
 void BlobClaims::AddForDownload(const std::vector<std::string>& digests) {
   const absl::MutexLock lock(mutex_);
   const absl::Time now = absl::Now();
-  if (std::exchange(last_download_, now) < now - kDownloadPause) downloads_.clear();
+  if (last_download_ < now - kDownloadPause) downloads_.clear();
+  last_download_ = std::max(last_download_, now);
   for (const std::string& digest : digests) downloads_[KeyOf(digest)] = now;
 }
 
-void BlobClaims::NoteDownload() { AddForDownload({}); }
+void BlobClaims::NoteDownload(absl::Duration unseen) {
+  AddForDownload({});
+  const absl::MutexLock lock(mutex_);
+  last_download_ = std::max(last_download_, absl::Now() + unseen);
+}
 
 void BlobClaims::AddForNode(const std::string& node, std::vector<std::string> digests) {
   if (digests.empty()) return;

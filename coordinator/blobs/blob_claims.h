@@ -13,6 +13,7 @@
 #include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
 #include "coordinator/blobs/blob_place.h"
+#include "coordinator/store/state_mirror.h"
 
 namespace muster {
 
@@ -26,13 +27,14 @@ inline constexpr absl::Duration kClaimLifetime = absl::Hours(24);
 class BlobClaims {
  public:
   // Clients' claims outlast a restart in the `journal`, as far as that can be written.
-  explicit BlobClaims(fs::path journal);
+  explicit BlobClaims(fs::path journal, StateMirror& mirror = StateMirror::None());
 
   // For a submit that may follow, or whatever else has no end that the coordinator would see.
   void AddForClient(const std::vector<std::string>& digests);
   // For a client that has been given a list of files. It lapses once downloads have ceased.
   void AddForDownload(const std::vector<std::string>& digests);
-  void NoteDownload();
+  // `unseen` is how long it may go on without another call.
+  void NoteDownload(absl::Duration unseen = absl::ZeroDuration());
   // For one question of an agent's about what is missing. An upload's last one ends with its tree.
   void AddForNode(const std::string& node, std::vector<std::string> digests);
   // The node is uploading for an attempt that is over, for `patience` at most.
@@ -84,6 +86,7 @@ class BlobClaims {
   void Save() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const fs::path journal_;
+  StateMirror& mirror_;
   const absl::Time started_ = absl::Now();
   mutable absl::Mutex mutex_;
   // Of a blob that was last touched before this, nobody knows who did it.

@@ -18,6 +18,8 @@
 
 namespace muster {
 
+class SignedTransfers;
+
 struct BlobInfo {
   int64_t size = 0;
   // It was last written or touched between these. A place that does not record touches gives the
@@ -94,6 +96,8 @@ class BlobPlace {
   virtual absl::Time LastWrite() = 0;
   // A folder on the disk that new blobs fill; empty if they fill none.
   virtual fs::path disk() const = 0;
+  // Null unless others can reach it with signed requests.
+  virtual SignedTransfers* signed_transfers() { return nullptr; }
 };
 
 absl::Status NoSuchBlob(std::string_view digest);

@@ -14,13 +14,20 @@ std::vector<std::string> ContentOf(const Tree& tree) {
   return digests;
 }
 
-absl::StatusOr<BlobStore> BlobStore::Open(const fs::path& folder, const StorageOptions& options) {
+absl::StatusOr<BlobStore> BlobStore::Open(const fs::path& folder, const StorageOptions& options,
+                                          const BucketOptions& bucket, StateMirror& mirror) {
+  if (bucket.bucket == nullptr) RETURN_IF_ERROR(CheckHasNoBucket(folder));
   ASSIGN_OR_RETURN(BlobFolders folders,
                    BlobFolders::Open(folder, options.blob_folder, options.shared_folders));
   BlobStore store;
   store.shared_storage_ = folders.shared_storage;
-  store.claims_ = std::make_unique<BlobClaims>(folders.own / "claims");
-  store.place_ = MakeFolderPlace(std::move(folders));
+  store.place_ = MakeFolderPlace(folders);
+  if (bucket.bucket != nullptr) {
+    ASSIGN_OR_RETURN(store.place_, MoveIntoBucket(bucket, folders.own, *store.place_));
+    store.shared_storage_.clear_blob_folder();
+    RETURN_IF_ERROR(folders.ForgetOthers());
+  }
+  store.claims_ = std::make_unique<BlobClaims>(folders.own / "claims", mirror);
   return store;
 }
 

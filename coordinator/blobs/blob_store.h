@@ -12,13 +12,15 @@
 #include "common/files/tree.h"
 #include "coordinator/blobs/blob_claims.h"
 #include "coordinator/blobs/blob_place.h"
+#include "coordinator/blobs/s3/bucket_record.h"
 
 namespace muster {
 
 // All paths are absolute.
 struct StorageOptions {
   std::vector<fs::path> shared_folders;
-  fs::path blob_folder;  // Where new blobs go; empty for the store's own folder.
+  fs::path blob_folder;    // Where new blobs go; empty for the store's own folder.
+  std::string bucket_url;  // If it is given, all blobs go there.
 };
 
 // The digests of its files.
@@ -28,8 +30,11 @@ std::vector<std::string> ContentOf(const Tree& tree);
 // passed in must satisfy IsDigest.
 class BlobStore {
  public:
-  // Blobs in the folders of earlier starts stay where they are, and are still served.
-  static absl::StatusOr<BlobStore> Open(const fs::path& folder, const StorageOptions& options = {});
+  // Blobs in the folders of earlier starts stay where they are, and are still served, unless there
+  // is a bucket to move them to. `mirror` must outlive the store.
+  static absl::StatusOr<BlobStore> Open(const fs::path& folder, const StorageOptions& options = {},
+                                        const BucketOptions& bucket = {},
+                                        StateMirror& mirror = StateMirror::None());
 
   BlobPlace& place() const { return *place_; }
   BlobClaims& claims() const { return *claims_; }

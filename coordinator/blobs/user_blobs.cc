@@ -52,11 +52,14 @@ void UserBlobs::Prune(OfUser& held) const {
     }
   }
   if (held.sizes.size() < digests.size()) {
-    WritePrivateFile(held.file, absl::StrCat(kUserBlobsHeading, SizeLines(held.sizes)))
-        .IgnoreError();
+    const std::string text = absl::StrCat(kUserBlobsHeading, SizeLines(held.sizes));
+    if (WritePrivateFile(held.file, text).ok()) mirror_.Save(held.file).IgnoreError();
   }
+  const absl::Time oldest = absl::Now() - kClaimLifetime;
+  absl::erase_if(held.reserved, [&](const auto& item) { return item.second.time < oldest; });
   held.bytes = 0;
   for (const auto& [digest, size] : held.sizes) held.bytes += size;
+  for (const auto& [digest, reservation] : held.reserved) held.bytes += reservation.bytes;
 }
 
 std::vector<std::string> UserBlobs::Lacking(const std::string& user,
@@ -74,6 +77,7 @@ absl::Status UserBlobs::Add(const std::string& user, const Sizes& sizes) {
   Load(held);
   Sizes added;
   for (const auto& [digest, size] : sizes) {
+    if (const auto reserved = held.reserved.extract(digest)) held.bytes -= reserved.mapped().bytes;
     if (!held.sizes.try_emplace(digest, size).second) continue;
     added[digest] = size;
     held.bytes += size;
@@ -82,19 +86,41 @@ absl::Status UserBlobs::Add(const std::string& user, const Sizes& sizes) {
   if (FileSize(held.file) == 0) {
     RETURN_IF_ERROR(MakeFolders(folder_, 0700));
     RETURN_IF_ERROR(WritePrivateFile(held.file, kUserBlobsHeading));
+    RETURN_IF_ERROR(mirror_.Save(held.file));
   }
   ASSIGN_OR_RETURN(const Fd file, OpenFile(held.file, O_WRONLY | O_APPEND));
   // The empty line ends one that a crash tore.
-  RETURN_IF_ERROR(WriteAll(file, "\n" + SizeLines(added), held.file));
+  const std::string lines = "\n" + SizeLines(added);
+  RETURN_IF_ERROR(mirror_.Append(held.file, FileSize(held.file), lines));
+  RETURN_IF_ERROR(WriteAll(file, lines, held.file));
   return ::fdatasync(file.get()) == 0 ? absl::OkStatus() : FileError("write", held.file);
 }
 
-void UserBlobs::Forget(const std::string& user) {
+absl::Status UserBlobs::Forget(const std::string& user) {
   OfUser& held = Of(user);
   const absl::MutexLock lock(held.mutex);
+  RETURN_IF_ERROR(mirror_.Remove(held.file));
   held.sizes.clear();
+  held.reserved.clear();
   held.bytes = 0;
   if (::unlink(held.file.c_str()) == 0) SyncPath(folder_).IgnoreError();
+  return absl::OkStatus();
+}
+
+void UserBlobs::Reserve(const std::string& user, const std::string& digest, int64_t bytes) {
+  OfUser& held = Of(user);
+  const absl::MutexLock lock(held.mutex);
+  Load(held);
+  Reservation& reservation = held.reserved[digest];
+  held.bytes += std::max<int64_t>(bytes - reservation.bytes, 0);
+  reservation = {std::max(bytes, reservation.bytes), absl::Now()};
+}
+
+int64_t UserBlobs::Reserved(const std::string& user, const std::string& digest) {
+  OfUser& held = Of(user);
+  const absl::MutexLock lock(held.mutex);
+  const auto found = held.reserved.find(digest);
+  return found != held.reserved.end() ? found->second.bytes : 0;
 }
 
 int64_t UserBlobs::Bytes(const std::string& user) {

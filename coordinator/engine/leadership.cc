@@ -13,9 +13,11 @@
 #include "common/text/printable.h"
 #include "common/text/units.h"
 #include "coordinator/blobs/disk_space.h"
+#include "coordinator/blobs/folder/storage_record.h"
 #include "coordinator/blobs/folder_health.h"
 #include "coordinator/engine/join_command.h"
 #include "coordinator/engine/service_manager.h"
+#include "coordinator/engine/state_keeper.h"
 #include "coordinator/security/vault.h"
 #include "coordinator/store/coordinator_registry.h"
 #include "coordinator/store/postgres.h"
@@ -92,7 +94,8 @@ class Coordinator {
     do {
       Lease lease;
       absl::Status status = Lead(lease, /*registry=*/nullptr);
-      if (!has_led_ && !IsDiskFull(status)) return status;
+      const bool may_pass = IsDiskFull(status) || (HasBucket() && absl::IsUnavailable(status));
+      if (!has_led_ && !may_pass) return status;
       RETURN_IF_ERROR(Endure(status));
     } while (Wait(kRetryInterval));
     return absl::OkStatus();
@@ -116,9 +119,10 @@ class Coordinator {
                                  options_.lease, [&] { return folders.Check(); }};
     ASSIGN_OR_RETURN(const std::unique_ptr<sql::Database> election, AwaitElection(asking));
     if (election == nullptr) return absl::OkStatus();
-    RETURN_IF_ERROR(folder_.CheckBelongsTo(*election));
+    RETURN_IF_ERROR(CheckFolder(*election));
     ASSIGN_OR_RETURN(const std::string storage_digest, DigestOfStorage());
-    CoordinatorRegistry registry(*election, folder_, {asking.seat, address, storage_digest});
+    CoordinatorRegistry registry(*election, folder_,
+                                 {asking.seat, address, storage_digest, !HasBucket()});
     RETURN_IF_ERROR(registry.Enter());
     absl::Status status;
     do {
@@ -127,6 +131,13 @@ class Coordinator {
       if (!status.ok()) is_standing_by_ = false;  // So that it says when the trouble is over.
     } while (Wait(status.ok() ? kPollInterval : kRetryInterval));
     return absl::OkStatus();
+  }
+
+  bool HasBucket() const { return !options_.storage.bucket_url.empty(); }
+
+  absl::Status CheckFolder(sql::Database& election) const {
+    if (!HasBucket()) RETURN_IF_ERROR(CheckNeedsNoBucket(election));
+    return folder_.CheckBelongsTo(election);
   }
 
   std::vector<fs::path> WrittenFolders() const {
@@ -148,10 +159,10 @@ class Coordinator {
   }
 
   absl::StatusOr<std::string> DigestOfStorage() const {
-    const std::string& blob_folder = options_.storage.blob_folder.native();
-    if (options_.secret_key.empty()) return DigestOf(blob_folder);
+    const std::string place = options_.storage.blob_folder.native() + options_.storage.bucket_url;
+    if (options_.secret_key.empty()) return DigestOf(place);
     ASSIGN_OR_RETURN(const Vault vault, Vault::Open(options_.secret_key));
-    return DigestOf(blob_folder + vault.KeyDigest());
+    return DigestOf(place + vault.KeyDigest());
   }
 
   absl::Status TakeTurn(sql::Database& election, const LeaseOptions& asking,
@@ -161,17 +172,24 @@ class Coordinator {
     ASSIGN_OR_RETURN(const std::unique_ptr<Lease> lease, Lease::TryAcquire(election, asking));
     if (lease != nullptr) {
       RETURN_IF_ERROR(folder_.CheckKind(/*is_postgres=*/true));
-      RETURN_IF_ERROR(folder_.CheckBelongsTo(election));
-      RETURN_IF_ERROR(folder_.Mark(election, lease->term()));
+      RETURN_IF_ERROR(CheckFolder(election));
+      RETURN_IF_ERROR(HasBucket() ? folder_.Bind(election) : folder_.Mark(election, lease->term()));
       return Lead(*lease, &registry);
     }
     if (!is_accepted || std::exchange(is_standing_by_, true)) return absl::OkStatus();
-    // A --blob-dir that is not mounted here must not wait for a takeover to be noticed.
-    RETURN_IF_ERROR(BlobStore::Open(folder_.blobs()).status());
+    RETURN_IF_ERROR(CheckCanReachBlobs());
     std::cout << "standing by at " << address << "; another coordinator leads\n" << std::flush;
     NotifyServiceManager("READY=1\nSTATUS=standing by at " + address);
     complaint_.clear();
     return absl::OkStatus();
+  }
+
+  // A --blob-dir that is not mounted here, or a wrong key to the bucket, must not wait for a
+  // takeover to be noticed.
+  absl::Status CheckCanReachBlobs() const {
+    if (!HasBucket()) return BlobFolders::Open(folder_.blobs(), {}, {}).status();
+    ASSIGN_OR_RETURN(const std::shared_ptr<Bucket> bucket, OpenBucket(options_.storage.bucket_url));
+    return bucket->CheckAccess();
   }
 
   absl::Status Lead(Lease& lease, CoordinatorRegistry* registry) {

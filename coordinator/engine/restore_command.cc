@@ -6,6 +6,8 @@
 #include <iostream>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/log/globals.h"
+#include "absl/log/initialize.h"
 #include "absl/log/log.h"
 #include "absl/strings/str_cat.h"
 #include "common/config/daemon_flags.h"
@@ -13,6 +15,7 @@
 #include "common/text/printable.h"
 #include "common/text/units.h"
 #include "coordinator/engine/settings.h"
+#include "coordinator/engine/state_keeper.h"
 #include "coordinator/store/backup/restore.h"
 #include "coordinator/store/lease.h"
 #include "coordinator/store/postgres.h"
@@ -51,7 +54,9 @@ config::DaemonDescription DescribeRestore(RestoreOptions& options) {
                     {"secret-key", "FILE", "Where the key to users' secrets goes",
                      [&](const Field& f) { options.secret_key = f.Text(); }},
                     {"blob-dir", "DIR", "Where jobs' files go",
-                     [&](const Field& f) { options.storage.blob_folder = ReadFolder(f); }},
+                     [&](const Field& f) { ReadBlobFolder(f, options.storage); }},
+                    {"blob-store", "URL", "Or the s3://BUCKET/PREFIX where they go",
+                     [&](const Field& f) { ReadBlobStore(f, options.storage); }},
                     {"overwrite", "", "Replace a cluster that is there",
                      [&](const Field& f) { options.overwrite = f.Boolean(); },
                      config::DaemonFlag::Arity::kSwitch}}};
@@ -116,8 +121,15 @@ AccessHistory AccessHistoryAt(const std::string& location) {
 absl::Status Replace(const RestoreOptions& options, Restore& restore, int64_t term) {
   const StateFolder& folder = options.folder;
   const RestoreScratch scratch(folder);
-  ASSIGN_OR_RETURN(const BlobStore blobs, BlobStore::Open(folder.blobs(), options.storage));
-  RETURN_IF_ERROR(restore.Unpack(blobs, scratch));
+  // This folder's may be from an earlier term, and of users whose names have passed on.
+  if (FileSize(folder.blobs() / kBucketRecordName) > 0) RemoveAll(folder.user_blobs());
+  // This is the way back from a bucket to folders.
+  if (options.storage.bucket_url.empty()) RemoveAll(folder.blobs() / kBucketRecordName);
+  ASSIGN_OR_RETURN(const std::unique_ptr<StateKeeper> keeper,
+                   StateKeeper::Open({folder, options.store_url, options.storage,
+                                      options.secret_key, term, /*is_restoring=*/true,
+                                      /*takes_over_bucket=*/options.overwrite}));
+  RETURN_IF_ERROR(restore.Unpack(keeper->blobs(), scratch));
   RETURN_IF_ERROR(WritePrivateFile(folder.restore_flag(), ""));
   for (const auto& [name, content] : restore.small_files()) {
     const bool is_key = name == kSecretKeyEntry;
@@ -134,7 +146,8 @@ absl::Status Replace(const RestoreOptions& options, Restore& restore, int64_t te
   // Records that do not load are no obstacle once the epoch has begun.
   const absl::Status begun = store.BeginEpoch(now, term).status();
   if (!absl::IsDataLoss(begun)) RETURN_IF_ERROR(begun);
-  return restore.Apply(store, before, /*user=*/"", folder, scratch);
+  RETURN_IF_ERROR(restore.Apply(store, before, /*user=*/"", folder, scratch));
+  return keeper->Synchronize();
 }
 
 absl::Status ReplaceInPostgres(const RestoreOptions& options, Restore& restore) {
@@ -145,6 +158,8 @@ absl::Status ReplaceInPostgres(const RestoreOptions& options, Restore& restore) 
   // A new id, so that no folder of the cluster that was there passes for this one's.
   RETURN_IF_ERROR(election->RunScript(
       "DELETE FROM coordinators; UPDATE lease SET cluster_id = gen_random_uuid()::text::bytea"));
+  if (!options.storage.bucket_url.empty()) return options.folder.Bind(*election);
+  RETURN_IF_ERROR(election->RunScript("DROP TABLE IF EXISTS state_files"));
   return options.folder.Mark(*election, lease->term());
 }
 
@@ -197,6 +212,8 @@ absl::Status RunRestore(const RestoreOptions& options) {
 
 int RestoreMain(int argc, char** argv) {
   std::signal(SIGXFSZ, SIG_IGN);
+  absl::InitializeLog();
+  absl::SetStderrThreshold(absl::LogSeverityAtLeast::kWarning);
   RestoreOptions options;
   if (const auto exit_code = ReadDaemonFlags(DescribeRestore(options), argc, argv))
     return *exit_code;

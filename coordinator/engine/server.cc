@@ -4,6 +4,7 @@
 
 #include <thread>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/log/log.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -12,6 +13,7 @@
 #include "common/rpc/channel.h"
 #include "common/status/macros.h"
 #include "coordinator/blobs/retention/collector.h"
+#include "coordinator/engine/state_keeper.h"
 #include "coordinator/monitoring/rpc_timing.h"
 #include "coordinator/security/certificates.h"
 #include "coordinator/security/given_credentials.h"
@@ -172,8 +174,25 @@ absl::StatusOr<std::unique_ptr<Dashboard>> OpenDashboard(const ServerOptions& op
   return Dashboard::Open(options.dashboard, {engine, monitor, std::move(names), key_pair});
 }
 
+absl::StatusOr<std::unique_ptr<StateKeeper>> OpenFiles(const ServerOptions& options, Lease& lease) {
+  // A move into a bucket may take hours.
+  const bool may_move = !options.storage.bucket_url.empty();
+  lease.SetRewriting(may_move);
+  const absl::Cleanup done = [&] {
+    if (may_move) lease.SetRewriting(false);
+  };
+  ASSIGN_OR_RETURN(std::unique_ptr<StateKeeper> keeper, StateKeeper::Open({{options.state_folder},
+                                                                           options.store_url,
+                                                                           options.storage,
+                                                                           options.secret_key,
+                                                                           lease.term()}));
+  RETURN_IF_ERROR(keeper->Synchronize());
+  return keeper;
+}
+
 absl::Status Serve(const ServerOptions& options, const Backend& backend, Lease& lease,
-                   Monitor& monitor, grpc::Service& backups, const WhileServing& serve) {
+                   Monitor& monitor, grpc::Service& backups, StateKeeper& keeper,
+                   const WhileServing& serve) {
   ASSIGN_OR_RETURN(const GivenTokens given,
                    TakeGivenCredentials(options.given_credentials,
                                         StateFolder{options.state_folder}.authority()));
@@ -182,6 +201,7 @@ absl::Status Serve(const ServerOptions& options, const Backend& backend, Lease& 
   ReleaseIdleTlsBuffers();
   Tls tls(certificates);
   ASSIGN_OR_RETURN(const std::shared_ptr<grpc::ServerCredentials> credentials, tls.Start());
+  RETURN_IF_ERROR(keeper.KeepCredentials());
   credentials->SetAuthMetadataProcessor(backend.gate.MakeProcessor());
   std::vector<std::unique_ptr<grpc::experimental::ServerInterceptorFactoryInterface>> interceptors;
   interceptors.push_back(backend.gate.MakeInterceptors());
@@ -231,7 +251,8 @@ absl::Status Serve(const ServerOptions& options, const Backend& backend, Lease& 
                             .ca = certificates.Current().authority};
     RETURN_IF_ERROR(lease.Check());
     RETURN_IF_ERROR(join.Update(all));
-    return admin.Update(all);
+    RETURN_IF_ERROR(admin.Update(all));
+    return keeper.KeepCredentials();
   });
   has_served.Notify();
   return status;
@@ -259,8 +280,10 @@ absl::Status RunServer(ServerOptions& options, Lease& lease, const WhileServing&
   RETURN_IF_ERROR(MakeFolders(folder.blobs(), 0700));
   RETURN_IF_ERROR(MakeFolders(folder.logs(), 0700));
   RETURN_IF_ERROR(SyncPath(folder.root));
-  ASSIGN_OR_RETURN(const BlobStore blobs, BlobStore::Open(folder.blobs(), options.storage));
-  const LogStore logs(folder.logs());
+  ASSIGN_OR_RETURN(const std::unique_ptr<StateKeeper> keeper, OpenFiles(options, lease));
+  const BlobStore& blobs = keeper->blobs();
+  StateMirror& mirror = keeper->mirror();
+  const LogStore logs(folder.logs(), mirror);
   const fs::path secret_key = folder.secret_key(options.secret_key);
   ASSIGN_OR_RETURN(const Vault vault, Vault::Open(secret_key));
   // It may have changed while this coordinator stood by.
@@ -280,10 +303,11 @@ absl::Status RunServer(ServerOptions& options, Lease& lease, const WhileServing&
   DiskShares shares(engine, credentials, usage, blobs.place().disk(), folder.logs());
   Lifetimes lifetimes = {.history = options.history};
   if (options.retention != absl::ZeroDuration()) lifetimes.retention = options.retention;
-  Collector collector({engine, changes, credentials, blobs, shares}, folder, lifetimes);
+  Collector collector({engine, changes, credentials, blobs, shares, logs, mirror}, folder,
+                      lifetimes);
   Gate gate(credentials, lease, options.cluster.limits);
   AfterFiles after_files(engine, blobs);
-  BlobPermits permits(engine, blobs, after_files, folder.user_blobs());
+  BlobPermits permits(engine, blobs, after_files, folder.user_blobs(), mirror);
   ExecRelay execs(engine);
   ConfigWatcher config(options.config, [&](const ClusterOptions& changed, const std::string& user) {
     return engine.Write([&](EngineState& state, absl::Time at) {
@@ -302,8 +326,8 @@ absl::Status RunServer(ServerOptions& options, Lease& lease, const WhileServing&
                            after_files, shares,
                            changes,     !options.given_credentials.empty()};
   const std::unique_ptr<grpc::Service> backups =
-      MakeBackupService({location, folder, secret_key, blobs}, backend, collector.guard());
-  return Serve(options, backend, lease, monitor, *backups, serve);
+      MakeBackupService({location, folder, secret_key, blobs, logs}, backend, collector.guard());
+  return Serve(options, backend, lease, monitor, *backups, *keeper, serve);
 }
 
 }  // namespace muster

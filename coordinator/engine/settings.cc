@@ -4,12 +4,14 @@
 #include "absl/strings/str_replace.h"
 #include "common/config/daemon_flags.h"
 #include "common/files/retention.h"
+#include "common/jobs/bucket_url.h"
 #include "common/os/daemon/logs.h"
 #include "common/status/macros.h"
 #include "common/text/printable.h"
 #include "coordinator/core/spec/sweep.h"
 #include "coordinator/security/certificates.h"
 #include "coordinator/store/postgres.h"
+#include "re2/re2.h"
 
 namespace muster {
 namespace {
@@ -18,6 +20,7 @@ using config::Field;
 using Arity = config::DaemonFlag::Arity;
 
 constexpr size_t kMaxSharedFolders = 16;
+constexpr size_t kMaxBlobPrefixBytes = 256;
 constexpr size_t kMaxTrustedModels = 256;
 
 void ReadSharedFolder(const Field& field, std::vector<fs::path>& folders) {
@@ -132,7 +135,10 @@ config::DaemonDescription Describe(ServerOptions& options, bool& has_lifeline) {
                [&](const Field& f) { ReadSharedFolder(f, options.storage.shared_folders); },
                Arity::kMany},
               {"blob-dir", "DIR", "Where jobs' files are kept (default: in --state-dir)",
-               [&](const Field& f) { options.storage.blob_folder = ReadFolder(f); }},
+               [&](const Field& f) { ReadBlobFolder(f, options.storage); }},
+              {"blob-store", "URL",
+               "Keep jobs' files in s3://BUCKET/PREFIX, and move those in folders there",
+               [&](const Field& f) { ReadBlobStore(f, options.storage); }},
               LifetimeFlag("retention",
                            "How long ended jobs' logs and files are kept, or `never` (default: as "
                            "--history, but only 30d when room is short)",
@@ -200,6 +206,24 @@ fs::path ReadFolder(const Field& field) {
     field.Fail("must be a path in UTF-8, without control characters");
   }
   return path;
+}
+
+void ReadBlobFolder(const Field& field, StorageOptions& storage) {
+  storage.blob_folder = ReadFolder(field);
+  if (!storage.bucket_url.empty()) field.Fail("does not go with --blob-store; leave it out");
+}
+
+void ReadBlobStore(const Field& field, StorageOptions& storage) {
+  const absl::StatusOr<BucketUrl> url = ParseBucketUrl(field.Text());
+  if (!url.ok()) return field.Fail(url.status().message());
+  const std::string prefix = url->Folder();
+  if (prefix.size() > kMaxBlobPrefixBytes || !RE2::FullMatch(prefix, R"((\w[\w.=-]*/)*)")) {
+    field.Fail("must have a prefix of up to 256 letters, digits and - _ . = with single slashes");
+  }
+  if (!storage.blob_folder.empty()) {
+    field.Fail("does not go with --blob-dir; leave that out, and its files are moved");
+  }
+  storage.bucket_url = absl::StrCat(kBucketScheme, url->bucket, "/", prefix);
 }
 
 std::string ReadStoreUrl(const Field& field) {

@@ -9,6 +9,8 @@ namespace muster {
 
 // As other machines are told it: absolute, and without a final slash.
 fs::path ReadFolder(const config::Field& field);
+void ReadBlobFolder(const config::Field& field, StorageOptions& storage);
+void ReadBlobStore(const config::Field& field, StorageOptions& storage);
 std::string ReadStoreUrl(const config::Field& field);
 
 // Returns an exit code if the coordinator should not start, having printed what there is to say.

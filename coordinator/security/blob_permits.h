@@ -19,11 +19,11 @@ class BlobPermits {
  public:
   // What is passed by reference must outlive this object.
   BlobPermits(Engine& engine, const BlobStore& blobs, AfterFiles& after_files,
-              fs::path user_blobs_folder)
+              fs::path user_blobs_folder, StateMirror& mirror)
       : engine_(engine),
         blobs_(blobs),
         after_files_(after_files),
-        user_blobs_(std::move(user_blobs_folder), blobs) {}
+        user_blobs_(std::move(user_blobs_folder), blobs, mirror) {}
 
   // BLOB_NOT_FOUND, as for one that does not exist, unless the caller may read all of them.
   absl::Status Check(const Credential& caller, std::vector<std::string> digests);

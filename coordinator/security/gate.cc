@@ -7,6 +7,7 @@
 namespace muster {
 namespace {
 
+constexpr int kSignaturesPerCall = 20;
 // A user who has been quiet may make this much of the allowed rate's calls at once.
 constexpr std::chrono::seconds kBurst(5);
 
@@ -106,12 +107,15 @@ grpc::Status Gate::Admit(const CallMetadata& metadata) {
     return {grpc::UNAUTHENTICATED, "the token is missing, expired, revoked or another cluster's"};
   }
   if (!MayCall(caller->role, HeaderIn(metadata, ":path"))) return WrongRole(*caller);
-  return IsLimited(*caller) ? Charge(caller->name) : grpc::Status::OK;
+  if (!IsLimited(*caller)) return grpc::Status::OK;
+  // An upload into an object store makes this call for each file.
+  const bool is_cheap = HeaderIn(metadata, ":path") == "/muster.v1.BlobService/SignUpload";
+  return Charge(caller->name, is_cheap ? kSignaturesPerCall : 1);
 }
 
 // UNAVAILABLE, which every client waits out. gRPC lets no ErrorInfo through from here, so clients
 // tell these from an outage by their first words, which must stay.
-grpc::Status Gate::Charge(const std::string& user) {
+grpc::Status Gate::Charge(const std::string& user, int per_call) {
   const auto now = std::chrono::steady_clock::now();
   const absl::MutexLock lock(mutex_);
   Load& load = loads_[user];
@@ -124,7 +128,7 @@ grpc::Status Gate::Charge(const std::string& user) {
                                             limits_.calls_per_second, " calls a second")};
   }
   load.paid_until = std::max(load.paid_until, now) +
-                    std::chrono::nanoseconds(1'000'000'000 / limits_.calls_per_second);
+                    std::chrono::nanoseconds(1'000'000'000 / limits_.calls_per_second / per_call);
   return grpc::Status::OK;
 }
 

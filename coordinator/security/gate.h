@@ -47,7 +47,8 @@ class Gate {
   };
 
   grpc::Status Admit(const CallMetadata& metadata);
-  grpc::Status Charge(const std::string& user);
+  // `per_call` of these count as one call.
+  grpc::Status Charge(const std::string& user, int per_call);
   // False if the stream must end at once.
   bool Opened(grpc::ServerContextBase* call);
 

@@ -141,6 +141,7 @@ class AgentService final
                          v1::AppendLogResponse* response) override {
     const absl::StatusOr<NodesPart> part = PartOf(*call, request->attempt_id());
     if (!part.ok()) return ToGrpc(part.status());
+    if (auto fetched = backend_.logs.Fetch(part->job_id); !fetched.ok()) return ToGrpc(fetched);
     DiskShares& shares = backend_.shares;
     const auto locate = request->events() ? &LogStore::EventsOf : &LogStore::PathOf;
     const fs::path log = (backend_.logs.*locate)(part->job_id, part->attempt, part->node_index);
@@ -149,7 +150,8 @@ class AgentService final
       const absl::Status room = shares.CheckJobsLog(part->owner);
       if (!room.ok()) return ToGrpc(shares.NoteIfDiskFull(part->job_id, room));
     }
-    const absl::StatusOr<int64_t> size = LogStore::Append(log, request->offset(), request->data());
+    const absl::StatusOr<int64_t> size =
+        backend_.logs.Append(log, request->offset(), request->data());
     if (size.ok()) shares.usage().NoteLog({part->owner, part->job_id}, *size - size_before);
     if (!request->events()) backend_.signals.LogGrew(part->job_id);
     response->set_size_bytes(size.value_or(0));

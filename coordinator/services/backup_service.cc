@@ -106,7 +106,8 @@ class BackupService final : public v1::BackupService::Service {
       after_files_.Forget();
       // Agents may go on from snapshots that the restored records do not have.
       source_.blobs.claims().DistrustPast();
-      return restore.Apply(store, before, user, source_.folder, scratch);
+      return source_.logs.ReplaceAll(
+          [&] { return restore.Apply(store, before, user, source_.folder, scratch); });
     }));
     response.set_summary(restore.Summary());
     LOG(INFO) << response.summary();

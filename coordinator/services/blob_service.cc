@@ -1,11 +1,14 @@
+#include "absl/cleanup/cleanup.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
+#include "common/files/direct/limits.h"
 #include "common/files/transfer.h"
 #include "common/rpc/attempt_header.h"
 #include "common/rpc/errors.h"
 #include "common/status/macros.h"
 #include "common/text/units.h"
 #include "coordinator/blobs/disk_space.h"
+#include "coordinator/blobs/signed_transfers.h"
 #include "coordinator/core/jobs/attempt.h"
 #include "coordinator/services/services.h"
 
@@ -111,11 +114,104 @@ class BlobService final : public v1::BlobService::Service {
                                const v1::DescribeStorageRequest* /*request*/,
                                v1::DescribeStorageResponse* response) override {
     *response = blobs_.shared_storage();
-    if (credentials_.CallerOf(*call).role == Role::kUser) response->clear_blob_folder();
+    const Credential caller = credentials_.CallerOf(*call);
+    if (caller.role == Role::kUser) response->clear_blob_folder();
+    if (const SignedTransfers* transfers = blobs_.place().signed_transfers()) {
+      *response->mutable_direct_access() = transfers->AccessFor(SenderOf(caller).is_trusted);
+    }
     return grpc::Status::OK;
   }
 
+  grpc::Status SignDownloads(grpc::ServerContext* call, const v1::SignDownloadsRequest* request,
+                             v1::SignDownloadsResponse* response) override {
+    return ToGrpc(Sign(credentials_.CallerOf(*call), *request, *response));
+  }
+
+  grpc::Status SignUpload(grpc::ServerContext* call, const v1::SignUploadRequest* request,
+                          v1::SignUploadResponse* response) override {
+    return ToGrpc(Sign(*call, *request, *response));
+  }
+
+  grpc::Status FinishUploads(grpc::ServerContext* call, const v1::FinishUploadsRequest* request,
+                             v1::FinishUploadsResponse* response) override {
+    return ToGrpc(WithDiskFull(TakeIn(*call, *request, *response)));
+  }
+
  private:
+  static SignedTransfers::Sender SenderOf(const Credential& caller) {
+    return {caller.token_digest, caller.role == Role::kAdmin || caller.role == Role::kAgent};
+  }
+
+  absl::StatusOr<SignedTransfers*> TransfersOf(const std::vector<std::string>& digests) const {
+    if (digests.size() > kMaxSignedPerCall || !std::ranges::all_of(digests, IsDigest)) {
+      return InvalidRequest(absl::StrCat("this call takes at most ", kMaxSignedPerCall,
+                                         " digests, each of 64 lower-case hexadecimal digits"));
+    }
+    if (SignedTransfers* transfers = blobs_.place().signed_transfers()) return transfers;
+    return InvalidRequest("this cluster has no object store; use UploadBlobs and DownloadBlobs");
+  }
+
+  absl::Status Sign(const Credential& caller, const v1::SignDownloadsRequest& request,
+                    v1::SignDownloadsResponse& response) const {
+    const std::vector<std::string> digests(request.digests().begin(), request.digests().end());
+    ASSIGN_OR_RETURN(SignedTransfers* const transfers, TransfersOf(digests));
+    RETURN_IF_ERROR(permits_.Check(caller, digests));
+    // The coordinator does not see this download go on.
+    if (caller.role != Role::kAgent) blobs_.claims().NoteDownload(kSignatureLifetime);
+    for (const std::string& digest : digests) {
+      ASSIGN_OR_RETURN(*response.add_requests(), transfers->SignDownload(digest));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Sign(const grpc::ServerContext& call, const v1::SignUploadRequest& request,
+                    v1::SignUploadResponse& response) const {
+    const std::string& digest = request.digest();
+    ASSIGN_OR_RETURN(SignedTransfers* const transfers, TransfersOf({digest}));
+    ASSIGN_OR_RETURN(const Uploader uploader, UploaderOf(call));
+    const Credential& caller = uploader.caller;
+    RETURN_IF_ERROR(transfers->CheckUpload(SenderOf(caller), request));
+    if (caller.role == Role::kUser) RETURN_IF_ERROR(Reserve(caller, digest, request.size_bytes()));
+    if (caller.role != Role::kAgent) {
+      shares_.usage().NoteClient(caller.name);
+      blobs_.claims().AddForClient({digest});
+    }
+    ASSIGN_OR_RETURN(response, transfers->SignUpload(SenderOf(caller), request));
+    return absl::OkStatus();
+  }
+
+  // The user may write the blob and never say so, so it counts from the signature on.
+  absl::Status Reserve(const Credential& user, const std::string& digest, int64_t bytes) const {
+    const absl::MutexLock lock(reserving_);
+    UserBlobs& user_blobs = permits_.user_blobs();
+    RETURN_IF_ERROR(CheckAllowance(user, bytes - user_blobs.Reserved(user.name, digest)));
+    user_blobs.Reserve(user.name, digest, bytes);
+    return absl::OkStatus();
+  }
+
+  absl::Status TakeIn(const grpc::ServerContext& call, const v1::FinishUploadsRequest& request,
+                      v1::FinishUploadsResponse& response) const {
+    std::vector<std::string> digests;
+    for (const auto& blob : request.blobs()) digests.push_back(blob.digest());
+    ASSIGN_OR_RETURN(SignedTransfers* const transfers, TransfersOf(digests));
+    ASSIGN_OR_RETURN(const Uploader uploader, UploaderOf(call));
+    const Credential& caller = uploader.caller;
+    // An agent has claimed them by asking whether they are missing.
+    if (caller.role != Role::kAgent) blobs_.claims().AddForClient(digests);
+    ASSIGN_OR_RETURN(const auto sizes, transfers->Finish(SenderOf(caller), request));
+    UserBlobs::Sizes arrived;
+    for (size_t i = 0; i < digests.size(); ++i) {
+      if (sizes[i]) {
+        arrived[digests[i]] = *sizes[i];
+        shares_.usage().NoteUpload(uploader.payer, digests[i], *sizes[i]);
+      } else {
+        response.add_missing_digests(digests[i]);
+      }
+    }
+    return caller.role == Role::kUser ? permits_.user_blobs().Add(caller.name, arrived)
+                                      : absl::OkStatus();
+  }
+
   absl::StatusOr<Uploader> UploaderOf(const grpc::ServerContext& call) const {
     Uploader uploader = {credentials_.CallerOf(call)};
     const std::string_view attempt_id = HeaderIn(call.client_metadata(), kAttemptHeader);
@@ -150,7 +246,15 @@ class BlobService final : public v1::BlobService::Service {
   absl::Status Receive(const Uploader& uploader, grpc::ServerReader<v1::UploadBlobsRequest>& reader,
                        UserBlobs::Sizes& arrived) const {
     const Credential& caller = uploader.caller;
+    std::string last_digest;
+    // No share of a disk limits what cut-off uploads leave in an object store.
+    const absl::Cleanup count_remains = [&] {
+      if (caller.role != Role::kUser || !blobs_.place().disk().empty()) return;
+      const int64_t left = IsDigest(last_digest) ? blobs_.place().PartialBytes(last_digest) : 0;
+      if (left > 0) permits_.user_blobs().Reserve(caller.name, last_digest, left);
+    };
     BlobUpload upload(blobs_);
+    int64_t reserved_bytes = 0;  // Of `bytes`, these have been counted before.
     int64_t bytes = 0;
     std::optional<int64_t> blob_start;  // Within `bytes`, while a blob arrives.
     const auto take = [&](const v1::BlobChunk& chunk) -> absl::Status {
@@ -162,7 +266,11 @@ class BlobService final : public v1::BlobService::Service {
           is_first ? std::clamp<int64_t>(chunk.offset(), 0, int64_t{1} << 50) : 0;
       blob_start = blob_start.value_or(bytes);
       bytes += skipped + std::ssize(chunk.data());
-      RETURN_IF_ERROR(CheckAllowance(caller, bytes));
+      if (is_first && caller.role == Role::kUser && !arrived.contains(chunk.digest())) {
+        reserved_bytes += permits_.user_blobs().Reserved(caller.name, chunk.digest());
+      }
+      if (is_first) last_digest = chunk.digest();
+      RETURN_IF_ERROR(CheckAllowance(caller, bytes - reserved_bytes));
       // A blob that comes in one piece leaves nothing to go on with.
       if (is_first && !chunk.last() && IsDigest(chunk.digest())) {
         permits_.NoteStart(caller, chunk.digest());
@@ -232,6 +340,7 @@ class BlobService final : public v1::BlobService::Service {
   const Credentials& credentials_;
   BlobPermits& permits_;
   const Gate& gate_;
+  mutable absl::Mutex reserving_;
 };
 
 }  // namespace

@@ -201,7 +201,7 @@ class UserService final : public v1::UserService::Service {
     ASSIGN_OR_RETURN(
         const Credential added,
         CredentialFor(request, exists ? &*old : nullptr, state.cluster.jobs().last_sequence() + 1));
-    if (!exists) backend_.permits.user_blobs().Forget(added.name);
+    if (!exists) RETURN_IF_ERROR(backend_.permits.user_blobs().Forget(added.name));
     backend_.credentials.Remove(
         [&](const Credential& c) { return IsPersonRole(c.role) && c.name == added.name; },
         state.store);

@@ -56,8 +56,9 @@ absl::StatusOr<bool> CoordinatorRegistry::IsAccepted() {
   }
   if (verdict == kOtherStorage) {
     return absl::FailedPreconditionError(
-        "this coordinator's --secret-key or --blob-dir is not the leader's; give all of them the "
-        "same");
+        "this coordinator's --blob-store, --secret-key or --blob-dir is not the leader's; give all "
+        "of "
+        "them the same");
   }
   return verdict == kAccepted;
 }
@@ -74,9 +75,11 @@ absl::StatusOr<std::vector<std::string>> CoordinatorRegistry::Review() {
         auto verdict = static_cast<Verdict>(row.Integer(3));
         if (verdict == kUnjudged) {
           std::error_code ignored;
-          verdict = !fs::exists(folder_.postgres() / row.Bytes(1), ignored) ? kOtherFolder
-                    : row.Bytes(2) != self_.storage_digest                  ? kOtherStorage
-                                                                            : kAccepted;
+          const bool lacks_folder =
+              self_.needs_same_folder && !fs::exists(folder_.postgres() / row.Bytes(1), ignored);
+          verdict = row.Bytes(2) != self_.storage_digest ? kOtherStorage
+                    : lacks_folder                       ? kOtherFolder
+                                                         : kAccepted;
           verdicts[std::string(row.Bytes(1))] = verdict;
         }
         if (verdict == kAccepted && addresses.size() < kMaxAddresses) {

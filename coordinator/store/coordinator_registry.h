@@ -12,6 +12,7 @@ class CoordinatorRegistry {
     std::string seat;
     std::string address;         // As it is advertised.
     std::string storage_digest;  // Of what it keeps outside the state folder.
+    bool needs_same_folder = true;
   };
 
   // `election`, from OpenElection, must outlive this object.

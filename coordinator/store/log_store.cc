@@ -3,6 +3,7 @@
 #include <cstring>
 #include <queue>
 
+#include "absl/hash/hash.h"
 #include "absl/strings/str_cat.h"
 #include "common/rpc/errors.h"
 #include "common/status/macros.h"
@@ -22,13 +23,14 @@ fs::path LogStore::PathOf(std::string_view job_id, int attempt, int node_index) 
 }
 
 absl::StatusOr<int64_t> LogStore::Append(const fs::path& log, int64_t offset,
-                                         std::string_view data) {
+                                         std::string_view data) const {
   RETURN_IF_ERROR(MakeFolders(log.parent_path()));
   ASSIGN_OR_RETURN(const Fd file, OpenFile(log, O_WRONLY | O_CREAT));
   // A byte's place fixes its value, so a retry that overtakes its first try, here or on another
   // coordinator, does no harm. A lock would: its holder may be paused.
   int64_t size = ::lseek(file.get(), 0, SEEK_END);
   if (offset >= 0 && size >= offset && size < offset + std::ssize(data)) {
+    RETURN_IF_ERROR(mirror_.Append(log, size, data.substr(size - offset)));
     RETURN_IF_ERROR(WriteAll(file, data.substr(size - offset), log));
     size = offset + std::ssize(data);
   }
@@ -38,6 +40,46 @@ absl::StatusOr<int64_t> LogStore::Append(const fs::path& log, int64_t offset,
     RETURN_IF_ERROR(SyncPath(log.parent_path().parent_path()));
   }
   return size;
+}
+
+LogStore::Stripe& LogStore::StripeOf(const std::string& job_id) const {
+  return stripes_[absl::HashOf(job_id) % stripes_.size()];
+}
+
+absl::Status LogStore::Fetch(const std::string& job_id) const {
+  if (&mirror_ == &StateMirror::None()) return absl::OkStatus();
+  const absl::ReaderMutexLock not_replacing(replacing_);
+  Stripe& stripe = StripeOf(job_id);
+  const absl::MutexLock lock(stripe.mutex);
+  if (stripe.fetched.contains(job_id)) return absl::OkStatus();
+  RETURN_IF_ERROR(mirror_.Fetch(folder_ / job_id));
+  stripe.fetched.insert(job_id);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::set<std::string>> LogStore::Jobs() const {
+  ASSIGN_OR_RETURN(const std::vector<std::string> mirrored, mirror_.NamesIn(folder_));
+  std::set<std::string> job_ids(mirrored.begin(), mirrored.end());
+  for (const fs::path& logs : ListFolder(folder_)) job_ids.insert(logs.filename());
+  return job_ids;
+}
+
+void LogStore::Remove(const std::string& job_id) const {
+  Stripe& stripe = StripeOf(job_id);
+  const absl::MutexLock lock(stripe.mutex);
+  if (mirror_.Remove(folder_ / job_id).ok()) stripe.fetched.erase(job_id);
+  RemoveAll(folder_ / job_id);
+}
+
+absl::Status LogStore::ReplaceAll(absl::FunctionRef<absl::Status()> replace) const {
+  const absl::MutexLock only_replacing(replacing_);
+  RETURN_IF_ERROR(replace());
+  for (Stripe& stripe : stripes_) {
+    const absl::MutexLock lock(stripe.mutex);
+    stripe.fetched.clear();
+  }
+  RETURN_IF_ERROR(mirror_.Remove(folder_));
+  return mirror_.Save(folder_);
 }
 
 std::string_view LogReader::Cursor::Unread() const {

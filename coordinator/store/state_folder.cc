@@ -13,10 +13,11 @@ namespace muster {
 namespace {
 
 constexpr std::string_view kMarkPrefix = "term-";
+constexpr int64_t kNoFolder = -1;
 
 struct Binding {
   std::string cluster_id;
-  int64_t mark = 0;  // 0 until a folder has been marked.
+  int64_t mark = 0;  // 0 until a folder has been marked, and kNoFolder if none is needed.
 };
 
 absl::StatusOr<Binding> BindingOf(sql::Database& election) {
@@ -77,12 +78,13 @@ absl::Status StateFolder::CheckBelongsTo(sql::Database& election) const {
   if (!id.ok() && !absl::IsNotFound(id.status())) return id.status();
   if (id.ok() && *id != binding.cluster_id) {
     return Refusal(root, absl::StrCat("belongs to another store than ", election.name(),
-                                      "; give the --store and --state-dir of one cluster"));
+                                      "; give the --store and --state-dir of one cluster",
+                                      binding.mark == kNoFolder ? ", or an empty folder" : ""));
   }
   // Twice, since a new leader may replace the mark in the middle of a listing.
   for (int listing = 0; listing < 2; ++listing) {
     const auto is_current = [&](const fs::path& path) { return TermOf(path) >= binding.mark; };
-    if (binding.mark == 0 || std::ranges::any_of(ListFolder(postgres()), is_current)) {
+    if (binding.mark <= 0 || std::ranges::any_of(ListFolder(postgres()), is_current)) {
       return absl::OkStatus();
     }
   }
@@ -91,13 +93,18 @@ absl::Status StateFolder::CheckBelongsTo(sql::Database& election) const {
                                     " uses; mount that one here, or restore a backup"));
 }
 
-absl::Status StateFolder::Mark(sql::Database& election, int64_t term) const {
+absl::Status StateFolder::Bind(sql::Database& election) const {
   ASSIGN_OR_RETURN(const Binding binding, BindingOf(election));
   if (ReadFile(postgres() / "cluster", kKiB).value_or("") != binding.cluster_id) {
     RETURN_IF_ERROR(MakeFolders(postgres(), 0700));
     RETURN_IF_ERROR(WritePrivateFile(postgres() / "cluster", binding.cluster_id));
     RETURN_IF_ERROR(SyncPath(root));
   }
+  return absl::OkStatus();
+}
+
+absl::Status StateFolder::Mark(sql::Database& election, int64_t term) const {
+  RETURN_IF_ERROR(Bind(election));
   // On a full disk, the last mark stands.
   if (!OpenFile(postgres() / absl::StrCat(kMarkPrefix, term), O_WRONLY | O_CREAT).ok() ||
       !SyncPath(postgres()).ok()) {
@@ -108,6 +115,24 @@ absl::Status StateFolder::Mark(sql::Database& election, int64_t term) const {
     if (TermOf(path) > 0 && TermOf(path) < term) RemoveAll(path);
   }
   return absl::OkStatus();
+}
+
+absl::StatusOr<std::string> ClusterIdOf(sql::Database& election) {
+  ASSIGN_OR_RETURN(const Binding binding, BindingOf(election));
+  return std::string(absl::StripSuffix(binding.cluster_id, "\n"));
+}
+
+absl::StatusOr<bool> NeedsNoFolder(sql::Database& election) {
+  ASSIGN_OR_RETURN(const Binding binding, BindingOf(election));
+  return binding.mark == kNoFolder;
+}
+
+absl::Status MarkNeedsNoFolder(sql::Database& election, int64_t term) {
+  ASSIGN_OR_RETURN(
+      const int64_t marked,
+      election.Integer("UPDATE lease SET folder_mark = ? WHERE term = ? RETURNING term",
+                       {kNoFolder, term}));
+  return marked != 0 ? absl::OkStatus() : sql::Deposed();
 }
 
 }  // namespace muster

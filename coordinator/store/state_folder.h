@@ -17,6 +17,8 @@ struct StateFolder {
     return chosen.empty() ? root / "secrets.key" : chosen;
   }
   fs::path blobs() const { return root / "blobs"; }
+  fs::path claims() const { return blobs() / "claims"; }
+  fs::path retention_clock() const { return root / "retention-clock"; }
   fs::path user_blobs() const { return root / "holdings"; }
   fs::path logs() const { return root / "logs"; }
   // Holds the store's id, a mark of the latest term, and what standbys ask the leader to find.
@@ -37,8 +39,15 @@ struct StateFolder {
   // Refuses another cluster's folder, an empty one, or a copy from before the latest term.
   // `election` is from OpenElection.
   absl::Status CheckBelongsTo(sql::Database& election) const;
-  // For the holder of this term's lease.
+  // Makes it this cluster's.
+  absl::Status Bind(sql::Database& election) const;
+  // Also makes it the only one that will do. For the holder of this term's lease.
   absl::Status Mark(sql::Database& election, int64_t term) const;
 };
+
+absl::StatusOr<std::string> ClusterIdOf(sql::Database& election);
+// Whether the cluster's files are mirrored, so that any folder will do. Mark ends that.
+absl::StatusOr<bool> NeedsNoFolder(sql::Database& election);
+absl::Status MarkNeedsNoFolder(sql::Database& election, int64_t term);
 
 }  // namespace muster

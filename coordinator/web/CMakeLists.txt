@@ -6,8 +6,6 @@ add_custom_command(OUTPUT assets.cc
 # Apart, so that a change to a page compiles nothing else.
 add_library(muster_dashboard_assets STATIC ${CMAKE_CURRENT_BINARY_DIR}/assets.cc)
 
-# Not its CMake package, which would turn on every compression library that it was built with.
-find_path(HTTPLIB_INCLUDE_DIR httplib.h REQUIRED)
 muster_library(muster_http http/*.cc)
 target_include_directories(muster_http SYSTEM PRIVATE ${HTTPLIB_INCLUDE_DIR})
 target_link_libraries(muster_http PUBLIC muster_common PRIVATE OpenSSL::SSL)

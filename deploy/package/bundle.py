@@ -16,7 +16,7 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
 LIBRARY_FOLDER = "lib/muster"
-COORDINATOR = ("muster", "muster-coordinator", "muster-marker")
+COORDINATOR = ("muster", "muster-coordinator", "muster-marker", "muster-s3-store.so")
 CONTROL_PLANE = (
     *COORDINATOR,
     *(

@@ -238,6 +238,7 @@ absl::Status Client::WithTransfer(const std::function<absl::Status(const Transfe
                                   const TransferOptions& extra) const {
   Link::Outage outage(*link_);
   TransferOptions options = extra;
+  if (!options.warn) options.warn = link_->warn();
   options.should_retry = [&](const absl::Status& status) { return outage.ShouldRetry(status); };
   options.count = [&](int64_t bytes) {
     outage.End();

@@ -34,6 +34,8 @@ struct ClientOptions {
   absl::Duration reconnect_patience = absl::Minutes(5);
   // Called, on the calling thread, when a call starts to wait for such a coordinator.
   std::function<void()> on_connection_lost;
+  // Hears of trouble with the cluster's object store, which makes a call slower.
+  std::function<void(const std::string&)> warn;
 };
 
 struct SubmitOptions {

@@ -6,6 +6,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "common/files/direct/limits.h"
 #include "common/rpc/channel.h"
 #include "common/status/macros.h"
 #include "muster/v1/job_service.grpc.pb.h"
@@ -40,6 +41,7 @@ class Client::Link {
     bool ShouldRetry(const absl::Status& status) {
       const absl::Time now = absl::Now();
       if (!IsTransient(status) || now >= deadline_) return false;
+      if (status.message().starts_with(kStoreFailed)) return AwaitsStore(status, now);
       const ClientOptions& options = link_.options_;
       const bool is_known = link_.has_answered_;
       if (!start_ && is_known && options.on_connection_lost) options.on_connection_lost();
@@ -52,7 +54,20 @@ class Client::Link {
     }
 
    private:
+    // Each try may get some bytes as far as the coordinator, so only a calm minute ends this.
+    bool AwaitsStore(const absl::Status& status, absl::Time now) {
+      if (std::exchange(last_store_failure_, now) < now - absl::Minutes(1)) {
+        first_store_failure_ = now;
+        if (link_.warn()) link_.warn()(absl::StrCat(status.message(), "; waiting for it"));
+      }
+      if (now - first_store_failure_ >= link_.options_.reconnect_patience) return false;
+      absl::SleepFor(kRetryInterval);
+      return true;
+    }
+
     Link& link_;
+    absl::Time first_store_failure_;
+    absl::Time last_store_failure_ = absl::InfinitePast();
     absl::Time deadline_;
     std::optional<absl::Time> start_;
   };
@@ -117,7 +132,9 @@ class Client::Link {
                        "admin for a new one, or ",
                        kCopyAgain));
     }
-    if (!IsTransient(status) || status.message().starts_with(kThrottled)) return status;
+    if (!IsTransient(status) || status.message().starts_with(kThrottled) ||
+        status.message().starts_with(kStoreFailed))
+      return status;
     const bool is_tls = absl::StrContainsIgnoreCase(status.message(), "handshake failed") ||
                         absl::StrContains(status.message(), "Verification Check failed");
     return absl::UnavailableError(absl::StrCat(
@@ -126,6 +143,8 @@ class Client::Link {
                : "check that it is running and that the config's address is right",
         " (", status.message(), ")"));
   }
+
+  const std::function<void(const std::string&)>& warn() const { return options_.warn; }
 
   const std::shared_ptr<grpc::Channel> channel;
   v1::JobService::Stub jobs;

@@ -9,6 +9,12 @@ from postgres_server import PostgresServer
 from s3_server import S3Server
 
 
+def pytest_generate_tests(metafunc):
+    """A few tests run on both places for blobs in any case, and `make test-s3` has the rest."""
+    if metafunc.definition.get_closest_marker("both_places"):
+        metafunc.parametrize("bucket_server", ["folder", "s3"], indirect=True)
+
+
 @pytest.fixture
 def machine(tmp_path):
     """No cluster is configured."""
@@ -47,10 +53,22 @@ def store(request):
 
 
 @pytest.fixture
-def cluster(tmp_path, store):
+def bucket_server(request):
+    """The S3 server for a cluster's files, or None for folders. A test may choose likewise."""
+    kind = getattr(request, "param", os.environ.get("MUSTER_TEST_BLOBS", "folder"))
+    assert kind in ("folder", "s3"), "MUSTER_TEST_BLOBS must be folder or s3"
+    if kind == "s3" and request.node.get_closest_marker("blob_folder"):
+        pytest.skip("it is about the folder that blobs are kept in")
+    return request.getfixturevalue("s3") if kind == "s3" else None
+
+
+@pytest.fixture
+def cluster(tmp_path, store, bucket_server):
     """A coordinator without agents."""
     with closing(Cluster(tmp_path)) as made:
         made.store = store
+        if bucket_server:
+            made.use_bucket(bucket_server)
         made.start_coordinator("--allow-simulated")
         yield made
 

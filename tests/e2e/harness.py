@@ -163,6 +163,8 @@ class Cluster(Machine):
         self.coordinator = None
         self.agents = {}
         self.store = None  # A postgres:// URL, or None for SQLite.
+        self.blob_store = None  # An s3:// URL, or None for folders.
+        self.store_env = {}  # Only coordinators get it.
         self.env["MUSTER_CONFIG"] = str(self.state / "admin.yaml")
 
     def start_coordinator(self, *flags):
@@ -175,11 +177,34 @@ class Cluster(Machine):
         self.address = self.connection("admin")["address"]
 
     def store_flags(self):
-        return ["--store", self.store] if self.store else []
+        flags = {"--store": self.store, "--blob-store": self.blob_store}
+        return [word for flag, value in flags.items() if value for word in (flag, value)]
+
+    def use_bucket(self, s3, endpoint=None):
+        self.s3 = s3
+        self.blob_store = s3.new_folder()
+        self.store_env = s3.environment(endpoint)
+
+    def run(self, program, *args, env=None, **options):
+        return super().run(program, *args, env=self.with_store_env(env, program, *args), **options)
+
+    def start(self, program, *args, env=None):
+        return super().start(program, *args, env=self.with_store_env(env, program, *args))
+
+    def with_store_env(self, env, program, *args):
+        needs_store = program == "muster-coordinator" or args[:1] == ("restore",)
+        return {**self.store_env, **(env or {})} if needs_store else env
 
     def restart_coordinator(self, *flags):
         kill(self.coordinator)
         self.start_coordinator("--allow-simulated", *flags)
+
+    def blob_digests(self):
+        """Of the blobs that have a file or an object of their own."""
+        if not self.blob_store:
+            return {path.name for path in self.state.glob("blobs/??/*")}
+        bucket, prefix = self.blob_store.removeprefix("s3://").split("/", 1)
+        return {key.rpartition("/")[2] for key in self.s3.objects(bucket, f"{prefix}/blobs/")}
 
     def connection(self, role):
         return yaml.safe_load((self.state / f"{role}.yaml").read_text())

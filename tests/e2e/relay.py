@@ -25,6 +25,12 @@ class Relay:
         path.write_text(yaml.safe_dump({**self.cluster.connection(role), "address": address}))
         return path
 
+    def config_of_new_user(self, name):
+        path = self.cluster.add_user(name)[1]
+        address = f"127.0.0.1:{self.listener.getsockname()[1]}"
+        path.write_text(yaml.safe_dump({**yaml.safe_load(path.read_text()), "address": address}))
+        return path
+
     def start_agent(self, name, *flags):
         flags = [*self.cluster.agent_flags(name)[2:], "--join", self.config("join"), *flags]
         return self.cluster.start_and_await("joined", "muster-agent", *flags)

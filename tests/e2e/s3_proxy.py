@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import http.server
+import ssl
 import threading
 import urllib.parse
 from dataclasses import dataclass, field
@@ -85,13 +86,20 @@ class _Server(http.server.ThreadingHTTPServer):
 class S3Proxy:
     """`interfere` gets each request, and returns a Reply, or None to let the server answer."""
 
-    def __init__(self, s3):
+    def __init__(self, s3, certificate=None):
+        """With a file that holds a certificate and its key, it speaks HTTPS."""
         self.port = s3.port
         self.requests = []
         self.interfere = lambda request: None
         self.server = _Server(("127.0.0.1", 0), _Handler)
         self.server.proxy = self
-        self.endpoint = f"http://127.0.0.1:{self.server.server_port}"
+        if certificate:
+            tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            tls.load_cert_chain(certificate)
+            self.server.socket = tls.wrap_socket(self.server.socket, server_side=True)
+        self.endpoint = (
+            f"{'https' if certificate else 'http'}://127.0.0.1:{self.server.server_port}"
+        )
         threading.Thread(target=self.server.serve_forever, args=(0.01,), daemon=True).start()
 
     def forward(self, request):

@@ -34,6 +34,7 @@ class S3Server:
         # Not under pytest's folders, which are too long for a socket.
         self.folder = Path(tempfile.mkdtemp(prefix="muster-s3-", dir="/tmp"))
         self.buckets = 0
+        self.folders = 0
         self.process = None
         self.ports = {
             f"{service}.{kind}": reserve_port()
@@ -125,6 +126,11 @@ class S3Server:
         name = f"bucket-{self.buckets}"
         self.client.create_bucket(Bucket=name)
         return name
+
+    def new_folder(self):
+        """The URL of a prefix that is not in use. It is quicker to get than a bucket."""
+        self.folders += 1
+        return f"s3://ready/team/cluster-{self.folders}"
 
     def objects(self, bucket, prefix=""):
         """Their sizes, by key."""

@@ -123,6 +123,7 @@ def test_going_back_and_forth_gives_nobody_an_earlier_holders_jobs(cluster):
 
 
 @only_sqlite
+@pytest.mark.blob_folder
 def test_without_the_newer_state_tokens_are_suspended_until_confirmed(cluster):
     users = Revocations(cluster)
     newer = cluster.folder / "newer.backup"
@@ -162,6 +163,7 @@ def test_root_restores_for_the_owner_of_the_folder(one_node):
 
 
 @both_stores
+@pytest.mark.blob_folder
 def test_a_backup_moves_a_cluster_to_the_other_store(one_node, postgres):
     history = History(one_node, last="true")
     kill(one_node.coordinator)
@@ -192,7 +194,7 @@ def test_a_backup_replaces_a_damaged_store_but_only_when_asked(one_node):
     for path in one_node.state.glob("muster.db*"):
         path.write_bytes(b"x" * 5000)
     before = files_in(one_node.state)
-    command = ("restore", history.backup, "--state-dir", one_node.state)
+    command = ("restore", history.backup, "--state-dir", one_node.state, *one_node.store_flags())
     assert "--overwrite" in one_node.muster(*command, code=1).stderr
     assert files_in(one_node.state) == before
     one_node.muster(*command, "--overwrite")
@@ -230,6 +232,7 @@ def test_a_bad_backup_changes_nothing(cluster):
 
 
 @only_sqlite
+@pytest.mark.blob_folder
 def test_who_may_back_up_and_what_may_be_restored(cluster):
     backup = cluster.folder / "cluster.backup"
     cluster.muster("backup", backup, "--config", cluster.state / "join.yaml", code=4)

@@ -54,6 +54,22 @@ def test_wrong_values_are_refused(values, complaint):
     assert complaint in result.stderr
 
 
+def test_coordinators_with_a_database_and_a_bucket_need_no_volume():
+    def parts_of(**coordinator):
+        bucket = {"url": "s3://lab/muster", "secret": "keys"}
+        made = render({"coordinator": {"blobStore": bucket, **coordinator}})
+        pod = made["StatefulSet"]["spec"]["template"]["spec"]
+        assert "--blob-store=s3://lab/muster" in pod["containers"][0]["args"]
+        assert pod["containers"][0]["envFrom"] == [{"secretRef": {"name": "keys"}}]
+        return "PersistentVolumeClaim" in made, set(pod["volumes"][0]) - {"name"}
+
+    several = {"replicas": 2, "postgres": {"secret": "database"}}
+    assert parts_of(**several) == (False, {"emptyDir"})
+    moving = {**several, "persistence": {"existingClaim": "muster"}}
+    assert parts_of(**moving) == (False, {"persistentVolumeClaim"})
+    assert parts_of() == (True, {"persistentVolumeClaim"})
+
+
 def test_a_pool_may_override_a_default_with_nothing():
     values = {"poolDefaults": {"gpus": 8}, "pools": {"a": {"gpus": 0, "tolerations": []}}}
     pod = render(values)["DaemonSet"]["spec"]["template"]["spec"]

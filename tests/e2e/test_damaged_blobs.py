@@ -12,6 +12,7 @@ def stored(folder, content):
     return folder / digest[:2] / digest
 
 
+@pytest.mark.blob_folder
 @pytest.mark.parametrize("is_shared", [False, True])
 @pytest.mark.parametrize("spoilt", [CODE.upper(), "", CODE * 2], ids=["changed", "cut", "longer"])
 def test_the_next_submit_heals_a_damaged_file(cluster, is_shared, spoilt):
@@ -31,6 +32,7 @@ def test_the_next_submit_heals_a_damaged_file(cluster, is_shared, spoilt):
     assert cluster.muster("run", "--", "sh", "train.sh").stdout == "trained\n"
 
 
+@pytest.mark.blob_folder
 def test_the_next_submit_heals_a_damaged_list_of_files(cluster):
     cluster.write("train.sh", CODE)
     cluster.submit("sh train.sh", "--wait-for-hardware")
@@ -42,6 +44,7 @@ def test_the_next_submit_heals_a_damaged_list_of_files(cluster):
     assert listing.read_bytes() == intact
 
 
+@pytest.mark.blob_folder
 def test_a_backup_names_what_is_damaged_and_keeps_the_rest(one_node):
     job = one_node.submit("echo bad > model; echo good > other")
     one_node.finish(job)

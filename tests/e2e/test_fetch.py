@@ -97,6 +97,7 @@ def test_all_brings_what_outputs_leave_out_and_times_are_kept(one_node, fetch):
         (to / "b").unlink()
 
 
+@pytest.mark.blob_folder
 def test_damaged_and_missing_files_are_named_and_the_rest_comes(one_node, fetch):
     job = run(one_node, "for n in $(seq 20); do echo $n > f$n; done; cp f3 twin")
 

@@ -29,6 +29,7 @@ def test_every_node_gets_its_own_copy_of_the_workdir(two_nodes):
     assert len({views[0][1], views[1][1], str(two_nodes.work)}) == 3
 
 
+@pytest.mark.both_places
 def test_fetch_brings_what_the_job_made_or_changed(one_node):
     big = random.Random(1).randbytes(3_000_000)
     (one_node.work / "big").write_bytes(big)
@@ -69,6 +70,7 @@ def test_nodes_that_disagree_about_a_file_both_keep_it(two_nodes):
     }
 
 
+@pytest.mark.both_places
 def test_a_checkpoint_is_the_union_of_all_nodes_and_outlives_its_deletion(two_nodes):
     written, committed = two_nodes.gate("written"), two_nodes.gate("committed")
     script = f"""

@@ -31,6 +31,7 @@ def submit_and_move(cluster, line, *flags):
     return job, ended
 
 
+@pytest.mark.both_places
 def test_the_next_attempt_finds_the_folder_as_it_was_left(two_nodes):
     two_nodes.write("gone", "")
     two_nodes.write("edited", "old")
@@ -137,6 +138,7 @@ def test_only_the_last_attempts_ends_are_kept(one_node):
     assert "are gone" in one_node.muster("fetch", job, "--attempt", 1, code=1).stderr
 
 
+@pytest.mark.blob_folder
 def test_a_damaged_save_gives_way_to_the_one_before(two_nodes):
     gate = two_nodes.gate()
     line = f"echo old > ckpt.pt; {gate.wait}; echo newest > ckpt.pt; exit 1"

@@ -47,6 +47,7 @@ def spoil(packs, content):
     pack.write_bytes(pack.read_bytes().replace(content, content[::-1]))
 
 
+@pytest.mark.blob_folder
 @pytest.mark.parametrize("client", ["command", "python"])
 def test_small_files_come_back_whole_without_a_file_each_on_the_way(one_node, client):
     lay_out(one_node)
@@ -67,6 +68,7 @@ def test_small_files_come_back_whole_without_a_file_each_on_the_way(one_node, cl
         assert sum(path.is_file() for path in folder.rglob("*")) < 30
 
 
+@pytest.mark.blob_folder
 def test_a_damaged_pack_costs_one_file_until_it_is_sent_again(one_node):
     lay_out(one_node)
     job = transform(one_node)
@@ -85,6 +87,7 @@ def test_a_damaged_pack_costs_one_file_until_it_is_sent_again(one_node):
     assert one_node.fetch(job) == RESULTS
 
 
+@pytest.mark.blob_folder
 def test_removing_a_job_erases_its_part_of_a_pack(one_node):
     lay_out(one_node)
     removed = transform(one_node)
@@ -97,6 +100,7 @@ def test_removing_a_job_erases_its_part_of_a_pack(one_node):
     assert one_node.fetch(kept) == {p: c for p, c in RESULTS.items() if not p.startswith("out/3/")}
 
 
+@pytest.mark.blob_folder
 def test_a_backup_holds_packed_files(one_node):
     lay_out(one_node)
     job = transform(one_node)

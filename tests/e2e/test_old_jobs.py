@@ -106,6 +106,7 @@ def test_starts_with_a_clock_that_is_far_ahead_delete_nothing(one_node, remember
         kill(one_node.coordinator)
 
 
+@pytest.mark.blob_folder
 def test_kept_jobs_are_not_read_again_and_again(one_node):
     one_node.write("data", "data")
     job = ended(one_node, "echo 1 > made")

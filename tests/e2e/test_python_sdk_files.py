@@ -146,6 +146,7 @@ def test_wrong_files_are_named(cluster, client, caplog):
     assert "skipped big/ (3 GiB)" in caplog.text
 
 
+@pytest.mark.blob_folder
 def test_an_upload_goes_on_where_it_was_cut_and_happens_once(one_node, client):
     digest = noise(one_node.work / "data" / "x", 24)
     spec = {"command": "sha256sum data/x", "inputs": ["data"]}
@@ -198,6 +199,7 @@ def test_shared_inputs_are_not_copied(cluster, client):
     assert (found.source, found.tree) == (str(shared / "x"), "")
 
 
+@pytest.mark.blob_folder
 def test_fetch_resumes_verifies_and_keeps_modes_and_links(one_node, client):
     digest = noise(one_node.folder / "big", 8)
     job = client.submit(

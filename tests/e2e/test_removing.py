@@ -43,7 +43,7 @@ def test_rm_frees_uploads_with_the_last_job_that_holds_them(one_node):
     one_node.write("data", "uploaded")
     older, newer = (ended(one_node, "true") for _ in range(2))
     one_node.muster("rm", newer, older)
-    wait_until(lambda: not any(one_node.state.glob("blobs/??/*")))
+    wait_until(lambda: not one_node.blob_digests())
     assert one_node.muster("run", "--", "cat", "data").stdout == "uploaded"
 
 

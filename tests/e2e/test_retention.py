@@ -38,22 +38,24 @@ def await_sweep(cluster):
         wait_until(lambda: not garbage.exists())  # noqa: B023
 
 
+@pytest.mark.both_places
 def test_an_old_job_loses_its_logs_and_files_but_not_what_others_hold(hasty):
     hasty.write("both", "shared")
     waiting = hasty.submit("true", "--wait-for-hardware", "--gpus", 1)
-    held = set(hasty.state.glob("blobs/??/*"))
+    held = hasty.blob_digests()
     hasty.write("own", "own")
     job = hasty.submit("echo said; echo made > out; echo saved > $MUSTER_CHECKPOINT_DIR/model")
     hasty.finish(job)
     wait_until(lambda: hasty.status(job).get("collected"))
-    wait_until(lambda: set(hasty.state.glob("blobs/??/*")) == held)
-    assert blob(hasty, "shared") in held
+    wait_until(lambda: hasty.blob_digests() == held)
+    assert blob(hasty, "shared").name in held
     assert not (hasty.state / "logs" / job).exists()
     assert "have been deleted for their age" in hasty.muster("fetch", job, code=1).stderr
     assert not hasty.status(waiting).get("collected")
     assert hasty.muster("run", "--", "cat", "own").stdout == "own"
 
 
+@pytest.mark.blob_folder
 def test_an_unfinished_job_keeps_its_checkpoints_and_the_jobs_before_it(cluster):
     cluster.start_agent("a")
     first, bystander = cluster.submit("echo made > out", "--name", "first"), cluster.submit("true")
@@ -96,12 +98,13 @@ def test_a_running_job_keeps_only_what_it_could_resume_from(cluster, retention):
     for step, gate in enumerate(gates[:-1]):
         wait_until(lambda: cluster.status(job)["checkpoint"] == f"step-{step}")  # noqa: B023
         gate.open()
-    superseded = [blob(cluster, "weights-0"), blob(cluster, "weights-1")]
-    wait_until(lambda: not any(path.exists() for path in superseded))
-    assert blob(cluster, "weights-2").exists()
+    superseded = {blob(cluster, "weights-0").name, blob(cluster, "weights-1").name}
+    wait_until(lambda: not superseded & cluster.blob_digests())
+    assert blob(cluster, "weights-2").name in cluster.blob_digests()
     assert cluster.fetch(job) == {"kept": b"constant", "checkpoints/step-3": b"weights-3"}
 
 
+@pytest.mark.blob_folder
 def test_content_that_is_on_its_way_into_a_job_stays(cluster):
     found = plant(blob(cluster, "found"), "found")
     forgotten = plant(blob(cluster, "forgotten"), "forgotten")
@@ -120,6 +123,7 @@ def test_content_that_is_on_its_way_into_a_job_stays(cluster):
 
 
 @pytest.mark.slow
+@pytest.mark.blob_folder
 def test_jobs_keep_running_while_earlier_ones_with_the_same_files_are_swept(hasty):
     for i in range(200):
         hasty.write(f"data/{i}", str(i))

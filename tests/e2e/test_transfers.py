@@ -55,6 +55,7 @@ def damage(path):
         file.write(b"damaged")
 
 
+@pytest.mark.blob_folder
 @pytest.mark.parametrize("victim", ["client", "coordinator"])
 def test_an_upload_goes_on_within_a_file_and_happens_once(one_node, relay, victim):
     client, partial = stall_upload(relay)
@@ -73,6 +74,7 @@ def test_an_upload_goes_on_within_a_file_and_happens_once(one_node, relay, victi
     assert (result.stdout, passed < 0.05) == (OUTPUT, True)
 
 
+@pytest.mark.blob_folder
 def test_a_stalled_upload_holds_up_no_other_of_the_same_content(one_node, relay):
     stalled, partial = stall_upload(relay)
     with closing(Relay(one_node)) as other:
@@ -85,6 +87,7 @@ def test_a_stalled_upload_holds_up_no_other_of_the_same_content(one_node, relay)
     assert list(partial.parent.iterdir()) == []
 
 
+@pytest.mark.blob_folder
 def test_a_damaged_partial_upload_is_sent_again(one_node, relay):
     client, partial = stall_upload(relay)
     kill(client)
@@ -125,6 +128,7 @@ def test_unchanged_data_is_not_read_again_but_a_hidden_change_is_seen(one_node):
     assert submit()
 
 
+@pytest.mark.blob_folder
 def test_fetch_resumes_verifies_and_skips_what_is_right(one_node, relay):
     job = one_node.submit("cp data copy; echo 1 > small; chmod 750 small")
     one_node.finish(job)
@@ -165,6 +169,7 @@ def test_a_slow_transfer_shows_its_progress_and_a_quick_one_does_not(one_node, r
     assert re.search(r"(hash|upload)ing [\d.]+ .iB of 128 MiB \(\d+%\)", client.output())
 
 
+@pytest.mark.blob_folder
 def test_a_node_downloads_content_once_even_across_a_restart(cluster, relay):
     agent = relay.start_agent("a")
     partial = cluster.folder / f"a/files-v1/.muster-{DIGEST}.part"
@@ -204,6 +209,7 @@ def test_a_full_cache_drops_what_was_used_longest_ago(cluster):
     assert kept == {b"x", b"z"}
 
 
+@pytest.mark.blob_folder
 def test_shared_storage_spares_the_copying(cluster, relay):
     shared = cluster.folder / "shared"
     cluster.write("../shared/sets/text/a", "a")
@@ -233,6 +239,7 @@ def test_shared_storage_spares_the_copying(cluster, relay):
     assert str(shared) not in cluster.muster(*run).stdout
 
 
+@pytest.mark.blob_folder
 def test_changing_the_blob_folder_strands_nothing(one_node):
     shared = one_node.folder / "shared"
     shared.mkdir()

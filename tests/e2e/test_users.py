@@ -166,6 +166,7 @@ def test_limits_on_jobs_bind_each_user_but_no_admin(cluster):
     assert "limits.pending_jobs" in cluster.muster("reload", code=2).stderr
 
 
+@pytest.mark.blob_folder
 def test_uploads_are_limited_in_all(cluster):
     ada = limit(cluster, upload_size="1MiB")
     submit = ("submit", "--wait-for-hardware", *ada, "--", "true")

@@ -78,7 +78,8 @@ Command RestoreCommand() {
                            "Into this folder, and not through a running coordinator"),
                      place("--store", "URL", "With --state-dir: into PostgreSQL"),
                      place("--secret-key", "FILE", "With --state-dir: where that key goes"),
-                     place("--blob-dir", "DIR", "With --state-dir: where jobs' files go")},
+                     place("--blob-dir", "DIR", "With --state-dir: where jobs' files go"),
+                     place("--blob-store", "URL", "With --state-dir: the bucket where they go")},
       .run = Bind(Restore, to)};
 }
 

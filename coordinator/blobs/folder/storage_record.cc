@@ -107,6 +107,10 @@ absl::StatusOr<BlobFolders> BlobFolders::Open(const fs::path& own, const fs::pat
   return folders;
 }
 
+absl::Status BlobFolders::ForgetOthers() const {
+  return all.size() > 1 ? SaveRecord({.id = id}, own / kRecordName) : absl::OkStatus();
+}
+
 absl::Status BlobFolders::CheckAreThere() const {
   for (const BlobFolder& folder : all) {
     if (folder.root == own || OwnerOf(folder.root) == id) continue;

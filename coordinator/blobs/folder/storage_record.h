@@ -18,6 +18,8 @@ struct BlobFolders {
 
   // Fails if one has been unmounted.
   absl::Status CheckAreThere() const;
+  // Once they are empty: later starts need no folder but `own`.
+  absl::Status ForgetOthers() const;
 
   fs::path own;
   std::string id;

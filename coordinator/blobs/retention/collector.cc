@@ -40,11 +40,11 @@ Collector::Collector(const Surroundings& surroundings, const StateFolder& folder
       credentials_(surroundings.credentials),
       blobs_(surroundings.blobs),
       usage_(surroundings.shares.usage()),
-      log_folder_(folder.logs()),
+      logs_(surroundings.logs),
       lifetimes_(lifetimes),
-      expiry_({engine_, changes_, credentials_, surroundings.shares, guard_,
+      expiry_({engine_, changes_, credentials_, surroundings.shares, guard_, surroundings.mirror,
                [this] { return CatchUp(); }},
-              lifetimes, folder.root / "retention-clock"),
+              lifetimes, folder.retention_clock()),
       thread_(&Collector::Run, this) {}
 
 Collector::~Collector() {
@@ -145,13 +145,13 @@ absl::Status Collector::ReadAllJobs() {
 
 // Of jobs that were marked just before a crash or a pause.
 absl::Status Collector::DeleteLeftoverLogs() {
-  for (const fs::path& logs : ListFolder(log_folder_)) {
+  ASSIGN_OR_RETURN(const std::set<std::string> job_ids, logs_.Jobs());
+  for (const std::string& id : job_ids) {
     if (!guard_.GoesOn()) return absl::CancelledError();
-    const std::string id = logs.filename();
     ASSIGN_OR_RETURN(const int64_t collected, engine_.Read([&](EngineState& state) {
       return state.store.database().Integer("SELECT collected FROM jobs WHERE id = ?", {id});
     }));
-    if (collected != 0) guard_.Delete([&] { RemoveAll(logs); });
+    if (collected != 0) guard_.Delete([&] { logs_.Remove(id); });
   }
   return absl::OkStatus();
 }
@@ -205,7 +205,7 @@ absl::StatusOr<int64_t> Collector::TakeJob(const std::string& id, const JobTrees
   const bool is_orphan = first != first_jobs_.end() && job.sequence < first->second;
   const std::string owner = is_orphan ? job.owner + " (removed)" : job.owner;
   ASSIGN_OR_RETURN(const HeldBlobs::JobBytes files, held_.Update(id, owner, job.trees));
-  const int64_t log_bytes = LogBytes(log_folder_ / id);
+  const int64_t log_bytes = LogBytes(logs_.folder() / id);
   usage_.SetJob(id, {owner, job.name, job.sweep_id, job.end_time != absl::InfiniteFuture(), files,
                      log_bytes});
   if (job.was_delivered) deliveries_[id] = absl::Now();
@@ -216,7 +216,7 @@ absl::StatusOr<int64_t> Collector::TakeJob(const std::string& id, const JobTrees
 }
 
 void Collector::LetGo(const std::string& id, const JobTrees& job) {
-  guard_.Delete([&] { RemoveAll(log_folder_ / id); });
+  guard_.Delete([&] { logs_.Remove(id); });
   for (const std::string& digest : held_.TakeReleased()) sweeper_.NoteUnheld(digest);
   held_.Remove(id);
   // A blob that several of the owner's jobs held was claimed for each, and goes with the last.

@@ -6,6 +6,7 @@
 
 #include "coordinator/blobs/retention/blob_sweeper.h"
 #include "coordinator/blobs/retention/expiry.h"
+#include "coordinator/store/log_store.h"
 #include "coordinator/store/state_folder.h"
 
 namespace muster {
@@ -24,6 +25,8 @@ class Collector {
     Credentials& credentials;
     const BlobStore& blobs;
     DiskShares& shares;
+    const LogStore& logs;
+    StateMirror& mirror;
   };
 
   Collector(const Surroundings& surroundings, const StateFolder& folder,
@@ -54,7 +57,7 @@ class Collector {
   Credentials& credentials_;
   const BlobStore& blobs_;
   DiskUsage& usage_;
-  const fs::path log_folder_;
+  const LogStore& logs_;
   const Lifetimes lifetimes_;
   DeletionGuard guard_{engine_};
   HeldBlobs held_{blobs_};

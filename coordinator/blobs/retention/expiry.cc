@@ -52,7 +52,7 @@ Expiry::Expiry(Surroundings surroundings, const Lifetimes& lifetimes, fs::path c
       engine_(surroundings_.engine),
       guard_(surroundings_.guard),
       lifetimes_(lifetimes),
-      clock_(engine_, std::move(clock_file)) {}
+      clock_(engine_, std::move(clock_file), surroundings_.mirror) {}
 
 absl::Status Expiry::ExpireWhatIsOld() {
   ASSIGN_OR_RETURN(const absl::Time now, clock_.Now());

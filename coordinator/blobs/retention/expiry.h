@@ -25,6 +25,7 @@ class Expiry {
     Credentials& credentials;
     const DiskShares& shares;
     const DeletionGuard& guard;
+    StateMirror& mirror;
     // Has the collector act on the marks so far, and returns how many bytes that lets go.
     std::function<absl::StatusOr<int64_t>()> collect;
   };

@@ -44,8 +44,8 @@ std::optional<absl::Time> NewestRecordTime(Store& store) {
 
 }  // namespace
 
-RetentionClock::RetentionClock(Engine& engine, fs::path file)
-    : engine_(engine), file_(std::move(file)), last_look_(engine.Now()) {
+RetentionClock::RetentionClock(Engine& engine, fs::path file, StateMirror& mirror)
+    : engine_(engine), file_(std::move(file)), mirror_(mirror), last_look_(engine.Now()) {
   std::optional<absl::Time> last = LoadTime(file_);
   if (!last) last = engine_.Read([](EngineState& state) { return NewestRecordTime(state.store); });
   reached_ = last.value_or(last_look_);
@@ -72,7 +72,7 @@ absl::StatusOr<absl::Time> RetentionClock::Now() {
 
 void RetentionClock::Save() {
   const std::string text = absl::StrCat(kClockHeading, absl::ToUnixSeconds(reached_), "\n");
-  if (WritePrivateFile(file_, text).ok()) saved_ = reached_;
+  if (WritePrivateFile(file_, text).ok() && mirror_.Save(file_).ok()) saved_ = reached_;
 }
 
 }  // namespace muster

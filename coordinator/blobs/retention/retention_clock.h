@@ -5,13 +5,14 @@
 
 #include "common/os/files.h"
 #include "coordinator/engine/engine.h"
+#include "coordinator/store/state_mirror.h"
 
 namespace muster {
 
 class RetentionClock {
  public:
   // Call it before the term's first change. `file` keeps the time from one term to the next.
-  RetentionClock(Engine& engine, fs::path file);
+  RetentionClock(Engine& engine, fs::path file, StateMirror& mirror);
 
   // Never later than the store's clock.
   absl::StatusOr<absl::Time> Now();
@@ -21,6 +22,7 @@ class RetentionClock {
 
   Engine& engine_;
   const fs::path file_;
+  StateMirror& mirror_;
   absl::Time last_look_;  // By the engine's clock.
   absl::Time reached_;    // Never goes back, or a start in 1970 would stop all deletion.
   absl::Time saved_ = absl::InfinitePast();

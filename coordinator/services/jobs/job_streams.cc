@@ -120,6 +120,7 @@ absl::Status ReadLogs(const Backend& backend, const grpc::ServerContext& call,
   ASSIGN_OR_RETURN(const JobRecord found, backend.FindOwnJob(backend.credentials.CallerOf(call),
                                                              request.job(), "read the output of"));
   RETURN_IF_ERROR(CheckLogRequest(found, request));
+  RETURN_IF_ERROR(backend.logs.Fetch(found.id()));
   JobSignals::Subscription subscription(backend.signals, found.id(),
                                         JobSignals::Topic::kStateAndLogs);
   std::optional<LogReader> reader;
@@ -146,6 +147,7 @@ absl::Status ReadMetrics(const Backend& backend, const Credential& caller,
                          grpc::ServerWriter<v1::ReadMetricsResponse>& writer) {
   ASSIGN_OR_RETURN(const JobRecord job,
                    backend.FindOwnJob(caller, request.job(), "read the metrics of"));
+  RETURN_IF_ERROR(backend.logs.Fetch(job.id()));
   for (int attempt = 1; attempt <= job.attempts_size(); ++attempt) {
     for (int node = 0; node < job.attempts(attempt - 1).parts_size(); ++node) {
       RETURN_IF_ERROR(SendMetrics(backend.logs.EventsOf(job.id(), attempt, node), attempt, writer));

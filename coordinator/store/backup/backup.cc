@@ -146,9 +146,10 @@ absl::StatusOr<std::vector<std::string>> FindLosses(const KnownFiles& known, con
   return std::vector(losses.begin(), losses.end());
 }
 
-absl::Status AddLogs(const fs::path& folder, const KnownLogs& logs, BackupWriter& writer) {
+absl::Status AddLogs(const LogStore& store, const KnownLogs& logs, BackupWriter& writer) {
   for (const auto& [job_id, stems] : logs) {
-    ASSIGN_OR_RETURN(const std::vector<fs::path> paths, ListAll(folder / job_id));
+    RETURN_IF_ERROR(store.Fetch(job_id));
+    ASSIGN_OR_RETURN(const std::vector<fs::path> paths, ListAll(store.folder() / job_id));
     for (const fs::path& path : paths) {
       const std::string name = path.filename();
       if (!stems.contains(path.stem())) continue;
@@ -169,7 +170,7 @@ absl::StatusOr<std::vector<std::string>> WriteBackup(const BackupSource& source,
     RETURN_IF_ERROR(AddFile(kSecretKeyEntry, source.secret_key, writer));
   }
   ASSIGN_OR_RETURN(const absl::flat_hash_set<BlobKey> intact, AddBlobs(source.blobs, writer));
-  RETURN_IF_ERROR(AddLogs(source.folder.logs(), known.logs, writer));
+  RETURN_IF_ERROR(AddLogs(source.logs, known.logs, writer));
   RETURN_IF_ERROR(writer.Finish());
   return FindLosses(known, source.blobs, intact);
 }

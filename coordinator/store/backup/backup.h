@@ -3,6 +3,7 @@
 
 #include "coordinator/blobs/blob_store.h"
 #include "coordinator/store/backup/backup_file.h"
+#include "coordinator/store/log_store.h"
 #include "coordinator/store/state_folder.h"
 
 namespace muster {
@@ -16,6 +17,7 @@ struct BackupSource {
   StateFolder folder;
   fs::path secret_key;  // Empty leaves it out.
   const BlobStore& blobs;
+  const LogStore& logs;
 };
 
 // Nothing may delete a blob or a log meanwhile. Returns a line for each file of a job that the

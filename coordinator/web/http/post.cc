@@ -7,7 +7,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
-#include "coordinator/web/http/library.h"
+#include "common/http/library.h"
 
 namespace muster::http {
 namespace {

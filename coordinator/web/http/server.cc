@@ -4,7 +4,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
-#include "coordinator/web/http/library.h"
+#include "common/http/library.h"
 
 namespace muster::http {
 namespace {

@@ -10,11 +10,17 @@ credentials:
 
 coordinator:
   image: muster-coordinator
-  # More than one need `postgres`, and a volume that all of them can mount.
+  # More than one need `postgres`, and either `blobStore` or a volume that all of them can mount.
   replicas: 1
   postgres:
     # A Secret whose key `url` holds postgres://USER:PASSWORD@HOST/DATABASE.
     secret: ""
+  blobStore:
+    # Keeps jobs' files in s3://BUCKET/PREFIX.
+    url: ""
+    # A Secret with AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and any other AWS_* variables.
+    secret: ""
+  # With both `postgres` and `blobStore`, only an `existingClaim` is used.
   persistence:
     size: 100Gi
     storageClass: ""

@@ -275,12 +275,14 @@ TEST_P(EitherStore, IsBackedUpAsOfOneMomentAndRestoredUnderAHigherEpoch) {
   store.PutSecret("ada", "KEY", kOddBytes, now_);
   ASSERT_TRUE(store.Commit().ok());
   // The first piece leaves while the jobs are being read, and before the secrets are.
-  ASSERT_TRUE(WriteBackup({location_, state, "", blobs}, [&](std::string_view piece) {
-                folder_.Append("backup", piece);
-                store.DeleteSecret("ada", "KEY");
-                store.PutJob(Job(301));
-                return store.Commit();
-              }).ok());
+  ASSERT_TRUE(WriteBackup({location_, state, "", blobs, LogStore(state.logs())},
+                          [&](std::string_view piece) {
+                            folder_.Append("backup", piece);
+                            store.DeleteSecret("ada", "KEY");
+                            store.PutJob(Job(301));
+                            return store.Commit();
+                          })
+                  .ok());
 
   Restore restore = *Restore::Check(folder_.path() / "backup");
   Store other = *Store::Open(folder_.path() / "other");
@@ -345,10 +347,11 @@ TEST(Lease, HasItsHoldersDurationLeftWhenTheClockIsSetBack) {
 TEST(LogStore, TakesWhatALogLacksAndLeavesNoGap) {
   const ScratchFolder folder;
   const fs::path log = folder.path() / "job" / "1.0.log";
-  EXPECT_EQ(*LogStore::Append(log, 0, "ab"), 2);
-  EXPECT_EQ(*LogStore::Append(log, 0, "abcd"), 4) << "as after a write that was cut short";
-  EXPECT_EQ(*LogStore::Append(log, 0, "ab"), 4);
-  EXPECT_EQ(*LogStore::Append(log, 5, "f"), 4);
+  const LogStore logs(folder.path());
+  EXPECT_EQ(*logs.Append(log, 0, "ab"), 2);
+  EXPECT_EQ(*logs.Append(log, 0, "abcd"), 4) << "as after a write that was cut short";
+  EXPECT_EQ(*logs.Append(log, 0, "ab"), 4);
+  EXPECT_EQ(*logs.Append(log, 5, "f"), 4);
   EXPECT_EQ(*ReadFile(log, 100), "abcd");
 }
 

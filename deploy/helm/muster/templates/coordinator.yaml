@@ -5,6 +5,7 @@
 {{- if and $hasStandbys (not $own.postgres.secret) }}
 {{- fail "several coordinators need PostgreSQL; set coordinator.postgres.secret" }}
 {{- end }}
+{{- $needsVolume := not (and $own.postgres.secret $own.blobStore.url) }}
 {{- $config := deepCopy $own.config }}
 {{- range $poolName, $pool := include "muster.pools" . | fromYaml }}
 {{- if $pool.autoscaling.enabled }}
@@ -20,7 +21,7 @@ metadata:
   labels: {{- include "muster.labels" $labelled | nindent 4 }}
 data:
   coordinator.yaml: {{ toYaml $config | quote }}
-{{- if not $own.persistence.existingClaim }}
+{{- if and $needsVolume (not $own.persistence.existingClaim) }}
 ---
 apiVersion: v1
 kind: PersistentVolumeClaim
@@ -94,9 +95,15 @@ spec:
             - --credentials=/etc/muster/credentials
             - --status-file=/run/muster/status
             - --http=0.0.0.0:7421
+            {{- with $own.blobStore.url }}
+            - {{ printf "--blob-store=%s" . | quote }}
+            {{- end }}
             {{- range prepend $own.advertise (include "muster.host" .) }}
             - {{ printf "--advertise=%s" . | quote }}
             {{- end }}
+          {{- with $own.blobStore.secret }}
+          envFrom: [{secretRef: {name: {{ quote . }}}}]
+          {{- end }}
           env:
             # For `kubectl exec ... -- muster`.
             - {name: MUSTER_CONFIG, value: /etc/muster/credentials/admin.yaml}
@@ -127,7 +134,11 @@ spec:
         {{- end }}
       volumes:
         - name: state
+          {{- if or $needsVolume $own.persistence.existingClaim }}
           persistentVolumeClaim: {claimName: {{ $own.persistence.existingClaim | default $name | quote }}}
+          {{- else }}
+          emptyDir: {}
+          {{- end }}
         - name: config
           configMap: {name: {{ $name }}}
         - name: credentials

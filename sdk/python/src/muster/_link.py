@@ -59,6 +59,8 @@ _OPTIONS_WITH_STANDBYS = {
 _TRANSIENT = ("UNAVAILABLE", "DEADLINE_EXCEEDED", "CANCELLED")
 # A marker of the protocol: the coordinator refuses these calls before gRPC lets it attach a reason.
 _OVER_THE_LIMIT = "over the limit: "
+# Another: the coordinator is there, and its object store is not.
+_STORE_FAILED = "the object store fails: "
 _ERROR_BY_REASON: dict[str, type[errors.MusterError]] = {
     "AMBIGUOUS_NAME": errors.InvalidRequest,
     "DISK_FULL": errors.DiskFull,
@@ -92,6 +94,7 @@ class Link:
         self.address = connection.address
         self.timeout = timeout
         self.has_answered = False
+        self.detour_end = -math.inf  # Until then, files avoid the object store.
         self._connect_patience = connect_patience
         self._patience = patience
         self._last_remark = -math.inf
@@ -175,10 +178,13 @@ class Link:
             return 0
         return self._patience if self.has_answered else self._connect_patience
 
-    def remark_on_outage(self) -> None:
+    def remark_on_outage(self, cause: str) -> None:
         now = time.monotonic()
         # Several streams notice the same loss.
-        if self.has_answered and now - self._last_remark > 5:
+        is_news = now - self._last_remark > 5
+        if is_news and cause.startswith(_STORE_FAILED):
+            log.warning("%s; waiting for it", cause)
+        elif is_news and self.has_answered:
             log.warning("the coordinator is away; jobs go on, and this client waits for it")
         self._last_remark = now
 
@@ -237,7 +243,7 @@ class Outage:
             if now - self._start >= self._link.patience:
                 raise _translate(error, self._link.address) from None
             if is_new:
-                self._link.remark_on_outage()
+                self._link.remark_on_outage(error.details() or "")
             time.sleep(_RETRY_SECONDS)
         self._turn = self._link.turn
         self._last_try = time.monotonic()
@@ -246,7 +252,7 @@ class Outage:
 def _translate(failure: grpc.RpcError, address: str) -> errors.MusterError:
     code, message = failure.code().name, failure.details() or ""
     copy_again = "copy admin.yaml from its state folder again"
-    if code in _TRANSIENT and message.startswith(_OVER_THE_LIMIT):
+    if code in _TRANSIENT and message.startswith((_OVER_THE_LIMIT, _STORE_FAILED)):
         return errors.Unreachable(message)
     if code in _TRANSIENT:
         fix = "check that it is running and that the config's address is right"

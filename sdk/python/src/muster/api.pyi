@@ -102,6 +102,33 @@ class DirectAccess(Message):
     max_upload_bytes: int
     part_bytes: int
 
+class SignedRequest(Message):
+    url: str
+    headers: MutableMapping[str, str]
+
+class SignDownloadsRequest(Message):
+    digests: MutableSequence[str]
+
+class SignDownloadsResponse(Message):
+    requests: MutableSequence[SignedRequest]
+
+class SignUploadRequest(Message):
+    digest: str
+    size_bytes: int
+    part: int
+    md5: bytes
+
+class SignUploadResponse(Message):
+    request: SignedRequest
+    etag: str
+
+class FinishUploadsRequest(Message):
+    class Blob(Message): ...
+    blobs: MutableSequence[Blob]
+
+class FinishUploadsResponse(Message):
+    missing_digests: MutableSequence[str]
+
 class FileTree(Message):
     entries: MutableSequence[FileEntry]
 

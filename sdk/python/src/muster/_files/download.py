@@ -18,6 +18,7 @@ from .. import api
 from .._link import Link, Outage
 from .._text import count, printable, quoted
 from ..errors import DamagedFile, FileError, MusterError
+from .direct import download_directly
 from .fetch_folder import FolderUpdate, mode_of, set_time
 from .partial import PartialFile
 from .paths import is_plain_here, is_safe_link, is_safe_path, parents
@@ -190,6 +191,12 @@ class _Blob:
         self._partial = None
         return True
 
+    def finish_if_intact(self) -> bool:
+        """False, and it starts over, if it does not match its digest."""
+        is_intact = self.finish() and not self.is_lost
+        self.is_lost = False
+        return is_intact
+
     def give_up(self, error: MusterError) -> None:
         self.is_lost = True
         self.read_error = str(error) if error.reason == "STORAGE_FAILED" else ""
@@ -313,6 +320,8 @@ def _download_batch(link: Link, missing: dict[str, _Blob], meter: Meter) -> None
         for blob in missing.values():
             blob.take_up_earlier_part()
             meter.add(blob.received)
+        for digest in download_directly(link, missing, meter):
+            del missing[digest]
         receive_all(list(missing))
     finally:
         for blob in missing.values():

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Union
 
 from .. import api
 from .._link import Link, Outage
 from .._text import printable
 from ..errors import DamagedFile, FileError
+from .direct import Source, size_of, upload_directly
 from .progress import Meter, ProgressCallback
 from .scan import (
     LARGEST_SMALL_BLOB,
@@ -25,21 +25,22 @@ from .scan import (
 _BLOBS_PER_CALL = 2000
 _CHUNKS_PER_MESSAGE = 500
 
-_Source = Union[LocalFile, bytes]
 _Missing = api.FindMissingBlobsResponse
 
 
 def upload(link: Link, trees: Sequence[Tree], progress: ProgressCallback | None) -> list[str]:
     """Returns the digests of the trees, whose files must have been hashed."""
     files = [file for tree in trees for file in tree.values() if file.is_regular]
-    sources: dict[str, _Source] = {file.digest: file for file in files}
+    sources: dict[str, Source] = {file.digest: file for file in files}
     listings = [serialize(tree) for tree in trees]
     tree_digests = [hashlib.sha256(listing).hexdigest() for listing in listings]
     sources.update(zip(tree_digests, listings))
 
     answers = [_ask(link.call, batch) for batch in _batches(list(sources))]
     missing = [{digest: sources[digest] for digest in answer.digests} for answer in answers]
-    meter = Meter(progress, "uploading", sum(sum(map(_size, batch.values())) for batch in missing))
+    meter = Meter(
+        progress, "uploading", sum(sum(map(size_of, batch.values())) for batch in missing)
+    )
     for batch, answer in zip(missing, answers):
         _Batch(link, batch, meter, answer).send()
     return tree_digests
@@ -53,24 +54,25 @@ def _batches(digests: list[str]) -> Iterator[list[str]]:
     return (digests[i : i + _BLOBS_PER_CALL] for i in range(0, len(digests), _BLOBS_PER_CALL))
 
 
-def _size(source: _Source) -> int:
-    return len(source) if isinstance(source, bytes) else source.size
-
-
 class _Batch:
     def __init__(
-        self, link: Link, sources: Mapping[str, _Source], meter: Meter, answer: _Missing
+        self, link: Link, sources: Mapping[str, Source], meter: Meter, answer: _Missing
     ) -> None:
         self._answer: _Missing | None = answer  # For the first try.
         self._link = link
         self._sources = sources
         self._meter = meter
-        self._meter_at_end = meter.done + sum(map(_size, sources.values()))
+        self._meter_at_end = meter.done + sum(map(size_of, sources.values()))
         self._outage = Outage(link)
         self._bytes_left: int | None = None
         self._failure: BaseException | None = None
 
     def send(self) -> None:
+        # One that was cut off goes on the way that it began.
+        begun = self._answer.partial_bytes if self._answer else ()
+        fresh = {digest: source for digest, source in self._sources.items() if digest not in begun}
+        if upload_directly(self._link, fresh, self._meter):
+            self._answer = None
         try:
             self._outage.retry(self._send_missing)
         except DamagedFile:
@@ -86,9 +88,9 @@ class _Batch:
         self._answer = None
         offsets = dict.fromkeys(found.digests, 0)
         for digest, offset in found.partial_bytes.items():
-            if digest in offsets and offset <= _size(self._sources[digest]):
+            if digest in offsets and offset <= size_of(self._sources[digest]):
                 offsets[digest] = offset
-        left = sum(_size(self._sources[digest]) - offset for digest, offset in offsets.items())
+        left = sum(size_of(self._sources[digest]) - offset for digest, offset in offsets.items())
         if left != self._bytes_left:
             self._outage.end()
         self._bytes_left = left
@@ -123,9 +125,9 @@ class _Batch:
             self._failure = error
 
     @staticmethod
-    def _pieces(source: _Source, offset: int) -> Iterator[tuple[int, bytes, bool]]:
+    def _pieces(source: Source, offset: int) -> Iterator[tuple[int, bytes, bool]]:
         """Only the first has an offset."""
-        size = _size(source)
+        size = size_of(source)
         if offset == size:
             pieces: Iterable[bytes] = [b""]
         elif isinstance(source, bytes):

@@ -2,6 +2,8 @@
 // unpack to more than its length.
 #pragma once
 
+// A program that uses the SDK may have another release of the library.
+#define httplib muster_httplib  // NOLINT(readability-identifier-naming)
 #define CPPHTTPLIB_OPENSSL_SUPPORT
 #define CPPHTTPLIB_LISTEN_BACKLOG 128
 // An idle connection's thread wakes this often, to see whether the server has stopped.
