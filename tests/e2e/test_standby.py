@@ -380,5 +380,5 @@ def test_a_framework_that_resumes_warm_ends_with_the_weights_of_an_undisturbed_r
     output = one_node.logs(job)
     assert output.count(WARM) == 2, output
     assert "cold start" not in output
-    assert "in advance" not in output
+    assert "cannot be imported" not in output
     assert witnessed(one_node, job, "weights") == witnessed(one_node, undisturbed, "weights")

@@ -53,7 +53,9 @@ def require(torch: Any) -> None:
 
     def checked_count() -> int:
         count: int = count_devices()
-        if count == 0 and os.getpid() == process and _wants_gpus():
+        # A data loader's worker may see none. A rank that a standby has forked must.
+        is_rank = os.getpid() == process or os.environ.get("MUSTER_SUPERVISOR") == str(os.getppid())
+        if count == 0 and is_rank and _wants_gpus():
             mask = _MASKS[needed]
             _fail(
                 torch,

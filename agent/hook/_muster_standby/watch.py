@@ -197,7 +197,15 @@ class Watch:
         elif event == b"open" and not arguments[2] & os.O_ACCMODE:
             self.files.add(path)
         elif path.startswith(self._job_folders) and not path.startswith(self.temporary_folder):
+            self._end_native_watch()  # The hook may be about to report that it sees no GPU.
             self._give_up(f"it writes {os.path.basename(path)}")  # Before it spoils the rank's.
+
+    def _end_native_watch(self) -> list[bytes]:
+        """Returns the variables that native code has read. It was told that there is no card."""
+        names: bytes | None = PRELOAD.muster_watch(None)
+        if names is None or _MASKS.intersection(names.split()):
+            self._give_up("it starts a GPU's runtime")
+        return names.split()
 
     @contextlib.contextmanager
     def _watching(self, step: Step) -> Iterator[None]:
@@ -221,13 +229,11 @@ class Watch:
         try:
             yield
         finally:
-            natively = PRELOAD.muster_watch(None)
+            natively = self._end_native_watch()
             environ.__getitem__ = read
             sys.meta_path.remove(self)
             self._step = None
-        if natively is None or _MASKS.intersection(natively.split()):
-            self._give_up("it starts a GPU's runtime")
-        names = reads.names().union(natively.split())
+        names = reads.names().union(natively)
         step.variables_read = {name: known.get(name) for name in names}
 
     def run(self, step: Step) -> None:
