@@ -1,5 +1,6 @@
 """The gap between two attempts: dead nodes, nodes that have the files, and fetching ahead."""
 
+import math
 import os
 import signal
 from contextlib import closing
@@ -90,21 +91,32 @@ def test_a_job_restarts_where_it_ran(two_nodes):
     assert nodes_of(two_nodes.finish(job)) == ["b"]
 
 
-def test_a_node_fetches_an_input_while_the_victim_saves_and_only_once(cluster):
-    rules = cluster.write("../rules.yaml", {"min_run": "1s"})
-    cluster.restart_coordinator("--config", rules)
+def test_a_node_fetches_while_the_victim_saves_and_stops_if_the_job_is_stopped(cluster):
     gate = cluster.gate()
+
+    def submit_urgent(size):
+        (cluster.work / "data").write_bytes(os.urandom(size))
+        return cluster.submit(READS_DATA, *WITH_DATA, "--gpus", 2, "--priority", 1)
+
     with closing(Relay(cluster)) as relay:
         agent = relay.start_agent("t4", "--inventory", T4)
         victim = cluster.submit(saves_until(gate), "--gpus", 2, "--set", "grace=10m")
         cluster.await_output(victim, "armed", 2)
-        (cluster.work / "data").write_bytes(os.urandom(SIZE))
-        job = cluster.submit(READS_DATA, *WITH_DATA, "--gpus", 2, "--priority", 1)
+        relay.stall_after(1 << 20)
+        stopped = submit_urgent(5 * SIZE)
+        wait_until(lambda: relay.passed >= 1 << 20)
+        cluster.muster("stop", stopped)
+        # The news shares the link, which lets a little pass at each look.
+        wait_until(lambda: relay.stall_after(1 << 16) or "no longer wanted" in agent.output())
+
+        relay.stall_after(math.inf)
+        job = submit_urgent(SIZE)
         wait_until(lambda: relay.passed > SIZE and "prefetched" in agent.output())
         assert cluster.status(job)["state"] == "pending"
+        relay.stall_after(math.inf)
         gate.open()
         cluster.finish(job)
-        assert relay.passed < 1.5 * SIZE
+        assert relay.passed < SIZE / 2
 
 
 def test_another_node_fetches_while_one_shuts_down(cluster):
