@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
+#include <utility>
 
 #include "absl/container/flat_hash_set.h"
 
@@ -99,6 +101,28 @@ class NodeTrader {
     return offer.room < std::ssize(view_.node(offer.node).gpus) && as_roomy > earlier + 1;
   }
 
+  // Visits holders until `visit` returns true. It may skip those that no trade could take, and on a
+  // packed fleet the rest are found sooner among the few nodes that have the right room.
+  void WalkHolders(const Fleet::Holders& holders, int fewest_ranks, int chosen_room,
+                   absl::FunctionRef<bool(NodeId)> visit) const {
+    const size_t looks = std::min(holders.size(), shares_.size() + kHoldersLookedAt);
+    if (placer_.shape().wants_gpus() && option_.classes.size() == 1) {
+      const NodeBuckets& buckets = view_.ByFreeDevices(option_.classes.front());
+      const int most = others_wait_ ? std::min(chosen_room, buckets.most()) : buckets.most();
+      const int nodes = buckets.NodesWithAtLeast(fewest_ranks) - buckets.NodesWithAtLeast(most + 1);
+      if (std::cmp_less_equal(nodes, looks)) {
+        const auto visit_holder = [&](NodeId id) { return holders.contains(id) && visit(id); };
+        for (int free = fewest_ranks; free <= most; ++free) {
+          if (buckets.Any(free, visit_holder)) return;
+        }
+        return;
+      }
+    }
+    for (const NodeId id : holders | std::views::keys | std::views::take(looks)) {
+      if (visit(id)) return;
+    }
+  }
+
   // Other nodes that have some of the job's files and room for it, the warmest first.
   std::vector<Site> FindOffers() {
     const int fewest_ranks = std::ranges::min_element(shares_, {}, &Share::ranks)->ranks;
@@ -117,11 +141,10 @@ class NodeTrader {
       const auto holds = [&](const Share& share) { return holders.contains(share.node); };
       if (std::ranges::all_of(shares_, holds)) continue;
       const size_t enough = offers.size() + shares_.size() + kHoldersCompared;
-      size_t looks = shares_.size() + kHoldersLookedAt;
-      for (const auto& [id, bytes] : holders) {
+      WalkHolders(holders, fewest_ranks, roomiest.room, [&](NodeId id) {
         consider(id);
-        if (offers.size() == enough || --looks == 0) break;
-      }
+        return offers.size() == enough;
+      });
     }
     std::ranges::stable_sort(offers, [](const Site& a, const Site& b) {
       return std::pair(a.warmth(), b.room) > std::pair(b.warmth(), a.room);
