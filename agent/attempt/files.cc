@@ -7,6 +7,7 @@
 #include "absl/time/clock.h"
 #include "common/files/file_kinds.h"
 #include "common/files/unpack.h"
+#include "common/jobs/command_words.h"
 #include "common/jobs/launch.h"
 #include "common/os/path_jail.h"
 #include "common/rpc/time.h"
@@ -31,6 +32,17 @@ void Stamp(const std::string& path, const fs::path& workdir, LaunchRecord& launc
   stamped.set_size_bytes(info.st_size);
   stamped.set_modified_nanos(UnixNanos(info.st_mtim));
   stamped.set_mode(info.st_mode & 0777);
+}
+
+// The agent looks at the job's Python and at its shell scripts, and sees none of the job's mounts.
+bool IsReadByAgent(const v1::Input& input, const v1::JobSpec& spec) {
+  const auto is_inside = [&](std::string_view path) {
+    return IsUnder(NormalizedPath(path).value_or("."), input.path());
+  };
+  return is_inside(spec.python_env()) ||
+         std::ranges::any_of(WordsOf(spec.command()), [&](std::string_view word) {
+           return (word.ends_with(".sh") || word.ends_with(".bash")) && is_inside(word);
+         });
 }
 
 absl::Status LinkSharedInput(const v1::Input& input, const fs::path& workdir) {
@@ -145,7 +157,8 @@ absl::StatusOr<std::vector<std::string>> FillWorkdir(const v1::JobSpec& spec,
       RETURN_IF_ERROR(LinkSharedInput(input, workdir));
       continue;
     }
-    const bool may_mount = !Collides(restored, job_folder::InWorkdir(input.path()));
+    const bool may_mount =
+        !IsReadByAgent(input, spec) && !Collides(restored, job_folder::InWorkdir(input.path()));
     ASSIGN_OR_RETURN(
         std::vector<std::string> made,
         cache.PlaceInput(input, workdir, transfer, is_in_place ? nullptr : links, may_mount));

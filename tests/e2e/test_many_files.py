@@ -174,3 +174,10 @@ def test_what_an_attempt_wrote_into_an_input_is_not_hidden_from_the_next(cluster
     resumed = cluster.muster("resubmit", first, "--resume").stdout.strip()
     cluster.finish(resumed)
     assert cluster.logs(resumed).split() == ["index", "<content", "3>"]
+
+
+def test_a_large_input_may_hold_the_jobs_python(one_node):
+    lay_out_large_input(one_node)
+    one_node.write("data/bin/python", "#!/bin/sh\necho its own\n").chmod(0o755)
+    ran = one_node.muster("run", *WITH_DATA, "--set", "python_env=./data", "--", "python")
+    assert ran.stdout == "its own\n"
