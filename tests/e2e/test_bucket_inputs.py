@@ -115,7 +115,8 @@ def test_a_prefix_arrives_whole_and_is_downloaded_once(one_node, bucket):
 
 
 def test_a_long_listing_survives_throttling_and_broken_connections(one_node, bucket):
-    data = {f"data/{number % 7}/{number}": b"%d" % number for number in range(1100)}
+    data = {f"data/{number % 7}/{number}": b"" for number in range(1100)}
+    data |= {f"data/{number % 7}/{number}": b"%d" % number for number in range(0, 1100, 20)}
     data["data/large"] = random.Random(2).randbytes(PART + 1)
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda item: bucket.write(dict([item])), data.items()))

@@ -148,13 +148,13 @@ absl::Status Connection::Explain(const Purpose& purpose, const Aws::S3::S3Error&
   if (status == 404) return with(kNotFound, "check the URL and AWS_ENDPOINT_URL");
   if (status == 412) return with(kAborted, "it has changed, so wait until nothing writes there");
   if (name == "InvalidAccessKeyId" || name == "SignatureDoesNotMatch") {
-    return with(kPermissionDenied,
+    return with(kUnauthenticated,
                 absl::StrCat(store,
                              " does not take the job's keys, so set AWS_ACCESS_KEY_ID and "
                              "AWS_SECRET_ACCESS_KEY again with `muster secret set`"));
   }
   if (name == "ExpiredToken" || name == "InvalidToken" || name == "TokenRefreshRequired") {
-    return with(kPermissionDenied, "renew AWS_SESSION_TOKEN and its keys with `muster secret set`");
+    return with(kUnauthenticated, "renew AWS_SESSION_TOKEN and its keys with `muster secret set`");
   }
   if (name == "InvalidObjectState") {
     return with(kFailedPrecondition, "it is archived, so restore it first");

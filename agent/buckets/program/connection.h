@@ -37,7 +37,7 @@ class Connection {
 
   // Makes a request until it succeeds, or fails for good. An error names the cause and the fix.
   //   NOT_FOUND          There is no such object or upload.
-  //   PERMISSION_DENIED  The store has refused the credentials, or their lack.
+  //   PERMISSION_DENIED  The credentials, or their lack, do not allow this one request.
   //   ABORTED            The object has another ETag than was asked for.
   absl::Status Try(const Purpose& purpose, absl::FunctionRef<Failure(Client)> request);
 
