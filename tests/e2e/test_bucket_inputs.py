@@ -139,6 +139,20 @@ def test_a_long_listing_survives_throttling_and_broken_connections(one_node, buc
     assert any("continuation-token" in target for target, _ in spoiled)
 
 
+@pytest.mark.slow
+def test_a_listing_is_given_up_at_the_limit(one_node, bucket):
+    def endless(request):
+        page = int(request.query.get("continuation-token", 0))
+        entries = "".join(f"<Contents><Key>{page}/{n}</Key></Contents>" for n in range(10_000))
+        more = f"<NextContinuationToken>{page + 1}</NextContinuationToken>"
+        body = f"<Name>b</Name><IsTruncated>true</IsTruncated>{more}{entries}"
+        return Reply(body=f"<ListBucketResult>{body}</ListBucketResult>".encode())
+
+    bucket.interfere = endless
+    said = cause_of_failure(one_node, *bucket.flags, "--input", bucket.url)
+    assert "past the limit of 2000000 objects" in said
+
+
 def test_objects_and_parts_are_downloaded_side_by_side(one_node, bucket):
     bucket.write({"data/large": bytes(2 * PART), "data/x": b"x", "data/y": b"y"})
     together = threading.Barrier(4, timeout=TIMEOUT)
