@@ -37,6 +37,7 @@ def in_threads(work: Callable[[str], object], keys: list[str]) -> None:
 
 def compare(muster: Path, cluster: Path, s3: Any, title: str, count: int, size: int) -> bool:
     bucket = s3.new_bucket()
+    s3.write(bucket, "first", bytes(4096))  # It waits until the server has warmed up.
     folder, work = cluster.parent / "boto3", cluster.parent / "work"
     (folder / "data").mkdir(parents=True)
     work.mkdir(exist_ok=True)

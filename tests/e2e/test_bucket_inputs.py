@@ -118,6 +118,7 @@ def test_a_long_listing_survives_throttling_and_broken_connections(one_node, buc
     data = {f"data/{number % 7}/{number}": b"" for number in range(1100)}
     data |= {f"data/{number % 7}/{number}": b"%d" % number for number in range(0, 1100, 20)}
     data["data/large"] = random.Random(2).randbytes(PART + 1)
+    bucket.write({"first": bytes(4096)})  # Until the bucket has a volume, writes must not overlap.
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda item: bucket.write(dict([item])), data.items()))
     faults = itertools.cycle([refusal(503, "SlowDown"), HANG_UP, refusal(500, "InternalError")])
