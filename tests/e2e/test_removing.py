@@ -27,7 +27,7 @@ def test_rm_frees_what_only_that_job_holds(one_node):
     gone = ended(one_node, "echo said; printf own > own; printf both > both", *ada)
     kept = ended(one_node, "printf both > both")
     one_node.muster("rm", gone, *ada)
-    wait_until(lambda: not blob(one_node, "own").exists())
+    wait_until(lambda: blob(one_node, "own").name not in one_node.blob_digests())
     assert not (one_node.state / "logs" / gone).exists()
     assert one_node.fetch(kept) == {"both": b"both"}
     assert one_node.status(gone)["collected"]

@@ -24,7 +24,10 @@ ALLOWED = {
         "Sync AppendLog GetSupplies DeliverFiles ServeExec": {"agent"},
     },
     "BackupService": {"ReadBackup RestoreBackup": ADMINS},
-    "BlobService": {"FindMissingBlobs UploadBlobs DownloadBlobs DescribeStorage": BLOB_USERS},
+    "BlobService": {
+        "FindMissingBlobs UploadBlobs DownloadBlobs DescribeStorage": BLOB_USERS,
+        "SignDownloads SignUpload FinishUploads": BLOB_USERS,
+    },
     "DashboardService": {
         "CreateSignInCode GetFleet GetNode ListWaitingJobs ScrapeMetrics": READERS,
     },
@@ -270,6 +273,7 @@ def test_a_digest_is_no_permit(people):
         assert submit(bob, own_list) == ok
 
 
+@pytest.mark.blob_folder
 def test_a_user_cannot_finish_anothers_upload(people):
     content = b"x" * 1000
     digest = hashlib.sha256(content).hexdigest()
