@@ -122,7 +122,6 @@ def trainer_rank(cluster, rank):
     ],
 )
 def test_the_built_in_trainer(cluster, flags, rank, how):
-    cluster.restart_coordinator("--node-timeout", "3s")
     for name in "abc":
         cluster.start_agent(name)
     flags = (job_file(cluster, steps=400), *flags, "--restarts", 1)
@@ -140,7 +139,8 @@ def test_the_built_in_trainer(cluster, flags, rank, how):
         )
     first = cluster.finish(job)["attempts"][0]
     if how == "with its node":
-        assert first["outcome"] == "interrupted"
+        # So the save has not stood in the way of the quick verdict on the node.
+        assert (first["outcome"], "went down" in first["reason"]) == ("interrupted", True)
     else:
         assert first["root_cause"]["rank"] == rank
     assert int(re.search(r"resuming after step (\d+)", cluster.logs(job))[1]) >= step
