@@ -139,6 +139,7 @@ def measure(name: str, notes: Path, failures: int, plain_step: float) -> float:
 
 
 def main() -> int:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # So that the trainings are stopped.
     tree = Path(sys.argv[1]).resolve()
     failures = int(sys.argv[2]) if sys.argv[2:] else 4
     if subprocess.run([*PRIVATE_NETWORK, "true"], check=False).returncode != 0:
