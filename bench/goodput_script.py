@@ -20,6 +20,10 @@ class Notes(TrainerCallback):
 
 
 def main() -> None:
+    # Several CPU ranks resume with map_location="cpu:0". Only Muster's hook would mend that.
+    torch.serialization.register_package(
+        16, lambda storage: None, lambda storage, at: storage if at.startswith("cpu:") else None
+    )
     torch.manual_seed(0)
     config = GPT2Config(vocab_size=1024, n_positions=64, n_embd=128, n_layer=4, n_head=4)
     rows = [{"input_ids": row, "labels": row} for row in torch.randint(1024, (4096, 64))]
