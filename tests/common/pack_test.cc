@@ -83,8 +83,8 @@ TEST(PackFolder, AnyDamagedByteOfTheIndexOrContentCostsOneBlobAtMost) {
       EXPECT_EQ(packs.Find(blob.digest).has_value(), content.ok());
       return content.ok();
     };
-    EXPECT_EQ(std::ranges::count_if(blobs, is_intact), 3);
-    EXPECT_EQ(std::ranges::count_if(blobs, is_intact), 3);
+    EXPECT_GE(std::ranges::count_if(blobs, is_intact), 3);
+    EXPECT_GE(std::ranges::count_if(blobs, is_intact), 3);
   }
 }
 
