@@ -214,7 +214,7 @@ absl::StatusOr<PartialFile> BlobCache::Begin(Hold& hold) {
 
 absl::StatusOr<std::string> BlobCache::Adopt(PartialFile content, Hold& hold) {
   const RevertToSelf agent;
-  const std::string digest = content.Digest();
+  std::string digest = content.Digest();
   hold.Add(digest);
   absl::Status status;
   if (!Has(digest, content.size())) {

@@ -126,8 +126,7 @@ absl::StatusOr<std::vector<std::string>> FileCache::PlaceInput(const v1::Input& 
                                                                const Transfer& transfer,
                                                                Links* links, bool may_mount) {
   may_mount &= links != nullptr && !IsImpersonating() && IsDigest(input.tree());
-  const std::vector mount_point = {input.path(),
-                                   absl::StrCat(input.path(), "/", TreeCache::kPinName)};
+  std::vector mount_point = {input.path(), absl::StrCat(input.path(), "/", TreeCache::kPinName)};
   if (may_mount && Mount(input, workdir, *links)) return mount_point;
   ASSIGN_OR_RETURN(const Tree tree, LoadTree(input.tree(), transfer));
   if (may_mount && IsSharedWhole(tree, 0) && trees_.IsOnDiskOf(workdir)) {
@@ -210,7 +209,7 @@ absl::Status FileCache::Prefetch(const std::string& digest, const Transfer& tran
     }
     size_bytes_ += bytes;
   }
-  const absl::Status status =
+  absl::Status status =
       ForEachBatch(lacked, [&](BlobCache::Files batch) { return blobs_.Fill(batch, transfer); });
   if (status.ok()) {
     NoteCached(digest, tree);

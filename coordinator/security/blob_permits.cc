@@ -104,7 +104,7 @@ absl::StatusOr<std::shared_ptr<const BlobPermits::Digests>> BlobPermits::Content
     const std::string& tree) {
   if (std::shared_ptr<const Digests> known = contents_.Find(tree)) return known;
   ASSIGN_OR_RETURN(const Tree files, blobs_.LoadTree(tree));
-  const auto digests = std::make_shared<Digests>();
+  auto digests = std::make_shared<Digests>();
   for (const auto& [path, entry] : files) {
     if (entry.has_digest()) digests->insert(ToRaw(entry.digest()));
   }

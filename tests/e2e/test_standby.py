@@ -143,6 +143,13 @@ def test_so_does_one_that_is_not_confined(cluster):
     compare_starts(cluster, ["python", "observer.py"], ranks=1)
 
 
+def test_a_file_that_the_script_leaves_open_is_flushed(one_node):
+    script = "import library\ndef cycle(): pass\nout = open('result', 'w')\nout.write('whole')"
+    job = submit_script(one_node, script)
+    assert WARM in restart(one_node, job)
+    assert one_node.fetch(job)["result"] == b"whole"
+
+
 def test_one_standby_serves_failure_after_failure_with_fresh_seeds(one_node):
     script = """
 import library, os, random, signal

@@ -158,6 +158,22 @@ def test_the_save_needs_nothing_from_rank_0s_node(job, framework):
     job.assert_resumes(source, broken, {3})
 
 
+@pytest.mark.parametrize("step", [pytest.param(5, marks=slow), 7])
+def test_a_collator_goes_on_counting(job, step):
+    source = """
+        class Ramp:
+            def __init__(self):
+                self.calls = 0
+            def __call__(self, batch):
+                self.calls += 1
+                return {"rows": mortal.augment(batch) * (1 + self.calls / 50)}
+        trainer = mortal_trainer.make()
+        trainer.data_collator = Ramp()
+        mortal_trainer.train(trainer)
+        """
+    job.assert_resumes(source, job.run(source, die=f"1 forward {step} SIGKILL"), {step - 1})
+
+
 @slow
 def test_a_checkpoint_that_was_lost_with_its_node_is_made_again(job):
     source = "mortal_trainer.train()"

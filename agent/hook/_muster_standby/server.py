@@ -5,6 +5,7 @@ from __future__ import annotations
 import _signal  # type: ignore[import-not-found]
 import _socket
 import array
+import atexit
 import contextlib
 import gc
 import os
@@ -208,7 +209,12 @@ class _Standby:
                 os.kill(self._process, _signal.SIGKILL)
             launch.execute({})
 
-        gc.freeze()  # A full collection would copy every page, and outlast the rest of the start.
+        # A full collection would copy every page, and outlast the rest of the start. But the open
+        # files of `__main__` are flushed only if that is collected at the exit. Before Python 3.10,
+        # the script's own import of atexit would drop this handler.
+        if sys.version_info >= (3, 10):  # noqa: UP036
+            gc.freeze()
+            atexit.register(gc.unfreeze)
         launch.become(streams_and_locks)
         Settings().change_to(self._replay.first_settings)
         sys.argv[:] = self._arguments

@@ -38,7 +38,7 @@ bool IsOnDetour() { return absl::GetCurrentTimeNanos() < detour_end_nanos; }
 bool NoteFailure(const DirectOptions& options, const absl::Status& failure) {
   if (failure.ok() || absl::IsFailedPrecondition(failure)) return false;
   const absl::Time now = absl::Now();
-  if (detour_end_nanos.exchange(absl::ToUnixNanos(now + kDetourTime)) <= absl::ToUnixNanos(now)) {
+  if (absl::FromUnixNanos(detour_end_nanos.exchange(absl::ToUnixNanos(now + kDetourTime))) <= now) {
     options.warn(absl::StrCat("the object store at ", failure.message(),
                               "; files go through the coordinator, which is slower"));
   }

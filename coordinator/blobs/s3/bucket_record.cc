@@ -78,7 +78,7 @@ absl::Status CopyBlobs(const std::vector<std::string>& digests, BlobPlace& from,
     if (present[i]) continue;
     const BlobRange blob = {digests[i]};
     RETURN_IF_ERROR(writer->Begin(blob.digest, /*offset=*/0).status());
-    const absl::Status read =
+    absl::Status read =
         from.Read({&blob, 1}, [&](const std::string& /*digest*/, const std::string& piece,
                                   bool /*is_last*/) { return writer->Append(piece); });
     if (read.ok()) {
@@ -89,7 +89,9 @@ absl::Status CopyBlobs(const std::vector<std::string>& digests, BlobPlace& from,
     }
     LOG_EVERY_N_SEC(INFO, 30) << "copied " << i + 1 << " of " << digests.size() << " blobs";
   }
-  return writer->Flush();
+  RETURN_IF_ERROR(writer->Flush());
+  LOG_IF(INFO, !digests.empty()) << "copied all blobs into the bucket";
+  return absl::OkStatus();
 }
 
 }  // namespace

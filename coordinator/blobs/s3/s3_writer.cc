@@ -112,9 +112,9 @@ class S3Writer final : public BlobPlace::Writer {
 
   // Drops the blob if that part has failed.
   absl::Status TakePart() {
-    absl::StatusOr<std::string> etag = parts_.Take();
+    const absl::StatusOr<std::string> etag = parts_.Take();
     if (etag.ok()) {
-      large_->etags.push_back(*std::move(etag));
+      large_->etags.push_back(*etag);
     } else {
       DropBlob();
     }

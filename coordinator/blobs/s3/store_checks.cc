@@ -27,13 +27,13 @@ class StoreTrial {
     const std::string key = keys_.emplace_back("trial-" + RandomHex(8));
     ASSIGN_OR_RETURN(std::string url, bucket_.SignPut(key, {}, signed_headers, kSignatureLifetime));
     other_headers.insert(signed_headers.begin(), signed_headers.end());
-    const absl::Status put = http_
-                                 .Put({std::move(url), other_headers}, std::ssize(content),
-                                      [&](int64_t offset) { return content.substr(offset); })
-                                 .status();
+    absl::Status put = http_
+                           .Put({std::move(url), other_headers}, std::ssize(content),
+                                [&](int64_t offset) { return content.substr(offset); })
+                           .status();
     // Silence or throttling is no refusal, and would make a store look strict.
     if (!put.ok() && !SignedHttp::IsRefusal(put)) return put;
-    const absl::Status found = bucket_.Head(key).status();
+    absl::Status found = bucket_.Head(key).status();
     if (!found.ok() && !absl::IsNotFound(found)) return found;
     return found.ok();
   }

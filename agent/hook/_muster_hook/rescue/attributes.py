@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from .. import callers
 from . import Doubt
+from .own_code import is_own_class
 from .randomness import stream_of
 from .tensors import bytes_of, from_bytes, sample_of
 
@@ -31,16 +32,6 @@ _SCALARS = (type(None), bool, int, str, bytes)
 _CODE = (type, types.FunctionType, types.BuiltinFunctionType, types.MethodType, functools.partial)
 _LIBRARIES_OF_MODELS = ("torch", "transformers", "peft")
 _PLAIN_PACKAGES = ("builtins", "collections", "datetime", "numpy", "pathlib", "random")
-
-
-@functools.lru_cache(maxsize=None)  # noqa: UP033 - functools.cache needs Python 3.9
-def _is_own_module(name: str) -> bool:
-    file = getattr(sys.modules.get(name), "__file__", None)
-    return name == "__main__" or bool(file and callers.is_own_code(name, file))
-
-
-def _is_own_class(kind: type) -> bool:
-    return _is_own_module(kind.__module__)
 
 
 def _tensor(data: bytes, dtype: str, shape: tuple[int, ...], is_on_gpu: bool) -> Any:
@@ -61,7 +52,7 @@ class _Packer(pickle.Pickler):
                 raise pickle.PicklingError("too much of it")
             dtype = str(value.dtype).partition(".")[2]
             return _tensor, (bytes_of(value), dtype, tuple(value.shape), not value.is_cpu)
-        is_plain = callers.package_of(kind.__module__) in _PLAIN_PACKAGES or _is_own_class(kind)
+        is_plain = callers.package_of(kind.__module__) in _PLAIN_PACKAGES or is_own_class(kind)
         is_named = isinstance(value, (type, enum.Enum, torch.Generator, torch.Size, torch.dtype))
         if not (is_plain or is_named) or isinstance(value, torch.nn.Module):
             raise pickle.PicklingError(f"a {kind.__name__}")
@@ -123,7 +114,7 @@ class _Look:
         if (stream := stream_of(value)) is not None:
             return [hash(stream.get())]
         # A library's object, such as a writer or a progress bar, says so if it has state.
-        if _is_own_class(type(value)) or hasattr(type(value), "state_dict"):
+        if is_own_class(type(value)) or hasattr(type(value), "state_dict"):
             return list(getattr(value, "__dict__", {}).values())
         return []
 
@@ -138,7 +129,7 @@ def _put(attributes: dict[str, Any], name: str, value: Any) -> None:
     elif isinstance(old, (dict, set)):
         old.clear()
         old.update(value)
-    elif _is_own_class(type(old)) and hasattr(old, "__dict__") and not isinstance(old, enum.Enum):
+    elif is_own_class(type(old)) and hasattr(old, "__dict__") and not isinstance(old, enum.Enum):
         vars(old).update(vars(value))
     else:
         attributes[name] = value
@@ -156,7 +147,7 @@ def modules_of(model: Any, ignored: set[str]) -> list[Owner]:
     parts = [
         part
         for part in model.modules()
-        if (is_own if part is model else _is_own_class(type(part))) and not is_metric(part)
+        if (is_own if part is model else is_own_class(type(part))) and not is_metric(part)
     ]
     return [Owner(part, ignored) for part in parts[:_MOST_MODULES]]
 

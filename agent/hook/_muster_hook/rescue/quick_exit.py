@@ -26,6 +26,7 @@ class _Exit:
     def __del__(self) -> None:
         # The script may have caught the error, and chosen another exit code.
         if os.getpid() != self._process or id(getattr(sys, "last_value", None)) != self._error:
+            gc.unfreeze()
             return
         files = [each for each in gc.get_objects() if issubclass(type(each), _FILE)]
         # One that wraps another, as a gzip file does, must be closed first.
@@ -41,4 +42,6 @@ class _Exit:
 
 
 def if_uncaught(error: BaseException) -> None:
+    # After a warm start, the search for files need not cover the imports' objects.
+    atexit.unregister(gc.unfreeze)
     atexit.register(bool, _Exit(error))

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from .own_code import is_own_class
 from .tensors import bytes_of, from_bytes
 
 
@@ -40,8 +41,33 @@ def stream_of(value: Any) -> Stream | None:
     return None
 
 
+class _Counters:
+    """The numbers that the script's data set or collator changes, as for noise that grows."""
+
+    def __init__(self, attributes: dict[str, Any]) -> None:
+        self._attributes = attributes
+        self._first = {name: it for name, it in attributes.items() if type(it) in (int, float)}
+        self._others = {name: id(it) for name, it in attributes.items() if name not in self._first}
+
+    def get(self) -> dict[str, Any]:
+        now = self._attributes
+        # A number may only say which shard another attribute holds, or stand for an open file.
+        if any(
+            self._others.get(name) != id(it) for name, it in now.items() if name not in self._first
+        ):
+            return {}
+        return {
+            name: now[name]
+            for name, first in self._first.items()
+            if first >= 0 and type(now.get(name)) in (int, float) and now[name] != first
+        }
+
+
 class Generators:
-    """The global ones, and those that are attributes of `owners`, such as a data set."""
+    """The global ones, and those that are attributes of `owners`, such as a data set.
+
+    What `owners` count goes along, since it has to be set back at the same moments.
+    """
 
     def __init__(self, device: Any, owners: list[Any]) -> None:
         torch, numpy = sys.modules["torch"], sys.modules.get("numpy")
@@ -50,6 +76,11 @@ class Generators:
             "python": Stream(random.getstate, random.setstate),
             "torch": _of_tensor(torch.default_generator.get_state, torch.set_rng_state),
         }
+        for number, (owner, attributes) in enumerate(zip(owners, self._owners)):  # noqa: B905
+            if is_own_class(type(owner)):
+                self._global[f"{number} counts"] = Stream(
+                    _Counters(attributes).get, attributes.update
+                )
         if numpy is not None:
             self._global["numpy"] = _pickled(numpy.random.get_state, numpy.random.set_state)
         if device.type != "cpu":

@@ -48,7 +48,7 @@ s3::ClientOptions OptionsOfProcess() {
   const Aws::Config::Profile profile =
       Aws::Config::GetCachedConfigProfile(Aws::Auth::GetConfigProfileName());
   s3::ClientOptions options = s3::OptionsFrom([&](const char* name) {
-    const std::string value = Variable(name);
+    std::string value = Variable(name);
     if (value.empty() && name == std::string_view("AWS_DEFAULT_REGION")) return profile.GetRegion();
     if (value.empty() && name == std::string_view("AWS_ENDPOINT_URL")) {
       return profile.GetValue("endpoint_url");
