@@ -1,14 +1,16 @@
 """Measures goodput when a rank of a Trainer script is killed every 15 s, beside torchrun's.
 
-Goodput is the steps gained, as a share of those that the script gains undisturbed, with no
-checkpoints and without Muster. Both launchers run two ranks of one thread, and restart them. Under
-torchrun the script saves about as often as is best for such failures, by Young's formula. Under
-Muster it saves nothing.
+Goodput is the time that the steps gained would take undisturbed, as a share of the time that has
+passed. An undisturbed step is one without checkpoints or Muster, or one between the failures if
+that is quicker, as it may be when the machine's speed drifts. Both launchers run two ranks of one
+thread, and restart them. Under torchrun the script saves about as often as is best for such
+failures, by Young's formula. Under Muster it saves nothing.
 
 Usage: goodput.py BUILD_TREE [FAILURES]
 """
 
 import contextlib
+import itertools
 import os
 import shutil
 import signal
@@ -111,7 +113,9 @@ def step_seconds(notes: Path) -> float:
     return (last.time - first.time) / (last.number - first.number)
 
 
-def measure(name: str, notes: Path, failures: int, plain_step: float) -> float:
+def measure(
+    name: str, notes: Path, failures: int, plain_step: float, save_steps: int = NEVER
+) -> float:
     """Returns the goodput, in per cent."""
     report(f"{name}: a step", step_seconds(notes) * 1e3, "ms")
     start = time.time()
@@ -135,7 +139,13 @@ def measure(name: str, notes: Path, failures: int, plain_step: float) -> float:
     ]
     report(f"{name}: steps done again, median", statistics.median(redone), "")
     report(f"{name}: a kill to 2 new steps, median", statistics.median(waits) * 1e3, "ms")
-    return 100 * gained * plain_step / (end - start)
+    own_step = statistics.mean(
+        after.time - before.time
+        for before, after in itertools.pairwise(steps)
+        if before.time > start and before.pid == after.pid and before.number % save_steps
+    )
+    report(f"{name}: a step between the failures", own_step * 1e3, "ms")
+    return 100 * gained * min(plain_step, own_step) / (end - start)
 
 
 def main() -> int:
@@ -149,8 +159,9 @@ def main() -> int:
     report("undisturbed: a step", plain_step * 1e3, "ms")
     with under_muster(tree) as notes:
         muster = measure("Muster", notes, failures, plain_step)
-    with under_torchrun(tree, max(round(SECONDS_BETWEEN_SAVES / plain_step), 1)) as notes:
-        torchrun = measure("torchrun", notes, failures, plain_step)
+    save_steps = max(round(SECONDS_BETWEEN_SAVES / plain_step), 2)
+    with under_torchrun(tree, save_steps) as notes:
+        torchrun = measure("torchrun", notes, failures, plain_step, save_steps)
     report("torchrun: goodput", torchrun, "%")
     return 0 if report("Muster: goodput", muster, "%", at_least=TARGET) else 1
 

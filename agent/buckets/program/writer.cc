@@ -40,7 +40,7 @@ absl::StatusOr<std::shared_ptr<std::string>> TakeBytes(int64_t size, std::string
   for (BucketRequest more; std::ssize(arrived) < size;) {
     if (!Channel::Receive(more, arrived)) return absl::CancelledError();
   }
-  const auto taken = std::make_shared<std::string>(std::move(arrived));
+  auto taken = std::make_shared<std::string>(std::move(arrived));
   arrived = taken->substr(size);
   taken->resize(size);
   return taken;
