@@ -32,7 +32,7 @@ std::string AllBytesIn(const fs::path& folder) {
 TEST(PackFolder, HoldsWhatWasAddedAndErasesTheRestAcrossRestarts) {
   const ScratchFolder folder;
   const std::vector<SmallBlob> all = FirstBlobs(60);
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
   std::set<size_t> held;
   std::optional<PackFolder> packs;
   for (int round = 0; round < 60; ++round) {
@@ -57,6 +57,7 @@ TEST(PackFolder, HoldsWhatWasAddedAndErasesTheRestAcrossRestarts) {
     EXPECT_EQ(packs->List().size(), held.size());
   }
   std::vector<std::string> rest;
+  rest.reserve(held.size());
   for (const size_t i : held) rest.push_back(all[i].digest);
   ASSERT_TRUE(packs->Remove(rest).ok());
   EXPECT_TRUE(fs::is_empty(folder.path()));
