@@ -181,7 +181,7 @@ absl::StatusOr<FileCache::Placed> FileCache::PlaceEach(const Tree& tree, const f
   FreeSpace(room);
   std::atomic<int64_t> copied_bytes = 0;
   std::atomic<bool> has_links = false;
-  const absl::Status status = ForEachBatch(files, [&](BlobCache::Files batch) -> absl::Status {
+  absl::Status status = ForEachBatch(files, [&](BlobCache::Files batch) -> absl::Status {
     if (!lacked.empty()) RETURN_IF_ERROR(blobs_.Fill(batch, transfer));
     BlobCache::Provider provider(blobs_, folder, modified_nanos, transfer);
     for (const v1::FileEntry* file : batch) {
