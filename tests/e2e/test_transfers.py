@@ -96,6 +96,7 @@ def test_a_damaged_partial_upload_is_sent_again(one_node, relay):
     assert one_node.muster("run", *PRINT_DIGEST).stdout == OUTPUT
 
 
+@pytest.mark.blob_folder
 def test_a_file_that_changes_during_its_upload_is_named(one_node, relay):
     os.truncate(one_node.work / "data", 30 * SIZE)  # More than any buffer on the way.
     relay.stall_after(SIZE / 8)
