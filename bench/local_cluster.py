@@ -1,6 +1,7 @@
 """What the benchmarks of the control plane share: a cluster on loopback, and a way to report."""
 
 import contextlib
+import os
 import subprocess
 import sys
 import tempfile
@@ -25,6 +26,16 @@ def local_cluster(tree: Path, inventory: str = "") -> Iterator[Path]:
                 yield cluster
             finally:
                 up.terminate()
+
+
+def run_muster(programs: Path, cluster: Path, work: Path, *arguments: str) -> str:
+    """Returns the command's output, or ends the benchmark with its error."""
+    env = {**os.environ, "MUSTER_CONFIG": str(cluster / "admin.yaml")}
+    command = [str(programs / "muster"), *arguments]
+    done = subprocess.run(command, cwd=work, env=env, capture_output=True, text=True)
+    if done.returncode != 0:
+        sys.exit(done.stderr)
+    return done.stdout
 
 
 def resident_mb(state_folder: Path, field: str = "VmRSS") -> float:

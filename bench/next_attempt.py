@@ -15,7 +15,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from local_cluster import local_cluster, report
+from local_cluster import local_cluster, report, run_muster
 from recovery import children_of
 
 # Three seconds, and the start of the ranks.
@@ -47,12 +47,7 @@ class Bench:
         self.muster("drain", own["name"])
 
     def muster(self, *arguments: str) -> str:
-        env = {**os.environ, "MUSTER_CONFIG": str(self.cluster / "admin.yaml")}
-        command = [str(self.programs / "muster"), *arguments]
-        done = subprocess.run(command, cwd=self.work, env=env, capture_output=True, text=True)
-        if done.returncode != 0:
-            sys.exit(done.stderr)
-        return done.stdout.strip()
+        return run_muster(self.programs, self.cluster, self.work, *arguments).strip()
 
     def time_of(self, job: str, word: str) -> float:
         """Waits until the job has printed the word and a time."""

@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from local_cluster import local_cluster, report
+from local_cluster import local_cluster, report, run_muster
 
 RESTART_TARGET_MS = 100
 GOODPUT_TARGET_PERCENT = 95
@@ -55,12 +55,7 @@ class Bench:
         self.job = ""
 
     def muster(self, *arguments: str) -> str:
-        env = {**os.environ, "MUSTER_CONFIG": str(self.cluster / "admin.yaml")}
-        command = [str(self.programs / "muster"), *arguments]
-        done = subprocess.run(command, cwd=self.work, env=env, capture_output=True, text=True)
-        if done.returncode != 0:
-            sys.exit(done.stderr)
-        return done.stdout
+        return run_muster(self.programs, self.cluster, self.work, *arguments)
 
     def submit(self, **resources: int) -> None:
         job = {"trainer": TRAINER, "resources": resources, "restarts": 1000}
