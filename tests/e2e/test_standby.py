@@ -389,3 +389,22 @@ def test_a_framework_that_resumes_warm_ends_with_the_weights_of_an_undisturbed_r
     assert "cold start" not in output
     assert "cannot be imported" not in output
     assert witnessed(one_node, job, "weights") == witnessed(one_node, undisturbed, "weights")
+
+
+def test_a_standby_that_is_still_starting_when_its_attempt_ends_is_used_all_the_same(one_node):
+    waits = (
+        "import os, time\n"
+        "held = os.environ['TELL_TO'] + '/held'\n"
+        "if 'MUSTER_IS_STANDBY' in os.environ and not os.path.exists(held):\n"
+        "    open(held, 'w').close()\n"
+        "    folder = os.getcwd()\n"
+        "    while os.path.exists(folder) and os.path.samefile(folder, '.'):\n"
+        "        time.sleep(0.01)\n"
+    )
+    install(one_node, "sitecustomize.py", waits)
+    job = submit_script(one_node)
+    rank = ready_rank(one_node, job)
+    wait_until((one_node.folder / "held").exists)
+    os.kill(rank, signal.SIGKILL)
+    finish(one_node, job)
+    assert "imported in advance" in one_node.logs(job)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import fcntl
 import os
@@ -108,7 +109,9 @@ class Launch:
     def execute(self, more: dict[bytes, bytes]) -> NoReturn:
         sys.stdout.flush()
         sys.stderr.flush()
-        os.chdir(self.folder)
+        # A standby finds out by itself that the attempt has just ended.
+        with contextlib.suppress(*([OSError] if more else [])):
+            os.chdir(self.folder)
         variables = {**self.variables, **more}
         os.putenv(b"PATH", variables.get(b"PATH", b"/usr/bin:/bin"))
         # Not os.execvpe, which imports a module.

@@ -77,10 +77,6 @@ class _Standby:
         self._importing = ""
         self._launch = Launch(launch)
         self._folder = _identity(".")
-        # Python has worked out the script's path and sys.path from the folder.
-        has_script = sys.argv[0] in ("-m", "-c") or os.path.exists(sys.argv[0])
-        if self._has_lost_folder() or not has_script:
-            os._exit(0)
         self._orders = select.poll()
         self._orders.register(self._socket, select.POLLIN)
         self._process = os.getpid()
@@ -89,8 +85,12 @@ class _Standby:
         os.umask(self._umask)
         self._first_variables = variables()
         self._shown_variables = shown_in_proc()
-        self._replay = Replay(self._start_again)
         set_oom_score(b"1000")
+        # Python has worked out the script's path and sys.path from the folder.
+        has_script = sys.argv[0] in ("-m", "-c") or os.path.exists(sys.argv[0])
+        if self._has_lost_folder() or not has_script:
+            self._start_in_next_folder()
+        self._replay = Replay(self._start_again)
         if name := self._launch.variable_in_command():
             self._end, self._why_ended = 0, f"the command uses {name}"
         if not show_in_proc(self._shown_variables):
@@ -109,7 +109,14 @@ class _Standby:
 
     def _has_lost_folder(self) -> bool:
         """The attempt is over. Once an order comes, the next one's folder is in its place."""
-        return _identity(self._launch.folder) != self._folder
+        return self._folder is None or _identity(self._launch.folder) != self._folder
+
+    def _start_in_next_folder(self) -> NoReturn:
+        """For an attempt that has ended while this Python was starting."""
+        self._orders.poll()
+        if not self._has_lost_folder() or _identity(self._launch.folder) is None:
+            os._exit(0)
+        self._start_again("")
 
     def _follow_record(self) -> None:
         while self._offset != self._end and not self._has_lost_folder():

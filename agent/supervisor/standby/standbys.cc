@@ -53,9 +53,9 @@ std::string AwaitAnswer(const Fd& socket, pid_t standby) {
   for (int64_t ticks = -1;;) {
     if (std::string answer = Receive(socket, kSilenceMs); !answer.empty()) return answer;
     const std::optional<ProcessStat> stat = ReadStat(standby);
-    if (!stat || (stat->state != 'D' && std::exchange(ticks, stat->cpu_ticks) == stat->cpu_ticks)) {
-      return "";
-    }
+    if (!stat) return "";
+    const bool is_at_work = stat->state == 'R' || stat->state == 'D';
+    if (std::exchange(ticks, stat->cpu_ticks) == stat->cpu_ticks && !is_at_work) return "";
   }
 }
 
