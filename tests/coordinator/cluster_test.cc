@@ -189,6 +189,46 @@ TEST_F(ClusterTest, RestartsBackOffWhileTheyFailAtOnce) {
   EXPECT_TRUE(IsRunning(jobs_[id]));
 }
 
+TEST_F(ClusterTest, AJobThatRestartsKeepsItsPlaceWhileItsFilesAreStored) {
+  AddNode("a", {kA100});
+  for (const int gpus : {1, 0}) {
+    v1::JobSpec spec = MakeSpec(gpus, {"bf16", "fp32"});
+    spec.mutable_resources()->set_cpus(agents_["a"].node.cpus());
+    spec.set_restarts(1);
+    const std::string id = Submit(spec);
+    Reach("a", v1::ATTEMPT_PHASE_RUNNING);
+    Pass(absl::Minutes(1));
+    const std::string waiting = Submit(spec);
+    ReportOf("a").mutable_failure()->set_exit_code(3);
+    Send("a");
+    Reach("a", v1::ATTEMPT_PHASE_ENDED);
+    Pass(absl::Seconds(5));
+    ASSERT_TRUE(IsPending(jobs_[waiting])) << gpus;
+    Reach("a", v1::ATTEMPT_PHASE_SAVED);
+    ASSERT_EQ(jobs_[id].attempts_size(), 2) << gpus;
+    Fail("a");
+    ASSERT_TRUE(IsRunning(jobs_[waiting])) << gpus;
+    Reach("a", v1::ATTEMPT_PHASE_SAVED);
+  }
+}
+
+TEST_F(ClusterTest, AJobThatRestartsStillGivesWayToAHigherPriority) {
+  AddNode("a", {kA100});
+  v1::JobSpec spec = MakeSpec(1);
+  spec.set_restarts(1);
+  spec.set_preemptible(true);
+  const std::string id = Submit(spec);
+  Reach("a", v1::ATTEMPT_PHASE_RUNNING);
+  Pass(absl::Hours(1));
+  ReportOf("a").mutable_failure()->set_exit_code(3);
+  Send("a");
+  spec.set_priority(10);
+  const std::string urgent = Submit(spec);
+  Reach("a", v1::ATTEMPT_PHASE_SAVED);
+  EXPECT_TRUE(IsRunning(jobs_[urgent]));
+  EXPECT_TRUE(IsPending(jobs_[id]));
+}
+
 TEST_F(ClusterTest, AJobThatWouldStartOverWaitsAWhileForItsLostNode) {
   AddNode("a", {kA100});
   const std::string id = Submit(MakeSpec(1));

@@ -19,6 +19,11 @@ namespace {
 // Full cycles are this far apart for each shape, so that they take a bounded part of the time.
 constexpr absl::Duration kFullCycleIntervalPerShape = absl::Microseconds(100);
 
+// Such a job keeps its devices from one attempt to the next, unless it is preempted.
+bool WillRestart(const JobRecord& job) {
+  return LastAttempt(job).has_failure() && MayTryAgain(job);
+}
+
 }  // namespace
 
 Dispatcher::Dispatcher(const Surroundings& surroundings, const ClusterOptions& options,
@@ -86,7 +91,7 @@ std::shared_ptr<const scheduler::Shape> Dispatcher::UpdateRunning(JobRecord& job
   if (running_.Find(sequence) == nullptr) AddToRunning(job, now);
   const scheduler::RunningJob& running = *running_.Find(sequence);
   const AttemptRecord& attempt = LastAttempt(job);
-  if (attempt.stop() != v1::STOP_MODE_UNSPECIFIED && !running.leaving) {
+  if (attempt.stop() != v1::STOP_MODE_UNSPECIFIED && !running.leaving && !WillRestart(job)) {
     running_.Leave(sequence);
     changes_.needs_scheduling = true;
   }
@@ -141,7 +146,7 @@ void Dispatcher::AddToRunning(const JobRecord& job, absl::Time now) {
 void Dispatcher::FreeDevices(JobRecord& job, absl::Time now) {
   AttemptRecord& attempt = LastAttempt(job);
   // Else whatever waits would take its place while its files are being saved.
-  if (queue_.size() > 0 && attempt.has_failure() && MayTryAgain(job)) {
+  if (queue_.size() > 0 && WillRestart(job) && !running_.Find(job.sequence())->leaving) {
     running_.KeepDevices(job.sequence());
   }
   running_.Remove(job.sequence(), now);
