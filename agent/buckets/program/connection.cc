@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "absl/random/random.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "common/os/backoff.h"
 #include "common/os/steady_clock.h"
 #include "common/text/printable.h"
 
@@ -95,7 +95,7 @@ bool Connection::FollowRegion(const std::string& bucket, Client asked,
 
 absl::Status Connection::Try(const Purpose& purpose, absl::FunctionRef<Failure(Client)> request) {
   absl::Time deadline = absl::InfiniteFuture();
-  absl::Duration pause = kFirstPause;
+  Backoff backoff(kFirstPause, kLongestPause);
   int region_changes = 0;
   for (int attempts = 1;; ++attempts) {
     Client client = ClientFor(purpose.bucket);
@@ -114,10 +114,7 @@ absl::Status Connection::Try(const Purpose& purpose, absl::FunctionRef<Failure(C
       reply.set_trouble(s3::CauseOf(*failure));
       channel_.Send(reply);
     }
-    if (!workers_.Sleep(pause * absl::Uniform(absl::BitGen(), 0.5, 1.0))) {
-      return absl::CancelledError();
-    }
-    pause = std::min(2 * pause, kLongestPause);
+    if (!workers_.Sleep(backoff.Next())) return absl::CancelledError();
   }
 }
 

@@ -5,7 +5,6 @@
 #include <csignal>
 #include <cstdlib>
 #include <list>
-#include <random>
 
 #include "absl/base/no_destructor.h"
 #include "absl/strings/str_cat.h"
@@ -13,6 +12,7 @@
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
 #include "common/http/library.h"
+#include "common/os/backoff.h"
 #include "common/os/ca_file.h"
 #include "common/text/printable.h"
 
@@ -113,7 +113,7 @@ class SignedHttp::Pool {
     httplib::Headers headers(request.headers.begin(), request.headers.end());
     headers.erase("Content-Length");  // The library adds it.
     const SigpipeBlock block;
-    std::minstd_rand random(std::random_device{}());
+    Backoff backoff(kFirstPause);
     for (int tries = 1, unanswered = 0;; ++tries) {
       Connection* connection = Take(origin);
       if (connection == nullptr) return absl::CancelledError();
@@ -126,9 +126,7 @@ class SignedHttp::Pool {
                                               : answer.error != httplib::Error::ConnectionTimeout &&
                                                     ++unanswered < kMostTriesUnanswered;
       if (!goes_on || tries == kMostTries) return Failure(origin, answer);
-      // S3 asks for pauses that grow, and that differ from one client to the next.
-      const double share = std::uniform_real_distribution(0.5, 1.0)(random);
-      cancelled_.WaitForNotificationWithTimeout(share * kFirstPause * (1 << (tries - 1)));
+      cancelled_.WaitForNotificationWithTimeout(backoff.Next());
     }
   }
 

@@ -1,23 +1,14 @@
 #include "coordinator/blobs/s3/blob_index.h"
 
-#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
-#include "common/files/digest.h"
 #include "common/os/task_window.h"
 #include "common/status/macros.h"
 
 namespace muster {
 
-BlobIndex::Key BlobIndex::KeyFor(std::string_view digest) {
-  Key key = {};
-  std::string bytes;
-  if (absl::HexStringToBytes(digest, &bytes)) bytes.copy(key.data(), key.size());
-  return key;
-}
-
 absl::StatusOr<std::optional<BlobInfo>> BlobIndex::Find(const std::string& digest) {
-  const Key key = KeyFor(digest);
+  const RawDigest key = ToRaw(digest);
   Shard& shard = shards_[ShardOf(key)];
   for (;;) {
     bool is_doubted = false;
@@ -38,7 +29,7 @@ absl::StatusOr<std::optional<BlobInfo>> BlobIndex::Find(const std::string& diges
 absl::Status BlobIndex::Resolve(const std::string& digest) {
   const absl::StatusOr<Bucket::Object> object = bucket_.Head(BlobKeyOf(digest));
   if (!absl::IsNotFound(object.status())) RETURN_IF_ERROR(object.status());
-  const Key key = KeyFor(digest);
+  const RawDigest key = ToRaw(digest);
   Shard& shard = shards_[ShardOf(key)];
   const absl::MutexLock lock(shard.mutex);
   const auto entry = shard.entries.find(key);
@@ -62,7 +53,7 @@ void BlobIndex::Distrust(const std::string& digest) { Set(digest, Entry{kDistrus
 void BlobIndex::Doubt(const std::string& digest) { Set(digest, Entry{kDoubted}); }
 
 void BlobIndex::Set(const std::string& digest, std::optional<Entry> entry) {
-  const Key key = KeyFor(digest);
+  const RawDigest key = ToRaw(digest);
   Shard& shard = shards_[ShardOf(key)];
   const absl::MutexLock lock(shard.mutex);
   if (shard.changes) (*shard.changes)[key] = entry;
@@ -81,12 +72,12 @@ absl::Status BlobIndex::ListShard(int number, bool even_if_listed) {
     if (shard.is_listed && !even_if_listed) return absl::OkStatus();
     shard.changes.emplace();
   }
-  absl::flat_hash_map<Key, Entry> listed;
+  absl::flat_hash_map<RawDigest, Entry> listed;
   const absl::Status status = bucket_.List(
       absl::StrCat(kBlobKeyPrefix, absl::Hex(number)), [&](const Bucket::Object& item) {
         const std::string_view digest = std::string_view(item.key).substr(kBlobKeyPrefix.size());
         if (IsDigest(digest))
-          listed[KeyFor(digest)] = {item.size, absl::ToUnixMicros(item.modified)};
+          listed[ToRaw(digest)] = {item.size, absl::ToUnixMicros(item.modified)};
         return true;
       });
   const absl::MutexLock lock(shard.mutex);
@@ -116,15 +107,15 @@ absl::Status BlobIndex::List(absl::FunctionRef<absl::Status(const std::string& d
   }
   for (Shard& shard : shards_) {
     RETURN_IF_ERROR(listings.Take());
-    std::vector<Key> keys;
+    std::vector<RawDigest> keys;
     {
       const absl::MutexLock lock(shard.mutex);
       for (const auto& [key, entry] : shard.entries) {
         if (entry.size >= 0) keys.push_back(key);
       }
     }
-    for (const Key& key : keys) {
-      RETURN_IF_ERROR(visit(absl::BytesToHexString({key.data(), key.size()})));
+    for (const RawDigest& key : keys) {
+      RETURN_IF_ERROR(visit(ToHex(key)));
     }
   }
   return absl::OkStatus();

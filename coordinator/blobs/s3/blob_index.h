@@ -8,6 +8,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/synchronization/mutex.h"
+#include "common/files/digest.h"
 #include "coordinator/blobs/blob_place.h"
 #include "coordinator/blobs/s3/bucket.h"
 
@@ -39,7 +40,6 @@ class BlobIndex {
   static constexpr int64_t kDistrusted = -1;
   static constexpr int64_t kDoubted = -2;
 
-  using Key = std::array<char, 32>;
   struct Entry {
     int64_t size = 0;  // Or one of these two.
     int64_t written_micros = 0;
@@ -49,13 +49,13 @@ class BlobIndex {
     absl::Mutex listing;
     absl::Mutex mutex ABSL_ACQUIRED_AFTER(listing);
     bool is_listed ABSL_GUARDED_BY(mutex) = false;
-    absl::flat_hash_map<Key, Entry> entries ABSL_GUARDED_BY(mutex);
+    absl::flat_hash_map<RawDigest, Entry> entries ABSL_GUARDED_BY(mutex);
     // While it is being listed: what has changed since that began.
-    std::optional<absl::flat_hash_map<Key, std::optional<Entry>>> changes ABSL_GUARDED_BY(mutex);
+    std::optional<absl::flat_hash_map<RawDigest, std::optional<Entry>>> changes
+        ABSL_GUARDED_BY(mutex);
   };
 
-  static Key KeyFor(std::string_view digest);
-  static int ShardOf(const Key& key) { return static_cast<unsigned char>(key[0]) / 16; }
+  static int ShardOf(const RawDigest& key) { return static_cast<unsigned char>(key[0]) / 16; }
   void Set(const std::string& digest, std::optional<Entry> entry);
   absl::Status Resolve(const std::string& digest);
   absl::Status ListShard(int number, bool even_if_listed);

@@ -66,10 +66,9 @@ Bucket::Fields Md5Headers(int64_t size, std::string_view md5) {
 }
 
 Bucket::Fields Sha256Headers(int64_t size, std::string_view digest) {
-  std::string bytes;
-  std::ignore = absl::HexStringToBytes(digest, &bytes);
+  const RawDigest bytes = ToRaw(digest);
   return {{"content-length", absl::StrCat(size)},
-          {"x-amz-checksum-sha256", absl::Base64Escape(bytes)}};
+          {"x-amz-checksum-sha256", absl::Base64Escape({bytes.data(), bytes.size()})}};
 }
 
 absl::StatusOr<StoreChecks> TryStoreChecks(Bucket& bucket) {

@@ -17,11 +17,11 @@
 #include <aws/s3/model/UploadPartRequest.h>
 
 #include <cstdlib>
-#include <random>
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "common/files/direct/limits.h"
+#include "common/os/backoff.h"
 #include "common/s3/client.h"
 #include "common/status/macros.h"
 #include "coordinator/blobs/s3/bucket.h"
@@ -70,6 +70,7 @@ bool MayPass(const S3Error& error) {
 template <typename Call>
 auto Retrying(const Call& call) {
   const absl::Time deadline = absl::Now() + kPatience;
+  Backoff backoff(kFirstPause);
   for (int tries = 1, unanswered = 0;; ++tries) {
     auto outcome = call();
     if (outcome.IsSuccess() || !MayPass(outcome.GetError()) || tries == kMostTries ||
@@ -77,9 +78,7 @@ auto Retrying(const Call& call) {
         absl::Now() > deadline) {
       return outcome;
     }
-    std::random_device random;
-    const double share = std::uniform_real_distribution(0.5, 1.0)(random);
-    absl::SleepFor(share * kFirstPause * (1 << (tries - 1)));
+    absl::SleepFor(backoff.Next());
   }
 }
 

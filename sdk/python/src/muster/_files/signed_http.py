@@ -118,7 +118,8 @@ class SignedHttp:
             code = re.search(rb"<Code>(\w{1,64})<", data)
             cause = f"{origin} answered {answer.status}{' ' + code[1].decode() if code else ''}"
             failure = StoreError(cause)
-            if answer.status in (429, 500, 502, 503, 504) or cause.endswith(" RequestTimeout"):
+            is_busy = answer.status == 429 or (answer.status >= 500 and answer.status != 501)
+            if is_busy or cause.endswith(" RequestTimeout"):
                 continue
             raise ObjectError(cause) if answer.status in (400, 404, 412, 416) else failure
         raise failure
