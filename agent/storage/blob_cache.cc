@@ -79,6 +79,18 @@ void BlobCache::Hold::Add(std::string_view digest) {
   ++cache_.pinned_[digests_.emplace_back(ToRaw(digest))];
 }
 
+BlobCache::Expectation::Expectation(BlobCache& cache, std::string digest)
+    : cache_(cache), digest_(std::move(digest)) {
+  const absl::MutexLock lock(cache_.mutex_);
+  is_first_ = cache_.downloading_.insert(digest_).second;
+}
+
+BlobCache::Expectation::~Expectation() {
+  const absl::MutexLock lock(cache_.mutex_);
+  if (is_first_) cache_.downloading_.erase(digest_);
+  cache_.download_ended_.SignalAll();
+}
+
 std::string BlobCache::PathOf(std::string_view digest) const {
   return absl::StrCat(folder_.native(), "/", digest);
 }

@@ -47,6 +47,19 @@ class BlobCache {
     std::vector<RawDigest> digests_;  // Guarded by the cache's mutex.
   };
 
+  // For its lifetime, Fill waits for this content, which is on its way by other means.
+  class Expectation {
+   public:
+    Expectation(BlobCache& cache, std::string digest);
+    Expectation(const Expectation&) = delete;
+    ~Expectation();
+
+   private:
+    BlobCache& cache_;
+    const std::string digest_;
+    bool is_first_ = false;  // Else it is being downloaded already.
+  };
+
   explicit BlobCache(const fs::path& folder)
       : folder_(folder), packs_(folder / "packs", PackFolder::Durability::kCache) {}
 

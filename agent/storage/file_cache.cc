@@ -200,7 +200,27 @@ absl::Status FileCache::Prefetch(const std::string& digest, const Transfer& tran
   ASSIGN_OR_RETURN(const Tree tree, LoadTree(digest, transfer));
   BlobCache::Hold hold(blobs_);
   const FileList lacked = LackedOf(HeldFiles(tree, hold), blobs_);
-  if (const int64_t bytes = BytesOf(lacked); bytes > 0) {
+  RETURN_IF_ERROR(InSpareRoom(BytesOf(lacked), [&] {
+    return ForEachBatch(lacked,
+                        [&](BlobCache::Files batch) { return blobs_.Fill(batch, transfer); });
+  }));
+  NoteCached(digest, tree);
+  return absl::OkStatus();
+}
+
+absl::Status FileCache::Prefetch(const v1::ArrivingFile& file, const Transfer& transfer) {
+  return InSpareRoom(file.size_bytes(), [&]() -> absl::Status {
+    BlobCache::Hold hold(blobs_);
+    ASSIGN_OR_RETURN(PartialFile content, blobs_.Begin(hold));
+    absl::Status status = transfer.FollowUpload(file.id(), file.size_bytes(), content);
+    if (status.ok()) return blobs_.Adopt(std::move(content), hold).status();
+    content.Discard();
+    return status;
+  });
+}
+
+absl::Status FileCache::InSpareRoom(int64_t bytes, absl::FunctionRef<absl::Status()> add) {
+  if (bytes > 0) {
     RETURN_IF_ERROR(MakeFolders(blobs_.folder(), 0700));
     const bool has_room = FreeBytes() - bytes >= kDiskLeftFree;
     const absl::MutexLock lock(mutex_);
@@ -209,14 +229,9 @@ absl::Status FileCache::Prefetch(const std::string& digest, const Transfer& tran
     }
     size_bytes_ += bytes;
   }
-  absl::Status status =
-      ForEachBatch(lacked, [&](BlobCache::Files batch) { return blobs_.Fill(batch, transfer); });
-  if (status.ok()) {
-    NoteCached(digest, tree);
-  } else {
-    const absl::MutexLock lock(mutex_);
-    size_bytes_ -= BytesOf(lacked);  // Whoever needs the rest counts it again.
-  }
+  absl::Status status = add();
+  const absl::MutexLock lock(mutex_);
+  if (!status.ok()) size_bytes_ -= bytes;  // Whoever needs the rest counts it again.
   return status;
 }
 

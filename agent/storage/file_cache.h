@@ -12,6 +12,7 @@
 #include "agent/storage/tree_cache.h"
 #include "agent/supervisor/protocol.h"
 #include "common/files/transfer.h"
+#include "muster/v1/agent_service.pb.h"
 
 namespace muster {
 
@@ -54,6 +55,7 @@ class FileCache {
   // Downloads the tree's content for a job that may come. It deletes nothing, and so fails with
   // RESOURCE_EXHAUSTED unless there is room to spare.
   absl::Status Prefetch(const std::string& digest, const Transfer& transfer);
+  absl::Status Prefetch(const v1::ArrivingFile& file, const Transfer& transfer);
   // For CachedTrees: the tree has just been placed.
   void NoteCached(const std::string& digest, const Tree& tree);
   // The sizes of the largest trees whose content is probably all here, by digest. It does no I/O.
@@ -96,6 +98,7 @@ class FileCache {
 
   absl::StatusOr<Placed> PlaceEach(const Tree& tree, const fs::path& folder, int64_t modified_nanos,
                                    const Transfer& transfer, const UseOf& use_of);
+  absl::Status InSpareRoom(int64_t bytes, absl::FunctionRef<absl::Status()> add);
   // False unless the tree is cached as a folder.
   bool Mount(const v1::Input& input, const fs::path& workdir, Links& links);
   void NoteCached(const std::string& digest, int64_t bytes, absl::Time used);

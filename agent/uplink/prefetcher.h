@@ -1,6 +1,8 @@
 #pragma once
 
+#include <map>
 #include <memory>
+#include <optional>
 #include <set>
 #include <string>
 
@@ -11,8 +13,9 @@
 
 namespace muster {
 
-// Fills the cache with the trees that the coordinator hints at, one at a time. A failure only
-// leaves the work to the attempt. Thread-safe; it must last as long as the process.
+// Fills the cache with what the coordinator hints at: trees, one at a time, and files that are
+// still being uploaded. A failure only leaves the work to the attempt. Thread-safe; it must last as
+// long as the process.
 class Prefetcher {
  public:
   Prefetcher(FileCache& cache, std::shared_ptr<grpc::Channel> channel, Wakeup& changed)
@@ -22,8 +25,18 @@ class Prefetcher {
   void Follow(const v1::SyncResponse& response);
 
  private:
-  void Run();
-  absl::Status CheckIsWanted(const std::string& tree) const;
+  struct Arrival {
+    bool is_listed = true;
+    bool is_running = true;
+    // Once it has been uploaded. From then on it is fetched to its end, and attempts wait for that.
+    std::optional<BlobCache::Expectation> expectation;
+  };
+
+  void FollowArrivals(const v1::SyncResponse& response) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void FetchTrees();
+  void FetchArrival(const v1::ArrivingFile& file);
+  // It gives up once `is_wanted`, which is asked under the lock, says no.
+  Transfer TransferWhile(std::function<bool()> is_wanted) const;
 
   FileCache& cache_;
   const std::shared_ptr<grpc::Channel> channel_;
@@ -32,6 +45,7 @@ class Prefetcher {
   std::set<std::string> wanted_ ABSL_GUARDED_BY(mutex_);
   std::set<std::string> tried_ ABSL_GUARDED_BY(mutex_);  // Of those; none is tried twice.
   bool is_running_ ABSL_GUARDED_BY(mutex_) = false;
+  std::map<std::string, Arrival> arrivals_ ABSL_GUARDED_BY(mutex_);  // By id.
 };
 
 }  // namespace muster

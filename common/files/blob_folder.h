@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
 #include "common/files/partial_file.h"
 
 namespace muster {
@@ -14,7 +15,10 @@ namespace muster {
 struct BlobFolder {
   fs::path root;
 
-  fs::path PathOf(std::string_view digest) const { return root / digest.substr(0, 2) / digest; }
+  // A string, since a path takes several times as long to make.
+  std::string PathOf(std::string_view digest) const {
+    return absl::StrCat(root.native(), "/", digest.substr(0, 2), "/", digest);
+  }
   fs::path incoming() const { return root / "incoming"; }
   fs::path PartialOf(std::string_view digest) const { return incoming() / digest; }
 };

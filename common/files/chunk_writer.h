@@ -8,6 +8,8 @@
 namespace muster {
 
 inline constexpr int64_t kBlobChunkBytes = 256 * kKiB;
+// From this size on, a file is hashed, uploaded and fetched by its nodes all at once.
+inline constexpr int64_t kLeastOverlappedBytes = 32 * kMiB;
 
 // Sends the pieces of blobs, and gathers small ones into one message where the receiver takes that.
 template <typename Message>
@@ -23,6 +25,7 @@ class ChunkWriter {
   v1::BlobChunk& Next() {
     v1::BlobChunk& chunk = chunks_++ == 0 ? *message_.mutable_chunk() : *message_.add_more_chunks();
     chunk.clear_offset();
+    chunk.clear_size_bytes();
     return chunk;
   }
 

@@ -106,6 +106,12 @@ absl::Status PartialFile::Adopt(int64_t size, const ByteCounter& count) {
   return absl::OkStatus();
 }
 
+void PartialFile::Rename(const fs::path& path) {
+  usual_path_ = path;
+  const Fd replaced = TryLockPartialFile(path, O_CREAT);
+  if (replaced.valid() && ::rename(path_.c_str(), path.c_str()) == 0) path_ = path;
+}
+
 absl::Status PartialFile::MoveTo(const fs::path& destination) {
   if (::rename(path_.c_str(), destination.c_str()) != 0) return FileError("write", destination);
   file_.Close();

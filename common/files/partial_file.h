@@ -27,6 +27,9 @@ class PartialFile {
   // Appends what `source` has from here up to `size`; by reflink where the file system can.
   absl::Status AppendFrom(const fs::path& source, int64_t size, const ByteCounter& count);
 
+  // Makes `path` the place where it stays. It moves there at once, unless another writer has that.
+  void Rename(const fs::path& path);
+
   // Call one of these once, at the end.
   std::string Digest() { return hasher_.Finish(); }
   bool Matches(std::string_view digest) { return Digest() == digest; }

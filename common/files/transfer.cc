@@ -81,12 +81,15 @@ bool MayConcernOneBlob(const absl::Status& status, const v1::DownloadBlobsReques
 }  // namespace
 
 absl::StatusOr<std::string> Transfer::Upload(LocalFiles& files) const {
-  ASSIGN_OR_RETURN(const std::vector<std::string> digests, UploadAll({&files}));
+  const auto hash = std::bind_front(HashFiles, std::ref(files));
+  ASSIGN_OR_RETURN(const std::vector<std::string> digests, UploadAll({&files}, hash));
   return digests.front();
 }
 
-absl::StatusOr<std::vector<std::string>> Transfer::UploadAll(
-    const std::vector<LocalFiles*>& trees) const {
+absl::StatusOr<std::vector<std::string>> Transfer::UploadAll(const std::vector<LocalFiles*>& trees,
+                                                             Hashing hash) const {
+  const absl::Time start = absl::Now();
+  RETURN_IF_ERROR(HashWhileSending(trees, hash));
   std::list<Source> sources;
   Sources distinct;
   absl::flat_hash_set<std::string_view> seen;
@@ -98,7 +101,6 @@ absl::StatusOr<std::vector<std::string>> Transfer::UploadAll(
   std::vector<std::string> tree_digests;
   std::list<std::string> listings;
   for (LocalFiles* files : trees) {
-    RETURN_IF_ERROR(HashFiles(*files, Meter("hashing", BytesToHash(*files))));
     for (const auto& [path, file] : *files) {
       if (file.entry.has_digest() && !file.location.empty()) {
         add({.digest = file.entry.digest(), .file = &file});
@@ -107,7 +109,6 @@ absl::StatusOr<std::vector<std::string>> Transfer::UploadAll(
     tree_digests.push_back(DigestOf(listings.emplace_back(SerializeFiles(*files))));
     add({.digest = tree_digests.back(), .bytes = listings.back()});
   }
-  const absl::Time start = absl::Now();
   RETURN_IF_ERROR(SendMissing(distinct));
   if (absl::Now() - start > kLongUpload) RETURN_IF_ERROR(SendMissing(distinct));
   return tree_digests;
@@ -152,6 +153,25 @@ absl::Status Transfer::Download(Unpacker& unpacker) const {
       ParallelFor(parts.size(), [&](size_t i) { return ReceiveMissing(parts[i], count); }));
   for (Unpacker& part : parts) unpacker.AddLosses(part);
   return unpacker.Losses();
+}
+
+absl::Status Transfer::FollowUpload(const std::string& id, int64_t size,
+                                    PartialFile& content) const {
+  v1::FollowUploadRequest request;
+  request.set_id(id);
+  grpc::ClientContext context;
+  const auto reader = stub_->FollowUpload(&context, request);
+  absl::Status received;
+  for (v1::FollowUploadResponse response; reader->Read(&response);) {
+    if (!received.ok()) continue;
+    received = std::ssize(response.data()) <= size - content.size()
+                   ? CheckIsWanted()
+                   : absl::OutOfRangeError("it is larger than its sender said");
+    if (received.ok()) received = content.Append(response.data());
+    if (!received.ok()) context.TryCancel();
+  }
+  received.Update(FromGrpc(reader->Finish()));
+  return received;
 }
 
 absl::StatusOr<v1::DescribeStorageResponse> Transfer::SharedStorage() const {
@@ -307,6 +327,14 @@ absl::Status Transfer::Send(std::span<Source* const> sources, const ByteCounter&
   const auto writer = stub_->UploadBlobs(&context, &response);
   ChunkWriter<v1::UploadBlobsRequest> chunks(*writer, may_share_messages_);
   absl::Status sent;
+  const auto is_large = [](const Source* source) {
+    return source->size() >= kLeastOverlappedBytes;
+  };
+  if (options_.job && std::ranges::any_of(sources, is_large)) {
+    v1::UploadBlobsRequest purpose;
+    *purpose.mutable_job() = *options_.job;
+    if (!writer->Write(purpose)) sent = UploadCutOff();
+  }
   for (const Source* source : sources) {
     if (sent.ok()) sent = SendBlob(*source, count, chunks);
   }
@@ -344,7 +372,10 @@ absl::Status Transfer::SendBlob(const Source& source, const ByteCounter& count,
     const bool is_last = offset + length == source.size();
     v1::BlobChunk& chunk = writer.Next();
     chunk.set_digest(source.digest);
-    if (offset == source.offset) chunk.set_offset(offset);
+    if (offset == source.offset) {
+      chunk.set_offset(offset);
+      if (!is_last) chunk.set_size_bytes(source.size());
+    }
     chunk.set_last(is_last);
     if (input.valid()) {
       chunk.mutable_data()->resize(length);

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "common/files/chunk_writer.h"
@@ -37,7 +38,8 @@ struct TransferOptions {
   std::function<bool(const absl::Status&)> should_retry;
   ByteCounter count;
   ProgressListener on_progress;
-  std::string attempt_id;  // An agent's uploads count for this attempt's owner.
+  std::string attempt_id;          // An agent's uploads count for this attempt's owner.
+  std::optional<v1::JobSpec> job;  // What a client uploads for, so that its nodes may follow.
   // Hears of a detour that makes the transfer slower. By default that is logged.
   std::function<void(const std::string&)> warn;
 };
@@ -52,8 +54,10 @@ class Transfer {
   // Hashes the files, uploads those that the coordinator lacks, and returns the tree's digest.
   // ABORTED if a file changes meanwhile. One without a location is known to be stored.
   absl::StatusOr<std::string> Upload(LocalFiles& files) const;
-  // The same for several trees at once.
-  absl::StatusOr<std::vector<std::string>> UploadAll(const std::vector<LocalFiles*>& trees) const;
+  // The same for several trees at once. `hash` does for all of them what HashFiles does.
+  using Hashing = absl::FunctionRef<absl::Status(const ByteCounter&, const HashedListener&)>;
+  absl::StatusOr<std::vector<std::string>> UploadAll(const std::vector<LocalFiles*>& trees,
+                                                     Hashing hash) const;
 
   absl::StatusOr<Tree> LoadTree(const std::string& digest) const;
   // Writes the tree's files under `folder`, over any of the same path that differ. It goes on past
@@ -61,6 +65,9 @@ class Transfer {
   absl::Status Download(const Tree& tree, const fs::path& folder) const;
   // The same for what an Unpacker that has been started is missing.
   absl::Status Download(Unpacker& unpacker) const;
+
+  // Appends a file to `content` while another uploads it. Fails past `size`.
+  absl::Status FollowUpload(const std::string& id, int64_t size, PartialFile& content) const;
 
   // The storage that this machine shares with the cluster; empty if it does not see it.
   absl::StatusOr<v1::DescribeStorageResponse> SharedStorage() const;
@@ -73,7 +80,7 @@ class Transfer {
  private:
   // A file, or else bytes in memory.
   struct Source {
-    std::string digest;
+    std::string digest;  // It may be filled in while the first pieces are being sent.
     const LocalFile* file = nullptr;
     std::string_view bytes;
     int64_t offset = 0;  // The coordinator has this much.
@@ -90,6 +97,11 @@ class Transfer {
   absl::StatusOr<fs::path> SharedBlobFolder(int use) const;
   // Nothing unless the cluster has an object store.
   absl::StatusOr<std::optional<DirectOptions>> ObjectStore() const;
+
+  // In early_upload.cc.
+  class Digests;
+  absl::Status HashWhileSending(const std::vector<LocalFiles*>& trees, Hashing hash) const;
+  absl::Status SendEarly(const LocalFile& file, Digests& digests) const;
 
   absl::Status SendMissing(Sources sources) const;
   absl::Status KeepMissing(Sources& sources) const;

@@ -19,6 +19,10 @@ absl::Status SetAside(const std::string& digest, const StoredCopy& copy) {
 
 }  // namespace
 
+absl::Status BlobPlace::Writer::Rename(const std::string& /*digest*/) {
+  return InvalidRequest("this cluster has an object store, so each piece needs its blob's digest");
+}
+
 absl::Status NoSuchBlob(std::string_view digest) {
   return ApiError(v1::ERROR_REASON_BLOB_NOT_FOUND,
                   absl::StrCat("the coordinator has no blob ", digest, "; upload it first"));

@@ -59,6 +59,10 @@ class BlobPlace {
     // `offset` is 0, or at most PartialBytes. False if those bytes are gone by now.
     virtual absl::StatusOr<bool> Begin(const std::string& digest, int64_t offset) = 0;
     virtual absl::Status Append(std::string_view data) = 0;
+    // For a blob that was begun under a made-up digest. Not every place can do this.
+    virtual absl::Status Rename(const std::string& digest);
+    // Reads what has been appended to this blob, also later. Invalid if the place cannot offer it.
+    virtual Fd OpenToRead() const { return {}; }
     // DIGEST_MISMATCH, and the content is discarded, unless it matches. It replaces any other copy.
     virtual absl::Status End() = 0;
     // In place of End.

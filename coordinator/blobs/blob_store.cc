@@ -75,9 +75,23 @@ absl::Time BlobStore::LastActivity() const {
   return std::max(place_->LastWrite(), absl::FromUnixNanos(*last_touch_nanos_));
 }
 
+BlobUpload::~BlobUpload() {
+  if (digest_ == stand_in_) writer_->Discard();  // Nobody could go on with it.
+}
+
+const std::string& BlobUpload::NameOf(const v1::BlobChunk& chunk) const {
+  const bool may_lack_digest = !chunk.last() && chunk.offset() == 0 && !chunk.data().empty();
+  return chunk.digest().empty() && may_lack_digest ? stand_in_ : chunk.digest();
+}
+
 absl::Status BlobUpload::Accept(const v1::BlobChunk& chunk) {
+  const std::string& name = NameOf(chunk);
+  if (digest_ == stand_in_ && name != stand_in_ && IsDigest(name)) {
+    RETURN_IF_ERROR(writer_->Rename(name));
+    digest_ = name;
+  }
   const bool is_within_blob = !digest_.empty();
-  if (!IsDigest(chunk.digest()) || (is_within_blob && digest_ != chunk.digest())) {
+  if (!IsDigest(name) || (is_within_blob && digest_ != name)) {
     return InvalidRequest(
         "each piece needs its blob's digest, and a blob must end before the next");
   }
@@ -98,8 +112,8 @@ absl::Status BlobUpload::Begin(const v1::BlobChunk& chunk) {
   if (chunk.offset() < 0) return InvalidRequest("an offset is negative");
   was_resumed_ = chunk.offset() > 0;
   if (!was_resumed_ || chunk.offset() <= place_.PartialBytes(chunk.digest())) {
-    ASSIGN_OR_RETURN(const bool has_begun, writer_->Begin(chunk.digest(), chunk.offset()));
-    if (has_begun) digest_ = chunk.digest();
+    ASSIGN_OR_RETURN(const bool has_begun, writer_->Begin(NameOf(chunk), chunk.offset()));
+    if (has_begun) digest_ = NameOf(chunk);
   }
   if (!digest_.empty()) return absl::OkStatus();
   return absl::UnavailableError(

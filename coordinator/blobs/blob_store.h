@@ -68,8 +68,14 @@ class BlobUpload {
  public:
   // `store` must outlive this object.
   explicit BlobUpload(const BlobStore& store) : place_(store.place()) {}
+  ~BlobUpload();
 
+  // Stands for the digest of a blob that comes without one, until that is given.
+  const std::string& stand_in() const { return stand_in_; }
+  const std::string& NameOf(const v1::BlobChunk& chunk) const;
   absl::Status Accept(const v1::BlobChunk& chunk);
+  // As BlobPlace::Writer::OpenToRead.
+  Fd OpenToRead() const { return writer_->OpenToRead(); }
   absl::Status Finish();
 
  private:
@@ -77,6 +83,7 @@ class BlobUpload {
 
   BlobPlace& place_;
   const std::unique_ptr<BlobPlace::Writer> writer_ = place_.NewWriter();
+  const std::string stand_in_ = RandomHex(sizeof(RawDigest));
   std::string digest_;  // Of the blob that is arriving; empty between two.
   bool was_resumed_ = false;
 };

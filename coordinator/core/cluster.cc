@@ -267,6 +267,7 @@ void Cluster::Tick(absl::Time now) {
       std::max(now - std::exchange(last_tick_, now) - 2 * kTickInterval, absl::ZeroDuration());
   for (LiveNode* node : failure_detector_.FindLost(absent, now)) DeclareLost(*node, now);
   quarantine_.Expire(now);
+  arriving_files_.Tick(now);
   paths_.Expire(dispatcher_.state().queue, now);
   for (LiveJob* job : jobs_.Running()) {
     Propagate(*job, job->monitor.Tick(job->record, now), now);
@@ -286,6 +287,7 @@ v1::SyncResponse Cluster::MessageFor(const LiveNode& node) const {
   message.mutable_prefetch_trees()->Assign(node.prefetch_trees.begin(), node.prefetch_trees.end());
   paths_.AddTo(message);
   execs_.AddTo(node.name(), message);
+  arriving_files_.AddTo(node.name(), message);
   return message;
 }
 

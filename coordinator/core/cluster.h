@@ -16,6 +16,7 @@
 #include "coordinator/core/effects.h"
 #include "coordinator/core/holds/holds.h"
 #include "coordinator/core/jobs/job_table.h"
+#include "coordinator/core/nodes/arriving_files.h"
 #include "coordinator/core/nodes/exec_offers.h"
 #include "coordinator/core/nodes/failure_detector.h"
 #include "coordinator/core/nodes/node_table.h"
@@ -68,6 +69,7 @@ class Cluster {
   NodeTable& nodes() { return nodes_; }
   PathProbes& paths() { return paths_; }
   ExecOffers& execs() { return execs_; }
+  ArrivingFiles& arriving_files() { return arriving_files_; }
 
   // Of the last Settle.
   absl::Time now() const { return now_; }
@@ -106,6 +108,7 @@ class Cluster {
   Quarantine quarantine_{nodes_, jobs_};
   PathProbes paths_{nodes_};
   ExecOffers execs_{nodes_};
+  ArrivingFiles arriving_files_{nodes_};
   Holds holds_{jobs_};
   Dispatcher dispatcher_{{jobs_, nodes_, paths_, changes_}, options_, epoch_};
   NextAttempts next_attempts_{{jobs_, nodes_, failure_detector_, dispatcher_}};

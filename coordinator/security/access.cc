@@ -13,6 +13,7 @@ const Roles kAdmins = {Role::kAdmin};
 const Roles kOwners = {Role::kAdmin, Role::kUser};
 const Roles kReaders = {Role::kAdmin, Role::kUser, Role::kViewer};
 const Roles kAgents = {Role::kAgent};
+const Roles kMovers = {Role::kAdmin, Role::kUser, Role::kAgent};  // Of files.
 
 struct Permission {
   std::string_view methods;  // One method, or with a final slash all of a service's.
@@ -40,7 +41,14 @@ const Permission kPermissions[] = {
     {"/muster.v1.UserService/GetCaller", kReaders},
     {"/muster.v1.DashboardService/", kReaders},
     {"/muster.v1.BackupService/", kAdmins},
-    {"/muster.v1.BlobService/", {Role::kAdmin, Role::kUser, Role::kAgent}},
+    {"/muster.v1.BlobService/FollowUpload", kAgents},
+    {"/muster.v1.BlobService/FindMissingBlobs", kMovers},
+    {"/muster.v1.BlobService/UploadBlobs", kMovers},
+    {"/muster.v1.BlobService/DownloadBlobs", kMovers},
+    {"/muster.v1.BlobService/DescribeStorage", kMovers},
+    {"/muster.v1.BlobService/SignDownloads", kMovers},
+    {"/muster.v1.BlobService/SignUpload", kMovers},
+    {"/muster.v1.BlobService/FinishUploads", kMovers},
     {"/muster.v1.AgentService/Join", {Role::kJoin}},
     {"/muster.v1.AgentService/Sync", kAgents},
     {"/muster.v1.AgentService/AppendLog", kAgents},

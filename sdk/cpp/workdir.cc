@@ -252,16 +252,16 @@ absl::Status HashAndUpload(const Transfer& transfer, std::vector<Bundle>& bundle
   const auto cache_of = [&](const Bundle& bundle) {
     return DigestCache(cache_folder, bundle.root);
   };
-  int64_t bytes = 0;
   std::vector<LocalFiles*> trees;
   for (Bundle& bundle : bundles) {
     cache_of(bundle).Recall(bundle.files);
-    bytes += BytesToHash(bundle.files);
     trees.push_back(&bundle.files);
   }
-  const ByteCounter count = transfer.Meter("hashing", bytes);
-  for (Bundle& bundle : bundles) RETURN_IF_ERROR(cache_of(bundle).Hash(bundle.files, count));
-  const absl::StatusOr<std::vector<std::string>> digests = transfer.UploadAll(trees);
+  const auto hash = [&](const ByteCounter& count, const HashedListener& on_hashed) -> absl::Status {
+    for (Bundle& each : bundles) RETURN_IF_ERROR(cache_of(each).Hash(each.files, count, on_hashed));
+    return absl::OkStatus();
+  };
+  const absl::StatusOr<std::vector<std::string>> digests = transfer.UploadAll(trees, hash);
   for (size_t i = 0; i < bundles.size(); ++i) {
     if (digests.ok()) *bundles[i].digest = (*digests)[i];
     // The file may not have changed at all, and the cache be wrong.
@@ -344,7 +344,7 @@ absl::Status AttachFiles(const Client& client, const JobFiles& files, v1::JobSpe
   }
   RETURN_IF_ERROR(client.WithTransfer(
       [&](const Transfer& transfer) { return Attach(transfer, local, attached, options); },
-      {.on_progress = options.on_progress}));
+      {.on_progress = options.on_progress, .job = attached}));
   spec = std::move(attached);
   return absl::OkStatus();
 }

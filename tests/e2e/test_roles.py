@@ -27,6 +27,7 @@ ALLOWED = {
     "BlobService": {
         "FindMissingBlobs UploadBlobs DownloadBlobs DescribeStorage": BLOB_USERS,
         "SignDownloads SignUpload FinishUploads": BLOB_USERS,
+        "FollowUpload": {"agent"},
     },
     "DashboardService": {
         "CreateSignInCode GetFleet GetNode ListWaitingJobs ScrapeMetrics": READERS,

@@ -67,7 +67,8 @@ void DigestCache::Recall(LocalFiles& files) const {
   }
 }
 
-absl::Status DigestCache::Hash(LocalFiles& files, const ByteCounter& count) const {
+absl::Status DigestCache::Hash(LocalFiles& files, const ByteCounter& count,
+                               const HashedListener& on_hashed) const {
   const Fd notes = BytesToHash(files) >= kFewestBytesWorthNoting ? Rewrite(files) : Fd();
   absl::Time settled = absl::Now();
   for (const auto& [path, file] : files) {
@@ -79,6 +80,7 @@ absl::Status DigestCache::Hash(LocalFiles& files, const ByteCounter& count) cons
   absl::SleepFor(settled - absl::Now());
   absl::Mutex writing;
   return HashFiles(files, count, [&](std::span<LocalFile* const> hashed) {
+    if (on_hashed) on_hashed(hashed);
     if (!notes.valid()) return;
     std::string lines;
     for (const LocalFile* file : hashed) {

@@ -17,7 +17,8 @@ class DigestCache {
   // Fills in the digests of the files that are as they were.
   void Recall(LocalFiles& files) const;
   // Hashes the other files. Each is noted at once, so an interruption loses little.
-  absl::Status Hash(LocalFiles& files, const ByteCounter& count) const;
+  absl::Status Hash(LocalFiles& files, const ByteCounter& count,
+                    const HashedListener& on_hashed = nullptr) const;
   void Forget() const;
 
  private:

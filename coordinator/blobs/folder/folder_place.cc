@@ -180,7 +180,7 @@ class FolderPlace final : public BlobPlace {
 
   void RemoveDamaged(const std::string& digest) override {
     for (const BlobFolder& folder : folders_.all) {
-      UnlinkIn(absl::StrCat(folder.PathOf(digest).native(), kDamagedSuffix));
+      UnlinkIn(absl::StrCat(folder.PathOf(digest), kDamagedSuffix));
     }
   }
 
@@ -217,10 +217,7 @@ class FolderPlace final : public BlobPlace {
 
   std::optional<File> Locate(std::string_view digest) const {
     for (const BlobFolder& folder : folders_.all) {
-      // As BlobFolder::PathOf, in a fraction of the time.
-      const std::string path =
-          absl::StrCat(folder.root.native(), "/", digest.substr(0, 2), "/", digest);
-      if (std::optional<File> file = FileAt(path)) return file;
+      if (std::optional<File> file = FileAt(folder.PathOf(digest))) return file;
     }
     if (folders_.shared_storage.blob_folder().empty()) return std::nullopt;
     // NFS remembers that a name was missing until its folder is opened again.
@@ -250,7 +247,7 @@ class FolderPlace final : public BlobPlace {
       absl::StatusOr<std::string> content = reader.Read(digest);
       if (absl::IsNotFound(content.status())) continue;
       if (!absl::IsDataLoss(content.status())) return content;
-      const fs::path aside = absl::StrCat(current().PathOf(digest).native(), kDamagedSuffix);
+      const fs::path aside = absl::StrCat(current().PathOf(digest), kDamagedSuffix);
       if (!IsSymlink(aside.parent_path()) && MakeFolders(aside.parent_path(), 0700).ok()) {
         WriteToFile(aside, reader.damaged(), O_EXCL).IgnoreError();
       }

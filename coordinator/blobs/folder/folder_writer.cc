@@ -1,5 +1,6 @@
 #include "coordinator/blobs/folder/folder_writer.h"
 
+#include "absl/strings/str_cat.h"
 #include "common/status/macros.h"
 
 namespace muster {
@@ -7,7 +8,8 @@ namespace {
 
 class FolderWriter final : public BlobPlace::Writer {
  public:
-  FolderWriter(const BlobFolder& folder, PackFolder& packs) : writer_(folder), packs_(packs) {}
+  FolderWriter(const BlobFolder& folder, PackFolder& packs)
+      : folder_(folder), writer_(folder), packs_(packs) {}
   ~FolderWriter() override {
     if (!start_.empty()) OpenArriving(0).IgnoreError();
     WriteSmall().IgnoreError();
@@ -30,6 +32,19 @@ class FolderWriter final : public BlobPlace::Writer {
     RETURN_IF_ERROR(arriving_->Append(data));
     arriving_->WriteBack();
     return absl::OkStatus();
+  }
+
+  absl::Status Rename(const std::string& digest) override {
+    digest_ = digest;
+    if (arriving_) arriving_->Rename(folder_.PartialOf(digest));
+    return absl::OkStatus();
+  }
+
+  // Not a copy of the descriptor, which would share its lock.
+  Fd OpenToRead() const override {
+    if (!arriving_) return {};
+    return OpenFile(absl::StrCat("/proc/self/fd/", arriving_->file().get()), O_RDONLY)
+        .value_or(Fd());
   }
 
   absl::Status End() override {
@@ -81,6 +96,7 @@ class FolderWriter final : public BlobPlace::Writer {
     return absl::OkStatus();
   }
 
+  const BlobFolder folder_;
   BlobWriter writer_;
   PackFolder& packs_;
   std::string digest_;

@@ -106,6 +106,12 @@ void NodeTable::SetPaths(LiveNode& node, std::map<std::string, bool> paths) {
   Refresh(node);
 }
 
+// On a node with tenants, another user's job could read the cache.
+bool NodeTable::MayCacheFor(const LiveNode& node, std::string_view user) const {
+  return node.is_connected() &&
+         !fleet_.nodes()[node.id].tenants.HasOtherThan(user, /*counts_saving=*/false);
+}
+
 void NodeTable::SetPrefetchTrees(LiveNode& node, std::set<std::string> trees) {
   if (trees == node.prefetch_trees) return;
   node.prefetch_trees = std::move(trees);

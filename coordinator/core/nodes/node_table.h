@@ -37,6 +37,8 @@ class NodeTable {
   bool Redescribe(LiveNode& node, const std::string& name, const v1::Node& description);
   void TakeHeartbeat(LiveNode& node, const v1::SyncRequest& report, absl::Time now);
   void SetPaths(LiveNode& node, std::map<std::string, bool> paths);
+  // Whether the node may be given a user's files before it has that user's job.
+  bool MayCacheFor(const LiveNode& node, std::string_view user) const;
   void SetPrefetchTrees(LiveNode& node, std::set<std::string> trees);
   // For a job that runs or has just stopped running. `held` is as in LiveNode::Part.
   void UpdateParts(const JobRecord& job, const std::shared_ptr<const scheduler::Shape>& held);

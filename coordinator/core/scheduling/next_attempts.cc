@@ -94,9 +94,8 @@ void NextAttempts::Hint(const JobRecord& job, const scheduler::Placement& next) 
   for (const scheduler::Share& share : next.shares) {
     const scheduler::Node& node = nodes_.fleet().nodes()[share.node];
     const LiveNode* live = nodes_.Find(node.name);
-    // On a node with tenants, another user's job could read the cache.
-    if (live != nullptr && live->is_connected() && !live->parts.contains(job.id()) &&
-        !node.tenants.HasOtherThan(job.owner(), /*counts_saving=*/false)) {
+    if (live != nullptr && !live->parts.contains(job.id()) &&
+        nodes_.MayCacheFor(*live, job.owner())) {
       hints_[node.name].insert(trees.begin(), trees.end());
     }
   }

@@ -59,90 +59,6 @@ class Obstacle(Message):
     cause: str
     reason: str
 
-class FindMissingBlobsRequest(Message):
-    digests: MutableSequence[str]
-
-class FindMissingBlobsResponse(Message):
-    digests: MutableSequence[str]
-    partial_bytes: MutableMapping[str, int]
-    takes_more_chunks: bool
-
-class BlobChunk(Message):
-    digest: str
-    data: bytes
-    last: bool
-    offset: int
-
-class UploadBlobsRequest(Message):
-    chunk: BlobChunk
-    more_chunks: MutableSequence[BlobChunk]
-
-class UploadBlobsResponse(Message): ...
-
-class DownloadBlobsRequest(Message):
-    digests: MutableSequence[str]
-    offsets: MutableMapping[str, int]
-    takes_more_chunks: bool
-    is_checked_by_caller: bool
-
-class DownloadBlobsResponse(Message):
-    chunk: BlobChunk
-    more_chunks: MutableSequence[BlobChunk]
-
-class DescribeStorageRequest(Message): ...
-
-class DescribeStorageResponse(Message):
-    shared_folders: MutableSequence[str]
-    blob_folder: str
-    marker_file: str
-    direct_access: DirectAccess
-
-class DirectAccess(Message):
-    min_bytes: int
-    max_upload_bytes: int
-    part_bytes: int
-
-class SignedRequest(Message):
-    url: str
-    headers: MutableMapping[str, str]
-
-class SignDownloadsRequest(Message):
-    digests: MutableSequence[str]
-
-class SignDownloadsResponse(Message):
-    requests: MutableSequence[SignedRequest]
-
-class SignUploadRequest(Message):
-    digest: str
-    size_bytes: int
-    part: int
-    md5: bytes
-
-class SignUploadResponse(Message):
-    request: SignedRequest
-    etag: str
-
-class FinishUploadsRequest(Message):
-    class Blob(Message): ...
-    blobs: MutableSequence[Blob]
-
-class FinishUploadsResponse(Message):
-    missing_digests: MutableSequence[str]
-
-class FileTree(Message):
-    entries: MutableSequence[FileEntry]
-
-class FileEntry(Message):
-    path: bytes
-    digest: str
-    link_target: bytes
-    folder: bool
-    deleted: bool
-    size_bytes: int
-    mode: int
-    inherited: bool
-    modified_nanos: int
-
 class JobSpec(Message):
     name: str
     command: Command
@@ -375,6 +291,92 @@ class Progress(Message):
     total_steps: int
     metrics: MutableMapping[str, float]
     precision: str
+
+class FindMissingBlobsRequest(Message):
+    digests: MutableSequence[str]
+
+class FindMissingBlobsResponse(Message):
+    digests: MutableSequence[str]
+    partial_bytes: MutableMapping[str, int]
+    takes_more_chunks: bool
+
+class BlobChunk(Message):
+    digest: str
+    data: bytes
+    last: bool
+    offset: int
+    size_bytes: int
+
+class UploadBlobsRequest(Message):
+    chunk: BlobChunk
+    more_chunks: MutableSequence[BlobChunk]
+    job: JobSpec
+
+class UploadBlobsResponse(Message): ...
+
+class DownloadBlobsRequest(Message):
+    digests: MutableSequence[str]
+    offsets: MutableMapping[str, int]
+    takes_more_chunks: bool
+    is_checked_by_caller: bool
+
+class DownloadBlobsResponse(Message):
+    chunk: BlobChunk
+    more_chunks: MutableSequence[BlobChunk]
+
+class DescribeStorageRequest(Message): ...
+
+class DescribeStorageResponse(Message):
+    shared_folders: MutableSequence[str]
+    blob_folder: str
+    marker_file: str
+    direct_access: DirectAccess
+
+class DirectAccess(Message):
+    min_bytes: int
+    max_upload_bytes: int
+    part_bytes: int
+
+class SignedRequest(Message):
+    url: str
+    headers: MutableMapping[str, str]
+
+class SignDownloadsRequest(Message):
+    digests: MutableSequence[str]
+
+class SignDownloadsResponse(Message):
+    requests: MutableSequence[SignedRequest]
+
+class SignUploadRequest(Message):
+    digest: str
+    size_bytes: int
+    part: int
+    md5: bytes
+
+class SignUploadResponse(Message):
+    request: SignedRequest
+    etag: str
+
+class FinishUploadsRequest(Message):
+    class Blob(Message): ...
+    blobs: MutableSequence[Blob]
+
+class FinishUploadsResponse(Message):
+    missing_digests: MutableSequence[str]
+
+class FileTree(Message):
+    entries: MutableSequence[FileEntry]
+
+class FileEntry(Message):
+    path: bytes
+    digest: str
+    link_target: bytes
+    folder: bool
+    deleted: bool
+    size_bytes: int
+    mode: int
+    inherited: bool
+    modified_nanos: int
 
 class Audience(Message):
     program: str

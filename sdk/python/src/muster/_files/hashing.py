@@ -9,11 +9,11 @@ import contextlib
 import os
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Callable
 from pathlib import Path
 
 from .cache import make_room_for, notes_on
-from .progress import Meter, ProgressCallback
+from .progress import Meter
 from .scan import LocalFile, Tree, digest_of
 
 _HEADING = b"muster digests 1\n"
@@ -22,12 +22,6 @@ _FEWEST_BYTES_WORTH_NOTING = 1 << 20
 _FEWEST_BYTES_WORTH_WAITING = 16 << 20
 _LINES_PER_WRITE = 1000
 _LONGEST_TICK_SECONDS = 2  # FAT's.
-
-
-def hash_files(caches: Sequence[DigestCache], progress: ProgressCallback | None) -> None:
-    meter = Meter(progress, "hashing", sum(cache.recall() for cache in caches))
-    for cache in caches:
-        cache.hash_the_rest(meter)
 
 
 class DigestCache:
@@ -50,8 +44,8 @@ class DigestCache:
             file.digest = known.get(_key(file), "") if known else ""
         return sum(file.size for file in self._files if not file.digest)
 
-    def hash_the_rest(self, meter: Meter) -> None:
-        """Each large file is noted at once, so an interruption loses little."""
+    def hash_the_rest(self, meter: Meter, on_large: Callable[[], None]) -> None:
+        """Each large file is noted at once, so an interruption loses little, and is reported."""
         unknown = [file for file in self._files if not file.digest]
         notes = None
         if self._path and sum(file.size for file in unknown) >= _FEWEST_BYTES_WORTH_NOTING:
@@ -68,6 +62,7 @@ class DigestCache:
                 if file.size >= _FEWEST_BYTES_WORTH_NOTING or len(lines) >= _LINES_PER_WRITE:
                     _note(notes, b"".join(lines))
                     lines.clear()
+                    on_large()
         finally:
             _note(notes, b"".join(lines))
             if notes is not None:

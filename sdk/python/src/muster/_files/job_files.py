@@ -15,11 +15,12 @@ from .._preflight import check_trainer_job
 from .._text import is_utf8, printable, quoted
 from ..errors import FileError, InvalidJob
 from .credentials import find_credentials, is_env_file
-from .hashing import DigestCache, hash_files
+from .early_upload import EarlyUpload
+from .hashing import DigestCache
 from .inputs import Input, expanded, locate_inputs, path_in_inputs, path_within, resolved
 from .left_out import GLOBAL_EXCLUDES, REPOSITORY_EXCLUDES, line_that_brings_back, summarize
 from .paths import is_under, parents
-from .progress import ProgressCallback
+from .progress import Meter, ProgressCallback
 from .scan import LocalFile, Tree
 from .trainer_files import find_trainer_files, input_for, rename_models
 from .upload import upload
@@ -72,9 +73,13 @@ class JobFiles:
 
     def upload(self, progress: ProgressCallback | None) -> None:
         caches = [DigestCache(root, files) for root, files, _ in self._bundles]
-        hash_files(caches, progress)
+        trees = [files for _, files, _ in self._bundles]
+        meter = Meter(progress, "hashing", sum(cache.recall() for cache in caches))
+        with EarlyUpload(self._link, self._spec, trees, progress) as early:
+            for cache in caches:
+                cache.hash_the_rest(meter, early.note_hashed)
         try:
-            digests = upload(self._link, [files for _, files, _ in self._bundles], progress)
+            digests = upload(self._link, self._spec, trees, progress)
         except FileError:
             for cache in caches:  # The file may not have changed at all, and the cache be wrong.
                 cache.forget()

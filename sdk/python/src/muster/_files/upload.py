@@ -24,11 +24,15 @@ from .scan import (
 # Small enough that a broken connection loses little.
 _BLOBS_PER_CALL = 2000
 _CHUNKS_PER_MESSAGE = 500
+# From this size on, a file is hashed, uploaded and fetched by its nodes all at once.
+LEAST_OVERLAPPED_BYTES = 32 << 20
 
 _Missing = api.FindMissingBlobsResponse
 
 
-def upload(link: Link, trees: Sequence[Tree], progress: ProgressCallback | None) -> list[str]:
+def upload(
+    link: Link, job: api.JobSpec, trees: Sequence[Tree], progress: ProgressCallback | None
+) -> list[str]:
     """Returns the digests of the trees, whose files must have been hashed."""
     files = [file for tree in trees for file in tree.values() if file.is_regular]
     sources: dict[str, Source] = {file.digest: file for file in files}
@@ -42,7 +46,7 @@ def upload(link: Link, trees: Sequence[Tree], progress: ProgressCallback | None)
         progress, "uploading", sum(sum(map(size_of, batch.values())) for batch in missing)
     )
     for batch, answer in zip(missing, answers):
-        _Batch(link, batch, meter, answer).send()
+        _Batch(link, job, batch, meter, answer).send()
     return tree_digests
 
 
@@ -56,10 +60,16 @@ def _batches(digests: list[str]) -> Iterator[list[str]]:
 
 class _Batch:
     def __init__(
-        self, link: Link, sources: Mapping[str, Source], meter: Meter, answer: _Missing
+        self,
+        link: Link,
+        job: api.JobSpec,
+        sources: Mapping[str, Source],
+        meter: Meter,
+        answer: _Missing,
     ) -> None:
         self._answer: _Missing | None = answer  # For the first try.
         self._link = link
+        self._job = job
         self._sources = sources
         self._meter = meter
         self._meter_at_end = meter.done + sum(map(size_of, sources.values()))
@@ -107,11 +117,16 @@ class _Batch:
         self, offsets: Mapping[str, int], may_share: bool
     ) -> Iterator[api.UploadBlobsRequest]:
         try:
+            if any(size_of(self._sources[digest]) >= LEAST_OVERLAPPED_BYTES for digest in offsets):
+                yield api.UploadBlobsRequest(job=self._job)
             chunks, size = [], 0
             for digest, start in offsets.items():
+                whole = size_of(self._sources[digest])
                 for offset, data, is_last in self._pieces(self._sources[digest], start):
                     chunks.append(
-                        api.BlobChunk(digest=digest, data=data, offset=offset, last=is_last)
+                        api.BlobChunk(
+                            digest=digest, data=data, offset=offset, last=is_last, size_bytes=whole
+                        )
                     )
                     size += len(data)
                     if not may_share or size >= PIECE_BYTES or len(chunks) == _CHUNKS_PER_MESSAGE:
