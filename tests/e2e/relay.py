@@ -9,13 +9,15 @@ import yaml
 
 
 class Relay:
-    def __init__(self, cluster):
+    def __init__(self, cluster, listener=None, port=None):
+        """It leads to `port` on loopback, if that is given."""
+        self.port = port
         self.cluster = cluster
         self.passed = 0
         self.limit = math.inf
         self.changed = threading.Condition()
         self.sockets = []
-        self.listener = socket.create_server(("127.0.0.1", 0))
+        self.listener = listener or socket.create_server(("127.0.0.1", 0))
         threading.Thread(target=self.accept, daemon=True).start()
 
     def config(self, role):
@@ -60,7 +62,7 @@ class Relay:
                 near = self.listener.accept()[0]
                 far = socket.socket()
                 self.sockets += [near, far]
-                far.connect_ex(("127.0.0.1", int(self.cluster.address.split(":")[1])))
+                far.connect_ex(("127.0.0.1", self.port or int(self.cluster.address.split(":")[1])))
                 for ends in ((near, far), (far, near)):
                     ends[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                     threading.Thread(target=self.pump, args=ends, daemon=True).start()

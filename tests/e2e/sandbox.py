@@ -5,7 +5,9 @@ It has its own processes, mounts, control groups, /etc and /var, and a network t
 
 import os
 import shutil
+import socket
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -80,6 +82,17 @@ class Sandbox:
         """The start of a command that runs inside."""
         nsenter = shutil.which("nsenter", path=SYSTEM_PATH)
         return [nsenter, f"--target={self.init.pid}", "--all", "env", f"--chdir={folder}"]
+
+    def listen(self, address):
+        """A socket of this process's, in the sandbox's network."""
+
+        def on_own_thread():
+            with open(f"/proc/{self.init.pid}/ns/net") as network:
+                os.setns(network)
+            return socket.create_server((address, 0))
+
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(on_own_thread).result()
 
     def close(self):
         if self.process is not None:

@@ -9,11 +9,14 @@ import pytest
 import yaml
 from harness import A100, BIN, SAMPLE_TEXT, nodes_of, wait_until
 from kubernetes_cluster import Kubernetes, Release
+from relay import Relay
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
 
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 STEPS = 1500
+NODE_ADDRESS = "10.99.0.1"  # As in sandboxed/kubernetes.sh.
+DATA = bytes(range(256)) * 4096
 
 
 def small(**values):
@@ -141,12 +144,29 @@ def test_a_job_outlives_the_coordinators_pod_an_upgrade_and_an_agents_pod(two_ag
 @pytest.fixture
 def restricted(tmp_path, kubernetes, request):
     """For pods without any privilege."""
-    namespace = request.node.name[:30].replace("_", "-").strip("-")
+    namespace = re.sub(r"[^a-z]+", "-", request.node.name[-30:]).strip("-")
     with closing(Release(tmp_path, kubernetes, namespace, "restricted")) as release:
         yield release
 
 
-def test_replicas_fail_over_behind_the_service(restricted, postgres):
+@pytest.fixture(params=["volume", "bucket"])
+def blob_store(request, restricted):
+    """The coordinator's values for it."""
+    if request.param == "volume":
+        yield {}
+        return
+    s3 = request.getfixturevalue("s3")
+    listener = restricted.kubernetes.listen(NODE_ADDRESS)
+    with closing(Relay(restricted, listener, s3.port)):
+        endpoint = f"http://{NODE_ADDRESS}:{listener.getsockname()[1]}"
+        restricted.create("Secret", "bucket", stringData=s3.environment(endpoint))
+        bucket = s3.new_bucket()
+        yield {"blobStore": {"url": f"s3://{bucket}/muster", "secret": "bucket"}}
+        assert len(DATA) in s3.objects(bucket).values()
+        assert not any((restricted.folder / "volume").iterdir())
+
+
+def test_replicas_fail_over_behind_the_service(restricted, postgres, blob_store):
     release = restricted
     postgres.folder.chmod(0o755)
     release.add_volume("socket", postgres.folder)
@@ -159,13 +179,15 @@ def test_replicas_fail_over_behind_the_service(restricted, postgres):
         "config": {"lease": "10s"},
         "volumes": [{"name": "socket", "persistentVolumeClaim": {"claimName": "socket"}}],
         "volumeMounts": [{"name": "socket", "mountPath": str(postgres.folder)}],
+        **blob_store,
     }
     release.install(small(coordinator=coordinator, pools={"cpu": {"runAs": "self"}}))
     names = {"muster-coordinator-0", "muster-coordinator-1"}
     for name in names:
         release.await_pod(name)
     await_nodes(release, "cpu-sandbox")
-    job = release.submit("id -u; until [ -e /tmp/gate ]; do sleep 0.1; done")
+    (release.work / "data").write_bytes(DATA)
+    job = release.submit("id -u; until [ -e /tmp/gate ]; do sleep 0.1; done; cp data copy")
     release.await_output(job, "7420")
 
     (leader,) = release.get("pods", "-l", "muster/state=leading")["items"]
@@ -177,6 +199,8 @@ def test_replicas_fail_over_behind_the_service(restricted, postgres):
     await_nodes(release, "cpu-sandbox")
     release.kubectl("exec", "daemonset/muster-cpu", "--", "touch", "/tmp/gate")
     assert len(release.finish(job)["attempts"]) == 1
+    assert release.fetch(job) == {"copy": DATA}
+    assert "7420" in release.logs(job)
 
 
 def test_the_notes_the_probes_and_the_markers_limits(restricted):
