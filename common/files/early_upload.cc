@@ -6,6 +6,15 @@
 #include "common/status/macros.h"
 
 namespace muster {
+namespace {
+
+// By its ctime too, which no program can set back.
+bool IsAsItWas(const LocalFile& then) {
+  const absl::StatusOr<LocalFile> now = ScanFile(then.location, "");
+  return now.ok() && now->stamp == then.stamp && now->changed_nanos == then.changed_nanos;
+}
+
+}  // namespace
 
 // Those of the large files, as the hashing threads find them. Thread-safe.
 class Transfer::Digests {
@@ -42,12 +51,14 @@ class Transfer::Digests {
 
 absl::Status Transfer::HashWhileSending(const std::vector<LocalFiles*>& trees, Hashing hash) const {
   int64_t bytes = 0;
-  std::vector<const LocalFile*> large;
+  std::vector<std::pair<const LocalFile*, LocalFile>>
+      large;  // With how each is before the hashing.
   for (const LocalFiles* files : trees) {
     bytes += BytesToHash(*files);
     for (const auto& [path, file] : *files) {
       const bool is_large = file.entry.size_bytes() >= kLeastOverlappedBytes;
-      if (is_large && NeedsHashing(file) && !file.location.empty()) large.push_back(&file);
+      if (!is_large || !NeedsHashing(file)) continue;
+      if (auto now = ScanFile(file.location, path); now.ok()) large.emplace_back(&file, *now);
     }
   }
   const ByteCounter count = Meter("hashing", bytes);
@@ -63,9 +74,9 @@ absl::Status Transfer::HashWhileSending(const std::vector<LocalFiles*>& trees, H
       digests.End();
       return status;
     }
-    for (const LocalFile* file : large) {
+    for (const auto& [file, before] : large) {
       if (digests.has_ended()) break;
-      const absl::Status status = SendEarly(*file, digests);
+      const absl::Status status = SendEarly(*file, before, digests);
       if (!status.ok() && !absl::IsAlreadyExists(status)) break;
     }
     return absl::OkStatus();
@@ -73,7 +84,8 @@ absl::Status Transfer::HashWhileSending(const std::vector<LocalFiles*>& trees, H
 }
 
 // ALREADY_EXISTS if the coordinator has it, or more of it than has been sent here.
-absl::Status Transfer::SendEarly(const LocalFile& file, Digests& digests) const {
+absl::Status Transfer::SendEarly(const LocalFile& file, const LocalFile& before,
+                                 Digests& digests) const {
   Source source = {.file = &file};
   int64_t sent = 0;
   const auto name_if_known = [&]() -> absl::Status {
@@ -81,6 +93,8 @@ absl::Status Transfer::SendEarly(const LocalFile& file, Digests& digests) const 
     const bool is_last_next = source.size() - sent <= kBlobChunkBytes;
     ASSIGN_OR_RETURN(source.digest, digests.Of(file, /*waits=*/is_last_next));
     if (source.digest.empty()) return absl::OkStatus();
+    // Two reads side by side could agree on a mixture of old and new. The usual upload sees that.
+    if (!IsAsItWas(before)) return ChangedMeanwhile(before);
     Source stored = source;
     Sources missing = {&stored};
     RETURN_IF_ERROR(KeepMissing(missing));

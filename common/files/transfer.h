@@ -101,7 +101,7 @@ class Transfer {
   // In early_upload.cc.
   class Digests;
   absl::Status HashWhileSending(const std::vector<LocalFiles*>& trees, Hashing hash) const;
-  absl::Status SendEarly(const LocalFile& file, Digests& digests) const;
+  absl::Status SendEarly(const LocalFile& file, const LocalFile& before, Digests& digests) const;
 
   absl::Status SendMissing(Sources sources) const;
   absl::Status KeepMissing(Sources& sources) const;

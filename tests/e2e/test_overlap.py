@@ -23,6 +23,7 @@ PIECE = 1 << 18
 DATA = random.Random(2).randbytes(1 << 20) * (SIZE >> 20)
 DIGEST = hashlib.sha256(DATA).hexdigest()
 RUN = ("run", "--set", "inputs=[data]", "--", "sha256sum", "data")
+ENDS = "head -c 3 data; tail -c 3 data"
 JOB = api.JobSpec(command={"shell": "true"})
 CLIENTS = {"command": ["muster"], "python": [sys.executable, "-m", "muster"]}
 
@@ -117,6 +118,36 @@ def test_content_that_is_stored_already_leaves_nothing_behind(cluster, links, cl
     assert f"{DIGEST}  data" in output_of(start(links[0], client, *RUN))
     assert (cluster.state / "blobs" / DIGEST[:2] / DIGEST).stat().st_ino == stored
     wait_until(lambda: (cached(cluster), incoming(cluster)) == ({DIGEST: SIZE}, {}))
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+def test_a_file_that_is_rewritten_while_it_is_hashed_reaches_no_job_as_a_mixture(one_node, client):
+    size = 8 * SIZE
+    with (one_node.work / "data").open("wb", buffering=0) as file:
+
+        def mark_both_ends(word):
+            for offset in (0, size - len(word)):
+                os.pwrite(file.fileno(), word, offset)
+
+        mark_both_ends(b"old")
+        running = one_node.start(*CLIENTS[client], *RUN[:4], "sh", "-c", ENDS)
+        while not any(incoming(one_node).values()) and running.poll() is None:
+            continue
+        mark_both_ends(b"new")
+    wait_until(lambda: running.poll() is not None)
+    said = ("changed while it was being uploaded", "oldold", "newnew")
+    assert any(text in running.output() for text in said), running.output()
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+def test_a_file_over_the_users_limit_is_refused_at_once(cluster, links, client):
+    cluster.restart_coordinator(
+        "--config", cluster.write("../c.yaml", "limits: {upload_size: 40MiB}")
+    )
+    running = start(links[0], client, *RUN, config=links[0].config_of_new_user("ann"))
+    wait_until(lambda: running.poll() is not None)
+    assert "you have 0 B and are sending at least 48 MiB" in running.output()
+    assert not incoming(cluster)
 
 
 @pytest.mark.parametrize("ending", ["cut off", "wrong digest", "named", "whole"])

@@ -77,7 +77,9 @@ class IncomingBlobs {
       reserved_bytes_ += permits_.user_blobs().Reserved(caller_.name, name);
     }
     if (is_first || gives_digest) name_ = name;
-    RETURN_IF_ERROR(uploader_.CheckAllowance(bytes_ - reserved_bytes_));
+    const int64_t announced = std::clamp<int64_t>(chunk.size_bytes(), 0, kLargestClaimedBytes);
+    RETURN_IF_ERROR(
+        uploader_.CheckAllowance(std::max(bytes_, *blob_start_ + announced) - reserved_bytes_));
     // A blob that ends here leaves nothing to go on with.
     if ((is_first || gives_digest) && !chunk.last() && IsDigest(chunk.digest())) {
       permits_.NoteStart(caller_, name);

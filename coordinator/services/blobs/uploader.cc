@@ -46,7 +46,8 @@ absl::Status Uploader::CheckAllowance(int64_t more_bytes) const {
   return ApiError(
       v1::ERROR_REASON_LIMIT_REACHED,
       absl::StrCat("a user may keep ", FormatBytes(limit), " of uploads, and you have ",
-                   FormatBytes(user_blobs.Bytes(caller.name)),
+                   FormatBytes(user_blobs.Bytes(caller.name)), " and are sending at least ",
+                   FormatBytes(more_bytes),
                    "; send less, use `mounts`, or ask the operator to raise `limits.upload_size`"));
 }
 

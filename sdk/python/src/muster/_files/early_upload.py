@@ -83,6 +83,10 @@ class EarlyUpload:
                     with self._hashed:
                         self._hashed.wait_for(lambda: file.digest or not self._is_hashing)
                 if file.digest and not digest:
+                    # Two reads side by side could agree on a mixture of old and new. The usual
+                    # upload sees that.
+                    if file.has_changed():
+                        return
                     digest = file.digest
                     self._is_needless = self._has_more(digest, sent)
                 if self._is_needless or self._is_given_up:
