@@ -58,7 +58,7 @@ def bucket_server(request):
     kind = getattr(request, "param", os.environ.get("MUSTER_TEST_BLOBS", "folder"))
     assert kind in ("folder", "s3"), "MUSTER_TEST_BLOBS must be folder or s3"
     if kind == "s3" and request.node.get_closest_marker("blob_folder"):
-        pytest.skip("it is about the folder that blobs are kept in")
+        pytest.skip("it needs the blobs in a folder")
     return request.getfixturevalue("s3") if kind == "s3" else None
 
 

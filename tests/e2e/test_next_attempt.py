@@ -91,6 +91,7 @@ def test_a_job_restarts_where_it_ran(two_nodes):
     assert nodes_of(two_nodes.finish(job)) == ["b"]
 
 
+@pytest.mark.blob_folder
 def test_a_node_fetches_while_the_victim_saves_and_stops_if_the_job_is_stopped(cluster):
     gate = cluster.gate()
 
@@ -119,6 +120,7 @@ def test_a_node_fetches_while_the_victim_saves_and_stops_if_the_job_is_stopped(c
         assert relay.passed < SIZE / 2
 
 
+@pytest.mark.blob_folder
 def test_another_node_fetches_while_one_shuts_down(cluster):
     (cluster.work / "data").write_bytes(os.urandom(SIZE))
     gate = cluster.gate()

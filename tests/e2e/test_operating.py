@@ -173,6 +173,7 @@ def test_wrong_given_credentials_are_refused(given, machine, name, damage, compl
     assert complaint in machine.run("muster-coordinator", *flags, code=2).stderr
 
 
+@pytest.mark.blob_folder
 def test_the_printed_line_joins_a_node_and_stays_out_of_logs(cluster):
     line = cluster.run("muster-coordinator", "join-command", "--state-dir", cluster.state).stdout
     secret = re.search(r"echo (\S+)", line)[1]
@@ -223,6 +224,7 @@ def test_an_agent_one_release_ahead_works_and_further_ones_are_told(cluster):
     assert list(cluster.nodes()) == ["a"]
 
 
+@pytest.mark.blob_folder
 def test_jobs_outlive_a_coordinator_that_is_too_new(one_node):
     gate = one_node.gate()
     job = one_node.submit(f"echo started; {gate.wait}")
