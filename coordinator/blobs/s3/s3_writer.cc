@@ -1,6 +1,6 @@
 #include "coordinator/blobs/s3/s3_writer.h"
 
-#include "absl/strings/str_cat.h"
+#include "common/files/blob_folder.h"
 #include "common/files/direct/limits.h"
 #include "common/os/task_window.h"
 #include "common/rpc/errors.h"
@@ -14,11 +14,6 @@ constexpr int64_t kMostUnsentBytes = 4 * kS3PartBytes;
 
 // Nobody says how long a stream is, so its parts grow. All of them hold 1.9 TiB.
 int64_t BytesOfPart(int64_t part) { return kS3PartBytes * (1 + part / 200); }
-
-absl::Status Mismatch(const std::string& digest) {
-  return ApiError(v1::ERROR_REASON_DIGEST_MISMATCH,
-                  absl::StrCat("the content sent as ", digest, " has another SHA-256"));
-}
 
 // An upload that has been aborted can be begun again.
 absl::Status AsTransient(const absl::Status& status) {
@@ -71,7 +66,7 @@ class S3Writer final : public BlobPlace::Writer {
 
  private:
   absl::Status EndSmall() {
-    if (DigestOf(buffer_) != digest_) return Mismatch(digest_);
+    if (DigestOf(buffer_) != digest_) return DigestMismatch(digest_);
     const int64_t size = std::ssize(buffer_);
     while (!small_.HasRoomFor(size)) failure_.Update(small_.Take());
     RETURN_IF_ERROR(failure_);
@@ -86,7 +81,7 @@ class S3Writer final : public BlobPlace::Writer {
   absl::Status EndLarge() {
     if (!buffer_.empty()) RETURN_IF_ERROR(SendPart());
     RETURN_IF_ERROR(AwaitParts());
-    if (large_->hasher.Finish() != digest_) return Mismatch(digest_);
+    if (large_->hasher.Finish() != digest_) return DigestMismatch(digest_);
     RETURN_IF_ERROR(AsTransient(uploads_.Complete(large_->upload, large_->etags)));
     index_.Add(digest_, large_->bytes);
     large_.reset();
