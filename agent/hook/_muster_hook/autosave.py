@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from . import optional, resume
+from . import last_good, optional, resume
 from .identity import Identity
 from .training import _ranks
 from .training._events import emit, say, warn
@@ -212,7 +212,9 @@ class Autosave:
         files: dict[str, list[int]] = {}
         for part in reversed(_ranks.gather(resume.stamps(path) if self._tidies else {})):
             files.update(part)  # As in a snapshot, the lowest rank's file keeps a path.
-        self._record.add(_listing(path, files, notes))
+        if path.is_file():  # Lightning gives torch.save no path to note.
+            last_good.note_save(path)
+        self._record.add(_listing(path, files, {**notes, "is_in_doubt": last_good.is_keeping}))
         if self._leads:
             self._record.store()
         announce_checkpoint(path.absolute())

@@ -15,6 +15,7 @@ from pathlib import Path
 
 _started = time.time() - 1
 _saved_in: collections.deque[Path] = collections.deque(maxlen=2)
+is_keeping = False  # What is saved meanwhile may be spoilt.
 
 
 def _folder() -> Path:
@@ -33,6 +34,8 @@ def note_save(file: object) -> None:
 
 
 def keep() -> None:
+    global is_keeping
+    is_keeping = True
     for folder in _saved_in:
         with contextlib.suppress(OSError, KeyError, ValueError):
             _link_of(folder).mkdir(parents=True, exist_ok=True)
@@ -46,6 +49,8 @@ def keep() -> None:
 
 
 def release() -> None:
+    global is_keeping
+    is_keeping = False
     if _saved_in and "MUSTER_EVENTS" in os.environ:
         shutil.rmtree(_folder(), ignore_errors=True)
 

@@ -72,7 +72,11 @@ class Record:
     generation: int = 0  # Rises with each attempt that takes it up.
 
     def add(self, save: dict[str, Any]) -> None:
-        self.saves = [*self.saves, save][-_SAVES_LISTED:]
+        """Saves that an overflow may have spoilt do not push the sound ones out."""
+        saves = [*self.saves, save]
+        sound = [each for each in saves if not each.get("is_in_doubt")]
+        kept = [*sound[-_SAVES_LISTED:], *saves[-_SAVES_LISTED:]]
+        self.saves = [each for each in saves if any(each is other for other in kept)]
 
     def write_in(self, folder: Path) -> None:
         file = folder / _RECORD

@@ -36,7 +36,7 @@ if sys.argv[1] == "trainer":
     args = TrainingArguments(
         "out",
         max_steps=STEPS,
-        save_steps=5,
+        save_steps=2,
         lr_scheduler_type="constant",
         max_grad_norm=0,
         disable_tqdm=True,
@@ -56,7 +56,7 @@ elif sys.argv[1] == "lightning":
         def configure_optimizers(self):
             return optimizer
 
-    saver = lightning.pytorch.callbacks.ModelCheckpoint("out", every_n_train_steps=5)
+    saver = lightning.pytorch.callbacks.ModelCheckpoint("out", every_n_train_steps=1)
     trainer = lightning.Trainer(max_epochs=1, callbacks=[saver], enable_progress_bar=False)
     trainer.fit(Module(), torch.utils.data.DataLoader(rows))
 elif sys.argv[1] == "accelerate":
