@@ -19,7 +19,9 @@ const char* __tsan_default_suppressions() {
          "race:google::protobuf::*::FlatAllocat\n"  // Descriptors, which are built on first use.
          "race:grpc::internal::CallOpSet<*>::FillOps\n"  // Calls that wait for a connection.
          "race:absl::*::Status::Unref\n"                 // The last of a status's owners frees it.
-         "race:common/rpc/name_list.cc\n"  // Likewise for this engine, which never changes.
+         "race:common/rpc/name_list.cc\n"       // Likewise for this engine, which never changes.
+         "race_top:re2::LazyRE2::get\n"         // A thread that waits in Abseil's call_once.
+         "race_top:std::ctype<char>::narrow\n"  // libstdc++ fills this cache with equal values.
          "race_top:include/google/protobuf/descriptor.h\n";
 }
 }

@@ -20,7 +20,8 @@ else
   unit_tests=()
   programs=(muster-agent muster-coordinator)
   suites=(tests/e2e/test_{agent_faults,backup,exec,failover,files,following,hangs,health}.py
-    tests/e2e/test_{overlap,ranks,restarts,retention,secrets,sharing,transfers,verdicts}.py)
+    tests/e2e/test_{many_files,object_store,overlap}.py
+    tests/e2e/test_{ranks,restarts,retention,secrets,sharing,transfers,verdicts}.py)
 fi
 cmake --build "$tree" --parallel "$jobs" --target canary "${programs[@]}" "${unit_tests[@]}"
 # The rest, such as the trainer, comes from the ordinary build.
