@@ -18,6 +18,7 @@
 
 #include <cstdlib>
 
+#include "absl/base/no_destructor.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "common/files/direct/limits.h"
@@ -362,7 +363,7 @@ class AwsBucket final : public Bucket {
 
 Bucket* MusterMakeBucket(const char* bucket, const char* prefix) {
   // Never shut down, since the order in which libraries end at exit is unknown.
-  [[maybe_unused]] static const s3::Sdk* const kSdk = new s3::Sdk();
+  [[maybe_unused]] static const absl::NoDestructor<s3::Sdk> kSdk;
   return new AwsBucket(bucket, prefix);
 }
 
