@@ -67,6 +67,20 @@ bool HasManySmall(const auto& blobs, const auto& size_of) {
   return std::cmp_greater_equal(std::ranges::count_if(blobs, is_small), kFewestBlobsWorthPacking);
 }
 
+// A failure of `take` cancels the call, and is what is returned.
+template <typename Message>
+absl::Status ReadStream(grpc::ClientContext& context, grpc::ClientReader<Message>& reader,
+                        const auto& take) {
+  absl::Status taken;
+  for (Message message; reader.Read(&message);) {
+    if (!taken.ok()) continue;
+    taken = take(message);
+    if (!taken.ok()) context.TryCancel();
+  }
+  taken.Update(FromGrpc(reader.Finish()));
+  return taken;
+}
+
 absl::Status UploadCutOff() { return absl::UnavailableError("the upload was cut off"); }
 
 // Whether the coordinator's refusal of a download may be due to just one of its blobs.
@@ -161,17 +175,13 @@ absl::Status Transfer::FollowUpload(const std::string& id, int64_t size,
   request.set_id(id);
   grpc::ClientContext context;
   const auto reader = stub_->FollowUpload(&context, request);
-  absl::Status received;
-  for (v1::FollowUploadResponse response; reader->Read(&response);) {
-    if (!received.ok()) continue;
-    received = std::ssize(response.data()) <= size - content.size()
-                   ? CheckIsWanted()
-                   : absl::OutOfRangeError("it is larger than its sender said");
-    if (received.ok()) received = content.Append(response.data());
-    if (!received.ok()) context.TryCancel();
-  }
-  received.Update(FromGrpc(reader->Finish()));
-  return received;
+  return ReadStream(context, *reader, [&](const v1::FollowUploadResponse& piece) -> absl::Status {
+    if (std::ssize(piece.data()) > size - content.size()) {
+      return absl::OutOfRangeError("it is larger than its sender said");
+    }
+    RETURN_IF_ERROR(CheckIsWanted());
+    return content.Append(piece.data());
+  });
 }
 
 absl::StatusOr<v1::DescribeStorageResponse> Transfer::SharedStorage() const {
@@ -460,17 +470,11 @@ absl::Status Transfer::Receive(v1::DownloadBlobsRequest request, const ChunkSink
   request.set_takes_more_chunks(true);
   grpc::ClientContext context;
   const auto reader = stub_->DownloadBlobs(&context, request);
-  absl::Status received;
-  for (v1::DownloadBlobsResponse response; reader->Read(&response);) {
-    if (!received.ok()) continue;
-    received = sink(response.chunk());
-    for (const v1::BlobChunk& chunk : response.more_chunks()) {
-      if (received.ok()) received = sink(chunk);
-    }
-    if (!received.ok()) context.TryCancel();
-  }
-  received.Update(FromGrpc(reader->Finish()));
-  return received;
+  return ReadStream(context, *reader, [&](const v1::DownloadBlobsResponse& pieces) -> absl::Status {
+    RETURN_IF_ERROR(sink(pieces.chunk()));
+    for (const v1::BlobChunk& chunk : pieces.more_chunks()) RETURN_IF_ERROR(sink(chunk));
+    return absl::OkStatus();
+  });
 }
 
 }  // namespace muster
