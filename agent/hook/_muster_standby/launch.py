@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import fcntl
 import os
@@ -109,9 +108,6 @@ class Launch:
     def execute(self, more: dict[bytes, bytes]) -> NoReturn:
         sys.stdout.flush()
         sys.stderr.flush()
-        # A standby finds out by itself that the attempt has just ended.
-        with contextlib.suppress(*([OSError] if more else [])):
-            os.chdir(self.folder)
         variables = {**self.variables, **more}
         os.putenv(b"PATH", variables.get(b"PATH", b"/usr/bin:/bin"))
         # Not os.execvpe, which imports a module.

@@ -153,6 +153,8 @@ class _Standby:
         for stream in (1, 2):
             os.dup2(output, stream)
         ending = "" if self._end is None else f" {self._end} {self._why_ended}"
+        with contextlib.suppress(OSError):  # The new standby sees that the attempt has just ended.
+            os.chdir(self._launch.folder)
         self._launch.execute({_VARIABLE: self._descriptors + os.fsencode(ending)})
 
     def _receive(self) -> list[int]:
@@ -214,6 +216,7 @@ class _Standby:
             _say(f"cold start after all, because {reason}")
             with contextlib.suppress(OSError):
                 os.kill(self._process, _signal.SIGKILL)
+            os.chdir(launch.folder)
             launch.execute({})
 
         # A full collection would copy every page, and outlast the rest of the start. But the open
